@@ -1,0 +1,73 @@
+"""Do the layers add up to the unprofiled latency, and does a layer of known time read right?"""
+
+import statistics
+import time
+from pathlib import Path
+
+import models
+import torch
+from results import row, section
+
+import layerprof
+
+FACTORIES = Path(models.__file__)
+#: Each model, and how far from its latency the layers and the framework time may be, in percent.
+MODELS = {
+    "hf:microsoft/resnet-50": 5,
+    "hf:distilbert/distilgpt2": 5,
+    "hf:google-t5/t5-small": 5,
+    "hf:openai/whisper-tiny": 5,
+    "demo": 10,
+    "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx": 10,
+    f"{FACTORIES}:tiny": 10,
+}
+
+
+def adds_up(model, limit, **options):
+    summary = layerprof.profile(model, threads=1, **options).table("summary").row(0, named=True)
+    result = (
+        f"{summary['explained_pct']:.1f}% of {summary['latency_us'] / 1000:.1f} ms; "
+        f"overhead {summary['overhead_ratio']:.2f}×"
+    )
+    name = "800 tiny modules" if model.endswith(":tiny") else f"`{model}`"
+    row(name, result, f"100 ± {limit}%", abs(summary["explained_pct"] - 100) <= limit)
+
+
+def known_waits():
+    read = layerprof.profile(*models.waits(), threads=1).table()["duration_us"]
+    for asked, got in zip(models.WAITS_US, read, strict=True):
+        allowed = max(3, 0.02 * asked)
+        row(f"A module that waits {asked:,} µs", f"{got:,.1f} µs", f"± {allowed:g} µs", abs(got - asked) <= allowed)
+
+
+def bare_product():
+    """The product is timed alone before and after each profile, so that drift hits both alike."""
+    model, (x,) = models.bare_product()
+
+    def alone_us():
+        start = time.perf_counter_ns()
+        with torch.no_grad():
+            x @ model.weight
+        return (time.perf_counter_ns() - start) / 1000
+
+    ratios = []
+    for _ in range(5):
+        alone = [alone_us() for _ in range(10)]
+        layers = layerprof.profile(model, x, runs=10).table()
+        alone += [alone_us() for _ in range(10)]
+        ratios.append(layers.filter(name="aten::matmul")["duration_us"].item() / statistics.median(alone))
+    ratio = statistics.median(ratios)
+    row("A bare matrix product, over its time alone", f"{ratio:.3f}×", "1 ± 0.1", abs(ratio - 1) <= 0.1)
+
+
+def main():
+    torch.set_num_threads(1)
+    section("Accuracy: layers and framework time against unprofiled latency")
+    for model, limit in MODELS.items():
+        adds_up(model, limit)
+    known_waits()
+    bare_product()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""A per-layer profiler for neural networks. The names in `__all__` are the whole public interface."""
+
+from typing import TYPE_CHECKING, Any
+
+from ._model.errors import InputError, ModelError
+from ._model.version import __version__
+
+if TYPE_CHECKING:
+    from ._api import Profile, load, profile
+
+__all__ = ["InputError", "ModelError", "Profile", "__version__", "load", "profile"]
+
+
+def __getattr__(name: str) -> Any:
+    # Polars takes a quarter of a second to import, which `layerprof --help` should not wait for.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import _api
+
+    return getattr(_api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

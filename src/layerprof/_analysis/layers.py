@@ -1,0 +1,104 @@
+"""The `layers` and `types` tables."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from .._model.categories import category
+from .._model.columns import COLUMNS
+from .._model.errors import MissingData
+from .._model.recording import Recording, derived
+from .._model.schema import SCHEMAS, conform, numbered
+from .._model.table import Table
+from .times import counted_steps, layer_times
+
+LAYER_COLUMNS = [
+    "index", "name", "type", "category", "phase", "sources", "input_shapes", "output_shapes", "duration_us", "low_us",
+    "high_us", "share_pct", "host_us", "device_us", "output_bytes", "allocated_bytes", "peak_bytes", "in_use_bytes",
+    "temp_bytes", "persistent_bytes", "allocator", "flops", "dtype", "parameter_bytes", "raw_us", "estimated",
+    "ran_pct", "inserted", "runtime_name",
+]  # fmt: skip
+#: Of the operators inside a module, those that say what the module is, most telling first.
+_TELLING = ["attention", "recurrent", "convolution", "matmul", "normalization", "embedding", "pooling", "activation", "reduction", "elementwise", "conversion", "movement"]  # fmt: skip
+
+
+def share(column: str) -> pl.Expr:
+    """Null where there is no time to take a share of."""
+    return (100 * pl.col(column) / pl.col(column).sum()).fill_nan(None)
+
+
+def per_value(column: pl.Series, compute: Callable[[str], str]) -> pl.Series:
+    """Apply a function once for each distinct string."""
+    return column.replace_strict({each: compute(each) for each in column.unique().drop_nulls()}, default=None, return_dtype=pl.String)
+
+
+@derived
+def all_layers(recording: Recording) -> pl.DataFrame:
+    """Everything known about each layer that ran in a counted step, in order."""
+    layers = (
+        recording["layers"]
+        .with_columns(category=_categories(recording))
+        .join(layer_times(recording), on="layer")
+        .join(_memory(recording), on="layer", how="left")
+        .sort("layer")
+    )
+    layers = numbered(layers, "index").with_columns(
+        pl.col("count").fill_null(1), index=pl.coalesce("number", "index"), share_pct=share("duration_us")
+    )
+    absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in LAYER_COLUMNS if name not in layers.columns}
+    return layers.with_columns(**absent)
+
+
+def single_layers(recording: Recording) -> pl.DataFrame:
+    """As `all_layers`, for tables that a source with only totals by type cannot give."""
+    if (recording["layers"]["kind"] == "total").any():
+        raise MissingData("This source has only totals by type. See --table types, or read its Layer Information page.")
+    return all_layers(recording)
+
+
+def layers(recording: Recording) -> Table:
+    brief = ["name", "duration_us", "share_pct", "type", "index", "output_shapes", "allocated_bytes", "flops"]
+    return Table.of("layers", single_layers(recording), LAYER_COLUMNS, brief)
+
+
+def types(recording: Recording) -> Table:
+    summed = ["duration_us", "share_pct", "output_bytes", "allocated_bytes", "flops"]
+    frame = (
+        all_layers(recording)
+        .group_by("type")
+        .agg(
+            *(COLUMNS[name].combined() for name in summed),
+            category=pl.col("category").get(pl.col("duration_us").arg_max()),
+            occurrences=pl.col("count").sum(),
+        )
+        .sort(-pl.col("duration_us"), "type")
+    )
+    brief = ["type", "duration_us", "share_pct", "occurrences", "allocated_bytes", "category", "flops"]
+    return Table.of("types", frame, ["type", "category", "occurrences", *summed], brief)
+
+
+def _categories(recording: Recording) -> pl.Series:
+    """By type. A module whose class says nothing, or misleads as GPT-2's Conv1D does, goes by its operators."""
+    layers = recording["layers"].select("layer", "kind", own=per_value(recording["layers"]["type"], category))
+    if not (layers["kind"] == "module").any():
+        return layers["own"]
+    inside = recording["spans"].filter(pl.col("kind") == "operator").select("layer", "name").unique()
+    found = per_value(inside["name"].cast(pl.String), category).cast(pl.Enum(_TELLING), strict=False)
+    telling = inside.with_columns(found=found).sort("found", nulls_last=True).unique("layer", keep="first")
+    doubtful = (pl.col("kind") == "module") & pl.col("own").is_in(["other", "convolution"])
+    layers = layers.join(telling, on="layer", how="left", maintain_order="left")
+    return layers.select(pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own")).to_series()
+
+
+def _memory(recording: Recording) -> pl.DataFrame:
+    """The middle sample of each figure, which is then one that was really measured."""
+    figures = [name for name in SCHEMAS["memory"] if name.endswith("_bytes")]
+    samples = recording["memory"].join(counted_steps(recording), on="step", how="semi")
+    middle = samples.group_by("layer").agg(pl.col(figures).quantile(0.5, "lower"), pl.col("allocator").drop_nulls().first())
+
+    def both_sides(what: str) -> pl.Expr:
+        sides = [pl.col(f"host_{what}_bytes"), pl.col(f"device_{what}_bytes")]
+        return pl.when(pl.coalesce(sides).is_not_null()).then(pl.sum_horizontal(sides))
+
+    middle = conform(middle, SCHEMAS["memory"]).drop("step")
+    return middle.with_columns(temp_bytes=both_sides("temp"), persistent_bytes=both_sides("persistent"))

@@ -1,0 +1,100 @@
+"""The `modules` table: the tree that the layers' names form."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from .._model.columns import COLUMNS
+from .._model.recording import Recording, derived
+from .._model.table import Table
+from .layers import single_layers
+from .times import framework_times
+
+ROOT = "(model)"
+MOST_DEPTH = 64
+MODULE_COLUMNS = ["name", "depth", "calls", "duration_us", "self_us", "share_pct", "parameter_bytes", "flops", "type", "layer_us"]  # fmt: skip
+
+
+@dataclass
+class _Node:
+    name: str
+    parent: str | None
+    depth: int
+    type: str | None = None
+    calls: int | None = None
+    self_us: float = 0.0
+    duration_us: float = 0.0
+    layer_us: float = 0.0
+    parameter_bytes: int | None = None
+    flops: float | None = None
+    children: list["_Node"] = field(default_factory=list)
+
+
+def parent_name(name: str, separator: str) -> str:
+    """The empty name is the root."""
+    if name.count(separator) > MOST_DEPTH:
+        return separator.join(name.split(separator, MOST_DEPTH)[:MOST_DEPTH])
+    return name.rstrip(separator).rpartition(separator)[0]
+
+
+class _Tree:
+    def __init__(self, separator: str) -> None:
+        self.separator = separator
+        self.nodes = {"": _Node(ROOT, None, 0, calls=1)}
+
+    def node(self, name: str, parent: str | None = None) -> _Node:
+        if name not in self.nodes:
+            above = self.node(parent_name(name, self.separator) if parent is None else parent)
+            self.nodes[name] = _Node(name, above.name, above.depth + 1)
+            above.children.append(self.nodes[name])
+        return self.nodes[name]
+
+    def totalled(self) -> list[_Node]:
+        """Depth first, in the order of execution, each node holding the totals of those beneath it."""
+        order, pending = [], [self.nodes[""]]
+        while pending:
+            order.append(pending.pop())
+            pending += reversed(order[-1].children)
+        for node in reversed(order):
+            node.duration_us = node.self_us + sum(child.duration_us for child in node.children)
+            node.layer_us += sum(child.layer_us for child in node.children)
+            for figure in ("parameter_bytes", "flops"):
+                known = [value for each in (node, *node.children) if (value := getattr(each, figure)) is not None]
+                setattr(node, figure, sum(known) if known else None)
+        return order
+
+
+@derived
+def name_tree(recording: Recording) -> pl.DataFrame:
+    """The table's columns, and each node's `parent`."""
+    tree = _Tree(recording.manifest.separator)
+    by_name = single_layers(recording).group_by("name", maintain_order=True).agg(
+        pl.col("parent", "type").first(),
+        pl.col("parameter_bytes").max(),
+        COLUMNS["flops"].combined(),
+        pl.col("duration_us").sum(),
+        calls=pl.col("occurrence").n_unique(),
+    )  # fmt: skip
+    stored = recording["modules"]
+    for name, parent, kind, weights, flops, duration, calls in by_name.iter_rows():
+        node = tree.node(name, parent)
+        node.type, node.calls, node.flops, node.self_us, node.layer_us = kind, calls, flops, duration, duration
+        node.parameter_bytes = None if stored.height else weights
+    # On an accelerator the layers' times are the device's, and a parent's time on the host overlaps them.
+    if not recording.manifest.on_accelerator:
+        for name, calls, own_us in framework_times(recording).sort("module").select("module", "calls", "self_us").rows():
+            node = tree.node(name)
+            node.self_us, node.calls = node.self_us + own_us, max(1, round(calls))
+    for name, kind, weights in stored.iter_rows():
+        if weights or name in tree.nodes:
+            node = tree.node(name)
+            node.type, node.parameter_bytes = kind, weights
+    nodes = tree.totalled()
+    schema = {name: COLUMNS[name].dtype for name in MODULE_COLUMNS if name != "share_pct"} | {"parent": pl.String}
+    frame = pl.DataFrame({name: [getattr(node, name) for node in nodes] for name in schema}, schema=schema)
+    return frame.with_columns(share_pct=(100 * pl.col("layer_us") / pl.col("layer_us").first()).fill_nan(None))
+
+
+def modules(recording: Recording) -> Table:
+    brief = ["name", "duration_us", "self_us", "share_pct", "calls", "parameter_bytes", "type", "flops"]
+    return Table.of("modules", name_tree(recording), MODULE_COLUMNS, brief)

@@ -1,0 +1,90 @@
+"""The `summary` table, and the doubts that its figures raise."""
+
+from typing import Any
+
+import polars as pl
+
+from .._model.columns import COLUMNS
+from .._model.manifest import Note
+from .._model.recording import Recording, derived
+from .._model.table import Table
+from .layers import all_layers
+from .times import counted_steps, framework_times, step_us
+
+SUMMARY_COLUMNS = [
+    "model", "runtime", "device", "host", "batch_size", "steps", "latency_us", "throughput_per_s", "layer_sum_us",
+    "framework_us", "unattributed_us", "overhead_ratio", "peak_memory_bytes", "flops", "flops_coverage_pct", "threads",
+    "processes", "latency_low_us", "latency_high_us", "traced_us", "explained_pct", "timer_us",
+]  # fmt: skip
+#: Past these, the figures get a warning.
+NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT = 0.05, 1.5, 10
+
+
+def headline(recording: Recording) -> dict[str, Any]:
+    """The figures that need only the manifest and the steps."""
+    manifest, steps = recording.manifest, counted_steps(recording)
+    figures = {name: getattr(manifest, name) for name in ("model", "runtime", "device", "host", "batch_size", "threads")}
+    figures["peak_memory_bytes"] = steps["peak_bytes"].max()
+    if latency := step_us(recording, "latency"):
+        figures["latency_us"] = latency.mean
+        if manifest.batch_size and latency.mean:
+            figures["throughput_per_s"] = manifest.batch_size * 1e6 / latency.mean
+        if latency.margin is not None:
+            figures["latency_low_us"] = max(0.0, latency.mean - latency.margin)
+            figures["latency_high_us"] = latency.mean + latency.margin
+    return figures
+
+
+@derived
+def figures(recording: Recording) -> dict[str, Any]:
+    found = dict.fromkeys(SUMMARY_COLUMNS) | headline(recording)
+    layers, framework = all_layers(recording), framework_times(recording)
+    steps = counted_steps(recording).filter(pl.col("pass") == "layers")
+    traced = step_us(recording, "layers")
+    found |= {
+        "steps": steps.height,
+        "processes": steps["process"].n_unique(),
+        "layer_sum_us": layers["duration_us"].sum(),
+        "framework_us": framework["self_us"].sum() if framework.height else None,
+        "traced_us": traced.mean if traced else None,
+        "flops": layers.select(COLUMNS["flops"].combined()).item(),
+    }
+    if latency := found["latency_us"]:
+        explained = found["layer_sum_us"] + (found["framework_us"] or 0)
+        found |= {
+            "unattributed_us": latency - explained,
+            "explained_pct": 100 * explained / latency,
+            "overhead_ratio": traced.mean / latency if traced else None,
+            "timer_us": layers["raw_us"].sum() - found["layer_sum_us"] + framework["timer_us"].sum(),
+        }
+    return found
+
+
+def summary(recording: Recording) -> Table:
+    frame = pl.DataFrame([figures(recording)], schema={name: COLUMNS[name].dtype for name in SUMMARY_COLUMNS})
+    return Table("summary", frame, ["model", "latency_us", "layer_sum_us", "batch_size", "runtime", "device"])
+
+
+def notes(recording: Recording) -> list[Note]:
+    """What the profile recorded about itself, and then reasons to doubt its figures, each with a remedy."""
+    found, doubts = figures(recording), []
+    latency, high, overhead = found["latency_us"], found["latency_high_us"], found["overhead_ratio"] or 0
+    if latency and high is None:
+        doubts.append("There was one run, so the spread is unknown. Use --runs 20.")
+    elif latency and high / latency - 1 > NOISY_MARGIN:
+        threads = ", --threads 1" if found["threads"] != 1 else ""
+        doubts.append(
+            f"The machine is noisy: latency is known only to ±{high / latency - 1:.0%}. "
+            f"Close other programs, or use more --runs{threads} or --processes 5."
+        )
+    if overhead > HEAVY_OVERHEAD:
+        doubts.append(
+            f"Timing the layers made a step {overhead:.1f} times as long, so that overhead swamps the smallest of them. "
+            "Trust the latency and the large layers, or use a larger --batch."
+        )
+    if latency and abs(found["explained_pct"] - 100) > UNEXPLAINED_PCT:
+        doubts.append(
+            f"Layers and framework time come to {found['explained_pct']:.0f}% of the latency, so each may be off by "
+            "as much. Use more --runs on a quiet machine, or a larger --batch if the layers are tiny."
+        )
+    return [*recording.manifest.notes, *(Note(text, warning=True) for text in doubts)]

@@ -1,0 +1,24 @@
+"""Every table of one profile, by the name that users ask for."""
+
+from collections.abc import Callable
+
+from .._model.errors import unknown
+from .._model.recording import Recording
+from .._model.table import Table
+from . import layers, modules, operators, summary, xsp
+
+TABLES: dict[str, Callable[[Recording], Table]] = {
+    "summary": summary.summary,
+    "layers": layers.layers,
+    "types": layers.types,
+    "modules": modules.modules,
+    "operators": operators.operators,
+    "xsp-layers": xsp.xsp_layers,
+    "xsp-types": xsp.xsp_types,
+}
+
+
+def table(recording: Recording, name: str) -> Table:
+    if name not in TABLES:
+        raise unknown("table", name, TABLES)
+    return TABLES[name](recording)

@@ -1,0 +1,87 @@
+"""Making, opening and saving profiles."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from .._analysis import summary, tables
+from .._model.errors import InputError
+from .._model.recording import Recording
+from .._render import headline
+from .._storage import lprof
+from . import sources
+
+StrPath = str | os.PathLike[str]
+
+
+class Profile:
+    """Everything measured for one model, runtime, device, machine and input size. Get one from `profile` or `load`."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def table(self, name: str = "layers") -> pl.DataFrame:
+        """One of the tables that `layerprof show --table` prints."""
+        return tables.table(self._recording, name).frame
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was lost or repaired, and reasons to doubt the figures."""
+        return [note.text for note in summary.notes(self._recording) if note.warning]
+
+    def save(self, path: StrPath) -> None:
+        """Write a .lprof file. An earlier file at the path is replaced only by a complete one."""
+        lprof.save(self._recording, Path(path))
+
+    def __repr__(self) -> str:
+        manifest = self._recording.manifest
+        lines = [f"{label:<12} {text}" for label, text in headline.lines(summary.figures(self._recording))]
+        return "\n".join([f"<layerprof.Profile of {manifest.model!r}: {headline.setting(manifest)}>", *lines])
+
+
+def profile(
+    model: Any,
+    inputs: Any = None,
+    *,
+    input: str | Sequence[str] = (),
+    seed: int = 0,
+    batch: int | None = None,
+    sequence_length: int = 128,
+    device: str | None = None,
+    threads: int | None = None,
+    runs: int | None = None,
+    warmup: int | None = None,
+    processes: int = 1,
+    python: StrPath | None = None,
+    timeout: float | None = None,
+    mode: str = "infer",
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+) -> Profile:
+    """Measure a model. The keywords are the options of `layerprof run`.
+
+    A live model runs in this process on `inputs` (a tensor, a tuple or a dict), and is left as it was found.
+    A MODEL string runs in a child process, on inputs described as for --input.
+    """
+    settings = {name: value for name, value in locals().items() if name not in ("model", "inputs")}
+    from .._capture import run
+    from .._capture.options import Options
+
+    settings |= {"input": [input] if isinstance(input, str) else list(input), "python": python and os.fspath(python)}
+    if not isinstance(model, str | os.PathLike):
+        return Profile(run.measure_live(model, inputs, Options(**settings), _silent))
+    if inputs is not None:
+        raise InputError("A MODEL string runs in another process, so describe its inputs: input='NAME=FILE.npy'.")
+    return Profile(run.measure(os.fspath(model), Options(**settings), _silent))
+
+
+def load(source: StrPath) -> Profile:
+    """Open a saved profile, or any trace or table that layerprof reads."""
+    return Profile(sources.read_file(Path(source)))
+
+
+def _silent(stage: str, done: int, total: int) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Runs the probe, and reads what it recorded."""

@@ -1,0 +1,125 @@
+"""Runs the probe in a child process, which never outlives this one."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import layerprof_probe
+from layerprof_probe.child import FAILURE, PROGRESS, REQUEST
+from layerprof_probe.loop import Progress
+from layerprof_probe.record import RESULT
+from layerprof_probe.request import Request
+
+from .._model.errors import InputError, ModelError
+
+POLL_SECONDS = 0.2
+LOG_LINES = 30
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def interpreter(python: str | None) -> str:
+    """The interpreter that --python names: a path, a command, or an environment's folder."""
+    if python is None:
+        return sys.executable
+    for candidate in (python, f"{python}/bin/python", f"{python}/Scripts/python.exe"):
+        if found := shutil.which(candidate):
+            return found
+    raise InputError(f"--python {python} is not a Python interpreter. Give one's path, such as .venv/bin/python.")
+
+
+def run_probe(request: Request, folder: Path, python: str | None, timeout: float | None, progress: Progress) -> None:
+    (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
+    (folder / PROGRESS).touch()
+    threads = dict.fromkeys(THREAD_VARIABLES, str(request.threads)) if request.threads else {}
+    command = [interpreter(python), str(_pack(folder)), str(folder)]
+    with (folder / "output.log").open("wb") as log:
+        try:
+            child = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | threads, start_new_session=True
+            )
+        except OSError as error:
+            raise InputError(f"Cannot start {command[0]}: {error.strerror}. Check --python.") from None
+    with child:
+        try:
+            _follow(child, folder, timeout, progress)
+        finally:
+            _kill(child)
+    if not (folder / RESULT).exists() or child.returncode:
+        raise _failure(child.returncode, folder, command[0])
+
+
+def _pack(folder: Path) -> Path:
+    """As a zip the probe runs in any Python, and brings none of this environment's packages along."""
+    package = Path(layerprof_probe.__file__).parent
+    with zipfile.ZipFile(folder / "probe.pyz", "w", strict_timestamps=False) as archive:
+        archive.writestr("__main__.py", f"from {package.name}.child import main\nmain()\n")
+        for file in package.rglob("*.py"):
+            archive.write(file, file.relative_to(package.parent))
+    return folder / "probe.pyz"
+
+
+def _follow(child: subprocess.Popen[bytes], folder: Path, timeout: float | None, progress: Progress) -> None:
+    started = time.monotonic()
+    with (folder / PROGRESS).open(encoding="utf-8") as states:
+        while child.poll() is None:
+            if timeout is not None and time.monotonic() - started > timeout:
+                _interrupt(child)
+                raise ModelError(
+                    f"{_log_tail(folder)}The model passed the time limit of {timeout:g} s and was stopped. "
+                    "Raise --timeout, or lower --runs."
+                )
+            for line in states.readlines()[-1:]:
+                with suppress(ValueError):  # a line that is half written
+                    progress(*json.loads(line))
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(POLL_SECONDS)
+
+
+def _interrupt(child: subprocess.Popen[bytes]) -> None:
+    """Has the probe print where the model is."""
+    if hasattr(signal, "SIGUSR1"):
+        child.send_signal(signal.SIGUSR1)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(POLL_SECONDS)
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    """The whole group, since a model may have started workers of its own."""
+    with suppress(OSError):
+        os.killpg(child.pid, signal.SIGKILL) if hasattr(os, "killpg") else child.kill()
+
+
+def _failure(status: int, folder: Path, python: str) -> Exception:
+    if (folder / FAILURE).exists():
+        failure = json.loads((folder / FAILURE).read_text(encoding="utf-8"))
+        if failure["refused"]:
+            return InputError(failure["message"])
+        return ModelError(f"{failure['message']}\nThe model failed, as shown above.")
+    tail = _log_tail(folder)
+    if status >= 0 and not (folder / PROGRESS).stat().st_size:
+        return InputError(f"{tail}{python} could not run the probe. --python must name Python 3.9 or later.")
+    if status >= 0:
+        return ModelError(f"{tail}The model ended its process, with status {status}.")
+    name = signal.Signals(-status).name
+    hint = " The system does that when it runs out of memory: try a smaller --batch." if name == "SIGKILL" else ""
+    return ModelError(f"{tail}The model's process was killed by {name}.{hint}")
+
+
+def _log_tail(folder: Path) -> str:
+    """The last of what the child printed, without the probe's own frames."""
+    tail = b""
+    for name in ("output.log", "profiler.log"):
+        with suppress(FileNotFoundError), (folder / name).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 65536))
+            tail += log.read()
+    noise = ("probe.pyz", "runpy", "Extension modules:", "USDT:", "STAGE:")
+    lines = [line for line in tail.decode(errors="replace").splitlines() if not any(word in line for word in noise)]
+    return "".join(f"{line}\n" for line in lines[-LOG_LINES:] if line.strip())

@@ -1,0 +1,66 @@
+"""Reads what the probe recorded from PyTorch, and takes from each pass only what that pass measures well."""
+
+import numpy as np
+import polars as pl
+
+from .._correlate import nesting, steps
+from .._correlate.assemble import TimerCost, assemble
+from .._correlate.merge import keep_steps, merge
+from .._correlate.pytorch import find_layers
+from .._model.recording import Recording
+from .._model.schema import SCHEMAS, Kind
+from .._readers import kineto
+from .._readers.execution_trace import read_outputs
+from .._readers.kineto_events import Events
+from .passes import Capture, aligned
+
+MODULE_MARK = "layerprof#"
+
+
+def read(capture: Capture) -> Recording:
+    modules = pl.DataFrame(capture.result["modules"], infer_schema_length=None)
+    if capture.manifest.on_accelerator:
+        parts = [_traced(capture, "layers", modules)]
+    else:
+        operators = _traced(capture, "operators", modules)
+        bare = operators["layers"].filter(pl.col("kind") != "module")["layer"]
+        estimates = operators["timings"].filter(pl.col("layer").is_in(bare.implode()))
+        parts = [operators.replace(timings=estimates).only("timings", "spans", "counters"), _timed(capture, modules)]
+    parts += [_traced(capture, "shapes", modules).only("spans", "calls"), _traced(capture, "memory", modules).only("memory")]
+    recording = keep_steps(_share_calls(merge([*parts, capture.plain()])), pl.col("pass") != "shapes")
+    tree = modules.group_by(name="path", maintain_order=True).agg(pl.col("type").first(), pl.col("parameter_bytes").sum())
+    return recording.replace(modules=tree)
+
+
+def _timed(capture: Capture, modules: pl.DataFrame) -> Recording:
+    end, start, index = np.array(capture.result["timers"], dtype=np.int64).reshape(-1, 3).T
+    calls = pl.DataFrame({"start_ns": start, "duration_ns": end - start, "index": index})
+    spans = calls.filter(pl.col("index") >= 0).with_columns(kind=pl.lit("module", Kind), name=pl.lit(""), lane=pl.lit(""))
+    step_table, spans = steps.divide(nesting.link(spans), calls.filter(pl.col("index") < 0))
+    runs, parents = find_layers(spans, modules[spans["index"]].with_columns(spans["span"]))
+    timer = TimerCost(**capture.result["timer_cost"])
+    recording = assemble(capture.manifest, step_table, spans, runs, parents, timer)
+    return aligned(recording, capture.steps("layers")).only("timings", "gaps")
+
+
+def _traced(capture: Capture, name: str, modules: pl.DataFrame) -> Recording:
+    outputs = read_outputs(capture.folder / "outputs.json") if name == "shapes" else None
+    events = Events(map(capture.source, capture.result["traces"][name]), capture.manifest, outputs)
+    spans = kineto.linked(events, f"^{MODULE_MARK}")
+    marks = spans.filter(pl.col("kind") == "module").sort("start_ns", "span")
+    index = marks["name"].cast(pl.String).str.strip_prefix(MODULE_MARK).cast(pl.Int32)
+    called = modules[index].with_columns(marks["span"])
+    if name == "shapes" and len(capture.result["shapes"]) == called.height:
+        schema = {each: SCHEMAS["layers"][each] for each in ("input_shapes", "output_shapes", "output_bytes", "dtype")}
+        called = called.with_columns(pl.DataFrame(capture.result["shapes"], schema=schema).get_columns())
+    label = called.select(pl.when(pl.col("path") == "").then("type").otherwise("path")).to_series()
+    spans = spans.with_columns(name=spans["name"].cast(pl.String).scatter(marks["span"], label).cast(pl.Categorical))
+    return aligned(kineto.build(capture.manifest, events, spans, called), capture.steps(name))
+
+
+def _share_calls(recording: Recording) -> Recording:
+    """Each operator gets the signature of the one in its place in the shapes pass."""
+    place = ["layer", "name", "ordinal"]
+    spans = recording["spans"].with_columns(ordinal=pl.int_range(pl.len()).over("step", "layer", "name"))
+    known = spans.drop_nulls(["call", "layer"]).select(*place, "call").unique(place, keep="first")
+    return recording.replace(spans=spans.drop("call").join(known, on=place, how="left", maintain_order="left"))

@@ -1,0 +1,59 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is quick."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from .._model.errors import InputError, ModelError
+from .._model.version import __version__
+from . import doctor, run, show
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.run)
+app.command("show")(show.show)
+app.command("doctor")(doctor.doctor)
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False) -> None:
+    """Show where a neural network spends its time and memory, layer by layer.
+
+    Start with: layerprof run demo
+    """
+    if version:
+        print(f"layerprof {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    # Leaving by an exception lets the child process and any partial file be cleared away.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        try:
+            app(prog_name="layerprof")
+        finally:
+            sys.stdout.flush()
+    except (InputError, ModelError) as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 3)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 2)
+
+
+def _fail(message: str, status: int) -> None:
+    from .output import error
+
+    error(message)
+    sys.exit(status)

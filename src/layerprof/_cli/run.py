@@ -1,0 +1,72 @@
+"""layerprof run"""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import flags
+from .flags import option, switch
+
+SLOWEST = 10
+
+
+def run(
+    model: Annotated[str, typer.Argument(metavar="MODEL", show_default=False)],
+    input: flags.Input = None,
+    seed: flags.Seed = 0,
+    batch: Annotated[int | None, option("N", "The batch size. It overrides the first axis of --input. Default: 1.")] = None,
+    sequence_length: flags.SequenceLength = 128,
+    device: Annotated[str | None, option("cpu|cuda", "Where the model runs. Default: where it already is, or cpu.")] = None,
+    threads: Annotated[int | None, option("N", "Threads within an operator. Default: the runtime's choice.")] = None,
+    runs: flags.Runs = None,
+    warmup: flags.Warmup = None,
+    processes: flags.Processes = 1,
+    python: flags.Python = None,
+    timeout: flags.Timeout = None,
+    mode: flags.Mode = "infer",
+    trust_remote_code: flags.TrustRemoteCode = False,
+    allow_pickle: flags.AllowPickle = False,
+    output: Annotated[Path | None, option("FILE.lprof", "Where to save. Default: a name not in use.", "-o", "--output")] = None,
+    no_report: Annotated[bool, switch("--no-report", "Do not write the web report beside the profile.")] = False,
+) -> None:
+    """Profile a model, layer by layer.
+
+    \b
+    MODEL is one of:
+      demo                    MobileNet v1, built in: needs no download
+      FILE                    .onnx or .pt2
+      hf:ORG/NAME             a Hugging Face model, in PyTorch
+      hf:ORG/NAME/PATH.onnx   an ONNX file from Hugging Face
+      FILE.py:FUNCTION        a function that returns (model, inputs)
+    """
+    settings = {name: value for name, value in locals().items() if name not in ("model", "output", "no_report")}
+    from .._analysis import tables
+    from .._capture.options import Options
+    from .._capture.run import measure
+    from .._storage import atomic, lprof
+    from . import output as out
+    from .show import print_summary
+
+    options = Options(**settings | {"input": input or ()})
+    atomic.check_writable(output or _unused_name(model))
+    with out.progress() as progress:
+        recording = measure(model, options, progress)
+    path = output or _unused_name(model)
+    lprof.save(recording, path)
+    print_summary(recording)
+    layers = tables.table(recording, "layers")
+    out.write("\n")
+    out.heading(f"Slowest of {layers.frame.height:,} layers")
+    out.table(layers.sort("duration_us").top(SLOWEST), explain=False)
+    out.remark(f"Saved {path}.")
+
+
+def _unused_name(model: str) -> Path:
+    words = re.sub(r"^\w{2,}:", "", model).rstrip("/\\")
+    last = words.split("/")[1] if model.startswith("hf:") and "/" in words else Path(words).name
+    stem = re.sub(r"[^\w.-]+", "-", re.sub(r"\.(py|onnx|pt2?|keras|h5|pb|json)\b", "", last)).strip("-.")[:80] or "model"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+    return next(Path(f"{name}.lprof") for name in names if not any(Path(name + end).exists() for end in (".lprof", ".html")))

@@ -1,0 +1,1 @@
+"""Ties events together: children to parents, kernels to launches, everything to layers and steps."""

@@ -1,0 +1,132 @@
+"""From linked spans, and the executions of layers among them, to a recording."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from .._model.manifest import Manifest
+from .._model.recording import Recording
+from .._model.schema import SCHEMAS, conform
+from . import nesting
+from .identity import identify, with_occurrence
+from .nesting import indexes, nullable, on_device, take
+
+NO_LAUNCH, GRAPH_REPLAY, NO_LAYER = "(no launch recorded)", "(graph replay)", "(launched outside any layer)"
+
+
+@dataclass(frozen=True)
+class TimerCost:
+    """What timing adds to one call: inside the interval that it measures, and outside it."""
+
+    inside_ns: float = 0
+    outside_ns: float = 0
+
+
+def assemble(
+    manifest: Manifest,
+    steps: pl.DataFrame,
+    spans: pl.DataFrame,
+    runs: pl.DataFrame,
+    parents: pl.DataFrame | None = None,
+    timer: TimerCost | None = None,
+) -> Recording:
+    """`runs` has a row for each execution of a layer: its `span`, and the columns of `layers` that are known.
+
+    `parents` has the `span` and `module` of each call of a module that is not itself a layer.
+    """
+    parent, launch = indexes(spans["parent"]), indexes(spans["launched_by"])
+    is_run = np.zeros(spans.height, dtype=bool)
+    is_run[runs["span"].to_numpy()] = True
+    root = nesting.nearest(parent, is_run)
+    device = nesting.mask(spans, on_device)
+    root = np.where(device & ~is_run, take(root, launch), root)
+    strays = _strays(spans, device, root)
+    root[strays["span"].to_numpy()] = strays["span"].to_numpy()
+
+    runs = _in_order(runs, spans)
+    if "occurrence" not in runs.columns:
+        runs = with_occurrence(runs)
+    runs = pl.concat([runs, _in_order(strays, spans)], how="diagonal_relaxed").sort("step", maintain_order=True)
+    layers, layer = identify(runs)
+    layer_of = np.full(spans.height, -1, dtype=np.int32)
+    layer_of[runs["span"].to_numpy()] = layer.to_numpy()
+    spans = spans.with_columns(layer=nullable(take(layer_of, root)))
+
+    owners = conform(pl.DataFrame(), {"span": pl.Int32, "module": pl.String}) if parents is None else parents
+    own = _own_times(spans, is_run & ~device, owners, timer or TimerCost())
+    return Recording(
+        manifest,
+        steps=steps,
+        layers=layers,
+        spans=spans,
+        timings=_timings(own.filter(pl.col("module").is_null()), spans.filter(on_device)),
+        gaps=_gaps(steps, own, timer or TimerCost()),
+    )
+
+
+def _in_order(runs: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    times = spans.select("step", "start_ns")[runs["span"]]
+    return runs.with_columns(times.get_columns()).sort("step", "start_ns", maintain_order=True)
+
+
+def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) -> pl.DataFrame:
+    """Runs for device work that no layer can claim, under names that say why. They keep it in the totals."""
+    work = spans.select("span", "launched_by").with_columns(root=root).filter(device)
+    launcher = spans["name"].gather(work["launched_by"]).cast(pl.String)
+    name = (
+        pl.when(pl.lit(launcher).str.contains("GraphLaunch"))
+        .then(pl.lit(GRAPH_REPLAY))
+        .when(pl.col("root") >= 0)
+        .then(None)
+        .when(pl.col("launched_by").is_null())
+        .then(pl.lit(NO_LAUNCH))
+        .otherwise(pl.lit(NO_LAYER))
+    )
+    strays = work.with_columns(name=name).drop_nulls("name").select("span", "name")
+    return strays.with_columns(type="name", kind=pl.lit("unattributed"), occurrence=pl.lit(0, pl.Int32))
+
+
+def _own_times(spans: pl.DataFrame, is_run: nesting.Mask, parents: pl.DataFrame, timer: TimerCost) -> pl.DataFrame:
+    """Layers and parent modules, each with its time less that of those inside it."""
+    timed = is_run.copy()
+    timed[parents["span"].to_numpy()] = True
+    above = nesting.enclosing(indexes(spans["parent"]), timed)
+    children = np.bincount(above[timed & (above >= 0)], minlength=spans.height)
+    own = spans.select("span", "step", "layer", "start_ns", "duration_ns").with_columns(
+        host_ns=nesting.self_ns(spans, timed), children=children, outermost=above < 0
+    )
+    own = own.filter(timed).with_columns(timer_ns=timer.inside_ns + timer.outside_ns * pl.col("children"))
+    return own.join(parents.select("span", "module"), on="span", how="left")
+
+
+def _timings(runs: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
+    key = ["step", "layer"]
+    host = runs.group_by(key).agg(pl.col("start_ns").min(), pl.col("host_ns", "timer_ns").sum())
+    if not work.height:
+        return host.sort(key)
+    device = work.group_by(key).agg(
+        first=pl.col("start_ns").min(), device_ns=pl.col("duration_ns").sum(), kernels=(pl.col("kind") == "kernel").sum()
+    )
+    both = host.join(device.join(nesting.busy_ns(work, key), on=key), on=key, how="full", coalesce=True)
+    return both.with_columns(
+        pl.col("device_ns", "busy_ns", "kernels").fill_null(0), start_ns=pl.coalesce("start_ns", "first")
+    ).sort(key)
+
+
+def _gaps(steps: pl.DataFrame, own: pl.DataFrame, timer: TimerCost) -> pl.DataFrame:
+    """Time in no layer: each parent module's own, and under the empty name what is left of the step."""
+    outermost = own.filter("outermost")
+    rest = (
+        steps.drop_nulls("duration_ns")
+        .join(nesting.busy_ns(outermost, ["step"]), on="step", how="left")
+        .join(outermost.group_by("step").len(), on="step", how="left")
+        .with_columns(
+            module=pl.lit(""),
+            calls=0,
+            host_ns=(pl.col("duration_ns") - pl.col("busy_ns").fill_null(0)).clip(0),
+            timer_ns=pl.col("len").fill_null(0) * timer.outside_ns,
+        )
+    )
+    parts = [conform(part, SCHEMAS["gaps"]) for part in (rest, own.drop_nulls("module").with_columns(calls=1))]
+    return pl.concat(parts).group_by("step", "module").sum().sort("step", "module")

@@ -1,0 +1,44 @@
+"""Joins recordings of one model, from several passes, processes or ranks. They meet by layer, never by time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import polars as pl
+
+from .._model.recording import Recording
+from .._model.schema import REFERENCES, SCHEMAS
+from .identity import identify
+
+
+def merge(recordings: Sequence[Recording]) -> Recording:
+    """Where recordings disagree about a layer or about the manifest, the first to know is believed."""
+    if len(recordings) == 1:
+        return recordings[0]
+    listed = pl.concat(each["layers"].with_columns(step=index) for index, each in enumerate(recordings))
+    layers, layer = identify(listed)
+    parts: dict[str, list[pl.DataFrame]] = defaultdict(list)
+    offsets: Counter[str] = Counter()
+    for recording in recordings:
+        for name in SCHEMAS.keys() - {"layers"}:
+            frame = recording[name]
+            targets = REFERENCES | {"parent": "spans"}
+            frame = frame.with_columns(pl.col(each) + offsets[targets[each]] for each in frame.columns if each in targets)
+            parts[name].append(frame.with_columns(layer=layer.gather(frame["layer"])) if "layer" in frame else frame)
+        offsets.update({name: recording[name].height for name in set(REFERENCES.values())})
+    tables = {name: pl.concat(frames) for name, frames in parts.items()}
+    tables["modules"] = tables["modules"].unique("name", keep="first", maintain_order=True)
+    notes = list(dict.fromkeys(note for recording in recordings for note in recording.manifest.notes))
+    return Recording(msgspec.structs.replace(recordings[0].manifest, notes=notes), layers=layers, **tables)
+
+
+def keep_steps(recording: Recording, wanted: pl.Expr) -> Recording:
+    """Drop the spans of the other steps. Their samples of layer time stay."""
+    spans = recording["spans"]
+    kept = spans["step"].is_in(recording["steps"].filter(wanted)["step"].implode())
+    number = pl.select(pl.when(kept).then(kept.cum_sum().cast(pl.Int32) - 1)).to_series()
+    spans, counters = spans.filter(kept), recording["counters"]
+    return recording.replace(
+        spans=spans.with_columns(number.gather(spans[name]).alias(name) for name in ("span", "parent", "launched_by")),
+        counters=counters.with_columns(span=number.gather(counters["span"])).drop_nulls("span"),
+    )

@@ -1,0 +1,1 @@
+"""FLOPs and bytes from shapes, and the peaks of devices."""

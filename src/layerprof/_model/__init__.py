@@ -1,0 +1,1 @@
+"""The data that every other part shares. It imports none of them."""

@@ -1,0 +1,58 @@
+"""The kind of work that each type of layer does, under names that all runtimes share."""
+
+import functools
+import re
+
+CATEGORIES = (
+    "convolution", "matmul", "attention", "recurrent", "normalization", "activation", "elementwise", "pooling",
+    "reduction", "embedding", "movement", "conversion", "control", "communication", "other",
+)  # fmt: skip
+
+# Each pattern must match the whole of a plain name (see `plain`). The first that does decides.
+_RULES = {
+    "communication": r".*(nccl|rccl|gloo|allreduce|allgather|reducescatter|alltoall|recordparamcomms|collective).*"
+    r"|send|recv|hostsend|hostrecv",
+    "conversion": r".*(reorder|reformat|convert|layoutoptimizer).*|(de|re|dynamic)?quantize(linear|pertensor|v2)?"
+    r"|quantize.*tensor.*|quantizeperchannel|(de)?quantstub|(amp)?cast(like)?|to|tocopy|typeas|totf|todense",
+    "attention": r".*(attention|sdpa|flashattn|fmha|transformerencoderlayerfwd).*",
+    "recurrent": r".*(lstm|rnn).*|(quantized|cudnn|thnnfused)?gru(cell|blockcell)?",
+    "convolution": r".*conv.*",
+    "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|(l2)?normaliz.*",
+    "pooling": r".*pool(ing)?(\dd)?(v\d|withindices|withargmax|grad)?",
+    "embedding": r".*embed.*|resourcegather",
+    "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|(b|add|badd?b|addb|int|scaled)?mm|(add)?mv"
+    r"|(batch|v|tensor)?dot|(q|bi|lazy|dynamicquantized|quantized|nondynamicallyquantizable)?linear(relu)?(dynamic)?"
+    r"|dense|outer",
+    "activation": r".*(relu6?|gelu|activation|softmax(output)?|sigmoid|swish|silu|softplus|softsign)(grad|data)?"
+    r"|[sc]?elu|(hard)?tanh(grad)?|mish|glu|clip|threshold|(hard|soft)shrink",
+    "reduction": r"reduce.*|sum|mean|prod|a?(max|min)|arg(max|min|sort)|any|all|std|var(mean)?|cumsum|topk(v2)?|sort"
+    r"|(linalg)?(vector)?norm|logsumexp|.*loss(forward|nd)?|crossentropy.*|.*nonmaxsuppression.*|boxnms|biasaddgrad",
+    "elementwise": r"(broadcast|elemwise|foreach|qlinear)?(r?(add|sub|mul|div|minus|plus|pow(er)?|mod)(n|v2)?(scalar)?"
+    r"|addc(mul|div)|(real|true|floor)div(ide)?|floormod|remainder|biasadd|r?sqrt|square(ddifference)?|exp|expm1"
+    r"|log(1p|2|10)?|neg(ative)?|abs|erf|reciprocal|sin|cos|tan|floor|ceil|round|sign|lerp|scale"
+    r"|(max|min)imum(scalar)?|clamp(min|max)?|clipbyvalue|where|select(v2)|maskedfill|is(nan|inf|finite)"
+    r"|eq|ne|[gl][te]|(not)?equal|(greater|less(er)?)(or)?(equal)?(scalar)?|(logical|bitwise)?(and|or|not|xor))"
+    r"|.*dropout.*|bernoulli|pointwise.*|elementwise|tri[lu]|trilu",
+    "control": r"if|loop(cond)?|scan|(stateless)?(while|if)|(ref)?(enter|exit|merge|switch|nextiteration)|assert|noop"
+    r"|(stateful)?partitionedcall|item|localscalardense|isnonzero|shapen?|size|rank|tensor(array|list).*|variable(v2)?"
+    r"|readvariableop|varhandleop|placeholder.*|arg|retval",
+    "movement": r".*(view|reshape|transpose|permute|slice|concat|squeeze|flatten|gather|scatter|copy|memcpy|memset"
+    r"|pad\dd|upsample|resize|shuffle|identity|split|stack|index|repeat|expand|tile|spaceto|tospace|constant).*"
+    r"|t|cat|(un)?pack|select|narrow|chunk|unbind|clone|contiguous|detach|alias|asstrided|(mirror)?pad(v2)?|roll|flip"
+    r"|(new)?(empty|zeros?|ones|full)(like|strided)?|fill|a?range|take|swapaxe?s|broadcast(to|like|axis)|const"
+    r"|im2col|col2im|unfold|onehot|liftfresh|scalartensor|stopgradient|blockgrad|nonzero|movedim",
+}
+_PATTERNS = [(category, re.compile(pattern)) for category, pattern in _RULES.items()]
+
+
+def plain(type_name: str) -> str:
+    """A type without its namespace, overload, backward marks, letter case and punctuation."""
+    word = type_name.rpartition("::")[2].rpartition(": ")[2] if "c10d" not in type_name else "collective"
+    word = re.sub(r"^_?(MklNative|Mkl|Fused|contrib_|backward_|npi_)+|_?[Bb]ackward\d*|\.\w+$", "", word.lstrip("_"))
+    return re.sub(r"[^a-z0-9]", "", word.lower())
+
+
+@functools.lru_cache(maxsize=65536)
+def category(type_name: str) -> str:
+    word = plain(type_name[:200])
+    return next((name for name, pattern in _PATTERNS if pattern.fullmatch(word)), "other")

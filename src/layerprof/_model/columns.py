@@ -1,0 +1,155 @@
+"""Every column that a user sees, declared once. This drives types, formatting, tooltips and the reference page."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import polars as pl
+
+from .schema import Names, Shapes
+
+#: How a column combines over rows. A "sum" with an unknown part is unknown; a "known sum" leaves such parts out.
+Aggregate = Literal["sum", "known sum", "max"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    dtype: Any
+    unit: str
+    meaning: str
+    aggregate: Aggregate | None = None
+
+    @property
+    def numeric(self) -> bool:
+        return self.dtype in (pl.Int64, pl.Float64)
+
+    def combined(self) -> pl.Expr:
+        values = pl.col(self.name)
+        if self.aggregate == "max":
+            return values.max()
+        return pl.when(values.null_count() == 0).then(values.sum()) if self.aggregate == "sum" else known_sum(values)
+
+
+def known_sum(values: pl.Expr) -> pl.Expr:
+    """Polars sums nothing but nulls to 0, which would show an unknown as a figure."""
+    return pl.when(values.count() > 0).then(values.sum())
+
+
+def _text(name: str, meaning: str, dtype: Any = pl.String) -> Column:
+    return Column(name, dtype, "", meaning)
+
+
+def _count(name: str, meaning: str, aggregate: Aggregate | None = None) -> Column:
+    return Column(name, pl.Int64, "", meaning, aggregate)
+
+
+def _time(name: str, meaning: str, aggregate: Aggregate | None = None) -> Column:
+    return Column(name, pl.Float64, "µs", meaning, aggregate)
+
+
+def _bytes(name: str, meaning: str, aggregate: Aggregate | None = None) -> Column:
+    return Column(name, pl.Int64, "bytes", meaning, aggregate)
+
+
+def _percent(name: str, meaning: str, aggregate: Aggregate | None = None) -> Column:
+    return Column(name, pl.Float64, "%", meaning, aggregate)
+
+
+def _number(name: str, unit: str, meaning: str, aggregate: Aggregate | None = None) -> Column:
+    return Column(name, pl.Float64, unit, meaning, aggregate)
+
+
+_DECLARED = [
+    # The profile
+    _text("source", "The file that the row comes from, where SOURCE is a folder."),
+    _text("model", "The model, as it was named."),
+    _text("runtime", "The framework that ran the model."),
+    _text("device", "cpu, or the kind of accelerator."),
+    _text("host", "The name of the machine."),
+    _count("batch_size", "The size of the inputs' first axis."),
+    _count("threads", "The threads that the runtime could use within one operator."),
+    _count("steps", "The steps that the layers' times come from, warm-up apart."),
+    _count("processes", "The fresh processes that the measurement was repeated in."),
+    _time("latency_us", "One step with no instrumentation. Unknown for a trace, whose steps are all instrumented."),
+    _time("latency_low_us", "The low end of the latency's 95% interval."),
+    _time("latency_high_us", "The high end of the latency's 95% interval."),
+    _time("traced_us", "One step while its layers were being timed."),
+    _number("throughput_per_s", "/s", "The batch size over the latency."),
+    _time("layer_sum_us", "The sum of the layers' times."),
+    _time("framework_us", "Time inside the model but in no layer: Python, dispatch, gaps, an idle accelerator."),
+    _time("unattributed_us", "The latency less the layers and the framework time. It may be negative."),
+    _percent("explained_pct", "The layers and the framework time, as a share of the latency."),
+    _number("overhead_ratio", "×", "A step while its layers were being timed, over the latency."),
+    _time("timer_us", "The calibrated cost of the timers, which was subtracted from layers and framework time."),
+    _bytes("peak_memory_bytes", "The most memory in use during a step, weights and inputs apart."),
+    _percent("flops_coverage_pct", "The share of layer time whose FLOPs have a formula."),
+    # Layers
+    Column("index", pl.Int64, "id", "The layer's place in the order of execution."),
+    _text("name", "The name of the row's subject. A layer's is its module path or its node's name."),
+    _text("type", "The runtime's own name for the operation or the module."),
+    _text("category", "The kind of work, under a name that all runtimes share."),
+    _text("phase", "forward, backward, optimizer, prefill or decode."),
+    _text("sources", "The original layers behind this one.", Names),
+    _text("inserted", "True where the runtime added the layer, such as a change of layout.", pl.Boolean),
+    _text("runtime_name", "The runtime's name for the layer, where its optimiser replaced the user's."),
+    _text("input_shapes", "The shapes of the input tensors.", Shapes),
+    _text("output_shapes", "The shapes of the output tensors.", Shapes),
+    _text("dtype", "The element type of the first output."),
+    _time("duration_us", "Time per step: on the device where an accelerator ran the model, else on the host.", "sum"),
+    _time("low_us", "The low end of the duration's 95% interval."),
+    _time("high_us", "The high end of the duration's 95% interval."),
+    _time("raw_us", "The duration before the timer's calibrated cost was subtracted.", "sum"),
+    _text("estimated", "True where the time comes from the operator pass, whose overhead is higher.", pl.Boolean),
+    _percent("ran_pct", "The share of steps in which the layer ran. Its duration is weighted by this."),
+    _percent("share_pct", "The share of the time of all layers or, for kernels, of all device work.", "sum"),
+    _time("host_us", "Time on the host.", "known sum"),
+    _time("device_us", "The summed time of the kernels, copies and memsets that it launched.", "known sum"),
+    _bytes("output_bytes", "The size of the outputs, whether new or not.", "sum"),
+    _bytes("allocated_bytes", "Newly allocated and still alive at the layer's end: 0 if it works in place.", "sum"),
+    _bytes("peak_bytes", "The layer's highest use of memory above the level at its start.", "max"),
+    _bytes("in_use_bytes", "In use at the layer's end, weights and inputs apart.", "max"),
+    _bytes("temp_bytes", "Allocated and freed within the layer.", "sum"),
+    _bytes("persistent_bytes", "Allocated by the layer and kept beyond the step, such as a cache.", "sum"),
+    _bytes("parameter_bytes", "The size of the weights. A tied weight counts once.", "known sum"),
+    _text("allocator", "The allocator that the memory comes from."),
+    _number("flops", "FLOP", "Floating-point operations, from shapes. A multiply-add counts as 2.", "known sum"),
+    # Types, modules and operators
+    _count("occurrences", "The layers of this type in a step.", "sum"),
+    _count("depth", "The number of levels below the root of the name tree."),
+    _count("calls", "The times it ran: per step for a module, in all for an operator or a kernel.", "sum"),
+    _time("layer_us", "The time of the layers beneath it, without framework time.", "sum"),
+    _time("self_us", "Its time less that of its children. For a parent module, that is framework time.", "sum"),
+    _time("total_us", "The time of all its calls, children included.", "sum"),
+    # XSP's Layer Information
+    Column("layer_index", pl.Int64, "id", "The layer's place in the order of execution."),
+    _text("layer_name", "The layer's name."),
+    _text("layer_type", "The operation, after the runtime's graph rewriting."),
+    _text("layer_shape", "The shapes of the outputs; for MXNet, of the first input."),
+    _time("layer_duration (us)", "Time per step."),
+    _bytes("layer_allocated_bytes", "The buffer of the output, counted again by each layer that works in place."),
+    _bytes("layer_peak_allocated_bytes", "The most that the layer had allocated at one time."),
+    _bytes("layer_allocator_bytes_in_use", "All that the allocator had handed out at the layer's end."),
+    _text("layer_allocator_name", "The allocator of the output."),
+    _bytes("layer_host_temp_mem_bytes", "Temporary memory on the host."),
+    _bytes("layer_device_temp_mem_bytes", "Temporary memory on the accelerator."),
+    _bytes("layer_host_persistent_mem_bytes", "Memory on the host that the layer keeps between steps."),
+    _bytes("layer_device_persistent_mem_bytes", "Memory on the accelerator that the layer keeps between steps."),
+    # XSP's Layer Aggregated Information
+    _percent("occurrence percentage (%)", "The type's share of the layers."),
+    _time("duration (us)", "The time of the type's layers in a step."),
+    _percent("duration percentage (%)", "The type's share of the time of all layers."),
+    _bytes("allocated memory (bytes)", "The sum of layer_allocated_bytes over the type's layers."),
+    _percent("allocated memory percentage (%)", "The type's share of the allocated memory."),
+]
+COLUMNS = {column.name: column for column in _DECLARED}
+
+#: XSP's headers, to the letter.
+XSP_LAYERS = [
+    "layer_index", "layer_name", "layer_type", "layer_shape", "layer_duration (us)", "layer_allocated_bytes",
+    "layer_peak_allocated_bytes", "layer_allocator_bytes_in_use", "layer_allocator_name", "layer_host_temp_mem_bytes",
+    "layer_device_temp_mem_bytes", "layer_host_persistent_mem_bytes", "layer_device_persistent_mem_bytes",
+]  # fmt: skip
+XSP_TYPES = [
+    "type", "occurrences", "occurrence percentage (%)", "duration (us)", "duration percentage (%)",
+    "allocated memory (bytes)", "allocated memory percentage (%)",
+]  # fmt: skip

@@ -1,0 +1,24 @@
+"""The two ways in which a command fails. Each message names the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """The request, or a file that it names, is at fault."""
+
+
+class ModelError(Exception):
+    """The model raised, crashed, ran out of memory or passed its time limit."""
+
+
+class MissingData(InputError):
+    """A profile lacks what a table needs. The message says how to capture it."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """An error for a name that is not among the known ones, with the closest suggested."""
+    choices = list(known)
+    close = difflib.get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return InputError(f"There is no {what} {name}.{hint} The choices are: {', '.join(choices)}.")

@@ -1,0 +1,48 @@
+"""What a profile says about itself."""
+
+from typing import Any
+
+import msgspec
+
+from .version import __version__
+
+FORMAT_VERSION = 1
+
+
+class Note(msgspec.Struct, frozen=True):
+    """A choice made for the user or, as a warning, something lost, repaired or doubtful."""
+
+    text: str
+    warning: bool = False
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    layerprof_version: str = __version__
+    #: "run", or the name of the format that was read.
+    origin: str
+    created: str | None = None
+    model: str = ""
+    runtime: str | None = None
+    runtime_version: str | None = None
+    #: "cpu", or the kind of accelerator.
+    device: str | None = None
+    device_name: str | None = None
+    host: str | None = None
+    machine: dict[str, str] = {}
+    mode: str | None = None
+    batch_size: int | None = None
+    threads: int | None = None
+    inputs: list[str] = []
+    #: The options of a run, as they were given.
+    settings: dict[str, Any] = {}
+    #: What divides a layer's name into the levels of the name tree.
+    separator: str = "/"
+    notes: list[Note] = []
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self.device not in (None, "cpu")
+
+    def warn(self, text: str) -> None:
+        self.notes.append(Note(text, warning=True))

@@ -1,0 +1,118 @@
+"""The tables that a profile stores. docs/format.md says what each column holds."""
+
+from typing import Any
+
+import polars as pl
+
+Shapes = pl.List(pl.List(pl.Int64))
+Names = pl.List(pl.String)
+
+#: Kinds of span, outermost first: of two spans with the same start and length, the earlier kind is the parent.
+HOST_KINDS = ("annotation", "module", "operator", "launch")
+DEVICE_KINDS = ("kernel", "copy", "memset")
+Kind = pl.Enum(HOST_KINDS + DEVICE_KINDS)
+
+#: What makes a layer the same layer in another step, pass or process.
+LAYER_KEY = ["phase", "kind", "name", "type", "occurrence"]
+
+SCHEMAS: dict[str, dict[str, Any]] = {
+    "steps": {
+        "step": pl.Int32,
+        "pass": pl.String,
+        "process": pl.Int32,
+        "rank": pl.Int32,
+        "warmup": pl.Boolean,
+        "complete": pl.Boolean,
+        "start_ns": pl.Int64,
+        "duration_ns": pl.Int64,
+        "peak_bytes": pl.Int64,
+    },
+    "layers": {
+        "layer": pl.Int32,
+        "name": pl.String,
+        "type": pl.String,
+        "kind": pl.String,
+        "phase": pl.String,
+        "occurrence": pl.Int32,
+        "parent": pl.String,
+        "number": pl.Int64,
+        "count": pl.Int64,
+        "sources": Names,
+        "modules": Names,
+        "inserted": pl.Boolean,
+        "runtime_name": pl.String,
+        "device": pl.String,
+        "dtype": pl.String,
+        "input_shapes": Shapes,
+        "output_shapes": Shapes,
+        "output_bytes": pl.Int64,
+        "parameter_bytes": pl.Int64,
+    },
+    "timings": {
+        "step": pl.Int32,
+        "layer": pl.Int32,
+        "start_ns": pl.Int64,
+        "host_ns": pl.Int64,
+        "timer_ns": pl.Int64,
+        "device_ns": pl.Int64,
+        "busy_ns": pl.Int64,
+        "kernels": pl.Int32,
+    },
+    "gaps": {"step": pl.Int32, "module": pl.String, "calls": pl.Int32, "host_ns": pl.Int64, "timer_ns": pl.Int64},
+    "modules": {"name": pl.String, "type": pl.String, "parameter_bytes": pl.Int64},
+    "spans": {
+        "span": pl.Int32,
+        "step": pl.Int32,
+        "kind": Kind,
+        "name": pl.Categorical,
+        "lane": pl.Categorical,
+        "start_ns": pl.Int64,
+        "duration_ns": pl.Int64,
+        "parent": pl.Int32,
+        "launched_by": pl.Int32,
+        "layer": pl.Int32,
+        "call": pl.Int32,
+    },
+    "calls": {
+        "call": pl.Int32,
+        "input_shapes": Shapes,
+        "input_types": Names,
+        "output_shapes": Shapes,
+        "output_types": Names,
+        "attributes": pl.String,
+    },
+    "memory": {
+        "step": pl.Int32,
+        "layer": pl.Int32,
+        "allocator": pl.String,
+        "allocated_bytes": pl.Int64,
+        "peak_bytes": pl.Int64,
+        "in_use_bytes": pl.Int64,
+        "retained_bytes": pl.Int64,
+        "live_at_peak_bytes": pl.Int64,
+        "host_temp_bytes": pl.Int64,
+        "device_temp_bytes": pl.Int64,
+        "host_persistent_bytes": pl.Int64,
+        "device_persistent_bytes": pl.Int64,
+        "buffer_bytes": pl.Int64,
+        "allocator_peak_bytes": pl.Int64,
+        "allocator_in_use_bytes": pl.Int64,
+    },
+    "counters": {"span": pl.Int32, "name": pl.String, "value": pl.Float64},
+}
+
+#: For each column that refers to a row of another table, that table. A table's own id is its row number.
+REFERENCES = {"step": "steps", "layer": "layers", "span": "spans", "launched_by": "spans", "call": "calls"}
+
+
+def conform(frame: pl.DataFrame, schema: dict[str, Any]) -> pl.DataFrame:
+    """Exactly the schema's columns, in its order and types. Those that are absent are unknown, so null."""
+    absent = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in frame.columns]
+    if not frame.width:
+        return pl.DataFrame(schema=schema)
+    return frame.with_columns(absent).select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+
+
+def numbered(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The frame with its row numbers as a column."""
+    return frame.with_columns(pl.int_range(pl.len(), dtype=pl.Int32).alias(name))

@@ -1,0 +1,48 @@
+"""A finished table, as renderers receive it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from .columns import COLUMNS
+from .errors import unknown
+from .schema import Names, Shapes, conform
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    frame: pl.DataFrame
+    #: The columns that matter most, first to last, for where there is no room for all.
+    brief: Sequence[str] = ()
+
+    @staticmethod
+    def of(name: str, frame: pl.DataFrame, columns: Sequence[str], brief: Sequence[str]) -> "Table":
+        return Table(name, conform(frame, {column: COLUMNS[column].dtype for column in columns}), brief)
+
+    def search(self, text: str) -> "Table":
+        """The rows that have the text in any of their words, in any letter case."""
+        words = [
+            pl.col(name).list.join("\n") if dtype == Names else pl.col(name)
+            for name, dtype in self.frame.schema.items()
+            if dtype in (pl.String, Names)
+        ]
+        found = (word.str.to_lowercase().str.contains(text.lower(), literal=True) for word in words)
+        return replace(self, frame=self.frame.filter(pl.any_horizontal(found)))
+
+    def sort(self, request: str) -> "Table":
+        """By COLUMN, or COLUMN:asc or COLUMN:desc. Figures go largest first unless told, and the rest in order."""
+        name, _, direction = request.rpartition(":") if request.endswith((":asc", ":desc")) else (request, "", "")
+        if name not in self.frame.columns:
+            raise unknown(f"column in {self.name} named", name, self.frame.columns)
+        column = COLUMNS[name]
+        descending = direction == "desc" if direction else column.numeric and column.unit != "id"
+        key = pl.col(name)
+        if column.dtype == Shapes:
+            key = key.list.eval(pl.element().list.eval(pl.element().cum_prod()).list.last()).list.sum()
+        frame = self.frame.sort(key, descending=descending, nulls_last=True, maintain_order=True)
+        return Table(self.name, frame, list(dict.fromkeys([*self.brief[:1], name, *self.brief])))
+
+    def top(self, count: int) -> "Table":
+        return replace(self, frame=self.frame.head(count))

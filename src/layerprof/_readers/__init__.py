@@ -1,0 +1,1 @@
+"""Parsers of traces, graphs and tables."""

@@ -1,0 +1,98 @@
+"""Maps the nodes that ONNX Runtime ran back to those of the user's graph, and to the modules that they came from."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from .._correlate.fusion import Original, claim, computed
+from .._model.categories import category
+from .onnx_graph import Graph, Node
+
+#: Added by the runtime to change a tensor's layout or device. They take over its name, but not its producer's work.
+_CARRIERS = re.compile(r"Reorder(In|Out)put|Memcpy(To|From)Host")
+#: The NCHWc optimiser renames tensors, and names a node after the one that it made before.
+_NCHWC = re.compile(r"(.*?)(?:_(?:bn|mul))?_nchwc(?:_token_\d+)?")
+_WEIGHT = re.compile(r"(.+)\.(?:weight|bias)(?:_quantized)?")
+
+
+@dataclass(frozen=True)
+class Origin:
+    #: The user's name for it: its own if that survived, else that of the original that does its main work.
+    name: str
+    sources: list[str]
+    modules: list[str]
+
+
+def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
+    nodes = {node.label: node for node in original.nodes}
+    plain = [Original(node.label, node.type, node.inputs, node.outputs) for node in original.nodes]
+    live = {node.name for node in computed(plain, original.weights, {"Constant"})}
+    kept = {node.label: place for place, node in enumerate(optimised.nodes) if node.label in nodes}
+    anchoring = _Anchoring(original, optimised)
+    anchors = [anchoring.tensors(node) for node in optimised.nodes]
+    claimed = claim([node for node in plain if node.name in live or node.name in kept], anchors, kept)
+    found = {}
+    for node, sources in zip(optimised.nodes, claimed, strict=True):
+        alike = [source for source in sources if category(source.type) == category(node.type)]
+        name = node.label if node.label in nodes or not sources else (alike or sources)[-1].name
+        modules = [module for source in sources for module in _modules(nodes[source.name], original)]
+        found[node] = Origin(name, [source.name for source in sources], list(dict.fromkeys(modules)))
+    return found
+
+
+class _Anchoring:
+    def __init__(self, original: Graph, optimised: Graph) -> None:
+        self.by_name = {node.name: node for node in original.nodes if node.name}
+        self.known = {tensor for node in original.nodes for tensor in node.outputs}
+        self.readers, self.new_readers = _readers(original), _readers(optimised)
+
+    def tensors(self, node: Node) -> list[str]:
+        """The original tensors that an optimised node makes."""
+        if _CARRIERS.fullmatch(node.type):
+            return []
+        if own := [tensor for tensor in node.outputs if tensor in self.known]:
+            return own
+        if (renamed := _NCHWC.fullmatch(node.name)) and renamed[1] in self.known:
+            return [self._past_fused_tail(renamed[1], node)]
+        if node.name in self.by_name:
+            return self.by_name[node.name].outputs
+        return [] if _only_moves(node) else self._downstream(node)
+
+    def _past_fused_tail(self, tensor: str, node: Node) -> str:
+        """An NCHWc convolution takes in a following sum and activation after it has got its name."""
+        tail = ["Add|Sum"] if node.type == "Conv" and len(node.inputs) > 3 else []
+        for wanted in [*tail, node.attributes.get("activation")]:
+            readers = self.readers[tensor]
+            if wanted and len(readers) == 1 and readers[0].type in wanted.split("|"):
+                tensor = readers[0].outputs[0]
+        return tensor
+
+    def _downstream(self, node: Node) -> list[str]:
+        """A fusion may put a new reshape or cast after its node, and leave the original name to that."""
+        for _ in range(3):
+            readers = [reader for tensor in node.outputs[:1] for reader in self.new_readers[tensor]]
+            moving = [reader for reader in readers if _only_moves(reader) and reader.name not in self.by_name]
+            if not moving:
+                break
+            node = moving[0]
+            if node.outputs[0] in self.known:
+                return node.outputs
+        return []
+
+
+def _only_moves(node: Node) -> bool:
+    return node.type in ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity") or category(node.type) == "conversion"
+
+
+def _readers(graph: Graph) -> dict[str, list[Node]]:
+    readers = defaultdict(list)
+    for node in graph.nodes:
+        for tensor in dict.fromkeys(node.inputs):
+            readers[tensor].append(node)
+    return readers
+
+
+def _modules(node: Node, graph: Graph) -> list[str]:
+    """The dynamo exporter labels a convolution by the batch norm folded into it: its own path is in its weight."""
+    weights = [found[1] for name in node.inputs if name in graph.weights and (found := _WEIGHT.fullmatch(name))]
+    return [] if node.scope is None else [*weights[:1], node.scope]

@@ -1,0 +1,192 @@
+"""ONNX Runtime's profile: a Chrome trace with an event for each node, and for each kernel in a CUDA build."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from .._correlate import nesting, steps
+from .._correlate.assemble import TimerCost, assemble
+from .._model.dtypes import canonical, tensor_bytes
+from .._model.manifest import Manifest
+from .._model.recording import Recording
+from .._model.schema import Kind, Names
+from .._model.signatures import Signature, Signatures
+from . import chrome
+from .onnx_graph import Graph, Node
+from .onnx_sources import Origin, origins
+from .source import Source
+
+NODE_SUFFIX = "_kernel_time"
+#: ONNX Runtime stops recording here, and says so only on stderr.
+EVENT_CAP = 1_000_000
+_HOLDERS = ["If", "Loop", "Scan", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"]
+
+Tensors = list[dict[str, list[int]]]
+
+
+class Args(msgspec.Struct, gc=False):
+    op_name: str = ""
+    provider: str = ""
+    node_index: int = -1
+    input_type_shape: Tensors | None = None
+    output_type_shape: Tensors | None = None
+    output_size: int | None = None
+    parameter_size: int | None = None
+    mem_requested_in_use_delta: int | None = None
+    mem_bytes_requested_in_use: int | None = None
+    mem_bytes_in_use: int | None = None
+    parent_name: str = ""
+    stream: str | int = 0
+
+
+class Event(chrome.Event):
+    args: Args = msgspec.field(default_factory=Args)
+
+
+def build(
+    source: Source, manifest: Manifest, graphs: tuple[Graph, Graph] | None = None, timer: TimerCost | None = None
+) -> Recording:
+    """`graphs` are the user's graph and its optimised form, which give sources, attributes and weights' shapes."""
+    decoder = chrome.Decoder(source, Event)
+    events = [event for batch in decoder.batches() for event in batch]
+    capped = len(events) >= EVENT_CAP
+    events = decoder.timed([event for event in events if event.ph == "X"])
+    decoder.report(manifest)
+    if capped:
+        manifest.warn("ONNX Runtime stopped recording at 1,000,000 events, so later steps are lost. Use fewer runs.")
+    nodes = [event for event in events if event.cat == "Node" and event.name.endswith(NODE_SUFFIX)]
+    kernels = [event for event in events if event.cat == "Kernel"]
+    if not nodes:
+        raise source.broken("records no node. Run the session at least once before end_profiling().")
+    if kernels:
+        manifest.device = "cuda"
+    elif any(event.args.provider == "CUDAExecutionProvider" for event in nodes):
+        manifest.warn("The nodes ran on CUDA but no kernel was recorded, so their times are only those of launching.")
+        manifest.device = None
+
+    signatures = Signatures()
+    facts = _node_facts(nodes, signatures, graphs)
+    host = _times(nodes).with_columns(
+        kind=pl.lit("operator", Kind), name=facts["type"], lane=pl.Series([str(event.tid) for event in nodes])
+    )
+    host = host.with_columns(call=facts["call"], order=pl.int_range(pl.len()), correlation=pl.int_range(pl.len()))
+    spans = pl.concat([host, _kernel_spans(kernels, nodes)], how="diagonal_relaxed")
+    spans = nesting.link(spans, holds_others=pl.col("name").is_in(_HOLDERS) & ~nesting.on_device)
+    step_table, spans = steps.divide(spans, _times([event for event in events if event.name == "model_run"]))
+    placed = spans.filter(~nesting.on_device).sort("order")
+    runs = facts.with_columns(placed["span"], kind=pl.lit("node"), phase=pl.lit("forward"))
+    recording = assemble(manifest, step_table, spans, runs, timer=timer).replace(calls=signatures.frame())
+    return _with_memory(recording, nodes, recording["spans"][placed["span"]])
+
+
+def _times(events: Sequence[Event]) -> pl.DataFrame:
+    start, duration = [event.ts for event in events], [event.dur for event in events]
+    return pl.DataFrame({"start_ns": chrome.nanoseconds(start), "duration_ns": chrome.nanoseconds(duration)})
+
+
+def _kernel_spans(kernels: Sequence[Event], nodes: Sequence[Event]) -> pl.DataFrame:
+    """A kernel names its node but not the execution: that is the last one to have begun before the kernel did."""
+    kind = pl.col("name").str.extract("^(Memcpy|Memset)").replace_strict({"Memcpy": "copy", "Memset": "memset"}, default="kernel")
+    frame = _times(kernels).with_columns(
+        name=pl.Series([event.name for event in kernels], dtype=pl.String),
+        lane=pl.Series([f"stream {event.args.stream}" for event in kernels], dtype=pl.String),
+        node=pl.Series([event.args.parent_name for event in kernels], dtype=pl.String),
+    )
+    began = _times(nodes).select("start_ns", node=pl.Series([event.name for event in nodes]), correlation=pl.int_range(pl.len()))
+    frame = frame.sort("start_ns").join_asof(began.sort("start_ns"), on="start_ns", by="node", check_sortedness=False)
+    return frame.with_columns(kind=kind.cast(Kind)).drop("node")
+
+
+def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Graph, Graph] | None) -> pl.DataFrame:
+    in_graph = _match(nodes, graphs[1]) if graphs else {}
+    mapped = origins(*graphs) if graphs else {}
+    weights = graphs[1].weights if graphs else {}
+    rows = []
+    for event in nodes:
+        args, name = event.args, event.name.removesuffix(NODE_SUFFIX)
+        node = in_graph.get(event.name)
+        origin: Origin | None = mapped.get(node) if node else None
+        own = [weights[tensor] for tensor in node.inputs if tensor in weights] if node else None
+        rows.append(
+            {
+                "name": origin.name if origin else name,
+                "runtime_name": name if origin and origin.name != name else None,
+                "type": args.op_name or name,
+                "sources": origin.sources if origin else None,
+                "modules": origin.modules if origin else None,
+                "inserted": not origin.sources if origin else None,
+                "device": "cpu" if args.provider.startswith("CPU") else args.provider.removesuffix("ExecutionProvider").lower() or None,
+                "output_bytes": args.output_size,
+                "parameter_bytes": tensor_bytes(*zip(*own, strict=True)) if own else args.parameter_size,
+                "call": signatures.number(_signature(args, node, weights)),
+            }
+        )
+    types = {"runtime_name": pl.String, "sources": Names, "modules": Names, "inserted": pl.Boolean, "device": pl.String}
+    frame = pl.DataFrame(rows, schema_overrides=types | {"output_bytes": pl.Int64, "parameter_bytes": pl.Int64})
+    return frame.with_columns(signatures.layer_facts().drop("output_bytes")[frame["call"]].get_columns())
+
+
+def _match(nodes: Sequence[Event], optimised: Graph) -> dict[str, Node]:
+    """The graph's node for each event name. Nodes with no name are run in the order in which they were saved."""
+    by_name = {node.name + NODE_SUFFIX: node for node in optimised.nodes if node.name}
+    nameless = defaultdict(list)
+    for node in optimised.nodes:
+        if not node.name:
+            nameless[node.type].append(node)
+    unmatched = {event.name: event.args.op_name for event in nodes if event.name not in by_name}
+    counts = Counter(unmatched.values())
+    # A branch that was not taken would shift the order, so then those nodes stay unmatched.
+    queues = {kind: iter(listed) for kind, listed in nameless.items() if len(listed) == counts[kind]}
+    return by_name | {name: next(queues[kind]) for name, kind in unmatched.items() if kind in queues}
+
+
+def _signature(args: Args, node: Node | None, weights: dict[str, Any]) -> Signature:
+    def tensors(listed: Tensors | None) -> list[tuple[list[int], str | None]]:
+        return [(shape, canonical(dtype)) for tensor in listed or () for dtype, shape in tensor.items()]
+
+    inputs, outputs = tensors(args.input_type_shape), tensors(args.output_type_shape)
+    if node:
+        inputs = _in_their_places(inputs, node, weights)
+    signature = Signature(attributes=node.attributes if node else {})
+    if args.input_type_shape is not None:
+        signature.input_shapes, signature.input_types = [each[0] for each in inputs], [each[1] for each in inputs]
+    if args.output_type_shape is not None:
+        signature.output_shapes, signature.output_types = [each[0] for each in outputs], [each[1] for each in outputs]
+    return signature
+
+
+def _in_their_places(recorded: list[Any], node: Node, weights: dict[str, Any]) -> list[Any]:
+    """The event leaves out absent inputs, and weights that the runtime has packed. The graph has both."""
+    placed, queue = [], list(recorded)
+    packed = sum(map(bool, node.inputs)) - len(recorded)
+    for tensor in node.inputs:
+        if not tensor:
+            placed.append(([], None))
+        elif packed > 0 and tensor in weights and (not queue or queue[0][0] != weights[tensor][0]):
+            placed.append(weights[tensor])
+            packed -= 1
+        elif queue:
+            placed.append(queue.pop(0))
+    return placed
+
+
+def _with_memory(recording: Recording, nodes: Sequence[Event], spans: pl.DataFrame) -> Recording:
+    """From the session's first run. Later ones take all their memory in one block, planned from that run."""
+    names = ("mem_requested_in_use_delta", "mem_bytes_requested_in_use", "mem_bytes_in_use", "provider")
+    allocated, level, held, provider = (pl.Series([getattr(event.args, name) for event in nodes]) for name in names)
+    frame = spans.select("step", "layer", "start_ns").with_columns(
+        allocated_bytes=allocated.cast(pl.Int64),
+        level=level.cast(pl.Int64),
+        allocator_in_use_bytes=held.cast(pl.Int64),
+        allocator=provider.str.replace("ExecutionProvider", " arena"),
+    )
+    frame = frame.filter(pl.col("step") == 0).drop_nulls("level").sort("start_ns", maintain_order=True)
+    if not frame.height:
+        return recording
+    before = (pl.col("level") - pl.col("allocated_bytes")).first().over("allocator")
+    frame = frame.with_columns(pl.col("allocated_bytes").clip(0), in_use_bytes=(pl.col("level") - before).clip(0))
+    peak = pl.when(pl.col("step") == 0).then(pl.lit(frame["in_use_bytes"].max()))
+    return recording.replace(memory=frame, steps=recording["steps"].with_columns(peak_bytes=peak))

@@ -1,0 +1,1 @@
+"""Draws tables. It computes no figure of its own."""

@@ -1,0 +1,69 @@
+"""Values as people read them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from .._model.columns import Column
+from .._model.schema import Names, Shapes
+
+UNKNOWN = "-"
+# Control characters would move the cursor, and the bidirectional ones would reorder what follows.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def duration(microseconds: float) -> str:
+    size = abs(microseconds)
+    unit, scale = ("s", 1e6) if size >= 1e6 else ("ms", 1e3) if size >= 1e3 else ("µs", 1)
+    return f"{_three_digits(microseconds / scale)} {unit}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1000:
+            return f"{count:.0f} B" if unit == "B" else f"{_three_digits(count)} {unit}"
+        count /= 1024
+    return f"{_three_digits(count)} TiB"
+
+
+def quantity(count: float) -> str:
+    for prefix in ("", "k", "M", "G", "T"):
+        if abs(count) < 1000:
+            return f"{_three_digits(count)} {prefix}" if prefix else f"{count:.0f}"
+        count /= 1000
+    return f"{_three_digits(count)} P"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def shapes(listed: Sequence[Sequence[int]]) -> str:
+    return ", ".join("×".join(map(str, shape)) or "scalar" for shape in listed)
+
+
+def cell(value: Any, column: Column) -> str:
+    if value is None:
+        return UNKNOWN
+    if column.dtype == Shapes:
+        return shapes(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not column.numeric:
+        return printable(", ".join(value) if column.dtype == Names else value)
+    # XSP's headers name their unit, and its figures are shown as they are.
+    if "(" in column.name or column.name.startswith("layer_") and column.unit == "bytes":
+        return f"{value:.2f}" if column.unit == "%" or column.name == "duration (us)" else f"{value:.15g}"
+    if column.unit in ("bytes", "FLOP"):
+        return size(value) if column.unit == "bytes" else quantity(value)
+    if isinstance(value, int):
+        return str(value) if column.unit == "id" else f"{value:,}"
+    return f"{value:,.1f}" if column.unit in ("µs", "%") else _three_digits(value)
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.{0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 2}f}"

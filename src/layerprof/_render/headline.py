@@ -1,0 +1,51 @@
+"""A profile's summary in words, for the terminal and the report alike."""
+
+from typing import Any
+
+from .._model.manifest import Manifest
+from .cells import duration, plural, printable, size
+
+RUNTIME_NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "tensorflow": "TensorFlow", "mxnet": "MXNet"}
+
+
+def setting(manifest: Manifest) -> str:
+    """Where and how the model ran, in one line."""
+    runtime = manifest.runtime and f"{RUNTIME_NAMES.get(manifest.runtime, manifest.runtime)} {manifest.runtime_version or ''}"
+    parts = [
+        runtime and runtime.strip(),
+        manifest.device_name or manifest.device,
+        manifest.threads and plural(manifest.threads, "thread"),
+        manifest.batch_size and f"batch {manifest.batch_size}",
+    ]
+    return printable(", ".join(part for part in parts if part))
+
+
+def lines(figures: dict[str, Any]) -> list[tuple[str, str]]:
+    """Each line's label and text. What is unknown has no line."""
+    found = []
+    latency = figures["latency_us"]
+    whole = latency or figures["traced_us"]
+    runs = plural(figures["steps"], "run" if latency else "step")
+    if figures["processes"] > 1:
+        runs += f" in {figures['processes']} processes"
+
+    def part(name: str) -> str:
+        return duration(figures[name]) + (f"  ({figures[name] / whole:.1%})" if whole else "")
+
+    if latency:
+        low, high = figures["latency_low_us"], figures["latency_high_us"]
+        spread = "" if high is None else f"95% interval {duration(low)} to {duration(high)}, "
+        found.append(("Latency", f"{duration(latency)}  ({spread}{runs})"))
+    elif whole:
+        found.append(("Traced step", f"{duration(whole)}  ({runs}, the profiler's overhead included)"))
+    found.append(("Layers", part("layer_sum_us")))
+    if figures["framework_us"] is not None:
+        found.append(("Framework", part("framework_us")))
+    if latency:
+        found.append(("Remainder", part("unattributed_us")))
+    if figures["overhead_ratio"]:
+        timers = f"; timer cost of {duration(figures['timer_us'])} subtracted" if figures["timer_us"] else ""
+        found.append(("Overhead", f"{figures['overhead_ratio']:.2f}× while timing layers{timers}"))
+    if figures["peak_memory_bytes"] is not None:
+        found.append(("Peak memory", f"{size(figures['peak_memory_bytes'])}, weights apart"))
+    return found

@@ -1,0 +1,87 @@
+"""A table in the terminal: as many of its columns as fit, with long names cut in the middle."""
+
+import textwrap
+from dataclasses import dataclass
+
+from rich.cells import cell_len, set_cell_size
+
+from .._model.columns import COLUMNS
+from .._model.table import Table
+from .cells import cell
+
+GAP = "  "
+#: How narrow the first column and the other text columns may be made, to fit in one more.
+NAME_WIDTH, TEXT_WIDTH = 34, 14
+
+
+@dataclass
+class _Column:
+    name: str
+    cells: list[str]
+    width: int
+    least: int
+
+
+@dataclass(frozen=True)
+class Drawn:
+    header: str
+    rows: list[str]
+    #: Columns with data for which there was no room.
+    hidden: list[str]
+
+
+def draw(table: Table, width: int) -> Drawn:
+    frame = table.frame
+    known = [column.name for column in frame if column.null_count() < len(column) or not frame.height]
+    if table.name == "summary" and frame.height == 1:
+        return _sideways(table, known, width)
+    chosen: list[_Column] = []
+    for name in dict.fromkeys(name for name in [*table.brief, *known] if name in known):
+        column = _column(table, name, TEXT_WIDTH if chosen else NAME_WIDTH)
+        if len(chosen) >= 2 and sum(each.least + len(GAP) for each in chosen) + column.least > width:
+            break
+        chosen.append(column)
+    _shrink(chosen, width)
+    chosen.sort(key=lambda column: frame.columns.index(column.name))
+    lines = zip(*([_fit(text, column) for text in [column.name, *column.cells]] for column in chosen), strict=True)
+    header, *rows = (GAP.join(line).rstrip() for line in lines)
+    return Drawn(header, rows, [name for name in known if all(name != column.name for column in chosen)])
+
+
+def wrap(text: str, width: int, indent: str = "  ") -> str:
+    return textwrap.fill(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def _column(table: Table, name: str, narrowest: int) -> _Column:
+    declared = COLUMNS[name]
+    cells = [cell(value, declared) for value in table.frame[name].to_list()]
+    if name == "name" and "estimated" in table.frame:
+        cells = [f"{text} ~" if mark else text for text, mark in zip(cells, table.frame["estimated"], strict=True)]
+    width = max(map(cell_len, [name, *cells]))
+    return _Column(name, cells, width, width if declared.numeric else min(width, max(narrowest, len(name))))
+
+
+def _shrink(columns: list[_Column], width: int) -> None:
+    """Spare room goes to the most important columns first."""
+    excess = sum(column.width + len(GAP) for column in columns) - len(GAP) - width
+    for column in reversed(columns):
+        cut = max(0, min(excess, column.width - column.least))
+        column.width, excess = column.width - cut, excess - cut
+    columns[0].width = max(12, columns[0].width - excess) if excess > 0 else columns[0].width
+
+
+def _fit(text: str, column: _Column) -> str:
+    if COLUMNS[column.name].numeric:
+        return text.rjust(column.width)
+    if cell_len(text) > column.width:
+        # The end of a path tells layers apart better than its start does.
+        head = column.width // 4 if column.name.endswith(("name", "layer", "source", "model")) else column.width - 1
+        tail = set_cell_size(text[::-1], column.width - head - 1)[::-1]
+        text = f"{set_cell_size(text, head)}…{tail}"
+    return set_cell_size(text, column.width)
+
+
+def _sideways(table: Table, known: list[str], width: int) -> Drawn:
+    label = max(map(len, known))
+    rows = [f"{name:<{label}}{GAP}{cell(table.frame[name].item(), COLUMNS[name])}" for name in known]
+    return Drawn("", [wrap(row, width, " " * (label + len(GAP))) for row in rows], [])

@@ -1,0 +1,84 @@
+"""The .lprof file: a ZIP of manifest.json and one Parquet file for each table."""
+
+import io
+import zipfile
+import zlib
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from .._model.errors import InputError
+from .._model.manifest import FORMAT_VERSION, Manifest
+from .._model.recording import Recording
+from .._model.schema import REFERENCES, SCHEMAS, conform
+from .atomic import replacing
+
+MANIFEST = "manifest.json"
+_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, EOFError, NotImplementedError, RuntimeError, OverflowError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException)  # fmt: skip
+MOST_MANIFEST_BYTES = 64 * 2**20
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+def save(recording: Recording, path: Path) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(MANIFEST, msgspec.json.format(msgspec.json.encode(recording.manifest)))
+        for name in SCHEMAS:
+            parquet = io.BytesIO()
+            recording[name].write_parquet(parquet)
+            archive.writestr(f"{name}.parquet", parquet.getvalue())
+
+
+def is_lprof(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096)
+    except OSError:
+        return False
+    return start.startswith(b"PK") and (MANIFEST.encode() in start or b".parquet" in start)
+
+
+def load(path: Path) -> Recording:
+    """The bytes are read now, so the file may then be replaced. Each table is decoded when it is first used."""
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
+        if archive.getinfo(MANIFEST).file_size > MOST_MANIFEST_BYTES:
+            raise ValueError("its manifest is over 64 MiB")
+        text = archive.read(MANIFEST)
+        version = msgspec.json.decode(text, type=_Version).format_version
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this layerprof reads up to {FORMAT_VERSION}. "
+                "Upgrade layerprof to open it."
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (*_DAMAGE, msgspec.DecodeError) as error:
+        raise _damaged(path, error) from None
+
+    def fetch(name: str) -> pl.DataFrame:
+        try:
+            frame = conform(pl.read_parquet(archive.read(f"{name}.parquet")), SCHEMAS[name])
+            _check_references(name, frame, recording)
+        except _DAMAGE as error:
+            raise _damaged(path, error) from None
+        return frame
+
+    recording = Recording(manifest, fetch)
+    return recording
+
+
+def _check_references(name: str, frame: pl.DataFrame, recording: Recording) -> None:
+    for column in frame.columns:
+        target = REFERENCES.get(column)
+        if target and target != name and (frame[column] >= recording[target].height).any():
+            raise ValueError(f"{name}.{column} refers to a row that {target} lacks")
+    if name == "spans" and ((frame["parent"] >= frame["span"]).any() or (frame["launched_by"] >= frame.height).any()):
+        raise ValueError("its spans do not form a tree")
+
+
+def _damaged(path: Path, error: BaseException) -> InputError:
+    why = str(error).partition("\n")[0][:200].strip("\"'. ")
+    return InputError(f"{path} is a damaged profile ({why}). Copy it again, or record it again.")

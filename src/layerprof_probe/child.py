@@ -1,0 +1,66 @@
+"""The probe as a child process: reads request.json from a folder, and leaves its answer there."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+from .record import record
+from .request import Input, Refusal, Request
+
+REQUEST, PROGRESS, FAILURE = "request.json", "progress.jsonl", "failure.json"
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    sys.argv[1:] = []
+    faulthandler.enable(all_threads=False)
+    if hasattr(signal, "SIGUSR1"):
+        faulthandler.register(signal.SIGUSR1, all_threads=False)
+    _die_with_parent()
+    fields = json.loads((folder / REQUEST).read_text(encoding="utf-8"))
+    request = Request(**{**fields, "inputs": [Input(**spec) for spec in fields["inputs"]]})
+    failure = None
+    with (folder / PROGRESS).open("a", encoding="utf-8") as log:
+        try:
+            record(request, None, folder, lambda *state: print(json.dumps(state), file=log, flush=True))
+        except Refusal as error:
+            failure = {"refused": True, "message": str(error)}
+        except BaseException as error:
+            failure = {"refused": False, "message": model_traceback(error)}
+    if failure:
+        (folder / FAILURE).write_text(json.dumps(failure), encoding="utf-8")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Frameworks take seconds to tear down, and some hang or crash doing it.
+    os._exit(1 if failure else 0)
+
+
+def model_traceback(error: BaseException) -> str:
+    """The traceback, without the probe's own frames."""
+    summary = traceback.TracebackException.from_exception(error)
+    part: traceback.TracebackException | None = summary
+    while part is not None:
+        part.stack[:] = [frame for frame in part.stack if str(__package__) not in Path(frame.filename).parts]
+        part = part.__cause__ or part.__context__
+    return "".join(summary.format()).rstrip()
+
+
+def _die_with_parent() -> None:
+    """The parent holds our standard input open, so its end means that the parent is gone, even by SIGKILL."""
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait() -> None:
+        os.read(lifeline, 1)
+        if hasattr(os, "killpg"):
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()

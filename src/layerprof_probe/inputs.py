@@ -1,0 +1,200 @@
+"""Arrays for the inputs that a user described or that a graph declares."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .request import Input, Refusal, Request, first_line, require
+
+IMAGE_SIDE, AUDIO_SAMPLES = 224, 16_000
+#: Bounds to try for ids, widest first, when a graph does not say how large its tables are.
+ID_BOUNDS = (1000, 100, 10, 2, 1)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An input that a graph declares. An axis is a size, a symbol, or None; a shape of None has unknown rank."""
+
+    name: str
+    shape: Sequence[int | str | None] | None
+    dtype: str
+
+
+def by_name(given: Sequence[Input], names: Sequence[str]) -> dict[str, Input]:
+    """Match the user's inputs to the model's, refusing names that it does not have."""
+    matched: dict[str, Input] = {}
+    for spec in given:
+        name = spec.name
+        if name is None:
+            if len(names) != 1:
+                raise Refusal(f"The model has {len(names)} inputs ({', '.join(names)}): say which, as --input NAME=...")
+            name = names[0]
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise Refusal(f"The model has no input named {name}. Its inputs are: {', '.join(names)}.{hint}")
+        if name in matched:
+            raise Refusal(f"The input {name} is given twice. Give --input once for each input.")
+        matched[name] = spec
+    return matched
+
+
+def seeded(name: str, shape: Sequence[int], dtype: str, seed: int, id_bound: int) -> Any:
+    """Values that are valid for an input of this name: masks are all on, segments zero, and ids in range."""
+    np = require("numpy")
+    if dtype in ("string", "object"):
+        raise Refusal(f"The input {name} holds text, which cannot be made up. Give it as --input {name}=FILE.npy.")
+    random = np.random.default_rng([seed, *name.encode()])
+    word = name.lower()
+    if "mask" in word:
+        values = np.ones(shape)
+    elif np.dtype(dtype).kind == "f":
+        values = random.standard_normal(shape, dtype=np.float32)
+    elif dtype == "bool" or "token_type" in word or "segment" in word:
+        values = np.zeros(shape)
+    elif "position" in word and shape:
+        values = np.broadcast_to(np.arange(shape[-1]), shape)
+    else:
+        values = random.integers(0, min(id_bound, np.iinfo(dtype).max), shape)
+    return np.array(values, dtype=dtype, order="C")
+
+
+def from_spec(name: str, spec: Input, request: Request, dtype: str, id_bound: int) -> Any:
+    """The array for one --input. `dtype` is the model's own, used where the user named none."""
+    if spec.file is None:
+        shape = list(spec.shape or ())
+        if shape and request.batch:
+            shape[0] = request.batch
+        return seeded(name, shape, spec.dtype or dtype, request.seed, id_bound)
+    np = require("numpy")
+    try:
+        with Path(spec.file).open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except (OSError, ValueError) as error:
+        raise Refusal(
+            f"{spec.file} is not a plain .npy array ({first_line(error)}). Save one array of numbers with numpy.save."
+        ) from None
+    if request.batch and array.ndim and len(array):
+        array = array[np.arange(request.batch) % len(array)]
+    return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+
+
+def for_graph(
+    slots: Sequence[Slot], request: Request, trial: Callable[[dict[str, Any]], object], notes: list[str]
+) -> dict[str, Any]:
+    """Arrays for all of a graph's inputs, which `trial` has been seen to accept."""
+    given = by_name(request.inputs, [slot.name for slot in slots])
+    made = [slot for slot in slots if slot.name not in given or given[slot.name].file is None]
+    has_ids = any("int" in slot.dtype for slot in made)
+    failure: Exception | None = None
+    for bound in ID_BOUNDS if has_ids else ID_BOUNDS[:1]:
+        arrays, chosen = _fill(slots, given, request, bound)
+        try:
+            trial(arrays)
+        except Exception as error:
+            if "alloc" in str(error).lower() or isinstance(error, MemoryError):
+                raise
+            failure = failure or error
+            continue
+        if chosen:
+            sizes = ", ".join(f"{axis} = {size}" for axis, size in chosen.items())
+            notes.append(f"Dynamic axes were set to {sizes}. --input, --batch and --sequence-length change them.")
+        if has_ids:
+            notes.append(f"Integer inputs are random below {bound}; masks are all on and token types 0.")
+        return arrays
+    assert failure is not None
+    if given or chosen or request.batch:
+        raise Refusal(
+            f"The model does not accept the inputs {', '.join(describe(arrays))}: {first_line(failure)}. "
+            "Give inputs that it accepts with --input NAME=SHAPE or NAME=FILE.npy."
+        )
+    raise failure
+
+
+def describe(arrays: dict[str, Any]) -> list[str]:
+    """Arrays or tensors in the notation of --input."""
+    return [
+        f"{name}={'x'.join(map(str, array.shape))}:{str(array.dtype).replace('torch.', '')}"
+        for name, array in arrays.items()
+    ]
+
+
+def batch_size(arrays: dict[str, Any]) -> int | None:
+    return next((int(array.shape[0]) for array in arrays.values() if len(array.shape) > 1), None)
+
+
+def _fill(
+    slots: Sequence[Slot], given: dict[str, Input], request: Request, id_bound: int
+) -> tuple[dict[str, Any], dict[str, int]]:
+    """The arrays, and the sizes that were chosen for dynamic axes."""
+    arrays: dict[str, Any] = {}
+    bound: dict[str, int] = {}
+    chosen: dict[str, int] = {}
+    for slot in slots:
+        if slot.name in given:
+            array = from_spec(slot.name, given[slot.name], request, slot.dtype, id_bound)
+            arrays[slot.name] = _fitted(slot, array, from_file=given[slot.name].file is not None)
+            bound.update((axis, size) for axis, size in zip(slot.shape or (), array.shape) if isinstance(axis, str))
+    batch = batch_size(arrays) or request.batch or 1
+    for slot in slots:
+        if slot.name in arrays:
+            continue
+        if slot.shape is None:
+            raise Refusal(f"The model does not say what shape {slot.name} has. Give --input {slot.name}=SHAPE.")
+        shape = []
+        for position, axis in enumerate(slot.shape):
+            if isinstance(axis, int):
+                shape.append(axis)
+            elif axis in bound:
+                shape.append(bound[axis])
+            else:
+                size = _axis_size(slot, position, batch, request.sequence_length)
+                shape.append(chosen.setdefault(axis or f"{slot.name}[{position}]", size))
+        arrays[slot.name] = seeded(slot.name, shape, slot.dtype, request.seed, id_bound)
+    if request.batch and not any(array.shape[:1] == (request.batch,) for array in arrays.values()) and not chosen:
+        raise Refusal(
+            f"The model's inputs have a fixed size ({', '.join(describe(arrays))}), so --batch {request.batch} "
+            "cannot apply. Export it with a dynamic batch axis."
+        )
+    return {slot.name: arrays[slot.name] for slot in slots}, chosen
+
+
+def _fitted(slot: Slot, array: Any, from_file: bool) -> Any:
+    """The array, if the graph can take it. NumPy saves 64-bit numbers by default, so a file's are converted."""
+    np = require("numpy")
+    if from_file and slot.dtype != "string" and np.can_cast(array.dtype, slot.dtype, "same_kind"):
+        array = array.astype(slot.dtype)
+    declared = array.shape if slot.shape is None else slot.shape
+    fits = len(declared) == array.ndim and all(
+        not isinstance(axis, int) or axis == size for axis, size in zip(declared, array.shape)
+    )
+    if not fits or slot.dtype not in (str(array.dtype), "string"):
+        wanted = "x".join(str(axis or "N") for axis in declared)
+        raise Refusal(
+            f"The model takes {slot.name} as {wanted}:{slot.dtype}, but was given {describe({slot.name: array})[0]}. "
+            "Correct --input or --batch."
+        )
+    return array
+
+
+def _axis_size(slot: Slot, position: int, batch: int, sequence_length: int) -> int:
+    shape = slot.shape or ()
+    word = str(shape[position] or "").lower()
+    if "batch" in word:
+        return batch
+    if "past" in word and "+" not in word:
+        return 0
+    if "seq" in word or "token" in word:
+        return sequence_length
+    if "sample" in word:
+        return AUDIO_SAMPLES
+    if position == 0:
+        return batch
+    if len(shape) == 4:
+        channels_last = shape[3] in (1, 3, 4) or "channel" in str(shape[3]).lower()
+        return 3 if position == (3 if channels_last else 1) else IMAGE_SIDE
+    return sequence_length

@@ -1,0 +1,150 @@
+"""Gets a model and its inputs ready to run, in a way that is undone afterwards."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import inputs
+from ..models import Live
+from ..request import Refusal, Request, first_line
+from . import files, huggingface
+from .call import Call
+
+
+@dataclass(frozen=True)
+class Prepared:
+    model: Any
+    call: Call
+    device: Any
+    batch: int | None
+
+
+def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list[str]) -> Prepared:
+    if request.device == "cuda" and not torch.cuda.is_available():
+        raise Refusal("PyTorch finds no CUDA device. Install a CUDA build and check the driver, or use --device cpu.")
+    if request.threads:
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(request.threads)
+    cleanup.enter_context(torch.random.fork_rng(devices=[]))
+    torch.default_generator.manual_seed(request.seed)
+    borrowed = not request.model
+    live = live or _load(request, notes)
+    model = live.model
+    if not isinstance(model, torch.nn.Module):
+        raise Refusal(f"A {type(model).__name__} is not a model. Wrap it in a torch.nn.Module.")
+    own, call = _calls(live, request)
+    device = _device(model, call, request)
+    if any(weight.device.type != device.type for weight in model.parameters()):
+        model = (copy.deepcopy(model) if borrowed else model).to(device)
+    cleanup.enter_context(torch.no_grad())
+    _set_mode(model, False, cleanup)
+    if borrowed:
+        _keep_buffers(model, cleanup)
+    floats = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
+    made_here = live.inputs is None
+
+    def placed(tensor: Any) -> Any:
+        # Always a copy, since a model may write to its inputs.
+        dtype = floats if made_here and tensor.is_floating_point() else None
+        return tensor.detach().to(device=device, dtype=dtype, copy=True)
+
+    call = call.convert(placed)
+    call.check(model)
+    if own is not None:
+        _blame_inputs(model, call, own.convert(placed))
+    stated = request.batch or (None if request.inputs else live.batch)
+    return Prepared(model, call, device, stated or inputs.batch_size(call.tensors()))
+
+
+def _load(request: Request, notes: list[str]) -> Live:
+    if request.model.startswith("hf:") or Path(request.model).is_dir():
+        return Live(huggingface.load(request.model.removeprefix("hf:"), request))
+    return files.load(Path(request.model), request, notes)
+
+
+def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
+    """The model's own inputs if the user changed them, and the inputs to run."""
+    model = live.model
+    own = Call.of(model, live.inputs)
+    if live.inputs is None and hasattr(model, "main_input_name"):
+        given = own.requested(model, _named_after(model.main_input_name, request))
+        call = own.updated(huggingface.inputs_for(model, request, given))
+        if not given and request.sequence_length <= Request.sequence_length:
+            return None, call
+        with suppress(Refusal):
+            own = own.updated(huggingface.inputs_for(model, Request(mode=request.mode), {}))
+        return own, call
+    if request.inputs:
+        return own, own.updated(own.requested(model, request))
+    if request.batch and live.batch is None and inputs.batch_size(own.tensors()) != request.batch:
+        raise Refusal(
+            f"--batch {request.batch} cannot change the inputs that came with the model. Give its factory a "
+            "batch_size parameter, or describe the inputs with --input."
+        )
+    return None, own
+
+
+def _named_after(name: str, request: Request) -> Request:
+    return replace(request, inputs=[replace(spec, name=spec.name or name) for spec in request.inputs])
+
+
+def _device(model: Any, call: Call, request: Request) -> Any:
+    found = next((tensor.device for tensor in (*model.parameters(), *call.tensors().values())), torch.device("cpu"))
+    device = torch.device(request.device) if request.device and request.device != found.type else found
+    if device.type not in ("cpu", "cuda"):
+        raise Refusal(f"The model is on {device.type}, which layerprof cannot measure. Move it to cpu or cuda.")
+    return device
+
+
+def _set_mode(model: Any, training: bool, cleanup: ExitStack) -> None:
+    flags = [(module, module.training) for module in model.modules() if hasattr(module, "training")]
+    if all(flag == training for _, flag in flags):
+        return
+
+    def restore() -> None:
+        # Through train() first, since a module may override it to do more than set the flag.
+        model.train(flags[0][1])
+        for module, flag in flags:
+            module.training = flag
+
+    # An exported graph has its mode built in, and refuses to change it.
+    with suppress(NotImplementedError):
+        model.train(training)
+        cleanup.callback(restore)
+
+
+def _keep_buffers(model: Any, cleanup: ExitStack) -> None:
+    saved = [
+        (module, name, buffer, buffer.clone())
+        for module in model.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+
+    def restore() -> None:
+        for module, name, buffer, values in saved:
+            module._buffers[name] = buffer
+            if buffer.shape == values.shape and not torch.equal(buffer, values):
+                buffer.copy_(values)
+
+    cleanup.callback(restore)
+
+
+def _blame_inputs(model: Any, call: Call, own: Call) -> None:
+    """A model that fails on the user's inputs is at fault only if it fails on its own too."""
+    try:
+        model(*call.args, **call.kwargs)
+    except Exception as error:
+        if isinstance(error, MemoryError) or "memory" in str(error):
+            raise
+        remedy = "Correct --input."
+        if own.args or own.kwargs:
+            model(*own.args, **own.kwargs)
+            remedy = f"It runs on {', '.join(inputs.describe(own.tensors()))}: correct the input's size to match."
+        given = ", ".join(inputs.describe(call.tensors()))
+        raise Refusal(f"The model does not accept {given}: {first_line(error)}. {remedy}") from None

@@ -1,0 +1,61 @@
+"""Finding and converting the tensors inside nested inputs and outputs."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import torch
+
+
+def find(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Every tensor in tuples, lists, mappings and dataclasses, with a name for where it is."""
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    else:
+        for key, item in _items(value):
+            yield from find(item, f"{name}.{key}" if name else str(key))
+
+
+def convert(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of the structure with `change` applied to each tensor."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    items = {key: convert(item, change) for key, item in _items(value)}
+    if not items:
+        return value
+    if isinstance(value, (tuple, list)):
+        kind: Any = type(value)
+        return kind(*items.values()) if hasattr(value, "_fields") else kind(items.values())
+    if isinstance(value, MutableMapping):
+        duplicate = copy.copy(value)
+        for key, item in items.items():
+            duplicate[key] = item
+        return duplicate
+    if isinstance(value, Mapping):
+        return items
+    duplicate = copy.copy(value)
+    for key, item in items.items():
+        object.__setattr__(duplicate, key, item)
+    return duplicate
+
+
+def shape(tensor: Any) -> list[int]:
+    # A nested tensor, which the fused transformer path makes from a padded batch, has no one shape.
+    return [tensor.numel()] if tensor.is_nested else [int(size) for size in tensor.shape]
+
+
+def size_bytes(tensor: Any) -> int:
+    return tensor.numel() * tensor.element_size()
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, (tuple, list)):
+        return list(enumerate(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    return []

@@ -1,0 +1,72 @@
+"""What layerprof asks of the probe, and how the probe says no."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+# How to get each package that a MODEL can need.
+REMEDIES = {
+    "torch": 'pip install "layerprof[torch]"',
+    "transformers": 'pip install "layerprof[torch]"',
+    "onnxruntime": 'pip install "layerprof[onnx]"',
+    "huggingface_hub": 'pip install "layerprof[onnx]"',
+    "tensorflow": 'pip install "layerprof[tensorflow]"',
+    "keras": 'pip install "layerprof[tensorflow]"',
+    "mxnet": "make mxnet-env (it needs an environment of its own: see docs/models.md)",
+    "gluoncv": "make mxnet-env (it needs an environment of its own: see docs/models.md)",
+    "numpy": "pip install numpy",
+}
+
+
+class Refusal(Exception):
+    """The request cannot be met. The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input that the user described: a shape to fill with seeded values, or a .npy file."""
+
+    name: str | None = None
+    shape: list[int] | None = None
+    dtype: str | None = None
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """One measurement. None leaves the choice to the probe, which reports what it chose."""
+
+    model: str = ""
+    inputs: list[Input] = field(default_factory=list)
+    seed: int = 0
+    batch: int | None = None
+    sequence_length: int = 128
+    device: str | None = None
+    threads: int | None = None
+    runs: int | None = None
+    warmup: int | None = None
+    mode: str = "infer"
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+
+def require(package: str) -> Any:
+    """Import a framework, or refuse with the command that installs it."""
+    try:
+        return importlib.import_module(package)
+    except ModuleNotFoundError as error:
+        if error.name != package:
+            raise
+        raise Refusal(
+            f"This model needs {package}, which {sys.executable} does not have. Install it with: {REMEDIES[package]}; "
+            "or name an environment that has it with --python."
+        ) from None
+
+
+def first_line(error: BaseException) -> str:
+    """A framework's message, short enough to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:400].rstrip(". ") if lines else type(error).__name__
