@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from .._model.categories import category
-from .._model.columns import COLUMNS
+from .._model.columns import COLUMNS, known_sum
 from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.schema import SCHEMAS, conform, numbered
@@ -43,7 +43,7 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         .sort("layer")
     )
     layers = numbered(layers, "index").with_columns(
-        pl.col("count").fill_null(1), index=pl.coalesce("number", "index"), share_pct=share("duration_us")
+        count=pl.when(pl.col("kind") == "total").then("count").otherwise(1), index=pl.coalesce("number", "index"), share_pct=share("duration_us")
     )
     absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in LAYER_COLUMNS if name not in layers.columns}
     return layers.with_columns(**absent)
@@ -68,8 +68,8 @@ def types(recording: Recording) -> Table:
         .group_by("type")
         .agg(
             *(COLUMNS[name].combined() for name in summed),
-            category=pl.col("category").get(pl.col("duration_us").arg_max()),
-            occurrences=pl.col("count").sum(),
+            category=pl.col("category").sort_by("duration_us").last(),
+            occurrences=known_sum(pl.col("count")),
         )
         .sort(-pl.col("duration_us"), "type")
     )

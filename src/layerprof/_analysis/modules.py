@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from .._model.columns import COLUMNS
+from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.table import Table
 from .layers import single_layers
@@ -67,6 +68,8 @@ class _Tree:
 @derived
 def name_tree(recording: Recording) -> pl.DataFrame:
     """The table's columns, and each node's `parent`."""
+    if single_layers(recording).select(pl.any_horizontal(pl.col("name", "duration_us").is_null()).any()).item():
+        raise MissingData("Some layers in this source have no name or no time. Save its table with those columns.")
     tree = _Tree(recording.manifest.separator)
     by_name = single_layers(recording).group_by("name", maintain_order=True).agg(
         pl.col("parent", "type").first(),

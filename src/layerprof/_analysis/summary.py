@@ -44,7 +44,7 @@ def figures(recording: Recording) -> dict[str, Any]:
     found |= {
         "steps": steps.height,
         "processes": steps["process"].n_unique(),
-        "layer_sum_us": layers["duration_us"].sum(),
+        "layer_sum_us": None if layers.height and layers["duration_us"].is_null().all() else layers["duration_us"].sum(),
         "framework_us": framework["self_us"].sum() if framework.height else None,
         "traced_us": traced.mean if traced else None,
         "flops": layers.select(COLUMNS["flops"].combined()).item(),

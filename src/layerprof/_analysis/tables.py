@@ -22,3 +22,7 @@ def table(recording: Recording, name: str) -> Table:
     if name not in TABLES:
         raise unknown("table", name, TABLES)
     return TABLES[name](recording)
+
+
+def default(recording: Recording) -> str:
+    return "types" if (recording["layers"]["kind"] == "total").any() else "layers"

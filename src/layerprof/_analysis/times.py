@@ -52,7 +52,7 @@ def layer_times(recording: Recording) -> pl.DataFrame:
         timer=pl.col("timer_ns").mean().fill_null(0),
         kernel_count=pl.col("kernels").mean(),
     )
-    times = times.join(estimate(samples, ["layer"], "ns"), on="layer")
+    times = times.join(estimate(samples, ["layer"], "ns"), on="layer", how="left")
 
     def microseconds(nanoseconds: pl.Expr) -> pl.Expr:
         return nanoseconds.clip(0) * pl.col("ran") / 1000

@@ -33,7 +33,7 @@ def xsp_layers(recording: Recording) -> Table:
 
 
 def xsp_types(recording: Recording) -> Table:
-    totals = all_layers(recording).group_by("type").agg(pl.col("count", "duration_us").sum(), size=known_sum(_ALLOCATED))
+    totals = all_layers(recording).group_by("type").agg(*(known_sum(pl.col(name)).alias(name) for name in ("count", "duration_us")), size=known_sum(_ALLOCATED))
     values = [
         pl.col("type"),
         pl.col("count"),

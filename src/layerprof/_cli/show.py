@@ -31,7 +31,7 @@ def show(
 
     with output.progress() as progress:
         recording = sources.read_file(source, progress)
-        shown = tables.table(recording, table or "layers")
+        shown = tables.table(recording, table or tables.default(recording))
     shown = shown if search is None else shown.search(search)
     shown = shown if sort is None else shown.sort(sort)
     shown = shown if top is None else shown.top(top)

@@ -143,6 +143,9 @@ _DECLARED = [
 ]
 COLUMNS = {column.name: column for column in _DECLARED}
 
+#: A spreadsheet would run a cell that starts like this. In CSV a quote goes in front, and readers take it off.
+FORMULA_GUARD = r"'*[=+\-@\t\r]"
+
 #: XSP's headers, to the letter.
 XSP_LAYERS = [
     "layer_index", "layer_name", "layer_type", "layer_shape", "layer_duration (us)", "layer_allocated_bytes",

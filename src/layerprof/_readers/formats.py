@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .._model.manifest import Manifest
 from .._model.recording import Recording
+from . import xsp
 from .source import Source
 
 
@@ -15,7 +16,7 @@ class Format(NamedTuple):
     read: Callable[[Source, Manifest], Recording]
 
 
-FORMATS: list[Format] = []
+FORMATS = [Format("xsp-table", xsp.recognises, xsp.read)]
 
 
 def read(source: Source) -> Recording:

@@ -5,12 +5,10 @@ import re
 import msgspec
 import polars as pl
 
-from .._model.columns import COLUMNS
+from .._model.columns import COLUMNS, FORMULA_GUARD
 from .._model.table import Table
 from .cells import cell
 
-#: A spreadsheet would run a cell that starts like this. A quote in front makes it text, and the reader takes it off.
-FORMULA = r"^('*[=+\-@\t\r])"
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -20,7 +18,7 @@ def as_csv(table: Table) -> str:
         for column in table.frame
         if column.dtype == pl.List
     ]
-    frame = table.frame.with_columns(lists).with_columns(pl.col(pl.String).str.replace(FORMULA, "'$1"))
+    frame = table.frame.with_columns(lists).with_columns(pl.col(pl.String).str.replace(f"^({FORMULA_GUARD})", "'$1"))
     if table.name == "xsp-types":
         return frame.write_csv(float_precision=2)
     if table.name == "xsp-layers":

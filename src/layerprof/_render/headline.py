@@ -38,11 +38,8 @@ def lines(figures: dict[str, Any]) -> list[tuple[str, str]]:
         found.append(("Latency", f"{duration(latency)}  ({spread}{runs})"))
     elif whole:
         found.append(("Traced step", f"{duration(whole)}  ({runs}, the profiler's overhead included)"))
-    found.append(("Layers", part("layer_sum_us")))
-    if figures["framework_us"] is not None:
-        found.append(("Framework", part("framework_us")))
-    if latency:
-        found.append(("Remainder", part("unattributed_us")))
+    parts = {"Layers": "layer_sum_us", "Framework": "framework_us", "Remainder": "unattributed_us"}
+    found += [(label, part(name)) for label, name in parts.items() if figures[name] is not None]
     if figures["overhead_ratio"]:
         timers = f"; timer cost of {duration(figures['timer_us'])} subtracted" if figures["timer_us"] else ""
         found.append(("Overhead", f"{figures['overhead_ratio']:.2f}× while timing layers{timers}"))

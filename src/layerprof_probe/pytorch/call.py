@@ -54,14 +54,13 @@ class Call:
         else:
             names = list(dict.fromkeys([*own, *self.names]))
         tables = [module.num_embeddings for module in model.modules() if isinstance(module, torch.nn.Embedding)]
+        vocabulary = getattr(getattr(model, "config", None), "vocab_size", None) or min(tables, default=2)
         made = {}
         for name, spec in inputs.by_name(specs, names).items():
             old = own.get(name)
             whole = isinstance(old, torch.Tensor) and not old.is_floating_point()
             dtype = str(own[name].dtype).replace("torch.", "") if whole else "int64" if "ids" in name else "float32"
-            bound = min(inputs.ID_BOUNDS[0], max(tables, default=2))
-            if whole and own[name].numel() and not tables:
-                bound = int(own[name].max()) + 1
+            bound = int(own[name].max()) + 1 if whole and own[name].numel() else min(inputs.ID_BOUNDS[0], vocabulary)
             made[name] = torch.from_numpy(inputs.from_spec(name, spec, request, dtype, max(bound, 1)))
             # NumPy saves 64-bit floats by default, which few models take.
             if spec.file and made[name].is_floating_point():
