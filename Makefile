@@ -3,12 +3,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench
+# MXNet has builds only for x86-64, and runs only on Python 3.11 or older.
+OLD_PYTHON := $(shell for p in python3.11 python3.10 python3.9; do $$p -c "" 2>/dev/null && echo $$p && break; done)
+MXNET := $(if $(and $(OLD_PYTHON),$(filter x86_64,$(shell uname -m))),mxnet-env)
+
+.PHONY: demo test check bench mxnet-env
 
 demo: $(VENV)/.demo
 	$(BIN)/layerprof run demo -o demo.lprof
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(MXNET)
 	$(BIN)/python -m pytest
 
 check: $(VENV)/.dev
@@ -17,8 +21,16 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.dev $(MXNET)
 	$(BIN)/python benchmarks
+
+mxnet-env: .venv-mxnet/.ready
+
+.venv-mxnet/.ready: requirements-mxnet.txt
+	$(or $(OLD_PYTHON),$(error MXNet needs Python 3.9, 3.10 or 3.11 on the PATH)) -m venv .venv-mxnet
+	.venv-mxnet/bin/python -m pip install --quiet -r requirements-mxnet.txt
+	.venv-mxnet/bin/python -m pip install --quiet --no-deps gluoncv==0.10.5
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

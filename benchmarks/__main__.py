@@ -5,7 +5,7 @@ import sys
 
 import results
 
-NAMES = ["accuracy", "run_time"]
+NAMES = ["accuracy", "run_time", "report"]
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

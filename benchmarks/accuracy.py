@@ -20,7 +20,10 @@ MODELS = {
     "demo": 10,
     "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx": 10,
     f"{FACTORIES}:tiny": 10,
+    "keras:MobileNet": 10,
+    "keras:InceptionV3": 10,
 }
+MXNET = FACTORIES.parent.parent / ".venv-mxnet"
 
 
 def adds_up(model, limit, **options):
@@ -29,6 +32,8 @@ def adds_up(model, limit, **options):
         f"{summary['explained_pct']:.1f}% of {summary['latency_us'] / 1000:.1f} ms; "
         f"overhead {summary['overhead_ratio']:.2f}×"
     )
+    if summary["native_latency_us"]:
+        result += f"; the user's own form {summary['native_latency_us'] / 1000:.1f} ms"
     name = "800 tiny modules" if model.endswith(":tiny") else f"`{model}`"
     row(name, result, f"100 ± {limit}%", abs(summary["explained_pct"] - 100) <= limit)
 
@@ -65,6 +70,8 @@ def main():
     section("Accuracy: layers and framework time against unprofiled latency")
     for model, limit in MODELS.items():
         adds_up(model, limit)
+    for model in ("gluoncv:resnet50_v1", "gluoncv:mobilenet1.0") if MXNET.exists() else ():
+        adds_up(model, 10, python=MXNET)
     known_waits()
     bare_product()
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import browser
 import hypothesis
 import pytest
 
@@ -63,3 +64,20 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     Command(folder)("run", "demo", "--threads", 1, "--runs", 5, "-o", "demo.lprof")
     return folder / "demo.lprof"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    try:
+        with browser.chromium() as running:
+            yield running
+    except browser.NoBrowser as error:
+        (pytest.fail if browser.must_run() else pytest.skip)(str(error))
+
+
+@pytest.fixture
+def tab(chromium):
+    opened = browser.Tab(chromium)
+    yield opened
+    opened.page.close()
+    assert opened.faults == []

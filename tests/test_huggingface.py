@@ -8,7 +8,13 @@ import transformers as hf
 import layerprof
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-SEQ2SEQ = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 2, "decoder_attention_heads": 2}
+SEQ2SEQ = {
+    "d_model": 16,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+}
 KINDS = {
     "vision": (lambda: hf.ViTModel(hf.ViTConfig(image_size=32, **SMALL)), ["pixel_values=2x3x32x32:float32"]),
     "encoder": (

@@ -49,7 +49,9 @@ def test_a_residual_add_belongs_to_the_convolution_that_took_it_in(tmp_path, dyn
     types = {node.name: node.op_type for node in onnx.load(path).graph.node}
     layers = layerprof.profile(path, **QUICK).table()
     claimed = [[types[name] for name in sources] for sources in layers["sources"]]
-    assert sorted(kind for each in claimed for kind in each) == sorted(kind for kind in types.values() if kind != "Constant")
+    assert sorted(kind for each in claimed for kind in each) == sorted(
+        kind for kind in types.values() if kind not in ("Constant", "Identity")
+    )
     assert all(each[0] == "Conv" for each, kind in zip(claimed, layers["type"], strict=True) if "Conv" in kind)
 
 

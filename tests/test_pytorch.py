@@ -86,7 +86,8 @@ def test_memory_is_exact():
 def operators_run(model, *inputs):
     with torch.no_grad(), torch.profiler.profile() as trace:
         model(*inputs)
-    return [event.name for event in trace.events() if event.name.startswith("aten::")]
+    events = sorted(trace.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return [event.name() for event in events if event.name().startswith("aten::")]
 
 
 @pytest.mark.parametrize("fused", [False, True])

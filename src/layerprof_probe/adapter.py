@@ -13,6 +13,10 @@ from .request import Request
 Step = Callable[[], object]
 
 
+class Elapsed(int):
+    """Nanoseconds. A step that ran in another process, and was timed there, returns this."""
+
+
 class Adapter(ABC):
     """Records one runtime. The loop decides when each pass runs, and times its steps."""
 

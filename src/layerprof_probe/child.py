@@ -11,6 +11,7 @@ import threading
 import traceback
 from pathlib import Path
 
+from .models import SERIAL_MXNET
 from .record import record
 from .request import Input, Refusal, Request
 
@@ -20,6 +21,7 @@ REQUEST, PROGRESS, FAILURE = "request.json", "progress.jsonl", "failure.json"
 def main() -> None:
     folder = Path(sys.argv[1])
     sys.argv[1:] = []
+    os.environ.update(SERIAL_MXNET)
     faulthandler.enable(all_threads=False)
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1, all_threads=False)

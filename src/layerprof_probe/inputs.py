@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .request import Input, Refusal, Request, first_line, require
+from .request import Input, Refusal, Request, first_line, out_of_memory, require
 
 IMAGE_SIDE, AUDIO_SAMPLES = 224, 16_000
 #: Bounds to try for ids, widest first, when a graph does not say how large its tables are.
@@ -34,13 +34,17 @@ def by_name(given: Sequence[Input], names: Sequence[str]) -> dict[str, Input]:
                 raise Refusal(f"The model has {len(names)} inputs ({', '.join(names)}): say which, as --input NAME=...")
             name = names[0]
         if name not in names:
-            close = difflib.get_close_matches(name, names, n=1)
-            hint = f" Did you mean {close[0]}?" if close else ""
+            hint = suggestion(name, names)
             raise Refusal(f"The model has no input named {name}. Its inputs are: {', '.join(names)}.{hint}")
         if name in matched:
             raise Refusal(f"The input {name} is given twice. Give --input once for each input.")
         matched[name] = spec
     return matched
+
+
+def suggestion(name: str, names: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, names, n=1)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
 def seeded(name: str, shape: Sequence[int], dtype: str, seed: int, id_bound: int) -> Any:
@@ -96,7 +100,7 @@ def for_graph(
         try:
             trial(arrays)
         except Exception as error:
-            if "alloc" in str(error).lower() or isinstance(error, MemoryError):
+            if out_of_memory(error):
                 raise
             failure = failure or error
             continue
@@ -113,6 +117,48 @@ def for_graph(
             "Give inputs that it accepts with --input NAME=SHAPE or NAME=FILE.npy."
         )
     raise failure
+
+
+def overridden(
+    own: dict[str, Any], request: Request, trial: Callable[[dict[str, Any]], object], sized: bool
+) -> dict[str, Any]:
+    """The arrays that came with a model, with those that the user gave in their places.
+
+    `sized` says that they were made for the request's batch size.
+    """
+    arrays = dict(own)
+    for name, spec in by_name(request.inputs, list(own)).items():
+        dtype = own[name].dtype
+        bound = max(1, int(own[name].max(initial=0)) + 1) if dtype.kind in "iu" else 2
+        arrays[name] = from_spec(name, spec, request, dtype.name, bound)
+        arrays[name] = arrays[name].astype(dtype) if spec.file else arrays[name]
+    if request.inputs:
+        blame(trial, arrays, own, describe)
+    elif not sized:
+        check_batch(own, request)
+    return arrays
+
+
+def check_batch(own: dict[str, Any], request: Request) -> None:
+    if request.batch and batch_size(own) != request.batch:
+        raise Refusal(
+            f"--batch {request.batch} cannot change the inputs that came with the model. Give its factory a "
+            "batch_size parameter, or describe the inputs with --input."
+        )
+
+
+def blame(trial: Callable[[Any], object], given: Any, own: Any, words: Callable[[Any], list[str]]) -> None:
+    """A model that fails on the user's inputs is at fault only if it fails on its own too."""
+    try:
+        trial(given)
+    except Exception as error:
+        if out_of_memory(error):
+            raise
+        remedy = "Correct --input."
+        if words(own):
+            trial(own)
+            remedy = f"It runs on {', '.join(words(own))}: correct the input's size to match."
+        raise Refusal(f"The model does not accept {', '.join(words(given))}: {first_line(error)}. {remedy}") from None
 
 
 def describe(arrays: dict[str, Any]) -> list[str]:

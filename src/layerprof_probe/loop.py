@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .adapter import Adapter, Step
+from .adapter import Adapter, Elapsed, Step
 
 RUNS, WARMUP, FEWEST_RUNS = 20, 3, 3
 #: Default runs are cut to fit this, and default warm-up stops after a tenth of it.
@@ -77,8 +77,8 @@ class Loop:
         gc.disable()
         try:
             start = self.clock()
-            step()
-            duration = self.clock() - start
+            result = step()
+            duration = int(result) if isinstance(result, Elapsed) else self.clock() - start
         finally:
             if collecting:
                 gc.enable()

@@ -16,14 +16,29 @@ from .adapter import Adapter
 from .request import REMEDIES, Refusal, Request, first_line, require
 
 #: Each runtime's package, and the module here whose `open_adapter` drives it.
-ADAPTERS = {"torch": "pytorch.adapter", "onnxruntime": "ort"}
-PREFIXES = {"hf": "torch"}
-SUFFIXES = {".onnx": "onnxruntime"} | dict.fromkeys((".pt2", ".pt", ".pth", ".bin", ".ckpt", ".pkl"), "torch")
-FOLDER_MARKERS = {"config.json": "torch"}
+ADAPTERS = {"torch": "pytorch.adapter", "onnxruntime": "ort", "tensorflow": "tf.adapter", "mxnet": "mx.adapter"}
+PREFIXES = {"hf": "torch", "keras": "tensorflow", "gluoncv": "mxnet"}
+SUFFIXES = {
+    "onnxruntime": (".onnx",),
+    "torch": (".pt2", ".pt", ".pth", ".bin", ".ckpt", ".pkl"),
+    "tensorflow": (".keras", ".h5", ".hdf5", ".pb", ".pbtxt"),
+    "mxnet": ("-symbol.json",),
+}
+FOLDER_MARKERS = {"saved_model.pb": "tensorflow", "saved_model.pbtxt": "tensorflow", "config.json": "torch"}
 #: The top-level packages that a live model's classes come from.
-CLASSES = {"torch": "torch"}
+CLASSES = {"torch": "torch", "tensorflow": "tensorflow", "keras": "tensorflow", "mxnet": "mxnet"}
+#: MXNet reads these once, so they are set before a factory can import it. With them it runs each of the graph's
+#: operators by itself and in order, which is what lets its trace be joined to the graph.
+SERIAL_MXNET = {
+    "MXNET_ENGINE_TYPE": "NaiveEngine",
+    "MXNET_EXEC_BULK_EXEC_INFERENCE": "0",
+    "MXNET_ELIMINATE_COMMON_EXPR": "0",
+}
 
-KINDS = "a .onnx or .pt2 file, hf:ORG/NAME, hf:ORG/NAME/PATH.onnx, FILE.py:FUNCTION or demo"
+KINDS = (
+    "a .onnx, .pt2, .keras, .h5, .pb or -symbol.json file, a SavedModel, hf:ORG/NAME, keras:NAME, gluoncv:NAME, "
+    "FILE.py:FUNCTION or demo"
+)
 WEIGHTS_ONLY = (
     "holds weights (a state dict) but not the model that uses them. Write a function that builds the model, loads the "
     "weights and returns (model, inputs), and run it as FILE.py:FUNCTION."
@@ -62,7 +77,7 @@ def _runtime_of_name(model: str) -> str:
     if path.is_dir():
         package = next((package for name, package in FOLDER_MARKERS.items() if (path / name).exists()), None)
     else:
-        package = SUFFIXES.get(suffix)
+        package = next((package for package, ends in SUFFIXES.items() if model.lower().endswith(ends)), None)
     if package:
         return package
     if suffix == ".py":
@@ -79,7 +94,10 @@ def _runtime_of_object(model: Any) -> str:
     for name, package in CLASSES.items():
         if name in packages:
             return package
-    raise Refusal(f"A {type(model).__name__} is not a model that layerprof can run. Give a torch.nn.Module.")
+    raise Refusal(
+        f"A {type(model).__name__} is not a model that layerprof can run. Give a torch.nn.Module, a Keras model, "
+        "a tf.function or a Gluon block."
+    )
 
 
 def _from_factory(file: Path, name: str, request: Request) -> Live:

@@ -15,7 +15,7 @@ import onnxruntime as ort
 from . import inputs, machine
 from .adapter import Adapter, Step
 from .models import Live
-from .request import Refusal, Request, first_line, require
+from .request import Refusal, Request, first_line, out_of_memory, require
 
 DTYPES = {"float": "float32", "double": "float64"}
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -87,7 +87,7 @@ class OnnxRuntime(Adapter):
         try:
             session = ort.InferenceSession(str(file), options, providers=[provider])
         except Exception as error:
-            if "alloc" in str(error).lower():
+            if out_of_memory(error):
                 raise
             raise Refusal(
                 f"ONNX Runtime cannot load {file}: {first_line(error)}. Check that the file is whole, that any "

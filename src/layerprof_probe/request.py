@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import sys
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +16,8 @@ REMEDIES = {
     "huggingface_hub": 'pip install "layerprof[onnx]"',
     "tensorflow": 'pip install "layerprof[tensorflow]"',
     "keras": 'pip install "layerprof[tensorflow]"',
-    "mxnet": "make mxnet-env (it needs an environment of its own: see docs/models.md)",
-    "gluoncv": "make mxnet-env (it needs an environment of its own: see docs/models.md)",
+    "mxnet": "make mxnet-env, and then pass --python .venv-mxnet",
+    "gluoncv": "make mxnet-env, and then pass --python .venv-mxnet",
     "numpy": "pip install numpy",
 }
 
@@ -41,6 +42,7 @@ class Request:
 
     model: str = ""
     inputs: list[Input] = field(default_factory=list)
+    fetch: list[str] = field(default_factory=list)
     seed: int = 0
     batch: int | None = None
     sequence_length: int = 128
@@ -70,3 +72,9 @@ def first_line(error: BaseException) -> str:
     """A framework's message, short enough to quote inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:400].rstrip(". ") if lines else type(error).__name__
+
+
+def out_of_memory(error: object) -> bool:
+    """Whether an error, or the text of one, is any framework's way of saying so."""
+    words = r"MemoryError|out.of.memory|\bOOM\b|bad_alloc|bad allocation|(can't|cannot|failed to|unable to) allocate"
+    return re.search(words, f"{type(error).__name__} {error}", re.IGNORECASE) is not None

@@ -18,8 +18,26 @@ LAYER_COLUMNS = [
     "temp_bytes", "persistent_bytes", "allocator", "flops", "dtype", "parameter_bytes", "raw_us", "estimated",
     "ran_pct", "inserted", "runtime_name",
 ]  # fmt: skip
+MOST_LISTED = 20
 #: Of the operators inside a module, those that say what the module is, most telling first.
-_TELLING = ["attention", "recurrent", "convolution", "matmul", "normalization", "embedding", "pooling", "activation", "reduction", "elementwise", "conversion", "movement"]  # fmt: skip
+_TELLING = [
+    "attention",
+    "recurrent",
+    "convolution",
+    "matmul",
+    "normalization",
+    "embedding",
+    "pooling",
+    "activation",
+    "reduction",
+    "elementwise",
+    "conversion",
+    "movement",
+]
+
+
+#: Where a loop's length varies, the number in an average step.
+OCCURRENCES = known_sum(pl.col("count") * pl.col("ran")).round().clip(1).cast(pl.Int64)
 
 
 def share(column: str) -> pl.Expr:
@@ -29,7 +47,9 @@ def share(column: str) -> pl.Expr:
 
 def per_value(column: pl.Series, compute: Callable[[str], str]) -> pl.Series:
     """Apply a function once for each distinct string."""
-    return column.replace_strict({each: compute(each) for each in column.unique().drop_nulls()}, default=None, return_dtype=pl.String)
+    return column.replace_strict(
+        {each: compute(each) for each in column.unique().drop_nulls()}, default=None, return_dtype=pl.String
+    )
 
 
 @derived
@@ -43,7 +63,9 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         .sort("layer")
     )
     layers = numbered(layers, "index").with_columns(
-        count=pl.when(pl.col("kind") == "total").then("count").otherwise(1), index=pl.coalesce("number", "index"), share_pct=share("duration_us")
+        count=pl.when(pl.col("kind") == "total").then("count").otherwise(1),
+        index=pl.coalesce("number", "index"),
+        share_pct=share("duration_us"),
     )
     absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in LAYER_COLUMNS if name not in layers.columns}
     return layers.with_columns(**absent)
@@ -69,12 +91,26 @@ def types(recording: Recording) -> Table:
         .agg(
             *(COLUMNS[name].combined() for name in summed),
             category=pl.col("category").sort_by("duration_us").last(),
-            occurrences=known_sum(pl.col("count")),
+            occurrences=OCCURRENCES,
         )
         .sort(-pl.col("duration_us"), "type")
     )
     brief = ["type", "duration_us", "share_pct", "occurrences", "allocated_bytes", "category", "flops"]
     return Table.of("types", frame, ["type", "category", "occurrences", *summed], brief)
+
+
+def contents(recording: Recording) -> pl.DataFrame:
+    """For each row of `layers`, the names of the operators inside it and of the kernels that it launched."""
+    spans = recording["spans"].filter(
+        pl.col("kind") != "launch", pl.col("kind") != "module", pl.col("kind") != "annotation"
+    )
+    names = spans.group_by("layer", "name", work=pl.col("kind") != "operator").agg(pl.col("duration_ns").sum())
+    names = names.with_columns(pl.col("name").cast(pl.String)).sort(-pl.col("duration_ns"), "name")
+    found = all_layers(recording).select("layer")
+    for column, work in (("operators", False), ("kernels", True)):
+        listed = names.filter(work=work).group_by("layer").agg(pl.col("name").head(MOST_LISTED).alias(column))
+        found = found.join(listed, on="layer", how="left", maintain_order="left")
+    return found.drop("layer")
 
 
 def _categories(recording: Recording) -> pl.Series:
@@ -94,7 +130,9 @@ def _memory(recording: Recording) -> pl.DataFrame:
     """The middle sample of each figure, which is then one that was really measured."""
     figures = [name for name in SCHEMAS["memory"] if name.endswith("_bytes")]
     samples = recording["memory"].join(counted_steps(recording), on="step", how="semi")
-    middle = samples.group_by("layer").agg(pl.col(figures).quantile(0.5, "lower"), pl.col("allocator").drop_nulls().first())
+    middle = samples.group_by("layer").agg(
+        pl.col(figures).quantile(0.5, "lower"), pl.col("allocator").drop_nulls().first()
+    )
 
     def both_sides(what: str) -> pl.Expr:
         sides = [pl.col(f"host_{what}_bytes"), pl.col(f"device_{what}_bytes")]

@@ -13,7 +13,18 @@ from .times import framework_times
 
 ROOT = "(model)"
 MOST_DEPTH = 64
-MODULE_COLUMNS = ["name", "depth", "calls", "duration_us", "self_us", "share_pct", "parameter_bytes", "flops", "type", "layer_us"]  # fmt: skip
+MODULE_COLUMNS = [
+    "name",
+    "depth",
+    "calls",
+    "duration_us",
+    "self_us",
+    "share_pct",
+    "parameter_bytes",
+    "flops",
+    "type",
+    "layer_us",
+]
 
 
 @dataclass
@@ -85,7 +96,9 @@ def name_tree(recording: Recording) -> pl.DataFrame:
         node.parameter_bytes = None if stored.height else weights
     # On an accelerator the layers' times are the device's, and a parent's time on the host overlaps them.
     if not recording.manifest.on_accelerator:
-        for name, calls, own_us in framework_times(recording).sort("module").select("module", "calls", "self_us").rows():
+        for name, calls, own_us in (
+            framework_times(recording).sort("module").select("module", "calls", "self_us").rows()
+        ):
             node = tree.node(name)
             node.self_us, node.calls = node.self_us + own_us, max(1, round(calls))
     for name, kind, weights in stored.iter_rows():

@@ -38,7 +38,9 @@ def operators(recording: Recording) -> Table:
     first = "device_us" if on_accelerator else "self_us"
     frame = frame.sort(-pl.col(first), -pl.col("self_us"), pl.col("name").cast(pl.String))
     columns = ["name", "calls", "self_us", "total_us", "device_us", "flops"]
-    return Table.of("operators", frame if on_accelerator else frame.drop("device_us"), columns, ["name", first, *columns])
+    return Table.of(
+        "operators", frame if on_accelerator else frame.drop("device_us"), columns, ["name", first, *columns]
+    )
 
 
 def _inside_namesake(spans: pl.DataFrame, is_operator: nesting.Mask) -> nesting.Mask:

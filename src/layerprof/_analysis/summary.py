@@ -14,7 +14,7 @@ from .times import counted_steps, framework_times, step_us
 SUMMARY_COLUMNS = [
     "model", "runtime", "device", "host", "batch_size", "steps", "latency_us", "throughput_per_s", "layer_sum_us",
     "framework_us", "unattributed_us", "overhead_ratio", "peak_memory_bytes", "flops", "flops_coverage_pct", "threads",
-    "processes", "latency_low_us", "latency_high_us", "traced_us", "explained_pct", "timer_us",
+    "processes", "latency_low_us", "latency_high_us", "traced_us", "explained_pct", "timer_us", "native_latency_us",
 ]  # fmt: skip
 #: Past these, the figures get a warning.
 NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT = 0.05, 1.5, 10
@@ -23,7 +23,9 @@ NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT = 0.05, 1.5, 10
 def headline(recording: Recording) -> dict[str, Any]:
     """The figures that need only the manifest and the steps."""
     manifest, steps = recording.manifest, counted_steps(recording)
-    figures = {name: getattr(manifest, name) for name in ("model", "runtime", "device", "host", "batch_size", "threads")}
+    figures = {
+        name: getattr(manifest, name) for name in ("model", "runtime", "device", "host", "batch_size", "threads")
+    }
     figures["peak_memory_bytes"] = steps["peak_bytes"].max()
     if latency := step_us(recording, "latency"):
         figures["latency_us"] = latency.mean
@@ -37,16 +39,19 @@ def headline(recording: Recording) -> dict[str, Any]:
 
 @derived
 def figures(recording: Recording) -> dict[str, Any]:
-    found = dict.fromkeys(SUMMARY_COLUMNS) | headline(recording)
+    found: dict[str, Any] = dict.fromkeys(SUMMARY_COLUMNS) | headline(recording)
     layers, framework = all_layers(recording), framework_times(recording)
     steps = counted_steps(recording).filter(pl.col("pass") == "layers")
-    traced = step_us(recording, "layers")
+    traced, native = step_us(recording, "layers"), step_us(recording, "native")
     found |= {
         "steps": steps.height,
         "processes": steps["process"].n_unique(),
-        "layer_sum_us": None if layers.height and layers["duration_us"].is_null().all() else layers["duration_us"].sum(),
+        "layer_sum_us": None
+        if layers.height and layers["duration_us"].is_null().all()
+        else layers["duration_us"].sum(),
         "framework_us": framework["self_us"].sum() if framework.height else None,
         "traced_us": traced.mean if traced else None,
+        "native_latency_us": native.mean if native else None,
         "flops": layers.select(COLUMNS["flops"].combined()).item(),
     }
     if latency := found["latency_us"]:
@@ -55,7 +60,7 @@ def figures(recording: Recording) -> dict[str, Any]:
             "unattributed_us": latency - explained,
             "explained_pct": 100 * explained / latency,
             "overhead_ratio": traced.mean / latency if traced else None,
-            "timer_us": layers["raw_us"].sum() - found["layer_sum_us"] + framework["timer_us"].sum(),
+            "timer_us": sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
         }
     return found
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .._model.errors import unknown
 from .._model.recording import Recording
 from .._model.table import Table
-from . import layers, modules, operators, summary, xsp
+from . import layers, memory, modules, operators, summary, xsp
 
 TABLES: dict[str, Callable[[Recording], Table]] = {
     "summary": summary.summary,
@@ -13,15 +13,20 @@ TABLES: dict[str, Callable[[Recording], Table]] = {
     "types": layers.types,
     "modules": modules.modules,
     "operators": operators.operators,
+    "memory": memory.memory,
     "xsp-layers": xsp.xsp_layers,
     "xsp-types": xsp.xsp_types,
 }
 
 
 def table(recording: Recording, name: str) -> Table:
+    check(name)
+    return TABLES[name](recording)
+
+
+def check(name: str) -> None:
     if name not in TABLES:
         raise unknown("table", name, TABLES)
-    return TABLES[name](recording)
 
 
 def default(recording: Recording) -> str:

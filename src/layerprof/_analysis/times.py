@@ -39,7 +39,9 @@ def timed(recording: Recording, table: str) -> pl.DataFrame:
 def layer_samples(recording: Recording) -> pl.DataFrame:
     """Each layer's time in each step, as `ns`: on the device if the model ran on one, and less the timer's cost."""
     host = pl.col("host_ns") - pl.col("timer_ns").fill_null(0)
-    return timed(recording, "timings").with_columns(ns=pl.col("device_ns") if recording.manifest.on_accelerator else host)
+    return timed(recording, "timings").with_columns(
+        ns=pl.col("device_ns") if recording.manifest.on_accelerator else host
+    )
 
 
 @derived

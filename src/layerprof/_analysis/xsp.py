@@ -5,7 +5,7 @@ import polars as pl
 from .._model.columns import XSP_LAYERS, XSP_TYPES, known_sum
 from .._model.recording import Recording
 from .._model.table import Table
-from .layers import all_layers, share, single_layers
+from .layers import OCCURRENCES, all_layers, share, single_layers
 
 _ALLOCATED = pl.coalesce("buffer_bytes", "output_bytes")
 
@@ -33,7 +33,11 @@ def xsp_layers(recording: Recording) -> Table:
 
 
 def xsp_types(recording: Recording) -> Table:
-    totals = all_layers(recording).group_by("type").agg(*(known_sum(pl.col(name)).alias(name) for name in ("count", "duration_us")), size=known_sum(_ALLOCATED))
+    totals = (
+        all_layers(recording)
+        .group_by("type")
+        .agg(count=OCCURRENCES, duration_us=known_sum(pl.col("duration_us")), size=known_sum(_ALLOCATED))
+    )
     values = [
         pl.col("type"),
         pl.col("count"),

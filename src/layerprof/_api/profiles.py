@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from .._analysis import summary, tables
+from .._analysis import summary
 from .._model.errors import InputError
 from .._model.recording import Recording
 from .._render import headline
@@ -20,26 +20,46 @@ StrPath = str | os.PathLike[str]
 class Profile:
     """Everything measured for one model, runtime, device, machine and input size. Get one from `profile` or `load`."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, opened: sources.Opened) -> None:
+        self._opened = opened
+
+    @property
+    def _recording(self) -> Recording:
+        return self._opened.single
 
     def table(self, name: str = "layers") -> pl.DataFrame:
         """One of the tables that `layerprof show --table` prints."""
-        return tables.table(self._recording, name).frame
+        return self._opened.table(name).frame
 
     @property
     def warnings(self) -> list[str]:
         """What was lost or repaired, and reasons to doubt the figures."""
+        if self._opened.is_collection:
+            return list(self._opened.failures.values())
         return [note.text for note in summary.notes(self._recording) if note.warning]
 
     def save(self, path: StrPath) -> None:
         """Write a .lprof file. An earlier file at the path is replaced only by a complete one."""
         lprof.save(self._recording, Path(path))
 
+    def report(self, path: StrPath) -> None:
+        """Write the web report: one offline file if the path ends in .html, else a site in that folder."""
+        from .reports import write_report
+
+        write_report(self._opened, Path(path))
+
     def __repr__(self) -> str:
+        if self._opened.is_collection:
+            return f"<layerprof.Profile: a collection of {len(self._opened.recordings)} from {self._opened.title!r}>"
         manifest = self._recording.manifest
-        lines = [f"{label:<12} {text}" for label, text in headline.lines(summary.figures(self._recording))]
+        lines = [f"{label:<12} {text}" for label, text in headline.lines(manifest, summary.figures(self._recording))]
         return "\n".join([f"<layerprof.Profile of {manifest.model!r}: {headline.setting(manifest)}>", *lines])
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the whole report in a frame of its own."""
+        from .._render.web import document, report
+
+        return None if self._opened.is_collection else document.framed(report.of_profile(self._recording))
 
 
 def profile(
@@ -47,6 +67,7 @@ def profile(
     inputs: Any = None,
     *,
     input: str | Sequence[str] = (),
+    fetch: str | Sequence[str] = (),
     seed: int = 0,
     batch: int | None = None,
     sequence_length: int = 128,
@@ -70,17 +91,21 @@ def profile(
     from .._capture import run
     from .._capture.options import Options
 
-    settings |= {"input": [input] if isinstance(input, str) else list(input), "python": python and os.fspath(python)}
+    settings |= {"input": _listed(input), "fetch": _listed(fetch), "python": python and os.fspath(python)}
     if not isinstance(model, str | os.PathLike):
-        return Profile(run.measure_live(model, inputs, Options(**settings), _silent))
+        return Profile(sources.Opened.of(run.measure_live(model, inputs, Options(**settings), _silent)))
     if inputs is not None:
         raise InputError("A MODEL string runs in another process, so describe its inputs: input='NAME=FILE.npy'.")
-    return Profile(run.measure(os.fspath(model), Options(**settings), _silent))
+    return Profile(sources.Opened.of(run.measure(os.fspath(model), Options(**settings), _silent)))
 
 
 def load(source: StrPath) -> Profile:
-    """Open a saved profile, or any trace or table that layerprof reads."""
-    return Profile(sources.read_file(Path(source)))
+    """Open a saved profile, any trace or table that layerprof reads, or a folder of them."""
+    return Profile(sources.open_sources([Path(source)]))
+
+
+def _listed(texts: str | Sequence[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def _silent(stage: str, done: int, total: int) -> None:

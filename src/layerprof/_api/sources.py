@@ -1,15 +1,104 @@
 """Opens a SOURCE: a profile, a trace, a table, or a folder of them."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._model.errors import InputError
+import polars as pl
+
+from .._analysis import tables
+from .._correlate.merge import from_zero
+from .._model.errors import InputError, MissingData
 from .._model.recording import Recording
+from .._model.table import Table
 from .._readers import formats
 from .._readers.source import Progress, Source
 from .._storage import lprof
 
 
-def read_file(path: Path, progress: Progress | None = None) -> Recording:
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}. Check the path.")
+@dataclass
+class Opened:
+    """One profile, or a collection of them by the names of their files."""
+
+    title: str
+    recordings: dict[str, Recording]
+    is_collection: bool = False
+    #: Why each of a collection's other files could not be read.
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(recording: Recording) -> "Opened":
+        return Opened(recording.manifest.model, {recording.manifest.model: recording})
+
+    @property
+    def single(self) -> Recording:
+        if len(self.recordings) != 1:
+            raise InputError(
+                f"{self.title} holds {len(self.recordings)} profiles, and this needs one. Name one of its files."
+            )
+        return next(iter(self.recordings.values()))
+
+    def table(self, name: str | None) -> Table:
+        if not self.is_collection:
+            return tables.table(self.single, name or tables.default(self.single))
+        name = name or "layers"
+        tables.check(name)
+        found = {}
+        for source, recording in self.recordings.items():
+            try:
+                found[source] = tables.table(recording, name)
+            except InputError as error:
+                self.failures[source] = f"{source}: {error}" if isinstance(error, MissingData) else str(error)
+        if not found:
+            raise InputError(next(iter(self.failures.values())))
+        frame = pl.concat(each.frame.select(pl.lit(source).alias("source"), pl.all()) for source, each in found.items())
+        return Table(name, frame, ["source", *next(iter(found.values())).brief])
+
+
+def open_sources(paths: Sequence[Path], progress: Progress | None = None) -> Opened:
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"There is no file or folder {path}. Check the path.")
+    if len(paths) == 1 and not paths[0].is_dir():
+        return Opened.of(_finished(_read(paths[0], progress)))
+    title = ", ".join(path.resolve().name for path in paths[:3]) + (", …" if len(paths) > 3 else "")
+    found, failures = {}, {}
+    for name, file in _files(paths).items():
+        try:
+            found[name] = _read(file, progress)
+        except InputError as error:
+            if file in paths:
+                raise
+            failures[name] = str(error)
+    if not found:
+        why = next(iter(failures.values()), "It is empty.")
+        raise InputError(f"{title} holds no profile, trace or table that can be read. {why}")
+    if whole := formats.as_one(list(found.values())):
+        whole.manifest.model = title
+        for reason in failures.values():
+            whole.manifest.warn(f"Left out: {reason}")
+        return Opened.of(from_zero(whole))
+    return Opened(title, {name: _finished(each) for name, each in found.items()}, True, failures)
+
+
+def _files(paths: Sequence[Path]) -> dict[str, Path]:
+    """By a name that tells them apart. Hidden files, reports and a trace's companions are not sources."""
+    files = {}
+    for path in paths:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            inside = file.relative_to(path).parts
+            hidden = any(part.startswith(".") or part == "assets" for part in inside) or (
+                inside and file.suffix == ".html"
+            )
+            if file.is_file() and not hidden and not formats.is_companion(file):
+                files["/".join(inside) if len(paths) == 1 else str(file)] = file
+    return files
+
+
+def _read(path: Path, progress: Progress | None) -> Recording:
     return lprof.load(path) if lprof.is_lprof(path) else formats.read(Source(path, progress))
+
+
+def _finished(recording: Recording) -> Recording:
+    """A trace keeps its own clock until any others that share it have been joined to it."""
+    return recording if recording.saved else from_zero(recording)

@@ -53,5 +53,7 @@ def survey(python: str | None) -> Survey:
 def _gpus() -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
-    asked = subprocess.run(["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"], capture_output=True)
+    asked = subprocess.run(
+        ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"], capture_output=True
+    )
     return [] if asked.returncode else asked.stdout.decode(errors="replace").splitlines()

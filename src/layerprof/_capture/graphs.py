@@ -25,15 +25,21 @@ class _Builder:
         for axis in shape:
             declared.shape.dim.add(**{"dim_param" if isinstance(axis, str) else "dim_value": axis})
 
-    def add(self, name: str, op_type: str, weights: dict[str, Any] | None = None, **attributes: int | list[int]) -> None:
+    def add(
+        self, name: str, op_type: str, weights: dict[str, Any] | None = None, **attributes: int | list[int]
+    ) -> None:
         node = self.graph.node.add(name=name, op_type=op_type, input=[self.last], output=[f"{name}:0"])
         self.last = node.output[0]
         for role, values in (weights or {}).items():
             array = np.asarray(values, dtype="<f4")
-            self.graph.initializer.add(name=f"{name}/{role}", dims=array.shape, data_type=_FLOAT32, raw_data=array.tobytes())
+            self.graph.initializer.add(
+                name=f"{name}/{role}", dims=array.shape, data_type=_FLOAT32, raw_data=array.tobytes()
+            )
             node.input.append(f"{name}/{role}")
         for key, value in attributes.items():
-            node.attribute.add(name=key, **({"ints": value, "type": INTS} if isinstance(value, list) else {"i": value, "type": INT}))
+            node.attribute.add(
+                name=key, **({"ints": value, "type": INTS} if isinstance(value, list) else {"i": value, "type": INT})
+            )
 
     def finish(self) -> bytes:
         self.graph.output.add(name=self.last).type.tensor_type.elem_type = _FLOAT32

@@ -20,6 +20,7 @@ MOST_INPUT_ELEMENTS = 2**34
 @dataclass(frozen=True, kw_only=True)
 class Options:
     input: Sequence[str] = ()
+    fetch: Sequence[str] = ()
     seed: int = 0
     batch: int | None = None
     sequence_length: int = 128
@@ -51,7 +52,7 @@ class Options:
 
     def settings(self) -> dict[str, Any]:
         """Those that differ from the defaults."""
-        given = asdict(self) | {"input": list(self.input) or ()}
+        given = asdict(self) | {"input": list(self.input) or (), "fetch": list(self.fetch) or ()}
         return {each.name: given[each.name] for each in fields(self) if given[each.name] != each.default}
 
 

@@ -38,7 +38,7 @@ def aligned(recording: Recording, timed: list[dict[str, Any]]) -> Recording:
     Only the spans of counted steps are kept. A trace that stopped early has fewer steps.
     """
     traced = recording["steps"]
-    probe = pl.DataFrame(timed[: traced["complete"].sum()]).rename({"start_ns": "began", "duration_ns": "took"})
+    probe = pl.DataFrame(timed[: traced.filter("complete").height]).rename({"start_ns": "began", "duration_ns": "took"})
     steps = pl.concat([traced.drop("pass", "warmup"), probe], how="horizontal_extend").with_columns(
         pl.col("pass").fill_null(timed[-1]["pass"]), pl.col("warmup").fill_null(True)
     )

@@ -26,16 +26,23 @@ def read(capture: Capture) -> Recording:
         bare = operators["layers"].filter(pl.col("kind") != "module")["layer"]
         estimates = operators["timings"].filter(pl.col("layer").is_in(bare.implode()))
         parts = [operators.replace(timings=estimates).only("timings", "spans", "counters"), _timed(capture, modules)]
-    parts += [_traced(capture, "shapes", modules).only("spans", "calls"), _traced(capture, "memory", modules).only("memory")]
+    parts += [
+        _traced(capture, "shapes", modules).only("spans", "calls"),
+        _traced(capture, "memory", modules).only("memory"),
+    ]
     recording = keep_steps(_share_calls(merge([*parts, capture.plain()])), pl.col("pass") != "shapes")
-    tree = modules.group_by(name="path", maintain_order=True).agg(pl.col("type").first(), pl.col("parameter_bytes").sum())
+    tree = modules.group_by(name="path", maintain_order=True).agg(
+        pl.col("type").first(), pl.col("parameter_bytes").sum()
+    )
     return recording.replace(modules=tree)
 
 
 def _timed(capture: Capture, modules: pl.DataFrame) -> Recording:
     end, start, index = np.array(capture.result["timers"], dtype=np.int64).reshape(-1, 3).T
     calls = pl.DataFrame({"start_ns": start, "duration_ns": end - start, "index": index})
-    spans = calls.filter(pl.col("index") >= 0).with_columns(kind=pl.lit("module", Kind), name=pl.lit(""), lane=pl.lit(""))
+    spans = calls.filter(pl.col("index") >= 0).with_columns(
+        kind=pl.lit("module", Kind), name=pl.lit(""), lane=pl.lit("")
+    )
     step_table, spans = steps.divide(nesting.link(spans), calls.filter(pl.col("index") < 0))
     runs, parents = find_layers(spans, modules[spans["index"]].with_columns(spans["span"]))
     timer = TimerCost(**capture.result["timer_cost"])

@@ -18,12 +18,17 @@ from .._correlate.merge import merge
 from .._model.errors import InputError, ModelError
 from .._model.manifest import Manifest, Note
 from .._model.recording import Recording
-from . import graphs, onnxruntime, pytorch
+from . import graph_runtimes, graphs, onnxruntime, pytorch
 from .child import run_probe
 from .options import Options
 from .passes import Capture
 
-READERS = {"pytorch": pytorch.read, "onnxruntime": onnxruntime.read}
+READERS = {
+    "pytorch": pytorch.read,
+    "onnxruntime": onnxruntime.read,
+    "tensorflow": graph_runtimes.read_tensorflow,
+    "mxnet": graph_runtimes.read_mxnet,
+}
 DEMO = "demo"
 
 
@@ -86,7 +91,7 @@ def _read(folder: Path, model: str, options: Options) -> Recording:
         **facts,
     )
     recording = READERS[result["runtime"]](Capture(folder, result, manifest))
-    if manifest.on_accelerator and not recording["timings"].select(pl.col("device_ns").sum()).item():
+    if result["device"] != "cpu" and not recording["timings"].select(pl.col("device_ns").sum()).item():
         raise InputError(
             "No GPU kernel was recorded: the model ran on the CPU, or CUPTI is missing or in use by another profiler. "
             "Check the CUDA installation, or use --device cpu."

@@ -9,7 +9,7 @@ import typer
 
 from .._model.errors import InputError, ModelError
 from .._model.version import __version__
-from . import doctor, run, show
+from . import doctor, files, run, show
 
 app = typer.Typer(
     add_completion=False,
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("show")(show.show)
+app.command("report")(files.report)
+app.command("export")(files.export)
 app.command("doctor")(doctor.doctor)
 
 

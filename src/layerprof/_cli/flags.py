@@ -21,9 +21,14 @@ class Form(StrEnum):
     markdown = "markdown"
 
 
-Format = Annotated[Form, typer.Option("--format", case_sensitive=False, help="CSV and JSON hold every column, unrounded.")]
+Format = Annotated[
+    Form, typer.Option("--format", case_sensitive=False, help="CSV and JSON hold every column, unrounded.")
+]
 Top = Annotated[int | None, typer.Option(min=0, metavar="N", help="Keep the first N rows.")]
-Input = Annotated[list[str] | None, option("[NAME=]SHAPE|FILE", "An input: 1x3x224x224:float32, or a .npy file. Repeat it for each input.")]
+Input = Annotated[
+    list[str] | None,
+    option("[NAME=]SHAPE|FILE", "An input: 1x3x224x224:float32, or a .npy file. Repeat it for each input."),
+]
 Seed = Annotated[int, option("N", "The seed of random inputs and weights. Default: 0.")]
 SequenceLength = Annotated[int, option("N", "Tokens in a made-up text input or prompt. Default: 128.")]
 Runs = Annotated[int | None, option("N", "Steps measured in each pass. Default: 20, or fewer for a slow model.")]

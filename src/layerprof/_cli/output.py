@@ -87,8 +87,15 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
     from rich import progress as bars
     from rich.console import Console
 
-    columns = [bars.TextColumn("{task.description}", markup=False), bars.BarColumn(24), bars.TaskProgressColumn(), bars.TimeElapsedColumn()]  # fmt: skip
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False) as bar:
+    columns = [
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(24),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+    ]
+    with bars.Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False
+    ) as bar:
         task = bar.add_task("Starting", total=None)
 
         def update(stage: str, done: int, total: int) -> None:

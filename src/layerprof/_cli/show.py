@@ -9,6 +9,7 @@ from . import flags
 from .flags import Form, option
 
 if TYPE_CHECKING:
+    from .._api.sources import Opened
     from .._model.recording import Recording
 
 
@@ -16,31 +17,45 @@ def show(
     source: Annotated[Path, typer.Argument(metavar="SOURCE", show_default=False)],
     table: Annotated[str | None, option("NAME", "The table to print. Default: layers.")] = None,
     form: flags.Format = Form.table,
-    sort: Annotated[str | None, option("COLUMN", "Sort, with figures largest first. Add :asc or :desc to choose.")] = None,
+    sort: Annotated[
+        str | None, option("COLUMN", "Sort, with figures largest first. Add :asc or :desc to choose.")
+    ] = None,
     top: flags.Top = None,
     search: Annotated[str | None, option("TEXT", "Keep the rows that contain the text, in any letter case.")] = None,
 ) -> None:
     """Print a table of a profile.
 
     \b
-    Tables: summary, layers, types, modules, operators, xsp-layers, xsp-types
+    Tables: summary, layers, types, modules, operators, memory, xsp-layers, xsp-types
     """
-    from .._analysis import summary, tables
     from .._api import sources
     from . import output
 
     with output.progress() as progress:
-        recording = sources.read_file(source, progress)
-        shown = tables.table(recording, table or tables.default(recording))
+        opened = sources.open_sources([source], progress)
+        shown = opened.table(table)
     shown = shown if search is None else shown.search(search)
     shown = shown if sort is None else shown.sort(sort)
     shown = shown if top is None else shown.top(top)
-    if form == Form.table and shown.name != "summary":
-        print_summary(recording)
+    if form == Form.table and shown.name != "summary" and not opened.is_collection:
+        print_summary(opened.single)
         output.write("\n")
     else:
-        output.notes(note for note in summary.notes(recording) if note.warning)
+        print_warnings(opened)
     output.table(shown, form)
+
+
+def print_warnings(opened: "Opened") -> None:
+    from .._analysis import summary
+    from .._model.manifest import Note
+    from . import output
+
+    if not opened.is_collection:
+        output.notes(note for note in summary.notes(opened.single) if note.warning)
+        return
+    for source, recording in opened.recordings.items():
+        output.notes(Note(f"{source}: {note.text}", warning=True) for note in recording.manifest.notes if note.warning)
+    output.notes(Note(f"Left out: {reason}", warning=True) for reason in opened.failures.values())
 
 
 def print_summary(recording: "Recording") -> None:
@@ -51,5 +66,5 @@ def print_summary(recording: "Recording") -> None:
     setting = headline.setting(recording.manifest)
     output.heading(recording.manifest.model + (f"  ({setting})" if setting else ""))
     inputs = [("Inputs", ", ".join(recording.manifest.inputs[:6]))] if recording.manifest.inputs else []
-    output.labelled([*headline.lines(summary.figures(recording)), *inputs])
+    output.labelled([*headline.lines(recording.manifest, summary.figures(recording)), *inputs])
     output.notes(summary.notes(recording))

@@ -106,7 +106,9 @@ def _timings(runs: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
     if not work.height:
         return host.sort(key)
     device = work.group_by(key).agg(
-        first=pl.col("start_ns").min(), device_ns=pl.col("duration_ns").sum(), kernels=(pl.col("kind") == "kernel").sum()
+        first=pl.col("start_ns").min(),
+        device_ns=pl.col("duration_ns").sum(),
+        kernels=(pl.col("kind") == "kernel").sum(),
     )
     both = host.join(device.join(nesting.busy_ns(work, key), on=key), on=key, how="full", coalesce=True)
     return both.with_columns(

@@ -28,7 +28,9 @@ def computed(nodes: Sequence[Original], constants: Collection[str], constant_typ
     return live
 
 
-def claim(original: Sequence[Original], anchors: Sequence[Sequence[str]], kept: Mapping[str, int]) -> list[list[Original]]:
+def claim(
+    original: Sequence[Original], anchors: Sequence[Sequence[str]], kept: Mapping[str, int]
+) -> list[list[Original]]:
     """For each optimised node, in topological order, its originals in theirs.
 
     `anchors` has the original tensors that each optimised node makes. `kept` has, for each original that survives

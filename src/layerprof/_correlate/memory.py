@@ -4,7 +4,7 @@ import polars as pl
 
 from .._model.recording import Recording
 from .._model.schema import numbered
-from .nesting import end_ns, on_device
+from .nesting import end_ns, starts_layer
 
 
 def with_memory(recording: Recording, events: pl.DataFrame, outputs_dropped: bool) -> Recording:
@@ -52,9 +52,7 @@ def with_memory(recording: Recording, events: pl.DataFrame, outputs_dropped: boo
 def _runs(recording: Recording) -> pl.DataFrame:
     """The outermost host span of each execution of a layer."""
     spans = recording["spans"]
-    outer = spans["layer"].gather(spans["parent"])
-    runs = spans.filter(~on_device & pl.col("layer").is_not_null() & pl.col("layer").ne_missing(outer))
-    runs = runs.select("step", "layer", "lane", "start_ns", end_ns, run="span")
+    runs = spans.filter(starts_layer(spans)).select("step", "layer", "lane", "start_ns", end_ns, run="span")
     return runs.join(recording["layers"].select("layer", "phase"), on="layer").sort("start_ns")
 
 

@@ -23,7 +23,9 @@ def merge(recordings: Sequence[Recording]) -> Recording:
         for name in SCHEMAS.keys() - {"layers"}:
             frame = recording[name]
             targets = REFERENCES | {"parent": "spans"}
-            frame = frame.with_columns(pl.col(each) + offsets[targets[each]] for each in frame.columns if each in targets)
+            frame = frame.with_columns(
+                pl.col(each) + offsets[targets[each]] for each in frame.columns if each in targets
+            )
             parts[name].append(frame.with_columns(layer=layer.gather(frame["layer"])) if "layer" in frame else frame)
         offsets.update({name: recording[name].height for name in set(REFERENCES.values())})
     tables = {name: pl.concat(frames) for name, frames in parts.items()}
@@ -42,3 +44,12 @@ def keep_steps(recording: Recording, wanted: pl.Expr) -> Recording:
         spans=spans.with_columns(number.gather(spans[name]).alias(name) for name in ("span", "parent", "launched_by")),
         counters=counters.with_columns(span=number.gather(counters["span"])).drop_nulls("span"),
     )
+
+
+def from_zero(recording: Recording) -> Recording:
+    """Count time from the start of the profile."""
+    timed = ("steps", "spans", "timings")
+    origin = pl.concat([recording[name].select(pl.col("start_ns").min()) for name in timed]).min().item()
+    if not origin:
+        return recording
+    return recording.replace(**{name: recording[name].with_columns(pl.col("start_ns") - origin) for name in timed})

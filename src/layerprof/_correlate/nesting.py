@@ -32,7 +32,9 @@ def link(spans: pl.DataFrame, holds_others: pl.Expr = ~on_device) -> pl.DataFram
     return spans.with_columns(launched_by=pl.when(on_device).then(launch))
 
 
-def _parents(lane: npt.NDArray[np.uint32], start: npt.NDArray[np.int64], duration: npt.NDArray[np.int64], holds: Mask) -> Indexes:
+def _parents(
+    lane: npt.NDArray[np.uint32], start: npt.NDArray[np.int64], duration: npt.NDArray[np.int64], holds: Mask
+) -> Indexes:
     """Each span starts with its predecessor as candidate, and climbs that one's candidates until one holds it."""
     end = np.where(holds & (duration > 0), start + duration, np.iinfo(np.int64).min)
     # Clocks let a child overrun its parent a little, so it is enough that the parent reaches its middle.
@@ -105,6 +107,13 @@ def named(spans: pl.DataFrame, pattern: str) -> pl.Expr:
     """Whether a span's name matches. The pattern is tried once for each distinct name."""
     names = spans["name"].unique().cast(pl.String)
     return pl.col("name").is_in(names.filter(names.str.contains(pattern)).to_list())
+
+
+def starts_layer(spans: pl.DataFrame) -> pl.Expr:
+    """Whether a span is the outermost one of an execution of a layer."""
+    return (
+        ~on_device & pl.col("layer").is_not_null() & pl.col("layer").ne_missing(spans["layer"].gather(spans["parent"]))
+    )
 
 
 def busy_ns(spans: pl.DataFrame, by: list[str]) -> pl.DataFrame:

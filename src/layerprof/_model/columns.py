@@ -1,5 +1,6 @@
 """Every column that a user sees, declared once. This drives types, formatting, tooltips and the reference page."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +10,19 @@ from .schema import Names, Shapes
 
 #: How a column combines over rows. A "sum" with an unknown part is unknown; a "known sum" leaves such parts out.
 Aggregate = Literal["sum", "known sum", "max"]
+
+_LABELS = {
+    "allocated_bytes": "Newly allocated",
+    "layer_allocated_bytes": "Allocated, as XSP",
+    "layer_allocator_name": "Allocator",
+    "occurrence percentage (%)": "Share of layers",
+    "duration percentage (%)": "Share of time",
+    "allocated memory percentage (%)": "Share of memory",
+    "flops": "FLOPs",
+    "parameter_bytes": "Parameters",
+    "flops_coverage_pct": "FLOPs coverage",
+    "layer_us": "In layers",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,14 @@ class Column:
     @property
     def numeric(self) -> bool:
         return self.dtype in (pl.Int64, pl.Float64)
+
+    @property
+    def label(self) -> str:
+        """The name in words, for where the unit is shown beside it."""
+        words = re.sub(r"^layer_(?!us|sum)|_(us|bytes|pct|per_s)$| \(.*\)| percentage.*", "", self.name).replace(
+            "_", " "
+        )
+        return _LABELS.get(self.name, words.capitalize())
 
     def combined(self) -> pl.Expr:
         values = pl.col(self.name)
@@ -73,6 +95,7 @@ _DECLARED = [
     _time("latency_us", "One step with no instrumentation. Unknown for a trace, whose steps are all instrumented."),
     _time("latency_low_us", "The low end of the latency's 95% interval."),
     _time("latency_high_us", "The high end of the latency's 95% interval."),
+    _time("native_latency_us", "The latency of the model in the user's own form, where another had to be traced."),
     _time("traced_us", "One step while its layers were being timed."),
     _number("throughput_per_s", "/s", "The batch size over the latency."),
     _time("layer_sum_us", "The sum of the layers' times."),
@@ -92,6 +115,8 @@ _DECLARED = [
     _text("sources", "The original layers behind this one.", Names),
     _text("inserted", "True where the runtime added the layer, such as a change of layout.", pl.Boolean),
     _text("runtime_name", "The runtime's name for the layer, where its optimiser replaced the user's."),
+    _text("operators", "The operators that ran inside the layer, longest first.", Names),
+    _text("kernels", "The kernels that the layer launched, longest first.", Names),
     _text("input_shapes", "The shapes of the input tensors.", Shapes),
     _text("output_shapes", "The shapes of the output tensors.", Shapes),
     _text("dtype", "The element type of the first output."),
@@ -108,6 +133,12 @@ _DECLARED = [
     _bytes("allocated_bytes", "Newly allocated and still alive at the layer's end: 0 if it works in place.", "sum"),
     _bytes("peak_bytes", "The layer's highest use of memory above the level at its start.", "max"),
     _bytes("in_use_bytes", "In use at the layer's end, weights and inputs apart.", "max"),
+    _bytes(
+        "retained_bytes",
+        "Allocated by the layer and alive when its phase ends: results, caches, saved activations.",
+        "sum",
+    ),
+    _bytes("live_at_peak_bytes", "Allocated by the layer and alive at the step's peak.", "sum"),
     _bytes("temp_bytes", "Allocated and freed within the layer.", "sum"),
     _bytes("persistent_bytes", "Allocated by the layer and kept beyond the step, such as a cache.", "sum"),
     _bytes("parameter_bytes", "The size of the weights. A tied weight counts once.", "known sum"),

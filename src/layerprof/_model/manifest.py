@@ -34,6 +34,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     batch_size: int | None = None
     threads: int | None = None
     inputs: list[str] = []
+    #: The form that the user has the model in, where another had to be traced. The `native` pass ran it.
+    native_form: str | None = None
     #: The options of a run, as they were given.
     settings: dict[str, Any] = {}
     #: What divides a layer's name into the levels of the name tree.

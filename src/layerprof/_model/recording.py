@@ -21,6 +21,8 @@ class Recording:
         self.manifest = manifest
         self._fetch = fetch or (lambda name: pl.DataFrame(schema=SCHEMAS[name]))
         self._tables = {name: conform(frame, SCHEMAS[name]) for name, frame in tables.items()}
+        #: Whether it comes from a .lprof file.
+        self.saved = False
         self.derived: dict[object, Any] = {}
 
     def __getitem__(self, name: str) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 import numpy.typing as npt
+import polars as pl
 
 from .._model.manifest import Manifest
 from . import repair
@@ -137,7 +138,9 @@ class Decoder(Generic[E]):
 
     def _decode(self, listed: bytes) -> list[E]:
         events: list[E] = self._decoder.decode(b"[" + listed + b"]")
-        if not self._exact and any(type(event.ts) is float and event.ts > EXACT_BELOW_US for event in events[::8] + events[-1:]):
+        if not self._exact and any(
+            type(event.ts) is float and event.ts > EXACT_BELOW_US for event in events[::8] + events[-1:]
+        ):
             exact = msgspec.defstruct("Exact", [("ts", Decimal | None, None)], bases=(self._event,))
             self._decoder, self._exact = msgspec.json.Decoder(list[exact], strict=False), True  # type: ignore[valid-type]
             return self._decode(listed)
@@ -187,7 +190,9 @@ def _event_end(text: str, start: int, last: bool) -> int | None:
         unfinished = error.msg.startswith("Unterminated") or error.pos >= len(text) - 16
     except ValueError:
         unfinished = False
-    found = None if unfinished else _BETWEEN_TEXT.search(text, start) or (_CLOSING.search(text, start) if last else None)
+    found = (
+        None if unfinished else _BETWEEN_TEXT.search(text, start) or (_CLOSING.search(text, start) if last else None)
+    )
     return found.start() + 1 if found else None
 
 
@@ -198,6 +203,11 @@ def nanoseconds(microseconds: Sequence[Any]) -> npt.NDArray[np.int64]:
     values = np.array(microseconds, dtype=np.float64)
     whole = np.floor(values)
     return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+
+
+def times(events: Sequence[Event]) -> pl.DataFrame:
+    start, duration = [event.ts for event in events], [event.dur for event in events]
+    return pl.DataFrame({"start_ns": nanoseconds(start), "duration_ns": nanoseconds(duration)})
 
 
 def join_pairs(events: Sequence[E]) -> tuple[list[E], int]:

@@ -29,7 +29,9 @@ def find_separator(text: str, headers: Collection[str], least: int) -> str | Non
     """The one that splits some early line into the most of the headers, which are given as their keys."""
     lines = [line for line in text.split("\n", 200)[:200] if len(line) < 65536]
     counts = {
-        separator: max((len({header_key(cell) for cell in line.split(separator)} & set(headers)) for line in lines), default=0)
+        separator: max(
+            (len({header_key(cell) for cell in line.split(separator)} & set(headers)) for line in lines), default=0
+        )
         for separator in SEPARATORS
     }
     best = max(counts, key=counts.__getitem__)
@@ -78,7 +80,9 @@ class Numbers:
         if self.decimal is None and re.search("[.,]", digits):
             raise ValueError("its mark could be a decimal or a thousands one. Save it with no thousands separators")
         decimal, group = (",", ".") if self.decimal == "," else (".", ",")
-        if not re.fullmatch(rf"\+?(\d*|\d{{1,3}}([{group}]\d{{2,3}})*[{group}]\d{{3}})([{decimal}]\d*)?([eE][-+]?\d+)?", digits):
+        if not re.fullmatch(
+            rf"\+?(\d*|\d{{1,3}}([{group}]\d{{2,3}})*[{group}]\d{{3}})([{decimal}]\d*)?([eE][-+]?\d+)?", digits
+        ):
             raise ValueError("it is not a number of 0 or more. Correct the cell or empty it")
         value = float(digits.replace(group, "").replace(decimal, "."))
         if value > 2**53:

@@ -1,6 +1,7 @@
 """Tells a file's format from its content, and reads it."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from .._model.manifest import Manifest
@@ -32,3 +33,11 @@ def _why_not(head: bytes) -> str:
     if head.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the file itself. Fetch it with: git lfs pull"
     return "is not a profile, trace or table that layerprof reads. To profile a model, use layerprof run."
+
+
+def is_companion(file: Path) -> bool:
+    return False
+
+
+def as_one(recordings: list[Recording]) -> Recording | None:
+    return None

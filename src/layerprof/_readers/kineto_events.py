@@ -54,7 +54,9 @@ class Events:
     `outputs` has the output shapes and types of operators by their record function id, where those were recorded.
     """
 
-    def __init__(self, sources: Iterable[Source], manifest: Manifest, outputs: dict[int, Signature] | None = None) -> None:
+    def __init__(
+        self, sources: Iterable[Source], manifest: Manifest, outputs: dict[int, Signature] | None = None
+    ) -> None:
         self.signatures = Signatures()
         self.header: dict[str, Any] = {}
         self.cut_short = False
@@ -87,7 +89,9 @@ class Events:
         return events.with_columns(lane=self._lane_names().gather(events["lane"]))
 
     def _lane_names(self) -> pl.Series:
-        return pl.Series([f"{pid}/{str(tid).removeprefix('stream ')}" for pid, tid in self._lanes], dtype=pl.Categorical)
+        return pl.Series(
+            [f"{pid}/{str(tid).removeprefix('stream ')}" for pid, tid in self._lanes], dtype=pl.Categorical
+        )
 
     def _read(self, source: Source, manifest: Manifest) -> None:
         decoder = chrome.Decoder(source, Event)
@@ -121,7 +125,9 @@ class Events:
             "order": _ids([args.order for args in arguments]).astype(np.int32),
             "sequence": _ids([args.sequence for args in arguments]),
             "backward": np.array([args.forward_thread > 0 for args in arguments], np.bool_),
-            "call": np.array([self._call(args) if args.dims or args.old_dims else _NONE for args in arguments], np.int32),
+            "call": np.array(
+                [self._call(args) if args.dims or args.old_dims else _NONE for args in arguments], np.int32
+            ),
         }
         for name, values in columns.items():
             self._columns[name].append(values)
@@ -168,7 +174,7 @@ def _signature(dims: bytes, types: bytes, values: bytes) -> Signature:
     input_shapes: list[Any] = []
     input_types: list[str | None] = []
     for position, shape in enumerate(shapes):
-        tensors = [each for each in shape if isinstance(each, list)] or [shape]
+        tensors: list[Any] = [each for each in shape if isinstance(each, list)] or [shape]
         input_shapes += tensors
         input_types += [canonical(names[position]) if position < len(names) else None] * len(tensors)
     if any(not 0 <= size < 2**63 for shape in input_shapes for size in shape):

@@ -61,7 +61,11 @@ class Graph:
 def read_graph(path: Path) -> Graph | None:
     if not path.is_file() or not path.stat().st_size:
         return None
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content, memoryview(content) as view:
+    with (
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        memoryview(content) as view,
+    ):
         model = parse(ONNX.Model, view)  # type: ignore[arg-type]
     if model is None:
         return None

@@ -81,7 +81,9 @@ class _Anchoring:
 
 
 def _only_moves(node: Node) -> bool:
-    return node.type in ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity") or category(node.type) == "conversion"
+    return (
+        node.type in ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity") or category(node.type) == "conversion"
+    )
 
 
 def _readers(graph: Graph) -> dict[str, list[Node]]:

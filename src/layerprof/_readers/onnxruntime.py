@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from .._correlate import nesting, steps
-from .._correlate.assemble import TimerCost, assemble
+from .._correlate.assemble import TimerCost
+from .._correlate.nodes import from_nodes
 from .._model.dtypes import canonical, tensor_bytes
 from .._model.manifest import Manifest
 from .._model.recording import Recording
-from .._model.schema import Kind, Names
+from .._model.schema import Names
 from .._model.signatures import Signature, Signatures
 from . import chrome
 from .onnx_graph import Graph, Node
@@ -30,7 +30,6 @@ Tensors = list[dict[str, list[int]]]
 class Args(msgspec.Struct, gc=False):
     op_name: str = ""
     provider: str = ""
-    node_index: int = -1
     input_type_shape: Tensors | None = None
     output_type_shape: Tensors | None = None
     output_size: int | None = None
@@ -68,36 +67,17 @@ def build(
         manifest.device = None
 
     signatures = Signatures()
-    facts = _node_facts(nodes, signatures, graphs)
-    host = _times(nodes).with_columns(
-        kind=pl.lit("operator", Kind), name=facts["type"], lane=pl.Series([str(event.tid) for event in nodes])
+    frame = _node_facts(nodes, signatures, graphs).with_columns(
+        *chrome.times(nodes), holds=pl.col("type").is_in(_HOLDERS)
     )
-    host = host.with_columns(call=facts["call"], order=pl.int_range(pl.len()), correlation=pl.int_range(pl.len()))
-    spans = pl.concat([host, _kernel_spans(kernels, nodes)], how="diagonal_relaxed")
-    spans = nesting.link(spans, holds_others=pl.col("name").is_in(_HOLDERS) & ~nesting.on_device)
-    step_table, spans = steps.divide(spans, _times([event for event in events if event.name == "model_run"]))
-    placed = spans.filter(~nesting.on_device).sort("order")
-    runs = facts.with_columns(placed["span"], kind=pl.lit("node"), phase=pl.lit("forward"))
-    recording = assemble(manifest, step_table, spans, runs, timer=timer).replace(calls=signatures.frame())
-    return _with_memory(recording, nodes, recording["spans"][placed["span"]])
-
-
-def _times(events: Sequence[Event]) -> pl.DataFrame:
-    start, duration = [event.ts for event in events], [event.dur for event in events]
-    return pl.DataFrame({"start_ns": chrome.nanoseconds(start), "duration_ns": chrome.nanoseconds(duration)})
-
-
-def _kernel_spans(kernels: Sequence[Event], nodes: Sequence[Event]) -> pl.DataFrame:
-    """A kernel names its node but not the execution: that is the last one to have begun before the kernel did."""
-    kind = pl.col("name").str.extract("^(Memcpy|Memset)").replace_strict({"Memcpy": "copy", "Memset": "memset"}, default="kernel")
-    frame = _times(kernels).with_columns(
+    work = chrome.times(kernels).with_columns(
         name=pl.Series([event.name for event in kernels], dtype=pl.String),
         lane=pl.Series([f"stream {event.args.stream}" for event in kernels], dtype=pl.String),
-        node=pl.Series([event.args.parent_name for event in kernels], dtype=pl.String),
+        node=pl.Series([event.args.parent_name.removesuffix(NODE_SUFFIX) for event in kernels], dtype=pl.String),
     )
-    began = _times(nodes).select("start_ns", node=pl.Series([event.name for event in nodes]), correlation=pl.int_range(pl.len()))
-    frame = frame.sort("start_ns").join_asof(began.sort("start_ns"), on="start_ns", by="node", check_sortedness=False)
-    return frame.with_columns(kind=kind.cast(Kind)).drop("node")
+    marks = chrome.times([event for event in events if event.name == "model_run"])
+    recording, placed = from_nodes(manifest, frame, marks, work, signatures, timer)
+    return _with_memory(recording, nodes, placed)
 
 
 def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Graph, Graph] | None) -> pl.DataFrame:
@@ -115,18 +95,26 @@ def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Gr
                 "name": origin.name if origin else name,
                 "runtime_name": name if origin and origin.name != name else None,
                 "type": args.op_name or name,
+                "lane": str(event.tid),
                 "sources": origin.sources if origin else None,
                 "modules": origin.modules if origin else None,
                 "inserted": not origin.sources if origin else None,
-                "device": "cpu" if args.provider.startswith("CPU") else args.provider.removesuffix("ExecutionProvider").lower() or None,
+                "device": "cpu"
+                if args.provider.startswith("CPU")
+                else args.provider.removesuffix("ExecutionProvider").lower() or None,
                 "output_bytes": args.output_size,
                 "parameter_bytes": tensor_bytes(*zip(*own, strict=True)) if own else args.parameter_size,
                 "call": signatures.number(_signature(args, node, weights)),
             }
         )
-    types = {"runtime_name": pl.String, "sources": Names, "modules": Names, "inserted": pl.Boolean, "device": pl.String}
-    frame = pl.DataFrame(rows, schema_overrides=types | {"output_bytes": pl.Int64, "parameter_bytes": pl.Int64})
-    return frame.with_columns(signatures.layer_facts().drop("output_bytes")[frame["call"]].get_columns())
+    types: dict[str, Any] = {
+        "runtime_name": pl.String,
+        "sources": Names,
+        "modules": Names,
+        "inserted": pl.Boolean,
+        "device": pl.String,
+    }
+    return pl.DataFrame(rows, schema_overrides=types | {"output_bytes": pl.Int64, "parameter_bytes": pl.Int64})
 
 
 def _match(nodes: Sequence[Event], optimised: Graph) -> dict[str, Node]:
@@ -160,7 +148,8 @@ def _signature(args: Args, node: Node | None, weights: dict[str, Any]) -> Signat
 
 def _in_their_places(recorded: list[Any], node: Node, weights: dict[str, Any]) -> list[Any]:
     """The event leaves out absent inputs, and weights that the runtime has packed. The graph has both."""
-    placed, queue = [], list(recorded)
+    placed: list[Any] = []
+    queue = list(recorded)
     packed = sum(map(bool, node.inputs)) - len(recorded)
     for tensor in node.inputs:
         if not tensor:

@@ -27,7 +27,9 @@ def messages(fields: Mapping[str, str]) -> Any:
                 field.type = getattr(_Field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return SimpleNamespace(**{name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in fields})
+    return SimpleNamespace(
+        **{name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in fields}
+    )
 
 
 def parse(message: Any, content: bytes) -> Any | None:

@@ -33,10 +33,14 @@ def recognises(source: Source) -> bool:
 def read(source: Source, manifest: Manifest) -> Recording:
     table = _table(source, manifest)
     totals = "type" in table.columns or "occurrences" in table.columns
-    table = table.with_columns(pl.lit(None, COLUMNS[name].dtype).alias(name) for name in _HEADERS.values() if name not in table)
+    table = table.with_columns(
+        pl.lit(None, COLUMNS[name].dtype).alias(name) for name in _HEADERS.values() if name not in table
+    )
     if totals and table["type"].null_count():
         raise source.broken("has totals but does not say of which type. Save it again with the type column.")
-    frame = numbered(_totals(table) if totals else _layers(table, manifest), "layer").with_columns(step=0, phase=pl.lit("forward"))
+    frame = numbered(_totals(table) if totals else _layers(table, manifest), "layer").with_columns(
+        step=0, phase=pl.lit("forward")
+    )
     if frame["type"].str.contains(_TENSORFLOW_TYPES).any():
         manifest.runtime = "tensorflow"
     side = "device_ns" if manifest.on_accelerator else "host_ns"
@@ -90,6 +94,8 @@ def _records(source: Source, manifest: Manifest, text: str, separator: str) -> t
         if len(known := list(filter(None, names))) >= 2:
             if len(set(known)) < len(known):
                 raise source.broken(f"line {line}: the header names a column twice. Remove one of the two.")
+            if "name" in map(delimited.header_key, cells) and "layer_name" not in known:
+                raise source.broken("is not one of XSP's two tables. Open the .lprof file, or save --table xsp-layers.")
             header = names
         elif showing := _SHOWING.search(",".join(filled)):
             promised = int("0" + re.sub(r"\D", "", showing[3]))
@@ -106,7 +112,9 @@ def _records(source: Source, manifest: Manifest, text: str, separator: str) -> t
     widest = max(min(len(cells), len(header)) for _, header, cells in found)
     for line, header, cells in found:
         if any(cells[len(header) :]) or any(header[len(cells) : widest]):
-            raise source.broken(f"line {line}: the row has {len(cells)} cells and the header {len(header)}. Correct it.")
+            raise source.broken(
+                f"line {line}: the row has {len(cells)} cells and the header {len(header)}. Correct it."
+            )
     records = [{name: cell for name, cell in zip(header, cells, strict=False) if name} for _, header, cells in found]
     if any(record.keys() & XSP_LAYERS for record in records) and any(record.keys() & XSP_TYPES for record in records):
         raise source.broken("holds both of XSP's tables. Save each in a file of its own.")
@@ -124,7 +132,11 @@ def _number(value: float | None, name: str) -> float | None:
 def _shape(cell: str) -> str | None:
     if delimited.is_unknown(cell):
         return None
-    if not re.fullmatch(r"\[[-\d\s,;\[\]]*\]", cell) or cell.count("[") != cell.count("]") or re.search(r"\d{19}", cell):
+    if (
+        not re.fullmatch(r"\[[-\d\s,;\[\]]*\]", cell)
+        or cell.count("[") != cell.count("]")
+        or re.search(r"\d{19}", cell)
+    ):
         raise ValueError("it is not a shape such as [[1 64 224 224]] or [1,3,224,224]. Correct the cell or empty it")
     return cell
 
@@ -150,7 +162,12 @@ def _layers(table: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
     of_input = written.str.contains(r"^\[\s*-?\d").any() and not written.str.contains(r"\[\s*\[").any()
     manifest.runtime = "mxnet" if of_input else None
     shapes = [
-        None if cell is None else [list(map(int, re.findall(r"-?\d+", one))) for one in re.findall(r"\[([^\[\]]*)\]", cell if of_input else cell[1:-1])]
+        None
+        if cell is None
+        else [
+            list(map(int, re.findall(r"-?\d+", one)))
+            for one in re.findall(r"\[([^\[\]]*)\]", cell if of_input else cell[1:-1])
+        ]
         for cell in written
     ]
     frame = table.select(
@@ -178,11 +195,19 @@ def _own_memory(frame: pl.DataFrame, manifest: Manifest) -> dict[str, pl.Expr]:
     """XSP's "allocated" is the output's buffer, new or not. The peak tells which, for some layers."""
     buffer, peak = pl.col("buffer_bytes"), pl.col("allocator_peak_bytes")
     only_scratch = peak == pl.sum_horizontal("host_temp_bytes", "device_temp_bytes")
-    can_reuse = pl.Series([kind is not None and category(kind) in _IN_PLACE for kind in frame["type"]], dtype=pl.Boolean)
-    allocated = pl.when(((peak == 0) | only_scratch) & can_reuse).then(0).when((peak >= buffer) & ~only_scratch).then(buffer)
+    can_reuse = pl.Series(
+        [kind is not None and category(kind) in _IN_PLACE for kind in frame["type"]], dtype=pl.Boolean
+    )
+    allocated = (
+        pl.when(((peak == 0) | only_scratch) & can_reuse).then(0).when((peak >= buffer) & ~only_scratch).then(buffer)
+    )
     size = buffer
     if manifest.on_accelerator and "output_shapes" in frame:
         # A GPU's allocator reports its chunk, which is the tensor's size only where it is a whole number an element.
         elements = pl.col("output_shapes").list.first().list.eval(pl.element().cum_prod()).list.last()
         size = pl.when((buffer / elements).is_in([1.0, 2.0, 4.0])).then(buffer)
-    return {"allocated_bytes": allocated, "peak_bytes": pl.when(allocated.is_not_null() | (peak > 0)).then(peak), "output_bytes": size}
+    return {
+        "allocated_bytes": allocated,
+        "peak_bytes": pl.when(allocated.is_not_null() | (peak > 0)).then(peak),
+        "output_bytes": size,
+    }

@@ -4,16 +4,28 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
+
 from .._model.columns import Column
 from .._model.schema import Names, Shapes
 
 UNKNOWN = "-"
+_PATH = re.compile(r"(?=.*([./]|_fwd|\d$))[^<(, ]*( ~)?")
 # Control characters would move the cursor, and the bidirectional ones would reorder what follows.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def elide(text: str, width: int) -> str:
+    """A path loses its start, since its end tells layers apart. Anything else loses its end."""
+    if cell_len(text) <= width:
+        return text
+    if _PATH.fullmatch(text):
+        return "…" + set_cell_size(text[::-1], width - 1)[::-1]
+    return set_cell_size(text, width - 1) + "…"
 
 
 def duration(microseconds: float) -> str:
@@ -56,7 +68,7 @@ def cell(value: Any, column: Column) -> str:
     if not column.numeric:
         return printable(", ".join(value) if column.dtype == Names else value)
     # XSP's headers name their unit, and its figures are shown as they are.
-    if "(" in column.name or column.name.startswith("layer_") and column.unit == "bytes":
+    if "(" in column.name or (column.name.startswith("layer_") and column.unit == "bytes"):
         return f"{value:.2f}" if column.unit == "%" or column.name == "duration (us)" else f"{value:.15g}"
     if column.unit in ("bytes", "FLOP"):
         return size(value) if column.unit == "bytes" else quantity(value)

@@ -14,7 +14,11 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])")
 
 def as_csv(table: Table) -> str:
     lists = [
-        pl.Series(column.name, [None if value is None else msgspec.json.encode(value).decode() for value in column.to_list()], pl.String)
+        pl.Series(
+            column.name,
+            [None if value is None else msgspec.json.encode(value).decode() for value in column.to_list()],
+            pl.String,
+        )
         for column in table.frame
         if column.dtype == pl.List
     ]

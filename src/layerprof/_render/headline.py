@@ -10,7 +10,9 @@ RUNTIME_NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "tensorflo
 
 def setting(manifest: Manifest) -> str:
     """Where and how the model ran, in one line."""
-    runtime = manifest.runtime and f"{RUNTIME_NAMES.get(manifest.runtime, manifest.runtime)} {manifest.runtime_version or ''}"
+    runtime = (
+        manifest.runtime and f"{RUNTIME_NAMES.get(manifest.runtime, manifest.runtime)} {manifest.runtime_version or ''}"
+    )
     parts = [
         runtime and runtime.strip(),
         manifest.device_name or manifest.device,
@@ -20,26 +22,39 @@ def setting(manifest: Manifest) -> str:
     return printable(", ".join(part for part in parts if part))
 
 
-def lines(figures: dict[str, Any]) -> list[tuple[str, str]]:
+def spread(figures: dict[str, Any]) -> str:
+    low, high = figures["latency_low_us"], figures["latency_high_us"]
+    interval = "" if high is None else f"95% interval {duration(low)} to {duration(high)}, "
+    processes = f" in {figures['processes']} processes" if figures["processes"] > 1 else ""
+    return interval + plural(figures["steps"], "run") + processes
+
+
+def lines(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str]]:
     """Each line's label and text. What is unknown has no line."""
     found = []
     latency = figures["latency_us"]
     whole = latency or figures["traced_us"]
-    runs = plural(figures["steps"], "run" if latency else "step")
-    if figures["processes"] > 1:
-        runs += f" in {figures['processes']} processes"
 
     def part(name: str) -> str:
         return duration(figures[name]) + (f"  ({figures[name] / whole:.1%})" if whole else "")
 
     if latency:
-        low, high = figures["latency_low_us"], figures["latency_high_us"]
-        spread = "" if high is None else f"95% interval {duration(low)} to {duration(high)}, "
-        found.append(("Latency", f"{duration(latency)}  ({spread}{runs})"))
+        found.append(("Latency", f"{duration(latency)}  ({spread(figures)})"))
     elif whole:
-        found.append(("Traced step", f"{duration(whole)}  ({runs}, the profiler's overhead included)"))
+        found.append(
+            (
+                "Traced step",
+                f"{duration(whole)}  ({plural(figures['steps'], 'step')}, the profiler's overhead included)",
+            )
+        )
     parts = {"Layers": "layer_sum_us", "Framework": "framework_us", "Remainder": "unattributed_us"}
     found += [(label, part(name)) for label, name in parts.items() if figures[name] is not None]
+    if figures["native_latency_us"]:
+        traced = "the serial engine" if manifest.runtime == "mxnet" else "its frozen graph"
+        text = (
+            f"{duration(figures['native_latency_us'])} with {manifest.native_form}; the figures above are of {traced}"
+        )
+        found.append(("Your form", text))
     if figures["overhead_ratio"]:
         timers = f"; timer cost of {duration(figures['timer_us'])} subtracted" if figures["timer_us"] else ""
         found.append(("Overhead", f"{figures['overhead_ratio']:.2f}× while timing layers{timers}"))

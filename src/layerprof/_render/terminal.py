@@ -1,4 +1,4 @@
-"""A table in the terminal: as many of its columns as fit, with long names cut in the middle."""
+"""A table in the terminal: as many of its columns as fit, with long names cut."""
 
 import textwrap
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 
 from .._model.columns import COLUMNS
 from .._model.table import Table
-from .cells import cell
+from .cells import cell, elide
 
 GAP = "  "
 #: How narrow the first column and the other text columns may be made, to fit in one more.
@@ -73,12 +73,7 @@ def _shrink(columns: list[_Column], width: int) -> None:
 def _fit(text: str, column: _Column) -> str:
     if COLUMNS[column.name].numeric:
         return text.rjust(column.width)
-    if cell_len(text) > column.width:
-        # The end of a path tells layers apart better than its start does.
-        head = column.width // 4 if column.name.endswith(("name", "layer", "source", "model")) else column.width - 1
-        tail = set_cell_size(text[::-1], column.width - head - 1)[::-1]
-        text = f"{set_cell_size(text, head)}…{tail}"
-    return set_cell_size(text, column.width)
+    return set_cell_size(elide(text, column.width), column.width)
 
 
 def _sideways(table: Table, known: list[str], width: int) -> Drawn:

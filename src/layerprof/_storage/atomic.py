@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -43,6 +43,11 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path} is a folder. Name a file to write.")
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise _cannot_write(path, f"{folder} is not a folder that can be written to")
+
+
+def check_not_source(path: Path, sources: Iterable[Path]) -> None:
+    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+        raise InputError(f"Writing {path} would replace a file that is being read. Choose another name with -o.")
 
 
 def _cannot_write(path: Path, why: str) -> InputError:

@@ -15,7 +15,18 @@ from .._model.schema import REFERENCES, SCHEMAS, conform
 from .atomic import replacing
 
 MANIFEST = "manifest.json"
-_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, EOFError, NotImplementedError, RuntimeError, OverflowError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException)  # fmt: skip
+_DAMAGE = (
+    zipfile.BadZipFile,
+    KeyError,
+    ValueError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    OverflowError,
+    zlib.error,
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+)
 MOST_MANIFEST_BYTES = 64 * 2**20
 
 
@@ -67,6 +78,7 @@ def load(path: Path) -> Recording:
         return frame
 
     recording = Recording(manifest, fetch)
+    recording.saved = True
     return recording
 
 

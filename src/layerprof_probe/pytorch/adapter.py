@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from .. import inputs
 from ..adapter import Adapter, Step
 from ..models import Live
 from ..native_output import STDERR, redirected
@@ -48,7 +47,7 @@ class PyTorch(Adapter):
             "device_name": torch.cuda.get_device_name(self.subject.device) if self.on_gpu else None,
             "threads": torch.get_num_threads(),
             "batch_size": self.subject.batch,
-            "inputs": inputs.describe(self.subject.call.tensors()),
+            "inputs": self.subject.call.describe(),
             "modules": wrappers.describe(self.modules),
             "timers": self.timers,
             "timer_cost": wrappers.timer_cost() if self.timers else None,

@@ -36,6 +36,9 @@ class Call:
     def tensors(self) -> dict[str, Any]:
         return dict(tensors.find(self.named()))
 
+    def describe(self) -> list[str]:
+        return inputs.describe(self.tensors())
+
     def convert(self, change: Callable[[Any], Any]) -> Call:
         return replace(self, args=tensors.convert(self.args, change), kwargs=tensors.convert(self.kwargs, change))
 

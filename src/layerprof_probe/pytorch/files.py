@@ -69,7 +69,9 @@ def _with_modules(program: Any, notes: list[str]) -> Any:
         module.layerprof_path = re.sub(r"@\d+", "", path)
         module.layerprof_type = types.get(module.layerprof_path, type(module).__name__)
         # The interpreter costs tens of microseconds a node, which the exported graph does not.
-        module._run_with_interpreter = False
+        if getattr(module, "graph_module", None) is not None:
+            module.graph_module.recompile()
+            module._run_with_interpreter = False
     return model
 
 

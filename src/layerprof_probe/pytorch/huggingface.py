@@ -45,7 +45,9 @@ def inputs_for(model: Any, request: Request, given: Mapping[str, Any]) -> dict[s
     def ids(limit_name: str) -> Any:
         length = min(request.sequence_length, getattr(text, limit_name, None) or request.sequence_length)
         # The first ids are padding and markers, which some models treat apart.
-        tokens = torch.randint(min(10, text.vocab_size - 1), min(1000, text.vocab_size), (batch, length), generator=random)
+        tokens = torch.randint(
+            min(10, text.vocab_size - 1), min(1000, text.vocab_size), (batch, length), generator=random
+        )
         # Classifiers built on BART read the last end-of-sequence token, and fail without one.
         if config.is_encoder_decoder and isinstance(getattr(text, "eos_token_id", None), int):
             tokens[:, -1] = text.eos_token_id

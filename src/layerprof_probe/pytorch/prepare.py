@@ -12,7 +12,7 @@ import torch
 
 from .. import inputs
 from ..models import Live
-from ..request import Refusal, Request, first_line
+from ..request import Refusal, Request
 from . import files, huggingface
 from .call import Call
 
@@ -57,7 +57,7 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     call = call.convert(placed)
     call.check(model)
     if own is not None:
-        _blame_inputs(model, call, own.convert(placed))
+        inputs.blame(lambda each: model(*each.args, **each.kwargs), call, own.convert(placed), Call.describe)
     stated = request.batch or (None if request.inputs else live.batch)
     return Prepared(model, call, device, stated or inputs.batch_size(call.tensors()))
 
@@ -82,11 +82,8 @@ def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
         return own, call
     if request.inputs:
         return own, own.updated(own.requested(model, request))
-    if request.batch and live.batch is None and inputs.batch_size(own.tensors()) != request.batch:
-        raise Refusal(
-            f"--batch {request.batch} cannot change the inputs that came with the model. Give its factory a "
-            "batch_size parameter, or describe the inputs with --input."
-        )
+    if live.batch is None:
+        inputs.check_batch(own.tensors(), request)
     return None, own
 
 
@@ -133,18 +130,3 @@ def _keep_buffers(model: Any, cleanup: ExitStack) -> None:
                 buffer.copy_(values)
 
     cleanup.callback(restore)
-
-
-def _blame_inputs(model: Any, call: Call, own: Call) -> None:
-    """A model that fails on the user's inputs is at fault only if it fails on its own too."""
-    try:
-        model(*call.args, **call.kwargs)
-    except Exception as error:
-        if isinstance(error, MemoryError) or "memory" in str(error):
-            raise
-        remedy = "Correct --input."
-        if own.args or own.kwargs:
-            model(*own.args, **own.kwargs)
-            remedy = f"It runs on {', '.join(inputs.describe(own.tensors()))}: correct the input's size to match."
-        given = ", ".join(inputs.describe(call.tensors()))
-        raise Refusal(f"The model does not accept {given}: {first_line(error)}. {remedy}") from None

@@ -1,0 +1,43 @@
+"""layerprof report and layerprof export"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .flags import option
+from .show import print_warnings
+
+
+def report(
+    sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", show_default=False)],
+    output: Annotated[Path, option("FILE.html|DIR", "One offline file, or a folder for a site.", "-o", "--output")],
+) -> None:
+    """Write the web report of a profile, or a site for several."""
+    from .._api.reports import write_report
+    from .._api.sources import open_sources
+    from . import output as out
+
+    with out.progress() as progress:
+        opened = open_sources(sources, progress)
+        page = write_report(opened, output, progress)
+    print_warnings(opened)
+    out.remark(f"Wrote {page}. Open it in a browser.")
+
+
+def export(
+    source: Annotated[Path, typer.Argument(metavar="SOURCE", show_default=False)],
+    output: Annotated[Path, option("FILE.json", "Where to write the trace.", "-o", "--output")],
+) -> None:
+    """Write a Chrome trace with layer names, for Perfetto."""
+    from .._api.reports import write_export
+    from .._api.sources import open_sources
+    from .._storage.atomic import check_not_source
+    from . import output as out
+
+    check_not_source(output, [source])
+    with out.progress() as progress:
+        opened = open_sources([source], progress)
+        write_export(opened.single, output)
+    print_warnings(opened)
+    out.remark(f"Wrote {output}. Open it in Perfetto.")

@@ -1,0 +1,202 @@
+"""TensorFlow's records of nodes, from step statistics or from a timeline, as a recording."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from .._correlate.fusion import Original, claim, computed
+from .._correlate.nesting import end_ns
+from .._correlate.nodes import KERNEL_SCHEMA, from_nodes
+from .._model.dtypes import tensor_bytes
+from .._model.errors import InputError
+from .._model.manifest import Manifest
+from .._model.recording import Recording
+from .._model.schema import SCHEMAS, Names
+from .._model.signatures import Signature, Signatures
+
+Tensor = tuple[list[int], str | None]
+
+_OPAQUE = {
+    r"_?Xla(Run|Launch)\w*": "An XLA cluster is one opaque layer. To see inside, turn off jit_compile and auto-jit.",
+    r"(Stateless)?(While|If|Case)": "A loop or branch that TensorFlow did not lower is one opaque layer. To see its "
+    "iterations, build it outside XLA, with lowering on (_lower_using_switch_merge).",
+    r"(Stateful)?PartitionedCall": "A function call that was not inlined, such as an XLA cluster, is one opaque "
+    "layer. To see inside, turn off jit_compile and _noinline.",
+}
+#: Grappler's names for a node that it rebuilt from the one named after this.
+_REWRITTEN = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/(\w+?_)?")
+
+
+@dataclass
+class Record:
+    """One execution of a node on a host lane, or of its kernel on a stream."""
+
+    device: str
+    name: str
+    type: str
+    start_ns: int
+    duration_ns: int
+    thread: int = 0
+    inputs: list[str] = field(default_factory=list)
+    #: By slot. None where the format has no shapes.
+    outputs: dict[int, Tensor] | None = None
+    memory: dict[str, Any] = field(default_factory=dict)
+    #: When it allocated (positive) and freed (negative), as (nanoseconds, bytes).
+    allocations: list[tuple[int, int]] = field(default_factory=list)
+
+
+def phase(name: pl.Expr, kind: pl.Expr) -> pl.Expr:
+    optimizer = pl.when(kind.str.contains("^(Resource)?(Sparse)?Apply")).then(pl.lit("optimizer"))
+    return (
+        optimizer.when(name.str.contains(r"(^|/)gradient(s|_tape)(_\d+)?/"))
+        .then(pl.lit("backward"))
+        .otherwise(pl.lit("forward"))
+    )
+
+
+def build(
+    manifest: Manifest, steps: Sequence[Sequence[Record]], graph: list[dict[str, Any]] | None = None
+) -> Recording:
+    """`graph` has the user's nodes before optimisation, which give each layer's sources."""
+    host = [
+        [record for record in step if not re.search(r"/(stream:|memcpy|sync|host:)", record.device)] for step in steps
+    ]
+    records = [record for step in host for record in step]
+    if not records:
+        raise InputError(f"{manifest.model} records no node. Run the session with trace_level=FULL_TRACE.")
+    kernels = _kernels([record for step in steps for record in step])
+    on_gpu = any("gpu" in record.device.lower() for record in records)
+    manifest.runtime, manifest.device = "tensorflow", "cuda" if kernels.height else None if on_gpu else "cpu"
+    if on_gpu and not kernels.height:
+        manifest.warn("No kernel was recorded, so GPU nodes have only their time to launch. Use FULL_TRACE with CUPTI.")
+    for pattern, advice in _OPAQUE.items():
+        if any(re.fullmatch(pattern, kind) for kind in {record.type for record in records}):
+            manifest.warn(advice)
+
+    signatures = Signatures()
+    sources = _sources(records, graph) if graph else {}
+    attributes = {node["name"]: node["attributes"] for node in graph or ()}
+    rows = [row for step in host for row in _rows(step, signatures, sources, attributes)]
+    types: dict[str, Any] = {"sources": Names, "call": pl.Int32, "parameter_bytes": pl.Int64}
+    nodes = pl.DataFrame(rows, schema_overrides=types).with_columns(
+        # XSP leaves out constants and TensorFlow's own nodes, whose time is then the framework's.
+        is_layer=~pl.col("type").is_in(["Const", "HostConst"]) & ~pl.col("name").str.starts_with("_"),
+        phase=phase(pl.col("name"), pl.col("type")),
+        inserted=pl.col("sources").list.len() == 0,
+        number_in_file=pl.Series([number for number, step in enumerate(host) for _ in step]),
+    )
+    marks = nodes.group_by("number_in_file").agg(
+        pl.col("start_ns").min(), duration_ns=end_ns.max() - pl.col("start_ns").min()
+    )
+    recording, placed = from_nodes(manifest, nodes, marks, kernels, signatures)
+    return _with_memory(recording, records, placed) if any(record.memory for record in records) else recording
+
+
+def _kernels(records: Sequence[Record]) -> pl.DataFrame:
+    """Each kernel is on its own stream's lane and again on `stream:all`; each copy is again on `memcpy`."""
+    own = [record for record in records if re.search(r"/stream:(?!all)", record.device)]
+    once = own or [record for record in records if re.search(r"/(stream:all|memcpy)", record.device)]
+    rows = [(each.type, each.name, each.device, each.start_ns, each.duration_ns) for each in once]
+    return pl.DataFrame(rows, schema=KERNEL_SCHEMA, orient="row")
+
+
+def _rows(
+    step: Sequence[Record], signatures: Signatures, sources: dict[str, list[str]], attributes: dict[str, Any]
+) -> list[dict[str, Any]]:
+    made: dict[tuple[str, int], Tensor] = {}
+    constants = {record.name for record in step if record.type == "Const"}
+    rows = []
+    for record in step:
+        data = [
+            (name, int(slot or 0)) for name, slot in re.findall(r"(?m)^([^^].*?)(?::(\d+))?$", "\n".join(record.inputs))
+        ]
+        # A Merge reads only one of its inputs.
+        inputs = [made.get(each) for each in data if each in made or record.type != "Merge"]
+        weights = [made[each] for each in data if each[0] in constants and each in made]
+        signature = Signature(attributes=attributes.get(record.name, {}))
+        if record.outputs is not None:
+            made |= {(record.name, slot): tensor for slot, tensor in record.outputs.items()}
+            signature.output_shapes, signature.output_types = _unzip(list(record.outputs.values()))
+            if None not in inputs:
+                signature.input_shapes, signature.input_types = _unzip(inputs)
+        rows.append(
+            {
+                "name": record.name,
+                "type": record.type,
+                "lane": f"{record.device.rpartition('/')[2]}/{record.thread}",
+                "device": "cuda" if "gpu" in record.device.lower() else "cpu",
+                "start_ns": record.start_ns,
+                "duration_ns": record.duration_ns,
+                "sources": sources.get(record.name),
+                "parameter_bytes": None if record.outputs is None else tensor_bytes(*_unzip(weights)),
+                "call": signatures.number(signature),
+            }
+        )
+    return rows
+
+
+def _unzip(tensors: Sequence[Any]) -> tuple[list[list[int]], list[str | None]]:
+    return [shape for shape, _ in tensors], [dtype for _, dtype in tensors]
+
+
+def _sources(records: Sequence[Record], graph: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """A fused node keeps the name of its last member, so each is anchored at the node whose name it has."""
+    original = [
+        Original(
+            node["name"],
+            node["type"],
+            [each.partition(":")[0] for each in node["inputs"] if each[0] != "^"],
+            [node["name"]],
+        )
+        for node in graph
+        if node["type"] != "Placeholder"
+    ]
+    names = list(dict.fromkeys(record.name for record in records if record.type != "Const"))
+    kept = {name: place for place, name in enumerate(names)}
+    live = {node.name for node in computed(original, (), {"Const"})}
+    candidates = [node for node in original if node.name in kept or (node.name in live and node.type != "Identity")]
+    claimed = claim(candidates, [[_REWRITTEN.sub("", name)] for name in names], kept)
+    return {name: [node.name for node in nodes] for name, nodes in zip(names, claimed, strict=True)}
+
+
+def _with_memory(recording: Recording, records: Sequence[Record], placed: pl.DataFrame) -> Recording:
+    schema = {name: dtype for name, dtype in SCHEMAS["memory"].items() if name not in ("step", "layer")}
+    memory = pl.DataFrame([record.memory or {"allocator": None} for record in records], schema=schema)
+    memory = memory.drop("in_use_bytes", "retained_bytes", "live_at_peak_bytes").with_columns(
+        placed.select("order", "step", "layer", end_ns).get_columns()
+    )
+    events = pl.DataFrame(
+        [(order, *event) for order, record in enumerate(records) for event in record.allocations],
+        schema={"order": pl.Int32, "at_ns": pl.Int64, "bytes": pl.Int64},
+        orient="row",
+    )
+    events = events.with_columns(step=placed["step"].gather(events["order"])).sort("step", "at_ns", maintain_order=True)
+    events = events.with_columns(level=pl.col("bytes").cum_sum().over("step"))
+    peak_at = pl.col("level").arg_max().over("step")
+    last_end = placed.filter("is_layer").group_by("step").agg(last_ns=end_ns.max())
+    owned = (
+        events.with_columns(before_peak=pl.int_range(pl.len()).over("step") <= peak_at)
+        .join(last_end, on="step")
+        .group_by("order")
+        .agg(
+            live_at_peak_bytes=pl.col("bytes").filter("before_peak").sum(),
+            retained_bytes=pl.col("bytes").filter(pl.col("at_ns") < pl.col("last_ns")).sum(),
+        )
+    )
+    levels = events.select("step", end_ns="at_ns", in_use_bytes="level")
+    memory = (
+        memory.drop_nulls("layer")
+        .sort("end_ns")
+        .join_asof(levels, on="end_ns", by="step", check_sortedness=False)
+        .join(owned, on="order", how="left", maintain_order="left")
+    )
+    if not events.height:
+        return recording.replace(memory=memory)
+    peaks = events.group_by("step").agg(peak_bytes=pl.col("level").max())
+    return recording.replace(
+        memory=memory.with_columns(pl.col("in_use_bytes", "live_at_peak_bytes", "retained_bytes").fill_null(0)),
+        steps=recording["steps"].drop("peak_bytes").join(peaks, on="step", how="left", maintain_order="left"),
+    )

@@ -1,0 +1,45 @@
+"""The pages of one profile's report, and the index of a site."""
+
+from collections.abc import Callable, Mapping
+from urllib.parse import quote
+
+from ..._analysis import layers
+from ..._model.errors import MissingData
+from ..._model.manifest import Note
+from ..._model.recording import Recording
+from ..._model.table import Table
+from .. import headline
+from ..cells import plural
+from . import charts, layer_pages, overview, structure_pages
+from .blocks import Document, Grid, Notes, Page
+
+#: A page whose function raises MissingData is left out, and the overview gives the message.
+PAGES: dict[str, Callable[[Recording, charts.Colours], Page]] = {
+    "Layer Information": layer_pages.layer_information,
+    "Layer Aggregated Information": layer_pages.layer_aggregated_information,
+    "Modules": structure_pages.modules_page,
+    "Memory": layer_pages.memory_page,
+    "Operators": structure_pages.operators_page,
+    "Timeline": structure_pages.timeline_page,
+}
+
+
+def of_profile(recording: Recording) -> Document:
+    palette = charts.colours(layers.types(recording).frame["type"].drop_nulls().to_list())
+    pages, missing = [], {}
+    for title, build in PAGES.items():
+        try:
+            pages.append(build(recording, palette))
+        except MissingData as error:
+            missing[title] = error
+    manifest = recording.manifest
+    return Document(manifest.model, headline.setting(manifest), [overview.page(recording, palette, missing), *pages])
+
+
+def index(title: str, summaries: Table, files: list[str], failures: Mapping[str, str]) -> Document:
+    """`files` has the page of each row of the summaries."""
+    filters = ["model", "runtime", "host", "batch_size"]
+    shown = ["source", *filters, "device", "latency_us", "throughput_per_s", "layer_sum_us", "peak_memory_bytes"]
+    grid = Grid(Table("profiles", summaries.frame, shown), filters=filters, links=[quote(file) for file in files])
+    unread = Notes([Note(reason, warning=True) for reason in failures.values()], "Files that could not be read")
+    return Document(title, plural(len(files), "profile"), [Page("profiles", "Profiles", "", [grid, unread])])

@@ -1,0 +1,118 @@
+"""The name tree, the operators, and the timeline of one step."""
+
+from typing import Any
+
+import polars as pl
+
+from ..._analysis import modules, operators, timeline
+from ..._model.errors import MissingData
+from ..._model.recording import Recording
+from ..._model.table import Table
+from . import charts
+from .blocks import Chart, Grid, Page
+
+BRANCH = "#c3cbd6"
+
+
+def modules_page(recording: Recording, palette: charts.Colours) -> Page:
+    table, tree = modules.modules(recording), charts.with_rows(modules.name_tree(recording))
+    timed = tree.filter(pl.col("duration_us") > 0)
+    # A parent is never shorter than its child, so the longest nodes still form a tree.
+    shown = timed.sort(-pl.col("duration_us"), "depth", maintain_order=True).head(charts.MOST_MARKS).sort("row")
+    rows = dict(shown.select("name", pl.col("row").cast(pl.String)).rows())
+    beneath = dict(shown.group_by("parent").agg(pl.col("duration_us").sum()).rows())
+    nodes = shown.select("name", "parent", "type", "duration_us").rows()
+    trace = {
+        "type": "icicle",
+        "ids": shown["row"].cast(pl.String).to_list(),
+        "parents": [rows.get(parent, "") for _, parent, _, _ in nodes],
+        "labels": [
+            charts.text(name.removeprefix(parent or "").lstrip("./") or name, 40) for name, parent, _, _ in nodes
+        ],
+        "values": [max(0.0, whole - beneath.get(name, 0)) for name, _, _, whole in nodes],
+        "marker": {
+            "colors": [BRANCH if name in beneath else palette.get(kind, charts.GREY) for name, _, kind, _ in nodes]
+        },
+        "hovertext": charts.hovers(shown, "name", ["type", "duration_us", "self_us", "share_pct", "parameter_bytes"]),
+        "hoverinfo": "text",
+        "customdata": shown["row"].to_list(),
+        "textfont": {"color": ["#1b2129" if name in beneath else None for name, *_ in nodes]},
+        "tiling": {"orientation": "v"},
+        "leaf": {"opacity": 1},
+        "root": {"color": BRANCH},
+        "textposition": "middle center",
+        "sort": False,
+    }
+    caption = "Width is time. Click a branch to zoom in, and the bar above to zoom out."
+    if timed.height > shown.height:
+        caption += f" Thinned: the {shown.height:,} longest of {timed.height:,} nodes."
+    height = 70 + 42 * (min(max(shown["depth"], default=0), 11) + 1)
+    layout = {"height": height, "margin": {"t": 28}, "uniformtext": {"minsize": 11, "mode": "hide"}}
+    grid = Grid(Table(table.name, table.frame, [*table.brief]), colours=palette)
+    intro = "The tree of names, per step. A parent's own time is the framework's."
+    return Page("modules", "Modules", intro, [Chart("Time by module", [trace], layout, "modules", caption), grid])
+
+
+def operators_page(recording: Recording, palette: charts.Colours) -> Page:
+    table = operators.operators(recording)
+    title = "Device time launched" if table.brief[1] == "device_us" else "Own time on the host"
+    chart = charts.ranking(title, table.frame, "name", table.brief[1], {}, "operators")
+    return Page(
+        "operators", "Operators", "Totals over everything recorded after warm-up, not per step.", [chart, Grid(table)]
+    )
+
+
+def timeline_page(recording: Recording, palette: charts.Colours) -> Page:
+    step = timeline.typical_step(recording)
+    if not step.height:
+        raise MissingData("This source has no start times. Profile the model with layerprof run to get them.")
+    tracks = step["track"].unique(maintain_order=True).to_list()
+    shown = step.sort("duration_us", descending=True, maintain_order=True).head(2 * charts.MOST_MARKS)
+    size, unit = charts.scale(step["start_us"] + step["duration_us"], "µs")
+    parents = shown.filter(kind="module")
+    parts: list[tuple[dict[str, Any], pl.DataFrame]] = [
+        ({"name": "modules", "marker": {"color": BRANCH}, "hoverinfo": "text"}, parents)
+    ] * bool(parents.height)
+    traces = []
+    for trace, rows in parts + charts.by_type(shown.filter(pl.col("kind") != "module"), palette):
+        trace |= {
+            "type": "bar",
+            "orientation": "h",
+            "base": (rows["start_us"] / size).to_list(),
+            "x": (rows["duration_us"] / size).to_list(),
+            "y": rows["track"].replace_strict(tracks, range(len(tracks))).to_list(),
+            "width": 0.85,
+            "hovertext": charts.hovers(
+                rows.with_columns(layer_name=pl.when(pl.col("group") == 2).then("layer_name")),
+                "name",
+                ["layer_name", "type", "duration_us"],
+            ),
+            "text": [charts.text(name, 36) for name in rows["name"]],
+            "textposition": "inside",
+            "insidetextanchor": "middle",
+            "textangle": 0,
+        }
+        trace["marker"]["line"] = {"width": 0.5, "color": "#8893a1"} if rows is parents else {"width": 0}
+        traces.append(trace)
+    layout = {
+        "height": 120 + 32 * min(len(tracks), 24),
+        "barmode": "overlay",
+        "hovermode": "closest",
+        "showlegend": True,
+        "uniformtext": {"minsize": 10, "mode": "hide"},
+        "xaxis": {"title": {"text": f"{unit} from the start of the step"}},
+        "yaxis": {
+            "tickvals": list(range(len(tracks))),
+            "ticktext": [charts.text(each, 30) for each in tracks],
+            "autorange": "reversed",
+            "fixedrange": True,
+            "showgrid": False,
+            "zeroline": False,
+            "ticklabelstandoff": 6,
+        },
+    }
+    caption = "Drag to zoom, and double-click to reset. For every operator and step, use layerprof export and Perfetto."
+    if step.height > shown.height:
+        caption += f" Thinned: the {shown.height:,} longest of {step.height:,} spans."
+    intro = "The step of middle length, as it was traced. Kernels have the colour of the layer that launched them."
+    return Page("timeline", "Timeline", intro, [Chart("One step", traces, layout, "layers", caption)])

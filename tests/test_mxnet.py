@@ -1,0 +1,69 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+import layerprof
+from layerprof._model.manifest import Manifest
+from layerprof._readers import mxnet
+from layerprof._readers.source import Source
+
+FACTORIES = Path(__file__).with_name("mx_factories.py")
+LAYERS = [
+    ("net_conv0_fwd", "Convolution", [2, 3, 10, 10], [2, 8, 8, 8], 4096),
+    ("net_batchnorm0_fwd", "BatchNorm", [2, 8, 8, 8], [2, 8, 8, 8], 4096),
+    ("net_relu0_fwd", "Activation", [2, 8, 8, 8], [2, 8, 8, 8], 4096),
+    ("net_pool0_fwd", "Pooling", [2, 8, 8, 8], [2, 8, 4, 4], 1024),
+    ("net_dense0_fwd", "FullyConnected", [2, 8, 4, 4], [2, 4], 32),
+]
+
+
+@pytest.fixture
+def python():
+    if not (ROOT / ".venv-mxnet/.ready").exists():
+        pytest.skip("MXNet's environment is missing: make mxnet-env, on x86-64 with Python 3.11 or older")
+    return ROOT / ".venv-mxnet/bin/python"
+
+
+@pytest.mark.parametrize("form", ["factory", "files"])
+def test_layers_have_names_types_and_shapes(python, tmp_path, form):
+    if form == "files":
+        subprocess.run([python, FACTORIES], cwd=tmp_path, check=True)
+        with pytest.raises(layerprof.InputError, match="--input data=SHAPE"):
+            layerprof.profile(tmp_path / "net-symbol.json", python=python)
+        profile = layerprof.profile(tmp_path / "net-symbol.json", input="2x3x10x10", python=python, runs=2)
+    else:
+        profile = layerprof.profile(f"{FACTORIES}:block", batch=2, python=python, runs=2)
+    own = profile.table().filter(inserted=False).select("name", "type", "input_shapes", "output_shapes", "output_bytes")
+    assert [(name, kind, inputs[0], outputs[0], size) for name, kind, inputs, outputs, size in own.rows()] == LAYERS
+    assert profile.table("xsp-layers")["layer_shape"][0] == "[2,3,10,10]"
+    assert profile.table("summary")["native_latency_us"].item() > 0
+
+
+def test_ssd_shares_the_published_names_and_backbone(python, shared):
+    def shapes(profile):
+        rows = profile.table("xsp-layers").select("layer_name", "layer_shape").rows()
+        return {name.partition("_")[2]: shape for name, shape in rows}
+
+    model = "gluoncv:ssd_512_vgg16_atrous_coco"
+    profile = layerprof.profile(model, input="1x3x512x544:float32", python=python, runs=1, warmup=0)
+    ours, theirs = shapes(profile), shapes(layerprof.load(shared / "xsp-pages/mxnet-ssd512-layers.txt"))
+    assert profile.table().filter(inserted=False)["name"].str.starts_with("ssd0_").all()
+    assert len(ours.keys() & theirs.keys()) >= 380
+    backbone = [name for name in theirs if name.startswith(("vggatrousextractor0_conv", "vggatrousextractor0_pool"))]
+    assert len(backbone) >= 18 and [ours[name] for name in backbone] == [theirs[name] for name in backbone]
+
+
+@pytest.mark.parametrize("ran", [["dot", "exp"], ["dot"]])
+def test_a_trace_that_does_not_line_up_with_the_graph_is_refused(tmp_path, ran):
+    events = [{"cat": "layerprof", "ph": "b", "ts": 0}, {"cat": "layerprof", "ph": "e", "ts": 99}] + [
+        {"cat": "operator", "name": name, "ph": half, "ts": 10 * place + offset}
+        for place, name in enumerate(ran)
+        for offset, half in enumerate("BE")
+    ]
+    (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    graph = [{"name": "a", "type": "dot"}, {"name": "b", "type": "relu"}]
+    with pytest.raises(layerprof.InputError, match="does not line up"):
+        mxnet.read(Source(tmp_path / "trace.json"), Manifest(origin="run"), graph)
