@@ -21,7 +21,7 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev $(MXNET)
+bench: $(VENV)/.dev $(MXNET) .venv-peers/.ready
 	$(BIN)/python benchmarks
 
 mxnet-env: .venv-mxnet/.ready
@@ -30,6 +30,11 @@ mxnet-env: .venv-mxnet/.ready
 	$(or $(OLD_PYTHON),$(error MXNet needs Python 3.9, 3.10 or 3.11 on the PATH)) -m venv .venv-mxnet
 	.venv-mxnet/bin/python -m pip install --quiet -r requirements-mxnet.txt
 	.venv-mxnet/bin/python -m pip install --quiet --no-deps gluoncv==0.10.5
+	touch $@
+
+.venv-peers/.ready:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet HolisticTraceAnalysis==0.5.0 torch-tb-profiler==0.4.3
 	touch $@
 
 $(BIN)/python:

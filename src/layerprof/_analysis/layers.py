@@ -16,7 +16,7 @@ LAYER_COLUMNS = [
     "index", "name", "type", "category", "phase", "sources", "input_shapes", "output_shapes", "duration_us", "low_us",
     "high_us", "share_pct", "host_us", "device_us", "output_bytes", "allocated_bytes", "peak_bytes", "in_use_bytes",
     "temp_bytes", "persistent_bytes", "allocator", "flops", "dtype", "parameter_bytes", "raw_us", "estimated",
-    "ran_pct", "inserted", "runtime_name",
+    "ran_pct", "inserted", "runtime_name", "busy_us", "kernel_count",
 ]  # fmt: skip
 MOST_LISTED = 20
 #: Of the operators inside a module, those that say what the module is, most telling first.
@@ -116,12 +116,15 @@ def contents(recording: Recording) -> pl.DataFrame:
 def _categories(recording: Recording) -> pl.Series:
     """By type. A module whose class says nothing, or misleads as GPT-2's Conv1D does, goes by its operators."""
     layers = recording["layers"].select("layer", "kind", own=per_value(recording["layers"]["type"], category))
-    if not (layers["kind"] == "module").any():
-        return layers["own"]
-    inside = recording["spans"].filter(pl.col("kind") == "operator").select("layer", "name").unique()
+    # Where the type is unknown, as in TensorRT without its layer information, the sources' names may tell.
+    sources = recording["layers"].filter(pl.col("type").is_null()).select("layer", name="sources").explode("name").drop_nulls()
+    inside = sources.with_columns(pl.col("name").str.replace_all(r"^.*/|_\d+$|^.*\..*$", ""))
+    if (layers["kind"].is_in(["module", "gradient"])).any():
+        operators = recording["spans"].filter(pl.col("kind") == "operator").select("layer", "name").unique()
+        inside = pl.concat([inside, operators.with_columns(pl.col("name").cast(pl.String))])
     found = per_value(inside["name"].cast(pl.String), category).cast(pl.Enum(_TELLING), strict=False)
     telling = inside.with_columns(found=found).sort("found", nulls_last=True).unique("layer", keep="first")
-    doubtful = (pl.col("kind") == "module") & pl.col("own").is_in(["other", "convolution"])
+    doubtful = pl.col("own").is_null() | (pl.col("kind").is_in(["module", "gradient"]) & pl.col("own").is_in(["other", "convolution"]))
     layers = layers.join(telling, on="layer", how="left", maintain_order="left")
     return layers.select(pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own")).to_series()
 

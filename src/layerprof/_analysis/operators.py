@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from .._correlate import nesting
-from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.table import Table
 
@@ -18,9 +17,7 @@ def launching_operators(recording: Recording) -> nesting.Indexes:
 
 
 def operators(recording: Recording) -> Table:
-    spans = recording["spans"]
-    if not spans.height:
-        raise MissingData("This source records no operators. Profile the model with layerprof run to get them.")
+    spans = recording["spans"].with_columns(pl.col("duration_ns").fill_null(0))
     is_operator = nesting.mask(spans, pl.col("kind") == "operator")
     launcher = launching_operators(recording)
     device_ns = np.zeros(spans.height, dtype=np.int64)
@@ -39,7 +36,7 @@ def operators(recording: Recording) -> Table:
     frame = frame.sort(-pl.col(first), -pl.col("self_us"), pl.col("name").cast(pl.String))
     columns = ["name", "calls", "self_us", "total_us", "device_us", "flops"]
     return Table.of(
-        "operators", frame if on_accelerator else frame.drop("device_us"), columns, ["name", first, *columns]
+        "operators", frame if on_accelerator else frame.drop("device_us"), columns, ["name", first, *columns], "This source records no operators. Profile the model with layerprof run to get them."
     )
 
 

@@ -8,13 +8,15 @@ from .._model.columns import COLUMNS
 from .._model.manifest import Note
 from .._model.recording import Recording, derived
 from .._model.table import Table
+from . import device, kernels
 from .layers import all_layers
+from .statistics import trimmed
 from .times import counted_steps, framework_times, step_us
 
 SUMMARY_COLUMNS = [
     "model", "runtime", "device", "host", "batch_size", "steps", "latency_us", "throughput_per_s", "layer_sum_us",
     "framework_us", "unattributed_us", "overhead_ratio", "peak_memory_bytes", "flops", "flops_coverage_pct", "threads",
-    "processes", "latency_low_us", "latency_high_us", "traced_us", "explained_pct", "timer_us", "native_latency_us",
+    "processes", "latency_low_us", "latency_high_us", "traced_us", "explained_pct", "timer_us", "native_latency_us", "busy_us", "attributed_pct", "ranks",
 ]  # fmt: skip
 #: Past these, the figures get a warning.
 NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT = 0.05, 1.5, 10
@@ -45,6 +47,7 @@ def figures(recording: Recording) -> dict[str, Any]:
     traced, native = step_us(recording, "layers"), step_us(recording, "native")
     found |= {
         "steps": steps.height,
+        "ranks": steps["rank"].n_unique(),
         "processes": steps["process"].n_unique(),
         "layer_sum_us": None
         if layers.height and layers["duration_us"].is_null().all()
@@ -54,6 +57,8 @@ def figures(recording: Recording) -> dict[str, Any]:
         "native_latency_us": native.mean if native else None,
         "flops": layers.select(COLUMNS["flops"].combined()).item(),
     }
+    if device.has_device_clock(recording):
+        found |= _device_figures(recording)
     if latency := found["latency_us"]:
         explained = found["layer_sum_us"] + (found["framework_us"] or 0)
         found |= {
@@ -63,6 +68,18 @@ def figures(recording: Recording) -> dict[str, Any]:
             "timer_us": sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
         }
     return found
+
+
+def _device_figures(recording: Recording) -> dict[str, Any]:
+    """On an accelerator the time between layers is the time that it is idle."""
+    steps = device.device_steps(recording).with_columns(all=0)
+    means = {name: trimmed(steps, ["all"], name)["mean"].first() for name in ("traced_us", "busy_us", "idle_us")}
+    return {
+        "traced_us": means["traced_us"],
+        "busy_us": means["busy_us"],
+        "framework_us": means["idle_us"],
+        "attributed_pct": kernels.attributed_pct(recording),
+    }
 
 
 def summary(recording: Recording) -> Table:
@@ -84,12 +101,17 @@ def notes(recording: Recording) -> list[Note]:
         )
     if overhead > HEAVY_OVERHEAD:
         doubts.append(
-            f"Timing the layers made a step {overhead:.1f} times as long, so that overhead swamps the smallest of them. "
+            f"Timing the layers made a step {overhead:.1f} times as long, so overhead swamps the smallest of them. "
             "Trust the latency and the large layers, or use a larger --batch."
         )
     if latency and abs(found["explained_pct"] - 100) > UNEXPLAINED_PCT:
         doubts.append(
             f"Layers and framework time come to {found['explained_pct']:.0f}% of the latency, so each may be off by "
             "as much. Use more --runs on a quiet machine, or a larger --batch if the layers are tiny."
+        )
+    if found["attributed_pct"] is not None and found["attributed_pct"] < 100 - UNEXPLAINED_PCT:
+        doubts.append(
+            f"{100 - found['attributed_pct']:.0f}% of device time is in no layer: its launch was not recorded, was outside "
+            "any operator, or was a graph replay. Record CPU activity too, from before the step, with graphs off."
         )
     return [*recording.manifest.notes, *(Note(text, warning=True) for text in doubts)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .._model.errors import unknown
 from .._model.recording import Recording
 from .._model.table import Table
-from . import layers, memory, modules, operators, summary, xsp
+from . import device, kernels, layers, memory, modules, operators, summary, xsp
 
 TABLES: dict[str, Callable[[Recording], Table]] = {
     "summary": summary.summary,
@@ -13,6 +13,9 @@ TABLES: dict[str, Callable[[Recording], Table]] = {
     "types": layers.types,
     "modules": modules.modules,
     "operators": operators.operators,
+    "kernels": kernels.kernels,
+    "kernel-names": kernels.by_name,
+    "device-time": device.device_time,
     "memory": memory.memory,
     "xsp-layers": xsp.xsp_layers,
     "xsp-types": xsp.xsp_types,

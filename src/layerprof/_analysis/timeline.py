@@ -31,7 +31,7 @@ def events(recording: Recording) -> pl.DataFrame:
         "layer", "type", "duration_us", layer_name="name", row=pl.int_range(pl.len())
     )
     spans = recording["spans"]
-    if not spans.height:
+    if not spans["start_ns"].count():
         duration = (pl.col("duration_us") * 1000).round().cast(pl.Int64).fill_null(0)
         return layers.with_columns(
             span=None,
@@ -52,7 +52,7 @@ def events(recording: Recording) -> pl.DataFrame:
 
 def typical_step(recording: Recording) -> pl.DataFrame:
     """The modules, layers and device work of the step of middle length, timed from its start, each on a `track`."""
-    spans = recording["spans"]
+    spans = recording["spans"].drop_nulls("start_ns")
     with_layers = spans.filter(~on_device, pl.col("layer").is_not_null())
     steps = counted_steps(recording).join(with_layers if with_layers.height else spans, on="step", how="semi")
     if not steps.height:

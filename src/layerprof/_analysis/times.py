@@ -87,7 +87,7 @@ def framework_times(recording: Recording) -> pl.DataFrame:
         layer_times(recording)
         .filter("estimated")
         .join(recording["layers"], on="layer")
-        .group_by(module=pl.col("parent").fill_null(""))
+        .group_by(module=pl.when(pl.col("kind") == "operator").then("parent").otherwise(pl.lit("")))
         .agg(operators_us=pl.col("duration_us").sum())
     )
     own = own.join(trimmed(gaps, ["module"], "ns"), on="module").join(estimates, on="module", how="left")

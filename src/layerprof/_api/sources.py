@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from .._analysis import tables
+from .._correlate import combine
 from .._correlate.merge import from_zero
 from .._model.errors import InputError, MissingData
 from .._model.recording import Recording
@@ -55,7 +56,8 @@ class Opened:
         return Table(name, frame, ["source", *next(iter(found.values())).brief])
 
 
-def open_sources(paths: Sequence[Path], progress: Progress | None = None) -> Opened:
+def open_sources(paths: Sequence[Path], progress: Progress | None = None, joining: bool = False) -> Opened:
+    """With `joining`, a file of counters among the paths is joined to the timed trace."""
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
@@ -73,12 +75,26 @@ def open_sources(paths: Sequence[Path], progress: Progress | None = None) -> Ope
     if not found:
         why = next(iter(failures.values()), "It is empty.")
         raise InputError(f"{title} holds no profile, trace or table that can be read. {why}")
-    if whole := formats.as_one(list(found.values())):
+    if joining and (whole := combine.with_counters(list(found.values()))):
+        return Opened.of(_finished(whole))
+    if whole := combine.as_ranks(list(found.values())):
         whole.manifest.model = title
         for reason in failures.values():
             whole.manifest.warn(f"Left out: {reason}")
         return Opened.of(from_zero(whole))
     return Opened(title, {name: _finished(each) for name, each in found.items()}, True, failures)
+
+
+def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> Opened:
+    """The one profile that the files make together."""
+    files = [path for path in paths if not (path.is_file() and formats.is_companion(path))] or paths
+    opened = open_sources(files, progress, joining=True)
+    if len(opened.recordings) > 1:
+        raise InputError(
+            "These files are not one profile: they are neither traces with distinct ranks nor a timed trace with one "
+            "file of counters. Import each by itself, or give them all to layerprof report."
+        )
+    return Opened.of(opened.single)
 
 
 def _files(paths: Sequence[Path]) -> dict[str, Path]:

@@ -25,7 +25,7 @@ def read(capture: Capture) -> Recording:
         operators = _traced(capture, "operators", modules)
         bare = operators["layers"].filter(pl.col("kind") != "module")["layer"]
         estimates = operators["timings"].filter(pl.col("layer").is_in(bare.implode()))
-        parts = [operators.replace(timings=estimates).only("timings", "spans", "counters"), _timed(capture, modules)]
+        parts = [operators.replace(timings=estimates).only("timings", "spans"), _timed(capture, modules)]
     parts += [
         _traced(capture, "shapes", modules).only("spans", "calls"),
         _traced(capture, "memory", modules).only("memory"),
@@ -62,7 +62,7 @@ def _traced(capture: Capture, name: str, modules: pl.DataFrame) -> Recording:
         called = called.with_columns(pl.DataFrame(capture.result["shapes"], schema=schema).get_columns())
     label = called.select(pl.when(pl.col("path") == "").then("type").otherwise("path")).to_series()
     spans = spans.with_columns(name=spans["name"].cast(pl.String).scatter(marks["span"], label).cast(pl.Categorical))
-    return aligned(kineto.build(capture.manifest, events, spans, called), capture.steps(name))
+    return aligned(kineto.build(capture.manifest, events, spans, called, measures_memory=name == "memory"), capture.steps(name))
 
 
 def _share_calls(recording: Recording) -> Recording:

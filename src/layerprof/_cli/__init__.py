@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.run)
+app.command("import")(files.import_traces)
 app.command("show")(show.show)
 app.command("report")(files.report)
 app.command("export")(files.export)

@@ -1,4 +1,4 @@
-"""layerprof report and layerprof export"""
+"""layerprof import, layerprof report and layerprof export"""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,29 @@ from typing import Annotated
 import typer
 
 from .flags import option
-from .show import print_warnings
+from .show import print_summary, print_warnings
+
+
+def import_traces(
+    traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", show_default=False)],
+    output: Annotated[Path, option("FILE.lprof", "Where to save the profile.", "-o", "--output")],
+) -> None:
+    """Save a trace as a profile, which is smaller and reopens at once.
+
+    Several files make one profile if they are the ranks of a job, or a timed trace and a file of counters.
+    """
+    from .._api.sources import import_sources
+    from .._storage import atomic, lprof
+    from . import output as out
+
+    atomic.check_not_source(output, traces)
+    atomic.check_writable(output)
+    with out.progress() as progress:
+        recording = import_sources(traces, progress).single
+        progress("Saving", 0, 0)
+        lprof.save(recording, output)
+    print_summary(recording)
+    out.remark(f"Saved {output}.")
 
 
 def report(

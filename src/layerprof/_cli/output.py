@@ -64,6 +64,8 @@ def error(message: str) -> None:
 
 
 def table(shown: Table, form: str = "table", explain: bool = True) -> None:
+    if shown.lack:
+        remark(f"Note: {shown.lack}")
     if form != "table":
         if form != "markdown":
             sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]

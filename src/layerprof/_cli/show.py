@@ -23,10 +23,11 @@ def show(
     top: flags.Top = None,
     search: Annotated[str | None, option("TEXT", "Keep the rows that contain the text, in any letter case.")] = None,
 ) -> None:
-    """Print a table of a profile.
+    """Print a table of a profile, a trace, or a folder of them.
 
     \b
-    Tables: summary, layers, types, modules, operators, memory, xsp-layers, xsp-types
+    Tables: summary, layers, types, modules, operators, kernels, kernel-names,
+    device-time, memory, xsp-layers, xsp-types
     """
     from .._api import sources
     from . import output

@@ -36,18 +36,17 @@ def assemble(
     `parents` has the `span` and `module` of each call of a module that is not itself a layer.
     """
     parent, launch = indexes(spans["parent"]), indexes(spans["launched_by"])
-    is_run = np.zeros(spans.height, dtype=bool)
-    is_run[runs["span"].to_numpy()] = True
+    is_run = nesting.among(spans, runs["span"])
     root = nesting.nearest(parent, is_run)
     device = nesting.mask(spans, on_device)
     root = np.where(device & ~is_run, take(root, launch), root)
     strays = _strays(spans, device, root)
     root[strays["span"].to_numpy()] = strays["span"].to_numpy()
 
-    runs = _in_order(runs, spans)
+    runs = nesting.in_order(runs, spans)
     if "occurrence" not in runs.columns:
         runs = with_occurrence(runs)
-    runs = pl.concat([runs, _in_order(strays, spans)], how="diagonal_relaxed").sort("step", maintain_order=True)
+    runs = pl.concat([runs, nesting.in_order(strays, spans)], how="diagonal_relaxed").sort("step", maintain_order=True)
     layers, layer = identify(runs)
     layer_of = np.full(spans.height, -1, dtype=np.int32)
     layer_of[runs["span"].to_numpy()] = layer.to_numpy()
@@ -63,11 +62,6 @@ def assemble(
         timings=_timings(own.filter(pl.col("module").is_null()), spans.filter(on_device)),
         gaps=_gaps(steps, own, timer or TimerCost()),
     )
-
-
-def _in_order(runs: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    times = spans.select("step", "start_ns")[runs["span"]]
-    return runs.with_columns(times.get_columns()).sort("step", "start_ns", maintain_order=True)
 
 
 def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) -> pl.DataFrame:
@@ -89,8 +83,7 @@ def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) ->
 
 def _own_times(spans: pl.DataFrame, is_run: nesting.Mask, parents: pl.DataFrame, timer: TimerCost) -> pl.DataFrame:
     """Layers and parent modules, each with its time less that of those inside it."""
-    timed = is_run.copy()
-    timed[parents["span"].to_numpy()] = True
+    timed = is_run | nesting.among(spans, parents["span"])
     above = nesting.enclosing(indexes(spans["parent"]), timed)
     children = np.bincount(above[timed & (above >= 0)], minlength=spans.height)
     own = spans.select("span", "step", "layer", "start_ns", "duration_ns").with_columns(

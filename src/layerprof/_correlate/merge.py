@@ -39,11 +39,9 @@ def keep_steps(recording: Recording, wanted: pl.Expr) -> Recording:
     spans = recording["spans"]
     kept = spans["step"].is_in(recording["steps"].filter(wanted)["step"].implode())
     number = pl.select(pl.when(kept).then(kept.cum_sum().cast(pl.Int32) - 1)).to_series()
-    spans, counters = spans.filter(kept), recording["counters"]
-    return recording.replace(
-        spans=spans.with_columns(number.gather(spans[name]).alias(name) for name in ("span", "parent", "launched_by")),
-        counters=counters.with_columns(span=number.gather(counters["span"])).drop_nulls("span"),
-    )
+    spans = spans.filter(kept)
+    links = ("span", "parent", "launched_by")
+    return recording.replace(spans=spans.with_columns(number.gather(spans[name]).alias(name) for name in links))
 
 
 def from_zero(recording: Recording) -> Recording:

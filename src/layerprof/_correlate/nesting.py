@@ -16,20 +16,39 @@ end_ns = (pl.col("start_ns") + pl.col("duration_ns")).alias("end_ns")
 def link(spans: pl.DataFrame, holds_others: pl.Expr = ~on_device) -> pl.DataFrame:
     """Number the spans, and add `parent` by containment on a lane and `launched_by` by `correlation`.
 
-    `order`, where present, settles which of two spans with the same start and length is the parent.
+    `order`, where present, settles which of two spans with the same start and length is the parent. The frame
+    is emptied as it is sorted, so that a large trace is never held twice.
     """
-    ties = [name for name in ("order", "name") if name in spans.columns]
-    lane = pl.col("lane").cast(pl.Categorical).to_physical()
-    spans = numbered(spans.sort(lane, "start_ns", -pl.col("duration_ns"), "kind", *ties), "span")
-    lanes, start, duration, holds = spans.select(lane, "start_ns", "duration_ns", holds_others.alias("holds"))
-    parent = _parents(lanes.to_numpy(), start.to_numpy(), duration.to_numpy(), holds.to_numpy())
-    spans = spans.with_columns(parent=nullable(parent), launched_by=pl.lit(None, pl.Int32))
-    if "correlation" not in spans.columns:
-        return spans
-    launches = spans.filter(~on_device, pl.col("correlation").is_not_null()).select("correlation", "span")
-    launches = launches.unique("correlation", keep="first", maintain_order=True)
-    launch = pl.col("correlation").replace_strict(*launches, default=None, return_dtype=pl.Int32)
-    return spans.with_columns(launched_by=pl.when(on_device).then(launch))
+    lane = spans["lane"].cast(pl.Categorical).to_physical().to_numpy()
+    order = _parents_first(spans, lane)
+    spans = numbered(pl.DataFrame(spans.drop_in_place(name).gather(order) for name in spans.columns), "span")
+    parent = _parents(lane[order], spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), mask(spans, holds_others))
+    launch = _launches(spans) if "correlation" in spans else np.full(spans.height, -1, np.int32)
+    return spans.with_columns(parent=nullable(parent), launched_by=nullable(launch))
+
+
+def _parents_first(spans: pl.DataFrame, lane: npt.NDArray[np.uint32]) -> npt.NDArray[np.intp]:
+    """By lane and start. Only the few spans that start together need the slower keys."""
+    start = spans["start_ns"].to_numpy()
+    order = np.lexsort((start, lane))
+    same = (np.diff(start[order]) == 0) & (np.diff(lane[order]) == 0)
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))[: len(order)]
+    keys = [pl.col("lane").cast(pl.Categorical).to_physical(), "start_ns", -pl.col("duration_ns"), "kind"]
+    keys += [name for name in ("order", "name") if name in spans]
+    order[tied] = spans[order[tied]].with_columns(place=order[tied]).sort(keys)["place"].to_numpy()
+    return order
+
+
+def _launches(spans: pl.DataFrame) -> Indexes:
+    """For device work, the outermost host span with its correlation id."""
+    ids = spans.select("span", "correlation", device=on_device).drop_nulls()
+    hosts, work = ids.filter(~pl.col("device")).sort("correlation", maintain_order=True), ids.filter("device")
+    launch = np.full(spans.height, -1, np.int32)
+    if hosts.height:
+        known, wanted = hosts["correlation"].to_numpy(), work["correlation"].to_numpy()
+        place = np.searchsorted(known, wanted).clip(max=hosts.height - 1)
+        launch[work["span"].to_numpy()] = np.where(known[place] == wanted, hosts["span"].to_numpy()[place], -1)
+    return launch
 
 
 def _parents(
@@ -51,6 +70,8 @@ def _parents(
 
 def nearest(parent: Indexes, wanted: Mask) -> Indexes:
     """For each span, itself if it is wanted, else its closest wanted ancestor."""
+    if not wanted.any():
+        return np.full(len(parent), -1, np.int32)
     found = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
     open_ = np.flatnonzero(found >= 0)
     while len(open_):
@@ -103,10 +124,23 @@ def mask(spans: pl.DataFrame, condition: pl.Expr) -> Mask:
     return spans.select(condition.fill_null(False)).to_series().to_numpy()
 
 
+def among(spans: pl.DataFrame, chosen: pl.Series) -> Mask:
+    found = np.zeros(spans.height, dtype=bool)
+    found[chosen.to_numpy()] = True
+    return found
+
+
+def in_order(runs: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """Rows that each have a `span`, with its step and start, in the order of execution."""
+    times = spans.select("step", "start_ns")[runs["span"]]
+    return runs.with_columns(times.get_columns()).sort("step", "start_ns", maintain_order=True)
+
+
 def named(spans: pl.DataFrame, pattern: str) -> pl.Expr:
     """Whether a span's name matches. The pattern is tried once for each distinct name."""
     names = spans["name"].unique().cast(pl.String)
-    return pl.col("name").is_in(names.filter(names.str.contains(pattern)).to_list())
+    matching = names.filter(names.str.contains(pattern))
+    return pl.col("name").is_in(matching.to_list()) if len(matching) else pl.repeat(False, pl.len())
 
 
 def starts_layer(spans: pl.DataFrame) -> pl.Expr:
@@ -119,6 +153,13 @@ def starts_layer(spans: pl.DataFrame) -> pl.Expr:
 def busy_ns(spans: pl.DataFrame, by: list[str]) -> pl.DataFrame:
     """The length of the union of each group's intervals: time in which at least one was running."""
     ordered = spans.select(*by, "start_ns", end_ns).sort(*by, "start_ns")
-    covered = pl.col("end_ns").cum_max().shift().over(by)
-    fresh = (pl.col("end_ns") - pl.max_horizontal("start_ns", covered)).clip(0)
-    return ordered.with_columns(busy_ns=fresh).group_by(by).agg(pl.col("busy_ns").sum())
+    begins = pl.any_horizontal(pl.col(by).ne_missing(pl.col(by).shift()))
+    # Each group's intervals are moved to start where the previous group's end, so one running maximum serves all.
+    group = ordered.select(begins.cum_sum() - 1).to_series().to_numpy()
+    first = np.flatnonzero(mask(ordered, begins))
+    start, end = ordered["start_ns"].to_numpy(), ordered["end_ns"].to_numpy()
+    extent = np.maximum.reduceat(end, first) - start[first]
+    shift = (np.cumsum(extent) - extent - start[first])[group]
+    covered = np.append(0, np.maximum.accumulate(end + shift))[:-1]
+    fresh = (end + shift - np.maximum(start + shift, covered)).clip(0)
+    return ordered[first].select(by).with_columns(busy_ns=pl.Series(np.add.reduceat(fresh, first), dtype=pl.Int64))

@@ -30,6 +30,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     device_name: str | None = None
     host: str | None = None
     machine: dict[str, str] = {}
+    #: The rank in a distributed job, where a trace states one.
+    rank: int | None = None
     mode: str | None = None
     batch_size: int | None = None
     threads: int | None = None

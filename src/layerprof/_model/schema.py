@@ -47,6 +47,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "output_shapes": Shapes,
         "output_bytes": pl.Int64,
         "parameter_bytes": pl.Int64,
+        "signature": pl.Int32,
     },
     "timings": {
         "step": pl.Int32,
@@ -98,7 +99,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "allocator_peak_bytes": pl.Int64,
         "allocator_in_use_bytes": pl.Int64,
     },
-    "counters": {"span": pl.Int32, "name": pl.String, "value": pl.Float64},
+    "counters": {"launch": pl.Int32, "kernel": pl.String, "name": pl.String, "value": pl.Float64},
 }
 
 #: For each column that refers to a row of another table, that table. A table's own id is its row number.

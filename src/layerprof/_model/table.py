@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from .columns import COLUMNS
-from .errors import unknown
+from .errors import MissingData, unknown
 from .schema import Names, Shapes, conform
 
 
@@ -16,10 +16,17 @@ class Table:
     frame: pl.DataFrame
     #: The columns that matter most, first to last, for where there is no room for all.
     brief: Sequence[str] = ()
+    #: For a table with no rows because the source has none to give: how to capture them.
+    lack: str = ""
 
     @staticmethod
-    def of(name: str, frame: pl.DataFrame, columns: Sequence[str], brief: Sequence[str]) -> "Table":
-        return Table(name, conform(frame, {column: COLUMNS[column].dtype for column in columns}), brief)
+    def of(name: str, frame: pl.DataFrame, columns: Sequence[str], brief: Sequence[str], lack: str = "") -> "Table":
+        return Table(name, conform(frame, {column: COLUMNS[column].dtype for column in columns}), brief, "" if frame.height else lack)
+
+    def required(self) -> "Table":
+        if self.lack:
+            raise MissingData(self.lack)
+        return self
 
     def search(self, text: str) -> "Table":
         """The rows that have the text in any of their words, in any letter case."""
@@ -42,7 +49,7 @@ class Table:
         if column.dtype == Shapes:
             key = key.list.eval(pl.element().list.eval(pl.element().cum_prod()).list.last()).list.sum()
         frame = self.frame.sort(key, descending=descending, nulls_last=True, maintain_order=True)
-        return Table(self.name, frame, list(dict.fromkeys([*self.brief[:1], name, *self.brief])))
+        return replace(self, frame=frame, brief=list(dict.fromkeys([*self.brief[:1], name, *self.brief])))
 
     def top(self, count: int) -> "Table":
         return replace(self, frame=self.frame.head(count))

@@ -6,24 +6,19 @@ Each chunk is cut between two events and decoded whole. Only a chunk that fails 
 import json
 import re
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
 from .._model.manifest import Manifest
-from . import repair
+from . import clock, repair
 from .source import Source
 
 MOST_EVENT_BYTES = 64 * 2**20
-#: Below this many microseconds a float64 still tells nanoseconds apart.
-EXACT_BELOW_US = 2.0**43
-#: Past this, nanoseconds overflow 64 bits once a duration is added.
-MOST_US = 4e15
-
+_NULL = msgspec.Raw(b"null")
 _OPENING = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN = r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp)")'
 _BETWEEN_BYTES, _BETWEEN_TEXT = re.compile(_BETWEEN.encode()), re.compile(_BETWEEN)
@@ -39,8 +34,9 @@ class Event(msgspec.Struct, gc=False):
     name: str = ""
     pid: int | str | None = None
     tid: int | str | None = None
-    ts: int | float | None = None
-    dur: int | float | None = None
+    #: Left as text, since microseconds since 1970 with three decimals do not fit a float.
+    ts: msgspec.Raw = _NULL
+    dur: float | None = None
 
 
 class AnyEvent(Event):
@@ -61,9 +57,7 @@ class Decoder(Generic[E]):
         self.header: dict[str, Any] = {}
         self.repaired = self.skipped = 0
         self.cut_short = False
-        self._event = event
         self._decoder = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
-        self._exact = False
         self._closed = False
 
     def batches(self) -> Iterator[list[E]]:
@@ -80,15 +74,17 @@ class Decoder(Generic[E]):
         if self.cut_short:
             manifest.warn("The file is cut short. Its complete events were read, and the rest are lost.")
 
-    def timed(self, events: Sequence[E]) -> list[E]:
+    def timed(self, events: list[E]) -> list[E]:
         """The events whose start and duration make sense. The others are counted as skipped."""
-        good = [
-            event
-            for event in events
-            if event.ts is not None and event.dur is not None and 0 <= event.dur < MOST_US and abs(event.ts) < MOST_US
-        ]
-        self.skipped += len(events) - len(good)
-        return good
+        return self.with_times(events)[0]
+
+    def with_times(self, events: list[E]) -> tuple[list[E], clock.Nanoseconds, clock.Nanoseconds]:
+        start, duration = starts(events), clock.from_floats([event.dur for event in events])
+        good = (start != clock.UNKNOWN) & (duration >= 0)
+        if good.all():
+            return events, start, duration
+        self.skipped += int((~good).sum())
+        return list(compress(events, good)), start[good], duration[good]
 
     def _batches(self) -> Iterator[list[E]]:
         chunks = self.source.chunks()
@@ -128,7 +124,7 @@ class Decoder(Generic[E]):
         events: list[E] = []
         if cut:
             try:
-                events, pending = self._decode(pending[: cut.start() + 1]), pending[cut.end() :]
+                events, pending = self._decode(memoryview(pending)[: cut.start() + 1]), pending[cut.end() :]
             except (msgspec.DecodeError, UnicodeDecodeError):
                 cut = None
         if last or not cut:
@@ -136,15 +132,8 @@ class Decoder(Generic[E]):
             events += more
         return events, pending
 
-    def _decode(self, listed: bytes) -> list[E]:
-        events: list[E] = self._decoder.decode(b"[" + listed + b"]")
-        if not self._exact and any(
-            type(event.ts) is float and event.ts > EXACT_BELOW_US for event in events[::8] + events[-1:]
-        ):
-            exact = msgspec.defstruct("Exact", [("ts", Decimal | None, None)], bases=(self._event,))
-            self._decoder, self._exact = msgspec.json.Decoder(list[exact], strict=False), True  # type: ignore[valid-type]
-            return self._decode(listed)
-        return events
+    def _decode(self, listed: bytes | memoryview) -> list[E]:
+        return self._decoder.decode(b"[%b]" % listed)
 
     def _one_by_one(self, text: str, last: bool) -> tuple[list[E], bytes]:
         events: list[E] = []
@@ -196,40 +185,34 @@ def _event_end(text: str, start: int, last: bool) -> int | None:
     return found.start() + 1 if found else None
 
 
-def nanoseconds(microseconds: Sequence[Any]) -> npt.NDArray[np.int64]:
-    """Exact for whole numbers, for decimals, and for floats of the size that the decoder leaves as floats."""
-    if microseconds and type(microseconds[-1]) is Decimal:
-        return np.array([round(value * 1000) for value in microseconds], dtype=np.int64)
-    values = np.array(microseconds, dtype=np.float64)
-    whole = np.floor(values)
-    return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+def starts(events: Sequence[Event]) -> clock.Nanoseconds:
+    return clock.from_text([event.ts for event in events])
 
 
 def times(events: Sequence[Event]) -> pl.DataFrame:
-    start, duration = [event.ts for event in events], [event.dur for event in events]
-    return pl.DataFrame({"start_ns": nanoseconds(start), "duration_ns": nanoseconds(duration)})
+    return pl.DataFrame({"start_ns": starts(events), "duration_ns": clock.from_floats([event.dur for event in events])})
+
+
+def in_order(events: Sequence[E]) -> list[E]:
+    return [events[place] for place in np.argsort(starts(events), kind="stable")]
 
 
 def join_pairs(events: Sequence[E]) -> tuple[list[E], int]:
     """Complete events from begin and end events, and the number of those left without a partner."""
-    stacks: dict[tuple[Any, Any], list[E]] = {}
-    joined, lone = [], 0
+    stacks: dict[tuple[Any, Any], list[tuple[int, E]]] = {}
+    joined = []
+    timed = [pair for pair in zip(starts(events).tolist(), events, strict=True) if pair[0] != clock.UNKNOWN]
     # A named end closes the latest begin of its name. At one instant begins go first, so that it finds it.
-    timed = [event for event in events if event.ts is not None]
-    for event in sorted(timed, key=lambda event: (event.ts, bool(event.name) and event.ph == "E")):
+    for now, event in sorted(timed, key=lambda pair: (pair[0], bool(pair[1].name) and pair[1].ph == "E")):
         stack = stacks.setdefault((event.pid, event.tid), [])
         if event.ph == "B":
-            stack.append(event)
-            continue
-        recent = range(len(stack) - 1, max(-1, len(stack) - 1000), -1)
-        matching = [place for place in recent if stack[place].name == event.name]
-        # Of two begins with this name, one that starts at this very instant is the next call, not this one.
-        earlier = [place for place in matching if stack[place].ts != event.ts]
-        place = next(iter(matching if len(matching) < 2 else earlier or matching), len(stack) - 1)
-        if place < 0:
-            lone += 1
-            continue
-        begin = stack.pop(place)
-        begin.ph, begin.dur = "X", round(float(event.ts - begin.ts), 3)  # type: ignore[operator]
-        joined.append(begin)
-    return joined, lone + len(events) - len(timed) + sum(map(len, stacks.values()))
+            stack.append((now, event))
+        elif stack:
+            recent = range(len(stack) - 1, max(-1, len(stack) - 1000), -1)
+            matching = [place for place in recent if stack[place][1].name == event.name]
+            # Of two begins with this name, one that starts at this very instant is the next call, not this one.
+            earlier = [place for place in matching if stack[place][0] != now]
+            began, begin = stack.pop(next(iter(earlier or matching), -1))
+            begin.ph, begin.dur = "X", (now - began) / 1000
+            joined.append(begin)
+    return joined, len(events) - 2 * len(joined)

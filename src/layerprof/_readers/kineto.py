@@ -1,18 +1,44 @@
 """PyTorch's Kineto traces, whether the probe recorded them or the user did."""
 
+import re
+from contextlib import suppress
+from typing import Any
+
 import polars as pl
 
 from .._correlate import nesting, steps
 from .._correlate.assemble import assemble
 from .._correlate.memory import with_memory
-from .._correlate.pytorch import find_layers
+from .._correlate.pytorch import find_layers, nested_modules
 from .._model.manifest import Manifest
 from .._model.recording import Recording
-from .._model.schema import Kind
+from .._model.schema import SCHEMAS, Kind
 from .._model.signatures import Signatures
-from .kineto_events import Events
+from . import chrome
+from .kineto_events import COUNTER_CATEGORY, KINDS, MODULE_PREFIX, Events
+from .source import Source
 
 STEP_MARK = r"^ProfilerStep#"
+
+
+def recognises(source: Source) -> bool:
+    categories = "|".join([*KINDS, "ac2g", "Trace", "cpu_instant_event"])
+    signs = rf'"schemaVersion"|"deviceProperties"|"cat":\s*"({categories})"'.encode()
+    return chrome.is_trace(source) and re.search(signs, source.head) is not None
+
+
+def read(source: Source, manifest: Manifest) -> Recording:
+    events = Events([source], manifest)
+    if not events.count:
+        raise source.broken("has no events: no operator and no kernel. Check that the profiler's active steps ran.")
+    spans = linked(events, f"^{MODULE_PREFIX}")
+    _describe(manifest, events.header, spans)
+    labels = pl.col("name").cast(pl.String).str.strip_prefix(MODULE_PREFIX)
+    modules = nested_modules(spans, labels, ".").with_columns(pl.col("type").str.replace(r"_\d+$", ""))
+    recording = build(manifest, events, spans, modules)
+    manifest.rank = _rank(events.header)
+    recording = recording.replace(steps=recording["steps"].with_columns(rank=manifest.rank or 0))
+    return recording.replace(counters=_counters(source)) if events.has_counters else recording
 
 
 def linked(events: Events, module_pattern: str) -> pl.DataFrame:
@@ -27,17 +53,62 @@ def linked(events: Events, module_pattern: str) -> pl.DataFrame:
         .then(pl.lit("annotation", Kind))
         .otherwise("kind")
     )
-    return nesting.link(spans.with_columns(kind=kind))
+    spans = spans.with_columns(kind=kind)
+    return nesting.link(spans).drop("order", "correlation")
 
 
-def build(manifest: Manifest, events: Events, spans: pl.DataFrame, modules: pl.DataFrame) -> Recording:
+def build(
+    manifest: Manifest, events: Events, spans: pl.DataFrame, modules: pl.DataFrame, phases: pl.DataFrame | None = None, measures_memory: bool = False
+) -> Recording:
+    """`measures_memory` says that this is the probe's memory pass, where no event means that nothing was allocated."""
     marks = spans.filter(pl.col("kind") == "annotation", nesting.named(spans, STEP_MARK))
     step_table, spans = steps.divide(spans, marks)
-    runs, parents = find_layers(spans, modules)
-    recording = assemble(manifest, step_table, spans, _with_shapes(runs, spans, events.signatures), parents)
-    recording = recording.replace(calls=events.signatures.frame())
+    if manifest.origin != "run" and marks.height:
+        step_table = steps.without_unfinished(step_table, spans, manifest, events.cut_short)
+    runs, parents = find_layers(spans, modules, phases)
+    runs = _with_shapes(runs, spans, events.signatures)
+    recording = assemble(manifest, step_table, spans, runs, parents).replace(calls=events.signatures.frame())
     memory = events.memory(manifest.on_accelerator)
-    return recording if memory is None else with_memory(recording, memory, outputs_dropped=manifest.origin == "run")
+    if not memory.height and not measures_memory:
+        return recording
+    return with_memory(recording, memory, outputs_dropped=measures_memory)
+
+
+def _describe(manifest: Manifest, header: dict[str, Any], spans: pl.DataFrame) -> None:
+    manifest.runtime, manifest.separator = "pytorch", "."
+    manifest.host = host if isinstance(host := header.get("host_name"), str) else None
+    launches = spans.filter(pl.col("kind") == "launch")
+    if (work := spans.filter(nesting.on_device)).height:
+        vendors = {"^hip": "rocm", "^(ur|pi|ze)[A-Z]": "xpu"}
+        found = (kind for prefix, kind in vendors.items() if nesting.mask(launches, nesting.named(launches, prefix)).any())
+        manifest.device = next(found, "cuda")
+        with suppress(LookupError, TypeError, ValueError):
+            used = int(work["lane"][0].partition("/")[0])
+            manifest.device_name = str(header["deviceProperties"][used]["name"]) or None
+    elif nesting.mask(launches, nesting.named(launches, "Launch")).any():
+        manifest.warn("The trace has launches but no kernels, so its times are the host's alone.")
+    else:
+        manifest.device = "cpu"
+
+
+def _rank(header: dict[str, Any]) -> int | None:
+    with suppress(LookupError, TypeError):
+        rank = header["distributedInfo"]["rank"]
+        return rank if type(rank) is int and 0 <= rank < 2**31 else None
+    return None
+
+
+def _counters(source: Source) -> pl.DataFrame:
+    """CUPTI's ranges, one for each kernel in order. Their own times are those of replaying it, and are not used."""
+    decoder = chrome.Decoder(source, chrome.AnyEvent)
+    ranges = [event for batch in decoder.batches() for event in batch if event.cat == COUNTER_CATEGORY]
+    rows = [
+        (number, event.name, name, float(value))
+        for number, event in enumerate(chrome.in_order(decoder.timed(ranges)))
+        for name, value in (event.args or {}).items()
+        if isinstance(value, int | float) and abs(value) < 1e30
+    ]
+    return pl.DataFrame(rows, schema={name: SCHEMAS["counters"][name] for name in ("launch", "kernel", "name", "value")}, orient="row")
 
 
 def _with_shapes(runs: pl.DataFrame, spans: pl.DataFrame, signatures: Signatures) -> pl.DataFrame:
@@ -46,4 +117,6 @@ def _with_shapes(runs: pl.DataFrame, spans: pl.DataFrame, signatures: Signatures
         return runs
     facts = signatures.layer_facts()
     of_run = [column.gather(spans["call"].gather(runs["span"])) for column in facts]
-    return runs.with_columns(pl.coalesce(each.name, pl.lit(each)) if each.name in runs else each for each in of_run)
+    # A layer's backward work is several operators, so no one's shapes are the layer's.
+    known = [pl.when(pl.col("kind") != "gradient").then(pl.lit(each)).alias(each.name) for each in of_run]
+    return runs.with_columns(pl.coalesce(each.name, new) if each.name in runs else new for each, new in zip(of_run, known, strict=True))

@@ -1,5 +1,6 @@
 """Decodes PyTorch's Kineto traces into columns, keeping only what layerprof uses."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -14,6 +15,7 @@ from .._model.manifest import Manifest
 from .._model.schema import Kind
 from .._model.signatures import Signature, Signatures
 from . import chrome
+from .clock import UNKNOWN
 from .source import Source
 
 # Categories were capitalised, and named differently, before PyTorch 1.13.
@@ -23,13 +25,14 @@ KINDS = {
     "xpu_runtime": "launch", "xpu_driver": "launch", "kernel": "kernel", "Kernel": "kernel",
     "gpu_memcpy": "copy", "Memcpy": "copy", "gpu_memset": "memset", "Memset": "memset",
 }  # fmt: skip
-_CODES = {category: Kind.categories.to_list().index(kind) for category, kind in KINDS.items()}
-MODULE_PREFIX = "nn.Module: "
+MODULE_PREFIX, COUNTER_CATEGORY = "nn.Module: ", "cuda_profiler_range"
+_ALWAYS = KINDS.keys() - {"python_function"}
 _ABSENT = msgspec.Raw()
 _NONE = -1
+_MEMORY = {"site": pl.UInt32} | dict.fromkeys(("start_ns", "bytes", "address", "device_type"), pl.Int64)
 
 
-class Args(msgspec.Struct, gc=False):
+class Args(msgspec.Struct, gc=False, frozen=True):
     correlation: int = _NONE
     order: int = msgspec.field(default=_NONE, name="External id")
     sequence: int = msgspec.field(default=_NONE, name="Sequence number")
@@ -40,12 +43,12 @@ class Args(msgspec.Struct, gc=False):
     types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
     values: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
     size: int = msgspec.field(default=0, name="Bytes")
-    address: int | None = msgspec.field(default=None, name="Addr")
+    address: int = msgspec.field(default=_NONE, name="Addr")
     device_type: int = msgspec.field(default=0, name="Device Type")
 
 
 class Event(chrome.Event):
-    args: Args = msgspec.field(default_factory=Args)
+    args: Args = Args()
 
 
 class Events:
@@ -59,91 +62,92 @@ class Events:
     ) -> None:
         self.signatures = Signatures()
         self.header: dict[str, Any] = {}
-        self.cut_short = False
+        self.cut_short = self.has_counters = False
+        self.count = 0
         self._outputs = outputs
-        self._names: dict[str, int] = defaultdict(count().__next__)
-        self._lanes: dict[tuple[Any, Any], int] = defaultdict(count().__next__)
+        #: A number for each distinct category, name, process and thread.
+        self._sites: dict[tuple[str, str, Any, Any], int] = defaultdict(count().__next__)
         self._calls: dict[tuple[bytes, bytes, bytes], int] = {}
         self._columns: dict[str, list[Any]] = defaultdict(list)
-        self._memory: list[pl.DataFrame] = []
+        self._memory: dict[str, list[Any]] = defaultdict(list)
         for source in sources:
             self._read(source, manifest)
 
     def spans(self) -> pl.DataFrame:
         """`kind`, `name`, `lane`, times, and the ids that tie events together. It can be taken once."""
-        frame = pl.DataFrame({name: np.concatenate(self._columns.pop(name)) for name in list(self._columns)})
-        if not frame.height:
-            return frame
-        optional = ("correlation", "sequence", "call")
-        return frame.with_columns(
-            *(pl.when(pl.col(name) != _NONE).then(name).alias(name) for name in optional),
-            kind=pl.Series(Kind.categories, dtype=Kind).gather(frame["kind"]),
-            name=pl.Series(list(self._names), dtype=pl.Categorical).gather(frame["name"]),
-            lane=self._lane_names().gather(frame["lane"]),
-        )
+        frame = _joined(self._columns)
+        sites = self._site_table()
+        optional = (pl.when(pl.col(name) != _NONE).then(name).alias(name) for name in ("correlation", "sequence", "call"))
+        return frame.with_columns(*optional, *(column.gather(frame["site"]) for column in sites)).drop("site")
 
-    def memory(self, on_accelerator: bool) -> pl.DataFrame | None:
-        if not self._memory:
-            return None
-        events = pl.concat(self._memory).filter((pl.col("device_type") != 0) == on_accelerator)
-        return events.with_columns(lane=self._lane_names().gather(events["lane"]))
-
-    def _lane_names(self) -> pl.Series:
-        return pl.Series(
-            [f"{pid}/{str(tid).removeprefix('stream ')}" for pid, tid in self._lanes], dtype=pl.Categorical
+    def memory(self, on_accelerator: bool) -> pl.DataFrame:
+        """The allocations and frees on the model's device. They can be taken once."""
+        events = (_joined(self._memory) if self._memory else pl.DataFrame(schema=_MEMORY)).filter(
+            (pl.col("device_type") != 0) == on_accelerator, pl.col("start_ns") != UNKNOWN
         )
+        return events.with_columns(pl.col("address").replace(_NONE, None), self._site_table()["lane"].gather(events["site"]))
+
+    def _site_table(self) -> pl.DataFrame:
+        rows = [(KINDS.get(category), name, f"{pid}/{str(tid).removeprefix('stream ')}") for category, name, pid, tid in self._sites]
+        return pl.DataFrame(rows, schema={"kind": Kind, "name": pl.Categorical, "lane": pl.Categorical}, orient="row")
 
     def _read(self, source: Source, manifest: Manifest) -> None:
         decoder = chrome.Decoder(source, Event)
         halves: list[Event] = []
         for batch in decoder.batches():
-            known = [event for event in batch if event.cat in _CODES or event.ph in "iE"]
-            self._add_spans(decoder, [event for event in known if event.ph == "X"])
-            others = [event for event in known if event.ph != "X"]
+            whole = [event for event in batch if event.ph == "X" and event.cat in _ALWAYS]
+            # Flow events, a third of a trace, repeat what the correlation ids say.
+            others = [event for event in batch if event.ph != "f" and event.ph != "s" and (event.ph != "X" or event.cat not in _ALWAYS)]
+            self._add_spans(decoder, whole + [event for event in others if event.ph == "X" and _is_module(event)])
+            self._add_memory([event for event in others if event.name == "[memory]"])
+            self.has_counters |= any(event.cat == COUNTER_CATEGORY for event in others)
             halves += [event for event in others if event.ph in ("B", "E")]
-            self._add_memory([event for event in others if event.name == "[memory]" and event.ts is not None])
         joined, lone = chrome.join_pairs(halves)
-        self._add_spans(decoder, joined)
+        self._add_spans(decoder, [event for event in joined if event.cat in _ALWAYS or _is_module(event)])
         decoder.skipped += lone
         decoder.report(manifest)
         self.header |= decoder.header
         self.cut_short |= decoder.cut_short
 
-    def _add_spans(self, decoder: chrome.Decoder[Event], events: Sequence[Event]) -> None:
-        events = decoder.timed(
-            [event for event in events if event.cat != "python_function" or event.name.startswith(MODULE_PREFIX)]
-        )
-        names, lanes = self._names, self._lanes
+    def _add_spans(self, decoder: chrome.Decoder[Event], events: list[Event]) -> None:
+        """This runs for millions of events. Comprehensions into arrays measured fastest."""
+        events, start, duration = decoder.with_times(events)
+        self.count += len(events)
         arguments = [event.args for event in events]
         columns = {
-            "kind": np.array([_CODES[event.cat] for event in events], np.uint8),
-            "name": np.array([names[event.name] for event in events], np.uint32),
-            "lane": np.array([lanes[event.pid, event.tid] for event in events], np.uint32),
-            "start_ns": chrome.nanoseconds([event.ts for event in events]),
-            "duration_ns": chrome.nanoseconds([event.dur for event in events]),
-            "correlation": _ids([args.correlation for args in arguments]),
-            "order": _ids([args.order for args in arguments]).astype(np.int32),
-            "sequence": _ids([args.sequence for args in arguments]),
-            "backward": np.array([args.forward_thread > 0 for args in arguments], np.bool_),
-            "call": np.array(
-                [self._call(args) if args.dims or args.old_dims else _NONE for args in arguments], np.int32
-            ),
+            "site": self._site_numbers(events),
+            "start_ns": start,
+            "duration_ns": duration,
+            "correlation": _integers([args.correlation for args in arguments]),
+            "order": _integers([args.order for args in arguments]).astype(np.int32),
+            "sequence": np.full(len(events), _NONE, np.int32),
+            "backward": np.zeros(len(events), np.bool_),
+            "call": np.full(len(events), _NONE, np.int32),
         }
+        numbered = [place for place, args in enumerate(arguments) if args.sequence != _NONE]
+        columns["sequence"][numbered] = [arguments[place].sequence % 2**31 for place in numbered]
+        columns["backward"][numbered] = [arguments[place].forward_thread > 0 for place in numbered]
+        shaped = [place for place, args in enumerate(arguments) if args.dims is not args.old_dims]
+        columns["call"][shaped] = [self._call(arguments[place]) for place in shaped]
         for name, values in columns.items():
             self._columns[name].append(values)
 
     def _add_memory(self, events: Sequence[Event]) -> None:
-        events = [event for event in events if abs(event.ts or 0) < chrome.MOST_US and abs(event.args.size) < 2**50]
-        if events:
-            addresses = [None if event.args.address is None else event.args.address % 2**63 for event in events]
-            columns = {
-                "lane": pl.Series([self._lanes[event.pid, event.tid] for event in events], dtype=pl.UInt32),
-                "start_ns": chrome.nanoseconds([event.ts for event in events]),
-                "bytes": pl.Series([event.args.size for event in events], dtype=pl.Int64),
-                "address": pl.Series(addresses, dtype=pl.Int64),
-                "device_type": _ids([event.args.device_type for event in events]),
-            }
-            self._memory.append(pl.DataFrame(columns))
+        if not events:
+            return
+        columns = {
+            "site": self._site_numbers(events),
+            "start_ns": chrome.starts(events),
+            "bytes": _integers([event.args.size for event in events]),
+            "address": _integers([event.args.address for event in events]),
+            "device_type": _integers([event.args.device_type for event in events]),
+        }
+        for name, values in columns.items():
+            self._memory[name].append(values)
+
+    def _site_numbers(self, events: Sequence[Event]) -> Any:
+        sites = self._sites
+        return np.frombuffer(array("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events]), np.uint32)
 
     def _call(self, args: Args) -> int:
         key = (bytes(args.dims or args.old_dims), bytes(args.types), bytes(args.values))
@@ -156,11 +160,20 @@ class Events:
         return self._calls[key]
 
 
-def _ids(values: list[int]) -> Any:
+def _is_module(event: Event) -> bool:
+    return event.cat == "python_function" and event.name.startswith(MODULE_PREFIX)
+
+
+def _integers(values: list[int]) -> Any:
     try:
-        return np.array(values, np.int64)
+        return np.frombuffer(array("q", values), np.int64)
     except OverflowError:
         return np.array([value % 2**64 for value in values], np.uint64).view(np.int64)
+
+
+def _joined(columns: dict[str, list[Any]]) -> pl.DataFrame:
+    """Each column's pieces are let go as soon as they are joined."""
+    return pl.DataFrame({name: np.concatenate(columns.pop(name)) for name in list(columns)})
 
 
 def _signature(dims: bytes, types: bytes, values: bytes) -> Signature:

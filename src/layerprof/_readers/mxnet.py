@@ -15,7 +15,7 @@ from . import chrome
 from .source import Source
 
 #: The engine's own work, which is framework time.
-_HOUSEKEEPING = ["DeleteVariable", "WaitForVar", "DeleteOperator", "CachedOp", "_CachedOp", "SetupExec"]
+HOUSEKEEPING = ["DeleteVariable", "WaitForVar", "DeleteOperator", "CachedOp", "_CachedOp", "SetupExec"]
 #: Work that the engine adds to the graph's.
 _INSERTED = [
     "Reorder",
@@ -40,7 +40,7 @@ def read(source: Source, manifest: Manifest, graph: list[dict[str, Any]] | None 
         [event for event in events if event.cat == "operator" and event.ph in ("B", "E")]
     )
     decoder.skipped += lone
-    operators = sorted(decoder.timed(operators), key=lambda event: event.ts or 0)
+    operators = chrome.in_order(decoder.timed(operators))
     decoder.report(manifest)
     if not operators:
         raise source.broken("records no operator. Set the profiler's state to 'run' while the model runs.")
@@ -51,8 +51,8 @@ def read(source: Source, manifest: Manifest, graph: list[dict[str, Any]] | None 
     )
     nodes = nodes.with_columns(
         name="type",
-        holds=~pl.col("type").is_in(_HOUSEKEEPING) & (pl.col("duration_ns") > 1000),
-        is_layer=~pl.col("type").is_in(_HOUSEKEEPING),
+        holds=~pl.col("type").is_in(HOUSEKEEPING) & (pl.col("duration_ns") > 1000),
+        is_layer=~pl.col("type").is_in(HOUSEKEEPING),
         device=pl.when(pl.col("lane").str.starts_with("gpu")).then(pl.lit("cuda")).otherwise(pl.lit("cpu")),
         phase=pl.when(pl.col("type").str.starts_with("_backward")).then(pl.lit("backward"))
         .when(pl.col("type").str.ends_with("_update")).then(pl.lit("optimizer")).otherwise(pl.lit("forward")),
@@ -62,8 +62,8 @@ def read(source: Source, manifest: Manifest, graph: list[dict[str, Any]] | None 
         # The engine waits for each GPU operator, so its time is the operator's whole, and there are no kernels.
         manifest.device = None if (nodes["device"] == "cuda").any() else "cpu"
         return from_nodes(manifest, nodes)[0]
-    ends = [[event.ts for event in events if event.cat == "layerprof" and event.ph == half] for half in "be"]
-    begin, end = (pl.Series(chrome.nanoseconds(side)).sort() for side in ends)
+    ends = [[event for event in events if event.cat == "layerprof" and event.ph == half] for half in "be"]
+    begin, end = (pl.Series(chrome.starts(side)).sort() for side in ends)
     marks = pl.DataFrame({"start_ns": begin, "duration_ns": end - begin})
     signatures = Signatures()
     return from_nodes(manifest, _named(nodes, marks, graph, signatures), marks, signatures=signatures)[0]

@@ -1,5 +1,6 @@
 """ONNX Runtime's profile: a Chrome trace with an event for each node, and for each kernel in a CUDA build."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -45,6 +46,10 @@ class Event(chrome.Event):
     args: Args = msgspec.field(default_factory=Args)
 
 
+def recognises(source: Source) -> bool:
+    return chrome.is_trace(source) and re.search(rb'"cat"\s*:\s*"(Session|Node)"', source.head) is not None
+
+
 def build(
     source: Source, manifest: Manifest, graphs: tuple[Graph, Graph] | None = None, timer: TimerCost | None = None
 ) -> Recording:
@@ -60,9 +65,8 @@ def build(
     kernels = [event for event in events if event.cat == "Kernel"]
     if not nodes:
         raise source.broken("records no node. Run the session at least once before end_profiling().")
-    if kernels:
-        manifest.device = "cuda"
-    elif any(event.args.provider == "CUDAExecutionProvider" for event in nodes):
+    manifest.runtime, manifest.device = "onnxruntime", "cuda" if kernels else "cpu"
+    if not kernels and any(event.args.provider == "CUDAExecutionProvider" for event in nodes):
         manifest.warn("The nodes ran on CUDA but no kernel was recorded, so their times are only those of launching.")
         manifest.device = None
 

@@ -5,6 +5,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
 
 from .._model.errors import InputError
 
@@ -14,6 +17,9 @@ MOST_BYTES, MOST_RATIO, RATIO_FROM_BYTES = 64 * 2**30, 500, 256 * 2**20
 #: A format that must be held whole, as protobuf must, is refused past protobuf's own limit.
 MOST_WHOLE_BYTES = 2 * 2**30
 
+Decoded = TypeVar("Decoded")
+#: Microseconds that still fit 64 bits as nanoseconds.
+Timestamp = Annotated[int, msgspec.Meta(ge=0, le=4 * 10**15)]
 Progress = Callable[[str, int, int], None]
 
 
@@ -56,6 +62,12 @@ class Source:
             raise self.broken("is a gzip file that is cut short or damaged. Copy it again.")
         return bytes(content)
 
+    def json(self, shape: type[Decoded], what: str) -> Decoded:
+        try:
+            return msgspec.json.decode(self.whole().decode(errors="replace"), type=shape, strict=False)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise self.broken(f"is {what} that is cut short or damaged ({error}). Export it again.") from None
+
     def broken(self, why: str) -> InputError:
         return InputError(f"{self.path} {why}")
 
@@ -68,6 +80,8 @@ class Source:
                     if self.progress:
                         self.progress(f"Reading {self.path.name}", done, size)
                     yield chunk
+            if self.progress:
+                self.progress("Tying events to layers", 0, 0)
         except OSError as error:
             raise self.broken(f"cannot be read: {error.strerror}. Check the path and its permissions.") from None
 

@@ -39,7 +39,7 @@ class Record:
     type: str
     start_ns: int
     duration_ns: int
-    thread: int = 0
+    thread: int | str = 0
     inputs: list[str] = field(default_factory=list)
     #: By slot. None where the format has no shapes.
     outputs: dict[int, Tensor] | None = None
@@ -99,7 +99,13 @@ def _kernels(records: Sequence[Record]) -> pl.DataFrame:
     """Each kernel is on its own stream's lane and again on `stream:all`; each copy is again on `memcpy`."""
     own = [record for record in records if re.search(r"/stream:(?!all)", record.device)]
     once = own or [record for record in records if re.search(r"/(stream:all|memcpy)", record.device)]
-    rows = [(each.type, each.name, each.device, each.start_ns, each.duration_ns) for each in once]
+    copies = {(record.name, record.start_ns) for record in records if "/memcpy" in record.device}
+
+    def title(record: Record) -> str:
+        unnamed_copy = (record.name, record.start_ns) in copies and not record.type.lower().startswith("mem")
+        return f"MEMCPY in {record.type}" if unnamed_copy else record.type
+
+    rows = [(title(each), each.name, each.device, each.start_ns, each.duration_ns) for each in once]
     return pl.DataFrame(rows, schema=KERNEL_SCHEMA, orient="row")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from .._model.manifest import Manifest
 from .cells import duration, plural, printable, size
 
-RUNTIME_NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "tensorflow": "TensorFlow", "mxnet": "MXNet"}
+RUNTIME_NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "tensorflow": "TensorFlow", "mxnet": "MXNet", "tensorrt": "TensorRT", "jax": "JAX"}
 
 
 def setting(manifest: Manifest) -> str:
@@ -20,6 +20,16 @@ def setting(manifest: Manifest) -> str:
         manifest.batch_size and f"batch {manifest.batch_size}",
     ]
     return printable(", ".join(part for part in parts if part))
+
+
+def between(figures: dict[str, Any]) -> str:
+    """What to call the framework's time."""
+    return "Framework" if figures["busy_us"] is None else "Device idle"
+
+
+def steps(figures: dict[str, Any]) -> str:
+    ranks = f" over {figures['ranks']} ranks" if figures["ranks"] > 1 else ""
+    return f"{plural(figures['steps'], 'step')}{ranks}, the profiler's overhead included"
 
 
 def spread(figures: dict[str, Any]) -> str:
@@ -38,17 +48,21 @@ def lines(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str]]:
     def part(name: str) -> str:
         return duration(figures[name]) + (f"  ({figures[name] / whole:.1%})" if whole else "")
 
+    if figures["attributed_pct"] is not None:
+        found.append(("Attributed", f"{figures['attributed_pct']:.1f}% of device time is tied to a layer"))
     if latency:
         found.append(("Latency", f"{duration(latency)}  ({spread(figures)})"))
     elif whole:
         found.append(
             (
                 "Traced step",
-                f"{duration(whole)}  ({plural(figures['steps'], 'step')}, the profiler's overhead included)",
+                f"{duration(whole)}  ({steps(figures)})",
             )
         )
-    parts = {"Layers": "layer_sum_us", "Framework": "framework_us", "Remainder": "unattributed_us"}
+    parts = {"Layers": "layer_sum_us", between(figures): "framework_us", "Remainder": "unattributed_us"}
     found += [(label, part(name)) for label, name in parts.items() if figures[name] is not None]
+    if figures["busy_us"] is not None:
+        found.append(("Device busy", part("busy_us") + ", overlapping streams counted once"))
     if figures["native_latency_us"]:
         traced = "the serial engine" if manifest.runtime == "mxnet" else "its frozen graph"
         text = (

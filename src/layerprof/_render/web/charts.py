@@ -17,6 +17,11 @@ GREY = "#949ba5"
 #: Past this many marks a chart is slow and no clearer, so it is thinned, and says so.
 MOST_MARKS = 2000
 
+_LARGER_UNITS: dict[str, list[tuple[float, str]]] = {
+    "µs": [(1e6, "s"), (1e3, "ms")],
+    "bytes": [(2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")],
+}
+
 Colours = Mapping[str, str]
 
 
@@ -49,9 +54,8 @@ def hovers(frame: pl.DataFrame, title: str, columns: Sequence[str]) -> list[str]
 
 def scale(values: pl.Series, unit: str) -> tuple[float, str]:
     """What to divide an axis by so that its numbers are short, and the unit that they then have."""
-    steps = {"µs": [(1e6, "s"), (1e3, "ms")], "bytes": [(2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")]}.get(unit, [])
-    most = max(values.drop_nulls().abs(), default=0)
-    return next(((size, name) for size, name in steps if most >= 2 * size), (1, unit))
+    most = max(values.drop_nulls().abs().to_list(), default=0)
+    return next(((size, name) for size, name in _LARGER_UNITS.get(unit, []) if most >= 2 * size), (1, unit))
 
 
 def with_rows(frame: pl.DataFrame) -> pl.DataFrame:

@@ -21,6 +21,7 @@ def layer_information(recording: Recording, palette: charts.Colours) -> Page:
     from_xsp = recording.manifest.origin == "xsp-table"
     shown = [*XSP_LAYERS[: 13 if from_xsp else 5], "share_pct"]
     shown += [] if from_xsp else ["layer_allocated_bytes", "allocated_bytes", "flops"]
+    shown += ["host_us", "kernel_count"] * recording.manifest.on_accelerator
     shown += ["phase"] * (own["phase"].n_unique() > 1) + ["input_shapes"] * (
         not own["output_shapes"].count() and not from_xsp
     )

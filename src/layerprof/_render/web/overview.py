@@ -46,6 +46,8 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
 
 def _headline(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str, str]]:
     found = []
+    if figures["attributed_pct"] is not None:
+        found.append(("Attributed", f"{figures['attributed_pct']:.1f}%", "of device time is tied to a layer"))
     if latency := figures["latency_us"]:
         found.append(("Latency", duration(latency), headline.spread(figures)))
     elif figures["traced_us"]:
@@ -53,7 +55,7 @@ def _headline(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, st
             (
                 "Traced step",
                 duration(figures["traced_us"]),
-                f"{plural(figures['steps'], 'step')}, the profiler's overhead included",
+                headline.steps(figures),
             )
         )
     if figures["native_latency_us"]:
@@ -73,7 +75,7 @@ def _headline(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, st
 
 
 def _parts(figures: dict[str, Any]) -> Chart:
-    names = {"Layers": "layer_sum_us", "Framework": "framework_us", "Remainder": "unattributed_us"}
+    names = {"Layers": "layer_sum_us", headline.between(figures): "framework_us", "Remainder": "unattributed_us"}
     parts = {label: figures[name] for label, name in names.items() if figures[name] is not None}
     scale, unit = charts.scale(pl.Series(parts.values(), dtype=pl.Float64), "µs")
     # Greys, since the palette's colours mean types.
@@ -97,6 +99,8 @@ def _parts(figures: dict[str, Any]) -> Chart:
         "yaxis": {"visible": False, "fixedrange": True},
     }
     caption = "Framework time is inside the model but in no layer."
+    if figures["busy_us"] is not None:
+        caption = f"Layers are the sum over all streams. The device was busy for {duration(figures['busy_us'])}."
     if figures["overhead_ratio"]:
         caption += (
             " The remainder is the latency less both, and may be negative: nothing is scaled to fit. "

@@ -10,7 +10,7 @@ from ..._model.recording import Recording
 from ..._model.table import Table
 from .. import headline
 from ..cells import plural
-from . import charts, layer_pages, overview, structure_pages
+from . import charts, device_pages, layer_pages, overview, structure_pages
 from .blocks import Document, Grid, Notes, Page
 
 #: A page whose function raises MissingData is left out, and the overview gives the message.
@@ -20,6 +20,8 @@ PAGES: dict[str, Callable[[Recording, charts.Colours], Page]] = {
     "Modules": structure_pages.modules_page,
     "Memory": layer_pages.memory_page,
     "Operators": structure_pages.operators_page,
+    "Kernels": device_pages.kernels_page,
+    "Device Time": device_pages.device_page,
     "Timeline": structure_pages.timeline_page,
 }
 

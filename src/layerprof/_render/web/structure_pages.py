@@ -54,7 +54,7 @@ def modules_page(recording: Recording, palette: charts.Colours) -> Page:
 
 
 def operators_page(recording: Recording, palette: charts.Colours) -> Page:
-    table = operators.operators(recording)
+    table = operators.operators(recording).required()
     title = "Device time launched" if table.brief[1] == "device_us" else "Own time on the host"
     chart = charts.ranking(title, table.frame, "name", table.brief[1], {}, "operators")
     return Page(

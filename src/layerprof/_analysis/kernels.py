@@ -1,0 +1,72 @@
+"""The `kernels` and `kernel-names` tables: totals over everything recorded after warm-up."""
+
+import polars as pl
+
+from .._correlate import nesting
+from .._model import kernel_names
+from .._model.columns import COLUMNS, known_sum
+from .._model.recording import Recording, derived
+from .._model.table import Table
+from .layers import per_value, share
+from .operators import launching_operators
+
+KERNEL_COLUMNS = [
+    "name", "kind", "layer", "operator", "start_us", "duration_us", "flops", "dram_bytes", "occupancy_pct", "short_name",
+    "phase", "rank", "stream",
+]  # fmt: skip
+NAME_COLUMNS = ["name", "kind", "calls", "total_us", "share_pct", "flops", "dram_bytes", "short_name", "mean_us", "occupancy_pct"]
+NO_KERNELS = "This source records no kernels. Use --device cuda, or record with CUDA activity on."
+
+
+@derived
+def launches(recording: Recording) -> pl.DataFrame:
+    """Each kernel, copy and memset, by rank and start."""
+    spans = recording["spans"]
+    is_work = nesting.mask(spans, nesting.on_device)
+    work = spans.filter(is_work).with_columns(pl.col("name", "kind").cast(pl.String))
+    layers = recording["layers"].select("phase", layer_name="name", layer_kind="kind")
+    frame = work.with_columns(
+        *(column.gather(work["layer"]) for column in layers),
+        recording["steps"]["rank"].gather(work["step"]),
+        operator=spans["name"].gather(nesting.nullable(launching_operators(recording)[is_work])),
+        short_name=per_value(work["name"], kernel_names.short),
+        stream="lane",
+        start_us=pl.col("start_ns") / 1000,
+        duration_us=pl.col("duration_ns") / 1000,
+    )
+    absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in KERNEL_COLUMNS if name not in frame}
+    return frame.with_columns(**absent).sort("rank", "start_ns", "span")
+
+
+def attributed_pct(recording: Recording) -> float | None:
+    """The share of device time that is tied to a layer."""
+    spans = recording["spans"].filter(nesting.on_device)
+    kinds = recording["layers"]["kind"].gather(spans["layer"])
+    if not recording.manifest.on_accelerator or not spans["duration_ns"].sum() or (kinds == "kernel").any():
+        return None
+    return spans.select(100 * pl.col("duration_ns").filter(kinds != "unattributed").sum() / pl.col("duration_ns").sum()).item()
+
+
+def kernels(recording: Recording) -> Table:
+    frame = launches(recording).with_columns(layer="layer_name")
+    brief = ["short_name", "duration_us", "layer", "operator", "kind", "start_us", "flops"]
+    return Table.of("kernels", frame, KERNEL_COLUMNS, brief, NO_KERNELS)
+
+
+def by_name(recording: Recording) -> Table:
+    weighted = pl.col("occupancy_pct") * pl.col("duration_us")
+    frame = (
+        launches(recording)
+        .group_by("name", "kind", "short_name")
+        .agg(
+            COLUMNS["flops"].combined(),
+            COLUMNS["dram_bytes"].combined(),
+            calls=pl.len(),
+            total_us=known_sum(pl.col("duration_ns")) / 1000,
+            mean_us=pl.col("duration_us").mean(),
+            occupancy_pct=(known_sum(weighted) / pl.col("duration_us").filter(weighted.is_not_null()).sum()).fill_nan(None),
+        )
+        .with_columns(share_pct=share("total_us"))
+        .sort(-pl.col("total_us"), "name", "kind")
+    )
+    return Table.of("kernel-names", frame, NAME_COLUMNS, ["short_name", "total_us", "share_pct", "calls", "kind", "flops"], NO_KERNELS)

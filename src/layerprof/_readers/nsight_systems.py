@@ -1,0 +1,99 @@
+"""Nsight Systems' SQLite export, with NVTX ranges as layers. The file's copy of the environment is never read."""
+
+import sqlite3
+from contextlib import closing
+
+import polars as pl
+
+from .._correlate import nesting, steps
+from .._correlate.assemble import assemble
+from .._correlate.merge import merge
+from .._correlate.pytorch import find_layers, nested_modules
+from .._model.manifest import Manifest
+from .._model.recording import Recording
+from .._model.schema import Kind
+from .source import Source
+
+MAGIC = b"SQLite format 3\0"
+_SCHEMA = {"kind": Kind, "name": pl.String, "process": pl.Int64, "lane": pl.String, "start_ns": pl.Int64, "duration_ns": pl.Int64, "correlation": pl.Int64}
+_COPIES = "CASE copyKind WHEN 1 THEN 'HtoD' WHEN 2 THEN 'DtoH' WHEN 8 THEN 'DtoD' WHEN 10 THEN 'PtoP' ELSE '' END"
+# A global id holds the process in bits 24 to 47, and the thread below.
+_ON_HOST = "globalTid >> 24 & 0xFFFFFF, 'thread ' || (globalTid & 0xFFFFFF), start, end - start"
+_ON_DEVICE = "globalPid >> 24 & 0xFFFFFF, deviceId || '/' || streamId, start, end - start, correlationId"
+_QUERIES = {
+    "CUPTI_ACTIVITY_KIND_KERNEL": f"'kernel', (SELECT value FROM StringIds WHERE id = demangledName), {_ON_DEVICE}",
+    "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": f"'kernel', 'CUDA graph', {_ON_DEVICE}",
+    "CUPTI_ACTIVITY_KIND_MEMCPY": f"'copy', trim('Memcpy ' || {_COPIES}), {_ON_DEVICE}",
+    "CUPTI_ACTIVITY_KIND_MEMSET": f"'memset', 'Memset', {_ON_DEVICE}",
+    "CUPTI_ACTIVITY_KIND_RUNTIME": f"'launch', (SELECT value FROM StringIds WHERE id = nameId), {_ON_HOST}, correlationId",
+    "NVTX_EVENTS": f"'module', coalesce(text, (SELECT value FROM StringIds WHERE id = textId)), {_ON_HOST}, NULL",
+}
+#: What PyTorch's emit_nvtx appends to each operator's name.
+_SUFFIX = r", (seq|op_id|sizes|input_op_ids|stashed seq) = .*"
+
+
+def recognises(source: Source) -> bool:
+    return source.head.startswith(MAGIC)
+
+
+def read(source: Source, manifest: Manifest) -> Recording:
+    try:
+        with closing(_connect(source)) as database:
+            events = _events(database, manifest)
+    except (sqlite3.Error, TypeError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise source.broken(f"is a damaged SQLite file ({str(error).splitlines()[0][:100]}). Export it again.") from None
+    if not events.height:
+        raise source.broken("has no CUDA or NVTX events of Nsight Systems. Record with: nsys profile -t cuda,nvtx")
+    manifest.device = "cuda" if nesting.mask(events, nesting.on_device).any() else "cpu"
+    # Correlation ids repeat across processes, so each is read by itself, as a rank.
+    processes = events.sort("process").partition_by("process", maintain_order=True)
+    return merge([_process(spans, rank, manifest) for rank, spans in enumerate(processes)])
+
+
+def _connect(source: Source) -> sqlite3.Connection:
+    with source.path.open("rb") as file:
+        if file.read(len(MAGIC)) == MAGIC:
+            return sqlite3.connect(f"{source.path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    database = sqlite3.connect(":memory:")
+    database.deserialize(source.whole())
+    return database
+
+
+def _events(database: sqlite3.Connection, manifest: Manifest) -> pl.DataFrame:
+    database.text_factory = lambda content: content.decode(errors="replace")
+    # Tables only: a view is a query of the file's own, which could run for ever.
+    tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    parts = [pl.DataFrame(schema=_SCHEMA)]
+    for table, columns in _QUERIES.items():
+        if {table, "StringIds"} <= tables:
+            cursor = database.execute(f"SELECT {columns} FROM {table} WHERE end IS NOT NULL")
+            while rows := cursor.fetchmany(100_000):
+                parts.append(pl.DataFrame(rows, schema=_SCHEMA, orient="row"))
+    if "TARGET_INFO_GPU" in tables:
+        manifest.device_name = next((str(name) for (name,) in database.execute("SELECT name FROM TARGET_INFO_GPU")), None)
+    events = pl.concat(parts).with_columns(pl.col("name").fill_null("(unnamed)"))
+    sound = events.drop_nulls(["process", "lane"]).filter(pl.col("duration_ns").is_between(0, 2**61), pl.col("start_ns").abs() < 2**62)
+    if sound.height < events.height:
+        manifest.warn(f"Skipped {events.height - sound.height:,} event(s) with no thread or with impossible times.")
+    return sound
+
+
+def _process(events: pl.DataFrame, rank: int, manifest: Manifest) -> Recording:
+    name, is_range = pl.col("name"), pl.col("kind") == "module"
+    kind = (
+        pl.when(is_range & name.str.contains(r"^(ProfilerStep#|Optimizer\.\w+#)")).then(pl.lit("annotation", Kind))
+        .when(is_range & name.str.contains(rf"^(\w+::\w+|.*Backward\d*|.*AccumulateGrad|record_param_comms){_SUFFIX}"))
+        .then(pl.lit("operator", Kind)).otherwise("kind")
+    )  # fmt: skip
+    spans = events.with_columns(
+        kind=kind,
+        sequence=pl.when(is_range).then(name.str.extract(r", seq = (\d{1,18})").cast(pl.Int64)),
+        name=pl.when(is_range).then(name.str.replace(_SUFFIX, "")).otherwise(name),
+    )
+    spans = nesting.link(spans)
+    step_table, spans = steps.divide(spans, spans.filter(pl.col("kind") == "annotation", name.str.starts_with("ProfilerStep#")))
+    # An innermost range is a layer, unless PyTorch's operators inside it say more.
+    has_operators = nesting.holding(nesting.indexes(spans["parent"]), nesting.mask(spans, pl.col("kind") == "operator"))
+    ranges = nested_modules(spans, name, "/")
+    runs, parents = find_layers(spans, ranges.with_columns(leaf=~has_operators[ranges["span"].to_numpy()]))
+    return assemble(manifest, step_table.with_columns(rank=rank), spans, runs, parents)

@@ -1,0 +1,115 @@
+"""TensorRT's profile from `trtexec --exportProfile`, with the layer information of `--exportLayerInfo` beside it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import polars as pl
+
+from .._correlate.identity import with_occurrence
+from .._correlate.steps import plain_steps
+from .._model.dtypes import canonical
+from .._model.manifest import Manifest, Note
+from .._model.recording import Recording
+from .._model.schema import Names, numbered
+from .._model.signatures import Signature, Signatures
+from .source import Source
+
+Size = Annotated[int, msgspec.Meta(ge=-1, le=2**40)]
+
+
+class Entry(msgspec.Struct, rename="camel"):
+    count: int | None = None
+    name: str | None = None
+    average_ms: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
+
+
+class Tensor(msgspec.Struct, rename="pascal"):
+    dimensions: list[Size] = []
+    layout: str = msgspec.field(default="", name="Format/Datatype")
+    datatype: str = ""
+
+
+class Layer(msgspec.Struct, rename="pascal"):
+    name: str
+    layer_type: str | None = None
+    inputs: list[Tensor] = []
+    outputs: list[Tensor] = []
+    kernel: list[Size] = []
+    window_size: list[Size] = []
+    groups: Size = 1
+    has_bias: int = 0
+    metadata: str = ""
+
+
+class Graph(msgspec.Struct, rename="pascal"):
+    layers: list[Layer | str]
+
+
+def recognises(source: Source) -> bool:
+    return source.head.lstrip().startswith(b"[") and b'"averageMs"' in source.head
+
+
+def is_graph(source: Source) -> bool:
+    return re.match(rb'\s*\{\s*"Layers"\s*:', source.head) is not None
+
+
+def profile_of(graph: Path) -> Path:
+    return graph.with_name("profile".join(graph.name.rsplit("graph", 1)))
+
+
+def read(source: Source, manifest: Manifest) -> Recording:
+    entries = source.json(list[Entry], "a TensorRT profile")
+    timed = [(entry.name, entry.average_ms) for entry in entries if entry.name is not None and entry.average_ms is not None]
+    if skipped := sum(entry.count is None for entry in entries) - len(timed):
+        manifest.warn(f"Skipped {skipped} layer(s) with no name or time.")
+    if not timed:
+        raise source.broken("has no layers. Run trtexec with --dumpProfile --exportProfile.")
+    manifest.runtime, manifest.device = "tensorrt", "cuda"
+    manifest.notes.append(Note(f"Times are TensorRT's means over {entries[0].count or 'its'} run(s). Their sum can exceed the latency."))
+    known, signatures = _layer_information(source, manifest), Signatures()
+    rows = [_row(name, milliseconds, known.get(name), signatures) for name, milliseconds in timed]
+    types: dict[str, Any] = {"type": pl.String, "sources": Names, "signature": pl.Int32}
+    frame = numbered(pl.DataFrame(rows, schema_overrides=types), "layer").with_columns(step=0, kind=pl.lit("node"), phase=pl.lit("forward"))
+    frame = frame.with_columns(column.gather(frame["signature"]) for column in signatures.layer_facts())
+    steps = plain_steps(pl.DataFrame({"complete": [True]}))
+    return Recording(manifest, steps=steps, layers=with_occurrence(frame), timings=frame, calls=signatures.frame())
+
+
+def _layer_information(source: Source, manifest: Manifest) -> dict[str, Layer]:
+    name = "graph".join(source.path.name.rsplit("profile", 1))
+    beside = (source.path.with_name(each) for each in (name, name.removesuffix(".gz"), f"{name}.gz"))
+    file = next((each for each in beside if each != source.path and each.is_file()), None)
+    layers = Source(file).json(Graph, "TensorRT layer information").layers if file and is_graph(Source(file)) else []
+    known = {layer.name: layer for layer in layers if isinstance(layer, Layer)}
+    if not known:
+        manifest.notes.append(
+            Note("Types and shapes are unknown. Save X.graph.json beside X.profile.json, from trtexec --exportLayerInfo --profilingVerbosity=detailed.")
+        )
+    return known
+
+
+def _row(name: str, milliseconds: float, layer: Layer | None, signatures: Signatures) -> dict[str, Any]:
+    inserted = name.startswith("Reformatting CopyNode")
+    sources = re.findall(r"\[ONNX Layer: ([^\]]*)\]", layer.metadata) if layer else []
+    parts = re.split(r" \+ | \|\| |, ", re.sub(r"PWN\(|(?<!\* \d)(?<!\* \d\d)(?<!\* \d\d\d)\)+(?=,|$| \+)", "", name))
+    return {
+        "name": name,
+        "type": layer.layer_type if layer else "Reformat" if inserted else None,
+        "sources": [] if inserted else sources or parts,
+        "inserted": inserted,
+        "device_ns": round(milliseconds * 1e6),
+        "signature": signatures.number(_signature(layer)) if layer else None,
+    }
+
+
+def _signature(layer: Layer) -> Signature:
+    def side(tensors: list[Tensor]) -> list[Any]:
+        words = [re.search(r"(?i)\b(fp\d+|bf16|u?int\d+|bool|half|float)\b", f"{each.datatype} {each.layout}") for each in tensors]
+        if any(-1 in each.dimensions for each in tensors):
+            return [None, None]
+        return [[each.dimensions for each in tensors], [word and canonical(word[0].lower()) for word in words]]
+
+    attributes = {"kernel": layer.kernel or layer.window_size, "groups": layer.groups, "bias": bool(layer.has_bias)}
+    return Signature(*[*side(layer.inputs), *side(layer.outputs), attributes])

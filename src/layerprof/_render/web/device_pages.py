@@ -1,0 +1,49 @@
+"""Kernels, and what the device did in each step."""
+
+import polars as pl
+
+from ..._analysis import device, kernels
+from ..._model.recording import Recording
+from ..._model.table import Table
+from . import charts
+from .blocks import Chart, Grid, Page
+
+MOST_LAUNCHES = 50_000
+
+
+def kernels_page(recording: Recording, palette: charts.Colours) -> Page:
+    names, each = kernels.by_name(recording).required(), kernels.kernels(recording)
+    chart = charts.ranking("Time by kernel", names.frame, "short_name", "total_us", {}, "kernels")
+    title = "Each launch" if each.frame.height <= MOST_LAUNCHES else f"The first {MOST_LAUNCHES:,} launches of {each.frame.height:,}"
+    grids = [
+        Grid(_short_first(names, ["mean_us", "dram_bytes", "occupancy_pct"]), "By name"),
+        Grid(_short_first(each.top(MOST_LAUNCHES), []), title),
+    ]
+    intro = "Totals over everything recorded after warm-up. Select a row to expand the kernel's name."
+    return Page("kernels", "Kernels", intro, [chart, *grids])
+
+
+def _short_first(table: Table, more: list[str]) -> Table:
+    return Table(table.name, table.frame.select("short_name", pl.exclude("short_name")), [*table.brief, *more])
+
+
+def device_page(recording: Recording, palette: charts.Colours) -> Page:
+    table = device.device_time(recording)
+    shown = charts.with_rows(table.frame).head(charts.MOST_MARKS)
+    several = shown["rank"].n_unique() > 1
+    parts = {
+        "compute": (pl.col("compute_us"), charts.PALETTE[0]),
+        "communication alone": (pl.col("exposed_communication_us"), charts.PALETTE[1]),
+        "copies alone": (pl.col("busy_us") - pl.col("compute_us") - pl.col("exposed_communication_us"), charts.PALETTE[2]),
+        "idle": (pl.col("idle_us"), charts.GREY),
+    }
+    size, unit = charts.scale(shown["traced_us"], "µs")
+    labels = [f"rank {rank}, step {step}" if several else f"step {step}" for rank, step in shown.select("rank", "step").rows()]
+    traces = [
+        {"type": "bar", "name": name, "x": labels, "y": shown.select(value / size).to_series().to_list(), "marker": {"color": colour}, "customdata": shown["row"].to_list()}
+        for name, (value, colour) in parts.items()
+    ]
+    layout = {"height": 320, "barmode": "stack", "bargap": 0.2 if shown.height > 3 else 0.6, "xaxis": {"type": "category"}, "yaxis": {"title": {"text": unit}}}
+    caption = f"Thinned: the first {shown.height:,} steps." if table.frame.height > shown.height else ""
+    chart = Chart("Each step on the device", traces, layout, "device", caption)
+    return Page("device", "Device Time", "Time in which streams overlap counts once.", [chart, Grid(table)])
