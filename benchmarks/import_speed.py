@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import json
 import os
 import re
 import statistics
@@ -43,7 +44,7 @@ def tile(source, target, megabytes):
     content = source.read_bytes()
     text = (gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content).decode()
     opening = re.search(r'"traceEvents":\s*\[', text).end()
-    closing = re.compile(r'\}\s*\]\s*(,\s*"\w+"\s*:[^\[\]]*)?\}\s*$').search(text, max(opening, len(text) - 4096)).start() + 1
+    closing = text.rindex("}", 0, json.JSONDecoder().raw_decode(text, opening - 1)[1]) + 1
     parts = SHIFTED.split(text[opening:closing])
     keys, values = parts[1::3], list(map(int, parts[2::3]))
     times = [value for key, value in zip(keys, values, strict=True) if key.startswith('"ts')]
@@ -87,15 +88,35 @@ def main(source=None):
         pairs = [(ours(trace), cost(sys.executable, "-c", plain, trace)) for _ in range(3)]
         (seconds, megabytes), (loading, loaded) = map(middle, zip(*pairs, strict=True))
         row("layerprof", f"{seconds:.1f} CPU s, {megabytes:.0f} MB", "< 500 MB", megabytes < 500)
-        row("`json.load`", f"{loading:.1f} CPU s, {loaded:.0f} MB: {loading / seconds:.1f}× ours", "> 2×", loading > 2 * seconds)
+        row(
+            "`json.load`",
+            f"{loading:.1f} CPU s, {loaded:.0f} MB: {loading / seconds:.1f}× ours",
+            "> 2×",
+            loading > 2 * seconds,
+        )
         for peer, code in PEER_CODE.items() if PEERS.exists() else ():
             theirs, memory = cost(PEERS, "-c", code, trace)
-            row(peer, f"{theirs:.0f} CPU s, {memory:.0f} MB: {theirs / seconds:.1f}× ours", "≥ 12×", theirs >= 12 * seconds)
+            row(
+                peer,
+                f"{theirs:.0f} CPU s, {memory:.0f} MB: {theirs / seconds:.1f}× ours",
+                "≥ 12×",
+                theirs >= 12 * seconds,
+            )
         layerprof_seconds("import", trace, "-o", folder / "a.lprof")
-        again = statistics.median(layerprof_seconds("show", folder / "a.lprof", "--table", "operators") for _ in range(5))
+        again = statistics.median(
+            layerprof_seconds("show", folder / "a.lprof", "--table", "operators") for _ in range(5)
+        )
         row("Reopening the `.lprof`", f"{again:.2f} s", "< 1.5 s", again < 1.5)
-        small, large = (middle([ours(each) for _ in range(2)])[0] for each in (tile(source, folder / f"{size}.json", size) for size in (100, 1000)))
-        row("1 GB over 100 MB", f"{large / small:.1f}× ({large:.1f} s against {small:.1f} s)", "≤ 10×", large <= 10 * small)
+        small, large = (
+            middle([ours(each) for _ in range(2)])[0]
+            for each in (tile(source, folder / f"{size}.json", size) for size in (100, 1000))
+        )
+        row(
+            "1 GB over 100 MB",
+            f"{large / small:.1f}× ({large:.1f} s against {small:.1f} s)",
+            "≤ 10×",
+            large <= 10 * small,
+        )
 
 
 if __name__ == "__main__":

@@ -13,11 +13,16 @@ STDOUT, STDERR = 1, 2
 
 @contextmanager
 def redirected(descriptor: int, file: Path) -> Iterator[None]:
+    with file.open("ab") as target, redirected_to(descriptor, target.fileno()):
+        yield
+
+
+@contextmanager
+def redirected_to(descriptor: int, target: int) -> Iterator[None]:
     (sys.stdout if descriptor == STDOUT else sys.stderr).flush()
     saved = os.dup(descriptor)
     try:
-        with file.open("ab") as target:
-            os.dup2(target.fileno(), descriptor)
+        os.dup2(target, descriptor)
         yield
     finally:
         os.dup2(saved, descriptor)

@@ -9,7 +9,18 @@ from .._model.recording import Recording, derived
 from .._model.table import Table
 from .times import counted_steps
 
-DEVICE_COLUMNS = ["rank", "step", "traced_us", "busy_us", "idle_us", "compute_us", "copy_us", "communication_us", "exposed_communication_us", "device_us"]
+DEVICE_COLUMNS = [
+    "rank",
+    "step",
+    "traced_us",
+    "busy_us",
+    "idle_us",
+    "compute_us",
+    "copy_us",
+    "communication_us",
+    "exposed_communication_us",
+    "device_us",
+]
 
 
 @derived
@@ -18,11 +29,27 @@ def device_steps(recording: Recording) -> pl.DataFrame:
     work = recording["spans"].filter(nesting.on_device).drop_nulls("start_ns")
     communicates = (pl.col("kind") == "kernel") & nesting.named(work, COMMUNICATION)
     computes = (pl.col("kind") == "kernel") & ~communicates
-    parts = {"busy": pl.lit(True), "compute": computes, "copy": pl.col("kind") != "kernel", "communication": communicates, "kernels": pl.col("kind") == "kernel"}
-    extents = work.group_by("step").agg(first=pl.col("start_ns").min(), last=nesting.end_ns.max(), device_us=pl.col("duration_ns").sum() / 1000)
-    steps = recording["steps"].drop_nulls("start_ns").filter(pl.col("pass") == "layers").join(extents, on="step", how="left").sort("process", "rank", "start_ns")
+    parts = {
+        "busy": pl.lit(True),
+        "compute": computes,
+        "copy": pl.col("kind") != "kernel",
+        "communication": communicates,
+        "kernels": pl.col("kind") == "kernel",
+    }
+    extents = work.group_by("step").agg(
+        first=pl.col("start_ns").min(), last=nesting.end_ns.max(), device_us=pl.col("duration_ns").sum() / 1000
+    )
+    steps = (
+        recording["steps"]
+        .drop_nulls("start_ns")
+        .filter(pl.col("pass") == "layers")
+        .join(extents, on="step", how="left")
+        .sort("process", "rank", "start_ns")
+    )
     for name, condition in parts.items():
-        union = nesting.busy_ns(work.filter(condition), ["step"]).select("step", (pl.col("busy_ns") / 1000).alias(f"{name}_us"))
+        union = nesting.busy_ns(work.filter(condition), ["step"]).select(
+            "step", (pl.col("busy_ns") / 1000).alias(f"{name}_us")
+        )
         steps = steps.join(union, on="step", how="left", maintain_order="left")
     end = pl.max_horizontal(nesting.end_ns, "last")
     begin = pl.min_horizontal("first", pl.max_horizontal("start_ns", end.cum_max().shift().over("process", "rank")))

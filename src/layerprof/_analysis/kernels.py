@@ -3,19 +3,51 @@
 import polars as pl
 
 from .._correlate import nesting
+from .._costs import peaks
 from .._model import kernel_names
 from .._model.columns import COLUMNS, known_sum
 from .._model.recording import Recording, derived
 from .._model.table import Table
+from . import counters, roofs
 from .layers import per_value, share
 from .operators import launching_operators
 
 KERNEL_COLUMNS = [
-    "name", "kind", "layer", "operator", "start_us", "duration_us", "flops", "dram_bytes", "occupancy_pct", "short_name",
-    "phase", "rank", "stream",
-]  # fmt: skip
-NAME_COLUMNS = ["name", "kind", "calls", "total_us", "share_pct", "flops", "dram_bytes", "short_name", "mean_us", "occupancy_pct"]
-NO_KERNELS = "This source records no kernels. Use --device cuda, or record with CUDA activity on."
+    "name",
+    "kind",
+    "layer",
+    "operator",
+    "start_us",
+    "duration_us",
+    "flops",
+    "dram_bytes",
+    "occupancy_pct",
+    "short_name",
+    "phase",
+    "rank",
+    "stream",
+    "dram_read_bytes",
+    "dram_write_bytes",
+    "tensor_instructions",
+    "precision",
+    "intensity",
+    "gflops_per_s",
+    "bound",
+    "pct_of_roof",
+]
+NAME_COLUMNS = [
+    "name",
+    "kind",
+    "calls",
+    "total_us",
+    "share_pct",
+    "flops",
+    "dram_bytes",
+    "short_name",
+    "mean_us",
+    "occupancy_pct",
+]
+NO_KERNELS = "This source records no kernels. They come from --device cuda, a GPU trace, or PyTorch's oneDNN and MKL."
 
 
 @derived
@@ -34,8 +66,14 @@ def launches(recording: Recording) -> pl.DataFrame:
         start_us=pl.col("start_ns") / 1000,
         duration_us=pl.col("duration_ns") / 1000,
     )
-    absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in KERNEL_COLUMNS if name not in frame}
-    return frame.with_columns(**absent).sort("rank", "start_ns", "span")
+    frame = frame.join(counters.by_kernel(recording), on="span", how="left").with_columns(
+        # Where matrix units did some of the work, the counted FLOPs would place the kernel wrongly.
+        flops=pl.when(pl.col("tensor_instructions").fill_null(0) == 0).then("counted_flops"),
+        moved_bytes="dram_bytes",
+        precision="counted_precision",
+    )
+    frame = roofs.placed(frame, peaks.of(recording.manifest)).with_columns(flops="counted_flops")
+    return frame.sort("rank", "start_ns", "span")
 
 
 def attributed_pct(recording: Recording) -> float | None:
@@ -44,7 +82,9 @@ def attributed_pct(recording: Recording) -> float | None:
     kinds = recording["layers"]["kind"].gather(spans["layer"])
     if not recording.manifest.on_accelerator or not spans["duration_ns"].sum() or (kinds == "kernel").any():
         return None
-    return spans.select(100 * pl.col("duration_ns").filter(kinds != "unattributed").sum() / pl.col("duration_ns").sum()).item()
+    return spans.select(
+        100 * pl.col("duration_ns").filter(kinds != "unattributed").sum() / pl.col("duration_ns").sum()
+    ).item()
 
 
 def kernels(recording: Recording) -> Table:
@@ -54,7 +94,6 @@ def kernels(recording: Recording) -> Table:
 
 
 def by_name(recording: Recording) -> Table:
-    weighted = pl.col("occupancy_pct") * pl.col("duration_us")
     frame = (
         launches(recording)
         .group_by("name", "kind", "short_name")
@@ -64,9 +103,15 @@ def by_name(recording: Recording) -> Table:
             calls=pl.len(),
             total_us=known_sum(pl.col("duration_ns")) / 1000,
             mean_us=pl.col("duration_us").mean(),
-            occupancy_pct=(known_sum(weighted) / pl.col("duration_us").filter(weighted.is_not_null()).sum()).fill_nan(None),
+            occupancy_pct=counters.weighted_occupancy("duration_us"),
         )
         .with_columns(share_pct=share("total_us"))
         .sort(-pl.col("total_us"), "name", "kind")
     )
-    return Table.of("kernel-names", frame, NAME_COLUMNS, ["short_name", "total_us", "share_pct", "calls", "kind", "flops"], NO_KERNELS)
+    return Table.of(
+        "kernel-names",
+        frame,
+        NAME_COLUMNS,
+        ["short_name", "total_us", "share_pct", "calls", "kind", "flops"],
+        NO_KERNELS,
+    )

@@ -10,14 +10,49 @@ from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.schema import SCHEMAS, conform, numbered
 from .._model.table import Table
+from . import counters
 from .times import counted_steps, layer_times
+from .work import layer_costs
 
 LAYER_COLUMNS = [
-    "index", "name", "type", "category", "phase", "sources", "input_shapes", "output_shapes", "duration_us", "low_us",
-    "high_us", "share_pct", "host_us", "device_us", "output_bytes", "allocated_bytes", "peak_bytes", "in_use_bytes",
-    "temp_bytes", "persistent_bytes", "allocator", "flops", "dtype", "parameter_bytes", "raw_us", "estimated",
-    "ran_pct", "inserted", "runtime_name", "busy_us", "kernel_count",
-]  # fmt: skip
+    "index",
+    "name",
+    "type",
+    "category",
+    "phase",
+    "sources",
+    "input_shapes",
+    "output_shapes",
+    "duration_us",
+    "low_us",
+    "high_us",
+    "share_pct",
+    "host_us",
+    "device_us",
+    "output_bytes",
+    "allocated_bytes",
+    "peak_bytes",
+    "in_use_bytes",
+    "temp_bytes",
+    "persistent_bytes",
+    "allocator",
+    "flops",
+    "dtype",
+    "parameter_bytes",
+    "raw_us",
+    "estimated",
+    "ran_pct",
+    "inserted",
+    "runtime_name",
+    "busy_us",
+    "kernel_count",
+    "product_flops",
+    "counted_flops",
+    "dram_read_bytes",
+    "dram_write_bytes",
+    "dram_bytes",
+    "occupancy_pct",
+]
 MOST_LISTED = 20
 #: Of the operators inside a module, those that say what the module is, most telling first.
 _TELLING = [
@@ -60,6 +95,11 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         .with_columns(category=_categories(recording))
         .join(layer_times(recording), on="layer")
         .join(_memory(recording), on="layer", how="left")
+        .join(layer_costs(recording), on="layer", how="left")
+        .join(counters.by_layer(recording), on="layer", how="left")
+        .with_columns(
+            flops=pl.coalesce("flops", pl.when(pl.col("tensor_instructions").fill_null(0) == 0).then("counted_flops"))
+        )
         .sort("layer")
     )
     layers = numbered(layers, "index").with_columns(
@@ -117,14 +157,22 @@ def _categories(recording: Recording) -> pl.Series:
     """By type. A module whose class says nothing, or misleads as GPT-2's Conv1D does, goes by its operators."""
     layers = recording["layers"].select("layer", "kind", own=per_value(recording["layers"]["type"], category))
     # Where the type is unknown, as in TensorRT without its layer information, the sources' names may tell.
-    sources = recording["layers"].filter(pl.col("type").is_null()).select("layer", name="sources").explode("name").drop_nulls()
+    sources = (
+        recording["layers"]
+        .filter(pl.col("type").is_null())
+        .select("layer", name="sources")
+        .explode("name")
+        .drop_nulls()
+    )
     inside = sources.with_columns(pl.col("name").str.replace_all(r"^.*/|_\d+$|^.*\..*$", ""))
     if (layers["kind"].is_in(["module", "gradient"])).any():
         operators = recording["spans"].filter(pl.col("kind") == "operator").select("layer", "name").unique()
         inside = pl.concat([inside, operators.with_columns(pl.col("name").cast(pl.String))])
     found = per_value(inside["name"].cast(pl.String), category).cast(pl.Enum(_TELLING), strict=False)
     telling = inside.with_columns(found=found).sort("found", nulls_last=True).unique("layer", keep="first")
-    doubtful = pl.col("own").is_null() | (pl.col("kind").is_in(["module", "gradient"]) & pl.col("own").is_in(["other", "convolution"]))
+    doubtful = pl.col("own").is_null() | (
+        pl.col("kind").is_in(["module", "gradient"]) & pl.col("own").is_in(["other", "convolution"])
+    )
     layers = layers.join(telling, on="layer", how="left", maintain_order="left")
     return layers.select(pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own")).to_series()
 

@@ -4,8 +4,10 @@ import numpy as np
 import polars as pl
 
 from .._correlate import nesting
+from .._model.columns import COLUMNS
 from .._model.recording import Recording, derived
 from .._model.table import Table
+from .work import counted_operators, operator_costs
 
 
 @derived
@@ -18,7 +20,7 @@ def launching_operators(recording: Recording) -> nesting.Indexes:
 
 def operators(recording: Recording) -> Table:
     spans = recording["spans"].with_columns(pl.col("duration_ns").fill_null(0))
-    is_operator = nesting.mask(spans, pl.col("kind") == "operator")
+    is_operator = counted_operators(recording)
     launcher = launching_operators(recording)
     device_ns = np.zeros(spans.height, dtype=np.int64)
     np.add.at(device_ns, launcher[launcher >= 0], spans["duration_ns"].to_numpy()[launcher >= 0])
@@ -31,12 +33,18 @@ def operators(recording: Recording) -> Table:
         total_us=(pl.col("duration_ns") * ~pl.col("again")).sum() / 1000,
         device_us=pl.col("device_ns").sum() / 1000,
     )  # fmt: skip
+    flops = operator_costs(recording).group_by("name").agg(COLUMNS["flops"].combined())
+    frame = frame.join(flops, on="name", how="left")
     on_accelerator = recording.manifest.on_accelerator
     first = "device_us" if on_accelerator else "self_us"
     frame = frame.sort(-pl.col(first), -pl.col("self_us"), pl.col("name").cast(pl.String))
     columns = ["name", "calls", "self_us", "total_us", "device_us", "flops"]
     return Table.of(
-        "operators", frame if on_accelerator else frame.drop("device_us"), columns, ["name", first, *columns], "This source records no operators. Profile the model with layerprof run to get them."
+        "operators",
+        frame if on_accelerator else frame.drop("device_us"),
+        columns,
+        ["name", first, *columns],
+        "This source records no operators. Profile the model with layerprof run to get them.",
     )
 
 

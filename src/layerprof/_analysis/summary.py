@@ -4,20 +4,52 @@ from typing import Any
 
 import polars as pl
 
-from .._model.columns import COLUMNS
+from .._model.columns import COLUMNS, known_sum
 from .._model.manifest import Note
 from .._model.recording import Recording, derived
 from .._model.table import Table
-from . import device, kernels
+from . import counters, device, kernels, roofline
 from .layers import all_layers
 from .statistics import trimmed
 from .times import counted_steps, framework_times, step_us
 
 SUMMARY_COLUMNS = [
-    "model", "runtime", "device", "host", "batch_size", "steps", "latency_us", "throughput_per_s", "layer_sum_us",
-    "framework_us", "unattributed_us", "overhead_ratio", "peak_memory_bytes", "flops", "flops_coverage_pct", "threads",
-    "processes", "latency_low_us", "latency_high_us", "traced_us", "explained_pct", "timer_us", "native_latency_us", "busy_us", "attributed_pct", "ranks",
-]  # fmt: skip
+    "model",
+    "runtime",
+    "device",
+    "host",
+    "batch_size",
+    "steps",
+    "latency_us",
+    "throughput_per_s",
+    "layer_sum_us",
+    "framework_us",
+    "unattributed_us",
+    "overhead_ratio",
+    "peak_memory_bytes",
+    "flops",
+    "flops_coverage_pct",
+    "threads",
+    "processes",
+    "latency_low_us",
+    "latency_high_us",
+    "traced_us",
+    "explained_pct",
+    "timer_us",
+    "native_latency_us",
+    "busy_us",
+    "attributed_pct",
+    "ranks",
+    "intensity",
+    "gflops_per_s",
+    "bound",
+    "pct_of_roof",
+    "dram_bytes",
+    "occupancy_pct",
+    "convolution_pct",
+    "time_third",
+    "memory_third",
+]
 #: Past these, the figures get a warning.
 NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT = 0.05, 1.5, 10
 
@@ -55,8 +87,9 @@ def figures(recording: Recording) -> dict[str, Any]:
         "framework_us": framework["self_us"].sum() if framework.height else None,
         "traced_us": traced.mean if traced else None,
         "native_latency_us": native.mean if native else None,
-        "flops": layers.select(COLUMNS["flops"].combined()).item(),
     }
+    if layers.height:
+        found |= _work_figures(recording)
     if device.has_device_clock(recording):
         found |= _device_figures(recording)
     if latency := found["latency_us"]:
@@ -68,6 +101,35 @@ def figures(recording: Recording) -> dict[str, Any]:
             "timer_us": sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
         }
     return found
+
+
+def _work_figures(recording: Recording) -> dict[str, Any]:
+    """The model on its roofline, and XSP's share of convolutions and dominant thirds."""
+    layers = all_layers(recording)
+    place = roofline.totals(recording, pl.lit(0))
+    place = place.select("flops_coverage_pct", "intensity", "gflops_per_s", "bound", "pct_of_roof")
+    third = pl.int_range(pl.len()) * 3 // pl.len()
+
+    def largest_third(values: pl.Expr) -> pl.Expr:
+        sums = pl.concat_list(values.filter(third == each).sum() for each in range(3))
+        names = sums.list.arg_max().replace_strict({0: "beginning", 1: "middle", 2: "end"})
+        return pl.when(values.sum() > 0, pl.len() >= 3, (pl.col("kind") != "total").all()).then(names)
+
+    own = layers.select(
+        COLUMNS["flops"].combined(),
+        dram_bytes=known_sum(pl.col("dram_bytes")).cast(pl.Int64),
+        occupancy_pct=counters.weighted_occupancy("duration_us"),
+        convolution_pct=known_sum(pl.col("share_pct") * (pl.col("category") == "convolution")),
+        time_third=largest_third(pl.col("duration_us")),
+        memory_third=largest_third(pl.coalesce("output_bytes", "buffer_bytes")),
+    )
+    found = place.row(0, named=True) | own.row(0, named=True)
+    # A view's 0 FLOPs are known without shapes, but say nothing of a model whose other layers have none.
+    return (
+        found
+        if found["flops"] or found["flops_coverage_pct"] == 100
+        else found | dict.fromkeys(["flops", *place.columns])
+    )
 
 
 def _device_figures(recording: Recording) -> dict[str, Any]:
@@ -84,7 +146,9 @@ def _device_figures(recording: Recording) -> dict[str, Any]:
 
 def summary(recording: Recording) -> Table:
     frame = pl.DataFrame([figures(recording)], schema={name: COLUMNS[name].dtype for name in SUMMARY_COLUMNS})
-    return Table("summary", frame, ["model", "latency_us", "layer_sum_us", "batch_size", "runtime", "device"])
+    return Table.of(
+        "summary", frame, SUMMARY_COLUMNS, ["model", "latency_us", "layer_sum_us", "batch_size", "runtime", "device"]
+    )
 
 
 def notes(recording: Recording) -> list[Note]:
@@ -111,7 +175,20 @@ def notes(recording: Recording) -> list[Note]:
         )
     if found["attributed_pct"] is not None and found["attributed_pct"] < 100 - UNEXPLAINED_PCT:
         doubts.append(
-            f"{100 - found['attributed_pct']:.0f}% of device time is in no layer: its launch was not recorded, was outside "
+            f"{100 - found['attributed_pct']:.0f}% of device time is in no layer: its launch was not recorded, "
+            "was outside "
             "any operator, or was a graph replay. Record CPU activity too, from before the step, with graphs off."
+        )
+    if above := roofline.layer_roofline(recording).filter("above_roof", pl.col("share_pct") >= 1).height:
+        doubts.append(
+            f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
+        )
+    if (
+        recording["counters"].height
+        and (unmatched := recording["counters"]["launch"].n_unique())
+        and not counters.by_kernel(recording).height
+    ):
+        doubts.append(
+            f"The {unmatched} kernels with counters match no timed kernel. Import them with a trace of the same model."
         )
     return [*recording.manifest.notes, *(Note(text, warning=True) for text in doubts)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .._model.errors import unknown
 from .._model.recording import Recording
 from .._model.table import Table
-from . import device, kernels, layers, memory, modules, operators, summary, xsp
+from . import counters, device, findings, kernels, layers, memory, modules, operators, roofline, summary, xsp
 
 TABLES: dict[str, Callable[[Recording], Table]] = {
     "summary": summary.summary,
@@ -17,6 +17,10 @@ TABLES: dict[str, Callable[[Recording], Table]] = {
     "kernel-names": kernels.by_name,
     "device-time": device.device_time,
     "memory": memory.memory,
+    "roofline": roofline.roofline,
+    "phases": roofline.phases,
+    "counters": counters.counters,
+    "findings": findings.findings,
     "xsp-layers": xsp.xsp_layers,
     "xsp-types": xsp.xsp_types,
 }

@@ -54,7 +54,11 @@ def typical_step(recording: Recording) -> pl.DataFrame:
     """The modules, layers and device work of the step of middle length, timed from its start, each on a `track`."""
     spans = recording["spans"].drop_nulls("start_ns")
     with_layers = spans.filter(~on_device, pl.col("layer").is_not_null())
-    steps = counted_steps(recording).join(with_layers if with_layers.height else spans, on="step", how="semi")
+    steps = (
+        counted_steps(recording)
+        .filter(pl.col("pass") != "kernels")
+        .join(with_layers if with_layers.height else spans, on="step", how="semi")
+    )
     if not steps.height:
         return pl.DataFrame()
     step = steps.sort("duration_ns", "step")["step"][steps.height // 2]

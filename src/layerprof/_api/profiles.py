@@ -99,9 +99,14 @@ def profile(
     return Profile(sources.Opened.of(run.measure(os.fspath(model), Options(**settings), _silent)))
 
 
-def load(source: StrPath) -> Profile:
-    """Open a saved profile, any trace or table that layerprof reads, or a folder of them."""
-    return Profile(sources.open_sources([Path(source)]))
+def load(
+    source: StrPath, *, gpu: str | None = None, peak_tflops: float | None = None, peak_gbps: float | None = None
+) -> Profile:
+    """Open a saved profile, any trace or table that layerprof reads, or a folder of them.
+
+    The keywords set the roofline's peaks, by a GPU's name or as figures.
+    """
+    return Profile(sources.open_sources([Path(source)]).with_peaks(gpu, peak_tflops, peak_gbps))
 
 
 def _listed(texts: str | Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ import polars as pl
 from .._analysis import tables
 from .._correlate import combine
 from .._correlate.merge import from_zero
+from .._costs import peaks
 from .._model.errors import InputError, MissingData
 from .._model.recording import Recording
 from .._model.table import Table
@@ -38,6 +39,11 @@ class Opened:
                 f"{self.title} holds {len(self.recordings)} profiles, and this needs one. Name one of its files."
             )
         return next(iter(self.recordings.values()))
+
+    def with_peaks(self, gpu: str | None, tflops: float | None, gbps: float | None) -> "Opened":
+        for recording in self.recordings.values() if (gpu, tflops, gbps) != (None, None, None) else ():
+            recording.manifest.peaks = peaks.stated(recording.manifest, gpu, tflops, gbps)
+        return self
 
     def table(self, name: str | None) -> Table:
         if not self.is_collection:

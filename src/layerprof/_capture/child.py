@@ -41,15 +41,23 @@ def interpreter(python: str | None) -> str:
     raise InputError(f"--python {python} is not a Python interpreter. Give one's path, such as .venv/bin/python.")
 
 
+def thread_environment(threads: int | None) -> dict[str, str]:
+    return os.environ | (dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {})
+
+
 def run_probe(request: Request, folder: Path, python: str | None, timeout: float | None, progress: Progress) -> None:
     (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
     (folder / PROGRESS).touch()
-    threads = dict.fromkeys(THREAD_VARIABLES, str(request.threads)) if request.threads else {}
     command = [interpreter(python), str(_pack(folder)), str(folder)]
     with (folder / "output.log").open("wb") as log:
         try:
             child = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | threads, start_new_session=True
+                command,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=thread_environment(request.threads),
+                start_new_session=True,
             )
         except OSError as error:
             raise InputError(f"Cannot start {command[0]}: {error.strerror}. Check --python.") from None

@@ -9,7 +9,7 @@ from .._correlate.merge import keep_steps, merge
 from .._correlate.pytorch import find_layers
 from .._model.recording import Recording
 from .._model.schema import SCHEMAS, Kind
-from .._readers import kineto
+from .._readers import cpu_libraries, kineto
 from .._readers.execution_trace import read_outputs
 from .._readers.kineto_events import Events
 from .passes import Capture, aligned
@@ -30,6 +30,8 @@ def read(capture: Capture) -> Recording:
         _traced(capture, "shapes", modules).only("spans", "calls"),
         _traced(capture, "memory", modules).only("memory"),
     ]
+    if capture.result["printed"]:
+        parts.append(_traced(capture, "kernels", modules).only("spans"))
     recording = keep_steps(_share_calls(merge([*parts, capture.plain()])), pl.col("pass") != "shapes")
     tree = modules.group_by(name="path", maintain_order=True).agg(
         pl.col("type").first(), pl.col("parameter_bytes").sum()
@@ -53,7 +55,12 @@ def _timed(capture: Capture, modules: pl.DataFrame) -> Recording:
 def _traced(capture: Capture, name: str, modules: pl.DataFrame) -> Recording:
     outputs = read_outputs(capture.folder / "outputs.json") if name == "shapes" else None
     events = Events(map(capture.source, capture.result["traces"][name]), capture.manifest, outputs)
-    spans = kineto.linked(events, f"^{MODULE_MARK}")
+    spans = events.spans()
+    if name == "kernels":
+        lane = spans.filter(nesting.named(spans, kineto.STEP_MARK))["lane"][0]
+        kernels = cpu_libraries.spans(capture.result["printed"], events.header.get("baseTimeNanoseconds", 0), lane)
+        spans = pl.concat([spans, kernels], how="diagonal")
+    spans = kineto.linked(spans, f"^{MODULE_MARK}")
     marks = spans.filter(pl.col("kind") == "module").sort("start_ns", "span")
     index = marks["name"].cast(pl.String).str.strip_prefix(MODULE_MARK).cast(pl.Int32)
     called = modules[index].with_columns(marks["span"])
@@ -62,7 +69,9 @@ def _traced(capture: Capture, name: str, modules: pl.DataFrame) -> Recording:
         called = called.with_columns(pl.DataFrame(capture.result["shapes"], schema=schema).get_columns())
     label = called.select(pl.when(pl.col("path") == "").then("type").otherwise("path")).to_series()
     spans = spans.with_columns(name=spans["name"].cast(pl.String).scatter(marks["span"], label).cast(pl.Categorical))
-    return aligned(kineto.build(capture.manifest, events, spans, called, measures_memory=name == "memory"), capture.steps(name))
+    return aligned(
+        kineto.build(capture.manifest, events, spans, called, measures_memory=name == "memory"), capture.steps(name)
+    )
 
 
 def _share_calls(recording: Recording) -> Recording:

@@ -18,7 +18,7 @@ from .._correlate.merge import merge
 from .._model.errors import InputError, ModelError
 from .._model.manifest import Manifest, Note
 from .._model.recording import Recording
-from . import graph_runtimes, graphs, onnxruntime, pytorch
+from . import cpu_peaks, graph_runtimes, graphs, onnxruntime, pytorch
 from .child import run_probe
 from .options import Options
 from .passes import Capture
@@ -47,7 +47,7 @@ def measure(model: str, options: Options, progress: Progress) -> Recording:
             report("Reading the recording", 0, 0)
             recording = _read(folder, model, options)
         recordings.append(recording.replace(steps=recording["steps"].with_columns(process=process)))
-    return merge(recordings)
+    return _with_peaks(merge(recordings), progress)
 
 
 def measure_live(model: object, inputs: Any, options: Options, progress: Progress) -> Recording:
@@ -64,7 +64,14 @@ def measure_live(model: object, inputs: Any, options: Options, progress: Progres
             raise InputError(str(error)) from None
         except Exception as error:
             raise ModelError(f"The model failed with {type(error).__name__}: {first_line(error)}.") from error
-        return _read(Path(name), getattr(model, "__name__", type(model).__name__), options)
+        return _with_peaks(_read(Path(name), getattr(model, "__name__", type(model).__name__), options), progress)
+
+
+def _with_peaks(recording: Recording, progress: Progress) -> Recording:
+    if recording.manifest.device == "cpu":
+        progress("Finding the machine's peaks", 0, 0)
+        recording.manifest.peaks = cpu_peaks.measured(recording, recording.manifest.threads or 1)
+    return recording
 
 
 def _staged(request: Request, folder: Path) -> Request:

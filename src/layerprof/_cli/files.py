@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from . import flags
 from .flags import option
 from .show import print_summary, print_warnings
 
@@ -12,6 +13,9 @@ from .show import print_summary, print_warnings
 def import_traces(
     traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", show_default=False)],
     output: Annotated[Path, option("FILE.lprof", "Where to save the profile.", "-o", "--output")],
+    gpu: flags.Gpu = None,
+    peak_tflops: flags.PeakTflops = None,
+    peak_gbps: flags.PeakGbps = None,
 ) -> None:
     """Save a trace as a profile, which is smaller and reopens at once.
 
@@ -24,7 +28,7 @@ def import_traces(
     atomic.check_not_source(output, traces)
     atomic.check_writable(output)
     with out.progress() as progress:
-        recording = import_sources(traces, progress).single
+        recording = import_sources(traces, progress).with_peaks(gpu, peak_tflops, peak_gbps).single
         progress("Saving", 0, 0)
         lprof.save(recording, output)
     print_summary(recording)
@@ -34,6 +38,9 @@ def import_traces(
 def report(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", show_default=False)],
     output: Annotated[Path, option("FILE.html|DIR", "One offline file, or a folder for a site.", "-o", "--output")],
+    gpu: flags.Gpu = None,
+    peak_tflops: flags.PeakTflops = None,
+    peak_gbps: flags.PeakGbps = None,
 ) -> None:
     """Write the web report of a profile, or a site for several."""
     from .._api.reports import write_report
@@ -41,7 +48,7 @@ def report(
     from . import output as out
 
     with out.progress() as progress:
-        opened = open_sources(sources, progress)
+        opened = open_sources(sources, progress).with_peaks(gpu, peak_tflops, peak_gbps)
         page = write_report(opened, output, progress)
     print_warnings(opened)
     out.remark(f"Wrote {page}. Open it in a browser.")

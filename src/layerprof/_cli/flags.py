@@ -39,3 +39,6 @@ Timeout = Annotated[float | None, option("SECONDS", "Stop a process that takes l
 Mode = Annotated[str, option("infer", "What a step is. Default: infer.")]
 TrustRemoteCode = Annotated[bool, switch("--trust-remote-code", "Run code that comes with a model.")]
 AllowPickle = Annotated[bool, switch("--allow-pickle", "Open pickled models and weights, which can run code.")]
+Gpu = Annotated[str | None, option("NAME", "The GPU whose peaks are the roof, where the source names none.")]
+PeakTflops = Annotated[float | None, option("N", "The device's peak, in TFLOP/s, for the roofline.")]
+PeakGbps = Annotated[float | None, option("N", "The device's memory bandwidth, in GB/s, for the roofline.")]

@@ -78,6 +78,10 @@ def run(
     out.write("\n")
     out.heading(f"Slowest of {layers.frame.height:,} layers")
     out.table(layers.sort("duration_us").top(SLOWEST), explain=False)
+    if (findings := tables.table(recording, "findings")).frame.height:
+        out.write("\n")
+        out.heading("Findings")
+        out.table(findings)
     if no_report:
         out.remark(f"Saved {path}.")
         return

@@ -22,18 +22,21 @@ def show(
     ] = None,
     top: flags.Top = None,
     search: Annotated[str | None, option("TEXT", "Keep the rows that contain the text, in any letter case.")] = None,
+    gpu: flags.Gpu = None,
+    peak_tflops: flags.PeakTflops = None,
+    peak_gbps: flags.PeakGbps = None,
 ) -> None:
     """Print a table of a profile, a trace, or a folder of them.
 
     \b
     Tables: summary, layers, types, modules, operators, kernels, kernel-names,
-    device-time, memory, xsp-layers, xsp-types
+    device-time, memory, roofline, phases, counters, findings, xsp-layers, xsp-types
     """
     from .._api import sources
     from . import output
 
     with output.progress() as progress:
-        opened = sources.open_sources([source], progress)
+        opened = sources.open_sources([source], progress).with_peaks(gpu, peak_tflops, peak_gbps)
         shown = opened.table(table)
     shown = shown if search is None else shown.search(search)
     shown = shown if sort is None else shown.sort(sort)

@@ -1,5 +1,7 @@
 """The common path of traces whose host spans say by themselves which of them are layers."""
 
+from typing import Any
+
 import polars as pl
 
 from .._model.manifest import Manifest
@@ -9,7 +11,7 @@ from . import nesting, steps
 from .assemble import assemble
 
 #: A row for `from_rows`. `layer` is a name, on the host spans that are executions of layers.
-SCHEMA = {
+SCHEMA: dict[str, Any] = {
     "kind": Kind, "name": pl.String, "lane": pl.String, "start_ns": pl.Int64, "duration_ns": pl.Int64,
     "correlation": pl.Int64, "layer": pl.String,
 }  # fmt: skip

@@ -22,7 +22,9 @@ def link(spans: pl.DataFrame, holds_others: pl.Expr = ~on_device) -> pl.DataFram
     lane = spans["lane"].cast(pl.Categorical).to_physical().to_numpy()
     order = _parents_first(spans, lane)
     spans = numbered(pl.DataFrame(spans.drop_in_place(name).gather(order) for name in spans.columns), "span")
-    parent = _parents(lane[order], spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), mask(spans, holds_others))
+    parent = _parents(
+        lane[order], spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), mask(spans, holds_others)
+    )
     launch = _launches(spans) if "correlation" in spans else np.full(spans.height, -1, np.int32)
     return spans.with_columns(parent=nullable(parent), launched_by=nullable(launch))
 

@@ -8,13 +8,17 @@ from .identity import with_occurrence
 from .nesting import indexes, mask, named, nullable
 
 #: Filed as operators, but only frames around the real ones.
-_FRAMES = r"^(Torch-Compiled Region|## Call Compiled|CompiledFunction|CompiledFxGraph|TorchDynamo|Pregraph |AOTDispatcher )"
+_FRAMES = (
+    r"^(Torch-Compiled Region|## Call Compiled|CompiledFunction|CompiledFxGraph|TorchDynamo|Pregraph |AOTDispatcher )"
+)
 MOST_PATH = 2000
 _ENGINE = "autograd::engine::evaluate_function: "
 _COLLECTIVE = r"^(c10d::|record_param_comms|nccl:|gloo:)"
 
 
-def find_layers(spans: pl.DataFrame, modules: pl.DataFrame, marks: pl.DataFrame | None = None) -> tuple[pl.DataFrame, pl.DataFrame]:
+def find_layers(
+    spans: pl.DataFrame, modules: pl.DataFrame, marks: pl.DataFrame | None = None
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The executions of layers, and the calls of parent modules, as `assemble` takes them.
 
     `modules` has the `span`, `path`, `type` and `leaf` of each call of a module. A layer is a call of a leaf module,
@@ -46,7 +50,9 @@ def find_layers(spans: pl.DataFrame, modules: pl.DataFrame, marks: pl.DataFrame 
             kind=pl.lit("operator"),
         )
     )
-    runs = nesting.in_order(pl.concat([leaves, operators], how="diagonal_relaxed").drop("holder", "path", "leaf"), spans)
+    runs = nesting.in_order(
+        pl.concat([leaves, operators], how="diagonal_relaxed").drop("holder", "path", "leaf"), spans
+    )
     node = nesting.nearest(parent, _is_autograd_node(spans))
     runs = with_occurrence(_with_phases(runs, spans, node, marks), "segment")
     # An optimizer runs the same few operators for each weight, which together are one layer.
@@ -71,10 +77,14 @@ def nested_modules(spans: pl.DataFrame, label: pl.Expr, separator: str) -> pl.Da
 
 def _is_autograd_node(spans: pl.DataFrame) -> nesting.Mask:
     by_name = named(spans, rf"^{_ENGINE}|Backward\d*$|AccumulateGrad$")
-    return mask(spans, (pl.col("kind") == "operator") & (by_name | pl.col("backward") if "backward" in spans else by_name))
+    return mask(
+        spans, (pl.col("kind") == "operator") & (by_name | pl.col("backward") if "backward" in spans else by_name)
+    )
 
 
-def _with_phases(runs: pl.DataFrame, spans: pl.DataFrame, node: nesting.Indexes, marks: pl.DataFrame | None) -> pl.DataFrame:
+def _with_phases(
+    runs: pl.DataFrame, spans: pl.DataFrame, node: nesting.Indexes, marks: pl.DataFrame | None
+) -> pl.DataFrame:
     """Each mark also begins a `segment`, within which layers are counted anew: a decode layer is summed over tokens."""
     if marks is not None and marks.height:
         place = marks["start_ns"].search_sorted(runs["start_ns"], side="right").cast(pl.Int64) - 1
@@ -111,4 +121,6 @@ def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.I
     identity = ["name", "type", "parent", "occurrence"]
     tied = backward.select("span", cause=before).join(runs.select(*identity, cause="span"), on="cause")
     rest = runs.join(tied, on="span", how="anti")
-    return pl.concat([rest, tied.with_columns(kind=pl.lit("gradient"), phase=pl.lit("backward"))], how="diagonal_relaxed")
+    return pl.concat(
+        [rest, tied.with_columns(kind=pl.lit("gradient"), phase=pl.lit("backward"))], how="diagonal_relaxed"
+    )

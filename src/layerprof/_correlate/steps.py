@@ -49,13 +49,19 @@ def plain_steps(steps: pl.DataFrame) -> pl.DataFrame:
 def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest, cut_short: bool) -> pl.DataFrame:
     """Mark as not complete the steps that the profiler, or the file, stopped in the middle of."""
     work = spans.group_by("step").agg(events=pl.len() - 1)
-    counts = steps.join(work, on="step", how="left", maintain_order="left").with_columns(pl.col("events").fill_null(0)).filter("complete")
+    counts = (
+        steps.join(work, on="step", how="left", maintain_order="left")
+        .with_columns(pl.col("events").fill_null(0))
+        .filter("complete")
+    )
     events = pl.col("events")
     is_stub = (pl.col("step") == pl.col("step").max()) & (events < events.median() / 2)
     whole = (events > 0) & ~is_stub
     if cut_short:
         # A file lists its events kind by kind, so a step is whole only if each kind goes on past its end.
-        kinds = spans.filter(pl.col("kind").is_in(["operator", "launch"])).group_by("kind").agg(pl.col("start_ns").max())
+        kinds = (
+            spans.filter(pl.col("kind").is_in(["operator", "launch"])).group_by("kind").agg(pl.col("start_ns").max())
+        )
         launched = spans["start_ns"].gather(spans["launched_by"].drop_nulls())
         whole &= end_ns <= pl.concat([kinds["start_ns"], launched.sort().tail(1)]).min()
     kept = counts.filter(whole)["step"]

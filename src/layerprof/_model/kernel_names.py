@@ -4,8 +4,12 @@ import re
 
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
 #: Kernels that only carry a functor, which is the part that says what they do.
-_CARRIER = re.compile(r"(\w*elementwise\w*_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|Kernel2?|device_kernel|MapPlanKernel)")
-_CARRIED = re.compile(r"\b(?!gpu_kernel|\w*elementwise|(?:[AB]?Unary|Binary)Functor)(\w+(?:Functor\w*|_kernel\w*|Ops|_cuda)|CUDAFunctor\w+|cutlass\w{8,})")
+_CARRIER = re.compile(
+    r"(\w*elementwise\w*_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|Kernel2?|device_kernel|MapPlanKernel)"
+)
+_CARRIED = re.compile(
+    r"\b(?!gpu_kernel|\w*elementwise|(?:[AB]?Unary|Binary)Functor)(\w+(?:Functor\w*|_kernel\w*|Ops|_cuda)|CUDAFunctor\w+|cutlass\w{8,})"
+)
 COMMUNICATION = r"(?i)nccl|rccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
 
 

@@ -7,6 +7,7 @@ import msgspec
 from .version import __version__
 
 FORMAT_VERSION = 1
+ANY_PRECISION = "any"
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -14,6 +15,16 @@ class Note(msgspec.Struct, frozen=True):
 
     text: str
     warning: bool = False
+
+
+class Peaks(msgspec.Struct, frozen=True):
+    """The most that a device can do."""
+
+    source: str
+    #: By precision, or for ANY_PRECISION.
+    flops_per_s: dict[str, float]
+    #: The rate from each amount of data upward, since a CPU's caches make small amounts faster.
+    bytes_per_s: list[tuple[int, float]]
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -42,6 +53,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     settings: dict[str, Any] = {}
     #: What divides a layer's name into the levels of the name tree.
     separator: str = "/"
+    peaks: Peaks | None = None
     notes: list[Note] = []
 
     @property

@@ -21,7 +21,9 @@ class Table:
 
     @staticmethod
     def of(name: str, frame: pl.DataFrame, columns: Sequence[str], brief: Sequence[str], lack: str = "") -> "Table":
-        return Table(name, conform(frame, {column: COLUMNS[column].dtype for column in columns}), brief, "" if frame.height else lack)
+        frame = conform(frame, {column: COLUMNS[column].dtype for column in columns})
+        times = (_whole_nanoseconds(pl.col(column)) for column in columns if COLUMNS[column].unit == "µs")
+        return Table(name, frame.with_columns(times), brief, "" if frame.height else lack)
 
     def required(self) -> "Table":
         if self.lack:
@@ -53,3 +55,9 @@ class Table:
 
     def top(self, count: int) -> "Table":
         return replace(self, frame=self.frame.head(count))
+
+
+def _whole_nanoseconds(microseconds: pl.Expr) -> pl.Expr:
+    """Division leaves 5,568 ns as 5.5680000000000005 µs. This removes that error, and rounds nothing else."""
+    exact = microseconds.round(3)
+    return pl.when((microseconds - exact).abs() <= 1e-13 * microseconds.abs()).then(exact).otherwise(microseconds)

@@ -133,7 +133,7 @@ class Decoder(Generic[E]):
         return events, pending
 
     def _decode(self, listed: bytes | memoryview) -> list[E]:
-        return self._decoder.decode(b"[%b]" % listed)
+        return self._decoder.decode(b"".join((b"[", listed, b"]")))
 
     def _one_by_one(self, text: str, last: bool) -> tuple[list[E], bytes]:
         events: list[E] = []

@@ -6,7 +6,20 @@ from typing import NamedTuple
 
 from .._model.manifest import Manifest
 from .._model.recording import Recording
-from . import chrome, jaeger, kineto, mxnet, nsight_compute, nsight_systems, onnxruntime, run_metadata, tensorrt, timeline, xsp, xspace
+from . import (
+    chrome,
+    jaeger,
+    kineto,
+    mxnet,
+    nsight_compute,
+    nsight_systems,
+    onnxruntime,
+    run_metadata,
+    tensorrt,
+    timeline,
+    xsp,
+    xspace,
+)
 from .source import Source
 
 
@@ -58,6 +71,8 @@ def _why_not(source: Source) -> str:
     if head.startswith(b"PK"):
         return "is a ZIP archive, but not a profile. Unpack it, and give the files inside."
     if chrome.is_trace(source):
-        return "is a Chrome trace with no events of PyTorch, ONNX Runtime, TensorFlow or MXNet. Give the framework's own."
+        return (
+            "is a Chrome trace with no events of PyTorch, ONNX Runtime, TensorFlow or MXNet. Give the framework's own."
+        )
     what = "JSON, but not" if head[:1] in b"[{" else "not"
     return f"is {what} a profile, trace or table that layerprof reads. To profile a model, use layerprof run."

@@ -60,7 +60,11 @@ def _row(span: Span, trace: int, manifest: Manifest) -> Row | None:
         manifest.model = tags.get("model_name", manifest.model)
         manifest.batch_size = int(tags["batch_size"]) if re.fullmatch(r"\d{1,9}", tags.get("batch_size", "")) else None
     name, times = span.operation_name, (span.start_time * 1000, span.duration * 1000)
-    correlation = trace * 10**10 + int(tags["correlation_id"]) if re.fullmatch(r"\d{1,10}", tags.get("correlation_id", "")) else None
+    correlation = (
+        trace * 10**10 + int(tags["correlation_id"])
+        if re.fullmatch(r"\d{1,10}", tags.get("correlation_id", ""))
+        else None
+    )
     # Launches carry no thread, so all host spans share a lane: a launch belongs to the layer whose span holds it.
     if tags.get("trace_level") == "FRAMEWORK_TRACE":
         is_layer = name not in HOUSEKEEPING and not (name.startswith("_") and "op_name" in tags)

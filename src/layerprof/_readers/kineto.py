@@ -31,7 +31,7 @@ def read(source: Source, manifest: Manifest) -> Recording:
     events = Events([source], manifest)
     if not events.count:
         raise source.broken("has no events: no operator and no kernel. Check that the profiler's active steps ran.")
-    spans = linked(events, f"^{MODULE_PREFIX}")
+    spans = linked(events.spans(), f"^{MODULE_PREFIX}")
     _describe(manifest, events.header, spans)
     labels = pl.col("name").cast(pl.String).str.strip_prefix(MODULE_PREFIX)
     modules = nested_modules(spans, labels, ".").with_columns(pl.col("type").str.replace(r"_\d+$", ""))
@@ -41,9 +41,8 @@ def read(source: Source, manifest: Manifest) -> Recording:
     return recording.replace(counters=_counters(source)) if events.has_counters else recording
 
 
-def linked(events: Events, module_pattern: str) -> pl.DataFrame:
+def linked(spans: pl.DataFrame, module_pattern: str) -> pl.DataFrame:
     """The spans with their links. Marks that PyTorch files under operators get their true kinds."""
-    spans = events.spans()
     kind = (
         pl.when(nesting.on_device)
         .then("kind")
@@ -58,7 +57,12 @@ def linked(events: Events, module_pattern: str) -> pl.DataFrame:
 
 
 def build(
-    manifest: Manifest, events: Events, spans: pl.DataFrame, modules: pl.DataFrame, phases: pl.DataFrame | None = None, measures_memory: bool = False
+    manifest: Manifest,
+    events: Events,
+    spans: pl.DataFrame,
+    modules: pl.DataFrame,
+    phases: pl.DataFrame | None = None,
+    measures_memory: bool = False,
 ) -> Recording:
     """`measures_memory` says that this is the probe's memory pass, where no event means that nothing was allocated."""
     marks = spans.filter(pl.col("kind") == "annotation", nesting.named(spans, STEP_MARK))
@@ -80,7 +84,9 @@ def _describe(manifest: Manifest, header: dict[str, Any], spans: pl.DataFrame) -
     launches = spans.filter(pl.col("kind") == "launch")
     if (work := spans.filter(nesting.on_device)).height:
         vendors = {"^hip": "rocm", "^(ur|pi|ze)[A-Z]": "xpu"}
-        found = (kind for prefix, kind in vendors.items() if nesting.mask(launches, nesting.named(launches, prefix)).any())
+        found = (
+            kind for prefix, kind in vendors.items() if nesting.mask(launches, nesting.named(launches, prefix)).any()
+        )
         manifest.device = next(found, "cuda")
         with suppress(LookupError, TypeError, ValueError):
             used = int(work["lane"][0].partition("/")[0])
@@ -108,7 +114,9 @@ def _counters(source: Source) -> pl.DataFrame:
         for name, value in (event.args or {}).items()
         if isinstance(value, int | float) and abs(value) < 1e30
     ]
-    return pl.DataFrame(rows, schema={name: SCHEMAS["counters"][name] for name in ("launch", "kernel", "name", "value")}, orient="row")
+    return pl.DataFrame(
+        rows, schema={name: SCHEMAS["counters"][name] for name in ("launch", "kernel", "name", "value")}, orient="row"
+    )
 
 
 def _with_shapes(runs: pl.DataFrame, spans: pl.DataFrame, signatures: Signatures) -> pl.DataFrame:
@@ -119,4 +127,6 @@ def _with_shapes(runs: pl.DataFrame, spans: pl.DataFrame, signatures: Signatures
     of_run = [column.gather(spans["call"].gather(runs["span"])) for column in facts]
     # A layer's backward work is several operators, so no one's shapes are the layer's.
     known = [pl.when(pl.col("kind") != "gradient").then(pl.lit(each)).alias(each.name) for each in of_run]
-    return runs.with_columns(pl.coalesce(each.name, new) if each.name in runs else new for each, new in zip(of_run, known, strict=True))
+    return runs.with_columns(
+        pl.coalesce(each.name, new) if each.name in runs else new for each, new in zip(of_run, known, strict=True)
+    )

@@ -77,7 +77,9 @@ class Events:
         """`kind`, `name`, `lane`, times, and the ids that tie events together. It can be taken once."""
         frame = _joined(self._columns)
         sites = self._site_table()
-        optional = (pl.when(pl.col(name) != _NONE).then(name).alias(name) for name in ("correlation", "sequence", "call"))
+        optional = (
+            pl.when(pl.col(name) != _NONE).then(name).alias(name) for name in ("correlation", "sequence", "call")
+        )
         return frame.with_columns(*optional, *(column.gather(frame["site"]) for column in sites)).drop("site")
 
     def memory(self, on_accelerator: bool) -> pl.DataFrame:
@@ -85,10 +87,15 @@ class Events:
         events = (_joined(self._memory) if self._memory else pl.DataFrame(schema=_MEMORY)).filter(
             (pl.col("device_type") != 0) == on_accelerator, pl.col("start_ns") != UNKNOWN
         )
-        return events.with_columns(pl.col("address").replace(_NONE, None), self._site_table()["lane"].gather(events["site"]))
+        return events.with_columns(
+            pl.col("address").replace(_NONE, None), self._site_table()["lane"].gather(events["site"])
+        )
 
     def _site_table(self) -> pl.DataFrame:
-        rows = [(KINDS.get(category), name, f"{pid}/{str(tid).removeprefix('stream ')}") for category, name, pid, tid in self._sites]
+        rows = [
+            (KINDS.get(category), name, f"{pid}/{str(tid).removeprefix('stream ')}")
+            for category, name, pid, tid in self._sites
+        ]
         return pl.DataFrame(rows, schema={"kind": Kind, "name": pl.Categorical, "lane": pl.Categorical}, orient="row")
 
     def _read(self, source: Source, manifest: Manifest) -> None:
@@ -97,7 +104,11 @@ class Events:
         for batch in decoder.batches():
             whole = [event for event in batch if event.ph == "X" and event.cat in _ALWAYS]
             # Flow events, a third of a trace, repeat what the correlation ids say.
-            others = [event for event in batch if event.ph != "f" and event.ph != "s" and (event.ph != "X" or event.cat not in _ALWAYS)]
+            others = [
+                event
+                for event in batch
+                if event.ph != "f" and event.ph != "s" and (event.ph != "X" or event.cat not in _ALWAYS)
+            ]
             self._add_spans(decoder, whole + [event for event in others if event.ph == "X" and _is_module(event)])
             self._add_memory([event for event in others if event.name == "[memory]"])
             self.has_counters |= any(event.cat == COUNTER_CATEGORY for event in others)
@@ -147,16 +158,18 @@ class Events:
 
     def _site_numbers(self, events: Sequence[Event]) -> Any:
         sites = self._sites
-        return np.frombuffer(array("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events]), np.uint32)
+        return np.frombuffer(
+            array("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events]), np.uint32
+        )
 
     def _call(self, args: Args) -> int:
         key = (bytes(args.dims or args.old_dims), bytes(args.types), bytes(args.values))
         if self._outputs and (made := self._outputs.get(args.function)):
-            signature = _signature(*key)
-            signature.output_shapes, signature.output_types = made.output_shapes, made.output_types
-            return self.signatures.number(signature)
+            made_by = signature(*key)
+            made_by.output_shapes, made_by.output_types = made.output_shapes, made.output_types
+            return self.signatures.number(made_by)
         if key not in self._calls:
-            self._calls[key] = self.signatures.number(_signature(*key))
+            self._calls[key] = self.signatures.number(signature(*key))
         return self._calls[key]
 
 
@@ -176,7 +189,7 @@ def _joined(columns: dict[str, list[Any]]) -> pl.DataFrame:
     return pl.DataFrame({name: np.concatenate(columns.pop(name)) for name in list(columns)})
 
 
-def _signature(dims: bytes, types: bytes, values: bytes) -> Signature:
+def signature(dims: bytes, types: bytes, values: bytes) -> Signature:
     """A list of tensors is spread out in its place. Arguments that are not tensors go under `args`, as text."""
     try:
         shapes = msgspec.json.decode(dims, type=list[list[int | list[int]]])

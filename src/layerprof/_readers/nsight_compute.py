@@ -34,7 +34,11 @@ def read(source: Source, manifest: Manifest) -> Recording:
     # The profiled program's own output comes first, and may hold anything.
     start = text.rfind("\n", 0, max(0, text.lower().find("kernel name"))) + 1
     separator = delimited.find_separator(text[start:], _HEADERS, least=2) or ","
-    cells = [cell for cell in _cells(source, "\n" * text.count("\n", 0, start) + text[start:], separator) if re.fullmatch(r"[\d.,\s]+([eE][-+]?\d+)?", cell[5])]
+    cells = [
+        cell
+        for cell in _cells(source, "\n" * text.count("\n", 0, start) + text[start:], separator)
+        if re.fullmatch(r"[\d.,\s]+([eE][-+]?\d+)?", cell[5])
+    ]
     if not cells:
         raise source.broken("has no metrics. Export it again with: ncu --csv")
     numbers = delimited.Numbers([cell[5] for cell in cells], [], separator)
@@ -65,7 +69,11 @@ def _cells(source: Source, text: str, separator: str) -> Iterator[Cell]:
         elif not kernel:
             units |= dict(zip(header, cells, strict=False))
         else:
-            yield from ((line, launch, kernel, name, units[name], value) for name, value in zip(header, cells, strict=False) if "__" in name)
+            yield from (
+                (line, launch, kernel, name, units[name], value)
+                for name, value in zip(header, cells, strict=False)
+                if "__" in name
+            )
 
 
 def _recording(manifest: Manifest, counters: pl.DataFrame) -> Recording:
@@ -76,11 +84,22 @@ def _recording(manifest: Manifest, counters: pl.DataFrame) -> Recording:
 
     by_cycles = metric("sm__cycles_elapsed.avg") / metric("sm__cycles_elapsed.avg.per_second")
     seconds = pl.coalesce(metric("gpu__time_duration.sum", "Duration"), by_cycles)
-    kernels = counters.group_by("launch", "kernel").agg(duration_ns=(seconds * 1e9).round().cast(pl.Int64, strict=False)).sort("launch")
+    kernels = (
+        counters.group_by("launch", "kernel")
+        .agg(duration_ns=(seconds * 1e9).round().cast(pl.Int64, strict=False))
+        .sort("launch")
+    )
     manifest.device = "cuda"
-    manifest.notes.append(Note("Each kernel is a layer, timed while it was replayed alone. Import this file together with a timed trace for real layers and times."))
+    manifest.notes.append(
+        Note(
+            "Each kernel is a layer, timed while it was replayed alone. Import this file together with a timed "
+            "trace for real layers and times."
+        )
+    )
     short = pl.Series([kernel_names.short(name) for name in kernels["kernel"]])
-    frame = numbered(kernels, "layer").with_columns(step=0, span="layer", name=short, type=short, kind=pl.lit("kernel"), phase=pl.lit("forward"))
+    frame = numbered(kernels, "layer").with_columns(
+        step=0, span="layer", name=short, type=short, kind=pl.lit("kernel"), phase=pl.lit("forward")
+    )
     return Recording(
         manifest,
         steps=plain_steps(pl.DataFrame({"complete": [True]})),

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from typing import Any
 
 import polars as pl
 
@@ -15,18 +16,27 @@ from .._model.schema import Kind
 from .source import Source
 
 MAGIC = b"SQLite format 3\0"
-_SCHEMA = {"kind": Kind, "name": pl.String, "process": pl.Int64, "lane": pl.String, "start_ns": pl.Int64, "duration_ns": pl.Int64, "correlation": pl.Int64}
+_SCHEMA: dict[str, Any] = {
+    "kind": Kind,
+    "name": pl.String,
+    "process": pl.Int64,
+    "lane": pl.String,
+    "start_ns": pl.Int64,
+    "duration_ns": pl.Int64,
+    "correlation": pl.Int64,
+}
 _COPIES = "CASE copyKind WHEN 1 THEN 'HtoD' WHEN 2 THEN 'DtoH' WHEN 8 THEN 'DtoD' WHEN 10 THEN 'PtoP' ELSE '' END"
 # A global id holds the process in bits 24 to 47, and the thread below.
 _ON_HOST = "globalTid >> 24 & 0xFFFFFF, 'thread ' || (globalTid & 0xFFFFFF), start, end - start"
 _ON_DEVICE = "globalPid >> 24 & 0xFFFFFF, deviceId || '/' || streamId, start, end - start, correlationId"
+_TEXT = "(SELECT value FROM StringIds WHERE id = {})"
 _QUERIES = {
-    "CUPTI_ACTIVITY_KIND_KERNEL": f"'kernel', (SELECT value FROM StringIds WHERE id = demangledName), {_ON_DEVICE}",
+    "CUPTI_ACTIVITY_KIND_KERNEL": f"'kernel', {_TEXT.format('demangledName')}, {_ON_DEVICE}",
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": f"'kernel', 'CUDA graph', {_ON_DEVICE}",
     "CUPTI_ACTIVITY_KIND_MEMCPY": f"'copy', trim('Memcpy ' || {_COPIES}), {_ON_DEVICE}",
     "CUPTI_ACTIVITY_KIND_MEMSET": f"'memset', 'Memset', {_ON_DEVICE}",
-    "CUPTI_ACTIVITY_KIND_RUNTIME": f"'launch', (SELECT value FROM StringIds WHERE id = nameId), {_ON_HOST}, correlationId",
-    "NVTX_EVENTS": f"'module', coalesce(text, (SELECT value FROM StringIds WHERE id = textId)), {_ON_HOST}, NULL",
+    "CUPTI_ACTIVITY_KIND_RUNTIME": f"'launch', {_TEXT.format('nameId')}, {_ON_HOST}, correlationId",
+    "NVTX_EVENTS": f"'module', coalesce(text, {_TEXT.format('textId')}), {_ON_HOST}, NULL",
 }
 #: What PyTorch's emit_nvtx appends to each operator's name.
 _SUFFIX = r", (seq|op_id|sizes|input_op_ids|stashed seq) = .*"
@@ -41,7 +51,9 @@ def read(source: Source, manifest: Manifest) -> Recording:
         with closing(_connect(source)) as database:
             events = _events(database, manifest)
     except (sqlite3.Error, TypeError, OverflowError, pl.exceptions.PolarsError) as error:
-        raise source.broken(f"is a damaged SQLite file ({str(error).splitlines()[0][:100]}). Export it again.") from None
+        raise source.broken(
+            f"is a damaged SQLite file ({str(error).splitlines()[0][:100]}). Export it again."
+        ) from None
     if not events.height:
         raise source.broken("has no CUDA or NVTX events of Nsight Systems. Record with: nsys profile -t cuda,nvtx")
     manifest.device = "cuda" if nesting.mask(events, nesting.on_device).any() else "cpu"
@@ -70,9 +82,13 @@ def _events(database: sqlite3.Connection, manifest: Manifest) -> pl.DataFrame:
             while rows := cursor.fetchmany(100_000):
                 parts.append(pl.DataFrame(rows, schema=_SCHEMA, orient="row"))
     if "TARGET_INFO_GPU" in tables:
-        manifest.device_name = next((str(name) for (name,) in database.execute("SELECT name FROM TARGET_INFO_GPU")), None)
+        manifest.device_name = next(
+            (str(name) for (name,) in database.execute("SELECT name FROM TARGET_INFO_GPU")), None
+        )
     events = pl.concat(parts).with_columns(pl.col("name").fill_null("(unnamed)"))
-    sound = events.drop_nulls(["process", "lane"]).filter(pl.col("duration_ns").is_between(0, 2**61), pl.col("start_ns").abs() < 2**62)
+    sound = events.drop_nulls(["process", "lane"]).filter(
+        pl.col("duration_ns").is_between(0, 2**61), pl.col("start_ns").abs() < 2**62
+    )
     if sound.height < events.height:
         manifest.warn(f"Skipped {events.height - sound.height:,} event(s) with no thread or with impossible times.")
     return sound
@@ -91,7 +107,9 @@ def _process(events: pl.DataFrame, rank: int, manifest: Manifest) -> Recording:
         name=pl.when(is_range).then(name.str.replace(_SUFFIX, "")).otherwise(name),
     )
     spans = nesting.link(spans)
-    step_table, spans = steps.divide(spans, spans.filter(pl.col("kind") == "annotation", name.str.starts_with("ProfilerStep#")))
+    step_table, spans = steps.divide(
+        spans, spans.filter(pl.col("kind") == "annotation", name.str.starts_with("ProfilerStep#"))
+    )
     # An innermost range is a layer, unless PyTorch's operators inside it say more.
     has_operators = nesting.holding(nesting.indexes(spans["parent"]), nesting.mask(spans, pl.col("kind") == "operator"))
     ranges = nested_modules(spans, name, "/")

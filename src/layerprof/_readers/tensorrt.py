@@ -40,6 +40,7 @@ class Layer(msgspec.Struct, rename="pascal"):
     window_size: list[Size] = []
     groups: Size = 1
     has_bias: int = 0
+    tactic_name: str = ""
     metadata: str = ""
 
 
@@ -61,17 +62,26 @@ def profile_of(graph: Path) -> Path:
 
 def read(source: Source, manifest: Manifest) -> Recording:
     entries = source.json(list[Entry], "a TensorRT profile")
-    timed = [(entry.name, entry.average_ms) for entry in entries if entry.name is not None and entry.average_ms is not None]
+    timed = [
+        (entry.name, entry.average_ms) for entry in entries if entry.name is not None and entry.average_ms is not None
+    ]
     if skipped := sum(entry.count is None for entry in entries) - len(timed):
         manifest.warn(f"Skipped {skipped} layer(s) with no name or time.")
     if not timed:
         raise source.broken("has no layers. Run trtexec with --dumpProfile --exportProfile.")
     manifest.runtime, manifest.device = "tensorrt", "cuda"
-    manifest.notes.append(Note(f"Times are TensorRT's means over {entries[0].count or 'its'} run(s). Their sum can exceed the latency."))
+    manifest.notes.append(
+        Note(f"Times are TensorRT's means over {entries[0].count or 'its'} run(s). Their sum can exceed the latency.")
+    )
     known, signatures = _layer_information(source, manifest), Signatures()
     rows = [_row(name, milliseconds, known.get(name), signatures) for name, milliseconds in timed]
     types: dict[str, Any] = {"type": pl.String, "sources": Names, "signature": pl.Int32}
-    frame = numbered(pl.DataFrame(rows, schema_overrides=types), "layer").with_columns(step=0, kind=pl.lit("node"), phase=pl.lit("forward"))
+    frame = numbered(pl.DataFrame(rows, schema_overrides=types), "layer").with_columns(
+        step=0, kind=pl.lit("node"), phase=pl.lit("forward")
+    )
+    # Means have parts of a nanosecond. Rounding their running sum keeps the total exact.
+    elapsed = pl.col("exact_ns").cum_sum().round()
+    frame = frame.with_columns(device_ns=elapsed - elapsed.shift(fill_value=0))
     frame = frame.with_columns(column.gather(frame["signature"]) for column in signatures.layer_facts())
     steps = plain_steps(pl.DataFrame({"complete": [True]}))
     return Recording(manifest, steps=steps, layers=with_occurrence(frame), timings=frame, calls=signatures.frame())
@@ -85,7 +95,10 @@ def _layer_information(source: Source, manifest: Manifest) -> dict[str, Layer]:
     known = {layer.name: layer for layer in layers if isinstance(layer, Layer)}
     if not known:
         manifest.notes.append(
-            Note("Types and shapes are unknown. Save X.graph.json beside X.profile.json, from trtexec --exportLayerInfo --profilingVerbosity=detailed.")
+            Note(
+                "Types and shapes are unknown. Save X.graph.json beside X.profile.json, from trtexec "
+                "--exportLayerInfo --profilingVerbosity=detailed."
+            )
         )
     return known
 
@@ -99,17 +112,26 @@ def _row(name: str, milliseconds: float, layer: Layer | None, signatures: Signat
         "type": layer.layer_type if layer else "Reformat" if inserted else None,
         "sources": [] if inserted else sources or parts,
         "inserted": inserted,
-        "device_ns": round(milliseconds * 1e6),
+        "exact_ns": milliseconds * 1e6,
         "signature": signatures.number(_signature(layer)) if layer else None,
     }
 
 
 def _signature(layer: Layer) -> Signature:
     def side(tensors: list[Tensor]) -> list[Any]:
-        words = [re.search(r"(?i)\b(fp\d+|bf16|u?int\d+|bool|half|float)\b", f"{each.datatype} {each.layout}") for each in tensors]
+        words = [
+            re.search(r"(?i)\b(fp\d+|bf16|u?int\d+|bool|half|float)\b", f"{each.datatype} {each.layout}")
+            for each in tensors
+        ]
         if any(-1 in each.dimensions for each in tensors):
             return [None, None]
         return [[each.dimensions for each in tensors], [word and canonical(word[0].lower()) for word in words]]
 
-    attributes = {"kernel": layer.kernel or layer.window_size, "groups": layer.groups, "bias": bool(layer.has_bias)}
-    return Signature(*[*side(layer.inputs), *side(layer.outputs), attributes])
+    attributes = {
+        "kernel": layer.kernel or layer.window_size,
+        "groups": layer.groups,
+        "bias": bool(layer.has_bias),
+        "tf32": "tf32" in layer.tactic_name,
+    }
+    (input_shapes, input_types), (output_shapes, output_types) = side(layer.inputs), side(layer.outputs)
+    return Signature(input_shapes, input_types, output_shapes, output_types, attributes)

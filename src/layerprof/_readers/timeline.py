@@ -15,12 +15,21 @@ def recognises(source: Source) -> bool:
 def read(source: Source, manifest: Manifest) -> Recording:
     decoder = chrome.Decoder(source, chrome.AnyEvent)
     events = [event for batch in decoder.batches() for event in batch]
-    devices = {event.pid: str((event.args or {}).get("name")).removesuffix(" Compute") for event in events if event.name == "process_name"}
+    devices = {
+        event.pid: str((event.args or {}).get("name")).removesuffix(" Compute")
+        for event in events
+        if event.name == "process_name"
+    }
     nodes = decoder.timed([event for event in events if event.ph == "X" and event.cat == "Op"])
     decoder.report(manifest)
     records = [
         tensorflow_nodes.Record(
-            devices.get(event.pid, ""), str((event.args or {}).get("name", event.name)), event.name, start, duration, event.tid or 0
+            devices.get(event.pid, ""),
+            str((event.args or {}).get("name", event.name)),
+            event.name,
+            start,
+            duration,
+            event.tid or 0,
         )
         for event, (start, duration) in zip(nodes, chrome.times(nodes).iter_rows(), strict=True)
     ]

@@ -45,7 +45,10 @@ def recognises(source: Source) -> bool:
 
 
 def recognises_json(source: Source) -> bool:
-    return chrome.is_trace(source) and re.search(rb'"name":\s*"(/host:CPU|/device:[A-Z]+:\d+)[^"]*(?<!Compute)"', source.head) is not None
+    return (
+        chrome.is_trace(source)
+        and re.search(rb'"name":\s*"(/host:CPU|/device:[A-Z]+:\d+)[^"]*(?<!Compute)"', source.head) is not None
+    )
 
 
 def read(source: Source, manifest: Manifest) -> Recording:
@@ -59,7 +62,11 @@ def read(source: Source, manifest: Manifest) -> Recording:
 def read_json(source: Source, manifest: Manifest) -> Recording:
     decoder = chrome.Decoder(source, chrome.AnyEvent)
     every = [event for batch in decoder.batches() for event in batch]
-    names = {(each.name, each.pid, each.tid if each.name == "thread_name" else None): str((each.args or {}).get("name")) for each in every if each.ph == "M"}
+    names = {
+        (each.name, each.pid, each.tid if each.name == "thread_name" else None): str((each.args or {}).get("name"))
+        for each in every
+        if each.ph == "M"
+    }
     whole = decoder.timed([event for event in every if event.ph == "X"])
     decoder.report(manifest)
     events = [
@@ -67,10 +74,11 @@ def read_json(source: Source, manifest: Manifest) -> Recording:
             names.get(("process_name", each.pid, None), ""),
             f"{names.get(('thread_name', each.pid, each.tid), '')} {each.tid}",
             long if _TF_OP.fullmatch(long := str((each.args or {}).get("long_name"))) else each.name,
-            *times,
+            start,
+            duration,
             each.args or {},
         )
-        for each, times in zip(whole, chrome.times(whole).iter_rows(), strict=True)
+        for each, (start, duration) in zip(whole, chrome.times(whole).iter_rows(), strict=True)
     ]
     return _build(source, manifest, events)
 
@@ -80,7 +88,9 @@ def _events(plane: Any, manifest: Manifest) -> Iterator[Event]:
 
     def stats(listed: Any) -> dict[str, Any]:
         return {
-            words.get(stat.metadata_id, ""): words.get(stat.reference) if stat.HasField("reference") else text(stat.text) or stat.unsigned or stat.signed
+            words.get(stat.metadata_id, ""): words.get(stat.reference)
+            if stat.HasField("reference")
+            else text(stat.text) or stat.unsigned or stat.signed
             for stat in listed
         }
 
@@ -92,7 +102,9 @@ def _events(plane: Any, manifest: Manifest) -> Iterator[Event]:
             name, shared = kinds.get(event.metadata_id, ("", {}))
             start, duration = line.timestamp_ns + event.offset_ps // 1000, (event.duration_ps + 500) // 1000
             if 0 <= start < 4 * 10**18 and duration >= 0:
-                yield Event(text(plane.name), f"{text(line.name)} {line.id}", name, start, duration, shared | stats(event.stats))
+                yield Event(
+                    text(plane.name), f"{text(line.name)} {line.id}", name, start, duration, shared | stats(event.stats)
+                )
 
 
 def _build(source: Source, manifest: Manifest, events: list[Event]) -> Recording:
@@ -113,7 +125,9 @@ def _label(event: Event) -> tuple[str, str] | None:
     """The name and type of the operation that an event is, or is part of."""
     if operation := event.stats.get("hlo_op"):
         scope = str(event.stats.get("name") or "")
-        return f"{scope}/{operation}" if "/" in scope else str(operation), re.sub(r"(\.(\d+|clone))+$", "", str(operation))
+        return f"{scope}/{operation}" if "/" in scope else str(operation), re.sub(
+            r"(\.(\d+|clone))+$", "", str(operation)
+        )
     found = _TF_OP.fullmatch(str(event.stats.get("tf_op") or event.name))
     return (found[1], found[2]) if found else None
 
@@ -121,7 +135,15 @@ def _label(event: Event) -> tuple[str, str] | None:
 def _operations(host: list[Event]) -> list[Row]:
     """TensorFlow's own nodes, whose names start with an underscore, are framework time."""
     return [
-        ("operator", label[1], event.line, event.start_ns, event.duration_ns, None, None if label[0].startswith("_") else label[0])
+        (
+            "operator",
+            label[1],
+            event.line,
+            event.start_ns,
+            event.duration_ns,
+            None,
+            None if label[0].startswith("_") else label[0],
+        )
         for event in host
         if "correlation_id" not in event.stats and not event.name.startswith("end: ") and (label := _label(event))
     ]
@@ -154,7 +176,9 @@ def _with_device_work(operations: list[Row], work: list[Event], launches: dict[s
             made.append((kind, name, f"{at.line} launches", at.start_ns, at.duration_ns, number, label and label[0]))
         else:
             number = None
-        rows.append((_kind(event), event.name, f"{event.plane} {event.line}", event.start_ns, event.duration_ns, number, None))
+        rows.append(
+            (_kind(event), event.name, f"{event.plane} {event.line}", event.start_ns, event.duration_ns, number, None)
+        )
     return operations + made + rows
 
 

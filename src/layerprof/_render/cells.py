@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
+from .._model.amounts import quantity, size, three_digits
 from .._model.columns import Column
 from .._model.schema import Names, Shapes
 
@@ -28,32 +29,6 @@ def elide(text: str, width: int) -> str:
     return set_cell_size(text, width - 1) + "…"
 
 
-def duration(microseconds: float) -> str:
-    size = abs(microseconds)
-    unit, scale = ("s", 1e6) if size >= 1e6 else ("ms", 1e3) if size >= 1e3 else ("µs", 1)
-    return f"{_three_digits(microseconds / scale)} {unit}"
-
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if abs(count) < 1000:
-            return f"{count:.0f} B" if unit == "B" else f"{_three_digits(count)} {unit}"
-        count /= 1024
-    return f"{_three_digits(count)} TiB"
-
-
-def quantity(count: float) -> str:
-    for prefix in ("", "k", "M", "G", "T"):
-        if abs(count) < 1000:
-            return f"{_three_digits(count)} {prefix}" if prefix else f"{count:.0f}"
-        count /= 1000
-    return f"{_three_digits(count)} P"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 def shapes(listed: Sequence[Sequence[int]]) -> str:
     return ", ".join("×".join(map(str, shape)) or "scalar" for shape in listed)
 
@@ -74,8 +49,4 @@ def cell(value: Any, column: Column) -> str:
         return size(value) if column.unit == "bytes" else quantity(value)
     if isinstance(value, int):
         return str(value) if column.unit == "id" else f"{value:,}"
-    return f"{value:,.1f}" if column.unit in ("µs", "%") else _three_digits(value)
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:,.{0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 2}f}"
+    return f"{value:,.1f}" if column.unit in ("µs", "%") else three_digits(value)

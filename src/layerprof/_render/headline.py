@@ -2,10 +2,18 @@
 
 from typing import Any
 
+from .._model.amounts import duration, plural, quantity, size
 from .._model.manifest import Manifest
-from .cells import duration, plural, printable, size
+from .cells import printable
 
-RUNTIME_NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "tensorflow": "TensorFlow", "mxnet": "MXNet", "tensorrt": "TensorRT", "jax": "JAX"}
+RUNTIME_NAMES = {
+    "pytorch": "PyTorch",
+    "onnxruntime": "ONNX Runtime",
+    "tensorflow": "TensorFlow",
+    "mxnet": "MXNet",
+    "tensorrt": "TensorRT",
+    "jax": "JAX",
+}
 
 
 def setting(manifest: Manifest) -> str:
@@ -74,4 +82,10 @@ def lines(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str]]:
         found.append(("Overhead", f"{figures['overhead_ratio']:.2f}× while timing layers{timers}"))
     if figures["peak_memory_bytes"] is not None:
         found.append(("Peak memory", f"{size(figures['peak_memory_bytes'])}, weights apart"))
+    if figures["flops"]:
+        place = (
+            f", {figures['bound']}-bound at {figures['pct_of_roof']:.0f}% of the roof" if figures["pct_of_roof"] else ""
+        )
+        coverage = f"{figures['flops_coverage_pct'] or 0:.0f}% coverage"
+        found.append(("FLOPs", f"{quantity(figures['flops'])}{place}; {coverage}"))
     return found

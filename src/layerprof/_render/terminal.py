@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, set_cell_size
 
+from .._model.amounts import duration, size
 from .._model.columns import COLUMNS
 from .._model.table import Table
-from .cells import cell, elide
+from .cells import cell, elide, printable
 
 GAP = "  "
 #: How narrow the first column and the other text columns may be made, to fit in one more.
@@ -35,6 +36,8 @@ def draw(table: Table, width: int) -> Drawn:
     known = [column.name for column in frame if column.null_count() < len(column) or not frame.height]
     if table.name == "summary" and frame.height == 1:
         return _sideways(table, known, width)
+    if table.name == "findings":
+        return _findings(table, width)
     chosen: list[_Column] = []
     for name in dict.fromkeys(name for name in [*table.brief, *known] if name in known):
         column = _column(table, name, TEXT_WIDTH if chosen else NAME_WIDTH)
@@ -42,7 +45,7 @@ def draw(table: Table, width: int) -> Drawn:
             break
         chosen.append(column)
     _shrink(chosen, width)
-    chosen.sort(key=lambda column: frame.columns.index(column.name))
+    chosen.sort(key=lambda column: (column.name != "short_name", frame.columns.index(column.name)))
     lines = zip(*([_fit(text, column) for text in [column.name, *column.cells]] for column in chosen), strict=True)
     header, *rows = (GAP.join(line).rstrip() for line in lines)
     return Drawn(header, rows, [name for name in known if all(name != column.name for column in chosen)])
@@ -74,6 +77,17 @@ def _fit(text: str, column: _Column) -> str:
     if COLUMNS[column.name].numeric:
         return text.rjust(column.width)
     return set_cell_size(elide(text, column.width), column.width)
+
+
+def _findings(table: Table, width: int) -> Drawn:
+    """Sentences do not fit columns."""
+    rows = []
+    for number, row in enumerate(table.frame.iter_rows(named=True), 1):
+        stake = duration(row["cost_us"]) if row["cost_bytes"] is None else size(row["cost_bytes"])
+        source = f"{row['source']}: " if "source" in row else ""
+        rows.append(wrap(printable(f"{number}. {source}{row['finding']} ({stake}): {row['evidence']}"), width, "   "))
+        rows.append(wrap(f"   {row['advice']}", width, "   "))
+    return Drawn("", rows or ["Nothing stands out."], [])
 
 
 def _sideways(table: Table, known: list[str], width: int) -> Drawn:

@@ -14,7 +14,7 @@ from ..adapter import Adapter, Step
 from ..models import Live
 from ..native_output import STDERR, redirected
 from ..request import Request
-from . import wrappers
+from . import libraries, wrappers
 from .prepare import prepare
 
 
@@ -29,6 +29,9 @@ class PyTorch(Adapter):
         if self.on_gpu:
             # A host timer sees only launches, so the layers' times come from the profiler's kernels.
             self.repeated = ("latency", "layers")
+        elif libraries.available():
+            self.single = (*self.single, "kernels")
+        self.printed: list[Any] = []
         self.modules = wrappers.modules_of(self.subject.model)
         self.timers: list[int] = []
         self.shapes: list[dict[str, Any]] = []
@@ -52,6 +55,7 @@ class PyTorch(Adapter):
             "timers": self.timers,
             "timer_cost": wrappers.timer_cost() if self.timers else None,
             "shapes": self.shapes,
+            "printed": self.printed,
             "traces": self.traces,
         }
 
@@ -86,6 +90,8 @@ class PyTorch(Adapter):
         with ExitStack() as stack:
             stack.enter_context(redirected(STDERR, self.folder / "profiler.log"))
             stack.enter_context(self._wrapped(wrappers.shaping(self.shapes) if name == "shapes" else wrappers.marking))
+            if name == "kernels":
+                stack.enter_context(libraries.recording(self.printed))
             stack.enter_context(profiler)
             if name == "shapes":
                 # The profiler sees no outputs. The execution trace does, and leaves dispatch as it is.

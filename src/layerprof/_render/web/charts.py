@@ -6,9 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from ..._model import amounts
+from ..._model.amounts import duration
 from ..._model.columns import COLUMNS
-from .. import cells
-from ..cells import cell, duration, elide, printable
+from ..cells import cell, elide, printable
 from .blocks import Chart
 
 #: Okabe and Ito's colours, which stay apart under each kind of colour blindness, and a grey for all else.
@@ -38,7 +39,7 @@ def text(value: object, width: int = 110) -> str:
 def amount(value: Any, column: str) -> str:
     declared = COLUMNS[column]
     if value is not None and declared.unit in ("µs", "bytes"):
-        return duration(value) if declared.unit == "µs" else cells.size(value)
+        return duration(value) if declared.unit == "µs" else amounts.size(value)
     return text(cell(value, declared)) + ("%" if declared.unit == "%" and value is not None else "")
 
 

@@ -14,7 +14,11 @@ MOST_LAUNCHES = 50_000
 def kernels_page(recording: Recording, palette: charts.Colours) -> Page:
     names, each = kernels.by_name(recording).required(), kernels.kernels(recording)
     chart = charts.ranking("Time by kernel", names.frame, "short_name", "total_us", {}, "kernels")
-    title = "Each launch" if each.frame.height <= MOST_LAUNCHES else f"The first {MOST_LAUNCHES:,} launches of {each.frame.height:,}"
+    title = (
+        "Each launch"
+        if each.frame.height <= MOST_LAUNCHES
+        else f"The first {MOST_LAUNCHES:,} launches of {each.frame.height:,}"
+    )
     grids = [
         Grid(_short_first(names, ["mean_us", "dram_bytes", "occupancy_pct"]), "By name"),
         Grid(_short_first(each.top(MOST_LAUNCHES), []), title),
@@ -34,16 +38,34 @@ def device_page(recording: Recording, palette: charts.Colours) -> Page:
     parts = {
         "compute": (pl.col("compute_us"), charts.PALETTE[0]),
         "communication alone": (pl.col("exposed_communication_us"), charts.PALETTE[1]),
-        "copies alone": (pl.col("busy_us") - pl.col("compute_us") - pl.col("exposed_communication_us"), charts.PALETTE[2]),
+        "copies alone": (
+            pl.col("busy_us") - pl.col("compute_us") - pl.col("exposed_communication_us"),
+            charts.PALETTE[2],
+        ),
         "idle": (pl.col("idle_us"), charts.GREY),
     }
     size, unit = charts.scale(shown["traced_us"], "µs")
-    labels = [f"rank {rank}, step {step}" if several else f"step {step}" for rank, step in shown.select("rank", "step").rows()]
+    labels = [
+        f"rank {rank}, step {step}" if several else f"step {step}" for rank, step in shown.select("rank", "step").rows()
+    ]
     traces = [
-        {"type": "bar", "name": name, "x": labels, "y": shown.select(value / size).to_series().to_list(), "marker": {"color": colour}, "customdata": shown["row"].to_list()}
+        {
+            "type": "bar",
+            "name": name,
+            "x": labels,
+            "y": shown.select(value / size).to_series().to_list(),
+            "marker": {"color": colour},
+            "customdata": shown["row"].to_list(),
+        }
         for name, (value, colour) in parts.items()
     ]
-    layout = {"height": 320, "barmode": "stack", "bargap": 0.2 if shown.height > 3 else 0.6, "xaxis": {"type": "category"}, "yaxis": {"title": {"text": unit}}}
+    layout = {
+        "height": 320,
+        "barmode": "stack",
+        "bargap": 0.2 if shown.height > 3 else 0.6,
+        "xaxis": {"type": "category"},
+        "yaxis": {"title": {"text": unit}},
+    }
     caption = f"Thinned: the first {shown.height:,} steps." if table.frame.height > shown.height else ""
     chart = Chart("Each step on the device", traces, layout, "device", caption)
     return Page("device", "Device Time", "Time in which streams overlap counts once.", [chart, Grid(table)])

@@ -7,12 +7,12 @@ import polars as pl
 
 from ..._analysis import layers, summary
 from ..._analysis.times import counted_steps
+from ..._model.amounts import duration, quantity, size
 from ..._model.errors import MissingData
 from ..._model.manifest import Manifest, Note
 from ..._model.recording import Recording
 from .. import headline
-from ..cells import duration, plural, quantity, size
-from . import charts
+from . import charts, why_pages
 from .blocks import Block, Chart, Facts, Figures, Notes, Page
 
 
@@ -30,6 +30,7 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
     else:
         every = layers.all_layers(recording)
         blocks.append(charts.ranking("Slowest layers", every, "name", "duration_us", palette, "layers", most=10))
+    blocks.append(Facts("Findings", why_pages.advice(recording, 3)))
     if figures["traced_us"] and figures["steps"] > 1:
         blocks.append(_samples(recording))
     remarks = [each for each in notes if not each.warning]

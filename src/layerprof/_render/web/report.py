@@ -4,21 +4,23 @@ from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 from ..._analysis import layers
+from ..._model.amounts import plural
 from ..._model.errors import MissingData
 from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.table import Table
 from .. import headline
-from ..cells import plural
-from . import charts, device_pages, layer_pages, overview, structure_pages
+from . import charts, device_pages, layer_pages, overview, structure_pages, why_pages
 from .blocks import Document, Grid, Notes, Page
 
 #: A page whose function raises MissingData is left out, and the overview gives the message.
 PAGES: dict[str, Callable[[Recording, charts.Colours], Page]] = {
+    "Findings": why_pages.findings_page,
     "Layer Information": layer_pages.layer_information,
     "Layer Aggregated Information": layer_pages.layer_aggregated_information,
     "Modules": structure_pages.modules_page,
     "Memory": layer_pages.memory_page,
+    "Roofline": why_pages.roofline_page,
     "Operators": structure_pages.operators_page,
     "Kernels": device_pages.kernels_page,
     "Device Time": device_pages.device_page,

@@ -1,0 +1,199 @@
+"""The `findings` table: what stands out, the evidence, and something to try. A healthy model has few or none."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+
+import polars as pl
+
+from .._model.amounts import duration, size
+from .._model.columns import COLUMNS
+from .._model.recording import Recording
+from .._model.table import Table
+from . import device, kernels
+from .roofline import layer_roofline
+from .summary import figures
+
+FINDING_COLUMNS = ["finding", "layers", "cost_us", "advice", "evidence", "cost_bytes", "stake_pct"]
+MOST_NAMED = 20
+#: Shares of layer time, in percent, from which each kind of finding is worth a reader's attention.
+DOMINANT, BELOW_ROOF, CONVERSIONS, IDLE, WAITING = 25, 3, 5, 30, 10
+FAR_BELOW_ROOF_PCT = 10
+WORKSPACE_BYTES = 32 * 2**20
+TINY_US, TINY_PCT, SWARM = 20, 0.05, 60
+
+_ADVICE = {
+    "convolution": "Try a channels-last layout, a lower precision, or fewer channels here.",
+    "matmul": "Try a lower precision or int8 weights, a smaller matrix, or computing only the rows that are used.",
+    "attention": "Try a fused attention kernel, a lower precision, or a shorter sequence.",
+    "pooling": "Try a channels-last layout, in which pooling vectorises.",
+    "communication": "Overlap it with computation, or send larger buckets in a lower precision.",
+    "conversion": "Keep the data in one type and on one device, and pin host memory that is copied.",
+}
+_OTHERWISE = "Fuse it with its neighbours by compiling or exporting the model, or try a larger batch."
+
+
+@dataclass(frozen=True)
+class Finding:
+    finding: str
+    layers: list[str]
+    evidence: str
+    advice: str
+    #: The share of the time, or of the memory, that it concerns. Findings are ranked by this.
+    stake_pct: float
+    cost_us: float | None = None
+    cost_bytes: int | None = None
+
+
+def _of_time(finding: str, layers: pl.DataFrame, evidence: str, advice: str, part: float = 1) -> Finding:
+    names = (
+        layers.sort("duration_us", descending=True, maintain_order=True)["name"]
+        .drop_nulls()
+        .unique(maintain_order=True)
+    )
+    share, cost = (part * float(layers[name].sum()) for name in ("share_pct", "duration_us"))
+    return Finding(finding, names.head(MOST_NAMED).to_list(), evidence, advice, share, cost)
+
+
+def _dominant(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    for layer in layers.filter(pl.col("share_pct") >= max(DOMINANT, 300 / layers.height)).iter_slices(1):
+        name, share, category, bound = layer.select("name", "share_pct", "category", "bound").row(0)
+        evidence = f"{name} takes {share:.0f}% of layer time{f', and is {bound}-bound' if bound else ''}."
+        yield _of_time("dominant layer", layer, evidence, _ADVICE.get(category, _OTHERWISE))
+
+
+def _below_roof(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    slow = layers.filter(
+        pl.col("pct_of_roof") < FAR_BELOW_ROOF_PCT,
+        pl.col("duration_us") > TINY_US,
+        pl.col("share_pct") >= BELOW_ROOF / 3,
+    )
+    for (kind,), group in slow.group_by("type", maintain_order=True):
+        share, reached = group.select(
+            pl.col("share_pct").sum(), pl.col("pct_of_roof").dot("duration_us") / pl.col("duration_us").sum()
+        ).row(0)
+        if share >= BELOW_ROOF:
+            evidence = f"{group.height} {kind} layer(s) take {share:.0f}% of layer time, at {reached:.0f}% of the roof."
+            yield _of_time(
+                "far below its roof", group, evidence, _ADVICE.get(group["category"][0], _OTHERWISE), 1 - reached / 100
+            )
+
+
+def _conversions(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    advice = "Keep one layout and type through the model: make it and its inputs channels-last, or export it."
+    found = layers.filter(
+        (pl.col("category") == "conversion")
+        | (pl.col("inserted") & (pl.col("category") == "movement"))
+        | pl.col("name").str.contains("LayoutOptimizer")
+    )
+    if (share := found["share_pct"].sum()) >= CONVERSIONS:
+        evidence = f"{found.height} layer(s) only change a layout, type or device, in {share:.0f}% of layer time."
+        yield _of_time("conversions", found, evidence, advice)
+    if recording.manifest.on_accelerator or not figures(recording)["layer_sum_us"]:
+        return
+    reorders = kernels.launches(recording).filter(pl.col("name").str.contains("reorder"))
+    cost = float(reorders["duration_us"].sum()) / max(1, reorders["step"].n_unique())
+    if (share := 100 * cost / figures(recording)["layer_sum_us"]) >= CONVERSIONS:
+        names = (
+            reorders.group_by("layer_name")
+            .agg(pl.col("duration_us").sum())
+            .sort(-pl.col("duration_us"), "layer_name")["layer_name"]
+        )
+        evidence = (
+            f"oneDNN reorders data inside {len(names)} layer(s), for {duration(cost)}: {share:.0f}% of layer time."
+        )
+        yield Finding("hidden reorders", names.head(MOST_NAMED).to_list(), evidence, advice, share, cost)
+
+
+def _workspace(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    output = pl.coalesce("output_bytes", "buffer_bytes", 0)
+    found = layers.filter(pl.col("temp_bytes") >= pl.max_horizontal(WORKSPACE_BYTES, 4 * output)).sort(
+        "temp_bytes", descending=True, maintain_order=True
+    )
+    if found.height:
+        name, most = found.select("name", "temp_bytes").row(0)
+        held = layers.select((pl.col("allocator_in_use_bytes").fill_null(0) + pl.col("temp_bytes")).max()).item()
+        whole = max(figures(recording)["peak_memory_bytes"] or held, most)
+        evidence = f"{name} takes {size(most)} of temporary memory, several times the size of its output."
+        advice = "Cap the library's workspace, split the batch, or replace the layer with one that needs less."
+        yield Finding(
+            "outsized workspace",
+            found["name"].head(MOST_NAMED).to_list(),
+            evidence,
+            advice,
+            100 * most / whole,
+            None,
+            most,
+        )
+
+
+def _swarm(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    light = pl.col("category").is_in(["movement", "elementwise", "control", "conversion"])
+    tiny = (pl.col("duration_us") < TINY_US) | (light & (pl.col("share_pct") < TINY_PCT))
+    # Views are free, and every model has many.
+    runs = layers.filter(pl.col("moved_bytes").ne_missing(0), pl.col("kernel_count").ne_missing(0)).with_columns(
+        tiny=tiny, run=tiny.rle_id()
+    )
+    found = runs.filter("tiny", pl.len().over("run") >= SWARM)
+    if found.height:
+        kinds = (
+            found.drop_nulls("type").group_by("type").len().sort(-pl.col("len").cast(pl.Int64), "type").head(3).rows()
+        )
+        listed = ", ".join(f"{count} {kind}" for kind, count in kinds)
+        evidence = (
+            f"{found.height:,} tiny layers run one after another ({listed}), each with the framework's cost of a call."
+        )
+        advice = "Replace the loop that makes them with one batched operation, or compile the model to fuse them."
+        yield _of_time("swarm of tiny operators", found, evidence, advice)
+
+
+def _device(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    if not device.has_device_clock(recording) or not figures(recording)["traced_us"]:
+        return
+    idle, whole = figures(recording)["framework_us"], figures(recording)["traced_us"]
+    if (share := 100 * idle / whole) >= IDLE:
+        names = layers.sort("host_us", descending=True, nulls_last=True, maintain_order=True)["name"].unique(
+            maintain_order=True
+        )
+        evidence = f"The device is idle for {share:.0f}% of a traced step, while the host prepares or launches work."
+        advice = "Use a larger batch, CUDA graphs or torch.compile, and keep data loading and .item() out of the step."
+        yield Finding("host-bound", names.head(5).to_list(), evidence, advice, share, idle)
+    steps = device.device_steps(recording)
+    waiting = float(steps["exposed_communication_us"].sum()) / steps.height
+    if (share := 100 * waiting / whole) >= WAITING:
+        names = layers.filter(category="communication")["name"].unique(maintain_order=True)
+        evidence = f"Collectives run with nothing beside them for {share:.0f}% of a step."
+        yield Finding(
+            "exposed communication", names.head(5).to_list(), evidence, _ADVICE["communication"], share, waiting
+        )
+
+
+def _fallbacks(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    # Runtimes keep the arithmetic of shapes on the CPU on purpose.
+    found = layers.filter(
+        pl.col("device") == "cpu", pl.col("category") != "control", pl.col("output_bytes").fill_null(4096) > 1024
+    )
+    whole = figures(recording)["traced_us"]
+    if recording.manifest.on_accelerator and found.height and whole:
+        evidence = f"{found.height} node(s) ran on the CPU: {', '.join(found['type'].unique(maintain_order=True)[:5])}."
+        advice = "Export with operators and types that the GPU provider has, or upgrade the runtime."
+        on_host = found.with_columns(duration_us="host_us", share_pct=100 * pl.col("host_us") / whole)
+        yield _of_time("fell back to the CPU", on_host, evidence, advice)
+
+
+RULES: list[Callable[[Recording, pl.DataFrame], Iterator[Finding]]] = [
+    _dominant,
+    _below_roof,
+    _conversions,
+    _workspace,
+    _swarm,
+    _device,
+    _fallbacks,
+]
+
+
+def findings(recording: Recording) -> Table:
+    layers = layer_roofline(recording).filter(~pl.col("kind").is_in(["unattributed", "total"]))
+    found = [each for rule in RULES for each in rule(recording, layers)] if layers.height else []
+    rows = [asdict(each) for each in sorted(found, key=lambda each: -each.stake_pct)]
+    frame = pl.DataFrame(rows, schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS})
+    return Table("findings", frame, ["finding", "cost_us", "stake_pct", "evidence", "advice"])

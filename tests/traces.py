@@ -1,0 +1,36 @@
+"""Builds small traces whose right figures are plain to see."""
+
+import json
+
+import layerprof
+
+
+def event(category, name, start, duration, tid=1, **args):
+    pid = 0 if category in ("kernel", "gpu_memcpy", "gpu_memset") else 99
+    return {
+        "ph": "X",
+        "cat": category,
+        "name": name,
+        "pid": pid,
+        "tid": tid,
+        "ts": start,
+        "dur": duration,
+        "args": args,
+    }
+
+
+def launch(start, correlation, name="cudaLaunchKernel"):
+    return event("cuda_runtime", name, start, 1, correlation=correlation)
+
+
+def kernel(name, start, duration, correlation, stream=7):
+    return event("kernel", name, start, duration, stream, correlation=correlation)
+
+
+def write(path, events, **header):
+    path.write_text(json.dumps({"schemaVersion": 1, **header, "traceEvents": events}, indent=1))
+    return path
+
+
+def load(folder, events, **header):
+    return layerprof.load(write(folder / "trace.json", events, **header))
