@@ -170,7 +170,8 @@ def test_nsight_systems_ranges_are_layers_and_the_environment_is_left_behind(tmp
     [
         '==PROF== Connected\n"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n'
         '"0","k","gpu__time_duration.sum","usecond","1,500.5"\n'
-        '"0","k","dram__bytes_read.sum","Mbyte","2"\n"0","k","dram__bytes_write.sum","Kbyte","3"\n"0","k","","",,"a rule"\n',
+        '"0","k","dram__bytes_read.sum","Mbyte","2"\n'
+        '"0","k","dram__bytes_write.sum","Kbyte","3"\n"0","k","","",,"a rule"\n',
         "ID;Kernel Name;gpu__time_duration.sum;dram__bytes_read.sum;dram__bytes_write.sum\n;;ms;byte;byte\n"
         "0;k;1,5005;2.000.000;3.000\n",
     ],

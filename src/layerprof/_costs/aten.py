@@ -180,6 +180,7 @@ _RULES: dict[str, Callable[[Call], Cost | None]] = {
     r"foreach_\w+": _foreach,
     r"transform_bias_rescale_qkv|thnn_fused_(lstm|gru)_cell\w*": _qkv,
     r"(feature_|alpha_)?dropout|resolve_(conj|neg)|resize|set|result_type|record_stream|has_\w+|is_\w+|use_cudnn\w+"
+    r"|cudnn_is_acceptable|unsafe_chunk|conj|numpy_T|broadcast_tensors|pin_memory"
     r"|assert_\w+|fused_sdp_choice|reinterpret_tensor|nested_tensor_\w+": lambda call: FREE,
 }
 _PATTERNS = [(re.compile(pattern), rule) for pattern, rule in _RULES.items()]
@@ -189,7 +190,7 @@ _AUTOGRAD = re.compile(r"Backward\d*$|AccumulateGrad$|CopySlices$|CopyBackwards$
 def cost(name: str, signature: Signature) -> Cost | None:
     word, kind = name.rpartition("::")[2].strip("_"), category(name)
     if _AUTOGRAD.search(name):
-        return FREE if kind in ("movement", "conversion") or plain(name) in ("add", "accumulategrad") else None
+        return FREE if kind in ("movement", "conversion") or plain(name) in ("add", "sum", "accumulategrad") else None
     call = Call(word, signature)
     for pattern, rule in _PATTERNS:
         if pattern.fullmatch(word):
