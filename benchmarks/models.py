@@ -1,5 +1,6 @@
 """Small models whose right answers are known, as factories for `layerprof run`."""
 
+import itertools
 import time
 
 import torch
@@ -53,3 +54,45 @@ class BareProduct(nn.Module):
 
 def bare_product():
     return BareProduct(), (torch.randn(SIDE, SIDE),)
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if stride > 1 else nn.Identity()
+        self.relu = nn.ReLU()
+
+    def forward(self, x):
+        return self.relu(self.shortcut(x) + self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x))))))
+
+
+PLANTED = "7.conv2"
+
+
+def network():
+    """ResNet-18 (He et al., 2016) on 128×128 images: 74 layers."""
+    stem = [nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    blocks = [BasicBlock(inputs, outputs, outputs // inputs) for inputs, outputs in itertools.pairwise(widths)]
+    model = nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
+    return model, (torch.randn(1, 3, 128, 128),)
+
+
+def slowed_network():
+    """The same, with one convolution made 30% slower."""
+    model, inputs = network()
+    layer = model.get_submodule(PLANTED)
+    forward = layer.forward
+
+    def slowed(x):
+        start = time.perf_counter_ns()
+        result = forward(x)
+        end = start + 1.3 * (time.perf_counter_ns() - start)
+        while time.perf_counter_ns() < end:
+            pass
+        return result
+
+    layer.forward = slowed
+    return model, inputs

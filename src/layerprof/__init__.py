@@ -6,9 +6,9 @@ from ._model.errors import InputError, ModelError
 from ._model.version import __version__
 
 if TYPE_CHECKING:
-    from ._api import Profile, load, profile
+    from ._api import Profile, diff, load, profile
 
-__all__ = ["InputError", "ModelError", "Profile", "__version__", "load", "profile"]
+__all__ = ["InputError", "ModelError", "Profile", "__version__", "diff", "load", "profile"]
 
 
 def __getattr__(name: str) -> Any:

@@ -37,6 +37,10 @@ class Adapter(ABC):
     def instrument(self, name: str) -> AbstractContextManager[Step]:
         """Switch on what the named pass needs, and give the function that runs one step."""
 
+    def step_facts(self) -> dict[str, int]:
+        """What the latest step measured about itself."""
+        return {}
+
     @abstractmethod
     def finish(self) -> dict[str, Any]:
         """Facts about the run and the recordings that are not in files, as JSON values."""

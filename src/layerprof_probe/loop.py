@@ -82,5 +82,6 @@ class Loop:
         finally:
             if collecting:
                 gc.enable()
-        self.steps.append({"pass": name, "warmup": warmup, "start_ns": start - self.origin, "duration_ns": duration})
+        times = {"start_ns": start - self.origin, "duration_ns": duration}
+        self.steps.append({"pass": name, "warmup": warmup, **times, **self.adapter.step_facts()})
         return duration

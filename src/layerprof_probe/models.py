@@ -53,6 +53,9 @@ class Live:
     inputs: Any = None
     #: The batch size that the inputs were made for, where the maker said so.
     batch: int | None = None
+    #: For training: a function of the model's output, and a torch.optim.Optimizer.
+    loss: Any = None
+    optimizer: Any = None
 
 
 def open_adapter(request: Request, live: Live | None, folder: Path, cleanup: ExitStack) -> Adapter:
@@ -60,8 +63,14 @@ def open_adapter(request: Request, live: Live | None, folder: Path, cleanup: Exi
     if live is None and file.lower().endswith(".py"):
         live = _from_factory(Path(file), function, request)
     package = _runtime_of_name(request.model) if live is None else _runtime_of_object(live.model)
-    if package != "torch" and request.mode != "infer":
-        raise Refusal(f"--mode {request.mode} is for PyTorch models, and this one runs on {package}. Leave it out.")
+    only_torch = {
+        f"--mode {request.mode}": request.mode != "infer",
+        "--compile": request.compile,
+        "--dtype": request.dtype,
+    }
+    for option, is_given in only_torch.items():
+        if is_given and package != "torch":
+            raise Refusal(f"{option} is for PyTorch models, and this one runs on {package}. Leave it out.")
     require(package)
     return importlib.import_module(f"{__package__}.{ADAPTERS[package]}").open_adapter(request, live, folder, cleanup)
 
@@ -131,6 +140,9 @@ def _call_factory(module: Any, file: Path, name: str, request: Request) -> Live:
     made = factory(**arguments)
     if isinstance(made, Mapping):
         raise Refusal(f"What {name} returned {WEIGHTS_ONLY}")
-    if not isinstance(made, (tuple, list)) or len(made) != 2:
-        raise Refusal(f"{name} returned a {type(made).__name__}. It must return (model, inputs).")
-    return Live(made[0], made[1], batch=arguments.get("batch_size"))
+    if not isinstance(made, (tuple, list)) or not 2 <= len(made) <= 4:
+        raise Refusal(
+            f"{name} returned a {type(made).__name__}. It must return (model, inputs), and for training may add a "
+            "loss and an optimizer."
+        )
+    return Live(made[0], made[1], arguments.get("batch_size"), *made[2:])

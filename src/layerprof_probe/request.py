@@ -51,6 +51,9 @@ class Request:
     runs: int | None = None
     warmup: int | None = None
     mode: str = "infer"
+    new_tokens: int = 16
+    compile: bool = False
+    dtype: str | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
 

@@ -1,6 +1,5 @@
 """Hardware counters, matched to the timed kernels by order and name."""
 
-import difflib
 import functools
 
 import polars as pl
@@ -10,6 +9,7 @@ from .._model.columns import known_sum
 from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.table import Table
+from .sequences import common
 from .times import counted_steps
 
 FIGURES = ["counted_flops", "dram_read_bytes", "dram_write_bytes", "dram_bytes", "tensor_instructions"]
@@ -67,8 +67,7 @@ def by_kernel(recording: Recording) -> pl.DataFrame:
     def aligned(ours: tuple[str, ...]) -> list[tuple[int, int]]:
         if list(ours) == theirs[: len(ours)]:
             return [(place, place) for place in range(len(ours))]
-        blocks = difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
-        return [(block.a + offset, block.b + offset) for block in blocks for offset in range(block.size)]
+        return common(ours, theirs)
 
     pairs = [
         (step["span"][ours], row)

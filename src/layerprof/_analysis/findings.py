@@ -1,7 +1,7 @@
 """The `findings` table: what stands out, the evidence, and something to try. A healthy model has few or none."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import polars as pl
 
@@ -180,6 +180,24 @@ def _fallbacks(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
         yield _of_time("fell back to the CPU", on_host, evidence, advice)
 
 
+def _compilation(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    compilation = recording.manifest.compilation
+    if compilation and compilation.graph_breaks:
+        reason = max(compilation.graph_breaks, key=compilation.graph_breaks.__getitem__)
+        evidence = f"The graph breaks {sum(compilation.graph_breaks.values())} time(s), most often for: {reason}."
+        advice = "Run with TORCH_LOGS=graph_breaks to find the lines, and move prints and .item() out of forward."
+        # What is at stake is the work that ran outside the graphs, and the Python between them.
+        eager = _of_time("graph breaks", layers.filter(pl.col("kind") != "compiled"), evidence, advice)
+        cost = (eager.cost_us or 0) + (figures(recording)["framework_us"] or 0)
+        yield replace(eager, cost_us=cost, stake_pct=100 * cost / figures(recording)["latency_us"])
+    if compilation and compilation.recompiles:
+        evidence = f"{compilation.recompiles} graph(s) were compiled again after the first step, each stalling a step."
+        advice = "Run with TORCH_LOGS=recompiles to see which guard fails, and keep shapes and Python values fixed."
+        steps = recording["steps"].filter(pl.col("pass").is_in(["latency", "layers"]))["duration_ns"].sort()
+        stall = (steps[-1] - steps[len(steps) // 2]) / 1000
+        yield Finding("recompiles", [], evidence, advice, 100 * stall * 1000 / steps[-1], stall)
+
+
 RULES: list[Callable[[Recording, pl.DataFrame], Iterator[Finding]]] = [
     _dominant,
     _below_roof,
@@ -188,6 +206,7 @@ RULES: list[Callable[[Recording, pl.DataFrame], Iterator[Finding]]] = [
     _swarm,
     _device,
     _fallbacks,
+    _compilation,
 ]
 
 

@@ -52,6 +52,8 @@ LAYER_COLUMNS = [
     "dram_write_bytes",
     "dram_bytes",
     "occupancy_pct",
+    "retained_bytes",
+    "recomputed",
 ]
 MOST_LISTED = 20
 #: Of the operators inside a module, those that say what the module is, most telling first.
@@ -106,6 +108,10 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         count=pl.when(pl.col("kind") == "total").then("count").otherwise(1),
         index=pl.coalesce("number", "index"),
         share_pct=share("duration_us"),
+        recomputed=pl.when((pl.col("phase") == "backward").any()).then(
+            (pl.col("phase") == "backward")
+            & ((pl.col("kind") == "module") | ((pl.col("kind") == "operator") & (pl.col("parent") != "")))
+        ),
     )
     absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in LAYER_COLUMNS if name not in layers.columns}
     return layers.with_columns(**absent)
@@ -120,6 +126,7 @@ def single_layers(recording: Recording) -> pl.DataFrame:
 
 def layers(recording: Recording) -> Table:
     brief = ["name", "duration_us", "share_pct", "type", "index", "output_shapes", "allocated_bytes", "flops"]
+    brief[3:3] = ["phase"] * (all_layers(recording)["phase"].n_unique() > 1)
     return Table.of("layers", single_layers(recording), LAYER_COLUMNS, brief)
 
 

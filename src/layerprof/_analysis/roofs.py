@@ -25,17 +25,14 @@ def bandwidth(peaks: Peaks | None, moved: pl.Expr) -> pl.Expr:
     return pl.coalesce(*slowest_first, pl.lit(sweeps[-1][1] if sweeps else None, pl.Float64))
 
 
-def placed(
-    work: pl.DataFrame, peaks: Peaks | None, compute_us: pl.Expr | None = None, sweep: pl.Expr | None = None
-) -> pl.DataFrame:
+def placed(work: pl.DataFrame, peaks: Peaks | None, compute_us: pl.Expr | None = None) -> pl.DataFrame:
     """`work` has `flops`, `moved_bytes`, `precision` and `duration_us`. Nothing is clamped to the roof.
 
-    For a sum of layers, `compute_us` is their least time at their several precisions. `sweep` is the data that is
-    passed over at once, where that is less than all of it.
+    For a sum of layers, `compute_us` is their least time at their several precisions.
     """
     moved, duration = pl.col("moved_bytes"), pl.when(pl.col("duration_us") > 0).then("duration_us")
     compute = least_compute_us(peaks) if compute_us is None else compute_us
-    memory = moved / bandwidth(peaks, moved if sweep is None else sweep) * 1e6
+    memory = moved / bandwidth(peaks, moved) * 1e6
     least = pl.when(compute + memory > 0).then(pl.max_horizontal(compute, memory))
     return work.with_columns(
         intensity=pl.when(moved > 0).then(pl.col("flops") / moved),

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from .._model.columns import COLUMNS, known_sum
-from .._model.manifest import Note
+from .._model.manifest import Generation, Note
 from .._model.recording import Recording, derived
 from .._model.table import Table
 from . import counters, device, kernels, roofline
@@ -49,6 +49,12 @@ SUMMARY_COLUMNS = [
     "convolution_pct",
     "time_third",
     "memory_third",
+    "first_token_us",
+    "per_token_us",
+    "tokens_per_s",
+    "kv_cache_bytes",
+    "kv_cache_bytes_per_token",
+    "compile_us",
 ]
 #: Past these, the figures get a warning.
 NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT = 0.05, 1.5, 10
@@ -88,6 +94,10 @@ def figures(recording: Recording) -> dict[str, Any]:
         "traced_us": traced.mean if traced else None,
         "native_latency_us": native.mean if native else None,
     }
+    if compilation := recording.manifest.compilation:
+        found["compile_us"] = compilation.duration_ns / 1000
+    if recording.manifest.generation:
+        found |= _generation_figures(recording, recording.manifest.generation, found["latency_us"])
     if layers.height:
         found |= _work_figures(recording)
     if device.has_device_clock(recording):
@@ -101,6 +111,18 @@ def figures(recording: Recording) -> dict[str, Any]:
             "timer_us": sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
         }
     return found
+
+
+def _generation_figures(recording: Recording, generation: Generation, latency_us: float) -> dict[str, Any]:
+    first, later = step_us(recording, "latency", "first_token_ns"), generation.new_tokens - 1
+    before, after = generation.first_cache_bytes, generation.last_cache_bytes
+    return {
+        "first_token_us": first and first.mean,
+        "per_token_us": first and (latency_us - first.mean) / later,
+        "tokens_per_s": (recording.manifest.batch_size or 1) * generation.new_tokens * 1e6 / latency_us,
+        "kv_cache_bytes": after,
+        "kv_cache_bytes_per_token": before and after and (after - before) // later,
+    }
 
 
 def _work_figures(recording: Recording) -> dict[str, Any]:

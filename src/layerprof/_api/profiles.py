@@ -1,7 +1,7 @@
 """Making, opening and saving profiles."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,21 +79,35 @@ def profile(
     python: StrPath | None = None,
     timeout: float | None = None,
     mode: str = "infer",
+    new_tokens: int = 16,
+    compile: bool = False,
+    dtype: str | None = None,
+    loss: Callable[[Any], Any] | None = None,
+    optimizer: Any = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
 ) -> Profile:
     """Measure a model. The keywords are the options of `layerprof run`.
 
     A live model runs in this process on `inputs` (a tensor, a tuple or a dict), and is left as it was found.
-    A MODEL string runs in a child process, on inputs described as for --input.
+    A MODEL string runs in a child process, on inputs described as for --input. In training, `loss` takes the
+    model's output and returns a scalar.
     """
-    settings = {name: value for name, value in locals().items() if name not in ("model", "inputs")}
+    settings = {name: value for name, value in locals().items() if name not in ("model", "inputs", "loss", "optimizer")}
+    from layerprof_probe.models import Live
+
     from .._capture import run
     from .._capture.options import Options
 
     settings |= {"input": _listed(input), "fetch": _listed(fetch), "python": python and os.fspath(python)}
     if not isinstance(model, str | os.PathLike):
-        return Profile(sources.Opened.of(run.measure_live(model, inputs, Options(**settings), _silent)))
+        return Profile(
+            sources.Opened.of(
+                run.measure_live(Live(model, inputs, loss=loss, optimizer=optimizer), Options(**settings), _silent)
+            )
+        )
+    if loss or optimizer:
+        raise InputError("A MODEL string runs in another process, so its factory must return the loss and optimizer.")
     if inputs is not None:
         raise InputError("A MODEL string runs in another process, so describe its inputs: input='NAME=FILE.npy'.")
     return Profile(sources.Opened.of(run.measure(os.fspath(model), Options(**settings), _silent)))

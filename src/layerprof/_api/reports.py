@@ -3,13 +3,14 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 from .._analysis import timeline
 from .._model.errors import InputError
 from .._model.recording import Recording
 from .._readers.source import Progress
 from .._render import chrome_trace
-from .._render.web import document, report
+from .._render.web import document, report, sweep_pages
 from .._storage.atomic import replacing, write_text
 from .sources import Opened
 
@@ -37,7 +38,7 @@ def write_export(recording: Recording, path: Path) -> None:
 def _write_site(opened: Opened, folder: Path, progress: Progress | None) -> Path:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder for a site, or a file that ends in .html.")
-    files: dict[str, str] = {}
+    links: dict[str, str] = {}
     taken = {"index"}
     for done, (source, recording) in enumerate(opened.recordings.items()):
         if progress:
@@ -47,10 +48,16 @@ def _write_site(opened: Opened, folder: Path, progress: Progress | None) -> Path
         except InputError as error:
             opened.failures[source] = str(error)
             continue
-        files[source] = _unused(source, taken) + ".html"
-        write_text(folder / files[source], page)
-    listed = replace(opened, recordings={source: opened.recordings[source] for source in files}, is_collection=True)
-    index = report.index(opened.title, listed.table("summary"), list(files.values()), opened.failures)
+        file = _unused(source, taken) + ".html"
+        write_text(folder / file, page)
+        links[source] = quote(file)
+    listed = replace(opened, recordings={source: opened.recordings[source] for source in links}, is_collection=True)
+    if not links:
+        raise InputError(f"No report could be made. {next(iter(opened.failures.values()))}")
+    # A cell of a sweep that failed has no page, but has its row.
+    whole = {source: each for source, each in opened.recordings.items() if source in links or each.manifest.cell}
+    sweeps = sweep_pages.pages(replace(opened, recordings=whole).table("sweep"), whole, links)
+    index = report.index(opened.title, listed.table("summary"), links, opened.failures, sweeps)
     for name, content in document.assets().items():
         write_text(folder / "assets" / name, content)
     write_text(folder / "index.html", document.html(index, shared=True, index=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from .._analysis import tables
+from .._analysis import sweep, tables
 from .._correlate import combine
 from .._correlate.merge import from_zero
 from .._costs import peaks
@@ -28,6 +28,9 @@ class Opened:
     #: Why each of a collection's other files could not be read.
     failures: dict[str, str] = field(default_factory=dict)
 
+    #: The latency within which the sweep table picks the best batch size.
+    budget_us: float | None = None
+
     @staticmethod
     def of(recording: Recording) -> "Opened":
         return Opened(recording.manifest.model, {recording.manifest.model: recording})
@@ -45,7 +48,13 @@ class Opened:
             recording.manifest.peaks = peaks.stated(recording.manifest, gpu, tflops, gbps)
         return self
 
+    def with_budget(self, milliseconds: float | None) -> "Opened":
+        self.budget_us = milliseconds and 1000 * milliseconds
+        return self
+
     def table(self, name: str | None) -> Table:
+        if name == "sweep":
+            return sweep.sweep(self.recordings, self.budget_us)
         if not self.is_collection:
             return tables.table(self.single, name or tables.default(self.single))
         name = name or "layers"

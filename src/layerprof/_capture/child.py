@@ -18,7 +18,7 @@ from layerprof_probe.loop import Progress
 from layerprof_probe.record import RESULT
 from layerprof_probe.request import Request
 
-from .._model.errors import InputError, ModelError
+from .._model.errors import MODEL_FAILED, InputError, ModelError
 
 POLL_SECONDS = 0.2
 LOG_LINES = 30
@@ -116,7 +116,7 @@ def _failure(status: int, folder: Path, python: str) -> Exception:
         failure = json.loads((folder / FAILURE).read_text(encoding="utf-8"))
         if failure["refused"]:
             return InputError(failure["message"])
-        return ModelError(f"{failure['message']}\nThe model failed, as shown above.")
+        return ModelError(f"{failure['message']}\n{MODEL_FAILED}")
     tail = _log_tail(folder)
     if status >= 0 and not (folder / PROGRESS).stat().st_size:
         return InputError(f"{tail}{python} could not run the probe. --python must name Python 3.9 or later.")

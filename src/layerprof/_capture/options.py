@@ -12,8 +12,21 @@ from layerprof_probe.request import Input, Request
 from .._model.dtypes import BYTES, canonical
 from .._model.errors import InputError, unknown
 
-CHOICES = {"device": ("cpu", "cuda"), "mode": ("infer",)}
-LEAST = {"batch": 1, "sequence_length": 1, "threads": 1, "runs": 1, "warmup": 0, "processes": 1, "seed": 0}
+CHOICES = {
+    "device": ("cpu", "cuda"),
+    "mode": ("infer", "train", "generate"),
+    "dtype": ("float32", "float16", "bfloat16", "half"),
+}
+LEAST = {
+    "batch": 1,
+    "sequence_length": 1,
+    "threads": 1,
+    "runs": 1,
+    "warmup": 0,
+    "processes": 1,
+    "seed": 0,
+    "new_tokens": 2,
+}
 MOST_INPUT_ELEMENTS = 2**34
 
 
@@ -32,6 +45,9 @@ class Options:
     python: str | None = None
     timeout: float | None = None
     mode: str = "infer"
+    new_tokens: int = 16
+    compile: bool = False
+    dtype: str | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
 
@@ -56,9 +72,9 @@ class Options:
         return {each.name: given[each.name] for each in fields(self) if given[each.name] != each.default}
 
 
-def parse_input(text: str) -> Input:
+def parse_input(text: str, folder: Path = Path()) -> Input:
     """[NAME=]1x3x224x224[:float32] or [NAME=]FILE.npy"""
-    name, _, value = ("", "", text) if "=" not in text or Path(text).is_file() else text.partition("=")
+    name, _, value = ("", "", text) if "=" not in text or (folder / text).is_file() else text.partition("=")
     if shaped := re.fullmatch(r"(\d+(?:\s*[x×,]\s*\d+)*)?(?::(\w+))?", value.strip().lower()):
         shape = [int(size) for size in re.findall(r"\d+", shaped[1] or "")]
         dtype = canonical(shaped[2]) if shaped[2] else None
@@ -69,8 +85,8 @@ def parse_input(text: str) -> Input:
             raise InputError(f"--input {text} has over 2^34 elements, which is the limit. Check the shape.")
         if shape or dtype:
             return Input(name or None, shape, dtype)
-    if Path(value).is_file():
-        return Input(name or None, file=str(Path(value).absolute()))
+    if (folder / value).is_file():
+        return Input(name or None, file=str((folder / value).absolute()))
     raise InputError(
         f"--input {text} is neither a shape nor a file that exists. Write NAME=1x3x224x224:float32 or NAME=FILE.npy."
     )

@@ -39,7 +39,7 @@ def aligned(recording: Recording, timed: list[dict[str, Any]]) -> Recording:
     """
     traced = recording["steps"]
     probe = pl.DataFrame(timed[: traced.filter("complete").height]).rename({"start_ns": "began", "duration_ns": "took"})
-    steps = pl.concat([traced.drop("pass", "warmup"), probe], how="horizontal_extend").with_columns(
+    steps = pl.concat([traced.drop(probe.columns, strict=False), probe], how="horizontal_extend").with_columns(
         pl.col("pass").fill_null(timed[-1]["pass"]), pl.col("warmup").fill_null(True)
     )
     shift = steps.select((pl.col("began") - pl.col("start_ns")).fill_null(0)).to_series()

@@ -1,12 +1,13 @@
 """Measures a model: runs the probe once or more, and reads what it recorded."""
 
 import json
+import re
 import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import polars as pl
 
 from layerprof_probe.loop import Progress
@@ -50,7 +51,7 @@ def measure(model: str, options: Options, progress: Progress) -> Recording:
     return _with_peaks(merge(recordings), progress)
 
 
-def measure_live(model: object, inputs: Any, options: Options, progress: Progress) -> Recording:
+def measure_live(live: Live, options: Options, progress: Progress) -> Recording:
     """A model in this process."""
     if options.processes > 1 or options.python or options.timeout:
         raise InputError(
@@ -59,12 +60,23 @@ def measure_live(model: object, inputs: Any, options: Options, progress: Progres
         )
     with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
         try:
-            record(options.request(""), Live(model, inputs), Path(name), progress)
+            record(options.request(""), live, Path(name), progress)
         except Refusal as error:
             raise InputError(str(error)) from None
         except Exception as error:
             raise ModelError(f"The model failed with {type(error).__name__}: {first_line(error)}.") from error
-        return _with_peaks(_read(Path(name), getattr(model, "__name__", type(model).__name__), options), progress)
+        return _with_peaks(
+            _read(Path(name), getattr(live.model, "__name__", type(live.model).__name__), options), progress
+        )
+
+
+def file_stem(model: str) -> str:
+    """A short name for a MODEL that is safe as a file's."""
+    words = re.sub(r"^\w{2,}:", "", model).rstrip("/\\")
+    last = words.split("/")[1] if model.startswith("hf:") and "/" in words else Path(words).name
+    return (
+        re.sub(r"[^\w.-]+", "-", re.sub(r"\.(py|onnx|pt2?|keras|h5|pb|json)\b", "", last)).strip("-.")[:80] or "model"
+    )
 
 
 def _with_peaks(recording: Recording, progress: Progress) -> Recording:
@@ -86,7 +98,8 @@ def _staged(request: Request, folder: Path) -> Request:
 def _read(folder: Path, model: str, options: Options) -> Recording:
     result = json.loads((folder / RESULT).read_text(encoding="utf-8"))
     notes = ["The demo is MobileNet v1 at 160×160, with random weights."] if model == DEMO else []
-    facts = {name: result[name] for name in Manifest.__struct_fields__ if name in result and name != "notes"}
+    reported = [each for each in msgspec.structs.fields(Manifest) if each.name in result and each.name != "notes"]
+    facts = {each.name: msgspec.convert(result[each.name], each.type) for each in reported}
     manifest = Manifest(
         origin="run",
         created=datetime.now(UTC).isoformat(timespec="seconds"),

@@ -9,7 +9,7 @@ import typer
 
 from .._model.errors import InputError, ModelError
 from .._model.version import __version__
-from . import doctor, files, run, show
+from . import diff, doctor, files, run, show, sweep
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +22,8 @@ app.command("run")(run.run)
 app.command("import")(files.import_traces)
 app.command("show")(show.show)
 app.command("report")(files.report)
+app.command("diff")(diff.diff)
+app.command("sweep")(sweep.sweep)
 app.command("export")(files.export)
 app.command("doctor")(doctor.doctor)
 

@@ -38,6 +38,7 @@ def import_traces(
 def report(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", show_default=False)],
     output: Annotated[Path, option("FILE.html|DIR", "One offline file, or a folder for a site.", "-o", "--output")],
+    budget: flags.Budget = None,
     gpu: flags.Gpu = None,
     peak_tflops: flags.PeakTflops = None,
     peak_gbps: flags.PeakGbps = None,
@@ -49,7 +50,7 @@ def report(
 
     with out.progress() as progress:
         opened = open_sources(sources, progress).with_peaks(gpu, peak_tflops, peak_gbps)
-        page = write_report(opened, output, progress)
+        page = write_report(opened.with_budget(budget), output, progress)
     print_warnings(opened)
     out.remark(f"Wrote {page}. Open it in a browser.")
 

@@ -1,7 +1,6 @@
 """layerprof run"""
 
 import itertools
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +34,9 @@ def run(
     python: flags.Python = None,
     timeout: flags.Timeout = None,
     mode: flags.Mode = "infer",
+    new_tokens: flags.NewTokens = 16,
+    compile: flags.Compile = False,
+    dtype: Annotated[str | None, option("float16|bfloat16|float32", "Convert a PyTorch model and its inputs.")] = None,
     trust_remote_code: flags.TrustRemoteCode = False,
     allow_pickle: flags.AllowPickle = False,
     output: Annotated[
@@ -92,11 +94,9 @@ def run(
 
 
 def _unused_name(model: str) -> Path:
-    words = re.sub(r"^\w{2,}:", "", model).rstrip("/\\")
-    last = words.split("/")[1] if model.startswith("hf:") and "/" in words else Path(words).name
-    stem = (
-        re.sub(r"[^\w.-]+", "-", re.sub(r"\.(py|onnx|pt2?|keras|h5|pb|json)\b", "", last)).strip("-.")[:80] or "model"
-    )
+    from .._capture.run import file_stem
+
+    stem = file_stem(model)
     names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
     return next(
         Path(f"{name}.lprof") for name in names if not any(Path(name + end).exists() for end in (".lprof", ".html"))

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .._model.errors import InputError
 from . import flags
-from .flags import Form, option
+from .flags import Form, option, switch
 
 if TYPE_CHECKING:
     from .._api.sources import Opened
@@ -22,6 +23,10 @@ def show(
     ] = None,
     top: flags.Top = None,
     search: Annotated[str | None, option("TEXT", "Keep the rows that contain the text, in any letter case.")] = None,
+    fold: Annotated[
+        bool, switch("--fold", "Fold repeated blocks of layers into one row each, with their spread.")
+    ] = False,
+    budget: flags.Budget = None,
     gpu: flags.Gpu = None,
     peak_tflops: flags.PeakTflops = None,
     peak_gbps: flags.PeakGbps = None,
@@ -30,18 +35,21 @@ def show(
 
     \b
     Tables: summary, layers, types, modules, operators, kernels, kernel-names,
-    device-time, memory, roofline, phases, counters, findings, xsp-layers, xsp-types
+    device-time, memory, roofline, phases, counters, findings,
+    folded, sweep, xsp-layers, xsp-types
     """
     from .._api import sources
     from . import output
 
+    if fold and table not in (None, "layers", "folded"):
+        raise InputError(f"--fold is for the layers table, not for {table}. Leave one of them out.")
     with output.progress() as progress:
         opened = sources.open_sources([source], progress).with_peaks(gpu, peak_tflops, peak_gbps)
-        shown = opened.table(table)
+        shown = opened.with_budget(budget).table("folded" if fold else table)
     shown = shown if search is None else shown.search(search)
     shown = shown if sort is None else shown.sort(sort)
     shown = shown if top is None else shown.top(top)
-    if form == Form.table and shown.name != "summary" and not opened.is_collection:
+    if form == Form.table and shown.name not in ("summary", "sweep") and not opened.is_collection:
         print_summary(opened.single)
         output.write("\n")
     else:
@@ -54,7 +62,7 @@ def print_warnings(opened: "Opened") -> None:
     from .._model.manifest import Note
     from . import output
 
-    if not opened.is_collection:
+    if not opened.is_collection and opened.single["timings"].height:
         output.notes(note for note in summary.notes(opened.single) if note.warning)
         return
     for source, recording in opened.recordings.items():
@@ -63,12 +71,18 @@ def print_warnings(opened: "Opened") -> None:
 
 
 def print_summary(recording: "Recording") -> None:
-    from .._analysis import summary
+    from .._analysis import roofline, summary
     from .._render import headline
     from . import output
 
     setting = headline.setting(recording.manifest)
     output.heading(recording.manifest.model + (f"  ({setting})" if setting else ""))
     inputs = [("Inputs", ", ".join(recording.manifest.inputs[:6]))] if recording.manifest.inputs else []
-    output.labelled([*headline.lines(recording.manifest, summary.figures(recording)), *inputs])
+    output.labelled(
+        [
+            *headline.lines(recording.manifest, summary.figures(recording)),
+            *headline.phases(roofline.phases(recording)),
+            *inputs,
+        ]
+    )
     output.notes(summary.notes(recording))

@@ -30,7 +30,8 @@ def find_layers(
     container = nesting.holding(parent, is_module)
     modules = modules.with_columns(leaf=pl.col("leaf") & pl.Series(~container[modules["span"].to_numpy()]))
     leaves = modules.filter("leaf").with_columns(
-        name=pl.when(pl.col("path") == "").then("type").otherwise("path"), kind=pl.lit("module")
+        name=pl.when(pl.col("path") == "").then("type").otherwise("path"),
+        kind=pl.col("kind").fill_null("module") if "kind" in modules else pl.lit("module"),
     )
     is_operator = mask(spans, (pl.col("kind") == "operator") & ~named(spans, _FRAMES)) & ~container
     chosen = is_operator & (nesting.enclosing(parent, is_operator | nesting.among(spans, leaves["span"])) < 0)

@@ -54,5 +54,8 @@ def plain(type_name: str) -> str:
 
 @functools.lru_cache(maxsize=65536)
 def category(type_name: str) -> str:
+    # A compiler names a kernel after every operator that it took in, but leaves products to libraries and templates.
+    if generated := re.match(r"(cpp|triton_(poi|per|red|tem|for))_fused", type_name):
+        return {"per": "reduction", "red": "reduction", "tem": "matmul"}.get(generated[2], "elementwise")
     word = plain(type_name[:200])
     return next((name for name, pattern in _PATTERNS if pattern.fullmatch(word)), "other")

@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+#: What follows a model's own traceback.
+MODEL_FAILED = "The model failed, as shown above."
+
 
 class InputError(Exception):
     """The request, or a file that it names, is at fault."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from .errors import MODEL_FAILED
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -25,6 +26,39 @@ class Peaks(msgspec.Struct, frozen=True):
     flops_per_s: dict[str, float]
     #: The rate from each amount of data upward, since a CPU's caches make small amounts faster.
     bytes_per_s: list[tuple[int, float]]
+
+
+class Cell(msgspec.Struct, frozen=True):
+    """A profile's place in a sweep."""
+
+    #: The same for cells that differ only in batch size.
+    series: str
+    #: Of the model's files and of the settings. A cell is measured again when this changes.
+    fingerprint: str
+    #: ok, failed, out-of-memory or skipped.
+    status: str = "ok"
+    error: str | None = None
+
+    @property
+    def reason(self) -> str | None:
+        """The error without its traceback."""
+        return self.error and self.error.removesuffix(f"\n{MODEL_FAILED}").rpartition("\n")[2]
+
+
+class Generation(msgspec.Struct, frozen=True):
+    new_tokens: int
+    #: The size of the KV cache after the prompt, and after the last token.
+    first_cache_bytes: int | None = None
+    last_cache_bytes: int | None = None
+
+
+class Compilation(msgspec.Struct, frozen=True):
+    #: The first step, which is mostly compiling.
+    duration_ns: int
+    #: How often each reason split the graph.
+    graph_breaks: dict[str, int] = {}
+    #: Graphs that were compiled after the first step.
+    recompiles: int = 0
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -53,6 +87,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     settings: dict[str, Any] = {}
     #: What divides a layer's name into the levels of the name tree.
     separator: str = "/"
+    cell: Cell | None = None
+    generation: Generation | None = None
+    compilation: Compilation | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []
 

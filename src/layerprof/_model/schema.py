@@ -25,6 +25,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "complete": pl.Boolean,
         "start_ns": pl.Int64,
         "duration_ns": pl.Int64,
+        "first_token_ns": pl.Int64,
         "peak_bytes": pl.Int64,
     },
     "layers": {

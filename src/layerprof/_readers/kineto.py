@@ -34,7 +34,9 @@ def read(source: Source, manifest: Manifest) -> Recording:
     spans = linked(events.spans(), f"^{MODULE_PREFIX}")
     _describe(manifest, events.header, spans)
     labels = pl.col("name").cast(pl.String).str.strip_prefix(MODULE_PREFIX)
-    modules = nested_modules(spans, labels, ".").with_columns(pl.col("type").str.replace(r"_\d+$", ""))
+    # A label is one module's own. Its longest path is its true one: a recomputed module runs without its parents.
+    path = pl.col("path").get(pl.col("path").str.len_bytes().arg_max()).over("type")
+    modules = nested_modules(spans, labels, ".").with_columns(path, pl.col("type").str.replace(r"_\d+$", ""))
     recording = build(manifest, events, spans, modules)
     manifest.rank = _rank(events.header)
     recording = recording.replace(steps=recording["steps"].with_columns(rank=manifest.rank or 0))

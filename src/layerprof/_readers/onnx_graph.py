@@ -19,7 +19,7 @@ ONNX = messages(
         "domain=7:string metadata_props=9:Entry*",
         "Entry": "key=1:string value=2:string",
         "Attribute": "name=1:string f=2:float i=3:int64 s=4:bytes g=6:Graph ints=8:int64* type=20:int32",
-        "Tensor": "dims=1:int64* data_type=2:int32 name=8:string raw_data=9:bytes",
+        "Tensor": "dims=1:int64* data_type=2:int32 name=8:string raw_data=9:bytes external_data=13:Entry*",
         "Value": "name=1:string type=2:Type",
         "Type": "tensor_type=1:TensorType",
         "TensorType": "elem_type=1:int32 shape=2:Shape",
@@ -56,6 +56,8 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     #: The shape and element type of each weight.
     weights: dict[str, tuple[list[int], str | None]] = field(default_factory=dict)
+    #: The files that hold its external data.
+    files: set[str] = field(default_factory=set)
 
 
 def read_graph(path: Path) -> Graph | None:
@@ -77,6 +79,7 @@ def read_graph(path: Path) -> Graph | None:
 def _nodes(message: Any, graph: Graph) -> Iterator[Node]:
     for weight in message.initializer:
         graph.weights[text(weight.name)] = (list(weight.dims), ELEMENT_TYPES.get(weight.data_type))
+        graph.files.update(text(entry.value) for entry in weight.external_data if entry.key == "location")
     for node in message.node:
         attributes: dict[str, Any] = {}
         for each in node.attribute:

@@ -12,7 +12,7 @@ from .onnx_graph import Graph, Node
 _CARRIERS = re.compile(r"Reorder(In|Out)put|Memcpy(To|From)Host")
 #: The NCHWc optimiser renames tensors, and names a node after the one that it made before.
 _NCHWC = re.compile(r"(.*?)(?:_(?:bn|mul))?_nchwc(?:_token_\d+)?")
-_WEIGHT = re.compile(r"(.+)\.(?:weight|bias)(?:_quantized)?")
+_WEIGHT = re.compile(r"(.+)\.weight")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class Origin:
     #: The user's name for it: its own if that survived, else that of the original that does its main work.
     name: str
     sources: list[str]
-    modules: list[str]
+    #: For each source, the PyTorch module that it came from, where the exporter recorded that.
+    modules: list[str | None]
 
 
 def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
@@ -35,8 +36,8 @@ def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
     for node, sources in zip(optimised.nodes, claimed, strict=True):
         alike = [source for source in sources if category(source.type) == category(node.type)]
         name = node.label if node.label in nodes or not sources else (alike or sources)[-1].name
-        modules = [module for source in sources for module in _modules(nodes[source.name], original)]
-        found[node] = Origin(name, [source.name for source in sources], list(dict.fromkeys(modules)))
+        modules = [_module(nodes[source.name], original) for source in sources]
+        found[node] = Origin(name, [source.name for source in sources], modules)
     return found
 
 
@@ -94,7 +95,7 @@ def _readers(graph: Graph) -> dict[str, list[Node]]:
     return readers
 
 
-def _modules(node: Node, graph: Graph) -> list[str]:
+def _module(node: Node, graph: Graph) -> str | None:
     """The dynamo exporter labels a convolution by the batch norm folded into it: its own path is in its weight."""
-    weights = [found[1] for name in node.inputs if name in graph.weights and (found := _WEIGHT.fullmatch(name))]
-    return [] if node.scope is None else [*weights[:1], node.scope]
+    weights = (found[1] for name in node.inputs[1:2] if name in graph.weights and (found := _WEIGHT.fullmatch(name)))
+    return next(weights, node.scope) if node.scope is not None and "Conv" in node.type else node.scope

@@ -4,6 +4,7 @@ from typing import Any
 
 from .._model.amounts import duration, plural, quantity, size
 from .._model.manifest import Manifest
+from .._model.table import Table
 from .cells import printable
 
 RUNTIME_NAMES = {
@@ -28,6 +29,18 @@ def setting(manifest: Manifest) -> str:
         manifest.batch_size and f"batch {manifest.batch_size}",
     ]
     return printable(", ".join(part for part in parts if part))
+
+
+def phases(table: Table) -> list[tuple[str, str]]:
+    """A line for each phase, where there are several."""
+    rows = table.frame.drop_nulls("phase").select("phase", "duration_us", "bound", "pct_of_roof").rows()
+    return [
+        (
+            phase.capitalize(),
+            f"{duration(time)} in layers" + (f", {bound}-bound at {reached:.0f}% of the roof" if reached else ""),
+        )
+        for phase, time, bound, reached in (rows if len(rows) > 1 else [])
+    ]
 
 
 def between(figures: dict[str, Any]) -> str:
@@ -80,6 +93,14 @@ def lines(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str]]:
     if figures["overhead_ratio"]:
         timers = f"; timer cost of {duration(figures['timer_us'])} subtracted" if figures["timer_us"] else ""
         found.append(("Overhead", f"{figures['overhead_ratio']:.2f}× while timing layers{timers}"))
+    if figures["first_token_us"]:
+        text = f"first after {duration(figures['first_token_us'])}, then one each {duration(figures['per_token_us'])}"
+        found.append(("Tokens", f"{text}: {figures['tokens_per_s']:,.1f} a second"))
+    if figures["kv_cache_bytes"]:
+        growth = size(figures["kv_cache_bytes_per_token"] or 0)
+        found.append(("KV cache", f"{size(figures['kv_cache_bytes'])} at the end, growing by {growth} a token"))
+    if figures["compile_us"]:
+        found.append(("Compiling", f"{duration(figures['compile_us'])}, in no other figure"))
     if figures["peak_memory_bytes"] is not None:
         found.append(("Peak memory", f"{size(figures['peak_memory_bytes'])}, weights apart"))
     if figures["flops"]:

@@ -60,6 +60,8 @@ def _column(table: Table, name: str, narrowest: int) -> _Column:
     cells = [cell(value, declared) for value in table.frame[name].to_list()]
     if name == "name" and "estimated" in table.frame:
         cells = [f"{text} ~" if mark else text for text, mark in zip(cells, table.frame["estimated"], strict=True)]
+    if name == "name" and "odd_block" in table.frame:
+        cells = [f"{text} !" if odd else text for text, odd in zip(cells, table.frame["odd_block"], strict=True)]
     width = max(map(cell_len, [name, *cells]))
     return _Column(name, cells, width, width if declared.numeric else min(width, max(narrowest, len(name))))
 

@@ -23,6 +23,10 @@ class Prepared:
     call: Call
     device: Any
     batch: int | None
+    #: Whether the model is the user's own object, which must be left as it was found.
+    borrowed: bool
+    loss: Any
+    optimizer: Any
 
 
 def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list[str]) -> Prepared:
@@ -40,37 +44,45 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
         raise Refusal(f"A {type(model).__name__} is not a model. Wrap it in a torch.nn.Module.")
     own, call = _calls(live, request)
     device = _device(model, call, request)
-    if any(weight.device.type != device.type for weight in model.parameters()):
-        model = (copy.deepcopy(model) if borrowed else model).to(device)
+    dtype = getattr(torch, request.dtype) if request.dtype else None
+    weights = [*model.parameters(), *model.buffers()]
+    if any(
+        each.device.type != device.type or (each.is_floating_point() and dtype not in (None, each.dtype))
+        for each in weights
+    ):
+        model = (copy.deepcopy(model) if borrowed else model).to(device=device, dtype=dtype)
     cleanup.enter_context(torch.no_grad())
-    _set_mode(model, False, cleanup)
+    _set_mode(model, request.mode == "train", cleanup)
     if borrowed:
         _keep_buffers(model, cleanup)
     floats = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
-    made_here = live.inputs is None
+    wanted = dtype or (floats if live.inputs is None else None)
 
     def placed(tensor: Any) -> Any:
         # Always a copy, since a model may write to its inputs.
-        dtype = floats if made_here and tensor.is_floating_point() else None
-        return tensor.detach().to(device=device, dtype=dtype, copy=True)
+        return tensor.detach().to(device=device, dtype=wanted if tensor.is_floating_point() else None, copy=True)
 
     call = call.convert(placed)
-    call.check(model)
-    if own is not None:
+    call.check(getattr(model, "_orig_mod", model))
+    if own is not None and request.mode != "generate":
         inputs.blame(lambda each: model(*each.args, **each.kwargs), call, own.convert(placed), Call.describe)
     stated = request.batch or (None if request.inputs else live.batch)
-    return Prepared(model, call, device, stated or inputs.batch_size(call.tensors()))
+    return Prepared(
+        model, call, device, stated or inputs.batch_size(call.tensors()), borrowed, live.loss, live.optimizer
+    )
 
 
 def _load(request: Request, notes: list[str]) -> Live:
     if request.model.startswith("hf:") or Path(request.model).is_dir():
         return Live(huggingface.load(request.model.removeprefix("hf:"), request))
+    if request.model.lower().endswith(".pt2") and request.mode != "infer":
+        raise Refusal(f"An exported program has one fixed graph, so --mode {request.mode} cannot apply. Use a factory.")
     return files.load(Path(request.model), request, notes)
 
 
 def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
     """The model's own inputs if the user changed them, and the inputs to run."""
-    model = live.model
+    model = getattr(live.model, "_orig_mod", live.model)
     own = Call.of(model, live.inputs)
     if live.inputs is None and hasattr(model, "main_input_name"):
         given = own.requested(model, _named_after(model.main_input_name, request))

@@ -22,6 +22,11 @@ span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_
 WEIGHT_HOLDERS = {"parametrizations", "_packed_params"}
 
 
+def user_path(path: str) -> str:
+    """Without the level that torch.compile adds."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+
+
 def modules_of(model: Any) -> list[tuple[str, Any]]:
     return [(path, module) for path, module in model.named_modules() if WEIGHT_HOLDERS.isdisjoint(path.split("."))]
 
@@ -39,7 +44,7 @@ def describe(modules: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
             leaf = False
         described.append(
             {
-                "path": getattr(module, "layerprof_path", path),
+                "path": getattr(module, "layerprof_path", user_path(path)),
                 "type": getattr(module, "layerprof_type", type(module).__name__),
                 "leaf": leaf,
                 "parameter_bytes": sum(map(tensors.size_bytes, own)),
@@ -50,21 +55,23 @@ def describe(modules: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
 
 @contextmanager
 def wrapped(modules: Sequence[Any], wrap: Wrap) -> Iterator[None]:
-    """Shadow each module's `forward` on the instance, and put back exactly what was there."""
-    before = [vars(module).get("forward") for module in modules]
+    """Shadow each module's `forward` on the instance, and put back exactly what was there. None keeps an index free."""
+    chosen = [
+        (index, module, vars(module).get("forward"))
+        for index, module in enumerate(modules)
+        if hasattr(module, "forward")
+    ]
     try:
-        for index, module in enumerate(modules):
-            forward = getattr(module, "forward", None)
-            if forward is not None:
-                # Libraries read the signature of `forward` to decide what to pass it.
-                vars(module)["forward"] = functools.update_wrapper(wrap(forward, index), forward, updated=())
+        for index, module, _ in chosen:
+            # Libraries read the signature of `forward` to decide what to pass it.
+            vars(module)["forward"] = functools.update_wrapper(wrap(module.forward, index), module.forward, updated=())
         yield
     finally:
-        for module, forward in zip(modules, before):
-            if forward is None:
+        for _, module, own in chosen:
+            if own is None:
                 vars(module).pop("forward", None)
             else:
-                vars(module)["forward"] = forward
+                vars(module)["forward"] = own
 
 
 def timing(log: list[int]) -> Wrap:
@@ -106,9 +113,11 @@ def shaping(log: list[dict[str, Any]]) -> Wrap:
             log.append(call)
             result = marked(*args, **kwargs)
             outputs = list({id(x): x for _, x in tensors.find(result)}.values())
-            call["output_shapes"] = [tensors.shape(x) for x in outputs]
-            call["output_bytes"] = sum(map(tensors.size_bytes, outputs))
-            call["dtype"] = str(outputs[0].dtype).replace("torch.", "") if outputs else None
+            # A generated kernel returns nothing: it writes to buffers among its arguments.
+            if outputs:
+                call["output_shapes"] = [tensors.shape(x) for x in outputs]
+                call["output_bytes"] = sum(map(tensors.size_bytes, outputs))
+                call["dtype"] = str(outputs[0].dtype).replace("torch.", "")
             return result
 
         return shaped

@@ -97,23 +97,34 @@ def ranking(
         "hoverinfo": "text",
         "customdata": top["row"].to_list(),
     }
-    layout = {
-        "height": 50 + 24 * top.height,
+    caption = f"The {top.height} largest of {known.height:,}." if known.height > top.height else ""
+    return Chart(
+        title,
+        [trace],
+        rows_layout(top[label].to_list(), unit),
+        finds,
+        caption,
+        width="third" if label == "type" else "half",
+    )
+
+
+def rows_layout(labels: Sequence[object], unit: str) -> dict[str, Any]:
+    """For bars that lie under one another, each at its own place whatever its label."""
+    return {
+        "height": 50 + 24 * len(labels),
         "margin": {"r": 60},
         "xaxis": {"title": {"text": unit}, "fixedrange": True},
         "yaxis": {
-            "tickvals": trace["y"],
-            "ticktext": [text(each, 44) for each in top[label]],
+            "tickvals": list(range(len(labels))),
+            "ticktext": [text(each, 44) for each in labels],
             "autorange": "reversed",
             "fixedrange": True,
             "showgrid": False,
             "zeroline": False,
             "ticklabelstandoff": 6,
         },
-        "meta": {"shortLabels": [text(each, 24) for each in top[label]]},
+        "meta": {"shortLabels": [text(each, 24) for each in labels]},
     }
-    caption = f"The {top.height} largest of {known.height:,}." if known.height > top.height else ""
-    return Chart(title, [trace], layout, finds, caption, width="third" if label == "type" else "half")
 
 
 def per_layer(title: str, layers: pl.DataFrame, value: str, palette: Colours, finds: str, caption: str = "") -> Chart:

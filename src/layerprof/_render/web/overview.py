@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from ..._analysis import layers, summary
+from ..._analysis import layers, roofline, summary
 from ..._analysis.times import counted_steps
 from ..._model.amounts import duration, quantity, size
 from ..._model.errors import MissingData
@@ -30,6 +30,7 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
     else:
         every = layers.all_layers(recording)
         blocks.append(charts.ranking("Slowest layers", every, "name", "duration_us", palette, "layers", most=10))
+    blocks.append(Facts("Phases", headline.phases(roofline.phases(recording))))
     blocks.append(Facts("Findings", why_pages.advice(recording, 3)))
     if figures["traced_us"] and figures["steps"] > 1:
         blocks.append(_samples(recording))
@@ -66,6 +67,15 @@ def _headline(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, st
     if figures["layer_sum_us"] is not None:
         explained = f"with framework time, {figures['explained_pct']:.0f}% of the latency" if latency else "per step"
         found.append(("In layers", duration(figures["layer_sum_us"]), explained))
+    if figures["first_token_us"]:
+        later = f"then one each {duration(figures['per_token_us'])}: {figures['tokens_per_s']:,.1f} a second"
+        found.append(("First token", duration(figures["first_token_us"]), later))
+    if figures["kv_cache_bytes"]:
+        found.append(
+            ("KV cache", size(figures["kv_cache_bytes"]), f"{size(figures['kv_cache_bytes_per_token'] or 0)} a token")
+        )
+    if figures["compile_us"]:
+        found.append(("Compiling", duration(figures["compile_us"]), "in no other figure"))
     if figures["peak_memory_bytes"] is not None:
         found.append(("Peak memory", size(figures["peak_memory_bytes"]), "weights apart"))
     if figures["flops"]:

@@ -1,9 +1,8 @@
 """The pages of one profile's report, and the index of a site."""
 
 from collections.abc import Callable, Mapping
-from urllib.parse import quote
 
-from ..._analysis import layers
+from ..._analysis import layers, tables
 from ..._model.amounts import plural
 from ..._model.errors import MissingData
 from ..._model.manifest import Note
@@ -13,11 +12,13 @@ from .. import headline
 from . import charts, device_pages, layer_pages, overview, structure_pages, why_pages
 from .blocks import Document, Grid, Notes, Page
 
-#: A page whose function raises MissingData is left out, and the overview gives the message.
-PAGES: dict[str, Callable[[Recording, charts.Colours], Page]] = {
+#: A page whose function raises MissingData is left out, and the overview gives the message. None leaves it out
+#: where there is nothing to capture.
+PAGES: dict[str, Callable[[Recording, charts.Colours], Page | None]] = {
     "Findings": why_pages.findings_page,
     "Layer Information": layer_pages.layer_information,
     "Layer Aggregated Information": layer_pages.layer_aggregated_information,
+    "Folded Blocks": structure_pages.folded_page,
     "Modules": structure_pages.modules_page,
     "Memory": layer_pages.memory_page,
     "Roofline": why_pages.roofline_page,
@@ -29,6 +30,7 @@ PAGES: dict[str, Callable[[Recording, charts.Colours], Page]] = {
 
 
 def of_profile(recording: Recording) -> Document:
+    tables.check_measured(recording)
     palette = charts.colours(layers.types(recording).frame["type"].drop_nulls().to_list())
     pages, missing = [], {}
     for title, build in PAGES.items():
@@ -37,13 +39,21 @@ def of_profile(recording: Recording) -> Document:
         except MissingData as error:
             missing[title] = error
     manifest = recording.manifest
-    return Document(manifest.model, headline.setting(manifest), [overview.page(recording, palette, missing), *pages])
+    return Document(
+        manifest.model, headline.setting(manifest), [overview.page(recording, palette, missing), *filter(None, pages)]
+    )
 
 
-def index(title: str, summaries: Table, files: list[str], failures: Mapping[str, str]) -> Document:
-    """`files` has the page of each row of the summaries."""
+def index(
+    title: str, summaries: Table, links: Mapping[str, str], failures: Mapping[str, str], more: list[Page]
+) -> Document:
+    """`links` has the address of each source's page."""
     filters = ["model", "runtime", "host", "batch_size"]
     shown = ["source", *filters, "device", "latency_us", "throughput_per_s", "layer_sum_us", "peak_memory_bytes"]
-    grid = Grid(Table("profiles", summaries.frame, shown), filters=filters, links=[quote(file) for file in files])
-    unread = Notes([Note(reason, warning=True) for reason in failures.values()], "Files that could not be read")
-    return Document(title, plural(len(files), "profile"), [Page("profiles", "Profiles", "", [grid, unread])])
+    grid = Grid(
+        Table("profiles", summaries.frame, shown),
+        filters=filters,
+        links=[links[source] for source in summaries.frame["source"]],
+    )
+    unread = Notes([Note(reason, warning=True) for reason in failures.values()], "Files with no report")
+    return Document(title, plural(len(links), "profile"), [Page("profiles", "Profiles", "", [grid, unread]), *more])

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from ..._analysis import modules, operators, timeline
+from ..._analysis import folded, modules, operators, timeline
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table
@@ -116,3 +116,13 @@ def timeline_page(recording: Recording, palette: charts.Colours) -> Page:
         caption += f" Thinned: the {shown.height:,} longest of {step.height:,} spans."
     intro = "The step of middle length, as it was traced. Kernels have the colour of the layer that launched them."
     return Page("timeline", "Timeline", intro, [Chart("One step", traces, layout, "layers", caption)])
+
+
+def folded_page(recording: Recording, palette: charts.Colours) -> Page | None:
+    table = folded.folded(recording)
+    if not (table.frame["blocks"] > 2).any():
+        return None
+    chart = charts.ranking("Time of all repeats together", table.frame, "name", "duration_us", palette, "folded")
+    shown = [*table.brief, "mean_us"] + ["phase"] * (table.frame["phase"].n_unique() > 1)
+    intro = "Layers whose names differ only in their numbers, and whose shapes agree, as one row with their spread."
+    return Page("folded", "Folded Blocks", intro, [chart, Grid(Table(table.name, table.frame, shown), colours=palette)])

@@ -1,5 +1,6 @@
 """Why layers are slow: the roofline, and the findings."""
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -10,7 +11,7 @@ from ..._model.manifest import ANY_PRECISION, Peaks
 from ..._model.recording import Recording
 from ..._model.table import Table
 from . import charts
-from .blocks import Block, Chart, Facts, Grid, Page
+from .blocks import Block, Chart, Grid, Page
 
 
 def advice(recording: Recording, most: int) -> list[tuple[str, str]]:
@@ -31,6 +32,15 @@ def findings_page(recording: Recording, palette: charts.Colours) -> Page:
 def roofline_page(recording: Recording, palette: charts.Colours) -> Page:
     table, device = roofline.roofline(recording), peaks.of(recording.manifest)
     blocks: list[Block] = [_chart("Layers", table.frame, palette, device, "roofline", summary.figures(recording))]
+    phases = table.frame["phase"].drop_nulls().unique(maintain_order=True)
+    if len(phases) > 1:
+        rows = charts.with_rows(table.frame)
+        blocks = [
+            replace(
+                _chart(phase.capitalize(), rows.filter(phase=phase), palette, device, "roofline", None), width="half"
+            )
+            for phase in phases
+        ]
     launches = kernels.kernels(recording).frame
     if launches["intensity"].count():
         blocks.append(
@@ -41,18 +51,6 @@ def roofline_page(recording: Recording, palette: charts.Colours) -> Page:
                 device,
                 "",
                 None,
-            )
-        )
-    if (phases := roofline.phases(recording)).frame.height > 1:
-        blocks.append(
-            Facts(
-                "Each phase",
-                [
-                    (row[0], _place(*row[1:]))
-                    for row in phases.frame.select("phase", "duration_us", "bound", "pct_of_roof")
-                    .drop_nulls("phase")
-                    .rows()
-                ],
             )
         )
     shown = [*table.brief, "type", "moved_bytes"] + ["above_roof"] * bool(table.frame["above_roof"].any())
@@ -66,12 +64,6 @@ def roofline_page(recording: Recording, palette: charts.Colours) -> Page:
         "Roofline",
         f"How near each layer comes to what the device can do. {roof}",
         [*blocks, Grid(Table(table.name, table.frame, shown), colours=palette)],
-    )
-
-
-def _place(duration_us: float, bound: str | None, pct_of_roof: float | None) -> str:
-    return charts.amount(duration_us, "duration_us") + (
-        f", {bound}-bound, at {pct_of_roof:.0f}% of the roof" if pct_of_roof else ""
     )
 
 

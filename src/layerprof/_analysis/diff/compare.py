@@ -1,0 +1,258 @@
+"""Two profiles side by side: the aligned rows, the whole, and reasons for care."""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ..._model.columns import COLUMNS, known_sum
+from ..._model.errors import InputError
+from ..._model.kernel_names import short
+from ..._model.manifest import Note
+from ..._model.recording import Recording
+from ..._model.table import Table
+from .. import summary
+from ..layers import all_layers, contents
+from ..modules import ROOT, parent_name
+from ..statistics import trimmed
+from ..times import counted_steps, layer_samples
+from . import verdicts
+from .align import WAYS, align
+from .layer import listed
+
+DIFF_COLUMNS = [
+    "name", "a_layers", "b_layers", "a_us", "b_us", "delta_us", "verdict", "change_pct", "adjusted_pct", "matched_by",
+    "category", "phase", "changes", "a_bytes", "b_bytes", "delta_bytes", "a_flops", "b_flops", "delta_flops",
+    "a_shapes", "b_shapes", "a_precision", "b_precision", "a_kernels", "b_kernels",
+]  # fmt: skip
+#: Below this share of time matched on both sides, the models are taken to be unrelated.
+RELATED_PCT = 30
+
+
+@dataclass(frozen=True)
+class Comparison:
+    sides: tuple[Recording, Recording]
+    table: Table
+    #: The rows by layer, which the rules are about. None for unrelated models.
+    by_layers: pl.DataFrame | None
+    #: Each side's share of time that was matched, inserted layers apart.
+    matched_pct: tuple[float, float]
+    latency_verdict: str | None
+    notes: list[Note]
+
+    @property
+    def figures(self) -> list[dict[str, Any]]:
+        return [summary.figures(side) | {"layers": int(all_layers(side)["count"].sum())} for side in self.sides]
+
+
+def compare(a: Recording, b: Recording, by: str) -> Comparison:
+    layers = [all_layers(side) for side in (a, b)]
+    for recording, frame in zip((a, b), layers, strict=True):
+        if not frame.height or frame["duration_us"].null_count():
+            raise InputError(
+                f"{recording.manifest.model} has no layer times to compare. Give a profile or a trace that has."
+            )
+    groups = align(listed(layers[0]), listed(layers[1]), same_form=a.manifest.runtime == b.manifest.runtime)
+    ways = pl.Series("matched_by", [group.matched_by for group in groups], pl.String)
+    for side, recording in enumerate((a, b)):
+        places = dict(sorted((place, number) for number, group in enumerate(groups) for place in group.sides[side]))
+        row = pl.Series("row", list(places.values()), pl.Int64)
+        layers[side] = layers[side].with_columns(row, ways.gather(row), contents(recording)["kernels"])
+    matched = tuple(_matched_pct(frame) for frame in layers)
+    notes = _differences(a, b)
+    related = max(matched) >= RELATED_PCT and not any((frame["kind"] == "total").any() for frame in layers)
+    by_layers = _rows((a, b), layers) if related else None
+    if by_layers is None:
+        notes.insert(
+            0, Note("Few of these models' layers line up, so they seem unrelated and are compared by category.", True)
+        )
+    if by_layers is None or by == "categories":
+        rows = _rows((a, b), _regrouped(layers, [frame["category"].fill_null("other") for frame in layers], "category"))
+    elif by == "modules":
+        modules = _modules((a, b), layers, by_layers)
+        rows = _rows((a, b), _regrouped(layers, [modules.gather(frame["row"]) for frame in layers], "module"))
+    else:
+        rows = by_layers
+    latencies = [_latencies(side) for side in (a, b)]
+    verdict = verdicts.of_whole(*latencies) if all(map(len, latencies)) else None
+    brief = ["name", "delta_us", "verdict", "a_us", "b_us", "matched_by", "change_pct", "changes"]
+    table = Table.of("diff", rows.sort(-pl.col("delta_us").abs(), "row"), DIFF_COLUMNS, brief)
+    return Comparison(
+        (a, b), table, by_layers, (matched[0], matched[1]), verdict, notes + _evidence(a, b, rows, verdict)
+    )
+
+
+def _matched_pct(layers: pl.DataFrame) -> float:
+    own = layers.filter(pl.col("matched_by").ne_missing("inserted"))
+    matched, whole = own.select(
+        known=pl.col("duration_us").filter(pl.col("matched_by").is_in(WAYS)).sum(), whole=pl.col("duration_us").sum()
+    ).row(0)
+    return 100 * matched / whole if whole else 100.0
+
+
+def _regrouped(layers: list[pl.DataFrame], labels: list[pl.Series], way: str) -> list[pl.DataFrame]:
+    numbers = {label: number for number, label in enumerate(pl.concat(labels).unique(maintain_order=True))}
+    return [
+        frame.with_columns(
+            label=label, row=label.replace_strict(numbers, return_dtype=pl.Int64), matched_by=pl.lit(way)
+        )
+        for frame, label in zip(layers, labels, strict=True)
+    ]
+
+
+def _modules(sides: tuple[Recording, Recording], layers: list[pl.DataFrame], rows: pl.DataFrame) -> pl.Series:
+    """For each aligned row, the lowest module that holds all of it, so that no fused time is split."""
+    names: dict[int, str] = dict.fromkeys(rows.filter(matched_by="inserted")["row"], "(inserted)")
+    for side in _user_first(layers):
+        separator = sides[side].manifest.separator
+        for row, members, parents in layers[side].group_by("row").agg("name", "parent").iter_rows():
+            holders = [
+                (parent_name(name or "", separator) if parent is None else parent).split(separator)
+                for name, parent in zip(members, parents, strict=True)
+            ]
+            names.setdefault(row, separator.join(_shared_start(holders)) or ROOT)
+    return pl.Series([names[row] for row in range(len(names))])
+
+
+def _shared_start(paths: list[list[str]]) -> list[str]:
+    return [level[0] for level in takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))]
+
+
+def _user_first(layers: list[pl.DataFrame]) -> list[int]:
+    """The side whose names are module paths, if only one's are, names the rows."""
+    return sorted(range(2), key=lambda side: not (layers[side]["kind"] == "module").any())
+
+
+def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
+    def of_longest(name: str) -> pl.Expr:
+        return pl.col(name).get(pl.col("duration_us").arg_max())
+
+    frame = layers.group_by("row").agg(
+        pl.col("matched_by").first(),
+        *map(of_longest, ("category", "phase", "precision")),
+        name=of_longest("label" if "label" in layers else "name"),
+        layers="name",
+        us=pl.col("duration_us").sum(),
+        bytes=COLUMNS["allocated_bytes"].combined(),
+        flops=known_sum(pl.col("flops")),
+        shapes=of_longest("output_shapes"),
+        kernels=pl.col("kernels").explode().drop_nulls().unique().sort(),
+    )
+    names = {name: short(name) for name in frame["kernels"].explode().drop_nulls().unique()}
+    kernels = pl.col("kernels").list.eval(pl.element().replace(names)).list.unique().list.sort()
+    frame = frame.with_columns(kernels=pl.when(pl.col("kernels").list.len() > 0).then(kernels))
+    return frame.rename(lambda name: name if name == "row" else f"{letter}_{name}")
+
+
+def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.DataFrame:
+    rows = _side(layers[0], "a").join(_side(layers[1], "b"), on="row", how="full", coalesce=True).sort("row")
+    has = {letter: pl.col(f"{letter}_layers").is_not_null() for letter in "ab"}
+    both = rows.filter(has["a"], has["b"])["row"]
+    found = verdicts.of_rows(
+        *(_by_process(side, frame, rows.height)[:, both] for side, frame in zip(sides, layers, strict=True))
+    )
+    judged = pl.DataFrame(
+        {"row": both, "verdict": pl.Series(found.verdicts, dtype=pl.String), "adjusted_pct": 100 * found.changes}
+    )
+    letters = ["ab"[side] for side in _user_first(layers)]
+
+    def delta(what: str) -> pl.Expr:
+        return pl.col(f"b_{what}") - pl.col(f"a_{what}")
+
+    differs = {"memory": delta("bytes") != 0, "flops": delta("flops").abs() > 0.01 * pl.col("a_flops")}
+    differs |= {name: pl.col(f"a_{name}") != pl.col(f"b_{name}") for name in ("shapes", "precision", "kernels")}
+    return (
+        rows.join(judged, on="row", how="left", maintain_order="left")
+        .with_columns(
+            pl.col("adjusted_pct").fill_nan(None),
+            *(
+                pl.coalesce(f"{letter}_{name}" for letter in letters).alias(name)
+                for name in ("name", "category", "phase", "matched_by")
+            ),
+            *(
+                pl.when(has[letter]).then(f"{letter}_{what}").otherwise(0).alias(f"{letter}_{what}")
+                for letter in "ab"
+                for what in ("us", "bytes", "flops")
+            ),
+            pl.col("a_layers", "b_layers").fill_null([]),
+            verdict=pl.when(~has["a"])
+            .then(pl.lit("added"))
+            .when(~has["b"])
+            .then(pl.lit("removed"))
+            .otherwise("verdict"),
+            changes=pl.concat_list(
+                pl.when(test).then(pl.lit(name)) for name, test in differs.items()
+            ).list.drop_nulls(),
+        )
+        .with_columns(delta_us=delta("us"), delta_bytes=delta("bytes"), delta_flops=delta("flops"))
+        .with_columns(change_pct=pl.when(pl.col("a_us") > 0).then(100 * pl.col("delta_us") / pl.col("a_us")))
+    )
+
+
+def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdicts.Matrix:
+    """Each row's time in each process."""
+    means = (
+        trimmed(layer_samples(recording), ["process", "layer"], "ns")
+        .join(layers.select("layer", "row", "ran"), on="layer")
+        .sort("process", "layer")
+    )
+    process = means["process"].rank("dense").to_numpy() - 1
+    matrix = np.zeros((process.max() + 1, rows))
+    np.add.at(matrix, (process, means["row"].to_numpy()), (means["mean"].clip(0) * means["ran"] / 1000).to_numpy())
+    return matrix
+
+
+def _latencies(recording: Recording) -> verdicts.Matrix:
+    steps = counted_steps(recording).filter(pl.col("pass") == "latency")
+    return trimmed(steps, ["process"], "duration_ns").sort("process")["mean"].to_numpy()
+
+
+def _differences(a: Recording, b: Recording) -> list[Note]:
+    """Of the conditions, which would change times as a change in the model does."""
+
+    def conditions(recording: Recording) -> dict[str, Any]:
+        manifest = recording.manifest
+        return {
+            "machine": manifest.host and f"{manifest.host} ({manifest.machine.get('processor', 'processor unknown')})",
+            "device": manifest.device_name or manifest.device,
+            "threads": manifest.threads,
+            "batch size": manifest.batch_size,
+            "mode": manifest.mode,
+            "version": manifest.runtime_version if a.manifest.runtime == b.manifest.runtime else None,
+        }
+
+    ours, theirs = conditions(a), conditions(b)
+    differing = [
+        f"{name} ({ours[name]} against {theirs[name]})"
+        for name in ours
+        if ours[name] and theirs[name] and ours[name] != theirs[name]
+    ]
+    notes = (
+        [Note(f"The two sides differ in {', '.join(differing)}, which changes times too.", True)] if differing else []
+    )
+    lost = [
+        Note(f"{letter}: {note.text}", True)
+        for letter, side in zip("AB", (a, b), strict=True)
+        for note in side.manifest.notes
+        if note.warning
+    ]
+    return notes + lost
+
+
+def _evidence(a: Recording, b: Recording, rows: pl.DataFrame, verdict: str | None) -> list[Note]:
+    fewest = min(summary.figures(side)["processes"] for side in (a, b))
+    unsure = rows.filter(verdict="unsure").height
+    if fewest < verdicts.FEWEST_PROCESSES and unsure:
+        return [
+            Note(
+                "Times differ between processes by chance, so every verdict is unsure. Profile each side with "
+                "--processes 5."
+            )
+        ]
+    if unsure or verdict == "unsure":
+        return [
+            Note(f"Where a verdict is unsure, profile each side with --processes {2 * fewest}, on a quiet machine.")
+        ]
+    return []

@@ -1,0 +1,90 @@
+"""Decides which differences in time are real. Processes, not steps, are the independent samples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from ..statistics import t_tails
+
+Matrix = npt.NDArray[np.float64]
+
+FEWEST_PROCESSES = 3
+#: The chance of any false verdict among a diff's rows, and of one on the whole.
+ROWS_ALPHA, WHOLE_ALPHA = 0.02, 0.01
+#: A row must change by this much of itself, and by this much of all layers' time; the whole by the last.
+LEAST_CHANGE, LEAST_SHARE, LEAST_WHOLE_CHANGE = 0.10, 0.002, 0.02
+#: A row's scatter is averaged with that of the others, which count as this many more samples.
+BORROWED_DEGREES = 8
+FEWEST_ROWS_FOR_DRIFT = 5
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    verdicts: list[str]
+    #: Each row's change, as a ratio less 1, once drift is allowed for.
+    changes: Matrix
+
+
+def of_whole(a: Matrix, b: Matrix) -> str:
+    """From each process's latency."""
+    if np.array_equal(a, b):
+        return "same"
+    if min(len(a), len(b)) < FEWEST_PROCESSES:
+        return "unsure"
+    change, error, degrees = _compare(np.log(a)[:, None], np.log(b)[:, None])
+    return _verdict(change[0], error[0], degrees, WHOLE_ALPHA, np.log1p(LEAST_WHOLE_CHANGE))
+
+
+def of_rows(a: Matrix, b: Matrix) -> Verdicts:
+    """Each matrix has a row for each process, and a column of times for each row of the diff."""
+    if np.array_equal(a, b):
+        return Verdicts(["same"] * a.shape[1], np.zeros(a.shape[1]))
+    if min(len(a), len(b)) < FEWEST_PROCESSES:
+        return Verdicts(["unsure"] * a.shape[1], np.full(a.shape[1], np.nan))
+    typical = np.median(a, axis=0)
+    least_us = LEAST_SHARE * typical.sum()
+    sizable = np.maximum(typical, np.median(b, axis=0)) >= least_us
+    # A row that takes no time has no logarithm, so each gets a hundredth of the least that could matter.
+    logs = [np.log(side + least_us / 100 + 1e-9) for side in (a, b)]
+    if sizable.sum() >= FEWEST_ROWS_FOR_DRIFT:
+        logs = _without_drift(logs, sizable)
+    change, error, degrees = _compare(*logs)
+    if sizable.sum() >= FEWEST_ROWS_FOR_DRIFT:
+        shared = np.median(error[sizable] ** 2)
+        error = np.sqrt((degrees * error**2 + BORROWED_DEGREES * shared) / (degrees + BORROWED_DEGREES))
+        degrees += BORROWED_DEGREES
+    least = np.log1p(np.maximum(LEAST_CHANGE, least_us / (typical + 1e-9)))
+    alpha = ROWS_ALPHA / max(1, int(sizable.sum()))
+    verdicts = [
+        _verdict(*each, degrees, alpha, least[row]) if sizable[row] else "same"
+        for row, each in enumerate(zip(change, error, strict=True))
+    ]
+    return Verdicts(verdicts, np.expm1(change))
+
+
+def _without_drift(logs: list[Matrix], sizable: npt.NDArray[np.bool_]) -> list[Matrix]:
+    """Take out what all of a process's rows have in common. A shift of one whole side that is real stays in."""
+    reference = np.median(logs[0], axis=0)
+    drifts = [np.median((side - reference)[:, sizable], axis=1) for side in logs]
+    if of_whole(*map(np.exp, drifts)) in ("slower", "faster"):
+        return logs
+    return [side - drift[:, None] for side, drift in zip(logs, drifts, strict=True)]
+
+
+def _compare(a: Matrix, b: Matrix) -> tuple[Matrix, Matrix, int]:
+    """Yuen's test: the difference of 20% trimmed means, its standard error, and the degrees of freedom."""
+    means, squared_errors, degrees = [], [], 0
+    for side in (a, b):
+        ordered, dropped = np.sort(side, axis=0), len(side) // 5
+        kept = ordered[dropped : len(side) - dropped]
+        means.append(kept.mean(axis=0))
+        squared_errors.append(ordered.clip(kept[0], kept[-1]).var(axis=0) * len(side) / (len(kept) * (len(kept) - 1)))
+        degrees += len(kept) - 1
+    return means[1] - means[0], np.sqrt(sum(squared_errors)) + 1e-12, degrees
+
+
+def _verdict(change: float, error: float, degrees: int, alpha: float, least: float) -> str:
+    if abs(change) >= least:
+        return "unsure" if t_tails(change / error, degrees) > alpha else "slower" if change > 0 else "faster"
+    return "same" if t_tails((least - abs(change)) / error, degrees) < 0.1 else "unsure"

@@ -1,0 +1,96 @@
+"""Fills a folder with the cells of a sweep that it lacks, here or on a cluster."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .._capture.sweep import cluster
+from .._capture.sweep.cells import Job, machine_alone
+from .._model.errors import InputError
+from .._model.manifest import Manifest
+from .._model.recording import Recording
+from .._readers.source import Progress
+from .._storage import atomic, lprof
+
+
+class Sweep:
+    """The folder is the only state, so a sweep that is stopped, or run twice at once, loses and doubles nothing."""
+
+    def __init__(self, folder: Path, retry: bool, progress: Progress, announce: Callable[[Manifest], None]) -> None:
+        atomic.check_writable(folder / "cell.lprof")
+        self.folder, self.retry, self.progress, self.announce = folder, retry, progress, announce
+        self.files: list[Path] = []
+        self.measured = 0
+        #: For each series, the smallest batch that ran out of memory.
+        self._too_large: dict[str, int] = {}
+
+    def run_here(self, jobs: list[Job]) -> None:
+        for done, job in enumerate(jobs):
+            label = f"Cell {done + 1} of {len(jobs)}"
+            if self._is_settled(job):
+                continue
+            self.progress(f"{label}: waiting for the machine", 0, 0)
+            with machine_alone():
+                # Another sweep may have measured it in the meantime.
+                if not self._is_settled(job):
+                    self._save(
+                        job, job.run(lambda stage, *state, label=label: self.progress(f"{label}: {stage}", *state))
+                    )
+
+    def run_on(self, address: str, jobs: list[Job], each_machine: bool) -> None:
+        with cluster.connected(address) as workers:
+            while each_machine and not workers.machines():
+                self.progress("Waiting for a worker", 0, 0)
+                list(workers.finished())
+            pending = (
+                [replace(job, host=host) for host in sorted(workers.machines()) for job in jobs]
+                if each_machine
+                else list(jobs)
+            )
+            total = len(pending)
+            pending = [job for job in pending if not self._is_settled(job)]
+            while pending or workers.running:
+                machines = workers.machines()
+                for machine in machines.keys() - workers.running.keys():
+                    busy = {job.series for job, _ in workers.running.values()}
+                    # A series that nothing is running goes first, since its next batch may yet be skipped.
+                    for job in sorted(
+                        (job for job in pending if job.host in (None, machine)), key=lambda job: job.series in busy
+                    ):
+                        pending.remove(job)
+                        if not self._is_settled(job):
+                            workers.start(job, machine, machines[machine])
+                            break
+                self.progress("Measuring" if machines else "Waiting for a worker", len(self.files), total)
+                for job, recording in workers.finished():
+                    self._save(job, recording)
+
+    def _is_settled(self, job: Job) -> bool:
+        """Whether the folder has the cell, or has it now that it is known to be too large to try."""
+        path = self.folder / job.file
+        with suppress(InputError, OSError):
+            cell = lprof.load(path).manifest.cell
+            if (
+                cell
+                and cell.fingerprint == job.cell.fingerprint
+                and (cell.status == "ok" or (not self.retry and cell.status != "skipped"))
+            ):
+                self._note(job, cell.status)
+                return True
+        if (limit := self._too_large.get(job.series)) is not None and (job.options.batch or 0) > limit:
+            self._save(job, job.unmeasured("skipped", f"Batch {limit} ran out of memory."))
+            return True
+        return False
+
+    def _save(self, job: Job, recording: Recording) -> None:
+        assert recording.manifest.cell
+        lprof.save(recording, self.folder / job.file)
+        self._note(job, recording.manifest.cell.status)
+        self.measured += recording.manifest.cell.status != "skipped"
+        self.announce(recording.manifest)
+
+    def _note(self, job: Job, status: str) -> None:
+        self.files.append(self.folder / job.file)
+        if status == "out-of-memory" and job.options.batch:
+            self._too_large[job.series] = min(job.options.batch, self._too_large.get(job.series, job.options.batch))

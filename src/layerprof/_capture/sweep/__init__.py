@@ -1,0 +1,1 @@
+"""A grid of measurements, each saved as an ordinary profile."""

@@ -1,0 +1,150 @@
+"""One cell of a sweep: its file's name, the local files that it needs, and its measurement."""
+
+import functools
+import glob
+import hashlib
+import json
+import platform
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from layerprof_probe import machine
+from layerprof_probe.loop import Progress
+from layerprof_probe.request import out_of_memory
+
+from ..._model.errors import InputError, ModelError
+from ..._model.manifest import Cell, Manifest
+from ..._model.recording import Recording
+from ..._readers.onnx_graph import read_graph
+from ..options import Options, parse_input
+from ..run import DEMO, file_stem, measure
+
+#: Settings that change how well a cell is measured, but not which cell it is.
+_EFFORT = ("runs", "warmup", "processes", "seed", "timeout", "trust_remote_code", "allow_pickle")
+
+
+def local_path(model: str) -> Path | None:
+    file = model.rpartition(":")[0]
+    if file.lower().endswith(".py"):
+        return Path(file)
+    return None if model == DEMO or re.match(r"(hf|keras|gluoncv):", model) else Path(model)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@functools.cache
+def _content_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def _with_companions(path: Path) -> list[Path]:
+    """A folder's files; or a file with its external data, its parameters, or the modules that it may import."""
+    if path.is_dir():
+        return sorted(file for file in path.rglob("*") if file.is_file())
+    beside: list[Path] = []
+    if path.suffix.lower() == ".onnx" and (graph := read_graph(path)):
+        beside = [
+            path.parent / name for name in graph.files if not Path(name).is_absolute() and ".." not in Path(name).parts
+        ]
+    elif path.suffix.lower() == ".py":
+        beside = list(path.parent.glob("*.py"))
+    elif path.name.endswith("-symbol.json"):
+        beside = list(path.parent.glob(f"{glob.escape(path.name.removesuffix('symbol.json'))}*.params"))
+    return sorted({path, *filter(Path.is_file, beside)})
+
+
+@dataclass(frozen=True)
+class Job:
+    #: As the user wrote it. It and the inputs' files are relative to `folder`.
+    model: str
+    options: Options
+    folder: Path
+    #: The machine that it must run on, where cells are repeated on each.
+    host: str | None = None
+
+    @functools.cached_property
+    def series(self) -> str:
+        settings = {key: value for key, value in self.options.settings().items() if key not in (*_EFFORT, "batch")}
+        return _digest(self.model, settings, self.host)
+
+    @property
+    def file(self) -> str:
+        return f"{file_stem(self.model)}-{self.series[:8]}-batch{self.options.batch or 0}.lprof".replace("-batch0", "")
+
+    @functools.cached_property
+    def files(self) -> dict[str, Path]:
+        """What it reads from this machine, by a name that is the same on any."""
+        path = local_path(self.model)
+        found = {}
+        for file in _with_companions(self.folder / path) if path else ():
+            found[f"model/{file.relative_to((self.folder / (path or '')).parent).as_posix()}"] = file
+        specs = [parse_input(text, self.folder) for text in self.options.input]
+        return found | {f"input{number}.npy": Path(spec.file) for number, spec in enumerate(specs) if spec.file}
+
+    @functools.cached_property
+    def cell(self) -> Cell:
+        contents = {name: _content_digest(path) for name, path in self.files.items()}
+        return Cell(self.series, _digest(self.options.settings(), contents))
+
+    def located(self, copies: Path | None = None) -> tuple[str, Options]:
+        """The model and options with paths that work here: to the user's own files, or to `copies` of them."""
+        path, model = local_path(self.model), self.model
+        if path is not None:
+            function = f":{model.rpartition(':')[2]}" if path != Path(model) else ""
+            model = str(copies / "model" / path.name if copies else self.folder / path) + function
+        inputs = []
+        for number, text in enumerate(self.options.input):
+            name = text.partition("=")[0] + "=" if "=" in text else ""
+            file = self.files.get(f"input{number}.npy")
+            inputs.append(text if file is None else f"{name}{copies / f'input{number}.npy' if copies else file}")
+        # Always explicit, since a Dask worker's environment would otherwise hold the probe to one thread.
+        return model, replace(self.options, input=inputs, threads=self.options.threads or machine.cores())
+
+    def unmeasured(self, status: str, error: str) -> Recording:
+        cell = Cell(self.cell.series, self.cell.fingerprint, status, error)
+        facts: dict[str, Any] = {
+            "batch_size": self.options.batch,
+            "threads": self.options.threads,
+            "device": self.options.device,
+        }
+        return Recording(
+            Manifest(
+                origin="run",
+                model=self.model,
+                host=self.host or platform.node(),
+                cell=cell,
+                settings=self.options.settings(),
+                **facts,
+            )
+        )
+
+    def run(self, progress: Progress, copies: Path | None = None) -> Recording:
+        try:
+            recording = measure(*self.located(copies), progress)
+        except (InputError, ModelError) as error:
+            return self.unmeasured(
+                "out-of-memory" if isinstance(error, ModelError) and out_of_memory(str(error)) else "failed", str(error)
+            )
+        manifest = recording.manifest
+        manifest.model, manifest.settings, manifest.cell = self.model, self.options.settings(), self.cell
+        return recording
+
+
+@contextmanager
+def machine_alone() -> Iterator[None]:
+    """A lock of the operating system's, which frees it even if its holder is killed. Dask's own may stay held."""
+    # Not under TMPDIR, which a job scheduler sets apart for each job.
+    folder = Path("/tmp" if Path("/tmp").is_dir() else tempfile.gettempdir())
+    with filelock.FileLock(folder / "layerprof-measuring.lock", mode=0o666):
+        yield

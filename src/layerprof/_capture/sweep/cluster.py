@@ -1,0 +1,103 @@
+"""Runs cells on dask.distributed. Files travel with each task, so no file system is shared."""
+
+import logging
+import platform
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..._model.errors import InputError
+from ..._model.manifest import Manifest
+from ..._model.recording import Recording
+from ..._model.schema import SCHEMAS
+from .cells import Job, machine_alone
+
+CONNECT_SECONDS, POLL_SECONDS = 4, 0.2
+
+
+def run_remotely(job: Job, files: dict[str, bytes]) -> tuple[Manifest, dict[str, Any]]:
+    """On a worker."""
+    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder, machine_alone():
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        recording = job.run(lambda *state: None, Path(folder))
+    return recording.manifest, {name: recording[name] for name in SCHEMAS}
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self._names: dict[str, str] = {}
+        #: At most one for each machine.
+        self.running: dict[str, tuple[Job, Any]] = {}
+
+    def machines(self) -> dict[str, list[str]]:
+        """The network hosts of each machine's workers, as they are now."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        if new := [address for address in workers if address not in self._names]:
+            answers = self.client.run(platform.node, workers=new, on_error="ignore")
+            self._names |= {address: name for address, name in answers.items() if isinstance(name, str)}
+        found: dict[str, list[str]] = {}
+        for address in workers.keys() & self._names.keys():
+            found.setdefault(self._names[address], []).append(workers[address]["host"])
+        return found
+
+    def start(self, job: Job, machine: str, hosts: list[str]) -> None:
+        """If its worker dies, Dask runs it again: on that machine if it must, else on any."""
+        files = {name: path.read_bytes() for name, path in job.files.items()}
+        assert job.cell  # Worked out here, where the files are, and sent along with the job.
+        with warnings.catch_warnings(action="ignore"):  # that the task is large
+            future = self.client.submit(
+                run_remotely, job, files, pure=False, workers=hosts, allow_other_workers=job.host is None
+            )
+        self.running[machine] = (job, future)
+
+    def finished(self) -> Iterator[tuple[Job, Recording]]:
+        time.sleep(POLL_SECONDS)
+        for machine, (job, future) in list(self.running.items()):
+            if not future.done():
+                continue
+            del self.running[machine]
+            try:
+                manifest, tables = future.result()
+                yield job, Recording(manifest, **tables)
+            except BaseException as error:
+                if type(error).__name__ != "KilledWorker":
+                    raise _lost(error) from None
+                yield job, job.unmeasured("failed", "Each worker that tried this cell died.")
+
+
+def _lost(error: BaseException) -> BaseException:
+    if isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit):
+        return error
+    return InputError(
+        f"The cluster failed: {type(error).__name__}: {str(error).partition(chr(10))[0][:200]}. Check that it is "
+        "up and that "
+        "its scheduler and workers have this version of layerprof, then run the sweep again: finished cells are kept."
+    )
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Cluster]:
+    try:
+        import distributed
+    except ModuleNotFoundError:
+        raise InputError('--scheduler needs Dask. Install it with: pip install "layerprof[cluster]"') from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        why = str(error).partition("\n")[0][:200]
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address} ({why}). Start one with: dask scheduler"
+        ) from None
+    with client:
+        try:
+            yield Cluster(client)
+        except (OSError, RuntimeError) as error:
+            raise _lost(error) from None

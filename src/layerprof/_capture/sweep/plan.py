@@ -1,0 +1,112 @@
+"""From a TOML plan, or from options in the same shape, to the grid of cells. Every mistake is found before any runs."""
+
+import itertools
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..._model.errors import InputError, unknown
+from ..._readers import delimited
+from ..._readers.source import Source
+from ..options import Options, parse_input
+from .cells import Job, local_path
+
+#: Each of these may be a list, and the grid has every combination.
+AXES = {"batch": int, "threads": int, "device": str, "sequence_length": int, "dtype": str}
+SETTINGS = {
+    "input": str | list[str],
+    "shapes": list[str | list[str]],
+    "fetch": list[str],
+    "seed": int,
+    "runs": int,
+    "warmup": int,
+    "processes": int,
+    "python": str,
+    "timeout": float,
+    "mode": str,
+    "new_tokens": int,
+    "compile": bool,
+    "trust_remote_code": bool,
+    "allow_pickle": bool,
+}
+KEYS: dict[str, Any] = {name: kind | list[kind] for name, kind in AXES.items()} | SETTINGS  # type: ignore[valid-type]
+MOST_CELLS = 100_000
+
+
+def read_plan(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
+    """Paths in a plan are relative to its own folder. Options on the command line replace its top-level keys."""
+    source = Source(path)
+    try:
+        plan = tomllib.loads(delimited.decode(source.whole()))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise source.broken(f"is not valid TOML: {error}.") from None
+    try:
+        return expand(plan, overrides, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path) -> list[Job]:
+    shared = _checked({key: value for key, value in plan.items() if key != "models"}, "", ["models"]) | dict(overrides)
+    models = plan.get("models")
+    if not isinstance(models, list) or not models:
+        raise InputError('The key models must list some: models = ["demo"], or a [[models]] table for each.')
+    jobs: list[Job] = []
+    for number, entry in enumerate(models):
+        where, own = f"models[{number}]", {"model": entry} if isinstance(entry, str) else entry
+        settings = (
+            _checked({key: value for key, value in own.items() if key != "model"}, f"{where}.", ["model"])
+            if isinstance(own, dict)
+            else {}
+        )
+        if not isinstance(own, dict) or not isinstance(own.get("model"), str):
+            raise InputError(f'{where} has no key model. Add one, such as model = "hf:ORG/NAME".')
+        try:
+            jobs += itertools.islice(_grid(own["model"], shared | settings, folder), MOST_CELLS + 1)
+        except InputError as error:
+            raise InputError(f"{where} ({own['model']}): {error}") from None
+        if len(jobs) > MOST_CELLS:
+            raise InputError(f"The grid has over {MOST_CELLS:,} cells, which is the limit. Split the sweep.")
+    return list({job.file: job for job in jobs}.values())
+
+
+def _checked(table: Mapping[str, Any], where: str, others: list[str]) -> dict[str, Any]:
+    checked = {}
+    for written, value in table.items():
+        key = written.lower().replace("-", "_")
+        if key not in KEYS:
+            error = unknown("key", written, [*others, *KEYS])
+            raise InputError(str(error).replace(written, where + written, 1))
+        try:
+            checked[key] = msgspec.convert(value, KEYS[key])
+        except msgspec.ValidationError as error:
+            raise InputError(f"The key {where}{written} cannot be {value!r}: {error}.") from None
+        if value == []:
+            raise InputError(f"The key {where}{written} is an empty list. Give it a value, or leave it out.")
+    return checked
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _grid(model: str, settings: dict[str, Any], folder: Path) -> Iterator[Job]:
+    """Batch size varies fastest, smallest first, so that running out of memory can skip the rest of a series."""
+    path = local_path(model)
+    if path is not None and not (folder / path).exists():
+        raise InputError(f"There is no file or folder {folder / path}. Check the path.")
+    fixed = {key: value for key, value in settings.items() if key not in (*AXES, "input", "shapes")}
+    if "python" in fixed and (folder / fixed["python"]).exists():
+        fixed["python"] = str((folder / fixed["python"]).absolute())
+    axes = {key: _listed(settings[key]) for key in AXES if key in settings and key != "batch"}
+    for shapes, *values in itertools.product(settings.get("shapes", [[]]), *axes.values()):
+        inputs = [*_listed(settings.get("input", [])), *_listed(shapes)]
+        for text in inputs:
+            parse_input(text, folder)
+        for batch in sorted(_listed(settings.get("batch", [None]))):
+            yield Job(
+                model, Options(**fixed, **dict(zip(axes, values, strict=True)), input=inputs, batch=batch), folder
+            )

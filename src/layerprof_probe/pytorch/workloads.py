@@ -1,0 +1,161 @@
+"""What one step is: an inference, a training iteration, or a whole generation."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from ..request import Refusal, Request
+from . import tensors
+from .prepare import Prepared
+
+PHASES = ("forward", "backward", "optimizer", "prefill", "decode")
+LEARNING_RATE = 1e-6
+
+#: Called with a phase's name as it begins.
+Mark = Callable[[str], object]
+
+
+class Inference:
+    def __init__(self, subject: Prepared, request: Request, cleanup: ExitStack, notes: list[str]) -> None:
+        self.subject, self.request, self.notes = subject, request, notes
+        #: What the latest step measured about itself.
+        self.step_facts: dict[str, int] = {}
+
+    def step(self, mark: Mark) -> None:
+        self._forward()
+
+    def facts(self) -> dict[str, Any]:
+        return {}
+
+    def _forward(self) -> Any:
+        return self.subject.model(*self.subject.call.args, **self.subject.call.kwargs)
+
+
+class Training(Inference):
+    def __init__(self, subject: Prepared, request: Request, cleanup: ExitStack, notes: list[str]) -> None:
+        super().__init__(subject, request, cleanup, notes)
+        weights = [weight for weight in subject.model.parameters() if weight.requires_grad]
+        if not weights:
+            raise Refusal("The model has no weight that needs a gradient, so it cannot be trained. Use --mode infer.")
+        self.loss = subject.loss or _default_loss
+        self.optimizer = subject.optimizer or torch.optim.SGD(weights, lr=LEARNING_RATE)
+        if not callable(self.loss) or not isinstance(self.optimizer, torch.optim.Optimizer):
+            raise Refusal(
+                "The loss must be a function of the model's output, and the optimizer a torch.optim.Optimizer."
+            )
+        stepped = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        if not set(map(id, stepped)) & set(map(id, weights)):
+            raise Refusal(
+                "The optimizer has none of the model's weights. Make it after moving or converting the model."
+            )
+        if subject.loss is None:
+            notes.append("The loss is the output's own `loss` if it has one, else the mean square of its first tensor.")
+        if subject.optimizer is None:
+            notes.append(f"The optimizer is SGD, with no momentum and a learning rate of {LEARNING_RATE}.")
+        if subject.borrowed:
+            self._keep(list({id(weight): weight for weight in weights + stepped}.values()), cleanup)
+        subject.model.zero_grad()
+        self.optimizer.zero_grad()
+        cleanup.enter_context(torch.enable_grad())
+
+    def step(self, mark: Mark) -> None:
+        mark("forward")
+        loss = self.loss(self._forward())
+        mark("backward")
+        loss.backward()
+        mark("optimizer")
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def _keep(self, weights: list[Any], cleanup: ExitStack) -> None:
+        saved = [(weight, weight.detach().to("cpu", copy=True), weight.grad) for weight in weights]
+        state = copy.deepcopy(self.optimizer.state_dict())
+
+        def restore() -> None:
+            for weight, values, gradient in saved:
+                weight.data.copy_(values)
+                weight.grad = gradient
+            self.optimizer.load_state_dict(state)
+
+        cleanup.callback(restore)
+
+
+def _default_loss(output: Any) -> Any:
+    found = {name: tensor for name, tensor in tensors.find(output) if tensor.requires_grad}
+    if not found:
+        raise Refusal("No output of the model has a gradient. Return (model, inputs, loss) from a factory.")
+    return found["loss"] if "loss" in found else next(iter(found.values())).float().square().mean()
+
+
+class Generation(Inference):
+    """Greedy, and always of the same length, so that every step does the same work."""
+
+    def __init__(self, subject: Prepared, request: Request, cleanup: ExitStack, notes: list[str]) -> None:
+        super().__init__(subject, request, cleanup, notes)
+        model = subject.model
+        if not hasattr(model, "generate") or not getattr(model, "can_generate", lambda: False)():
+            raise Refusal(
+                f"A {type(model).__name__} cannot generate text. Use a Hugging Face model with a language head."
+            )
+        limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        prompt = subject.call.named().get("input_ids")
+        if (
+            limit
+            and prompt is not None
+            and not model.config.is_encoder_decoder
+            and prompt.shape[-1] + request.new_tokens > limit
+        ):
+            raise Refusal(f"The model takes {limit} tokens in all. Lower --prompt-length or --new-tokens.")
+        self.results: list[Any] = []
+        self.mark: Mark = str
+        self.began = self.tokens = 0
+
+    def step(self, mark: Mark) -> None:
+        mark("prefill")
+        self.mark, self.began, self.tokens = mark, time.perf_counter_ns(), -1
+        result = self._generate(self.request.new_tokens, streamer=self)
+        self.results.append(getattr(result, "sequences", result).tolist())
+
+    def put(self, tokens: Any) -> None:
+        """As a streamer, this is given the prompt and then each new token."""
+        self.tokens += 1
+        if self.tokens == 1:
+            self.step_facts = {"first_token_ns": time.perf_counter_ns() - self.began}
+        if self.tokens >= 1:
+            self.mark("decode")
+
+    def end(self) -> None:
+        """The streamer's other method."""
+
+    def facts(self) -> dict[str, Any]:
+        if any(tokens != self.results[0] for tokens in self.results):
+            self.notes.append("The model gave different tokens in different steps, so their work may differ too.")
+        results = (self._generate(count, return_dict_in_generate=True) for count in (1, self.request.new_tokens))
+        first, last = (_cache_bytes(getattr(result, "past_key_values", None), set()) or None for result in results)
+        return {
+            "generation": {"new_tokens": self.request.new_tokens, "first_cache_bytes": first, "last_cache_bytes": last}
+        }
+
+    def _generate(self, count: int, **options: Any) -> Any:
+        fixed = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False, "num_beams": 1}
+        return self.subject.model.generate(**{**self.subject.call.named(), **fixed, **options})
+
+
+def _cache_bytes(value: Any, seen: set[int]) -> int:
+    """Caches are objects of many kinds, which all keep their tensors in attributes and lists."""
+    if id(value) in seen:
+        return 0
+    seen.add(id(value))
+    if isinstance(value, torch.Tensor):
+        return tensors.size_bytes(value)
+    inside = value if isinstance(value, (tuple, list)) else getattr(value, "__dict__", {}).values()
+    return sum(_cache_bytes(each, seen) for each in inside if not isinstance(each, type))
+
+
+WORKLOADS = {"infer": Inference, "train": Training, "generate": Generation}

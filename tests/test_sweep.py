@@ -1,0 +1,158 @@
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic import measured
+from test_cli import is_gone, wait_for
+
+import layerprof
+
+QUICK = ["--runs", 1, "--warmup", 0]
+XSP_LATENCIES_MS = [6.21, 6.83, 8.51, 12.80, 21.90, 40.03, 74.03, 142.89, 275.05]
+
+
+@pytest.fixture
+def log(cli, monkeypatch):
+    """Reads one line for each time that the model has been built."""
+    shutil.copy(Path(__file__).with_name("sweep_factory.py"), cli.folder / "factory.py")
+    monkeypatch.setenv("SWEEP_LOG", str(cli.folder))
+    (cli.folder / "events").touch()
+    return lambda: [line.split() for line in (cli.folder / "events").read_text().splitlines()]
+
+
+def cells(cli):
+    rows = layerprof.load(cli.folder / "out").table("sweep")
+    assert len(list((cli.folder / "out").iterdir())) == rows.height
+    return rows.select("batch_size", "status").rows()
+
+
+def test_xsps_latencies_give_64_as_optimal_and_256_as_highest(cli, tab):
+    for power, latency in enumerate(XSP_LATENCIES_MS):
+        measured([[latency * 600, latency * 400]], batch_size=2**power, peak=2**power).save(
+            cli.folder / f"runs/{power}.lprof"
+        )
+    rows = cli.rows("show", "runs", "--table", "sweep", "--budget", 25)
+    chosen = [
+        [row["batch_size"] for row in rows if row[mark]] for mark in ("optimal", "highest_throughput", "best_in_budget")
+    ]
+    assert chosen == [[64], [256], [16]]
+    cli("report", "runs", "-o", "site")
+    assert tab.open(cli.folder / "site/index.html").visit_all() == ["profiles", "sweep", "scaling"]
+
+
+def test_the_largest_batch_is_optimal_if_the_rule_never_fires(tmp_path):
+    for batch in (1, 2, 8):
+        measured([[1000]], batch_size=batch).save(tmp_path / f"{batch}")
+    assert layerprof.load(tmp_path).table("sweep")["optimal"].to_list() == [False, False, True]
+
+
+def test_running_again_does_only_what_is_missing_or_changed(cli, log):
+    command = ["sweep", "factory.py:model", "-o", "out", *QUICK, "--batch"]
+    cli(*command, "128,1,64")
+    assert cells(cli) == [(1, "ok"), (64, "out-of-memory"), (128, "skipped")] and len(log()) == 2
+    cli(*command, "1,2,64,128")
+    assert [line[0] for line in log()] == ["1", "64", "2"]
+    with (cli.folder / "factory.py").open("a") as file:
+        file.write("# changed\n")
+    cli(*command, "1")
+    cli(*command, "1", "--seed", 5)
+    assert len(log()) == 5 and len(cells(cli)) == 4
+    cli("report", "out", "-o", "site")
+
+
+def test_a_plan_gives_each_model_its_own_inputs_and_a_failure_stops_nothing(cli):
+    (cli.folder / "plans").mkdir()
+    np.save(cli.folder / "plans/image.npy", np.zeros((1, 3, 160, 160)))
+    (cli.folder / "plans/p.toml").write_text(
+        'runs = 1\nbatch = [2]\n[[models]]\nmodel = "demo"\nshapes = ["1x3x9x9", "input=image.npy"]\nthreads = 1\n'
+    )
+    cli("sweep", "plans/p.toml", "-o", "out")
+    assert cells(cli) == [(2, "failed"), (2, "ok")]
+
+
+@pytest.mark.parametrize(
+    ("plan", "message"),
+    [
+        ('models = ["demo"]\nbatchs = [1]', "no key batchs. Did you mean batch?"),
+        (
+            '[[models]]\nmodel = "demo"\n[[models]]\nmodel = "demo"\nthread = 1',
+            "no key models[1].thread. Did you mean threads?",
+        ),
+        ('models = ["demo"]\nbatch = ["two"]', "The key batch cannot be"),
+        ('models = ["demo", "gone.onnx"]', "models[1] (gone.onnx): There is no file"),
+        ('models = ["demo"]\ndevice = "cudo"', "Did you mean cuda?"),
+        ("models = [", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_a_plan_is_named_before_anything_runs(cli, plan, message):
+    (cli.folder / "p.toml").write_text(plan)
+    assert message in cli.refused("sweep", "p.toml", "-o", "out")
+    assert not (cli.folder / "out").exists()
+
+
+def test_two_sweeps_share_a_folder_and_never_the_machine(cli, log):
+    (cli.folder / "hold").touch()
+    sweeps = [
+        cli.start("sweep", "factory.py:model", "-o", "out", *QUICK, "--batch", batch) for batch in ("1,2", "2,1,4")
+    ]
+    wait_for(log)
+    (cli.folder / "hold").unlink()
+    assert [each.communicate() and each.returncode for each in sweeps] == [0, 0]
+    assert cells(cli) == [(1, "ok"), (2, "ok"), (4, "ok")] and len(log()) == 3
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def scheduler(log, tmp_path_factory):
+    """A real scheduler and two workers on loopback, in a folder that has no model in it."""
+    port, elsewhere = free_port(), tmp_path_factory.mktemp("cluster")
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [[*dask, "scheduler", "--port", str(port), *local]] + 2 * [
+        [*dask, "worker", address, "--no-nanny", "--nthreads", "2", *local]
+    ]
+    options = {"cwd": elsewhere, "env": os.environ | {"OMP_NUM_THREADS": "1"}, "stderr": subprocess.DEVNULL}
+    processes = [subprocess.Popen(command, **options) for command in commands]
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(is_listening)
+    yield address
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.parametrize("victim", ["worker", "sweep"])
+def test_every_cell_ends_up_there_once_whoever_is_killed(cli, log, scheduler, victim):
+    command = ["sweep", "factory.py:model", "-o", "out", *QUICK, "--batch", "1,2", "--scheduler", scheduler]
+    command += ["--each-machine"] * (victim == "sweep")
+    (cli.folder / "hold").touch()
+    sweep = cli.start(*command)
+    wait_for(log)
+    _, worker, probe, _, threads = log()[0]
+    os.kill(int(worker) if victim == "worker" else sweep.pid, signal.SIGKILL)
+    if victim == "worker":
+        wait_for(lambda: is_gone(probe))
+    (cli.folder / "hold").unlink()
+    error = sweep.communicate(timeout=300)[1]
+    assert sweep.returncode == (0 if victim == "worker" else -signal.SIGKILL), error
+    cli(*command)
+    assert cells(cli) == [(1, "ok"), (2, "ok")] and layerprof.load(cli.folder / "out").table().height == 2
+    assert int(threads) > 1 or os.cpu_count() == 1
+
+
+def test_an_unreachable_scheduler(cli):
+    assert "Cannot reach" in cli.refused("sweep", "demo", "-o", "out", "--scheduler", f"tcp://127.0.0.1:{free_port()}")
