@@ -13,7 +13,7 @@ demo: $(VENV)/.demo
 	$(BIN)/layerprof run demo -o demo.lprof
 
 test: $(VENV)/.dev $(MXNET)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,6 +22,7 @@ check: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev $(MXNET) .venv-peers/.ready
+	$(BIN)/python -m pip install --quiet torchlens
 	$(BIN)/python benchmarks
 
 mxnet-env: .venv-mxnet/.ready

@@ -5,7 +5,7 @@ import sys
 
 import results
 
-NAMES = ["accuracy", "run_time", "report", "import_speed", "diff", "sweep", "workloads"]
+NAMES = ["accuracy", "run_time", "report", "import_speed", "diff", "sweep", "workloads", "peers", "growth"]
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -68,7 +68,7 @@ class BasicBlock(nn.Module):
         return self.relu(self.shortcut(x) + self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x))))))
 
 
-PLANTED = "7.conv2"
+PLANTED = "8.conv2"
 
 
 def network():

@@ -214,7 +214,8 @@ def _fitted(slot: Slot, array: Any, from_file: bool) -> Any:
     np = require("numpy")
     if from_file and slot.dtype != "string" and np.can_cast(array.dtype, slot.dtype, "same_kind"):
         array = array.astype(slot.dtype)
-    declared = array.shape if slot.shape is None else slot.shape
+    # A graph that leaves an input's shape out reads as if it took a scalar.
+    declared = slot.shape or array.shape
     fits = len(declared) == array.ndim and all(
         not isinstance(axis, int) or axis == size for axis, size in zip(declared, array.shape)
     )

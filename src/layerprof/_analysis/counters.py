@@ -12,6 +12,7 @@ from .._model.table import Table
 from .sequences import common
 from .times import counted_steps
 
+COUNTER_COLUMNS = ["launch", "name", "counter", "value"]
 FIGURES = ["counted_flops", "dram_read_bytes", "dram_write_bytes", "dram_bytes", "tensor_instructions"]
 _PRECISIONS = {"float64": "d", "float32": "f", "float16": "h"}
 
@@ -103,4 +104,4 @@ def counters(recording: Recording) -> Table:
     )
     if not frame.height:
         raise MissingData("This source has no hardware counters. Import Nsight Compute's CSV together with its trace.")
-    return Table.of("counters", frame, ["launch", "name", "counter", "value"], ["counter", "value", "launch", "name"])
+    return Table.of("counters", frame, COUNTER_COLUMNS, ["counter", "value", "launch", "name"])

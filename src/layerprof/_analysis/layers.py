@@ -55,6 +55,16 @@ LAYER_COLUMNS = [
     "retained_bytes",
     "recomputed",
 ]
+TYPE_COLUMNS = [
+    "type",
+    "category",
+    "occurrences",
+    "duration_us",
+    "share_pct",
+    "output_bytes",
+    "allocated_bytes",
+    "flops",
+]
 MOST_LISTED = 20
 #: Of the operators inside a module, those that say what the module is, most telling first.
 _TELLING = [
@@ -131,19 +141,18 @@ def layers(recording: Recording) -> Table:
 
 
 def types(recording: Recording) -> Table:
-    summed = ["duration_us", "share_pct", "output_bytes", "allocated_bytes", "flops"]
     frame = (
         all_layers(recording)
         .group_by("type")
         .agg(
-            *(COLUMNS[name].combined() for name in summed),
+            *(COLUMNS[name].combined() for name in TYPE_COLUMNS[3:]),
             category=pl.col("category").sort_by("duration_us").last(),
             occurrences=OCCURRENCES,
         )
         .sort(-pl.col("duration_us"), "type")
     )
     brief = ["type", "duration_us", "share_pct", "occurrences", "allocated_bytes", "category", "flops"]
-    return Table.of("types", frame, ["type", "category", "occurrences", *summed], brief)
+    return Table.of("types", frame, TYPE_COLUMNS, brief)
 
 
 def contents(recording: Recording) -> pl.DataFrame:

@@ -9,6 +9,8 @@ from .._model.recording import Recording, derived
 from .._model.table import Table
 from .work import counted_operators, operator_costs
 
+OPERATOR_COLUMNS = ["name", "calls", "self_us", "total_us", "device_us", "flops"]
+
 
 @derived
 def launching_operators(recording: Recording) -> nesting.Indexes:
@@ -38,12 +40,11 @@ def operators(recording: Recording) -> Table:
     on_accelerator = recording.manifest.on_accelerator
     first = "device_us" if on_accelerator else "self_us"
     frame = frame.sort(-pl.col(first), -pl.col("self_us"), pl.col("name").cast(pl.String))
-    columns = ["name", "calls", "self_us", "total_us", "device_us", "flops"]
     return Table.of(
         "operators",
         frame if on_accelerator else frame.drop("device_us"),
-        columns,
-        ["name", first, *columns],
+        OPERATOR_COLUMNS,
+        ["name", first, *OPERATOR_COLUMNS],
         "This source records no operators. Profile the model with layerprof run to get them.",
     )
 

@@ -1,36 +1,46 @@
 """Every table of one profile, by the name that users ask for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from .._model.columns import XSP_LAYERS, XSP_TYPES
 from .._model.errors import InputError, unknown
 from .._model.recording import Recording
 from .._model.table import Table
 from . import counters, device, findings, folded, kernels, layers, memory, modules, operators, roofline, summary, xsp
 
-TABLES: dict[str, Callable[[Recording], Table]] = {
-    "summary": summary.summary,
-    "layers": layers.layers,
-    "types": layers.types,
-    "modules": modules.modules,
-    "operators": operators.operators,
-    "kernels": kernels.kernels,
-    "kernel-names": kernels.by_name,
-    "device-time": device.device_time,
-    "memory": memory.memory,
-    "folded": folded.folded,
-    "roofline": roofline.roofline,
-    "phases": roofline.phases,
-    "counters": counters.counters,
-    "findings": findings.findings,
-    "xsp-layers": xsp.xsp_layers,
-    "xsp-types": xsp.xsp_types,
+
+class Entry(NamedTuple):
+    build: Callable[[Recording], Table]
+    columns: Sequence[str]
+    #: What it has one row for, in the words of the reference page.
+    rows: str
+
+
+TABLES = {
+    "summary": Entry(summary.summary, summary.SUMMARY_COLUMNS, "profile"),
+    "layers": Entry(layers.layers, layers.LAYER_COLUMNS, "layer, in the order of execution"),
+    "types": Entry(layers.types, layers.TYPE_COLUMNS, "type of layer"),
+    "modules": Entry(modules.modules, modules.MODULE_COLUMNS, "node of the name tree"),
+    "folded": Entry(folded.folded, folded.FOLDED_COLUMNS, "layer of a repeated block"),
+    "phases": Entry(roofline.phases, roofline.PHASE_COLUMNS, "phase"),
+    "operators": Entry(operators.operators, operators.OPERATOR_COLUMNS, "operator name, with totals"),
+    "kernels": Entry(kernels.kernels, kernels.KERNEL_COLUMNS, "launch"),
+    "kernel-names": Entry(kernels.by_name, kernels.NAME_COLUMNS, "kernel name, with totals"),
+    "device-time": Entry(device.device_time, device.DEVICE_COLUMNS, "step of each rank, on an accelerator"),
+    "memory": Entry(memory.memory, memory.MEMORY_COLUMNS, "layer"),
+    "roofline": Entry(roofline.roofline, roofline.ROOFLINE_COLUMNS, "layer"),
+    "counters": Entry(counters.counters, counters.COUNTER_COLUMNS, "hardware counter of each kernel"),
+    "findings": Entry(findings.findings, findings.FINDING_COLUMNS, "finding"),
+    "xsp-layers": Entry(xsp.xsp_layers, XSP_LAYERS, "layer, as in XSP's Layer Information"),
+    "xsp-types": Entry(xsp.xsp_types, XSP_TYPES, "type, as in XSP's Layer Aggregated Information"),
 }
 
 
 def table(recording: Recording, name: str) -> Table:
     check(name)
     check_measured(recording)
-    return TABLES[name](recording)
+    return TABLES[name].build(recording)
 
 
 def check(name: str) -> None:

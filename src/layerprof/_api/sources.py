@@ -13,8 +13,8 @@ from .._costs import peaks
 from .._model.errors import InputError, MissingData
 from .._model.recording import Recording
 from .._model.table import Table
-from .._readers import formats
 from .._readers.source import Progress, Source
+from .._readers.tensorrt import is_companion
 from .._storage import lprof
 
 
@@ -102,7 +102,7 @@ def open_sources(paths: Sequence[Path], progress: Progress | None = None, joinin
 
 def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> Opened:
     """The one profile that the files make together."""
-    files = [path for path in paths if not (path.is_file() and formats.is_companion(path))] or paths
+    files = [path for path in paths if not (path.is_file() and is_companion(path))] or paths
     opened = open_sources(files, progress, joining=True)
     if len(opened.recordings) > 1:
         raise InputError(
@@ -121,13 +121,18 @@ def _files(paths: Sequence[Path]) -> dict[str, Path]:
             hidden = any(part.startswith(".") or part == "assets" for part in inside) or (
                 inside and file.suffix == ".html"
             )
-            if file.is_file() and not hidden and not formats.is_companion(file):
+            if file.is_file() and not hidden and not is_companion(file):
                 files["/".join(inside) if len(paths) == 1 else str(file)] = file
     return files
 
 
 def _read(path: Path, progress: Progress | None) -> Recording:
-    return lprof.load(path) if lprof.is_lprof(path) else formats.read(Source(path, progress))
+    if lprof.is_lprof(path):
+        return lprof.load(path)
+    # The readers take a tenth of a second to import, which opening a saved profile should not wait for.
+    from .._readers import formats
+
+    return formats.read(Source(path, progress))
 
 
 def _finished(recording: Recording) -> Recording:

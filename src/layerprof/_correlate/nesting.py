@@ -74,13 +74,11 @@ def nearest(parent: Indexes, wanted: Mask) -> Indexes:
     """For each span, itself if it is wanted, else its closest wanted ancestor."""
     if not wanted.any():
         return np.full(len(parent), -1, np.int32)
-    found = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
-    open_ = np.flatnonzero(found >= 0)
-    while len(open_):
-        open_ = open_[~wanted[found[open_]]]
-        found[open_] = found[found[open_]]
-        open_ = open_[found[open_] >= 0]
-    return found
+    # A last slot stands for "none", and -1 indexes it, so whole arrays can jump together until nothing moves.
+    found = np.append(np.where(wanted, np.arange(len(parent), dtype=np.int32), parent), np.int32(-1))
+    while not np.array_equal(further := found.take(found), found):
+        found = further
+    return found[:-1]
 
 
 def enclosing(parent: Indexes, wanted: Mask) -> Indexes:
@@ -110,7 +108,7 @@ def self_ns(spans: pl.DataFrame, counted: Mask) -> npt.NDArray[np.int64]:
 
 
 def take(values: Indexes, at: Indexes) -> Indexes:
-    return np.where(at >= 0, values[at], np.int32(-1))
+    return np.append(values, np.int32(-1)).take(at)
 
 
 def indexes(column: pl.Series) -> Indexes:
@@ -119,7 +117,7 @@ def indexes(column: pl.Series) -> Indexes:
 
 def nullable(values: Indexes) -> pl.Series:
     series = pl.Series(values, dtype=pl.Int32)
-    return series.set(series < 0, None) if len(series) else series
+    return pl.select(pl.when(series >= 0).then(series)).to_series()
 
 
 def mask(spans: pl.DataFrame, condition: pl.Expr) -> Mask:

@@ -1,7 +1,6 @@
 """Tells a file's format from its content, and reads it. A new reader is one line here."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from .._model.manifest import Manifest
@@ -51,11 +50,6 @@ def read(source: Source) -> Recording:
         if each.recognises(source):
             return each.read(source, Manifest(origin=each.name, model=source.path.name))
     raise source.broken(_why_not(source))
-
-
-def is_companion(file: Path) -> bool:
-    """Whether a file is read along with another, and not by itself."""
-    return "graph" in file.name and tensorrt.profile_of(file).is_file() and tensorrt.is_graph(Source(file))
 
 
 def _why_not(source: Source) -> str:

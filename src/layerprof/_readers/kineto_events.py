@@ -102,13 +102,14 @@ class Events:
         decoder = chrome.Decoder(source, Event)
         halves: list[Event] = []
         for batch in decoder.batches():
-            whole = [event for event in batch if event.ph == "X" and event.cat in _ALWAYS]
             # Flow events, a third of a trace, repeat what the correlation ids say.
-            others = [
-                event
-                for event in batch
-                if event.ph != "f" and event.ph != "s" and (event.ph != "X" or event.cat not in _ALWAYS)
-            ]
+            live = [event for event in batch if event.ph not in {"s", "f"}]
+            whole = [event for event in live if event.ph == "X" and event.cat in _ALWAYS]
+            others = (
+                [event for event in live if event.ph != "X" or event.cat not in _ALWAYS]
+                if len(whole) < len(live)
+                else []
+            )
             self._add_spans(decoder, whole + [event for event in others if event.ph == "X" and _is_module(event)])
             self._add_memory([event for event in others if event.name == "[memory]"])
             self.has_counters |= any(event.cat == COUNTER_CATEGORY for event in others)

@@ -56,8 +56,10 @@ def is_graph(source: Source) -> bool:
     return re.match(rb'\s*\{\s*"Layers"\s*:', source.head) is not None
 
 
-def profile_of(graph: Path) -> Path:
-    return graph.with_name("profile".join(graph.name.rsplit("graph", 1)))
+def is_companion(file: Path) -> bool:
+    """Whether a file is layer information that is read along with its profile, and not by itself."""
+    profile = file.with_name("profile".join(file.name.rsplit("graph", 1)))
+    return profile != file and profile.is_file() and is_graph(Source(file))
 
 
 def read(source: Source, manifest: Manifest) -> Recording:

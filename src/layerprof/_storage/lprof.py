@@ -16,6 +16,7 @@ from .atomic import replacing
 
 MANIFEST = "manifest.json"
 _DAMAGE = (
+    OSError,
     zipfile.BadZipFile,
     KeyError,
     ValueError,
@@ -26,6 +27,11 @@ _DAMAGE = (
     zlib.error,
     pl.exceptions.PolarsError,
     pl.exceptions.PanicException,
+)
+_IS_TREE = (
+    pl.col("span").eq_missing(pl.int_range(pl.len()))
+    & pl.col("parent").is_between(0, pl.col("span") - 1).fill_null(True)
+    & pl.col("launched_by").is_between(0, pl.len().cast(pl.Int64) - 1).fill_null(True)
 )
 MOST_MANIFEST_BYTES = 64 * 2**20
 
@@ -85,9 +91,9 @@ def load(path: Path) -> Recording:
 def _check_references(name: str, frame: pl.DataFrame, recording: Recording) -> None:
     for column in frame.columns:
         target = REFERENCES.get(column)
-        if target and target != name and (frame[column] >= recording[target].height).any():
+        if target and target != name and not frame[column].is_between(0, recording[target].height - 1).all():
             raise ValueError(f"{name}.{column} refers to a row that {target} lacks")
-    if name == "spans" and ((frame["parent"] >= frame["span"]).any() or (frame["launched_by"] >= frame.height).any()):
+    if name == "spans" and not frame.select(_IS_TREE.all()).item():
         raise ValueError("its spans do not form a tree")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -186,9 +186,6 @@ def _graph_file(path: Path, request: Request, notes: list[str]) -> Frozen:
         raise Refusal(f"The graph has no node {missing[0]}. Correct --fetch.")
     fetches = [name if ":" in name else f"{name}:0" for name in fetches]
     slots = [_slot(each.name, each.outputs[0]) for each in operations if each.type == "Placeholder"]
-    # Old graphs often leave the shape out, which reads as a scalar.
-    given = {spec.name for spec in request.inputs}
-    slots = [replace(slot, shape=None) if not slot.shape and given & {slot.name, None} else slot for slot in slots]
 
     def trial(arrays: dict[str, Any]) -> object:
         return session.run(fetches, {f"{name}:0": array for name, array in arrays.items()})

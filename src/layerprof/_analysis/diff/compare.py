@@ -192,15 +192,17 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
 
 
 def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdicts.Matrix:
-    """Each row's time in each process."""
-    means = (
-        trimmed(layer_samples(recording), ["process", "layer"], "ns")
+    """Each row's time in each process: the lower quartile of its steps, since interference only ever adds time."""
+    times = (
+        layer_samples(recording)
+        .group_by("process", "layer")
+        .agg(pl.col("ns").quantile(0.25, "linear"))
         .join(layers.select("layer", "row", "ran"), on="layer")
         .sort("process", "layer")
     )
-    process = means["process"].rank("dense").to_numpy() - 1
+    process = times["process"].rank("dense").to_numpy() - 1
     matrix = np.zeros((process.max() + 1, rows))
-    np.add.at(matrix, (process, means["row"].to_numpy()), (means["mean"].clip(0) * means["ran"] / 1000).to_numpy())
+    np.add.at(matrix, (process, times["row"].to_numpy()), (times["ns"].clip(0) * times["ran"] / 1000).to_numpy())
     return matrix
 
 

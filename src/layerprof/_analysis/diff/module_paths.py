@@ -30,7 +30,7 @@ def links(eager: Sequence[Layer], exported: Sequence[Layer]) -> Iterator[tuple[l
         nodes[exported[place].phase, _deepest(added + path[dropped:], known)].append((place, kind))
     for key in nodes.keys() & calls.keys():
         if key[1] in leaves:
-            yield from _by_call(calls[key], list(dict.fromkeys(place for place, _ in nodes[key])))
+            yield from _by_call(calls[key], _own_nodes([place for place, _ in nodes[key]], exported))
         else:
             yield from _by_operator([(place, eager[place].category or "") for place in calls[key]], nodes[key])
 
@@ -86,6 +86,21 @@ def _deepest(path: Path, known: set[Path]) -> Path:
             break
         found = (*found, step)
     return found
+
+
+def _own_nodes(places: list[int], exported: Sequence[Layer]) -> list[int]:
+    """A compiler leaves a product to a library and fuses its view or bias into the next kernel.
+
+    Following those scraps would chain a whole model into one group, so the module goes with the library's call.
+    """
+    places = list(dict.fromkeys(places))
+    if not any(exported[place].category in ("convolution", "matmul") for place in places):
+        return places
+    shared = (
+        place for place in places if exported[place].kind == "compiled" and len(exported[place].modules or ()) > 1
+    )
+    scraps = {place for place in shared if exported[place].category not in ("convolution", "matmul")}
+    return [place for place in places if place not in scraps]
 
 
 def _by_call(calls: list[int], nodes: list[int]) -> Iterator[tuple[list[int], list[int]]]:

@@ -14,7 +14,7 @@ FEWEST_PROCESSES = 3
 ROWS_ALPHA, WHOLE_ALPHA = 0.02, 0.01
 #: A row must change by this much of itself, and by this much of all layers' time; the whole by the last.
 LEAST_CHANGE, LEAST_SHARE, LEAST_WHOLE_CHANGE = 0.10, 0.002, 0.02
-#: A row's scatter is averaged with that of the others, which count as this many more samples.
+#: A row that seems steadier than the others has its scatter averaged with theirs, as this many more samples.
 BORROWED_DEGREES = 8
 FEWEST_ROWS_FOR_DRIFT = 5
 
@@ -52,7 +52,9 @@ def of_rows(a: Matrix, b: Matrix) -> Verdicts:
     change, error, degrees = _compare(*logs)
     if sizable.sum() >= FEWEST_ROWS_FOR_DRIFT:
         shared = np.median(error[sizable] ** 2)
-        error = np.sqrt((degrees * error**2 + BORROWED_DEGREES * shared) / (degrees + BORROWED_DEGREES))
+        error = np.maximum(
+            error, np.sqrt((degrees * error**2 + BORROWED_DEGREES * shared) / (degrees + BORROWED_DEGREES))
+        )
         degrees += BORROWED_DEGREES
     least = np.log1p(np.maximum(LEAST_CHANGE, least_us / (typical + 1e-9)))
     alpha = ROWS_ALPHA / max(1, int(sizable.sum()))
@@ -73,15 +75,12 @@ def _without_drift(logs: list[Matrix], sizable: npt.NDArray[np.bool_]) -> list[M
 
 
 def _compare(a: Matrix, b: Matrix) -> tuple[Matrix, Matrix, int]:
-    """Yuen's test: the difference of 20% trimmed means, its standard error, and the degrees of freedom."""
-    means, squared_errors, degrees = [], [], 0
-    for side in (a, b):
-        ordered, dropped = np.sort(side, axis=0), len(side) // 5
-        kept = ordered[dropped : len(side) - dropped]
-        means.append(kept.mean(axis=0))
-        squared_errors.append(ordered.clip(kept[0], kept[-1]).var(axis=0) * len(side) / (len(kept) * (len(kept) - 1)))
-        degrees += len(kept) - 1
-    return means[1] - means[0], np.sqrt(sum(squared_errors)) + 1e-12, degrees
+    """Student's test: the difference of the means, its standard error, and the degrees of freedom.
+
+    No process is trimmed away: some layers have two speeds, and trimming would hide the rarer one's scatter.
+    """
+    error = np.sqrt(a.var(axis=0, ddof=1) / len(a) + b.var(axis=0, ddof=1) / len(b))
+    return b.mean(axis=0) - a.mean(axis=0), error + 1e-12, 2 * min(len(a), len(b)) - 2
 
 
 def _verdict(change: float, error: float, degrees: int, alpha: float, least: float) -> str:

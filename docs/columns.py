@@ -1,0 +1,33 @@
+"""Writes columns.md from the declarations."""
+
+from pathlib import Path
+
+from layerprof._analysis.diff.compare import DIFF_COLUMNS
+from layerprof._analysis.sweep import SWEEP_COLUMNS
+from layerprof._analysis.tables import TABLES
+from layerprof._model.categories import CATEGORIES
+from layerprof._model.columns import COLUMNS
+
+HEADERS = {name: (each.rows, each.columns) for name, each in TABLES.items()} | {
+    "sweep": ("profile in a folder", SWEEP_COLUMNS),
+    "diff": ("group of layers that `layerprof diff` aligned", DIFF_COLUMNS),
+}
+
+
+def page():
+    lines = [
+        "# Tables and columns",
+        "",
+        "This page is generated from the declarations. Unknown is null, and shows as a dash. Where SOURCE is a",
+        f"collection, each table starts with `source`. The categories are {', '.join(CATEGORIES)}.",
+    ]
+    for name, (rows, columns) in HEADERS.items():
+        lines += ["", f"## {name}", "", f"One row for each {rows}.", "", "| Column | Unit | Meaning |", "|---|---|---|"]
+        lines += [
+            f"| `{each}` | {COLUMNS[each].unit.replace('id', '')} | {COLUMNS[each].meaning} |" for each in columns
+        ]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_suffix(".md").write_text(page(), encoding="utf-8")

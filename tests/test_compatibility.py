@@ -1,0 +1,55 @@
+"""What a release has promised. Nothing under frozen/ may be changed, only added to."""
+
+import gzip
+import inspect
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+import typer
+from conftest import ROOT
+
+import layerprof
+from layerprof._cli import app
+
+FROZEN = Path(__file__).with_name("frozen")
+
+
+def interface():
+    """Every public name, argument, flag and column, one to a line."""
+    callables = {name: getattr(layerprof, name) for name in ("profile", "load", "diff")}
+    members = {
+        f"Profile.{name}": member for name, member in vars(layerprof.Profile).items() if not name.startswith("_")
+    }
+    lines = [f"name {name}" for name in [*layerprof.__all__, *members]]
+    for name, function in (callables | members).items():
+        for place, each in enumerate(inspect.signature(function).parameters.values() if callable(function) else ()):
+            position = "keyword" if each.kind == each.KEYWORD_ONLY else place
+            lines.append(
+                f"argument {name} {position} {each.name}" + ("" if each.default is each.empty else f"={each.default!r}")
+            )
+    for name, command in typer.main.get_command(app).commands.items():
+        lines += [f"flag {name} {flag}" for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
+    headers = runpy.run_path(str(ROOT / "docs/columns.py"))["HEADERS"]
+    return lines + [f"column {table} {column}" for table, (_, columns) in headers.items() for column in columns]
+
+
+def test_the_public_interface_is_the_pinned_one():
+    pinned, now = set((FROZEN / "interface.txt").read_text().splitlines()), set(interface())
+    assert pinned - now == set(), "released programs rely on these"
+    assert now - pinned == set(), "add these to frozen/interface.txt, if they are to be kept for good"
+
+
+@pytest.mark.parametrize("path", sorted(FROZEN.glob("*.lprof")), ids=lambda path: path.name)
+def test_a_frozen_profile_opens_with_the_same_tables(path, tmp_path):
+    profile = layerprof.load(path)
+    tables = json.loads(gzip.decompress(path.with_suffix(".json.gz").read_bytes()))
+    assert {"summary", "layers"} <= tables.keys()
+    for name, rows in tables.items():
+        found = profile.table(name).to_dicts()
+        assert len(found) == len(rows), name
+        for then, now in zip(rows, found, strict=True):
+            for column, value in then.items():
+                assert now[column] == (pytest.approx(value) if isinstance(value, float) else value), (name, column)
+    profile.report(tmp_path / "report.html")
