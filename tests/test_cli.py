@@ -126,7 +126,7 @@ def test_stopping_a_run_leaves_no_process_and_no_file(cli, how, tmp_path_factory
     )
     wait_for((cli.folder / "pids").exists)
     process.send_signal(how)
-    assert "Traceback" not in process.communicate()[1] and process.returncode != 0
+    assert "Traceback" not in process.communicate()[1] and process.returncode in (128 + how, -how)
     wait_for(lambda: all(map(is_gone, (cli.folder / "pids").read_text().split())))
     assert [path.name for path in cli.folder.iterdir()] == ["pids"]
     assert how == signal.SIGKILL or not list(scratch.glob("layerprof-*"))

@@ -1,4 +1,5 @@
 import copy
+import time
 
 import factories
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from onnxruntime.quantization import quantize_dynamic
 from playwright.sync_api import expect
 from synthetic import measured
+from test_pytorch import Does
 from torch import nn
 
 import layerprof
@@ -171,6 +173,12 @@ def test_rules(cli):
         ("few", "layer>5%", "needs 3 processes"),
     ]:
         assert message in cli.refused("diff", "a", other, "--fail-on", rule)
+
+
+def test_a_part_of_the_flops_is_not_judged_as_the_whole(cli):
+    model = nn.Sequential(nn.Linear(4, 4), Does(lambda x: time.sleep(0.002)))
+    layerprof.profile(model, torch.ones(1, 4), **QUICK).save(cli.folder / "a")
+    assert "has known FLOPs" in cli.refused("diff", "a", "a", "--fail-on", "flops>1%")
 
 
 def test_unrelated_models_are_compared_by_category(cli, demo):

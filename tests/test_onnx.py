@@ -1,12 +1,15 @@
 import factories
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnx import helper, numpy_helper
 
 import layerprof
 
+# Older releases report no memory.
+NEW_BYTES = 819200 if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32) else None
 QUICK = {"runs": 2, "warmup": 1, "threads": 1}
 
 
@@ -38,12 +41,14 @@ def test_the_demo_maps_every_original_node_once(demo):
     assert len(sources) == sources.n_unique() == 27 * 3 + 4
     stem = layers.filter(name="stem/conv").row(0, named=True)
     assert stem["sources"] == ["stem/conv", "stem/norm", "stem/relu6"]
-    assert (stem["output_shapes"], stem["allocated_bytes"], stem["temp_bytes"]) == ([[1, 32, 80, 80]], 819200, None)
+    assert (stem["output_shapes"], stem["allocated_bytes"], stem["temp_bytes"]) == ([[1, 32, 80, 80]], NEW_BYTES, None)
     assert layers["inserted"].to_list() == ["Reorder" in kind for kind in layers["type"]]
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_a_residual_add_belongs_to_the_convolution_that_took_it_in(tmp_path, dynamo):
+    if dynamo and torch.__version__ < "2.9":
+        pytest.skip("this PyTorch's dynamo exporter needs an older protobuf")
     path = tmp_path / "net.onnx"
     torch.onnx.export(factories.Net(32).eval(), (torch.randn(1, 3, 16, 16),), path, dynamo=dynamo)
     types = {node.name: node.op_type for node in onnx.load(path).graph.node}
@@ -67,6 +72,8 @@ def test_real_inputs_set_the_axes_of_the_others(embedding, tmp_path):
     np.save(tmp_path / "ids.npy", np.ones((3, 5), np.int32))
     layers = layerprof.profile(embedding, input=f"ids={tmp_path}/ids.npy", **QUICK).table()
     assert layers["output_shapes"][-1].to_list() == [[3, 5, 32]]
+    from_python = layerprof.profile(embedding, {"ids": np.ones((3, 5), np.int64)}, **QUICK).table()
+    assert from_python["output_shapes"].equals(layers["output_shapes"])
 
 
 @pytest.mark.parametrize(
@@ -100,3 +107,15 @@ def test_a_loop_body_gives_a_layer_for_each_pass_and_is_not_counted_twice(tmp_pa
     assert profile.table()["name"].to_list().count("square") == 3
     whole_loop = profile.table("operators").filter(name="Loop")["total_us"].item()
     assert profile.table()["raw_us"].sum() == pytest.approx(whole_loop, abs=25)
+
+
+def test_a_convolutions_channels_are_the_users_and_not_the_padded_layouts(tmp_path):
+    nodes = [helper.make_node("Conv", ["x", "weight"], ["y"]), helper.make_node("Relu", ["y"], ["z"])]
+    path = save(
+        tmp_path / "m.onnx",
+        nodes,
+        [("x", onnx.TensorProto.FLOAT, [1, 5, 8, 8])],
+        {"weight": np.ones((10, 5, 3, 3), np.float32)},
+    )
+    conv = layerprof.profile(path, **QUICK).table().filter(category="convolution")
+    assert conv.select("output_shapes", "flops").row(0) == ([[1, 10, 6, 6]], 2 * 360 * 45 + 360)

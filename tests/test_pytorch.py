@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import layerprof
+from layerprof._analysis.work import counted_operators
 
 QUICK = {"runs": 3, "warmup": 1, "threads": 1}
 
@@ -102,7 +103,7 @@ def test_profiling_changes_neither_outputs_nor_operators(fused):
     plain = operators_run(model, x)
     profile = layerprof.profile(model, x, runs=1, warmup=1)
     assert len(outputs) > 5 and all(torch.equal(output, outputs[0]) for output in outputs)
-    spans = profile._recording["spans"].filter(kind="operator").sort("start_ns", "span")
+    spans = profile._recording["spans"].filter(counted_operators(profile._recording)).sort("start_ns", "span")
     assert spans["name"].to_list() == plain
     assert ("aten::_transformer_encoder_layer_fwd" in plain) == fused
 
@@ -193,6 +194,33 @@ def test_an_exported_program_keeps_its_module_paths(cli, net):
     assert [(each["name"], each["type"]) for each in layers] == net.table().select("name", "type").rows()
 
 
+def test_an_exported_program_with_a_dynamic_batch_takes_another(tmp_path):
+    program = torch.export.export(
+        nn.Sequential(nn.Linear(4, 2)), (torch.ones(2, 4),), dynamic_shapes=[{0: torch.export.Dim("n")}]
+    )
+    torch.export.save(program, tmp_path / "m.pt2")
+    assert layerprof.profile(tmp_path / "m.pt2", batch=5, **QUICK).table()["output_shapes"].to_list() == [[[5, 2]]]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_quantised_normalised_and_lazy_modules():
+    def profiled(model, **options):
+        return layerprof.profile(model, torch.ones(4, 16), **QUICK, **options)
+
+    plain = nn.Sequential(nn.Linear(16, 32), nn.ReLU())
+    assert profiled(torch.jit.script(plain)).table()["name"].to_list() == ["aten::linear", "aten::relu"]
+    assert profiled(torch.ao.quantization.quantize_dynamic(plain)).table("modules")["parameter_bytes"][0] >= 16 * 32
+    normalised = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(16, 32)))
+    assert profiled(normalised).table().select("name", "product_flops").rows() == [("0", 2 * 4 * 16 * 32)]
+    assert "backward" in profiled(nn.Sequential(nn.LazyLinear(2)), mode="train").table()["phase"]
+
+
+def test_the_batch_of_a_model_that_takes_the_sequence_first():
+    x = torch.ones(5, 2, 16)
+    for inputs in (x, nn.utils.rnn.pack_padded_sequence(x, [5, 2])):
+        assert layerprof.profile(nn.GRU(16, 8), inputs, **QUICK).table("summary")["batch_size"].item() == 2
+
+
 class Planted:
     def __reduce__(self):
         return (open, ("ran", "w"))
@@ -204,7 +232,7 @@ def test_pickles_are_not_opened_without_the_flag(cli):
     torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(1),)), cli.folder / "clean.pt2")
     with zipfile.ZipFile(cli.folder / "clean.pt2") as clean, zipfile.ZipFile(cli.folder / "bad.pt2", "w") as bad:
         for name in clean.namelist():
-            bad.writestr(name, (cli.folder / "model.pt").read_bytes() if "sample_inputs" in name else clean.read(name))
+            bad.writestr(name, (cli.folder / "model.pt").read_bytes() if "_inputs" in name else clean.read(name))
     assert "--allow-pickle" in cli.refused("run", "bad.pt2")
     assert not (cli.folder / "ran").exists()
     torch.save(nn.Sequential(nn.Linear(4, 2)), cli.folder / "whole.pt")

@@ -136,4 +136,5 @@ def test_export_has_each_layer_in_each_step(cli, demo):
     events = json.loads((cli.folder / "trace.json").read_text())["traceEvents"]
     names = [event["name"] for event in events if event.get("cat") == "layer"]
     assert names == layerprof.load(demo).table()["name"].to_list() * 5
+    assert "an export of layerprof" in cli.refused("show", "trace.json")
     assert "being read" in cli.refused("export", demo, "-o", demo)

@@ -105,7 +105,7 @@ def _runtime_of_object(model: Any) -> str:
             return package
     raise Refusal(
         f"A {type(model).__name__} is not a model that layerprof can run. Give a torch.nn.Module, a Keras model, "
-        "a tf.function or a Gluon block."
+        "a tf.function, a Gluon block, or the path of an ONNX file."
     )
 
 

@@ -190,7 +190,9 @@ def _categories(recording: Recording) -> pl.Series:
         pl.col("kind").is_in(["module", "gradient"]) & pl.col("own").is_in(["other", "convolution"])
     )
     layers = layers.join(telling, on="layer", how="left", maintain_order="left")
-    return layers.select(pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own")).to_series()
+    return layers.select(
+        pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own", pl.lit("other"))
+    ).to_series()
 
 
 def _memory(recording: Recording) -> pl.DataFrame:

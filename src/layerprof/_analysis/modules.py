@@ -72,7 +72,9 @@ class _Tree:
             node.layer_us += sum(child.layer_us for child in node.children)
             for figure in ("parameter_bytes", "flops"):
                 known = [value for each in (node, *node.children) if (value := getattr(each, figure)) is not None]
-                setattr(node, figure, sum(known) if known else None)
+                # Known zeros beside an unknown are no reason to say 0.
+                is_whole = all(getattr(child, figure) is not None for child in node.children)
+                setattr(node, figure, sum(known) if known and (any(known) or is_whole) else None)
         return order
 
 

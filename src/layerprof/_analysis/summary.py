@@ -201,6 +201,10 @@ def notes(recording: Recording) -> list[Note]:
             "was outside "
             "any operator, or was a graph replay. Record CPU activity too, from before the step, with graphs off."
         )
+    if not latency and (traced := found["traced_us"]) and found["layer_sum_us"] + found["framework_us"] > 1.05 * traced:
+        doubts.append(
+            "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
+        )
     if above := roofline.layer_roofline(recording).filter("above_roof", pl.col("share_pct") >= 1).height:
         doubts.append(
             f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."

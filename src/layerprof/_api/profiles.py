@@ -1,10 +1,12 @@
 """Making, opening and saving profiles."""
 
 import os
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from .._analysis import summary
@@ -90,7 +92,7 @@ def profile(
     """Measure a model. The keywords are the options of `layerprof run`.
 
     A live model runs in this process on `inputs` (a tensor, a tuple or a dict), and is left as it was found.
-    A MODEL string runs in a child process, on inputs described as for --input. In training, `loss` takes the
+    A MODEL string runs in a child process, on arrays or on inputs as for --input. In training, `loss` takes the
     model's output and returns a scalar.
     """
     settings = {name: value for name, value in locals().items() if name not in ("model", "inputs", "loss", "optimizer")}
@@ -108,9 +110,9 @@ def profile(
         )
     if loss or optimizer:
         raise InputError("A MODEL string runs in another process, so its factory must return the loss and optimizer.")
-    if inputs is not None:
-        raise InputError("A MODEL string runs in another process, so describe its inputs: input='NAME=FILE.npy'.")
-    return Profile(sources.Opened.of(run.measure(os.fspath(model), Options(**settings), _silent)))
+    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
+        settings["input"] += _as_files(inputs, Path(folder))
+        return Profile(sources.Opened.of(run.measure(os.fspath(model), Options(**settings), _silent)))
 
 
 def load(
@@ -121,6 +123,20 @@ def load(
     The keywords set the roofline's peaks, by a GPU's name or as figures.
     """
     return Profile(sources.open_sources([Path(source)]).with_peaks(gpu, peak_tflops, peak_gbps))
+
+
+def _as_files(inputs: Any, folder: Path) -> list[str]:
+    """Arrays as --input options, since they must reach another process."""
+    if not isinstance(inputs, Mapping):
+        listed = () if inputs is None else inputs if isinstance(inputs, tuple | list) else (inputs,)
+        if len(listed) > 1:
+            raise InputError("Several inputs to a MODEL string need their names. Give them as a dict.")
+        inputs = {"": listed[0]} if listed else {}
+    options = []
+    for number, (name, array) in enumerate(inputs.items()):
+        np.save(folder / f"{number}.npy", np.asarray(array), allow_pickle=False)
+        options.append(f"{name}={folder / f'{number}.npy'}")
+    return options
 
 
 def _listed(texts: str | Sequence[str]) -> list[str]:

@@ -68,20 +68,19 @@ class Sweep:
 
     def _is_settled(self, job: Job) -> bool:
         """Whether the folder has the cell, or has it now that it is known to be too large to try."""
-        path = self.folder / job.file
-        with suppress(InputError, OSError):
-            cell = lprof.load(path).manifest.cell
-            if (
-                cell
-                and cell.fingerprint == job.cell.fingerprint
-                and (cell.status == "ok" or (not self.retry and cell.status != "skipped"))
-            ):
-                self._note(job, cell.status)
-                return True
-        if (limit := self._too_large.get(job.series)) is not None and (job.options.batch or 0) > limit:
+        status = None
+        with suppress(InputError):
+            cell = lprof.load(self.folder / job.file).manifest.cell
+            status = cell.status if cell and cell.fingerprint == job.cell.fingerprint else None
+        limit = self._too_large.get(job.series)
+        too_large = limit is not None and (job.options.batch or 0) > limit
+        if status == "ok" or (status and (too_large if status == "skipped" else not self.retry)):
+            self._note(job, status)
+        elif too_large:
             self._save(job, job.unmeasured("skipped", f"Batch {limit} ran out of memory."))
-            return True
-        return False
+        else:
+            return False
+        return True
 
     def _save(self, job: Job, recording: Recording) -> None:
         assert recording.manifest.cell

@@ -9,6 +9,7 @@ from .._correlate import nesting, steps
 from .._correlate.assemble import TimerCost, assemble
 from .._correlate.merge import keep_steps, merge
 from .._correlate.pytorch import find_layers
+from .._model.columns import COLUMNS
 from .._model.recording import Recording
 from .._model.schema import SCHEMAS, Kind
 from .._readers import cpu_libraries, kineto
@@ -43,7 +44,7 @@ def read(capture: Capture) -> Recording:
     tree = (
         modules.filter(pl.col("phase").is_null(), pl.col("kind").is_null())
         .group_by(name="path", maintain_order=True)
-        .agg(pl.col("type").last(), pl.col("parameter_bytes").sum())
+        .agg(pl.col("type").last(), COLUMNS["parameter_bytes"].combined())
     )
     return recording.replace(modules=tree)
 

@@ -9,7 +9,8 @@ from .nesting import indexes, mask, named, nullable
 
 #: Filed as operators, but only frames around the real ones.
 _FRAMES = (
-    r"^(Torch-Compiled Region|## Call Compiled|CompiledFunction|CompiledFxGraph|TorchDynamo|Pregraph |AOTDispatcher )"
+    r"^(forward$|fallback_function$|Torch-Compiled Region|## Call Compiled|CompiledFunction|CompiledFxGraph"
+    r"|TorchDynamo|Pregraph |AOTDispatcher )"
 )
 MOST_PATH = 2000
 _ENGINE = "autograd::engine::evaluate_function: "

@@ -131,6 +131,12 @@ def _pooling(call: Call) -> Cost:
     return moving(per_element(output, count(window)), call.signature, [output])
 
 
+def _interpolation(call: Call) -> Cost | None:
+    """Each output is a weighted sum of the two neighbours on each axis."""
+    output = call.output()
+    return None if output is None else moving(per_element(output, 2 * 2 ** len(output[2:])), call.signature)
+
+
 def _softmax(call: Call) -> Cost:
     return moving(per_element(call.shapes[0], formulas.SOFTMAX), call.signature, call.shapes[:1])
 
@@ -172,6 +178,10 @@ _RULES: dict[str, Callable[[Call], Cost | None]] = {
     r"max_pool[23]d_with_indices(_backward)?|avg_pool[23]d(_backward)?|adaptive_(max|avg)_pool[23]d_backward": _pooling,
     r"adaptive_(max|avg)_pool[23]d": _pooling,
     r"(log_|safe_|masked_)?softmax(_backward_data)?": _softmax,
+    r"weight_norm_interface(_backward)?": lambda call: moving(
+        per_element(call.shapes[0], formulas.RMS_NORM), call.signature
+    ),
+    r"upsample_(bi|tri)?linear\dd": _interpolation,
     r"embedding": _embedding,
     r"embedding_(dense_)?backward": lambda call: moving(per_element(call.shapes[0]), call.signature),
     r"copy|fill|zero": _copy,

@@ -34,4 +34,5 @@ def tensor_bytes(shapes: Sequence[Sequence[int]], dtypes: Sequence[str | None]) 
     """The size of some tensors, or None if any one's is unknown."""
     if len(shapes) != len(dtypes) or None in dtypes:
         return None
-    return sum(math.ceil(math.prod(shape) * BYTES[str(dtype)]) for shape, dtype in zip(shapes, dtypes, strict=True))
+    bits = sum(math.prod(shape) * round(8 * BYTES[str(dtype)]) for shape, dtype in zip(shapes, dtypes, strict=True))
+    return -(-bits // 8) if 0 <= bits < 2**60 else None

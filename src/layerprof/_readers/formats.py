@@ -46,6 +46,8 @@ FORMATS = [
 
 
 def read(source: Source) -> Recording:
+    if b'"writer":"layerprof"' in source.head[:100]:
+        raise source.broken("is an export of layerprof's, for Perfetto. Open the profile that it was made from.")
     for each in FORMATS:
         if each.recognises(source):
             return each.read(source, Manifest(origin=each.name, model=source.path.name))

@@ -22,6 +22,8 @@ class Origin:
     sources: list[str]
     #: For each source, the PyTorch module that it came from, where the exporter recorded that.
     modules: list[str | None]
+    #: For an NCHWc convolution, the shape of the user's weight, and its groups.
+    filters: tuple[list[int], int] | None
 
 
 def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
@@ -37,7 +39,12 @@ def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
         alike = [source for source in sources if category(source.type) == category(node.type)]
         name = node.label if node.label in nodes or not sources else (alike or sources)[-1].name
         modules = [_module(nodes[source.name], original) for source in sources]
-        found[node] = Origin(name, [source.name for source in sources], modules)
+        found[node] = Origin(
+            name,
+            [source.name for source in sources],
+            modules,
+            _filters(node, [nodes[each.name] for each in alike], original),
+        )
     return found
 
 
@@ -93,6 +100,17 @@ def _readers(graph: Graph) -> dict[str, list[Node]]:
         for tensor in dict.fromkeys(node.inputs):
             readers[tensor].append(node)
     return readers
+
+
+def _filters(node: Node, alike: list[Node], graph: Graph) -> tuple[list[int], int] | None:
+    if (
+        node.type != "Conv"
+        or not _NCHWC.fullmatch(node.name)
+        or len(alike) != 1
+        or alike[0].inputs[1] not in graph.weights
+    ):
+        return None
+    return graph.weights[alike[0].inputs[1]][0], alike[0].attributes.get("group", 1)
 
 
 def _module(node: Node, graph: Graph) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import polars as pl
@@ -25,7 +25,8 @@ NODE_SUFFIX = "_kernel_time"
 EVENT_CAP = 1_000_000
 _HOLDERS = ["If", "Loop", "Scan", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"]
 
-Tensors = list[dict[str, list[int]]]
+Size = Annotated[int, msgspec.Meta(ge=-(2**50), le=2**50)]
+Tensors = list[dict[str, list[Size]]]
 
 
 class Args(msgspec.Struct, gc=False):
@@ -33,11 +34,11 @@ class Args(msgspec.Struct, gc=False):
     provider: str = ""
     input_type_shape: Tensors | None = None
     output_type_shape: Tensors | None = None
-    output_size: int | None = None
-    parameter_size: int | None = None
-    mem_requested_in_use_delta: int | None = None
-    mem_bytes_requested_in_use: int | None = None
-    mem_bytes_in_use: int | None = None
+    output_size: Size | None = None
+    parameter_size: Size | None = None
+    mem_requested_in_use_delta: Size | None = None
+    mem_bytes_requested_in_use: Size | None = None
+    mem_bytes_in_use: Size | None = None
     parent_name: str = ""
     stream: str | int = 0
 
@@ -108,7 +109,7 @@ def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Gr
                 else args.provider.removesuffix("ExecutionProvider").lower() or None,
                 "output_bytes": args.output_size,
                 "parameter_bytes": tensor_bytes(*zip(*own, strict=True)) if own else args.parameter_size,
-                "call": signatures.number(_signature(args, node, weights)),
+                "call": signatures.number(_unpadded(_signature(args, node, weights), origin)),
             }
         )
     types: dict[str, Any] = {
@@ -147,6 +148,16 @@ def _signature(args: Args, node: Node | None, weights: dict[str, Any]) -> Signat
         signature.input_shapes, signature.input_types = [each[0] for each in inputs], [each[1] for each in inputs]
     if args.output_type_shape is not None:
         signature.output_shapes, signature.output_types = [each[0] for each in outputs], [each[1] for each in outputs]
+    return signature
+
+
+def _unpadded(signature: Signature, origin: Origin | None) -> Signature:
+    """The NCHWc layout pads a convolution's channels to a whole block. Its shapes and FLOPs are the user's."""
+    if origin and origin.filters and signature.input_shapes and signature.output_shapes:
+        (weight, groups), (x, _, *added), (output,) = origin.filters, signature.input_shapes, signature.output_shapes
+        output = [output[0], weight[0], *output[2:]]
+        added = [shape and (output if len(shape) > 1 else weight[:1]) for shape in added]
+        signature.input_shapes, signature.output_shapes = [[x[0], weight[1] * groups, *x[2:]], weight, *added], [output]
     return signature
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from .._correlate.launches import Row, from_rows
-from .._model.manifest import Manifest
+from .._model.manifest import Manifest, Note
 from .._model.recording import Recording
 from . import chrome, tensorflow_nodes
 from .protobuf import messages, parse, text
@@ -117,6 +117,10 @@ def _build(source: Source, manifest: Manifest, events: list[Event]) -> Recording
     if not rows:
         raise source.broken("records no operation and no GPU kernel. Run the model while the profiler is on.")
     manifest.runtime = "jax" if any("jit" in str(event.stats.get("hlo_module")) for event in events) else "tensorflow"
+    if (devices := len({event.plane for event in work})) > 1:
+        manifest.notes.append(
+            Note(f"This holds {devices} devices. Layers are summed over them, and busy means that any was.")
+        )
     marks = [(event.start_ns, event.duration_ns) for event in host if "step_num" in event.stats]
     return from_rows(manifest, rows, marks, tensorflow_nodes.phase(pl.col("name"), pl.col("type")))
 

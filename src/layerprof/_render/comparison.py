@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._analysis.diff.compare import Comparison
+from .._analysis.diff.compare import WHOLE_COVERAGE_PCT, Comparison
 from .._model.amounts import duration, quantity, size
 from .._model.table import Table
 from . import headline
@@ -34,6 +34,9 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
         before, after = (figures[name] for figures in comparison.figures)
         if before is not None and after is not None:
             change = "no change" if before == after else f"{after / before - 1:+.1%}" if before else "from nothing"
+            coverages = [figures["flops_coverage_pct"] or 0 for figures in comparison.figures]
+            if name == "flops" and min(coverages) < WHOLE_COVERAGE_PCT:
+                change = f"known for only {min(coverages):.0f}% of layer time"
             verdict = f": {comparison.latency_verdict}" if name == "latency_us" else ""
             found.append((label, change + verdict, f"{written(before)} → {written(after)}"))
     return found

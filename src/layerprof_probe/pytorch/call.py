@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from .. import inputs
 from ..request import Refusal, Request
@@ -27,7 +28,8 @@ class Call:
             return given
         if given is None or isinstance(given, Mapping):
             return Call((), dict(given or {}), _parameter_names(model))
-        return Call(tuple(given) if isinstance(given, (tuple, list)) else (given,), {}, _parameter_names(model))
+        is_several = isinstance(given, (tuple, list)) and not isinstance(given, PackedSequence)
+        return Call(tuple(given) if is_several else (given,), {}, _parameter_names(model))
 
     def named(self) -> dict[str, Any]:
         names = self.names + [f"input{position}" for position in range(len(self.names), len(self.args))]
@@ -35,6 +37,18 @@ class Call:
 
     def tensors(self) -> dict[str, Any]:
         return dict(tensors.find(self.named()))
+
+    def batch_size(self, model: Any) -> int | None:
+        """The first axis, unless the model begins with a layer that takes the sequence first."""
+        first = next(iter(self.named().values()), None)
+        if isinstance(first, PackedSequence):
+            return int(first.batch_sizes[0])
+        entry = model
+        while not hasattr(entry, "batch_first") and (child := next(entry.children(), None)) is not None:
+            entry = child
+        if getattr(entry, "batch_first", True) is False and isinstance(first, torch.Tensor) and first.ndim == 3:
+            return int(first.shape[1])
+        return inputs.batch_size(self.tensors())
 
     def describe(self) -> list[str]:
         return inputs.describe(self.tensors())

@@ -53,8 +53,6 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
         model = (copy.deepcopy(model) if borrowed else model).to(device=device, dtype=dtype)
     cleanup.enter_context(torch.no_grad())
     _set_mode(model, request.mode == "train", cleanup)
-    if borrowed:
-        _keep_buffers(model, cleanup)
     floats = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
     wanted = dtype or (floats if live.inputs is None else None)
 
@@ -64,12 +62,14 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
 
     call = call.convert(placed)
     call.check(getattr(model, "_orig_mod", model))
+    if any(map(torch.nn.parameter.is_lazy, weights)):
+        model(*call.args, **call.kwargs)
+    if borrowed:
+        _keep_buffers(model, cleanup)
     if own is not None and request.mode != "generate":
         inputs.blame(lambda each: model(*each.args, **each.kwargs), call, own.convert(placed), Call.describe)
     stated = request.batch or (None if request.inputs else live.batch)
-    return Prepared(
-        model, call, device, stated or inputs.batch_size(call.tensors()), borrowed, live.loss, live.optimizer
-    )
+    return Prepared(model, call, device, stated or call.batch_size(model), borrowed, live.loss, live.optimizer)
 
 
 def _load(request: Request, notes: list[str]) -> Live:
@@ -94,7 +94,10 @@ def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
         return own, call
     if request.inputs:
         return own, own.updated(own.requested(model, request))
-    if live.batch is None:
+    if request.batch and request.model.lower().endswith(".pt2"):
+        rows = torch.arange(request.batch)
+        return own, own.convert(lambda tensor: tensor[rows % len(tensor)] if tensor.ndim > 1 else tensor)
+    if live.batch is None and request.batch != own.batch_size(model):
         inputs.check_batch(own.tensors(), request)
     return None, own
 

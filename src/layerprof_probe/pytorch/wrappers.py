@@ -19,7 +19,7 @@ Wrap = Callable[[Function, int], Function]
 #: Marks a span in the profiler's trace. The private one is several times cheaper than record_function.
 span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
 #: Children that only hold a module's weights: it is still a leaf.
-WEIGHT_HOLDERS = {"parametrizations", "_packed_params"}
+WEIGHT_HOLDERS = {"parametrizations", "_packed_params", "_all_weight_values"}
 
 
 def user_path(path: str) -> str:
@@ -47,10 +47,21 @@ def describe(modules: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
                 "path": getattr(module, "layerprof_path", user_path(path)),
                 "type": getattr(module, "layerprof_type", type(module).__name__),
                 "leaf": leaf,
-                "parameter_bytes": sum(map(tensors.size_bytes, own)),
+                "parameter_bytes": sum(map(tensors.size_bytes, own)) or _packed_bytes(module),
             }
         )
     return described
+
+
+def _packed_bytes(module: Any) -> int | None:
+    """A quantised module has no parameters: its weights are packed, and some kinds cannot be looked into."""
+    if hasattr(module, "_all_weight_values"):
+        return None
+    return (
+        sum(tensors.size_bytes(x) for _, x in tensors.find(module.state_dict()))
+        if hasattr(module, "_packed_params")
+        else 0
+    )
 
 
 @contextmanager

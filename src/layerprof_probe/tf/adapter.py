@@ -27,7 +27,7 @@ class TensorFlow(Adapter):
             raise Refusal(
                 "TensorFlow finds no GPU. Install tensorflow[and-cuda] and check the driver, or use --device cpu."
             )
-        self._set_threads()
+        self.threads = self._threads()
         # Each traced step logs several lines.
         cleanup.enter_context(redirected(STDERR, folder / "profiler.log"))
         with tf.device("/GPU:0" if on_gpu else "/CPU:0"):
@@ -38,7 +38,7 @@ class TensorFlow(Adapter):
         config = v1.ConfigProto(
             allow_soft_placement=True,
             device_count={"GPU": int(on_gpu)},
-            intra_op_parallelism_threads=request.threads or 0,
+            intra_op_parallelism_threads=self.threads,
             session_inter_op_thread_pool=[{"num_threads": 1}],
         )
         config.gpu_options.allow_growth = True
@@ -61,7 +61,7 @@ class TensorFlow(Adapter):
             "runtime_version": tf.__version__,
             "device": self.device,
             "device_name": self._gpu_name() if self.device == "cuda" else None,
-            "threads": self.request.threads or machine.cores(),
+            "threads": self.threads,
             "batch_size": self.request.batch or inputs.batch_size(self.frozen.arrays),
             "inputs": inputs.describe(self.frozen.arrays),
             "native_form": "tf.function" if self.frozen.native else None,
@@ -80,14 +80,17 @@ class TensorFlow(Adapter):
         with tf.device("/GPU:0" if self.device == "cuda" else "/CPU:0"):
             self.frozen.native()
 
-    def _set_threads(self) -> None:
-        threads, threading = self.request.threads, tf.config.threading
-        # A child process has them from its environment already.
-        if threads and not self.request.model and threading.get_intra_op_parallelism_threads() != threads:
-            raise Refusal(
-                "TensorFlow fixes its threads when it starts. Leave out `threads`, or first call "
-                f"tf.config.threading.set_intra_op_parallelism_threads({threads})."
+    def _threads(self) -> int:
+        """A child process has the request's from its environment. The user's own process has fixed them already."""
+        if self.request.model:
+            return self.request.threads or machine.cores()
+        threads = tf.config.threading.get_intra_op_parallelism_threads() or machine.cores()
+        if self.request.threads not in (None, threads):
+            self.notes.append(
+                f"TensorFlow fixes its threads when it starts, so this ran on {threads}, not {self.request.threads}. "
+                "Call tf.config.threading.set_intra_op_parallelism_threads first, or profile a FILE.py:FUNCTION."
             )
+        return threads
 
     @staticmethod
     def _gpu_name() -> str | None:

@@ -29,6 +29,8 @@ DIFF_COLUMNS = [
 ]  # fmt: skip
 #: Below this share of time matched on both sides, the models are taken to be unrelated.
 RELATED_PCT = 30
+#: Below this, a side's FLOPs are only a part of its work, and cannot be compared as a total.
+WHOLE_COVERAGE_PCT = 95
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
             0, Note("Few of these models' layers line up, so they seem unrelated and are compared by category.", True)
         )
     if by_layers is None or by == "categories":
-        rows = _rows((a, b), _regrouped(layers, [frame["category"].fill_null("other") for frame in layers], "category"))
+        rows = _rows((a, b), _regrouped(layers, [frame["category"] for frame in layers], "category"))
     elif by == "modules":
         modules = _modules((a, b), layers, by_layers)
         rows = _rows((a, b), _regrouped(layers, [modules.gather(frame["row"]) for frame in layers], "module"))

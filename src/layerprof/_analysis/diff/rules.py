@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ..._model.errors import InputError, unknown
-from .compare import Comparison
+from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .verdicts import FEWEST_PROCESSES
 
 FIGURES = {
@@ -48,6 +48,11 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
             raise InputError(
                 f"The rule {rule} needs {FEWEST_PROCESSES} processes a side, and {letter} has {figures['processes']}. "
                 "Profile each side with --processes 5."
+            )
+        if rule.metric == "flops" and (coverage := figures["flops_coverage_pct"] or 0) < WHOLE_COVERAGE_PCT:
+            raise InputError(
+                f"The rule {rule} cannot be judged: only {coverage:.0f}% of {letter}'s layer time has known FLOPs. "
+                "Gate on latency or layers instead."
             )
     if rule.metric == "layer":
         return _slower_layer(rule, comparison)
