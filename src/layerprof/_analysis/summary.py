@@ -1,11 +1,11 @@
-"""The `summary` table, and the doubts that its figures raise."""
+"""The `summary` table."""
 
 from typing import Any
 
 import polars as pl
 
 from .._model.columns import COLUMNS, known_sum
-from .._model.manifest import Generation, Note
+from .._model.manifest import Generation
 from .._model.recording import Recording, derived
 from .._model.table import Table
 from . import counters, device, kernels, roofline
@@ -56,11 +56,9 @@ SUMMARY_COLUMNS = [
     "kv_cache_bytes_per_token",
     "compile_us",
 ]
-#: Past these, the figures get a warning.
-NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT = 0.05, 1.5, 10
 
 
-def headline(recording: Recording) -> dict[str, Any]:
+def _step_figures(recording: Recording) -> dict[str, Any]:
     """The figures that need only the manifest and the steps."""
     manifest, steps = recording.manifest, counted_steps(recording)
     figures = {
@@ -79,7 +77,7 @@ def headline(recording: Recording) -> dict[str, Any]:
 
 @derived
 def figures(recording: Recording) -> dict[str, Any]:
-    found: dict[str, Any] = dict.fromkeys(SUMMARY_COLUMNS) | headline(recording)
+    found: dict[str, Any] = dict.fromkeys(SUMMARY_COLUMNS) | _step_figures(recording)
     layers, framework = all_layers(recording), framework_times(recording)
     steps = counted_steps(recording).filter(pl.col("pass") == "layers")
     traced, native = step_us(recording, "layers"), step_us(recording, "native")
@@ -171,50 +169,3 @@ def summary(recording: Recording) -> Table:
     return Table.of(
         "summary", frame, SUMMARY_COLUMNS, ["model", "latency_us", "layer_sum_us", "batch_size", "runtime", "device"]
     )
-
-
-def notes(recording: Recording) -> list[Note]:
-    """What the profile recorded about itself, and then reasons to doubt its figures, each with a remedy."""
-    found, doubts = figures(recording), []
-    latency, high, overhead = found["latency_us"], found["latency_high_us"], found["overhead_ratio"] or 0
-    if latency and high is None:
-        doubts.append("There was one run, so the spread is unknown. Use --runs 20.")
-    elif latency and high / latency - 1 > NOISY_MARGIN:
-        threads = ", --threads 1" if found["threads"] != 1 else ""
-        doubts.append(
-            f"The machine is noisy: latency is known only to ±{high / latency - 1:.0%}. "
-            f"Close other programs, or use more --runs{threads} or --processes 5."
-        )
-    if overhead > HEAVY_OVERHEAD:
-        doubts.append(
-            f"Timing the layers made a step {overhead:.1f} times as long, so overhead swamps the smallest of them. "
-            "Trust the latency and the large layers, or use a larger --batch."
-        )
-    if latency and abs(found["explained_pct"] - 100) > UNEXPLAINED_PCT:
-        doubts.append(
-            f"Layers and framework time come to {found['explained_pct']:.0f}% of the latency, so each may be off by "
-            "as much. Use more --runs on a quiet machine, or a larger --batch if the layers are tiny."
-        )
-    if found["attributed_pct"] is not None and found["attributed_pct"] < 100 - UNEXPLAINED_PCT:
-        doubts.append(
-            f"{100 - found['attributed_pct']:.0f}% of device time is in no layer: its launch was not recorded, "
-            "was outside "
-            "any operator, or was a graph replay. Record CPU activity too, from before the step, with graphs off."
-        )
-    if not latency and (traced := found["traced_us"]) and found["layer_sum_us"] + found["framework_us"] > 1.05 * traced:
-        doubts.append(
-            "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
-        )
-    if above := roofline.layer_roofline(recording).filter("above_roof", pl.col("share_pct") >= 1).height:
-        doubts.append(
-            f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
-        )
-    if (
-        recording["counters"].height
-        and (unmatched := recording["counters"]["launch"].n_unique())
-        and not counters.by_kernel(recording).height
-    ):
-        doubts.append(
-            f"The {unmatched} kernels with counters match no timed kernel. Import them with a trace of the same model."
-        )
-    return [*recording.manifest.notes, *(Note(text, warning=True) for text in doubts)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from .._analysis import summary
+from .._analysis import doubts, summary
 from .._model.errors import InputError
 from .._model.recording import Recording
 from .._render import headline
@@ -38,7 +38,7 @@ class Profile:
         """What was lost or repaired, and reasons to doubt the figures."""
         if self._opened.is_collection:
             return list(self._opened.failures.values())
-        return [note.text for note in summary.notes(self._recording) if note.warning]
+        return [note.text for note in doubts.notes(self._recording) if note.warning]
 
     def save(self, path: StrPath) -> None:
         """Write a .lprof file. An earlier file at the path is replaced only by a complete one."""

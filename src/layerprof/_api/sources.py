@@ -27,7 +27,6 @@ class Opened:
     is_collection: bool = False
     #: Why each of a collection's other files could not be read.
     failures: dict[str, str] = field(default_factory=dict)
-
     #: The latency within which the sweep table picks the best batch size.
     budget_us: float | None = None
 
@@ -109,6 +108,8 @@ def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> O
             "These files are not one profile: they are neither traces with distinct ranks nor a timed trace with one "
             "file of counters. Import each by itself, or give them all to layerprof report."
         )
+    for reason in opened.failures.values():
+        opened.single.manifest.warn(f"Left out: {reason}")
     return Opened.of(opened.single)
 
 
@@ -116,14 +117,15 @@ def _files(paths: Sequence[Path]) -> dict[str, Path]:
     """By a name that tells them apart. Hidden files, reports and a trace's companions are not sources."""
     files = {}
     for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            inside = file.relative_to(path).parts
-            hidden = any(part.startswith(".") or part == "assets" for part in inside) or (
-                inside and file.suffix == ".html"
-            )
-            if file.is_file() and not hidden and not is_companion(file):
-                files["/".join(inside) if len(paths) == 1 else str(file)] = file
+        listed = (file for file in sorted(path.rglob("*")) if not _is_ours_or_hidden(file.relative_to(path)))
+        for file in listed if path.is_dir() else [path]:
+            if file.is_file() and not is_companion(file):
+                files[file.relative_to(path).as_posix() if len(paths) == 1 else str(file)] = file
     return files
+
+
+def _is_ours_or_hidden(file: Path) -> bool:
+    return file.suffix == ".html" or any(part.startswith(".") or part == "assets" for part in file.parts)
 
 
 def _read(path: Path, progress: Progress | None) -> Recording:

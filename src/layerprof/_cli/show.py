@@ -58,12 +58,12 @@ def show(
 
 
 def print_warnings(opened: "Opened") -> None:
-    from .._analysis import summary
+    from .._analysis import doubts
     from .._model.manifest import Note
     from . import output
 
     if not opened.is_collection and opened.single["timings"].height:
-        output.notes(note for note in summary.notes(opened.single) if note.warning)
+        output.notes(note for note in doubts.notes(opened.single) if note.warning)
         return
     for source, recording in opened.recordings.items():
         output.notes(Note(f"{source}: {note.text}", warning=True) for note in recording.manifest.notes if note.warning)
@@ -71,7 +71,7 @@ def print_warnings(opened: "Opened") -> None:
 
 
 def print_summary(recording: "Recording") -> None:
-    from .._analysis import roofline, summary
+    from .._analysis import doubts, roofline, summary
     from .._render import headline
     from . import output
 
@@ -85,4 +85,4 @@ def print_summary(recording: "Recording") -> None:
             *inputs,
         ]
     )
-    output.notes(summary.notes(recording))
+    output.notes(doubts.notes(recording))

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from ..._analysis import layers, roofline, summary
+from ..._analysis import doubts, layers, roofline, summary
 from ..._analysis.times import counted_steps
 from ..._model.amounts import duration, quantity, size
 from ..._model.errors import MissingData
@@ -17,7 +17,7 @@ from .blocks import Block, Chart, Facts, Figures, Notes, Page
 
 
 def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, MissingData]) -> Page:
-    figures, notes = summary.figures(recording), summary.notes(recording)
+    figures, notes = summary.figures(recording), doubts.notes(recording)
     blocks: list[Block] = [
         Figures(_headline(recording.manifest, figures)),
         Notes([each for each in notes if each.warning]),

@@ -1,0 +1,65 @@
+"""Reasons to doubt a profile's figures, each with a remedy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from .._model.manifest import Note
+from .._model.recording import Recording
+from . import counters
+from .roofline import layer_roofline
+from .summary import figures
+
+#: Past these, the figures get a warning.
+NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT, OVERLAP = 0.05, 1.5, 10, 1.05
+
+
+def notes(recording: Recording) -> list[Note]:
+    """What the profile recorded about itself, and then the doubts that its figures raise."""
+    found = figures(recording)
+    doubts = [*(_of_run(found) if found["latency_us"] else _of_overlap(found)), *_of_device(recording, found)]
+    return [*recording.manifest.notes, *(Note(text, warning=True) for text in doubts)]
+
+
+def _of_run(found: dict[str, Any]) -> Iterator[str]:
+    latency, high, overhead = found["latency_us"], found["latency_high_us"], found["overhead_ratio"] or 0
+    if high is None:
+        yield "There was one run, so the spread is unknown. Use --runs 20."
+    elif high / latency - 1 > NOISY_MARGIN:
+        threads = ", --threads 1" if found["threads"] != 1 else ""
+        yield (
+            f"The machine is noisy: latency is known only to ±{high / latency - 1:.0%}. "
+            f"Close other programs, or use more --runs{threads} or --processes 5."
+        )
+    if overhead > HEAVY_OVERHEAD:
+        yield (
+            f"Timing the layers made a step {overhead:.1f} times as long, so overhead swamps the smallest of them. "
+            "Trust the latency and the large layers, or use a larger --batch."
+        )
+    if abs(found["explained_pct"] - 100) > UNEXPLAINED_PCT:
+        yield (
+            f"Layers and framework time come to {found['explained_pct']:.0f}% of the latency, so each may be off by "
+            "as much. Use more --runs on a quiet machine, or a larger --batch if the layers are tiny."
+        )
+
+
+def _of_overlap(found: dict[str, Any]) -> Iterator[str]:
+    if found["traced_us"] and found["layer_sum_us"] + (found["framework_us"] or 0) > OVERLAP * found["traced_us"]:
+        yield "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
+
+
+def _of_device(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
+    if found["attributed_pct"] is not None and found["attributed_pct"] < 100 - UNEXPLAINED_PCT:
+        yield (
+            f"{100 - found['attributed_pct']:.0f}% of device time is in no layer: its launch was not recorded, was "
+            "outside any operator, or was a graph replay. Record CPU activity too, with graphs off."
+        )
+    if above := layer_roofline(recording).filter("above_roof", pl.col("share_pct") >= 1).height:
+        yield f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
+    if recording["counters"].height:
+        timed, matched = recording["spans"].filter(kind="kernel").height, counters.by_kernel(recording).height
+        if not timed:
+            yield "This has counters but no timed kernels. Import it together with a trace of the same model."
+        elif matched < timed:
+            yield f"{timed - matched:,} of {timed:,} kernels have no counters. Count the same step of the same model."
