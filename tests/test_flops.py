@@ -186,3 +186,42 @@ def test_the_demo_is_covered_and_has_few_findings(demo):
     # Howard et al. give 290 million multiply-adds at this size.
     assert profile.table()["product_flops"].sum() == pytest.approx(2 * 290e6, rel=0.01)
     assert not set(profile.table("findings")["finding"]) & {"swarm of tiny operators", "outsized workspace"}
+
+
+SPARSE = torch.eye(64).to_sparse()
+
+
+@pytest.mark.parametrize(
+    ("work", "flops", "moved_bytes"),
+    [
+        (lambda x: functional.max_pool2d(x[None], 3, 1, dilation=4), 56 * 56 * 9, 4 * (4096 + 56 * 56)),
+        (lambda x: functional.max_pool2d(x[None], 3, 2, ceil_mode=True), 32 * 32 * 9, 4 * (4096 + 32 * 32)),
+        (lambda x: functional.max_pool1d(x, 2), 4096, 4 * (4096 + 2048)),
+        (lambda x: torch.max(x[:, :1], x[0]), 4096, 4 * (128 + 4096)),
+        (lambda x: torch.outer(x[0], x[1]), 4096, 4 * (128 + 4096)),
+        (lambda x: torch._foreach_addcmul_([x], [x], [x]), 4096, None),
+        (lambda x: torch._foreach_mul_([x, x], 1.0), 8192, None),
+        (lambda x: torch.sparse.mm(SPARSE, x), None, None),
+    ],
+)
+def test_operators_in_a_trace(tmp_path, work, flops, moved_bytes):
+    x = torch.ones(64, 64)
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        work(x)
+        x.relu()
+    profiler.export_chrome_trace(str(tmp_path / "t.json"))
+    assert layerprof.load(tmp_path / "t.json").table("roofline").select("flops", "moved_bytes").row(-2) == (
+        flops,
+        moved_bytes,
+    )
+
+
+def test_a_comparison_writes_bools_and_an_embeddings_gradient_the_whole_table():
+    assert cost("pytorch", "aten::gt", Signature([[100], []], ["float32", None])).moved_bytes == 500
+    gradient = Signature([[8, 4], [8], []], ["float32", "int64", None], attributes={"args": ["", "", "1000"]})
+    assert cost("pytorch", "aten::embedding_dense_backward", gradient).moved_bytes == 128 + 64 + 16000
+
+
+def test_attention_whose_values_are_wider_than_its_keys():
+    shapes = [[1, 4, 16, 8], [1, 4, 16, 8], [1, 4, 16, 32]]
+    assert cost("onnxruntime", "Attention", Signature(shapes, ["float32"] * 3, shapes[2:], ["float32"])).flops == 81920

@@ -31,6 +31,7 @@ def test_torch_profiler_with_modules_shapes_memory_and_backward(tmp_path):
     stem = profile.table().filter(name="Net_0.Conv2d_0")
     product = 2 * 8 * 16 * 16 * 27
     assert stem.select("phase", "product_flops").rows() == [("forward", product), ("backward", product)]
+    assert stem["input_shapes"][0].to_list()[0] == [1, 3, 16, 16]
     assert stem["allocated_bytes"][0] == 8192 and profile.table("summary")["steps"].item() == 3
 
 
@@ -135,6 +136,14 @@ def test_tensorflow_xspace(tmp_path):
     assert profile.table("summary").select("steps", "runtime").row(0) == (3, "tensorflow")
     heavy = profile.table().filter(profile.table()["category"].is_in(["convolution", "matmul"]))
     assert [name.split("/")[1][:4] for name in heavy["name"]] == ["conv", "logi"]
+
+
+def test_eager_operations_in_an_xspace_are_layers(tmp_path):
+    x, relu = tf.ones((64, 64)), tf.function(tf.nn.relu)
+    relu(x)
+    with tf.profiler.experimental.Profile(str(tmp_path)):
+        relu(x @ x)
+    assert layerprof.load(next(tmp_path.rglob("*.xplane.pb"))).table()["type"].to_list() == ["MatMul", "Relu"]
 
 
 def test_nsight_systems_ranges_are_layers_and_the_environment_is_left_behind(tmp_path):

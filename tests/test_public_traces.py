@@ -178,3 +178,12 @@ def test_findings_of_the_published_pages(shared):
         .filter(finding="swarm of tiny operators")
     )
     assert "slice_axis" in swarm["evidence"].item() and "Concat" in swarm["evidence"].item()
+
+
+def test_a_model_with_flops_for_a_third_of_its_time_has_no_place_on_the_roofline(shared):
+    profile = layerprof.load(shared / "traces/kineto/v100-resnet50-train-2021.json.gz")
+    summary = profile.table("summary").row(0, named=True)
+    assert summary["flops_coverage_pct"] < 40 and summary["bound"] is None
+    other = shared / "traces/kineto/mi300-resnet-train.json.gz"
+    with pytest.warns(UserWarning):
+        assert layerprof.diff(profile, other, by="categories").filter(name="other")["b_flops"].item() is None

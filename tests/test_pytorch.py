@@ -238,3 +238,26 @@ def test_pickles_are_not_opened_without_the_flag(cli):
     torch.save(nn.Sequential(nn.Linear(4, 2)), cli.folder / "whole.pt")
     cli("run", "whole.pt", "--allow-pickle", "--input", "3x4", "--runs", 2)
     assert cli.rows("show", "whole.lprof")[0]["output_shapes"] == [[3, 2]]
+
+
+def test_an_embedding_that_rewrites_its_weights_is_restored():
+    model = nn.Sequential(nn.Embedding(4, 8, max_norm=0.1))
+    before = model[0].weight.clone()
+    layerprof.profile(model, torch.tensor([[0, 1]]), device=torch.device("cpu"), **QUICK)
+    assert torch.equal(model[0].weight, before)
+
+
+def test_batch_resizes_only_the_inputs_that_were_exported_dynamic(tmp_path):
+    class Offset(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.drop = nn.Dropout()
+
+        def forward(self, x, fixed, scale):
+            return (self.drop(x) + fixed) * scale[:, None, None]
+
+    batch, examples = {0: torch.export.Dim("batch")}, (torch.ones(4, 6, 8), torch.ones(6, 8), torch.ones(4))
+    torch.export.save(torch.export.export(Offset(), examples, dynamic_shapes=(batch, None, batch)), tmp_path / "m.pt2")
+    manifest = layerprof.profile(tmp_path / "m.pt2", batch=2, **QUICK)._recording.manifest
+    assert manifest.inputs == ["x=2x6x8:float32", "fixed=6x8:float32", "scale=2:float32"]
+    assert any("exported in training mode" in note.text for note in manifest.notes)

@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 import layerprof
 from layerprof._model.columns import XSP_LAYERS, XSP_TYPES
 
+# A busy machine takes many times longer to draw a page.
+expect.set_options(timeout=60_000)
 HOSTILE = ["</script><img src=x onerror=alert(1)>", "=cmd()", "<b>a</b>|`b` \x1b[31m%{x}", "constructor"]
 
 

@@ -46,6 +46,19 @@ def test_xsps_latencies_give_64_as_optimal_and_256_as_highest(cli, tab):
     assert tab.open(cli.folder / "site/index.html").visit_all() == ["profiles", "sweep", "scaling"]
 
 
+def test_each_series_has_its_own_choices(tmp_path):
+    for model, latencies in {"flat": (10, 20, 40), "rising": (100, 110, 120)}.items():
+        for batch, latency in zip((1, 2, 4), latencies, strict=True):
+            measured([latency], batch_size=batch, model=model).save(tmp_path / f"{model}{batch}.lprof")
+    rows = layerprof.load(tmp_path).table("sweep")
+    assert rows.filter("optimal").select("model", "batch_size").rows() == [("flat", 1), ("rising", 4)]
+    assert rows["highest_throughput"].sum() == 2
+
+
+def test_an_option_that_the_runtime_lacks_is_refused_before_anything_runs(cli):
+    assert "is for PyTorch models" in cli.refused("sweep", "demo", "--mode", "train", "-o", "out")
+
+
 def test_the_largest_batch_is_optimal_if_the_rule_never_fires(tmp_path):
     for batch in (1, 2, 8):
         measured([[1000]], batch_size=batch).save(tmp_path / f"{batch}")

@@ -104,3 +104,15 @@ def test_vgg19_matches_the_published_page_up_to_layout(shared):
     ours = [shape for shape, _ in shapes_and_bytes(layerprof.profile("keras:VGG19", runs=1, warmup=1), "Conv|Pool")]
     theirs = [[n, h, w, c] for (n, c, h, w), _ in published(shared, "tf-gpu-vgg19", "Conv|Pool")]
     assert len(ours) == 21 and ours == theirs[:21]
+
+
+def test_a_saved_model_has_its_own_names_and_an_einsum_has_flops(tmp_path):
+    module = tf.Module()
+    module.weight = tf.Variable(tf.ones((8, 4, 2)))
+    signature = [tf.TensorSpec((3, 8))]
+    module.call = tf.function(
+        lambda x: tf.einsum("ab,bcd->acd", x, module.weight, name="mix"), input_signature=signature
+    )
+    tf.saved_model.save(module, tmp_path, module.call)
+    layers = layerprof.profile(tmp_path, **QUICK).table().filter(type="Einsum")
+    assert layers.select("name", "flops").rows() == [("mix/Einsum", 2 * 3 * 8 * 8)]

@@ -165,3 +165,18 @@ def test_repeated_blocks_fold_and_an_odd_one_stands_out(cli):
         ("layers.{0-31}.mlp", 32, 4000, "layers.17.mlp"),
     ]
     assert "layers.17.mlp" in cli("show", "a", "--fold").stderr
+
+
+def test_training_keeps_frozen_modules_input_gradients_and_the_optimizers_own_dicts():
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.BatchNorm1d(8).eval())
+    optimizer = torch.optim.Adam(model.parameters())
+    group, x = optimizer.param_groups[0], torch.randn(1, 8, requires_grad=True)
+    layers = layerprof.profile(model, x, mode="train", optimizer=optimizer, **QUICK).table()
+    assert layers.filter(name="0")["product_flops"].to_list() == [128, 256]
+    assert optimizer.param_groups[0] is group and not optimizer.state and x.grad is None
+
+
+@needs_provenance
+def test_a_compiled_kernel_owns_the_buffer_that_is_made_for_it():
+    layers = layerprof.profile(nn.Sequential(nn.Linear(64, 32)), torch.randn(8, 64), compile=True, **QUICK).table()
+    assert layers.filter(category="matmul")["allocated_bytes"].item() == 8 * 32 * 4

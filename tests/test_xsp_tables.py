@@ -158,3 +158,14 @@ def test_the_published_detector_page_is_recomputed_exactly(shared, load):
     without_percentages = published.drop(XSP_TYPES[2::2]).write_csv()
     assert published.height == 61
     polars.testing.assert_frame_equal(load(without_percentages).table("xsp-types"), published, check_exact=True)
+
+
+def test_totals_may_have_no_occurrences_or_no_type(load):
+    table = load("type,occurrences,duration (us)\nAdd,0,0\n,3,5\n").table("xsp-types")
+    assert table.select("type", "occurrences").rows() == [(None, 3), ("Add", 0)]
+
+
+def test_layers_with_no_names_can_be_compared(cli):
+    (cli.folder / "a.csv").write_text("layer_type,layer_duration (us)\nAdd,1\nMul,2\n")
+    assert cli("diff", "a.csv", "a.csv", "--format", "markdown").stdout.count("| order") == 2
+    assert [row["a_us"] for row in cli.rows("diff", "a.csv", "a.csv")] == [1, 2]

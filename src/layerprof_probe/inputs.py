@@ -173,6 +173,12 @@ def batch_size(arrays: dict[str, Any]) -> int | None:
     return next((int(array.shape[0]) for array in arrays.values() if len(array.shape) > 1), None)
 
 
+def named_batch_size(arrays: dict[str, Any], slots: Sequence[Slot]) -> int | None:
+    """The size of the axis that a graph itself calls its batch, which need not be the first."""
+    axes = (pair for slot in slots if slot.name in arrays for pair in zip(slot.shape or (), arrays[slot.name].shape))
+    return next((int(size) for axis, size in axes if "batch" in str(axis).lower()), None)
+
+
 def _fill(
     slots: Sequence[Slot], given: dict[str, Input], request: Request, id_bound: int
 ) -> tuple[dict[str, Any], dict[str, int]]:
@@ -185,7 +191,7 @@ def _fill(
             array = from_spec(slot.name, given[slot.name], request, slot.dtype, id_bound)
             arrays[slot.name] = _fitted(slot, array, from_file=given[slot.name].file is not None)
             bound.update((axis, size) for axis, size in zip(slot.shape or (), array.shape) if isinstance(axis, str))
-    batch = batch_size(arrays) or request.batch or 1
+    batch = named_batch_size(arrays, slots) or batch_size(arrays) or request.batch or 1
     for slot in slots:
         if slot.name in arrays:
             continue

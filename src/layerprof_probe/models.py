@@ -35,6 +35,7 @@ SERIAL_MXNET = {
     "MXNET_ELIMINATE_COMMON_EXPR": "0",
 }
 
+DEMO = "demo"
 KINDS = (
     "a .onnx, .pt2, .keras, .h5, .pb or -symbol.json file, a SavedModel, hf:ORG/NAME, keras:NAME, gluoncv:NAME, "
     "FILE.py:FUNCTION or demo"
@@ -63,6 +64,18 @@ def open_adapter(request: Request, live: Live | None, folder: Path, cleanup: Exi
     if live is None and file.lower().endswith(".py"):
         live = _from_factory(Path(file), function, request)
     package = _runtime_of_name(request.model) if live is None else _runtime_of_object(live.model)
+    _check_options(request, package)
+    require(package)
+    return importlib.import_module(f"{__package__}.{ADAPTERS[package]}").open_adapter(request, live, folder, cleanup)
+
+
+def check_without_loading(request: Request) -> None:
+    """Refuse what is known from the MODEL string alone to be bad usage."""
+    if not request.model.rpartition(":")[0].lower().endswith(".py"):
+        _check_options(request, "onnxruntime" if request.model == DEMO else _runtime_of_name(request.model))
+
+
+def _check_options(request: Request, package: str) -> None:
     only_torch = {
         f"--mode {request.mode}": request.mode != "infer",
         "--compile": request.compile,
@@ -71,8 +84,6 @@ def open_adapter(request: Request, live: Live | None, folder: Path, cleanup: Exi
     for option, is_given in only_torch.items():
         if is_given and package != "torch":
             raise Refusal(f"{option} is for PyTorch models, and this one runs on {package}. Leave it out.")
-    require(package)
-    return importlib.import_module(f"{__package__}.{ADAPTERS[package]}").open_adapter(request, live, folder, cleanup)
 
 
 def _runtime_of_name(model: str) -> str:

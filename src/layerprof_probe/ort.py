@@ -32,6 +32,7 @@ class OnnxRuntime(Adapter):
         self.traced = self._session(self.file, trace="trace", optimised="optimised.onnx")
         slots = [_slot(declared) for declared in self.plain.get_inputs()]
         self.feed = inputs.for_graph(slots, request, lambda feed: self.plain.run(None, feed), self.notes)
+        self.batch = inputs.named_batch_size(self.feed, slots) or request.batch or inputs.batch_size(self.feed)
         # Only a session's first run allocates node by node, so it is the memory pass.
         self.traced.run(None, self.feed)
 
@@ -46,7 +47,7 @@ class OnnxRuntime(Adapter):
             "runtime_version": ort.__version__,
             "device": self.device,
             "threads": self.request.threads or machine.cores(),
-            "batch_size": self.request.batch or inputs.batch_size(self.feed),
+            "batch_size": self.batch,
             "inputs": inputs.describe(self.feed),
             "graph": str(self.file.absolute()),
             "calibration_ns": self._calibrate(),

@@ -5,20 +5,23 @@ from typing import Any
 
 import polars as pl
 
+from .._model.amounts import quantity
 from .._model.manifest import Note
 from .._model.recording import Recording
 from . import counters
 from .roofline import layer_roofline
 from .summary import figures
+from .times import layer_samples
+from .work import step_costs
 
 #: Past these, the figures get a warning.
-NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT, OVERLAP = 0.05, 1.5, 10, 1.05
+NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT, OVERLAP, UNEQUAL = 0.05, 1.5, 10, 1.05, 1.25
 
 
 def notes(recording: Recording) -> list[Note]:
     """What the profile recorded about itself, and then the doubts that its figures raise."""
     found = figures(recording)
-    doubts = [*(_of_run(found) if found["latency_us"] else _of_overlap(found)), *_of_device(recording, found)]
+    doubts = [*(_of_run(found) if found["latency_us"] else _of_trace(recording, found)), *_of_device(recording, found)]
     return [*recording.manifest.notes, *(Note(text, warning=True) for text in doubts)]
 
 
@@ -44,7 +47,20 @@ def _of_run(found: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _of_overlap(found: dict[str, Any]) -> Iterator[str]:
+def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
+    flops = step_costs(recording).group_by("step").agg(pl.col("flops").sum())["flops"].sort()
+    if len(flops) and flops[-1] > UNEQUAL * flops[0]:
+        yield (
+            f"The steps do unequal work, from {quantity(flops[0])} to {quantity(flops[-1])} FLOPs. Times and FLOPs are "
+            "trimmed means, and shapes are the commonest. Record steps of one size to compare them."
+        )
+    if found["ranks"] > 1:
+        ranks = layer_samples(recording).group_by("rank").agg(pl.col("ns").dot("weight")).sort("ns", "rank")
+        if ranks.height and ranks["ns"][-1] > UNEQUAL * (middle := ranks["ns"][(ranks.height - 1) // 2]) > 0:
+            yield (
+                f"Rank {ranks['rank'][-1]} spends {ranks['ns'][-1] / middle:.1f} times as long in layers as the middle "
+                "rank, and the figures are means over all. See --table device-time, or open its file alone."
+            )
     if found["traced_us"] and found["layer_sum_us"] + (found["framework_us"] or 0) > OVERLAP * found["traced_us"]:
         yield "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
 

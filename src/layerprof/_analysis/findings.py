@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 import polars as pl
 
-from .._model.amounts import duration, size
+from .._model.amounts import duration, plural, size
 from .._model.columns import COLUMNS
 from .._model.recording import Recording
 from .._model.table import Table
@@ -72,7 +72,8 @@ def _below_roof(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]
             pl.col("share_pct").sum(), pl.col("pct_of_roof").dot("duration_us") / pl.col("duration_us").sum()
         ).row(0)
         if share >= BELOW_ROOF:
-            evidence = f"{group.height} {kind} layer(s) take {share:.0f}% of layer time, at {reached:.0f}% of the roof."
+            which = plural(group.height, f"{kind} layer")
+            evidence = f"{share:.0f}% of layer time is in {which}, at {reached:.1f}% of the roof."
             yield _of_time(
                 "far below its roof", group, evidence, _ADVICE.get(group["category"][0], _OTHERWISE), 1 - reached / 100
             )
@@ -86,7 +87,7 @@ def _conversions(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
         | pl.col("name").str.contains("LayoutOptimizer")
     )
     if (share := found["share_pct"].sum()) >= CONVERSIONS:
-        evidence = f"{found.height} layer(s) only change a layout, type or device, in {share:.0f}% of layer time."
+        evidence = f"{share:.0f}% of layer time only changes layout, type or device: {plural(found.height, 'layer')}."
         yield _of_time("conversions", found, evidence, advice)
     if recording.manifest.on_accelerator or not figures(recording)["layer_sum_us"]:
         return
@@ -99,7 +100,7 @@ def _conversions(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
             .sort(-pl.col("duration_us"), "layer_name")["layer_name"]
         )
         evidence = (
-            f"oneDNN reorders data inside {len(names)} layer(s), for {duration(cost)}: {share:.0f}% of layer time."
+            f"oneDNN reorders data in {plural(len(names), 'layer')} for {duration(cost)}: {share:.0f}% of layer time."
         )
         yield Finding("hidden reorders", names.head(MOST_NAMED).to_list(), evidence, advice, share, cost)
 

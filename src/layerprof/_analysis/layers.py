@@ -84,7 +84,7 @@ _TELLING = [
 
 
 #: Where a loop's length varies, the number in an average step.
-OCCURRENCES = known_sum(pl.col("count") * pl.col("ran")).round().clip(1).cast(pl.Int64)
+OCCURRENCES = known_sum(pl.col("count") * pl.col("ran")).round().clip(pl.col("count").max().clip(0, 1)).cast(pl.Int64)
 
 
 def share(column: str) -> pl.Expr:
@@ -171,7 +171,8 @@ def contents(recording: Recording) -> pl.DataFrame:
 
 def _categories(recording: Recording) -> pl.Series:
     """By type. A module whose class says nothing, or misleads as GPT-2's Conv1D does, goes by its operators."""
-    layers = recording["layers"].select("layer", "kind", own=per_value(recording["layers"]["type"], category))
+    own = per_value(recording["layers"]["type"], lambda kind: category(kind, recording.manifest.runtime))
+    layers = recording["layers"].select("layer", "kind", own=own)
     # Where the type is unknown, as in TensorRT without its layer information, the sources' names may tell.
     sources = (
         recording["layers"]

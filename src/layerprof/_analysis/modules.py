@@ -84,25 +84,29 @@ def name_tree(recording: Recording) -> pl.DataFrame:
     if single_layers(recording).select(pl.any_horizontal(pl.col("name", "duration_us").is_null()).any()).item():
         raise MissingData("Some layers in this source have no name or no time. Save its table with those columns.")
     tree = _Tree(recording.manifest.separator)
+    generation = recording.manifest.generation
+    calls = pl.col("occurrence").n_unique()
+    if generation:
+        calls = pl.when(phase="decode").then(generation.new_tokens - 1).otherwise(1).sum()
     by_name = single_layers(recording).group_by("name", maintain_order=True).agg(
         pl.col("parent", "type").first(),
         pl.col("parameter_bytes").max(),
         COLUMNS["flops"].combined(),
         pl.col("duration_us").sum(),
-        calls=pl.col("occurrence").n_unique(),
+        calls=calls,
     )  # fmt: skip
     stored = recording["modules"]
-    for name, parent, kind, weights, flops, duration, calls in by_name.iter_rows():
+    for name, parent, kind, weights, flops, duration, count in by_name.iter_rows():
         node = tree.node(name, parent)
-        node.type, node.calls, node.flops, node.self_us, node.layer_us = kind, calls, flops, duration, duration
+        node.type, node.calls, node.flops, node.self_us, node.layer_us = kind, count, flops, duration, duration
         node.parameter_bytes = None if stored.height else weights
     # On an accelerator the layers' times are the device's, and a parent's time on the host overlaps them.
     if not recording.manifest.on_accelerator:
-        for name, calls, own_us in (
+        for name, count, own_us in (
             framework_times(recording).sort("module").select("module", "calls", "self_us").rows()
         ):
             node = tree.node(name)
-            node.self_us, node.calls = node.self_us + own_us, max(1, round(calls))
+            node.self_us, node.calls = node.self_us + own_us, max(1, round(count))
     for name, kind, weights in stored.iter_rows():
         if weights or name in tree.nodes:
             node = tree.node(name)

@@ -23,6 +23,8 @@ ROOFLINE_COLUMNS = [
     "gb_per_s",
     "above_roof",
 ]
+#: With FLOPs for less of its time than this, a group's place on the roofline would be that of only a part.
+PLACED_COVERAGE_PCT = 75
 PHASE_COLUMNS = ["phase", "duration_us", "share_pct", *_PLACE, "flops_coverage_pct", "retained_bytes"]
 
 
@@ -83,7 +85,9 @@ def totals(recording: Recording, by: pl.Expr) -> pl.DataFrame:
             duration_us=pl.col("duration_us").filter(covered).sum(),
         )
     )
+    enough = 100 * pl.col("duration_us") >= PLACED_COVERAGE_PCT * pl.col("whole_us")
     return roofs.placed(groups, device, pl.col("least")).with_columns(
+        pl.when(enough).then(pl.col("intensity", "gflops_per_s", "bound", "pct_of_roof")),
         flops_coverage_pct=pl.when(covered).then(100 * pl.col("duration_us") / pl.col("whole_us")).fill_nan(None),
         duration_us="whole_us",
     )

@@ -11,8 +11,13 @@ TRIM = 0.2
 def trimmed(samples: pl.DataFrame, by: list[str], value: str) -> pl.DataFrame:
     """For each group: `mean`, the number of samples `n`, and `margin`, half the width of the 95% interval.
 
-    The interval is Tukey and McLaughlin's. It is null for a single sample.
+    The interval is Tukey and McLaughlin's. It is null for a single sample. Each `rank` is trimmed by itself and counts
+    equally, since a rank that is always slow is no outlier.
     """
+    if "rank" in samples and "rank" not in by and samples["rank"].n_unique() > 1:
+        margin = pl.when(pl.col("margin").null_count() == 0).then((pl.col("margin") ** 2).sum().sqrt() / pl.len())
+        ranks = trimmed(samples, [*by, "rank"], value).sort(*by, "rank")
+        return ranks.group_by(by).agg(pl.col("mean").mean(), pl.col("n").sum(), margin=margin)
     values, n = pl.col(value), pl.len().over(by)
     place, dropped = pl.int_range(pl.len()).over(by), (n * TRIM).floor()
     kept = pl.col("kept")

@@ -68,7 +68,7 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
         .with_columns(throughput_per_s=pl.col("batch_size") * 1e6 / pl.col("latency_us"))
         .sort("model", "batch_size", "host", "threads", "settings", "source", nulls_last=True)
     )
-    frame = frame.with_columns(series=pl.int_range(pl.len()).min().over("key").rank("dense"))
+    frame = frame.with_row_index("row").with_columns(series=pl.col("row").min().over("key").rank("dense"))
     frame = frame.join(
         _choices(frame.drop_nulls("throughput_per_s"), budget_us), on="source", how="left", maintain_order="left"
     )

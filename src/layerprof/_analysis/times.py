@@ -9,6 +9,8 @@ from .statistics import estimate, trimmed
 
 #: The passes whose layer times are used. Only operators outside leaf modules take theirs from the second.
 TIMED_PASSES = ["layers", "operators"]
+#: The share of the steps in which something ran. Rounding makes that of all the steps exactly 1.
+RAN = pl.col("weight").sum().round(12)
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,14 @@ def step_us(recording: Recording, pass_name: str, column: str = "duration_ns") -
 
 
 def timed(recording: Recording, table: str) -> pl.DataFrame:
-    """The table's rows in counted steps, with the `process`, the `pass` and the number of `steps` in that pass."""
+    """The table's rows in counted steps, with the `process`, `rank`, `pass` and `weight` of each step."""
     steps = counted_steps(recording).filter(pl.col("pass").is_in(TIMED_PASSES))
-    return recording[table].join(steps.select("step", "process", "pass", steps=pl.len().over("pass")), on="step")
+    return recording[table].join(weighted(steps, "pass").select("step", "process", "rank", "pass", "weight"), on="step")
+
+
+def weighted(steps: pl.DataFrame, *within: str) -> pl.DataFrame:
+    """With weights that sum to 1, and are shared equally among the ranks."""
+    return steps.with_columns(weight=1 / (pl.len().over("rank", *within) * steps["rank"].n_unique()))
 
 
 @derived
@@ -49,7 +56,7 @@ def layer_times(recording: Recording) -> pl.DataFrame:
     """A layer that ran in only some steps is weighted by their share, so that the layers still add up to a step."""
     samples = layer_samples(recording)
     times = samples.group_by("layer").agg(
-        ran=pl.len() / pl.col("steps").first(),
+        ran=RAN,
         estimated=(pl.col("pass") == "operators").any(),
         timer=pl.col("timer_ns").mean().fill_null(0),
         kernel_count=pl.col("kernels").mean(),
@@ -80,9 +87,7 @@ def layer_times(recording: Recording) -> pl.DataFrame:
 def framework_times(recording: Recording) -> pl.DataFrame:
     """Each parent module's own time on the host, less the operators in it that are layers. The model itself is ""."""
     gaps = timed(recording, "gaps").with_columns(ns=pl.col("host_ns") - pl.col("timer_ns"))
-    own = gaps.group_by("module").agg(
-        ran=pl.len() / pl.col("steps").first(), calls=pl.col("calls").median(), timer=pl.col("timer_ns").mean()
-    )
+    own = gaps.group_by("module").agg(ran=RAN, calls=pl.col("calls").median(), timer=pl.col("timer_ns").mean())
     estimates = (
         layer_times(recording)
         .filter("estimated")

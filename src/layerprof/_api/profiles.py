@@ -102,6 +102,10 @@ def profile(
     from .._capture.options import Options
 
     settings |= {"input": _listed(input), "fetch": _listed(fetch), "python": python and os.fspath(python)}
+    settings |= {name: value.item() for name, value in settings.items() if isinstance(value, np.generic)}
+    settings |= {"device": device and str(device), "dtype": dtype and str(dtype).removeprefix("torch.")}
+    if (loss or optimizer) and mode != "train":
+        raise InputError('A loss and an optimizer are for training. Pass mode="train", or leave them out.')
     if not isinstance(model, str | os.PathLike):
         return Profile(
             sources.Opened.of(

@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from layerprof_probe.loop import Progress
-from layerprof_probe.models import Live
+from layerprof_probe.models import DEMO, Live
 from layerprof_probe.record import RESULT, record
 from layerprof_probe.request import Refusal, Request, first_line
 
@@ -30,7 +30,6 @@ READERS = {
     "tensorflow": graph_runtimes.read_tensorflow,
     "mxnet": graph_runtimes.read_mxnet,
 }
-DEMO = "demo"
 
 
 def measure(model: str, options: Options, progress: Progress) -> Recording:

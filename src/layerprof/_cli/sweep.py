@@ -61,7 +61,7 @@ def sweep(
     if len(models) > 1 and any(model.lower().endswith(".toml") for model in models):
         raise InputError("Give either one plan or some models, not both.")
     is_plan = models[0].lower().endswith(".toml")
-    jobs = plan.read_plan(Path(models[0]), settings) if is_plan else plan.expand({"models": models}, settings, Path())
+    jobs = plan.read_plan(Path(models[0]), settings) if is_plan else plan.expand({"models": models}, settings)
     with out.progress() as progress:
         running = Sweep(output, retry_failed, progress, _announce)
         running.run_on(scheduler, jobs, each_machine) if scheduler else running.run_here(jobs)

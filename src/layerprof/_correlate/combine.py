@@ -12,6 +12,10 @@ def as_ranks(recordings: Sequence[Recording]) -> Recording | None:
         return None
     whole = merge(sorted(recordings, key=lambda each: each.manifest.rank or 0))
     whole.manifest.rank = None
+    accelerated = [each.manifest for each in recordings if each.manifest.on_accelerator]
+    if 0 < len(accelerated) < len(ranks):
+        whole.manifest.device, whole.manifest.device_name = accelerated[0].device, accelerated[0].device_name
+        whole.manifest.warn(f"Only {len(accelerated)} of {len(ranks)} ranks record a GPU. Layer times are the GPU's.")
     return whole
 
 

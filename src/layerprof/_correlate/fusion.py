@@ -7,6 +7,11 @@ makes, and claims their producers, back as far as the nodes that another has cla
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from .._model.categories import category
+
+#: A product behind a node this light was not fused into it, but removed as the duplicate of another.
+_LIGHT, _HEAVY = ("elementwise", "activation", "movement", "conversion"), ("convolution", "matmul")
+
 
 @dataclass(frozen=True)
 class Original:
@@ -14,6 +19,14 @@ class Original:
     type: str
     inputs: Sequence[str]
     outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """An optimised node, and the original tensors that it makes."""
+
+    type: str
+    tensors: Sequence[str]
 
 
 def computed(nodes: Sequence[Original], constants: Collection[str], constant_types: Collection[str]) -> list[Original]:
@@ -28,24 +41,23 @@ def computed(nodes: Sequence[Original], constants: Collection[str], constant_typ
     return live
 
 
-def claim(
-    original: Sequence[Original], anchors: Sequence[Sequence[str]], kept: Mapping[str, int]
-) -> list[list[Original]]:
+def claim(original: Sequence[Original], anchors: Sequence[Anchor], kept: Mapping[str, int]) -> list[list[Original]]:
     """For each optimised node, in topological order, its originals in theirs.
 
-    `anchors` has the original tensors that each optimised node makes. `kept` has, for each original that survives
-    under its own name, the optimised node that it is.
+    `kept` has, for each original that survives under its own name, the optimised node that it is.
     """
     producers = {tensor: place for place, node in enumerate(original) for tensor in node.outputs}
     owners = {place: kept[node.name] for place, node in enumerate(original) if node.name in kept}
     claimed: list[set[int]] = [set() for _ in anchors]
     for place, owner in owners.items():
         claimed[owner].add(place)
-    for owner, tensors in enumerate(anchors):
-        pending, seen = [*tensors], set()
+    for owner, anchor in enumerate(anchors):
+        pending, seen = [*anchor.tensors], set()
         while pending:
             place = producers.get(pending.pop(), -1)
-            if place >= 0 and place not in seen and owners.setdefault(place, owner) == owner:
+            if place < 0 or (category(anchor.type) in _LIGHT and category(original[place].type) in _HEAVY):
+                continue
+            if place not in seen and owners.setdefault(place, owner) == owner:
                 seen.add(place)
                 pending += original[place].inputs
         claimed[owner] |= seen

@@ -29,5 +29,9 @@ def identify(runs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     )
     layer = runs["key"].replace_strict(order["key"], pl.int_range(order.height, eager=True), return_dtype=pl.Int32)
     facts = [name for name in SCHEMAS["layers"] if name in runs.columns and name != "layer"]
-    layers = runs.with_columns(layer=layer).group_by("layer").agg(pl.col(facts).drop_nulls().first()).sort("layer")
+    runs = runs.with_columns(layer=layer)
+    if "call" in runs and runs["call"].count():
+        # Where shapes vary between steps, the commonest stand for the layer.
+        runs = runs.sort(pl.len().over("layer", "call"), descending=True, maintain_order=True)
+    layers = runs.group_by("layer").agg(pl.col(facts).drop_nulls().first()).sort("layer")
     return layers, layer.alias("layer")

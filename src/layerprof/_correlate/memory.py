@@ -53,18 +53,22 @@ def _runs(recording: Recording) -> pl.DataFrame:
     """The outermost host span of each execution of a layer."""
     spans = recording["spans"]
     runs = spans.filter(starts_layer(spans)).select("step", "layer", "lane", "start_ns", end_ns, run="span")
-    return runs.join(recording["layers"].select("layer", "phase"), on="layer").sort("start_ns")
+    return runs.join(recording["layers"].select("layer", "phase", "kind"), on="layer").sort("start_ns")
 
 
 def _located(events: pl.DataFrame, steps: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
     """The events that fall in a step, each with the run that it falls in, if any."""
     windows = steps.drop_nulls("start_ns").select("step", "start_ns", step_end_ns=end_ns)
+    # A compiler allocates a kernel's outputs just before it calls the kernel.
+    following = runs.select("lane", "start_ns", compiled=pl.when(kind="compiled").then("run"))
+    for_compiled = pl.when(pl.col("bytes") > 0).then("compiled")
     return (
         numbered(events.sort("start_ns", maintain_order=True), "event")
         .join_asof(windows, on="start_ns")
         .filter(pl.col("start_ns") <= pl.col("step_end_ns"))
         .join_asof(runs.select("lane", "start_ns", "end_ns", "run"), on="start_ns", by="lane", check_sortedness=False)
-        .with_columns(run=pl.when(pl.col("start_ns") <= pl.col("end_ns")).then("run"))
+        .join_asof(following, on="start_ns", by="lane", strategy="forward", check_sortedness=False)
+        .with_columns(run=pl.when(pl.col("start_ns") <= pl.col("end_ns")).then("run").otherwise(for_compiled))
     )
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from .._model.kernel_names import short
 from . import nesting
 from .identity import with_occurrence
 from .nesting import indexes, mask, named, nullable
@@ -41,12 +42,14 @@ def find_layers(
     chosen |= collective & (nesting.enclosing(parent, collective) < 0)
 
     holder = nesting.nearest(parent, is_module)
+    operators = spans.select("span", type="name").filter(chosen).with_columns(pl.col("type").cast(pl.String))
+    if is_module.any():
+        in_no_layer = nesting.nearest(parent, chosen | nesting.among(spans, leaves["span"])) < 0
+        operators = pl.concat([operators, _direct_launches(spans, in_no_layer & (holder >= 0))])
     operators = (
-        spans.select("span", type="name")
-        .with_columns(holder=nullable(holder))
-        .filter(chosen)
+        operators.with_columns(holder=nullable(holder[operators["span"].to_numpy()]))
         .join(modules.select(holder="span", parent="path"), on="holder", how="left", maintain_order="left")
-        .with_columns(pl.col("parent").fill_null(""), pl.col("type").cast(pl.String).str.strip_prefix(_ENGINE))
+        .with_columns(pl.col("parent").fill_null(""), pl.col("type").str.strip_prefix(_ENGINE))
         .with_columns(
             name=pl.when(pl.col("parent") == "").then("type").otherwise(pl.format("{}/{}", "parent", "type")),
             kind=pl.lit("operator"),
@@ -64,6 +67,14 @@ def find_layers(
     if (gradient >= 0).any() and "sequence" in spans:
         runs = _tie_to_forward(runs, spans, gradient)
     return runs, modules.filter(~pl.col("leaf")).select("span", module="path")
+
+
+def _direct_launches(spans: pl.DataFrame, loose: nesting.Mask) -> pl.DataFrame:
+    """A module may launch a kernel with no operator, as Triton does. That launch is a layer, named after the kernel."""
+    loose = loose & ~mask(spans, named(spans, "GraphLaunch"))
+    work = spans.filter(np.append(loose, False)[indexes(spans["launched_by"])])
+    work = work.unique("launched_by", keep="first", maintain_order=True)
+    return work.select(span="launched_by", type=pl.Series([short(name) for name in work["name"]], dtype=pl.String))
 
 
 def nested_modules(spans: pl.DataFrame, label: pl.Expr, separator: str) -> pl.DataFrame:

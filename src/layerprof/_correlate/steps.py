@@ -5,22 +5,24 @@ import polars as pl
 
 from .._model.manifest import Manifest, Note
 from .._model.schema import numbered
-from .nesting import end_ns, indexes, mask, on_device, take
+from .nesting import Indexes, end_ns, indexes, mask, on_device, take
 
 
 def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The steps, and the spans with their `step`. `marks` has each step's start and duration.
+    """The steps, and the spans with their `step`. `marks` has each step's start, duration and maybe `lane`.
 
     Device work belongs to the step that launched it, however late it ran. With no marks, the trace is one step.
     Whatever lies outside the marks goes to a last step that is not complete, so it counts only in totals.
     """
     whole = spans.select(pl.col("start_ns").min(), duration_ns=end_ns.max() - pl.col("start_ns").min())
-    marks = marks.select("start_ns", "duration_ns").sort("start_ns") if marks.height else whole
+    marks = marks.sort("start_ns") if marks.height else whole
     begins, ends = (column.to_numpy() for column in marks.select("start_ns", end_ns))
     start = spans["start_ns"].to_numpy()
     outside = len(begins)
     step = np.searchsorted(begins, start, side="right").astype(np.int32) - 1
     step[(step < 0) | (start > ends[step])] = outside
+    if "lane" in marks and (begins[1:] < ends[:-1]).any():
+        step = _by_lane(spans, marks, step)
 
     device, launch = mask(spans, on_device), indexes(spans["launched_by"])
     launched, orphan = device & (launch >= 0), device & (launch < 0)
@@ -33,10 +35,24 @@ def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.D
     place = np.searchsorted(np.maximum.accumulate(turns), start[orphan], side="right") - 1
     step[orphan] = np.where(place < 0, outside, place)
 
-    steps = marks.with_columns(complete=True)
+    steps = marks.select("start_ns", "duration_ns", complete=True)
     if (step == outside).any():
         steps = pl.concat([steps, pl.DataFrame({"complete": [False]})], how="diagonal")
     return plain_steps(steps), spans.with_columns(step=step)
+
+
+def _by_lane(spans: pl.DataFrame, marks: pl.DataFrame, by_time: Indexes) -> Indexes:
+    """Steps that run at once, as a server's do, each have the spans on their own thread."""
+    lane = pl.col("lane").cast(pl.String)
+    windows = numbered(marks.select("start_ns", lane, end_ns), "step")
+    found = (
+        numbered(spans.select("start_ns", lane), "row")
+        .sort("start_ns")
+        .join_asof(windows, on="start_ns", by="lane", check_sortedness=False)
+        .filter(pl.col("start_ns") <= pl.col("end_ns"))
+    )
+    by_time[found["row"].to_numpy()] = found["step"].to_numpy()
+    return by_time
 
 
 def plain_steps(steps: pl.DataFrame) -> pl.DataFrame:
@@ -64,6 +80,7 @@ def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manif
         )
         launched = spans["start_ns"].gather(spans["launched_by"].drop_nulls())
         whole &= end_ns <= pl.concat([kinds["start_ns"], launched.sort().tail(1)]).min()
+        whole &= pl.lit(not manifest.on_accelerator or not launched.is_empty())
     kept = counts.filter(whole)["step"]
     if len(kept) == counts.height:
         return steps

@@ -126,15 +126,19 @@ def _pooling(call: Call) -> Cost:
         return moving(per_element(x), call.signature, call.shapes[1:2] if call.backward else ())
     axes = int(re.findall(r"(\d)d", call.name)[0])
     window, stride, padding = (_each_axis(call.argument(place), axes) for place in (1, 2, 3))
-    sizes = zip(x[-axes:], window, stride or window, padding, strict=True)
-    output = call.output() or [*x[:-axes], *((size + 2 * pad - reach) // step + 1 for size, reach, step, pad in sizes)]
+    is_max = "max" in call.name
+    dilation, rounds_up = _each_axis(call.argument(4) if is_max else [1], axes), call.flag(4 + is_max)
+    output = list(x[:-axes])
+    for size, kernel, step, pad, spread in zip(x[-axes:], window, stride or window, padding, dilation, strict=True):
+        moves = (size + 2 * pad - spread * (kernel - 1) - 1 + (step - 1) * rounds_up) // step
+        # A last window that would start in the padding is left out.
+        output.append(moves + (moves * step < size + pad))
     return moving(per_element(output, count(window)), call.signature, [output])
 
 
 def _interpolation(call: Call) -> Cost | None:
-    """Each output is a weighted sum of the two neighbours on each axis."""
     output = call.output()
-    return None if output is None else moving(per_element(output, 2 * 2 ** len(output[2:])), call.signature)
+    return None if output is None else moving(formulas.interpolation(output), call.signature)
 
 
 def _softmax(call: Call) -> Cost:
@@ -146,6 +150,22 @@ def _embedding(call: Call) -> Cost:
     return copying(call.signature, [[*ids, *table[1:]]])
 
 
+def _embedding_bag(call: Call) -> Cost:
+    (_, width), ids, bags = call.shapes[:3]
+    return moving(per_element([*ids, width]), call.signature, [[*bags, width]], reads=()).reading([*ids, width])
+
+
+def _embedding_backward(call: Call) -> Cost:
+    """A dense gradient is as large as the whole table."""
+    gradient = call.shapes[0]
+    return moving(per_element(gradient), call.signature, [[call.argument(2), gradient[-1]]])
+
+
+def _outer(call: Call) -> Cost:
+    output = [count(shape) for shape in call.shapes[:2]]
+    return moving(per_element(output), call.signature, [output])
+
+
 def _copy(call: Call) -> Cost:
     return moving(Cost(0), call.signature, call.shapes[:1], reads=range(1, min(2, len(call.shapes))))
 
@@ -155,10 +175,9 @@ def _joined(call: Call) -> Cost:
 
 
 def _foreach(call: Call) -> Cost | None:
-    """Its lists of tensors are recorded as one, with no type, so one FLOP is counted for each pair."""
-    unary = re.search("sqrt|neg|abs|norm|zero", call.name) or not any(call.shapes[len(call.shapes) // 2 :])
+    """One FLOP for each element of one of its lists of tensors, which have no type."""
     elements = sum(count(shape) for shape in call.shapes if shape)
-    return Cost(elements if unary else elements / 2) if elements else None
+    return Cost(elements / call.signature.attributes.get("lists", 1)) if elements else None
 
 
 def _qkv(call: Call) -> Cost:
@@ -176,14 +195,16 @@ _RULES: dict[str, Callable[[Call], Cost | None]] = {
     r"mkldnn_rnn_layer(_backward)?|cudnn_rnn|miopen_rnn": _recurrent,
     r"(native|cudnn|miopen|fused)_(batch|layer|group|rms)_norm\w*": _norm,
     r"max_pool[23]d_with_indices(_backward)?|avg_pool[23]d(_backward)?|adaptive_(max|avg)_pool[23]d_backward": _pooling,
-    r"adaptive_(max|avg)_pool[23]d": _pooling,
+    r"adaptive_(max|avg)_pool[23]d|max_pool1d": _pooling,
     r"(log_|safe_|masked_)?softmax(_backward_data)?": _softmax,
     r"weight_norm_interface(_backward)?": lambda call: moving(
         per_element(call.shapes[0], formulas.RMS_NORM), call.signature
     ),
     r"upsample_(bi|tri)?linear\dd": _interpolation,
     r"embedding": _embedding,
-    r"embedding_(dense_)?backward": lambda call: moving(per_element(call.shapes[0]), call.signature),
+    r"embedding_bag(_forward_only)?": _embedding_bag,
+    r"embedding_dense_backward": _embedding_backward,
+    r"outer|ger": _outer,
     r"copy|fill|zero": _copy,
     r"cat|flip|roll|(reflection|replication)_pad\dd": _joined,
     r"index(_select)?|gather|take|upsample_nearest\w*|im2col": lambda call: copying(call.signature),
@@ -194,6 +215,7 @@ _RULES: dict[str, Callable[[Call], Cost | None]] = {
     r"|assert_\w+|fused_sdp_choice|reinterpret_tensor|nested_tensor_\w+": lambda call: FREE,
 }
 _PATTERNS = [(re.compile(pattern), rule) for pattern, rule in _RULES.items()]
+_COMPARISON = re.compile(r"eq|ne|[gl][te]|is(nan|inf|finite)|logical_\w+")
 _AUTOGRAD = re.compile(r"Backward\d*$|AccumulateGrad$|CopySlices$|CopyBackwards$")
 
 
@@ -213,6 +235,8 @@ def cost(name: str, signature: Signature) -> Cost | None:
         return None
     if kind in ("elementwise", "activation"):
         output = call.output() or broadcast(call.shapes)
-        return moving(per_element(output), signature, [output])
-    # A loss is a composite.
-    return moving(per_element(call.shapes[0]), signature) if kind == "reduction" and "entropy" not in word else None
+        made = "bool" if _COMPARISON.fullmatch(word) and not name.endswith("_") else None
+        return moving(per_element(output), signature, [output], operand=int(word == "where"), output_type=made)
+    # A loss is a composite, and so is the max or min of two tensors.
+    is_composite = "entropy" in word or (word in ("max", "min") and len(call.shapes) == 2)
+    return moving(per_element(call.shapes[0]), signature) if kind == "reduction" and not is_composite else None

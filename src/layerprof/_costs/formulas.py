@@ -22,6 +22,12 @@ class Cost:
     def plus(self, flops: float) -> "Cost":
         return replace(self, flops=self.flops + flops)
 
+    def reading(self, shape: Shape) -> "Cost":
+        """With the bytes of that much of an input that is not read whole."""
+        if self.moved_bytes is None or self.precision is None:
+            return self
+        return replace(self, moved_bytes=self.moved_bytes + count(shape) * BYTES[self.precision])
+
     def times(self, factor: float) -> "Cost":
         return replace(self, flops=self.flops * factor, product_flops=self.product_flops * factor)
 
@@ -63,6 +69,11 @@ def per_element(shape: Shape, flops: float = 1) -> Cost:
     return Cost(count(shape) * flops)
 
 
+def interpolation(output: Shape) -> Cost:
+    """Each output is a weighted sum of the two neighbours on each axis but the batch and the channels."""
+    return per_element(output, 2 * 2 ** len(output[2:]))
+
+
 def broadcast(shapes: Sequence[Shape]) -> list[int]:
     rank = max(map(len, shapes), default=0)
     padded = [[1] * (rank - len(shape)) + list(shape) for shape in shapes]
@@ -75,18 +86,19 @@ def moving(
     outputs: Sequence[Shape] = (),
     reads: Sequence[int] | None = None,
     operand: int = 0,
+    output_type: str | None = None,
 ) -> Cost:
     """The cost with its bytes: each input read once and each output written once.
 
-    `outputs` stands in where none were recorded. `reads` picks the inputs that are read whole. The `operand` is the
-    input whose type is the precision.
+    `outputs` and `output_type` stand in where none were recorded. `reads` picks the inputs that are read whole. The
+    `operand` is the input whose type is the precision.
     """
     shapes, dtypes = signature.input_shapes or (), signature.input_types or ()
     precision = next(filter(None, [*dtypes[operand:], *(signature.output_types or ())]), None)
     places = range(len(shapes)) if reads is None else reads
     tensors = [(shapes[place], dtypes[place]) for place in places if shapes[place] or dtypes[place]]
     if signature.output_shapes is None:
-        tensors += [(shape, precision) for shape in outputs]
+        tensors += [(shape, output_type) for shape in outputs]
     else:
         tensors += zip(signature.output_shapes, signature.output_types or (), strict=True)
     sizes = [count(shape) * BYTES[dtype] if (dtype := own or precision) else None for shape, own in tensors]

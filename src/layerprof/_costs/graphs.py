@@ -70,11 +70,23 @@ def _matmul(node: Node) -> Cost | None:
         return _einsum(node)
     if node.word == "fullyconnected" and node.runtime == "mxnet":
         return moving(product(count(output), node.inputs[1][1]).plus(node.fused(2)), node.signature)
-    # Whichever way the left side is transposed, its matrix has the output's rows and the terms of each sum.
-    terms = left[-1] if len(left) == 1 or len(output) < 2 or len(node.inputs[1]) == 1 else count(left[-2:]) / output[-2]
+    terms = left[-1] if len(left) == 1 or len(output) < 2 or _is_vector(node) else _terms(left, output)
     quantised = re.search("integer|qlinear|quantize|nbits|qgemm", node.word)
     cost = moving(product(count(output), terms).plus(0 if quantised else node.fused(2)), node.signature)
     return replace(cost, precision="int8") if quantised and "nbits" not in node.word else cost
+
+
+def _is_vector(node: Node) -> bool:
+    return len(node.inputs[3 if "qlinear" in node.word and len(node.inputs) == 8 else 1]) == 1
+
+
+def _terms(left: Shape, output: Shape) -> float:
+    """Whichever way the left side is transposed, its matrix has the output's rows and the terms of each sum."""
+    batches = zip(reversed(left[:-2]), reversed(output[:-2]), strict=False)
+    if output[-2] in left[-2:] and all(ours in (1, theirs) for ours, theirs in batches):
+        return count(left[-2:]) / output[-2]
+    # ONNX Runtime can fuse a transposition of the batch too, which puts an axis of the matrix first.
+    return left[0] * left[-1] / output[-2]
 
 
 def _einsum(node: Node) -> Cost | None:
@@ -100,9 +112,9 @@ def _attention(node: Node) -> Cost | None:
         return moving(Cost(cost.flops + projections.flops, cost.flops + projections.product_flops), node.signature)
     present = [shape for shape in (node.signature.output_shapes or ())[1:2] if len(shape) == 4]
     keys = next(iter(present), node.inputs[1] or query)[-2]
-    return moving(
-        formulas.attention(count(output[:-1]), keys, output[-2], output[-1], output[-1], causal), node.signature
-    )
+    # Where keys are packed with the queries, both are as wide as the output.
+    width = query[-1] if node.inputs[1] else output[-1]
+    return moving(formulas.attention(count(output[:-1]), keys, output[-2], width, output[-1], causal), node.signature)
 
 
 def _recurrent(node: Node) -> Cost | None:
@@ -127,14 +139,17 @@ def _pooling(node: Node) -> Cost | None:
 
 def _elementwise(node: Node) -> Cost:
     each = formulas.SOFTMAX if "softmax" in node.word else 2 if node.word == "biasgelu" else 1
+    if node.word in ("sum", "addn", "min", "max", "mean"):
+        each = len(node.inputs) - (node.word != "mean")
     return moving(per_element(node.output, each), node.signature)
 
 
 def _movement(node: Node) -> Cost | None:
     if "quantize" in node.word:
         return moving(per_element(node.output, 2), node.signature)
-    if re.search("resize|upsampl", node.word) and "nearest" not in node.word + str(node.attributes.get("mode")):
-        return None
+    way = node.word + str(node.attributes.get("mode"))
+    if re.search("resize|upsampl", node.word) and "nearest" not in way:
+        return moving(formulas.interpolation(node.output), node.signature) if "linear" in way else None
     return copying(node.signature) if _PARTIAL_READS.fullmatch(node.word) else moving(Cost(0), node.signature)
 
 
@@ -157,12 +172,12 @@ _BY_CATEGORY: dict[str, Callable[[Node], Cost | None]] = {
 
 
 def cost(runtime: str, kind: str, signature: Signature) -> Cost | None:
-    family = category(kind)
+    family = category(kind, runtime)
     # A call or a loop that was not opened up hides its work.
     if _VIEWS.fullmatch(plain(kind)) or (
         family == "control" and not re.search(r"(?i)call|while|^(stateless)?if", kind)
     ):
         return FREE
-    if signature.input_shapes is None or family not in _BY_CATEGORY:
+    if signature.input_shapes is None or family not in _BY_CATEGORY or "weights_unknown" in signature.attributes:
         return None
     return _BY_CATEGORY[family](Node(runtime, kind, signature))

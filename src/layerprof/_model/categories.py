@@ -21,7 +21,7 @@ _RULES = {
     "pooling": r".*pool(ing)?(\dd)?(v\d|withindices|withargmax|grad)?",
     "embedding": r".*embed.*|resourcegather",
     "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|(b|add|badd?b|addb|int|scaled)?mm|(add)?mv"
-    r"|(batch|v|tensor)?dot|(q|bi|lazy|dynamicquantized|quantized|nondynamicallyquantizable)?linear(relu)?(dynamic)?"
+    r"|(batch|v|tensor)?dot|(q|bi|lazy|mkl|mkldnn|dynamicquantized|quantized|nondynamicallyquantizable)?linear(relu)?(dynamic)?"
     r"|dense|outer",
     "activation": r".*(relu6?|gelu|activation|softmax(output)?|sigmoid|swish|silu|softplus|softsign)(grad|data)?"
     r"|[sc]?elu|(hard)?tanh(grad)?|mish|glu|clip|threshold|(hard|soft)shrink",
@@ -38,7 +38,7 @@ _RULES = {
     r"|readvariableop|varhandleop|placeholder.*|arg|retval",
     "movement": r".*(view|reshape|transpose|permute|slice|concat|squeeze|flatten|gather|scatter|copy|memcpy|memset"
     r"|pad\dd|upsample|resize|shuffle|identity|split|stack|index|repeat|expand|tile|spaceto|tospace|constant).*"
-    r"|t|cat|(un)?pack|select|narrow|chunk|unbind|clone|contiguous|detach|alias|asstrided|(mirror)?pad(v2)?|roll|flip"
+    r"|t|cat|(un)?pack|select|narrow|chunk|unbind|clone|contiguous|detach|alias|asstrided|(mirror)?pad(v2|circular)?|roll|flip"
     r"|(new)?(empty|zeros?|ones|full)(like|strided)?|fill|a?range|take|swapaxe?s|broadcast(to|like|axis)|const"
     r"|im2col|col2im|unfold|onehot|liftfresh|scalartensor|stopgradient|blockgrad|nonzero|movedim",
 }
@@ -53,7 +53,10 @@ def plain(type_name: str) -> str:
 
 
 @functools.lru_cache(maxsize=65536)
-def category(type_name: str) -> str:
+def category(type_name: str, runtime: str | None = None) -> str:
+    # ONNX gives elementwise operators the names that reductions have elsewhere.
+    if runtime == "onnxruntime" and type_name in ("Min", "Max", "Mean", "Sum"):
+        return "elementwise"
     # A compiler names a kernel after every operator that it took in, but leaves products to libraries and templates.
     if generated := re.match(r"(cpp|triton_(poi|per|red|tem|for))_fused", type_name):
         return {"per": "reduction", "red": "reduction", "tem": "matmul"}.get(generated[2], "elementwise")

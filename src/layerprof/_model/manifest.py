@@ -99,3 +99,7 @@ class Manifest(msgspec.Struct, kw_only=True):
 
     def warn(self, text: str) -> None:
         self.notes.append(Note(text, warning=True))
+
+    def note_devices(self, count: int) -> None:
+        if count > 1:
+            self.warn(f"One process used {count} devices. Layers are summed over them, and busy means that any was.")

@@ -12,7 +12,7 @@ from .._correlate.memory import with_memory
 from .._correlate.pytorch import find_layers, nested_modules
 from .._model.manifest import Manifest
 from .._model.recording import Recording
-from .._model.schema import SCHEMAS, Kind
+from .._model.schema import SCHEMAS, Kind, numbered
 from .._model.signatures import Signatures
 from . import chrome
 from .kineto_events import COUNTER_CATEGORY, KINDS, MODULE_PREFIX, Events
@@ -32,15 +32,21 @@ def read(source: Source, manifest: Manifest) -> Recording:
     if not events.count:
         raise source.broken("has no events: no operator and no kernel. Check that the profiler's active steps ran.")
     spans = linked(events.spans(), f"^{MODULE_PREFIX}")
-    _describe(manifest, events.header, spans)
+    _describe(manifest, events, spans)
     labels = pl.col("name").cast(pl.String).str.strip_prefix(MODULE_PREFIX)
-    # A label is one module's own. Its longest path is its true one: a recomputed module runs without its parents.
-    path = pl.col("path").get(pl.col("path").str.len_bytes().arg_max()).over("type")
-    modules = nested_modules(spans, labels, ".").with_columns(path, pl.col("type").str.replace(r"_\d+$", ""))
-    recording = build(manifest, events, spans, modules)
+    modules = _with_parents(nested_modules(spans, labels, ".")).with_columns(pl.col("type").str.replace(r"_\d+$", ""))
+    recording = _with_module_inputs(build(manifest, events, spans, modules), events.signatures)
     manifest.rank = _rank(events.header)
     recording = recording.replace(steps=recording["steps"].with_columns(rank=manifest.rank or 0))
     return recording.replace(counters=_counters(source)) if events.has_counters else recording
+
+
+def _with_parents(modules: pl.DataFrame) -> pl.DataFrame:
+    """A recomputed module runs without its parents, so it takes the path that it has where they are present."""
+    root = pl.col("path").str.extract(r"^([^.]*)")
+    nested = modules.filter(root != pl.col("type")).sort(pl.col("path").str.len_bytes(), "path")
+    homes = dict(nested.select("type", "path").unique(maintain_order=True).rows())
+    return modules.with_columns(path=root.replace(homes) + pl.col("path").str.strip_prefix(root))
 
 
 def linked(spans: pl.DataFrame, module_pattern: str) -> pl.DataFrame:
@@ -80,7 +86,8 @@ def build(
     return with_memory(recording, memory, outputs_dropped=measures_memory)
 
 
-def _describe(manifest: Manifest, header: dict[str, Any], spans: pl.DataFrame) -> None:
+def _describe(manifest: Manifest, events: Events, spans: pl.DataFrame) -> None:
+    header = events.header
     manifest.runtime, manifest.separator = "pytorch", "."
     manifest.host = host if isinstance(host := header.get("host_name"), str) else None
     launches = spans.filter(pl.col("kind") == "launch")
@@ -90,11 +97,17 @@ def _describe(manifest: Manifest, header: dict[str, Any], spans: pl.DataFrame) -
             kind for prefix, kind in vendors.items() if nesting.mask(launches, nesting.named(launches, prefix)).any()
         )
         manifest.device = next(found, "cuda")
-        with suppress(LookupError, TypeError, ValueError):
-            used = int(work["lane"][0].partition("/")[0])
-            manifest.device_name = str(header["deviceProperties"][used]["name"]) or None
+        used = sorted({lane.partition("/")[0] for lane in work["lane"].unique()})
+        manifest.note_devices(len(used))
+        with suppress(LookupError, TypeError, AttributeError):
+            # ROCm numbers its devices after the CPUs in events, but from 0 in the header.
+            names = {str(each.get("id")): str(each["name"]) for each in header["deviceProperties"] if each["name"]}
+            kinds = set(names.values())
+            manifest.device_name = kinds.pop() if len(kinds) == 1 else names.get(used[0])
     elif nesting.mask(launches, nesting.named(launches, "Launch")).any():
         manifest.warn("The trace has launches but no kernels, so its times are the host's alone.")
+    elif events.cut_short and header.get("deviceProperties"):
+        manifest.warn("The file ends before any of the GPU's events, so its times are the host's alone.")
     else:
         manifest.device = "cpu"
 
@@ -126,9 +139,23 @@ def _with_shapes(runs: pl.DataFrame, spans: pl.DataFrame, signatures: Signatures
     if not signatures.distinct:
         return runs
     facts = signatures.layer_facts()
-    of_run = [column.gather(spans["call"].gather(runs["span"])) for column in facts]
+    runs = runs.with_columns(spans["call"].gather(runs["span"]))
+    of_run = [column.gather(runs["call"]) for column in facts]
     # A layer's backward work is several operators, so no one's shapes are the layer's.
     known = [pl.when(pl.col("kind") != "gradient").then(pl.lit(each)).alias(each.name) for each in of_run]
     return runs.with_columns(
         pl.coalesce(each.name, new) if each.name in runs else new for each, new in zip(of_run, known, strict=True)
     )
+
+
+def _with_module_inputs(recording: Recording, signatures: Signatures) -> Recording:
+    """A trace has no shapes for a module, so it shows those that its first operator with any was given."""
+    layers = recording["layers"]
+    if not signatures.distinct or not (layers["kind"] == "module").any():
+        return recording
+    facts = numbered(signatures.layer_facts(), "call").filter(pl.col("input_shapes").list.len() > 0)
+    calls = recording["spans"].select("span", "step", "layer", "call").join(facts.select("call"), on="call")
+    firsts = calls.group_by("step", "layer").agg(pl.col("call").sort_by("span").first())
+    usual = firsts.group_by("layer").agg(pl.col("call").mode().min()).join(facts, on="call")
+    usual = usual.join(layers.filter(kind="module"), on="layer", how="semi")
+    return recording.replace(layers=layers.update(usual.select("layer", "input_shapes", "dtype"), on="layer"))

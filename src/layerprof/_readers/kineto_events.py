@@ -191,7 +191,7 @@ def _joined(columns: dict[str, list[Any]]) -> pl.DataFrame:
 
 
 def signature(dims: bytes, types: bytes, values: bytes) -> Signature:
-    """A list of tensors is spread out in its place. Arguments that are not tensors go under `args`, as text."""
+    """`lists` of tensors are spread out in their places. Arguments that are not tensors go under `args`, as text."""
     try:
         shapes = msgspec.json.decode(dims, type=list[list[int | list[int]]])
         names = msgspec.json.decode(types or b"[]", type=list[str])
@@ -206,4 +206,6 @@ def signature(dims: bytes, types: bytes, values: bytes) -> Signature:
         input_types += [canonical(names[position]) if position < len(names) else None] * len(tensors)
     if any(not 0 <= size < 2**63 for shape in input_shapes for size in shape):
         return Signature()
-    return Signature(input_shapes, input_types, attributes={"args": arguments} if arguments else {})
+    lists = sum(any(isinstance(each, list) for each in shape) for shape in shapes)
+    attributes = {"args": arguments, "lists": lists > 1 and lists}
+    return Signature(input_shapes, input_types, attributes={key: value for key, value in attributes.items() if value})

@@ -107,6 +107,7 @@ def _process(events: pl.DataFrame, rank: int, manifest: Manifest) -> Recording:
         name=pl.when(is_range).then(name.str.replace(_SUFFIX, "")).otherwise(name),
     )
     spans = nesting.link(spans)
+    manifest.note_devices(spans.filter(nesting.on_device)["lane"].str.extract(r"^(\d+)/").n_unique())
     step_table, spans = steps.divide(
         spans, spans.filter(pl.col("kind") == "annotation", name.str.starts_with("ProfilerStep#"))
     )

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from .._correlate.fusion import Original, claim, computed
+from .._correlate.fusion import Anchor, Original, claim, computed
 from .._model.categories import category
 from .onnx_graph import Graph, Node
 
@@ -12,6 +12,7 @@ from .onnx_graph import Graph, Node
 _CARRIERS = re.compile(r"Reorder(In|Out)put|Memcpy(To|From)Host")
 #: The NCHWc optimiser renames tensors, and names a node after the one that it made before.
 _NCHWC = re.compile(r"(.*?)(?:_(?:bn|mul))?_nchwc(?:_token_\d+)?")
+_INLINED = "_inlfunc_"
 _WEIGHT = re.compile(r"(.+)\.weight")
 
 
@@ -30,14 +31,23 @@ def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
     nodes = {node.label: node for node in original.nodes}
     plain = [Original(node.label, node.type, node.inputs, node.outputs) for node in original.nodes]
     live = {node.name for node in computed(plain, original.weights, {"Constant"})}
-    kept = {node.label: place for place, node in enumerate(optimised.nodes) if node.label in nodes}
     anchoring = _Anchoring(original, optimised)
-    anchors = [anchoring.tensors(node) for node in optimised.nodes]
-    claimed = claim([node for node in plain if node.name in live or node.name in kept], anchors, kept)
+    labels = [anchoring.former_name(node) or node.label for node in optimised.nodes]
+    kept = {label: place for place, label in enumerate(labels) if label in nodes}
+    anchors = [Anchor(node.type, anchoring.tensors(node)) for node in optimised.nodes]
+    candidates = [node for node in plain if node.name in live or node.name in kept]
+    claimed = dict(zip(optimised.nodes, claim(candidates, anchors, kept), strict=True))
+    # Of the nodes that a call of a function became, only the last makes an original tensor.
+    for node in reversed(optimised.nodes):
+        if node.name.startswith(_INLINED) and not claimed[node]:
+            readers = (reader for tensor in node.outputs for reader in anchoring.new_readers[tensor])
+            claimed[node] = next((claimed[each] for each in readers if each.name.startswith(_INLINED)), [])
     found = {}
-    for node, sources in zip(optimised.nodes, claimed, strict=True):
+    for label, (node, sources) in zip(labels, claimed.items(), strict=True):
         alike = [source for source in sources if category(source.type) == category(node.type)]
-        name = node.label if node.label in nodes or not sources else (alike or sources)[-1].name
+        name = label if label in nodes or not sources else (alike or sources)[-1].name
+        if label.startswith(_INLINED) and sources:
+            name += "/" + re.sub(rf"^{_INLINED}{re.escape(sources[-1].type)}_(token_\d+_)?", "", label)
         modules = [_module(nodes[source.name], original) for source in sources]
         found[node] = Origin(
             name,
@@ -54,6 +64,15 @@ class _Anchoring:
         self.known = {tensor for node in original.nodes for tensor in node.outputs}
         self.readers, self.new_readers = _readers(original), _readers(optimised)
 
+    def former_name(self, node: Node) -> str | None:
+        """A node that is rebuilt, as a quantised convolution is for channels-last, gets a number after its name."""
+        if node.name in self.by_name:
+            return node.name
+        former = self.by_name.get(re.sub(r"(_token_\d+)+$", "", node.name))
+        return (
+            former.name if former and category(former.type) == category(node.type) and not _only_moves(node) else None
+        )
+
     def tensors(self, node: Node) -> list[str]:
         """The original tensors that an optimised node makes."""
         if _CARRIERS.fullmatch(node.type):
@@ -62,8 +81,8 @@ class _Anchoring:
             return own
         if (renamed := _NCHWC.fullmatch(node.name)) and renamed[1] in self.known:
             return [self._past_fused_tail(renamed[1], node)]
-        if node.name in self.by_name:
-            return self.by_name[node.name].outputs
+        if former := self.former_name(node):
+            return self.by_name[former].outputs
         return [] if _only_moves(node) else self._downstream(node)
 
     def _past_fused_tail(self, tensor: str, node: Node) -> str:

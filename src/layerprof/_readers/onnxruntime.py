@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from .._correlate.assemble import TimerCost
+from .._correlate.nesting import end_ns
 from .._correlate.nodes import from_nodes
 from .._model.dtypes import canonical, tensor_bytes
 from .._model.manifest import Manifest
@@ -17,6 +18,7 @@ from .._model.schema import Names
 from .._model.signatures import Signature, Signatures
 from . import chrome
 from .onnx_graph import Graph, Node
+from .onnx_packed import Tensor, packed_weights
 from .onnx_sources import Origin, origins
 from .source import Source
 
@@ -80,7 +82,8 @@ def build(
         lane=pl.Series([f"stream {event.args.stream}" for event in kernels], dtype=pl.String),
         node=pl.Series([event.args.parent_name.removesuffix(NODE_SUFFIX) for event in kernels], dtype=pl.String),
     )
-    marks = chrome.times([event for event in events if event.name == "model_run"])
+    runs = [event for event in events if event.name == "model_run"]
+    marks = chrome.times(runs).with_columns(lane=pl.Series([str(event.tid) for event in runs], dtype=pl.String))
     recording, placed = from_nodes(manifest, frame, marks, work, signatures, timer)
     return _with_memory(recording, nodes, placed)
 
@@ -94,7 +97,7 @@ def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Gr
         args, name = event.args, event.name.removesuffix(NODE_SUFFIX)
         node = in_graph.get(event.name)
         origin: Origin | None = mapped.get(node) if node else None
-        own = [weights[tensor] for tensor in node.inputs if tensor in weights] if node else None
+        signature, parameter_bytes = _call(args, node, weights, origin)
         rows.append(
             {
                 "name": origin.name if origin else name,
@@ -107,9 +110,11 @@ def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Gr
                 "device": "cpu"
                 if args.provider.startswith("CPU")
                 else args.provider.removesuffix("ExecutionProvider").lower() or None,
-                "output_bytes": args.output_size,
-                "parameter_bytes": tensor_bytes(*zip(*own, strict=True)) if own else args.parameter_size,
-                "call": signatures.number(_unpadded(_signature(args, node, weights), origin)),
+                "output_bytes": tensor_bytes(signature.output_shapes, signature.output_types or ())
+                if origin and origin.filters and signature.output_shapes
+                else args.output_size,
+                "parameter_bytes": parameter_bytes,
+                "call": signatures.number(signature),
             }
         )
     types: dict[str, Any] = {
@@ -124,41 +129,58 @@ def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Gr
 
 def _match(nodes: Sequence[Event], optimised: Graph) -> dict[str, Node]:
     """The graph's node for each event name. Nodes with no name are run in the order in which they were saved."""
-    by_name = {node.name + NODE_SUFFIX: node for node in optimised.nodes if node.name}
+    named = Counter(node.name + NODE_SUFFIX for node in optimised.nodes if node.name)
+    # Branches may reuse a name, and then an event could be either node's.
+    by_name = {key: node for node in optimised.nodes if named[key := node.name + NODE_SUFFIX] == 1}
     nameless = defaultdict(list)
     for node in optimised.nodes:
         if not node.name:
             nameless[node.type].append(node)
-    unmatched = {event.name: event.args.op_name for event in nodes if event.name not in by_name}
+    unmatched = {event.name: event.args.op_name for event in nodes if event.name not in named}
     counts = Counter(unmatched.values())
     # A branch that was not taken would shift the order, so then those nodes stay unmatched.
     queues = {kind: iter(listed) for kind, listed in nameless.items() if len(listed) == counts[kind]}
     return by_name | {name: next(queues[kind]) for name, kind in unmatched.items() if kind in queues}
 
 
-def _signature(args: Args, node: Node | None, weights: dict[str, Any]) -> Signature:
-    def tensors(listed: Tensors | None) -> list[tuple[list[int], str | None]]:
+def _call(
+    args: Args, node: Node | None, weights: dict[str, Tensor], origin: Origin | None
+) -> tuple[Signature, int | None]:
+    """An event's signature, and the bytes of its weights."""
+
+    def tensors(listed: Tensors | None) -> list[Tensor]:
         return [(shape, canonical(dtype)) for tensor in listed or () for dtype, shape in tensor.items()]
 
     inputs, outputs = tensors(args.input_type_shape), tensors(args.output_type_shape)
+    signature, size = Signature(attributes=node.attributes if node else {}), args.parameter_size
     if node:
         inputs = _in_their_places(inputs, node, weights)
-    signature = Signature(attributes=node.attributes if node else {})
+        own = [weights[name] for name in node.inputs if name in weights]
+        if origin and origin.filters and len(inputs) == len(node.inputs) and outputs:
+            inputs, outputs = _unpadded(inputs, outputs[0], *origin.filters)
+            own = [tensor for name, tensor in zip(node.inputs, inputs, strict=True) if name in weights]
+        size = tensor_bytes(*zip(*own, strict=True)) if own else size
+    elif (packed := packed_weights(args.op_name, inputs, outputs)) is None:
+        signature.attributes, size = {"weights_unknown": True}, None
+    elif packed:
+        inputs[1:1] = packed
+        size = (extra := tensor_bytes(*zip(*packed, strict=True))) and extra + (size or 0)
     if args.input_type_shape is not None:
         signature.input_shapes, signature.input_types = [each[0] for each in inputs], [each[1] for each in inputs]
     if args.output_type_shape is not None:
         signature.output_shapes, signature.output_types = [each[0] for each in outputs], [each[1] for each in outputs]
-    return signature
+    return signature, size
 
 
-def _unpadded(signature: Signature, origin: Origin | None) -> Signature:
+def _unpadded(
+    inputs: list[Tensor], output: Tensor, weight: list[int], groups: int
+) -> tuple[list[Tensor], list[Tensor]]:
     """The NCHWc layout pads a convolution's channels to a whole block. Its shapes and FLOPs are the user's."""
-    if origin and origin.filters and signature.input_shapes and signature.output_shapes:
-        (weight, groups), (x, _, *added), (output,) = origin.filters, signature.input_shapes, signature.output_shapes
-        output = [output[0], weight[0], *output[2:]]
-        added = [shape and (output if len(shape) > 1 else weight[:1]) for shape in added]
-        signature.input_shapes, signature.output_shapes = [[x[0], weight[1] * groups, *x[2:]], weight, *added], [output]
-    return signature
+    (x, _), _, *added = inputs
+    made = [output[0][0], weight[0], *output[0][2:]]
+    shapes = [[x[0], weight[1] * groups, *x[2:]], weight]
+    shapes += [shape and (made if len(shape) > 1 else weight[:1]) for shape, _ in added]
+    return [(shape, dtype) for shape, (_, dtype) in zip(shapes, inputs, strict=True)], [(made, output[1])]
 
 
 def _in_their_places(recorded: list[Any], node: Node, weights: dict[str, Any]) -> list[Any]:
@@ -178,7 +200,12 @@ def _in_their_places(recorded: list[Any], node: Node, weights: dict[str, Any]) -
 
 
 def _with_memory(recording: Recording, nodes: Sequence[Event], spans: pl.DataFrame) -> Recording:
-    """From the session's first run. Later ones take all their memory in one block, planned from that run."""
+    """From the first run with the commonest shapes. Later ones take all their memory in one block, planned from it."""
+    shapes = spans.group_by("step").agg(calls=pl.col("call").first(), first=pl.col("start_ns").min(), last=end_ns.max())
+    chosen = shapes.sort(-pl.len().over("calls").cast(pl.Int64), "step").row(0, named=True)
+    # The arena's level is that of all the runs under way.
+    if shapes.filter(pl.col("first") < chosen["last"], pl.col("last") > chosen["first"]).height > 1:
+        return recording
     names = ("mem_requested_in_use_delta", "mem_bytes_requested_in_use", "mem_bytes_in_use", "provider")
     allocated, level, held, provider = (pl.Series([getattr(event.args, name) for event in nodes]) for name in names)
     frame = spans.select("step", "layer", "start_ns").with_columns(
@@ -187,10 +214,10 @@ def _with_memory(recording: Recording, nodes: Sequence[Event], spans: pl.DataFra
         allocator_in_use_bytes=held.cast(pl.Int64),
         allocator=provider.str.replace("ExecutionProvider", " arena"),
     )
-    frame = frame.filter(pl.col("step") == 0).drop_nulls("level").sort("start_ns", maintain_order=True)
+    frame = frame.filter(step=chosen["step"]).drop_nulls("level").sort("start_ns", maintain_order=True)
     if not frame.height:
         return recording
     before = (pl.col("level") - pl.col("allocated_bytes")).first().over("allocator")
     frame = frame.with_columns(pl.col("allocated_bytes").clip(0), in_use_bytes=(pl.col("level") - before).clip(0))
-    peak = pl.when(pl.col("step") == 0).then(pl.lit(frame["in_use_bytes"].max()))
+    peak = pl.when(step=chosen["step"]).then(pl.lit(frame["in_use_bytes"].max()))
     return recording.replace(memory=frame, steps=recording["steps"].with_columns(peak_bytes=peak))

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from .._correlate.fusion import Original, claim, computed
+from .._correlate.fusion import Anchor, Original, claim, computed
 from .._correlate.nesting import end_ns
 from .._correlate.nodes import KERNEL_SCHEMA, from_nodes
 from .._model.dtypes import tensor_bytes
@@ -28,6 +28,8 @@ _OPAQUE = {
 }
 #: Grappler's names for a node that it rebuilt from the one named after this.
 _REWRITTEN = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/(\w+?_)?")
+#: Saving a model wraps it in calls, which are no part of the user's names.
+_CALLS = re.compile(r"^((Stateful)?PartitionedCall/)+")
 
 
 @dataclass
@@ -49,7 +51,9 @@ class Record:
 
 
 def phase(name: pl.Expr, kind: pl.Expr) -> pl.Expr:
-    optimizer = pl.when(kind.str.contains("^(Resource)?(Sparse)?Apply")).then(pl.lit("optimizer"))
+    keras = r"(^|/)(adam(w|ax)?|nadam|SGD|sgd|rmsprop|ada(grad|delta|factor)|ftrl|lion|lamb)/"
+    applies = kind.str.contains("^(Resource)?(Sparse)?Apply") | name.str.contains(keras)
+    optimizer = pl.when(applies).then(pl.lit("optimizer"))
     return (
         optimizer.when(name.str.contains(r"(^|/)gradient(s|_tape)(_\d+)?/"))
         .then(pl.lit("backward"))
@@ -80,7 +84,7 @@ def build(
     sources = _sources(records, graph) if graph else {}
     attributes = {node["name"]: node["attributes"] for node in graph or ()}
     rows = [row for step in host for row in _rows(step, signatures, sources, attributes)]
-    types: dict[str, Any] = {"sources": Names, "call": pl.Int32, "parameter_bytes": pl.Int64}
+    types: dict[str, Any] = {"sources": Names, "runtime_name": pl.String, "call": pl.Int32, "parameter_bytes": pl.Int64}
     nodes = pl.DataFrame(rows, schema_overrides=types).with_columns(
         # XSP leaves out constants and TensorFlow's own nodes, whose time is then the framework's.
         is_layer=~pl.col("type").is_in(["Const", "HostConst"]) & ~pl.col("name").str.starts_with("_"),
@@ -128,9 +132,11 @@ def _rows(
             signature.output_shapes, signature.output_types = _unzip(list(record.outputs.values()))
             if None not in inputs:
                 signature.input_shapes, signature.input_types = _unzip(inputs)
+        name = _CALLS.sub("", record.name) if sources else record.name
         rows.append(
             {
-                "name": record.name,
+                "name": name,
+                "runtime_name": None if name == record.name else record.name,
                 "type": record.type,
                 "lane": f"{record.device.rpartition('/')[2]}/{record.thread}",
                 "device": "cuda" if "gpu" in record.device.lower() else "cpu",
@@ -160,12 +166,12 @@ def _sources(records: Sequence[Record], graph: list[dict[str, Any]]) -> dict[str
         for node in graph
         if node["type"] != "Placeholder"
     ]
-    names = list(dict.fromkeys(record.name for record in records if record.type != "Const"))
+    names = {record.name: record.type for record in records if record.type != "Const"}
     kept = {name: place for place, name in enumerate(names)}
     live = {node.name for node in computed(original, (), {"Const"})}
     candidates = [node for node in original if node.name in kept or (node.name in live and node.type != "Identity")]
-    claimed = claim(candidates, [[_REWRITTEN.sub("", name)] for name in names], kept)
-    return {name: [node.name for node in nodes] for name, nodes in zip(names, claimed, strict=True)}
+    claimed = claim(candidates, [Anchor(kind, [_REWRITTEN.sub("", name)]) for name, kind in names.items()], kept)
+    return {name: [_CALLS.sub("", node.name) for node in nodes] for name, nodes in zip(names, claimed, strict=True)}
 
 
 def _with_memory(recording: Recording, records: Sequence[Record], placed: pl.DataFrame) -> Recording:

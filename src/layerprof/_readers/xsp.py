@@ -33,11 +33,11 @@ def recognises(source: Source) -> bool:
 def read(source: Source, manifest: Manifest) -> Recording:
     table = _table(source, manifest)
     totals = "type" in table.columns or "occurrences" in table.columns
+    if totals and "type" not in table:
+        raise source.broken("has totals but does not say of which type. Save it again with the type column.")
     table = table.with_columns(
         pl.lit(None, COLUMNS[name].dtype).alias(name) for name in _HEADERS.values() if name not in table
     )
-    if totals and table["type"].null_count():
-        raise source.broken("has totals but does not say of which type. Save it again with the type column.")
     frame = numbered(_totals(table) if totals else _layers(table, manifest), "layer").with_columns(
         step=0, phase=pl.lit("forward")
     )

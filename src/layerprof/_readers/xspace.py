@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from .._correlate.launches import Row, from_rows
-from .._model.manifest import Manifest, Note
+from .._model.manifest import Manifest
 from .._model.recording import Recording
 from . import chrome, tensorflow_nodes
 from .protobuf import messages, parse, text
@@ -117,10 +117,7 @@ def _build(source: Source, manifest: Manifest, events: list[Event]) -> Recording
     if not rows:
         raise source.broken("records no operation and no GPU kernel. Run the model while the profiler is on.")
     manifest.runtime = "jax" if any("jit" in str(event.stats.get("hlo_module")) for event in events) else "tensorflow"
-    if (devices := len({event.plane for event in work})) > 1:
-        manifest.notes.append(
-            Note(f"This holds {devices} devices. Layers are summed over them, and busy means that any was.")
-        )
+    manifest.note_devices(len({event.plane for event in work}))
     marks = [(event.start_ns, event.duration_ns) for event in host if "step_num" in event.stats]
     return from_rows(manifest, rows, marks, tensorflow_nodes.phase(pl.col("name"), pl.col("type")))
 
@@ -132,6 +129,9 @@ def _label(event: Event) -> tuple[str, str] | None:
         return f"{scope}/{operation}" if "/" in scope else str(operation), re.sub(
             r"(\.(\d+|clone))+$", "", str(operation)
         )
+    # A function that is called eagerly has nodes of its own.
+    if (eager := str(event.stats.get("eager_op", ""))) and str(event.stats.get("is_func")) != "1" and "__" not in eager:
+        return eager, eager
     found = _TF_OP.fullmatch(str(event.stats.get("tf_op") or event.name))
     return (found[1], found[2]) if found else None
 

@@ -41,7 +41,7 @@ def cell(value: Any, column: Column) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if not column.numeric:
-        return printable(", ".join(value) if column.dtype == Names else value)
+        return printable(", ".join(each or UNKNOWN for each in value) if column.dtype == Names else value)
     # XSP's headers name their unit, and its figures are shown as they are.
     if "(" in column.name or (column.name.startswith("layer_") and column.unit == "bytes"):
         return f"{value:.2f}" if column.unit == "%" or column.name == "duration (us)" else f"{value:.15g}"

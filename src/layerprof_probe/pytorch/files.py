@@ -16,6 +16,7 @@ import torch
 
 from ..models import WEIGHTS_ONLY, Live
 from ..request import Refusal, Request, first_line
+from . import tensors
 from .call import Call
 
 TRUST = "If you trust the file, pass --allow-pickle."
@@ -49,7 +50,22 @@ def _exported(file: Path, request: Request, notes: list[str]) -> Live:
     model = _with_modules(program, notes)
     args, kwargs = program.example_inputs or ((), {})
     names = [name for name in program.graph_signature.user_inputs if isinstance(name, str)]
+    nodes = {node.name: node for node in program.graph.nodes}
+    declared = [value for name in names if isinstance(value := nodes[name].meta.get("val"), torch.Tensor)]
+    model.layerprof_batched = {
+        id(example)
+        for (_, example), value in zip(tensors.find((args, kwargs)), declared)
+        if value.ndim and isinstance(value.shape[0], torch.SymInt)
+    }
+    if any(map(_is_training, nodes.values())):
+        notes.append("It was exported in training mode, so dropout and batch statistics run. Export it after eval().")
     return Live(model, Call(args, kwargs, names) if args or kwargs else None)
+
+
+def _is_training(node: Any) -> bool:
+    target = str(node.target)
+    flags = node.args[2:3] if "dropout" in target else node.args[5:6] if "batch_norm" in target else ()
+    return any(flag is True for flag in flags)
 
 
 def _with_modules(program: Any, notes: list[str]) -> Any:

@@ -58,7 +58,8 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
 
     def placed(tensor: Any) -> Any:
         # Always a copy, since a model may write to its inputs.
-        return tensor.detach().to(device=device, dtype=wanted if tensor.is_floating_point() else None, copy=True)
+        made = tensor.detach().to(device=device, dtype=wanted if tensor.is_floating_point() else None, copy=True)
+        return made.requires_grad_(tensor.requires_grad)
 
     call = call.convert(placed)
     call.check(getattr(model, "_orig_mod", model))
@@ -68,8 +69,9 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
         _keep_buffers(model, cleanup)
     if own is not None and request.mode != "generate":
         inputs.blame(lambda each: model(*each.args, **each.kwargs), call, own.convert(placed), Call.describe)
-    stated = request.batch or (None if request.inputs else live.batch)
-    return Prepared(model, call, device, stated or call.batch_size(model), borrowed, live.loss, live.optimizer)
+    stated = None if request.inputs else request.batch or live.batch
+    batch = stated or call.batch_size(model) or request.batch
+    return Prepared(model, call, device, batch, borrowed, live.loss, live.optimizer)
 
 
 def _load(request: Request, notes: list[str]) -> Live:
@@ -95,8 +97,14 @@ def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
     if request.inputs:
         return own, own.updated(own.requested(model, request))
     if request.batch and request.model.lower().endswith(".pt2"):
-        rows = torch.arange(request.batch)
-        return own, own.convert(lambda tensor: tensor[rows % len(tensor)] if tensor.ndim > 1 else tensor)
+        rows, batched = torch.arange(request.batch), model.layerprof_batched
+        if batched:
+            return own, own.convert(lambda tensor: tensor[rows % len(tensor)] if id(tensor) in batched else tensor)
+        if request.batch != own.batch_size(model):
+            raise Refusal(
+                f"The program's inputs have a fixed size ({', '.join(own.describe())}), so --batch {request.batch} "
+                "cannot apply. Export it with a dynamic batch axis."
+            )
     if live.batch is None and request.batch != own.batch_size(model):
         inputs.check_batch(own.tensors(), request)
     return None, own
@@ -116,7 +124,8 @@ def _device(model: Any, call: Call, request: Request) -> Any:
 
 def _set_mode(model: Any, training: bool, cleanup: ExitStack) -> None:
     flags = [(module, module.training) for module in model.modules() if hasattr(module, "training")]
-    if all(flag == training for _, flag in flags):
+    # In a model that is already training, a module in eval mode was frozen on purpose.
+    if all(flag == training for _, flag in flags) or (training and flags[0][1]):
         return
 
     def restore() -> None:
@@ -138,7 +147,16 @@ def _keep_buffers(model: Any, cleanup: ExitStack) -> None:
         for name, buffer in module.named_buffers(recurse=False)
     ]
 
+    # An embedding with max_norm rewrites its own weights, even in inference.
+    rewritten = [
+        (each.weight, each.weight.clone())
+        for each in model.modules()
+        if isinstance(each, (torch.nn.Embedding, torch.nn.EmbeddingBag)) and each.max_norm
+    ]
+
     def restore() -> None:
+        for weight, values in rewritten:
+            weight.copy_(values)
         for module, name, buffer, values in saved:
             module._buffers[name] = buffer
             if buffer.shape == values.shape and not torch.equal(buffer, values):

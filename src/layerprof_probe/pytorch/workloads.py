@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -49,6 +50,9 @@ class Training(Inference):
             raise Refusal(
                 "The loss must be a function of the model's output, and the optimizer a torch.optim.Optimizer."
             )
+        if isinstance(self.optimizer, torch.optim.LBFGS):
+            raise Refusal("LBFGS runs the model again within its step, so it has no phases. Use another optimizer.")
+        self.sources = [tensor for tensor in subject.call.tensors().values() if tensor.requires_grad]
         stepped = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         if not set(map(id, stepped)) & set(map(id, weights)):
             raise Refusal(
@@ -72,16 +76,23 @@ class Training(Inference):
         mark("optimizer")
         self.optimizer.step()
         self.optimizer.zero_grad()
+        for tensor in self.sources:
+            tensor.grad = None
 
     def _keep(self, weights: list[Any], cleanup: ExitStack) -> None:
         saved = [(weight, weight.detach().to("cpu", copy=True), weight.grad) for weight in weights]
-        state = copy.deepcopy(self.optimizer.state_dict())
+        # The user may hold on to the optimizer's own dicts, so those are put back rather than rebuilt.
+        state, groups = self.optimizer.state, [(group, dict(group)) for group in self.optimizer.param_groups]
+        self.optimizer.state = defaultdict(dict, {key: copy.deepcopy(value) for key, value in state.items()})
 
         def restore() -> None:
             for weight, values, gradient in saved:
                 weight.data.copy_(values)
                 weight.grad = gradient
-            self.optimizer.load_state_dict(state)
+            self.optimizer.state = state
+            for group, settings in groups:
+                group.clear()
+                group.update(settings)
 
         cleanup.callback(restore)
 

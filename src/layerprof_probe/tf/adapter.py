@@ -98,7 +98,9 @@ class TensorFlow(Adapter):
 
 
 def _describe(node: Any) -> dict[str, Any]:
-    attributes = {"ksize": list(node.attr["ksize"].list.i)} if "ksize" in node.attr else {}
+    attributes: dict[str, Any] = {"ksize": list(node.attr["ksize"].list.i)} if "ksize" in node.attr else {}
+    if "equation" in node.attr:
+        attributes["equation"] = node.attr["equation"].s.decode()
     return {"name": node.name, "type": node.op, "inputs": list(node.input), "attributes": attributes}
 
 

@@ -17,6 +17,7 @@ from .. import summary
 from ..layers import all_layers, contents
 from ..modules import ROOT, parent_name
 from ..statistics import trimmed
+from ..tables import check_measured
 from ..times import counted_steps, layer_samples
 from . import verdicts
 from .align import WAYS, align
@@ -53,6 +54,7 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
     layers = [all_layers(side) for side in (a, b)]
     for recording, frame in zip((a, b), layers, strict=True):
         if not frame.height or frame["duration_us"].null_count():
+            check_measured(recording)
             raise InputError(
                 f"{recording.manifest.model} has no layer times to compare. Give a profile or a trace that has."
             )
@@ -131,6 +133,7 @@ def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
     def of_longest(name: str) -> pl.Expr:
         return pl.col(name).get(pl.col("duration_us").arg_max())
 
+    known_us = pl.col("duration_us").filter(pl.col("flops").is_not_null()).sum()
     frame = layers.group_by("row").agg(
         pl.col("matched_by").first(),
         *map(of_longest, ("category", "phase", "precision")),
@@ -138,7 +141,9 @@ def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
         layers="name",
         us=pl.col("duration_us").sum(),
         bytes=COLUMNS["allocated_bytes"].combined(),
-        flops=known_sum(pl.col("flops")),
+        flops=pl.when(100 * known_us >= WHOLE_COVERAGE_PCT * pl.col("duration_us").sum()).then(
+            known_sum(pl.col("flops"))
+        ),
         shapes=of_longest("output_shapes"),
         kernels=pl.col("kernels").explode().drop_nulls().unique().sort(),
     )

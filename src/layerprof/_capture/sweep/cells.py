@@ -17,6 +17,7 @@ import filelock
 
 from layerprof_probe import machine
 from layerprof_probe.loop import Progress
+from layerprof_probe.models import DEMO
 from layerprof_probe.request import out_of_memory
 
 from ..._model.errors import InputError, ModelError
@@ -24,7 +25,7 @@ from ..._model.manifest import Cell, Manifest
 from ..._model.recording import Recording
 from ..._readers.onnx_graph import read_graph
 from ..options import Options, parse_input
-from ..run import DEMO, file_stem, measure
+from ..run import file_stem, measure
 
 #: Settings that change how well a cell is measured, but not which cell it is.
 _EFFORT = ("runs", "warmup", "processes", "seed", "timeout", "trust_remote_code", "allow_pickle")

@@ -1,12 +1,16 @@
-"""From a TOML plan, or from options in the same shape, to the grid of cells. Every mistake is found before any runs."""
+"""From a TOML plan, or from options in the same shape, to the grid of cells. A mistake is found before any runs."""
 
 import itertools
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
+
+from layerprof_probe.models import check_without_loading
+from layerprof_probe.request import Refusal
 
 from ..._model.errors import InputError, unknown
 from ..._readers import delimited
@@ -49,7 +53,8 @@ def read_plan(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
         raise InputError(f"{path}: {error}") from None
 
 
-def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path) -> list[Job]:
+def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path | None = None) -> list[Job]:
+    """`folder` is the plan's own, where there is a file."""
     shared = _checked({key: value for key, value in plan.items() if key != "models"}, "", ["models"]) | dict(overrides)
     models = plan.get("models")
     if not isinstance(models, list) or not models:
@@ -65,9 +70,10 @@ def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path) 
         if not isinstance(own, dict) or not isinstance(own.get("model"), str):
             raise InputError(f'{where} has no key model. Add one, such as model = "hf:ORG/NAME".')
         try:
-            jobs += itertools.islice(_grid(own["model"], shared | settings, folder), MOST_CELLS + 1)
-        except InputError as error:
-            raise InputError(f"{where} ({own['model']}): {error}") from None
+            jobs += itertools.islice(_grid(own["model"], shared | settings, folder or Path()), MOST_CELLS + 1)
+        except (InputError, Refusal) as error:
+            label = f"{where} ({own['model']})" if folder else own["model"]
+            raise InputError(f"{label}: {error}") from None
         if len(jobs) > MOST_CELLS:
             raise InputError(f"The grid has over {MOST_CELLS:,} cells, which is the limit. Split the sweep.")
     return list({job.file: job for job in jobs}.values())
@@ -106,7 +112,7 @@ def _grid(model: str, settings: dict[str, Any], folder: Path) -> Iterator[Job]:
         inputs = [*_listed(settings.get("input", [])), *_listed(shapes)]
         for text in inputs:
             parse_input(text, folder)
+        options = Options(**fixed, **dict(zip(axes, values, strict=True)))
+        check_without_loading(options.request(str(folder / model) if path else model))
         for batch in sorted(_listed(settings.get("batch", [None]))):
-            yield Job(
-                model, Options(**fixed, **dict(zip(axes, values, strict=True)), input=inputs, batch=batch), folder
-            )
+            yield Job(model, replace(options, input=inputs, batch=batch), folder)

@@ -15,6 +15,8 @@ from .blocks import Chart
 #: Okabe and Ito's colours, which stay apart under each kind of colour blindness, and a grey for all else.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 GREY = "#949ba5"
+#: For marks that are of no type, since the palette's colours mean types.
+SLATE = "#5d7290"
 #: Past this many marks a chart is slow and no clearer, so it is thinned, and says so.
 MOST_MARKS = 2000
 
@@ -89,7 +91,7 @@ def ranking(
         "orientation": "h",
         "x": (top[value] / size).to_list(),
         "y": list(range(top.height)),
-        "marker": {"color": [palette.get(kind or "", GREY if palette else PALETTE[0]) for kind in kinds]},
+        "marker": {"color": [palette.get(kind or "", GREY if palette else SLATE) for kind in kinds]},
         "text": [amount(each, value) for each in top[value]],
         "textposition": "outside",
         "cliponaxis": False,
@@ -111,7 +113,7 @@ def ranking(
 def rows_layout(labels: Sequence[object], unit: str) -> dict[str, Any]:
     """For bars that lie under one another, each at its own place whatever its label."""
     return {
-        "height": 50 + 24 * len(labels),
+        "height": 50 + 24 * max(len(labels), 3),
         "margin": {"r": 60},
         "xaxis": {"title": {"text": unit}, "fixedrange": True},
         "yaxis": {
@@ -144,7 +146,12 @@ def per_layer(title: str, layers: pl.DataFrame, value: str, palette: Colours, fi
         "barmode": "overlay",
         "hovermode": "closest",
         "showlegend": True,
-        "xaxis": {"title": {"text": "layer, in the order of execution"}, "showgrid": False},
+        "xaxis": {
+            "title": {"text": "layer, in the order of execution"},
+            "showgrid": False,
+            # Plotly would pad the axis by the gap between two bars of one type.
+            "range": [min(shown["x"], default=0) - width, max(shown["x"], default=0) + width],
+        },
         "yaxis": {"title": {"text": unit}, "rangemode": "tozero"},
     }
     return Chart(title, traces, layout, finds, f"{caption} {thinning}".strip())

@@ -82,6 +82,8 @@ def _headline(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, st
         found.append(
             ("FLOPs", quantity(figures["flops"]), f"known for {figures['flops_coverage_pct']:.0f}% of layer time")
         )
+    elif figures["convolution_pct"]:
+        found.append(("Convolutions", f"{figures['convolution_pct']:.0f}%", "of layer time"))
     return found
 
 
@@ -89,7 +91,6 @@ def _parts(figures: dict[str, Any]) -> Chart:
     names = {"Layers": "layer_sum_us", headline.between(figures): "framework_us", "Remainder": "unattributed_us"}
     parts = {label: figures[name] for label, name in names.items() if figures[name] is not None}
     scale, unit = charts.scale(pl.Series(parts.values(), dtype=pl.Float64), "µs")
-    # Greys, since the palette's colours mean types.
     traces = [
         {
             "type": "bar",
@@ -101,7 +102,7 @@ def _parts(figures: dict[str, Any]) -> Chart:
             "hoverinfo": "name",
             "hoverlabel": {"namelength": -1},
         }
-        for (label, value), colour in zip(parts.items(), ("#5d7290", "#a9b8cc", "#c9b79c"), strict=False)
+        for (label, value), colour in zip(parts.items(), (charts.SLATE, "#a9b8cc", "#c9b79c"), strict=False)
     ]
     layout = {
         "height": 125,
@@ -123,7 +124,7 @@ def _parts(figures: dict[str, Any]) -> Chart:
 def _samples(recording: Recording) -> Chart:
     steps = counted_steps(recording).sort("process", "rank", "start_ns")
     passes = {
-        "latency": ("no instrumentation", "#5d7290", "circle"),
+        "latency": ("no instrumentation", charts.SLATE, "circle"),
         "layers": ("timing layers", charts.GREY, "x-thin-open"),
     }
     scale, unit = charts.scale(steps["duration_ns"] / 1000, "µs")

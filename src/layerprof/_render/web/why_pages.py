@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from ..._analysis import findings, kernels, roofline, summary
+from ..._analysis import findings, kernels, layers, roofline, summary
 from ..._costs import peaks
 from ..._model.manifest import ANY_PRECISION, Peaks
 from ..._model.recording import Recording
@@ -20,10 +20,12 @@ def advice(recording: Recording, most: int) -> list[tuple[str, str]]:
 
 
 def findings_page(recording: Recording, palette: charts.Colours) -> Page:
+    layers.single_layers(recording)
     table = findings.findings(recording)
     if not table.frame.height:
         return Page("findings", "Findings", "Nothing stands out in this profile.", [])
-    grid = Grid(Table(table.name, table.frame, ["finding", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]))
+    shown = ["finding", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
+    grid = Grid(Table(table.name, table.frame.select(*shown, "layers"), shown))
     return Page(
         "findings", "Findings", "Ranked by the share of time or memory at stake. Select one to see its layers.", [grid]
     )
