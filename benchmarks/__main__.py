@@ -1,12 +1,16 @@
 """Runs every benchmark, or those named: python benchmarks [NAME...]"""
 
+import compileall
 import importlib
 import sys
+from pathlib import Path
 
 import results
 
 NAMES = ["accuracy", "run_time", "report", "import_speed", "diff", "sweep", "workloads", "peers", "growth"]
 
+# As pip does on installing. Otherwise a checkout may be compiled again at each start.
+compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"There is no benchmark {name}. The choices are: {', '.join(NAMES)}.")

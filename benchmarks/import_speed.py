@@ -95,7 +95,10 @@ def main(source=None):
             loading > 2 * seconds,
         )
         for peer, code in PEER_CODE.items() if PEERS.exists() else ():
+            # The machine's speed drifts over a peer's minute or two, so ours is measured again on both sides of it.
+            around = [ours(trace) for _ in range(3)]
             theirs, memory = cost(PEERS, "-c", code, trace)
+            seconds = middle(around + [ours(trace) for _ in range(3)])[0]
             row(
                 peer,
                 f"{theirs:.0f} CPU s, {memory:.0f} MB: {theirs / seconds:.1f}× ours",

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -40,6 +42,9 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
 
 
 def main() -> None:
+    # A command is short and makes few cycles, so collecting as often as usual, or at its end, only slows it.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Leaving by an exception lets the child process and any partial file be cleared away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):

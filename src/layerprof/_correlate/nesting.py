@@ -9,6 +9,8 @@ from .._model.schema import DEVICE_KINDS, numbered
 Indexes = npt.NDArray[np.int32]
 Mask = npt.NDArray[np.bool_]
 
+_BLOCK = 2**15
+
 on_device = pl.col("kind").is_in(DEVICE_KINDS)
 end_ns = (pl.col("start_ns") + pl.col("duration_ns")).alias("end_ns")
 
@@ -21,10 +23,10 @@ def link(spans: pl.DataFrame, holds_others: pl.Expr = ~on_device) -> pl.DataFram
     """
     lane = spans["lane"].cast(pl.Categorical).to_physical().to_numpy()
     order = _parents_first(spans, lane)
-    spans = numbered(pl.DataFrame(spans.drop_in_place(name).gather(order) for name in spans.columns), "span")
-    parent = _parents(
-        lane[order], spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), mask(spans, holds_others)
-    )
+    lane, rows = lane[order], pl.Series(order, dtype=pl.UInt32)
+    del order
+    spans = numbered(pl.DataFrame(spans.drop_in_place(name).gather(rows) for name in spans.columns), "span")
+    parent = _parents(lane, spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), mask(spans, holds_others))
     launch = _launches(spans) if "correlation" in spans else np.full(spans.height, -1, np.int32)
     return spans.with_columns(parent=nullable(parent), launched_by=nullable(launch))
 
@@ -62,11 +64,12 @@ def _parents(
     reach = start + (duration + 1) // 2
     parent = np.arange(-1, len(start) - 1, dtype=np.int32)
     parent[1:][lane[1:] != lane[:-1]] = -1
-    open_ = np.flatnonzero(parent >= 0)
-    while len(open_):
-        open_ = open_[end[parent[open_]] < reach[open_]]
-        parent[open_] = parent[parent[open_]]
-        open_ = open_[parent[open_] >= 0]
+    for first in range(0, len(start), _BLOCK):
+        open_ = first + np.flatnonzero(parent[first : first + _BLOCK] >= 0)
+        while len(open_):
+            open_ = open_[end[parent[open_]] < reach[open_]]
+            parent[open_] = parent[parent[open_]]
+            open_ = open_[parent[open_] >= 0]
     return parent
 
 
@@ -75,9 +78,14 @@ def nearest(parent: Indexes, wanted: Mask) -> Indexes:
     if not wanted.any():
         return np.full(len(parent), -1, np.int32)
     # A last slot stands for "none", and -1 indexes it, so whole arrays can jump together until nothing moves.
-    found = np.append(np.where(wanted, np.arange(len(parent), dtype=np.int32), parent), np.int32(-1))
-    while not np.array_equal(further := found.take(found), found):
-        found = further
+    found = np.arange(len(parent) + 1, dtype=np.int32)
+    found[-1] = -1
+    np.copyto(found[:-1], parent, where=~wanted)
+    # Parents come first, so each block needs only those before it, and stays in the cache until it is settled.
+    for start in range(0, len(parent), _BLOCK):
+        block = found[start : start + _BLOCK]
+        while not np.array_equal(further := found.take(block), block):
+            block[:] = further
     return found[:-1]
 
 

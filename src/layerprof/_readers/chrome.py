@@ -6,6 +6,7 @@ Each chunk is cut between two events and decoded whole. Only a chunk that fails 
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import compress
 from typing import Any, Generic, TypeVar
 
@@ -26,10 +27,9 @@ _SEPARATORS = re.compile(r"[\s,]*")
 _CLOSING = re.compile(r"\}(?=\s*,?\s*(\]|\Z))")
 
 
-class Event(msgspec.Struct, gc=False):
+class Fields(msgspec.Struct, gc=False):
     """Dialects add `args`, with only the fields that they need."""
 
-    ph: str = ""
     cat: str = ""
     name: str = ""
     pid: int | str | None = None
@@ -39,11 +39,16 @@ class Event(msgspec.Struct, gc=False):
     dur: float | None = None
 
 
+class Event(Fields):
+    ph: str = ""
+
+
 class AnyEvent(Event):
     args: dict[str, Any] | None = None
 
 
 E = TypeVar("E", bound=Event)
+F = TypeVar("F", bound=Fields)
 
 
 def is_trace(source: Source) -> bool:
@@ -51,13 +56,15 @@ def is_trace(source: Source) -> bool:
 
 
 class Decoder(Generic[E]):
-    def __init__(self, source: Source, event: type[E]) -> None:
+    def __init__(self, source: Source, event: type[E], usual: Any = None) -> None:
+        """`usual` is a narrower type that is quicker to decode. A batch that fits it has that instead of `event`."""
         self.source = source
         #: The keys beside `traceEvents`, once the events have been read.
         self.header: dict[str, Any] = {}
         self.repaired = self.skipped = 0
         self.cut_short = False
         self._decoder = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
+        self._usual = usual and msgspec.json.Decoder(list[usual], strict=False)
         self._closed = False
 
     def batches(self) -> Iterator[list[E]]:
@@ -78,7 +85,7 @@ class Decoder(Generic[E]):
         """The events whose start and duration make sense. The others are counted as skipped."""
         return self.with_times(events)[0]
 
-    def with_times(self, events: list[E]) -> tuple[list[E], clock.Nanoseconds, clock.Nanoseconds]:
+    def with_times(self, events: list[F]) -> tuple[list[F], clock.Nanoseconds, clock.Nanoseconds]:
         start, duration = starts(events), clock.from_floats([event.dur for event in events])
         good = (start != clock.UNKNOWN) & (duration >= 0)
         if good.all():
@@ -133,7 +140,11 @@ class Decoder(Generic[E]):
         return events, pending
 
     def _decode(self, listed: bytes | memoryview) -> list[E]:
-        return self._decoder.decode(b"".join((b"[", listed, b"]")))
+        text = b"".join((b"[", listed, b"]"))
+        if self._usual:
+            with suppress(msgspec.ValidationError):
+                return self._usual.decode(text)
+        return self._decoder.decode(text)
 
     def _one_by_one(self, text: str, last: bool) -> tuple[list[E], bytes]:
         events: list[E] = []
@@ -185,7 +196,7 @@ def _event_end(text: str, start: int, last: bool) -> int | None:
     return found.start() + 1 if found else None
 
 
-def starts(events: Sequence[Event]) -> clock.Nanoseconds:
+def starts(events: Sequence[Fields]) -> clock.Nanoseconds:
     return clock.from_text([event.ts for event in events])
 
 

@@ -1,9 +1,10 @@
 """Microseconds, as traces write them, to exact nanoseconds. Rounding through a float changes which span holds which."""
 
-from array import array
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,10 +21,15 @@ FLOATS_EXACT_BELOW_US = 2**43
 _WHOLE, _FLOATS = msgspec.json.Decoder(list[int]), msgspec.json.Decoder(list[float])
 
 
+def packed(code: str, values: Sequence[Any]) -> npt.NDArray[Any]:
+    """A read-only array of a `struct` type. This is three times as quick as NumPy's own conversion of a list."""
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+
+
 def from_floats(microseconds: Sequence[float | None]) -> Nanoseconds:
     try:
-        values = np.frombuffer(array("d", microseconds))  # type: ignore[type-var]
-    except TypeError:
+        values = packed("d", microseconds).copy()
+    except struct.error:
         values = np.array(microseconds, dtype=np.float64)
     sound = np.abs(values) < MOST_US
     values[~sound] = 0
@@ -35,11 +41,11 @@ def from_text(microseconds: Sequence[msgspec.Raw]) -> Nanoseconds:
     text = b",".join(microseconds) + b","
     characters = np.frombuffer(text, np.uint8)
     points, commas = np.flatnonzero(characters == ord(".")), np.flatnonzero(characters == ord(","))
-    with suppress(msgspec.DecodeError, OverflowError):
+    with suppress(msgspec.DecodeError, struct.error):
         # PyTorch writes exactly three decimals, so without their points the numbers are nanoseconds.
         if len(points) == len(microseconds) and np.array_equal(points + 4, commas):
             with suppress(msgspec.DecodeError):
-                values = np.frombuffer(array("q", _WHOLE.decode(b"[%b]" % text[:-1].replace(b".", b""))), np.int64)
+                values = packed("q", _WHOLE.decode(b"[%b]" % text[:-1].replace(b".", b"")))
                 return np.where(np.abs(values) < MOST_US * 1000, values, UNKNOWN)
         floats = from_floats(_FLOATS.decode(b"[%b]" % text[:-1]))
         if not len(points) or (np.abs(floats) < FLOATS_EXACT_BELOW_US * 1000).all():

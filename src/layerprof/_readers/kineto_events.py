@@ -1,10 +1,10 @@
 """Decodes PyTorch's Kineto traces into columns, keeping only what layerprof uses."""
 
-from array import array
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,8 +14,7 @@ from .._model.dtypes import canonical
 from .._model.manifest import Manifest
 from .._model.schema import Kind
 from .._model.signatures import Signature, Signatures
-from . import chrome
-from .clock import UNKNOWN
+from . import chrome, clock
 from .source import Source
 
 # Categories were capitalised, and named differently, before PyTorch 1.13.
@@ -29,7 +28,6 @@ MODULE_PREFIX, COUNTER_CATEGORY = "nn.Module: ", "cuda_profiler_range"
 _ALWAYS = KINDS.keys() - {"python_function"}
 _ABSENT = msgspec.Raw()
 _NONE = -1
-_MEMORY = {"site": pl.UInt32} | dict.fromkeys(("start_ns", "bytes", "address", "device_type"), pl.Int64)
 
 
 class Args(msgspec.Struct, gc=False, frozen=True):
@@ -51,6 +49,39 @@ class Event(chrome.Event):
     args: Args = Args()
 
 
+# Nearly every event is one of the next four. Told apart by `ph` as they are decoded, they take a seventh less time.
+class Whole(chrome.Fields, tag_field="ph", tag="X"):
+    cat: Literal[(*KINDS, "gpu_user_annotation", "cuda_sync", "overhead")] = "overhead"  # type: ignore[valid-type]
+    args: Args = Args()
+
+
+class Instant(chrome.Fields, tag_field="ph", tag="i"):
+    args: Args = Args()
+
+
+class FlowStart(msgspec.Struct, gc=False, tag_field="ph", tag="s"):
+    """Flow events, a third of a trace, repeat what the correlation ids say."""
+
+
+class FlowEnd(FlowStart, tag="f"):
+    pass
+
+
+class _Columns:
+    """Arrays that grow in place, so that a large trace is never held twice."""
+
+    def __init__(self) -> None:
+        self._content: dict[tuple[str, Any], bytearray] = defaultdict(bytearray)
+
+    def extend(self, columns: dict[str, Any]) -> None:
+        for name, values in columns.items():
+            self._content[name, values.dtype] += values.data
+
+    def taken(self) -> pl.DataFrame:
+        content, self._content = self._content, {}
+        return pl.DataFrame({name: np.frombuffer(values, dtype) for (name, dtype), values in content.items()})
+
+
 class Events:
     """The events of one or more files that share a clock.
 
@@ -68,14 +99,14 @@ class Events:
         #: A number for each distinct category, name, process and thread.
         self._sites: dict[tuple[str, str, Any, Any], int] = defaultdict(count().__next__)
         self._calls: dict[tuple[bytes, bytes, bytes], int] = {}
-        self._columns: dict[str, list[Any]] = defaultdict(list)
-        self._memory: dict[str, list[Any]] = defaultdict(list)
+        self._columns, self._memory = _Columns(), _Columns()
+        self._add_memory([])
         for source in sources:
             self._read(source, manifest)
 
     def spans(self) -> pl.DataFrame:
         """`kind`, `name`, `lane`, times, and the ids that tie events together. It can be taken once."""
-        frame = _joined(self._columns)
+        frame = self._columns.taken()
         sites = self._site_table()
         optional = (
             pl.when(pl.col(name) != _NONE).then(name).alias(name) for name in ("correlation", "sequence", "call")
@@ -84,8 +115,8 @@ class Events:
 
     def memory(self, on_accelerator: bool) -> pl.DataFrame:
         """The allocations and frees on the model's device. They can be taken once."""
-        events = (_joined(self._memory) if self._memory else pl.DataFrame(schema=_MEMORY)).filter(
-            (pl.col("device_type") != 0) == on_accelerator, pl.col("start_ns") != UNKNOWN
+        events = self._memory.taken().filter(
+            (pl.col("device_type") != 0) == on_accelerator, pl.col("start_ns") != clock.UNKNOWN
         )
         return events.with_columns(
             pl.col("address").replace(_NONE, None), self._site_table()["lane"].gather(events["site"])
@@ -99,23 +130,21 @@ class Events:
         return pl.DataFrame(rows, schema={"kind": Kind, "name": pl.Categorical, "lane": pl.Categorical}, orient="row")
 
     def _read(self, source: Source, manifest: Manifest) -> None:
-        decoder = chrome.Decoder(source, Event)
+        decoder = chrome.Decoder(source, Event, Whole | Instant | FlowStart | FlowEnd)
         halves: list[Event] = []
         for batch in decoder.batches():
-            # Flow events, a third of a trace, repeat what the correlation ids say.
-            live = [event for event in batch if event.ph not in {"s", "f"}]
-            whole = [event for event in live if event.ph == "X" and event.cat in _ALWAYS]
-            others = (
-                [event for event in live if event.ph != "X" or event.cat not in _ALWAYS]
-                if len(whole) < len(live)
-                else []
-            )
-            self._add_spans(decoder, whole + [event for event in others if event.ph == "X" and _is_module(event)])
-            self._add_memory([event for event in others if event.name == "[memory]"])
-            self.has_counters |= any(event.cat == COUNTER_CATEGORY for event in others)
-            halves += [event for event in others if event.ph in ("B", "E")]
+            kinds: set[type] = set(map(type, batch))
+            whole: list[Any] = [event for event in batch if type(event) is Whole]  # type: ignore[comparison-overlap]
+            if Event in kinds:
+                unusual = [event for event in batch if type(event) is Event]
+                whole += [event for event in unusual if event.ph == "X"]
+                halves += [event for event in unusual if event.ph in ("B", "E")]
+                self.has_counters |= any(event.cat == COUNTER_CATEGORY for event in unusual)
+            if kinds & {Event, Instant}:
+                self._add_memory([each for each in batch if type(each) in (Event, Instant) and each.name == "[memory]"])
+            self._add_spans(decoder, whole)
         joined, lone = chrome.join_pairs(halves)
-        self._add_spans(decoder, [event for event in joined if event.cat in _ALWAYS or _is_module(event)])
+        self._add_spans(decoder, joined)
         decoder.skipped += lone
         decoder.report(manifest)
         self.header |= decoder.header
@@ -123,6 +152,7 @@ class Events:
 
     def _add_spans(self, decoder: chrome.Decoder[Event], events: list[Event]) -> None:
         """This runs for millions of events. Comprehensions into arrays measured fastest."""
+        events = [event for event in events if event.cat in _ALWAYS or _is_module(event)]
         events, start, duration = decoder.with_times(events)
         self.count += len(events)
         arguments = [event.args for event in events]
@@ -141,12 +171,9 @@ class Events:
         columns["backward"][numbered] = [arguments[place].forward_thread > 0 for place in numbered]
         shaped = [place for place, args in enumerate(arguments) if args.dims is not args.old_dims]
         columns["call"][shaped] = [self._call(arguments[place]) for place in shaped]
-        for name, values in columns.items():
-            self._columns[name].append(values)
+        self._columns.extend(columns)
 
     def _add_memory(self, events: Sequence[Event]) -> None:
-        if not events:
-            return
         columns = {
             "site": self._site_numbers(events),
             "start_ns": chrome.starts(events),
@@ -154,14 +181,11 @@ class Events:
             "address": _integers([event.args.address for event in events]),
             "device_type": _integers([event.args.device_type for event in events]),
         }
-        for name, values in columns.items():
-            self._memory[name].append(values)
+        self._memory.extend(columns)
 
     def _site_numbers(self, events: Sequence[Event]) -> Any:
         sites = self._sites
-        return np.frombuffer(
-            array("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events]), np.uint32
-        )
+        return clock.packed("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events])
 
     def _call(self, args: Args) -> int:
         key = (bytes(args.dims or args.old_dims), bytes(args.types), bytes(args.values))
@@ -180,14 +204,9 @@ def _is_module(event: Event) -> bool:
 
 def _integers(values: list[int]) -> Any:
     try:
-        return np.frombuffer(array("q", values), np.int64)
-    except OverflowError:
+        return clock.packed("q", values)
+    except struct.error:
         return np.array([value % 2**64 for value in values], np.uint64).view(np.int64)
-
-
-def _joined(columns: dict[str, list[Any]]) -> pl.DataFrame:
-    """Each column's pieces are let go as soon as they are joined."""
-    return pl.DataFrame({name: np.concatenate(columns.pop(name)) for name in list(columns)})
 
 
 def signature(dims: bytes, types: bytes, values: bytes) -> Signature:
