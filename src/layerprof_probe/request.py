@@ -8,14 +8,15 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-# How to get each package that a MODEL can need.
+_EXTRAS = {"torch": "torch transformers", "onnx": "onnxruntime huggingface_hub", "tensorflow": "tensorflow keras"}
+# How to get each package that a MODEL can need. The command names the packages themselves, since the model's
+# environment need not have layerprof.
 REMEDIES = {
-    "torch": 'pip install "layerprof[torch]"',
-    "transformers": 'pip install "layerprof[torch]"',
-    "onnxruntime": 'pip install "layerprof[onnx]"',
-    "huggingface_hub": 'pip install "layerprof[onnx]"',
-    "tensorflow": 'pip install "layerprof[tensorflow]"',
-    "keras": 'pip install "layerprof[tensorflow]"',
+    **{
+        package: f"pip install {packages} (the extra layerprof[{extra}])"
+        for extra, packages in _EXTRAS.items()
+        for package in packages.split()
+    },
     "mxnet": "make mxnet-env, and then pass --python .venv-mxnet",
     "gluoncv": "make mxnet-env, and then pass --python .venv-mxnet",
     "numpy": "pip install numpy",

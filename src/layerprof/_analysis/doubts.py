@@ -9,6 +9,7 @@ from .._model.amounts import quantity
 from .._model.manifest import Note
 from .._model.recording import Recording
 from . import counters
+from .layers import all_layers
 from .roofline import layer_roofline
 from .summary import figures
 from .times import layer_samples
@@ -55,10 +56,18 @@ def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
             "trimmed means, and shapes are the commonest. Record steps of one size to compare them."
         )
     if found["ranks"] > 1:
-        ranks = layer_samples(recording).group_by("rank").agg(pl.col("ns").dot("weight")).sort("ns", "rank")
+        # Time in collectives is mostly waiting for the others.
+        working = all_layers(recording).filter(pl.col("category") != "communication")
+        ranks = (
+            layer_samples(recording)
+            .join(working, on="layer", how="semi")
+            .group_by("rank")
+            .agg(pl.col("ns").dot("weight"))
+            .sort("ns", "rank")
+        )
         if ranks.height and ranks["ns"][-1] > UNEQUAL * (middle := ranks["ns"][(ranks.height - 1) // 2]) > 0:
             yield (
-                f"Rank {ranks['rank'][-1]} spends {ranks['ns'][-1] / middle:.1f} times as long in layers as the middle "
+                f"Rank {ranks['rank'][-1]} spends {ranks['ns'][-1] / middle:.1f} times as long working as the middle "
                 "rank, and the figures are means over all. See --table device-time, or open its file alone."
             )
     if found["traced_us"] and found["layer_sum_us"] + (found["framework_us"] or 0) > OVERLAP * found["traced_us"]:

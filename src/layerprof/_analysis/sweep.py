@@ -73,11 +73,10 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
         _choices(frame.drop_nulls("throughput_per_s"), budget_us), on="source", how="left", maintain_order="left"
     )
     frame = frame.with_columns(pl.col("optimal", "highest_throughput").fill_null(False))
-    brief = ["model", "batch_size", "latency_us", "throughput_per_s", "optimal", "status"] + ["best_in_budget"] * bool(
-        budget_us
-    )
     varying = [name for name in ("threads", "settings", "host", "device") if frame[name].drop_nulls().n_unique() > 1]
-    return Table.of("sweep", frame, SWEEP_COLUMNS, [*brief, *varying, "peak_memory_bytes"])
+    telling = ["status"] * (frame["status"] != "ok").any() + ["best_in_budget"] * bool(budget_us)
+    brief = ["model", "batch_size", "latency_us", *telling, "optimal", *varying, "throughput_per_s", "status"]
+    return Table.of("sweep", frame, SWEEP_COLUMNS, [*dict.fromkeys(brief), "peak_memory_bytes"])
 
 
 def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:

@@ -18,7 +18,7 @@ from .._model.manifest import Peaks
 from .._model.recording import Recording
 from .child import thread_environment
 
-SOURCE = "measured on this machine"
+SOURCE = "measured where it ran"
 #: A layer can beat any true peak, as a Winograd convolution does, so the probe is not repeated for ever.
 MOST_PROBES = 6
 TOLERANCE = 1.07

@@ -37,10 +37,14 @@ def phases(table: Table) -> list[tuple[str, str]]:
     return [
         (
             phase.capitalize(),
-            f"{duration(time)} in layers" + (f", {bound}-bound at {reached:.0f}% of the roof" if reached else ""),
+            f"{duration(time)} in layers" + (_place(bound, reached)),
         )
         for phase, time, bound, reached in (rows if len(rows) > 1 else [])
     ]
+
+
+def _place(bound: str | None, reached: float | None) -> str:
+    return f", {bound}-bound at {'under 1' if reached < 1 else round(reached)}% of the roof" if reached else ""
 
 
 def between(figures: dict[str, Any]) -> str:
@@ -104,9 +108,7 @@ def lines(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str]]:
     if figures["peak_memory_bytes"] is not None:
         found.append(("Peak memory", f"{size(figures['peak_memory_bytes'])}, weights apart"))
     if figures["flops"]:
-        place = (
-            f", {figures['bound']}-bound at {figures['pct_of_roof']:.0f}% of the roof" if figures["pct_of_roof"] else ""
-        )
+        place = _place(figures["bound"], figures["pct_of_roof"])
         coverage = f"{figures['flops_coverage_pct'] or 0:.0f}% coverage"
         found.append(("FLOPs", f"{quantity(figures['flops'])}{place}; {coverage}"))
     return found

@@ -12,7 +12,7 @@ from .cells import cell, elide, printable
 
 GAP = "  "
 #: How narrow the first column and the other text columns may be made, to fit in one more.
-NAME_WIDTH, TEXT_WIDTH = 34, 14
+NAME_WIDTH, MODEL_WIDTH, TEXT_WIDTH = 34, 20, 14
 
 
 @dataclass
@@ -40,7 +40,7 @@ def draw(table: Table, width: int) -> Drawn:
         return _findings(table, width)
     chosen: list[_Column] = []
     for name in dict.fromkeys(name for name in [*table.brief, *known] if name in known):
-        column = _column(table, name, TEXT_WIDTH if chosen else NAME_WIDTH)
+        column = _column(table, name, TEXT_WIDTH if chosen else MODEL_WIDTH if name == "model" else NAME_WIDTH)
         if len(chosen) >= 2 and sum(each.least + len(GAP) for each in chosen) + column.least > width:
             break
         chosen.append(column)

@@ -87,7 +87,7 @@ def connected(address: str) -> Iterator[Cluster]:
     try:
         import distributed
     except ModuleNotFoundError:
-        raise InputError('--scheduler needs Dask. Install it with: pip install "layerprof[cluster]"') from None
+        raise InputError("--scheduler needs Dask: pip install distributed (the extra layerprof[cluster]).") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

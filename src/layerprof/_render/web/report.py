@@ -50,10 +50,7 @@ def index(
     """`links` has the address of each source's page."""
     filters = ["model", "runtime", "host", "batch_size"]
     shown = ["source", *filters, "device", "latency_us", "throughput_per_s", "layer_sum_us", "peak_memory_bytes"]
-    grid = Grid(
-        Table("profiles", summaries.frame, shown),
-        filters=filters,
-        links=[links[source] for source in summaries.frame["source"]],
-    )
+    rows = summaries.frame.sort("model", "batch_size", "source")
+    grid = Grid(Table("profiles", rows, shown), filters=filters, links=[links[source] for source in rows["source"]])
     unread = Notes([Note(reason, warning=True) for reason in failures.values()], "Files with no report")
     return Document(title, plural(len(links), "profile"), [Page("profiles", "Profiles", "", [grid, unread]), *more])

@@ -140,6 +140,7 @@ def _roofline_paths(series: list[pl.DataFrame], recordings: Mapping[str, Recordi
             f"{each['batch_size']}: {each['pct_of_roof']:.0f}%" if each["pct_of_roof"] else str(each["batch_size"])
             for each in figures
         ]
+        labels[1:-1] = [""] * len(labels[1:-1])
         traces.append(trace | {"mode": "lines+markers+text", "text": labels, "textposition": "top center"})
     layout = {
         "height": 380,
@@ -152,5 +153,5 @@ def _roofline_paths(series: list[pl.DataFrame], recordings: Mapping[str, Recordi
         traces,
         layout,
         "sweep",
-        "Each mark has its batch size and its share of the roof.",
+        "Each end has its batch size and its share of the roof.",
     )

@@ -57,7 +57,7 @@ def roofline_page(recording: Recording, palette: charts.Colours) -> Page:
         )
     shown = [*table.brief, "type", "moved_bytes"] + ["above_roof"] * bool(table.frame["above_roof"].any())
     roof = (
-        f"The roof: {device.source}."
+        f"Peaks: {device.source}."
         if device
         else "This device's peaks are unknown: give --gpu NAME, or --peak-tflops and --peak-gbps."
     )
