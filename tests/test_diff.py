@@ -195,3 +195,12 @@ def test_the_web_page(cli, tab):
     assert "From A's latency to B's" in tab.section.inner_text()
     tab.click_mark(tab.page.locator(".chart .point path").nth(1))
     expect(tab.section.locator("tr.chosen")).to_contain_text(first)
+
+
+def test_a_batch_norm_that_was_added_is_not_blamed_on_its_convolution():
+    conv, x = nn.Conv2d(3, 8, 3), torch.randn(1, 3, 8, 8)
+    plain, normed = (layerprof.profile(nn.Sequential(conv, *more), x, **QUICK) for more in ([], [nn.BatchNorm2d(8)]))
+    assert layerprof.diff(plain, normed).filter(verdict="added")["name"].to_list() == ["1"]
+    assert layerprof.diff(normed, plain)["a_layers"].to_list() == [["0", "1"]]
+    with pytest.warns(UserWarning, match=r"inputs \(1x3x8x8 against 1x3x9x9\)"):
+        layerprof.diff(plain, layerprof.profile(nn.Sequential(conv), torch.randn(1, 3, 9, 9), **QUICK))

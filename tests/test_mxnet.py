@@ -42,6 +42,12 @@ def test_layers_have_names_types_and_shapes(python, tmp_path, form):
     assert profile.table("summary")["native_latency_us"].item() > 0
 
 
+@pytest.mark.parametrize(("factory", "flops"), [("named", 2 * 180 * 4), ("recurrent", 2 * 3 * (64 * 24 + 128))])
+def test_inputs_go_by_name_and_a_recurrent_layer_can_be_the_whole_model(python, factory, flops):
+    summary = layerprof.profile(f"{FACTORIES}:{factory}", python=python, runs=1).table("summary")
+    assert summary.select("flops", "flops_coverage_pct").row(0) == (flops, pytest.approx(100))
+
+
 def test_ssd_shares_the_published_names_and_backbone(python, shared):
     def shapes(profile):
         rows = profile.table("xsp-layers").select("layer_name", "layer_shape").rows()

@@ -256,7 +256,7 @@ def test_batch_resizes_only_the_inputs_that_were_exported_dynamic(tmp_path):
         def forward(self, x, fixed, scale):
             return (self.drop(x) + fixed) * scale[:, None, None]
 
-    batch, examples = {0: torch.export.Dim("batch")}, (torch.ones(4, 6, 8), torch.ones(6, 8), torch.ones(4))
+    batch, examples = {0: torch.export.Dim("batch", max=64)}, (torch.ones(4, 6, 8), torch.ones(6, 8), torch.ones(4))
     torch.export.save(torch.export.export(Offset(), examples, dynamic_shapes=(batch, None, batch)), tmp_path / "m.pt2")
     manifest = layerprof.profile(tmp_path / "m.pt2", batch=2, **QUICK)._recording.manifest
     assert manifest.inputs == ["x=2x6x8:float32", "fixed=6x8:float32", "scale=2:float32"]

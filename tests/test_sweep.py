@@ -76,6 +76,7 @@ def test_running_again_does_only_what_is_missing_or_changed(cli, log):
     cli(*command, "1")
     cli(*command, "1", "--seed", 5)
     assert len(log()) == 5 and len(cells(cli)) == 4
+    assert layerprof.load(cli.folder / "out").table("sweep").filter("optimal")["batch_size"].to_list() == [1, 2]
     cli("report", "out", "-o", "site")
 
 
@@ -83,10 +84,11 @@ def test_a_plan_gives_each_model_its_own_inputs_and_a_failure_stops_nothing(cli)
     (cli.folder / "plans").mkdir()
     np.save(cli.folder / "plans/image.npy", np.zeros((1, 3, 160, 160)))
     (cli.folder / "plans/p.toml").write_text(
-        'runs = 1\nbatch = [2]\n[[models]]\nmodel = "demo"\nshapes = ["1x3x9x9", "input=image.npy"]\nthreads = 1\n'
+        'runs = 1\nbatch = [2]\nprocesses = 2\n[[models]]\nmodel = "demo"\nshapes = ["1x3x9x9", "input=image.npy"]\n'
     )
-    cli("sweep", "plans/p.toml", "-o", "out")
-    assert cells(cli) == [(2, "failed"), (2, "ok")]
+    cli("sweep", "plans/p.toml", "-o", "out", "--processes", 1)
+    assert sorted(cells(cli)) == [(2, "failed"), (2, "ok")]
+    assert cli.rows("show", "out", "--table", "summary")[0]["processes"] == 1
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,10 @@ def test_a_saved_model_has_its_own_names_and_an_einsum_has_flops(tmp_path):
     tf.saved_model.save(module, tmp_path, module.call)
     layers = layerprof.profile(tmp_path, **QUICK).table().filter(type="Einsum")
     assert layers.select("name", "flops").rows() == [("mix/Einsum", 2 * 3 * 8 * 8)]
+
+
+def test_a_fused_convolution_is_in_its_own_module_and_counts_its_activation():
+    layers = [tf.keras.layers.Conv2D(4, 3, name="conv", bias_initializer="ones"), tf.keras.layers.ReLU(name="act")]
+    model = tf.keras.Sequential([tf.keras.Input((8, 8, 3)), *layers], name="net")
+    modules = layerprof.profile(model, IMAGE, **QUICK).table("modules")
+    assert modules.filter(pl.col("name").str.contains(r"/conv(_1)?$"))["flops"].item() == 144 * (2 * 27 + 2)

@@ -161,7 +161,7 @@ def test_the_published_detector_page_is_recomputed_exactly(shared, load):
 
 
 def test_totals_may_have_no_occurrences_or_no_type(load):
-    table = load("type,occurrences,duration (us)\nAdd,0,0\n,3,5\n").table("xsp-types")
+    table = load("type,occurrences,duration (us)\n-,-,-\nAdd,0,0\n,3,5\n").table("xsp-types")
     assert table.select("type", "occurrences").rows() == [(None, 3), ("Add", 0)]
 
 

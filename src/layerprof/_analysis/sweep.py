@@ -48,6 +48,7 @@ def _facts(source: str, manifest: Manifest) -> dict[str, Any]:
     return facts | {
         "settings": settings or None,
         "key": series,
+        "content": cell and cell.content,
         "source": source,
         "status": cell.status if cell else "ok",
         "error": cell and cell.reason,
@@ -68,7 +69,11 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
         .with_columns(throughput_per_s=pl.col("batch_size") * 1e6 / pl.col("latency_us"))
         .sort("model", "batch_size", "host", "threads", "settings", "source", nulls_last=True)
     )
-    frame = frame.with_row_index("row").with_columns(series=pl.col("row").min().over("key").rank("dense"))
+    version = pl.when(pl.col("content").n_unique().over("key") > 1).then("version " + pl.col("content").str.head(6))
+    frame = frame.with_row_index("row").with_columns(
+        series=pl.col("row").min().over("key", "content").rank("dense"),
+        settings=pl.concat_str(version, "settings", separator=", ", ignore_nulls=True).replace("", None),
+    )
     frame = frame.join(
         _choices(frame.drop_nulls("throughput_per_s"), budget_us), on="source", how="left", maintain_order="left"
     )

@@ -65,7 +65,7 @@ class Opened:
             except InputError as error:
                 self.failures[source] = f"{source}: {error}" if isinstance(error, MissingData) else str(error)
         if not found:
-            raise InputError(next(iter(self.failures.values())))
+            raise InputError(self.failures[next(iter(self.recordings))])
         frame = pl.concat(each.frame.select(pl.lit(source).alias("source"), pl.all()) for source, each in found.items())
         return Table(name, frame, ["source", *next(iter(found.values())).brief])
 

@@ -12,10 +12,11 @@ from .flags import option, switch
 if TYPE_CHECKING:
     from .._model.manifest import Manifest
 
-_OWN = ("models", "output", "scheduler", "each_machine", "retry_failed", "budget")
+_OWN = ("context", "models", "output", "scheduler", "each_machine", "retry_failed", "budget")
 
 
 def sweep(
+    context: typer.Context,
     models: Annotated[list[str], typer.Argument(metavar="MODEL...|PLAN.toml", show_default=False)],
     output: Annotated[Path, option("DIR", "The folder of profiles.", "-o", "--output")],
     batch: Annotated[str | None, option("1,2,4", "Batch sizes.")] = None,
@@ -47,14 +48,13 @@ def sweep(
     given = {name: value for name, value in locals().items() if name not in _OWN}
     from .._api.sources import open_sources
     from .._api.sweeps import Sweep
-    from .._capture.options import Options
     from .._capture.sweep import plan
     from . import output as out
 
     settings = {
         name: _axis(name, value, plan.AXES[name]) if name in plan.AXES else value
         for name, value in given.items()
-        if value is not None and value != getattr(Options, name, None)
+        if (source := context.get_parameter_source(name)) and source.name != "DEFAULT"
     }
     if each_machine and not scheduler:
         raise InputError("--each-machine needs a cluster. Give --scheduler ADDRESS.")

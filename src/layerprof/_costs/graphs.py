@@ -1,5 +1,6 @@
 """Takes what the formulas need from the nodes of ONNX Runtime, TensorFlow, MXNet and TensorRT."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -68,9 +69,11 @@ def _matmul(node: Node) -> Cost | None:
     left, output = node.inputs[0], node.output
     if node.word == "einsum":
         return _einsum(node)
-    if node.word == "fullyconnected" and node.runtime == "mxnet":
-        return moving(product(count(output), node.inputs[1][1]).plus(node.fused(2)), node.signature)
-    terms = left[-1] if len(left) == 1 or len(output) < 2 or _is_vector(node) else _terms(left, output)
+    terms = _mxnet_terms(node) if node.runtime == "mxnet" else None
+    if terms is None:
+        terms = left[-1] if len(left) == 1 or len(output) < 2 or _is_vector(node) else _terms(node)
+    if terms is None:
+        return None
     quantised = re.search("integer|qlinear|quantize|nbits|qgemm", node.word)
     cost = moving(product(count(output), terms).plus(0 if quantised else node.fused(2)), node.signature)
     return replace(cost, precision="int8") if quantised and "nbits" not in node.word else cost
@@ -80,13 +83,27 @@ def _is_vector(node: Node) -> bool:
     return len(node.inputs[3 if "qlinear" in node.word and len(node.inputs) == 8 else 1]) == 1
 
 
-def _terms(left: Shape, output: Shape) -> float:
+def _mxnet_terms(node: Node) -> float | None:
+    """The terms of each sum, in those of MXNet's products that are not a batch of matrices."""
+    if node.word == "fullyconnected":
+        return node.inputs[1][1]
+    if node.word == "dot":
+        return math.isqrt(count(node.inputs[0]) * count(node.inputs[1]) // count(node.output))
+    if node.word.endswith("valatt"):
+        return node.inputs[1][-1]
+    if node.word.endswith("qk"):
+        return node.inputs[0][-1] / int(node.attributes["heads"]) / (3 if "self" in node.word else 1)
+    return None
+
+
+def _terms(node: Node) -> float | None:
     """Whichever way the left side is transposed, its matrix has the output's rows and the terms of each sum."""
+    left, output = node.inputs[0], node.output
     batches = zip(reversed(left[:-2]), reversed(output[:-2]), strict=False)
     if output[-2] in left[-2:] and all(ours in (1, theirs) for ours, theirs in batches):
         return count(left[-2:]) / output[-2]
     # ONNX Runtime can fuse a transposition of the batch too, which puts an axis of the matrix first.
-    return left[0] * left[-1] / output[-2]
+    return left[0] * left[-1] / output[-2] if node.runtime == "onnxruntime" and len(left) == len(output) else None
 
 
 def _einsum(node: Node) -> Cost | None:
@@ -147,7 +164,7 @@ def _elementwise(node: Node) -> Cost:
 def _movement(node: Node) -> Cost | None:
     if "quantize" in node.word:
         return moving(per_element(node.output, 2), node.signature)
-    way = node.word + str(node.attributes.get("mode"))
+    way = node.word + str(node.attributes.get("mode") or node.attributes.get("sample_type"))
     if re.search("resize|upsampl", node.word) and "nearest" not in way:
         return moving(formulas.interpolation(node.output), node.signature) if "linear" in way else None
     return copying(node.signature) if _PARTIAL_READS.fullmatch(node.word) else moving(Cost(0), node.signature)

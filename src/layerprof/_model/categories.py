@@ -15,7 +15,7 @@ _RULES = {
     "conversion": r".*(reorder|reformat|convert|layoutoptimizer).*|(de|re|dynamic)?quantize(linear|pertensor|v2)?"
     r"|quantize.*tensor.*|quantizeperchannel|(de)?quantstub|(amp)?cast(like)?|to|tocopy|typeas|totf|todense",
     "attention": r".*(attention|sdpa|flashattn|fmha|transformerencoderlayerfwd).*",
-    "recurrent": r".*(lstm|rnn).*|(quantized|cudnn|thnnfused)?gru(cell|blockcell)?",
+    "recurrent": r"(?!.*concat).*(lstm|rnn).*|(quantized|cudnn|thnnfused)?gru(cell|blockcell)?",
     "convolution": r".*conv.*",
     "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|(l2)?normaliz.*",
     "pooling": r".*pool(ing)?(\dd)?(v\d|withindices|withargmax|grad)?",
@@ -37,9 +37,9 @@ _RULES = {
     r"|(stateful)?partitionedcall|item|localscalardense|isnonzero|shapen?|size|rank|tensor(array|list).*|variable(v2)?"
     r"|readvariableop|varhandleop|placeholder.*|arg|retval",
     "movement": r".*(view|reshape|transpose|permute|slice|concat|squeeze|flatten|gather|scatter|copy|memcpy|memset"
-    r"|pad\dd|upsample|resize|shuffle|identity|split|stack|index|repeat|expand|tile|spaceto|tospace|constant).*"
+    r"|pad\dd|upsampl|resize|shuffle|identity|split|stack|index|repeat|expand|tile|spaceto|tospace|constant).*"
     r"|t|cat|(un)?pack|select|narrow|chunk|unbind|clone|contiguous|detach|alias|asstrided|(mirror)?pad(v2|circular)?|roll|flip"
-    r"|(new)?(empty|zeros?|ones|full)(like|strided)?|fill|a?range|take|swapaxe?s|broadcast(to|like|axis)|const"
+    r"|(new)?(empty|zeros?|ones|full)(like|strided)?|fill|a?range|take|swapax[ei]s|broadcast(to|like|axis)|const"
     r"|im2col|col2im|unfold|onehot|liftfresh|scalartensor|stopgradient|blockgrad|nonzero|movedim",
 }
 _PATTERNS = [(category, re.compile(pattern)) for category, pattern in _RULES.items()]

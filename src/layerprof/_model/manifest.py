@@ -38,6 +38,8 @@ class Cell(msgspec.Struct, frozen=True):
     #: ok, failed, out-of-memory or skipped.
     status: str = "ok"
     error: str | None = None
+    #: Of the model's files alone. Cells from before and after a change to them are no one series.
+    content: str | None = None
 
     @property
     def reason(self) -> str | None:

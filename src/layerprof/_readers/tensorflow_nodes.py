@@ -10,6 +10,7 @@ import polars as pl
 from .._correlate.fusion import Anchor, Original, claim, computed
 from .._correlate.nesting import end_ns
 from .._correlate.nodes import KERNEL_SCHEMA, from_nodes
+from .._model.categories import category
 from .._model.dtypes import tensor_bytes
 from .._model.errors import InputError
 from .._model.manifest import Manifest
@@ -83,8 +84,18 @@ def build(
     signatures = Signatures()
     sources = _sources(records, graph) if graph else {}
     attributes = {node["name"]: node["attributes"] for node in graph or ()}
+    # A fused node has the name of its last member.
+    attributes |= {
+        node["name"]: {"activation": node["type"]} for node in graph or () if category(node["type"]) == "activation"
+    }
     rows = [row for step in host for row in _rows(step, signatures, sources, attributes)]
-    types: dict[str, Any] = {"sources": Names, "runtime_name": pl.String, "call": pl.Int32, "parameter_bytes": pl.Int64}
+    types: dict[str, Any] = {
+        "sources": Names,
+        "runtime_name": pl.String,
+        "parent": pl.String,
+        "call": pl.Int32,
+        "parameter_bytes": pl.Int64,
+    }
     nodes = pl.DataFrame(rows, schema_overrides=types).with_columns(
         # XSP leaves out constants and TensorFlow's own nodes, whose time is then the framework's.
         is_layer=~pl.col("type").is_in(["Const", "HostConst"]) & ~pl.col("name").str.starts_with("_"),
@@ -114,7 +125,7 @@ def _kernels(records: Sequence[Record]) -> pl.DataFrame:
 
 
 def _rows(
-    step: Sequence[Record], signatures: Signatures, sources: dict[str, list[str]], attributes: dict[str, Any]
+    step: Sequence[Record], signatures: Signatures, sources: dict[str, list[Original]], attributes: dict[str, Any]
 ) -> list[dict[str, Any]]:
     made: dict[tuple[str, int], Tensor] = {}
     constants = {record.name for record in step if record.type == "Const"}
@@ -132,7 +143,9 @@ def _rows(
             signature.output_shapes, signature.output_types = _unzip(list(record.outputs.values()))
             if None not in inputs:
                 signature.input_shapes, signature.input_types = _unzip(inputs)
-        name = _CALLS.sub("", record.name) if sources else record.name
+        name, own = _CALLS.sub("", record.name) if sources else record.name, sources.get(record.name)
+        # In the name tree a convolution belongs to its own module, not to that of the norm that was folded into it.
+        main = next((node.name for node in reversed(own or ()) if category(node.type) == category(record.type)), None)
         rows.append(
             {
                 "name": name,
@@ -142,7 +155,8 @@ def _rows(
                 "device": "cuda" if "gpu" in record.device.lower() else "cpu",
                 "start_ns": record.start_ns,
                 "duration_ns": record.duration_ns,
-                "sources": sources.get(record.name),
+                "sources": None if own is None else [_CALLS.sub("", node.name) for node in own],
+                "parent": _CALLS.sub("", main).rpartition("/")[0] if main and main != record.name else None,
                 "parameter_bytes": None if record.outputs is None else tensor_bytes(*_unzip(weights)),
                 "call": signatures.number(signature),
             }
@@ -154,7 +168,7 @@ def _unzip(tensors: Sequence[Any]) -> tuple[list[list[int]], list[str | None]]:
     return [shape for shape, _ in tensors], [dtype for _, dtype in tensors]
 
 
-def _sources(records: Sequence[Record], graph: list[dict[str, Any]]) -> dict[str, list[str]]:
+def _sources(records: Sequence[Record], graph: list[dict[str, Any]]) -> dict[str, list[Original]]:
     """A fused node keeps the name of its last member, so each is anchored at the node whose name it has."""
     original = [
         Original(
@@ -171,7 +185,7 @@ def _sources(records: Sequence[Record], graph: list[dict[str, Any]]) -> dict[str
     live = {node.name for node in computed(original, (), {"Const"})}
     candidates = [node for node in original if node.name in kept or (node.name in live and node.type != "Identity")]
     claimed = claim(candidates, [Anchor(kind, [_REWRITTEN.sub("", name)]) for name, kind in names.items()], kept)
-    return {name: [_CALLS.sub("", node.name) for node in nodes] for name, nodes in zip(names, claimed, strict=True)}
+    return dict(zip(names, claimed, strict=True))
 
 
 def _with_memory(recording: Recording, records: Sequence[Record], placed: pl.DataFrame) -> Recording:

@@ -19,7 +19,9 @@ _HEADERS = {delimited.header_key(name): name for name in XSP_LAYERS + XSP_TYPES}
 #: Percentages are computed from the other columns, never copied.
 _NUMBERS = [name for name in _HEADERS.values() if COLUMNS[name].numeric and COLUMNS[name].unit != "%"]
 _SHOWING = re.compile(r"showing ([\d,. ]+) to ([\d,. ]+) of ([\d,. ]+) entries", re.IGNORECASE)
-_FURNITURE = re.compile(r"download as csv|previous.*next|search:?|layer (aggregated )?information", re.IGNORECASE)
+_FURNITURE = re.compile(
+    r"```\w*|download as csv|previous.*next|search:?|layer (aggregated )?information", re.IGNORECASE
+)
 _REMARK = re.compile(r"# |(grand )?totals?:?$", re.IGNORECASE)
 _TENSORFLOW_TYPES = r"^(_Mkl|_Fused|Conv2D$|BiasAdd$|ConcatV2$|DepthwiseConv2dNative$)"
 #: Kinds of layer that can write over their input. For any other, a peak of 0 means that XSP missed the allocation.
@@ -33,7 +35,7 @@ def recognises(source: Source) -> bool:
 def read(source: Source, manifest: Manifest) -> Recording:
     table = _table(source, manifest)
     totals = "type" in table.columns or "occurrences" in table.columns
-    if totals and "type" not in table:
+    if totals and ("type" not in table or table["type"].null_count() > 1):
         raise source.broken("has totals but does not say of which type. Save it again with the type column.")
     table = table.with_columns(
         pl.lit(None, COLUMNS[name].dtype).alias(name) for name in _HEADERS.values() if name not in table
@@ -99,7 +101,7 @@ def _records(source: Source, manifest: Manifest, text: str, separator: str) -> t
             header = names
         elif showing := _SHOWING.search(",".join(filled)):
             promised = int("0" + re.sub(r"\D", "", showing[3]))
-        elif not header or _FURNITURE.fullmatch(" ".join(filled)):
+        elif not header or _FURNITURE.fullmatch(" ".join(filled)) or all(map(delimited.is_unknown, filled)):
             continue
         elif _REMARK.match(filled[0]) or (len(filled) == 1 and " " in filled[0]):
             manifest.warn(f"Line {line} is not a row of the table, and was left out: {' '.join(filled)[:60]}")

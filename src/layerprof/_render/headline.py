@@ -99,7 +99,7 @@ def lines(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str]]:
         found.append(("Overhead", f"{figures['overhead_ratio']:.2f}× while timing layers{timers}"))
     if figures["first_token_us"]:
         text = f"first after {duration(figures['first_token_us'])}, then one each {duration(figures['per_token_us'])}"
-        found.append(("Tokens", f"{text}: {figures['tokens_per_s']:,.1f} a second"))
+        found.append(("Tokens", f"{text}; {figures['tokens_per_s']:,.1f} a second in all"))
     if figures["kv_cache_bytes"]:
         growth = size(figures["kv_cache_bytes_per_token"] or 0)
         found.append(("KV cache", f"{size(figures['kv_cache_bytes'])} at the end, growing by {growth} a token"))

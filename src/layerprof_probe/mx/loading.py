@@ -27,6 +27,7 @@ def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
     mx.random.seed(request.seed)
     if live is not None:
         given = live.inputs if isinstance(live.inputs, (tuple, list, dict)) else (live.inputs,)
+        given = _in_call_order(live.model, given) if isinstance(given, dict) else given
         listed = list(given.values()) if isinstance(given, dict) else given
         names = list(given) if isinstance(given, dict) else _input_names(len(listed))
         own = {name: mx.nd.array(each, dtype=each.dtype).asnumpy() for name, each in zip(names, listed)}
@@ -35,6 +36,27 @@ def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
     if request.model.startswith("gluoncv:"):
         return _from_zoo(request.model.partition(":")[2], request, notes)
     return _from_files(Path(request.model), request, notes)
+
+
+def _in_call_order(block: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """A hybrid block takes its inputs by position only."""
+    names = list(inspect.signature(getattr(block, "hybrid_forward", block.forward)).parameters)[1 : len(given) + 1]
+    if len(given) > 1 and set(names) != set(given):
+        raise Refusal(
+            f"The block takes {', '.join(names)}, not {', '.join(given)}. Correct the names, or give a tuple."
+        )
+    return {name: given[name] for name in names} if len(given) > 1 else given
+
+
+class _Enclosed(mx.gluon.HybridBlock):
+    """A recurrent layer makes its own first state, which only in a block around it is part of the graph."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__(prefix="")
+        self.block = block
+
+    def hybrid_forward(self, _: Any, *arrays: Any) -> Any:
+        return self.block(*arrays)
 
 
 def _input_names(count: int) -> list[str]:
@@ -72,6 +94,8 @@ def _from_block(block: Any, arrays: dict[str, Any]) -> Symbolic:
     block.hybridize()
     _run(block, arrays)
     variables, symbol = block._cached_graph
+    if len(variables) > len(arrays):
+        return _from_block(_Enclosed(block), arrays)
     needed = set(symbol.list_inputs())
     parameters = {name: each.data() for name, each in block.collect_params().items() if name in needed}
     return Symbolic(symbol, parameters, {each.name: array for each, array in zip(variables, arrays.values())})

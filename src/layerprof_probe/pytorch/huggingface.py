@@ -27,7 +27,7 @@ def load(name: str, request: Request) -> Any:
         elif "safetensors" in str(error):
             remedy = "If its weights are a pickle, which can run code, and you trust it, pass --allow-pickle."
         elif isinstance(error, ImportError):
-            remedy = "Install the package that it needs."
+            raise Refusal(f"Cannot load {name}: {' '.join(str(error).split())[:400]}") from None
         else:
             remedy = "Check the name (hf:ORG/NAME) and the connection."
         raise Refusal(f"Cannot load {name}: {first_line(error)}. {remedy}") from None

@@ -208,7 +208,8 @@ def _results(operations: list[Any], notes: list[str]) -> list[str]:
     ]
     if not found:
         raise Refusal("layerprof cannot tell which nodes are the graph's outputs. Name them with --fetch NODE.")
-    notes.append(f"The outputs were taken to be {', '.join(found[:8])}. --fetch chooses others.")
+    more = f" and {len(found) - 8} more" if len(found) > 8 else ""
+    notes.append(f"The outputs were taken to be {', '.join(found[:8])}{more}. --fetch chooses others.")
     return found
 
 

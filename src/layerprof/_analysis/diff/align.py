@@ -131,7 +131,7 @@ def _by_order(groups: _Groups, heavy_only: bool) -> None:
 
 def _fold(groups: _Groups, same_form: bool) -> None:
     """A layer that an optimiser folded away joins the group before it, which absorbed it."""
-    for members in groups.ranges:
+    for members, is_later in zip(groups.ranges, (False, True), strict=True):
         before = None
         for member in members:
             layer = groups.layers[member]
@@ -142,7 +142,10 @@ def _fold(groups: _Groups, same_form: bool) -> None:
                     "matmul",
                 )
                 vanishes = layer.category == "movement" or "dropout" in kind
-                if is_norm or (vanishes and not same_form and layer.kind in ("module", "operator")):
+                # Within one form, a norm that only the later side has was added.
+                if (is_norm and not (same_form and is_later)) or (
+                    vanishes and not same_form and layer.kind in ("module", "operator")
+                ):
                     groups.join([before, member], "sources")
             if not layer.is_inserted:
                 before = member if member in groups.ways else None

@@ -1,5 +1,6 @@
 """Two profiles side by side: the aligned rows, the whole, and reasons for care."""
 
+import re
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -66,12 +67,12 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
         layers[side] = layers[side].with_columns(row, ways.gather(row), contents(recording)["kernels"])
     matched = tuple(_matched_pct(frame) for frame in layers)
     notes = _differences(a, b)
-    related = max(matched) >= RELATED_PCT and not any((frame["kind"] == "total").any() for frame in layers)
+    totals = any((frame["kind"] == "total").any() for frame in layers)
+    related = max(matched) >= RELATED_PCT and not totals
     by_layers = _rows((a, b), layers) if related else None
     if by_layers is None:
-        notes.insert(
-            0, Note("Few of these models' layers line up, so they seem unrelated and are compared by category.", True)
-        )
+        why = "A side has only totals by type" if totals else "Few of the layers line up and the models seem unrelated"
+        notes.insert(0, Note(f"{why}, so they are compared by category.", True))
     if by_layers is None or by == "categories":
         rows = _rows((a, b), _regrouped(layers, [frame["category"] for frame in layers], "category"))
     elif by == "modules":
@@ -82,6 +83,7 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
     latencies = [_latencies(side) for side in (a, b)]
     verdict = verdicts.of_whole(*latencies) if all(map(len, latencies)) else None
     brief = ["name", "delta_us", "verdict", "a_us", "b_us", "matched_by", "change_pct", "changes"]
+    brief[3:3] = ["phase"] * (rows["phase"].drop_nulls().n_unique() > 1)
     table = Table.of("diff", rows.sort(-pl.col("delta_us").abs(), "row"), DIFF_COLUMNS, brief)
     return Comparison(
         (a, b), table, by_layers, (matched[0], matched[1]), verdict, notes + _evidence(a, b, rows, verdict)
@@ -136,7 +138,8 @@ def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
     known_us = pl.col("duration_us").filter(pl.col("flops").is_not_null()).sum()
     frame = layers.group_by("row").agg(
         pl.col("matched_by").first(),
-        *map(of_longest, ("category", "phase", "precision")),
+        *map(of_longest, ("category", "precision")),
+        phase=pl.when(pl.col("phase").n_unique() == 1).then(pl.col("phase").first()),
         name=of_longest("label" if "label" in layers else "name"),
         layers="name",
         us=pl.col("duration_us").sum(),
@@ -221,6 +224,9 @@ def _latencies(recording: Recording) -> verdicts.Matrix:
 def _differences(a: Recording, b: Recording) -> list[Note]:
     """Of the conditions, which would change times as a change in the model does."""
 
+    # Runtimes order their inputs and axes differently, and a batch size is named by itself.
+    alike = a.manifest.runtime == b.manifest.runtime and a.manifest.batch_size == b.manifest.batch_size
+
     def conditions(recording: Recording) -> dict[str, Any]:
         manifest = recording.manifest
         return {
@@ -228,6 +234,7 @@ def _differences(a: Recording, b: Recording) -> list[Note]:
             "device": manifest.device_name or manifest.device,
             "threads": manifest.threads,
             "batch size": manifest.batch_size,
+            "inputs": " ".join(re.findall(r"=([\dx]+):", " ".join(manifest.inputs))) if alike else None,
             "mode": manifest.mode,
             "version": manifest.runtime_version if a.manifest.runtime == b.manifest.runtime else None,
         }

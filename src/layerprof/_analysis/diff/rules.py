@@ -40,10 +40,8 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
     """How the rule is broken, or None if it holds."""
     for letter, figures in zip("AB", comparison.figures, strict=True):
         if figures[FIGURES[rule.metric]] is None:
-            raise InputError(
-                f"The rule {rule} cannot be judged: {letter} has no {rule.metric} figure. Profile it with "
-                "layerprof run."
-            )
+            remedy = "Gate on another figure" if figures["latency_us"] else "Profile it with layerprof run"
+            raise InputError(f"The rule {rule} cannot be judged: {letter} has no {rule.metric} figure. {remedy}.")
         if rule.metric in ("latency", "layer") and figures["processes"] < FEWEST_PROCESSES:
             raise InputError(
                 f"The rule {rule} needs {FEWEST_PROCESSES} processes a side, and {letter} has {figures['processes']}. "

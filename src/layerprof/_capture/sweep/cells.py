@@ -96,7 +96,7 @@ class Job:
     @functools.cached_property
     def cell(self) -> Cell:
         contents = {name: _content_digest(path) for name, path in self.files.items()}
-        return Cell(self.series, _digest(self.options.settings(), contents))
+        return Cell(self.series, _digest(self.options.settings(), contents), content=_digest(contents))
 
     def located(self, copies: Path | None = None) -> tuple[str, Options]:
         """The model and options with paths that work here: to the user's own files, or to `copies` of them."""
@@ -113,7 +113,7 @@ class Job:
         return model, replace(self.options, input=inputs, threads=self.options.threads or machine.cores())
 
     def unmeasured(self, status: str, error: str) -> Recording:
-        cell = Cell(self.cell.series, self.cell.fingerprint, status, error)
+        cell = Cell(self.cell.series, self.cell.fingerprint, status, error, self.cell.content)
         facts: dict[str, Any] = {
             "batch_size": self.options.batch,
             "threads": self.options.threads,

@@ -35,7 +35,8 @@ def _waterfall(comparison: Comparison) -> Chart:
         for each, name in (("latency_us", "latency"), ("layer_sum_us", "layer time"))
         if a[each] is not None and b[each] is not None
     )
-    deltas = comparison.table.frame.select("name", "delta_us")
+    parts = ["name", "phase"] if "phase" in comparison.table.brief else ["name"]
+    deltas = comparison.table.frame.select(pl.concat_str(parts, separator=" · ", ignore_nulls=True), "delta_us")
     steps = deltas.head(STEPS).rows()
     found = len(steps)
     if deltas.height > STEPS:

@@ -68,7 +68,7 @@ def _headline(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, st
         explained = f"with framework time, {figures['explained_pct']:.0f}% of the latency" if latency else "per step"
         found.append(("In layers", duration(figures["layer_sum_us"]), explained))
     if figures["first_token_us"]:
-        later = f"then one each {duration(figures['per_token_us'])}: {figures['tokens_per_s']:,.1f} a second"
+        later = f"then one each {duration(figures['per_token_us'])}; {figures['tokens_per_s']:,.1f} a second in all"
         found.append(("First token", duration(figures["first_token_us"]), later))
     if figures["kv_cache_bytes"]:
         found.append(

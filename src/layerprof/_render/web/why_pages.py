@@ -34,8 +34,8 @@ def findings_page(recording: Recording, palette: charts.Colours) -> Page:
 def roofline_page(recording: Recording, palette: charts.Colours) -> Page:
     table, device = roofline.roofline(recording), peaks.of(recording.manifest)
     blocks: list[Block] = [_chart("Layers", table.frame, palette, device, "roofline", summary.figures(recording))]
-    phases = table.frame["phase"].drop_nulls().unique(maintain_order=True)
-    if len(phases) > 1:
+    if table.frame["phase"].n_unique() > 1:
+        phases = table.frame.filter(pl.col("intensity") > 0)["phase"].drop_nulls().unique(maintain_order=True)
         rows = charts.with_rows(table.frame)
         blocks = [
             replace(
