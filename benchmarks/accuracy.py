@@ -1,5 +1,6 @@
 """Do the layers add up to the unprofiled latency, and does a layer of known time read right?"""
 
+import re
 import statistics
 import time
 from pathlib import Path
@@ -27,7 +28,8 @@ MXNET = FACTORIES.parent.parent / ".venv-mxnet"
 
 
 def adds_up(model, limit, **options):
-    summary = layerprof.profile(model, threads=1, **options).table("summary").row(0, named=True)
+    profile = layerprof.profile(model, threads=1, **options)
+    summary = profile.table("summary").row(0, named=True)
     result = (
         f"{summary['explained_pct']:.1f}% of {summary['latency_us'] / 1000:.1f} ms; "
         f"overhead {summary['overhead_ratio']:.2f}×"
@@ -36,6 +38,15 @@ def adds_up(model, limit, **options):
         result += f"; the user's own form {summary['native_latency_us'] / 1000:.1f} ms"
     name = "800 tiny modules" if model.endswith(":tiny") else f"`{model}`"
     row(name, result, f"100 ± {limit}%", abs(summary["explained_pct"] - 100) <= limit)
+    return profile
+
+
+def under_the_roof(model, profile):
+    coverage, highest = (
+        profile.table("summary")["flops_coverage_pct"].item(),
+        profile.table("roofline")["pct_of_roof"].max(),
+    )
+    row(f"`{model}`", f"{coverage:.1f}%; {highest:.0f}%", "≥ 95%; ≤ 110%", coverage >= 95 and highest <= 110)
 
 
 def known_waits():
@@ -68,12 +79,15 @@ def bare_product():
 def main():
     torch.set_num_threads(1)
     section("Accuracy: layers and framework time against unprofiled latency")
-    for model, limit in MODELS.items():
-        adds_up(model, limit)
+    profiles = {model: adds_up(model, limit) for model, limit in MODELS.items()}
     for model in ("gluoncv:resnet50_v1", "gluoncv:mobilenet1.0") if MXNET.exists() else ():
         adds_up(model, 10, python=MXNET)
     known_waits()
     bare_product()
+    section("Rooflines: the time that has FLOPs, and the layer nearest its roof")
+    for model, profile in profiles.items():
+        if re.search("resnet|gpt2|MiniLM|MobileNet", model):
+            under_the_roof(model, profile)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import polars as pl
+
 from .._model.recording import Recording
 from .merge import merge
 
@@ -16,6 +18,7 @@ def as_ranks(recordings: Sequence[Recording]) -> Recording | None:
     if 0 < len(accelerated) < len(ranks):
         whole.manifest.device, whole.manifest.device_name = accelerated[0].device, accelerated[0].device_name
         whole.manifest.warn(f"Only {len(accelerated)} of {len(ranks)} ranks record a GPU. Layer times are the GPU's.")
+        return whole.replace(timings=whole["timings"].with_columns(pl.col("device_ns", "busy_ns").fill_null(0)))
     return whole
 
 
