@@ -72,7 +72,7 @@ PLANTED = "8.conv2"
 
 
 def network():
-    """ResNet-18 (He et al., 2016) on 128×128 images: 74 layers."""
+    """ResNet-18 (He et al., 2016) on 128×128 images: 71 layers."""
     stem = [nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
     blocks = [BasicBlock(inputs, outputs, outputs // inputs) for inputs, outputs in itertools.pairwise(widths)]

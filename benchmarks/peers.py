@@ -62,6 +62,15 @@ TOOLS = {
 }
 
 
+@torch.no_grad()
+def trial(tool, model, x):
+    """The tool's sum over the plain latency from just before and after it, and the seconds that it took."""
+    plain = [seconds(lambda: model(x))[0] for _ in range(10)]
+    waited, total_us = seconds(lambda: tool(model, x))
+    plain += [seconds(lambda: model(x))[0] for _ in range(10)]
+    return total_us / 1e6 / statistics.median(plain), waited
+
+
 def main():
     torch.set_num_threads(1)
     section("Beside other profilers: their times' sum over the plain latency, and the wait for a table")
@@ -71,12 +80,10 @@ def main():
         "800 tiny modules": models.tiny(),
     }.items():
         model.eval()
-        for name, tool in TOOLS.items():
-            with torch.no_grad():
-                plain = [seconds(lambda model=model, x=x: model(x))[0] for _ in range(10)]
-                waited, total_us = seconds(lambda tool=tool, model=model, x=x: tool(model, x))
-                plain += [seconds(lambda model=model, x=x: model(x))[0] for _ in range(10)]
-            row(f"{title}: {name}", f"{total_us / 1e6 / statistics.median(plain):.2f}×; {waited:.1f} s")
+        rounds = [[trial(tool, model, x) for tool in TOOLS.values()] for _ in range(3)]
+        for name, trials in zip(TOOLS, zip(*rounds, strict=True), strict=True):
+            ratio, waited = map(statistics.median, zip(*trials, strict=True))
+            row(f"{title}: {name}", f"{ratio:.2f}×; {waited:.1f} s")
 
 
 if __name__ == "__main__":
