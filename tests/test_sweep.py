@@ -94,6 +94,7 @@ def test_a_plan_gives_each_model_its_own_inputs_and_a_failure_stops_nothing(cli)
 @pytest.mark.parametrize(
     ("plan", "message"),
     [
+        pytest.param(f'models = ["{"x" * 300}"]', "p.toml: models[0]", id="a name too long for a file"),
         ('models = ["demo"]\nbatchs = [1]', "no key batchs. Did you mean batch?"),
         (
             '[[models]]\nmodel = "demo"\n[[models]]\nmodel = "demo"\nthread = 1',

@@ -71,7 +71,7 @@ def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path |
             raise InputError(f'{where} has no key model. Add one, such as model = "hf:ORG/NAME".')
         try:
             jobs += itertools.islice(_grid(own["model"], shared | settings, folder or Path()), MOST_CELLS + 1)
-        except (InputError, Refusal) as error:
+        except (InputError, Refusal, OSError) as error:
             label = f"{where} ({own['model']})" if folder else own["model"]
             raise InputError(f"{label}: {error}") from None
         if len(jobs) > MOST_CELLS:
