@@ -21,6 +21,13 @@ PEER_CODE = {
     "torch-tb-profiler": "from torch_tb_profiler.profiler.data import RunProfileData as R; import os, sys; "
     "R.parse('worker', 'span', sys.argv[1], os.path.dirname(sys.argv[1]))",
 }
+# A process inherits its parent's peak memory, so each is started from a small one.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print([usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6])
+"""
 # The whole part of each number that must differ from one copy of the events to the next.
 SHIFTED = re.compile(r'("(?:ts|correlation|id|[Ee]xternal id|Sequence number)":\s*|ProfilerStep#)(\d+)')
 
@@ -62,11 +69,8 @@ def tile(source, target, megabytes):
 
 def cost(*command):
     """CPU seconds and peak megabytes of a whole process."""
-    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    done = subprocess.run([sys.executable, "-c", METER, *map(str, command)], check=True, capture_output=True)
+    return json.loads(done.stdout)
 
 
 def ours(trace):
