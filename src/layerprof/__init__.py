@@ -6,7 +6,8 @@ from ._model.errors import InputError, ModelError
 from ._model.version import __version__
 
 if TYPE_CHECKING:
-    from ._api import Profile, diff, load, profile
+    from ._api.diffs import diff
+    from ._api.profiles import Profile, load, profile
 
 __all__ = ["InputError", "ModelError", "Profile", "__version__", "diff", "load", "profile"]
 
@@ -15,9 +16,9 @@ def __getattr__(name: str) -> Any:
     # Polars takes a quarter of a second to import, which `layerprof --help` should not wait for.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import _api
+    from ._api import diffs, profiles
 
-    return getattr(_api, name)
+    return getattr(diffs if name == "diff" else profiles, name)
 
 
 def __dir__() -> list[str]:

@@ -31,7 +31,10 @@ app.command("doctor")(doctor.doctor)
 
 
 @app.callback(invoke_without_command=True)
-def _root(version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False) -> None:
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
+) -> None:
     """Show where a neural network spends its time and memory, layer by layer.
 
     Start with: layerprof run demo
@@ -39,6 +42,9 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
     if version:
         print(f"layerprof {__version__}")
         raise typer.Exit
+    # NumPy's threads spin for a while on every core as they start. Only a model, which inherits this, needs them.
+    if context.invoked_subcommand not in ("run", "sweep"):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def main() -> None:

@@ -116,7 +116,7 @@ def self_ns(spans: pl.DataFrame, counted: Mask) -> npt.NDArray[np.int64]:
 
 
 def take(values: Indexes, at: Indexes) -> Indexes:
-    return np.append(values, np.int32(-1)).take(at)
+    return np.append(values, np.int32(-1))[at]
 
 
 def indexes(column: pl.Series) -> Indexes:

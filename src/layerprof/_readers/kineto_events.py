@@ -162,15 +162,14 @@ class Events:
             "duration_ns": duration,
             "correlation": _integers([args.correlation for args in arguments]),
             "order": _integers([args.order for args in arguments]).astype(np.int32),
-            "sequence": np.full(len(events), _NONE, np.int32),
+            "sequence": _integers([args.sequence for args in arguments]).astype(np.int32),
             "backward": np.zeros(len(events), np.bool_),
             "call": np.full(len(events), _NONE, np.int32),
         }
-        numbered = [place for place, args in enumerate(arguments) if args.sequence != _NONE]
-        columns["sequence"][numbered] = [arguments[place].sequence % 2**31 for place in numbered]
+        numbered = np.flatnonzero(columns["sequence"] != _NONE).tolist()
         columns["backward"][numbered] = [arguments[place].forward_thread > 0 for place in numbered]
-        shaped = [place for place, args in enumerate(arguments) if args.dims is not args.old_dims]
-        columns["call"][shaped] = [self._call(arguments[place]) for place in shaped]
+        if shaped := [args for args in arguments if args.dims is not args.old_dims]:
+            columns["call"][[args.dims is not args.old_dims for args in arguments]] = list(map(self._call, shaped))
         self._columns.extend(columns)
 
     def _add_memory(self, events: Sequence[Event]) -> None:
