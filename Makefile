@@ -22,7 +22,7 @@ check: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev $(MXNET) .venv-peers/.ready
-	$(BIN)/python -m pip install --quiet torchlens
+	$(BIN)/python -m pip install --quiet torchlens==2.36.1
 	$(BIN)/python benchmarks
 
 mxnet-env: .venv-mxnet/.ready

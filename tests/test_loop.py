@@ -29,7 +29,7 @@ class Fixed(Adapter):
 
 def test_passes_take_turns_and_every_sample_is_kept():
     steps = Fixed(10**8, runs=3, warmup=2).run()
-    assert " ".join(step["pass"][:3] for step in steps) == "lat lat lat lay ope lay ope lat ope lat lay mem"
+    assert " ".join(step["pass"][:3] for step in steps) == "lat lat lat lay ope lay lat ope lat lay ope mem"
     assert [step["warmup"] for step in steps] == [True] * 2 + [False] * 10
     assert [(step["start_ns"], step["duration_ns"]) for step in steps] == [(n * 10**8, 10**8) for n in range(12)]
 

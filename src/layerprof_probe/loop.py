@@ -33,9 +33,9 @@ class Loop:
         passes = self.adapter.repeated
         for done in range(runs):
             self.progress("Measuring", done, runs)
-            # Each round starts one pass further on, so that no pass always follows the same other.
-            turn = done % len(passes)
-            for name in passes[turn:] + passes[:turn]:
+            # A step that follows PyTorch's profiler is a few percent slower. The first two passes, latency and
+            # layers, are compared, so they change places each round and follow the same things equally often.
+            for name in (*passes[1::-1], *passes[2:]) if done % 2 else passes:
                 self._visit(name, settle=step_ns < SETTLE_BELOW_NS)
         for done, name in enumerate(self.adapter.single):
             self.progress(f"Recording {name}", done, len(self.adapter.single))
