@@ -17,7 +17,10 @@ def as_ranks(recordings: Sequence[Recording]) -> Recording | None:
     accelerated = [each.manifest for each in recordings if each.manifest.on_accelerator]
     if 0 < len(accelerated) < len(ranks):
         whole.manifest.device, whole.manifest.device_name = accelerated[0].device, accelerated[0].device_name
-        whole.manifest.warn(f"Only {len(accelerated)} of {len(ranks)} ranks record a GPU. Layer times are the GPU's.")
+        whole.manifest.warn(
+            f"Only {len(accelerated)} of {len(ranks)} ranks record a GPU, and the others count as 0 in its mean times. "
+            "If they used one too, leave their files out."
+        )
         return whole.replace(timings=whole["timings"].with_columns(pl.col("device_ns", "busy_ns").fill_null(0)))
     return whole
 
