@@ -85,9 +85,10 @@ def test_a_plan_gives_each_model_its_own_inputs_and_a_failure_stops_nothing(cli)
     np.save(cli.folder / "plans/image.npy", np.zeros((1, 3, 160, 160)))
     (cli.folder / "plans/p.toml").write_text(
         'runs = 1\nbatch = [2]\nprocesses = 2\n[[models]]\nmodel = "demo"\nshapes = ["1x3x9x9", "input=image.npy"]\n'
+        "threads = 1\n"
     )
     cli("sweep", "plans/p.toml", "-o", "out", "--processes", 1)
-    assert sorted(cells(cli)) == [(2, "failed"), (2, "ok")]
+    assert cells(cli) == [(2, "failed"), (2, "ok")]
     assert cli.rows("show", "out", "--table", "summary")[0]["processes"] == 1
 
 

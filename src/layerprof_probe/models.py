@@ -60,18 +60,23 @@ class Live:
 
 
 def open_adapter(request: Request, live: Live | None, folder: Path, cleanup: ExitStack) -> Adapter:
-    file, _, function = request.model.rpartition(":")
-    if live is None and file.lower().endswith(".py"):
-        live = _from_factory(Path(file), function, request)
+    if live is None and (file := factory_file(request.model)):
+        live = _from_factory(file, request.model.rpartition(":")[2], request)
     package = _runtime_of_name(request.model) if live is None else _runtime_of_object(live.model)
     _check_options(request, package)
     require(package)
     return importlib.import_module(f"{__package__}.{ADAPTERS[package]}").open_adapter(request, live, folder, cleanup)
 
 
+def factory_file(model: str) -> Path | None:
+    """The file of a MODEL that is FILE.py:FUNCTION."""
+    file = model.rpartition(":")[0]
+    return Path(file) if file.lower().endswith(".py") else None
+
+
 def check_without_loading(request: Request) -> None:
     """Refuse what is known from the MODEL string alone to be bad usage."""
-    if not request.model.rpartition(":")[0].lower().endswith(".py"):
+    if not factory_file(request.model):
         _check_options(request, "onnxruntime" if request.model == DEMO else _runtime_of_name(request.model))
 
 

@@ -77,7 +77,7 @@ def nearest(parent: Indexes, wanted: Mask) -> Indexes:
     """For each span, itself if it is wanted, else its closest wanted ancestor."""
     if not wanted.any():
         return np.full(len(parent), -1, np.int32)
-    # A last slot stands for "none", and -1 indexes it, so whole arrays can jump together until nothing moves.
+    # A last slot stands for "none", and -1 indexes it, so many spans can jump together until nothing moves.
     found = np.arange(len(parent) + 1, dtype=np.int32)
     found[-1] = -1
     np.copyto(found[:-1], parent, where=~wanted)

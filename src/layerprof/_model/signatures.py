@@ -11,6 +11,8 @@ from .dtypes import tensor_bytes
 from .schema import SCHEMAS, numbered
 
 Shape = Sequence[int]
+#: A shape and an element type.
+Tensor = tuple[list[int], str | None]
 
 
 class Signature(msgspec.Struct):

@@ -3,8 +3,7 @@
 import math
 
 from .._model.categories import category
-
-Tensor = tuple[list[int], str | None]
+from .._model.signatures import Tensor
 
 _GATES = {"LSTM": 4, "DynamicQuantizeLSTM": 4, "GRU": 3, "RNN": 1}
 _FLOAT_PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm")

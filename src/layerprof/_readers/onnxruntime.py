@@ -15,10 +15,10 @@ from .._model.dtypes import canonical, tensor_bytes
 from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.schema import Names
-from .._model.signatures import Signature, Signatures
+from .._model.signatures import Signature, Signatures, Tensor
 from . import chrome
 from .onnx_graph import Graph, Node
-from .onnx_packed import Tensor, packed_weights
+from .onnx_packed import packed_weights
 from .onnx_sources import Origin, origins
 from .source import Source
 

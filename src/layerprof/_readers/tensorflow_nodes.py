@@ -16,9 +16,7 @@ from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.schema import SCHEMAS, Names
-from .._model.signatures import Signature, Signatures
-
-Tensor = tuple[list[int], str | None]
+from .._model.signatures import Signature, Signatures, Tensor
 
 _OPAQUE = {
     r"_?Xla(Run|Launch)\w*": "An XLA cluster is one opaque layer. To see inside, turn off jit_compile and auto-jit.",

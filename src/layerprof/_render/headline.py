@@ -37,7 +37,7 @@ def phases(table: Table) -> list[tuple[str, str]]:
     return [
         (
             phase.capitalize(),
-            f"{duration(time)} in layers" + (_place(bound, reached)),
+            f"{duration(time)} in layers" + _place(bound, reached),
         )
         for phase, time, bound, reached in (rows if len(rows) > 1 else [])
     ]

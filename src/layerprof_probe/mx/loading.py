@@ -27,7 +27,7 @@ def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
     mx.random.seed(request.seed)
     if live is not None:
         given = live.inputs if isinstance(live.inputs, (tuple, list, dict)) else (live.inputs,)
-        given = _in_call_order(live.model, given) if isinstance(given, dict) else given
+        given = _in_call_order(live.model, given) if isinstance(given, dict) and len(given) > 1 else given
         listed = list(given.values()) if isinstance(given, dict) else given
         names = list(given) if isinstance(given, dict) else _input_names(len(listed))
         own = {name: mx.nd.array(each, dtype=each.dtype).asnumpy() for name, each in zip(names, listed)}
@@ -41,11 +41,11 @@ def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
 def _in_call_order(block: Any, given: dict[str, Any]) -> dict[str, Any]:
     """A hybrid block takes its inputs by position only."""
     names = list(inspect.signature(getattr(block, "hybrid_forward", block.forward)).parameters)[1 : len(given) + 1]
-    if len(given) > 1 and set(names) != set(given):
+    if set(names) != set(given):
         raise Refusal(
             f"The block takes {', '.join(names)}, not {', '.join(given)}. Correct the names, or give a tuple."
         )
-    return {name: given[name] for name in names} if len(given) > 1 else given
+    return {name: given[name] for name in names}
 
 
 class _Enclosed(mx.gluon.HybridBlock):

@@ -54,8 +54,8 @@ class Comparison:
 def compare(a: Recording, b: Recording, by: str) -> Comparison:
     layers = [all_layers(side) for side in (a, b)]
     for recording, frame in zip((a, b), layers, strict=True):
+        check_measured(recording)
         if not frame.height or frame["duration_us"].null_count():
-            check_measured(recording)
             raise InputError(
                 f"{recording.manifest.model} has no layer times to compare. Give a profile or a trace that has."
             )

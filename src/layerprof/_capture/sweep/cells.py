@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
 
 from layerprof_probe import machine
 from layerprof_probe.loop import Progress
-from layerprof_probe.models import DEMO
+from layerprof_probe.models import DEMO, factory_file
 from layerprof_probe.request import out_of_memory
 
 from ..._model.errors import InputError, ModelError
@@ -32,9 +33,8 @@ _EFFORT = ("runs", "warmup", "processes", "seed", "timeout", "trust_remote_code"
 
 
 def local_path(model: str) -> Path | None:
-    file = model.rpartition(":")[0]
-    if file.lower().endswith(".py"):
-        return Path(file)
+    if file := factory_file(model):
+        return file
     return None if model == DEMO or re.match(r"(hf|keras|gluoncv):", model) else Path(model)
 
 
@@ -113,7 +113,7 @@ class Job:
         return model, replace(self.options, input=inputs, threads=self.options.threads or machine.cores())
 
     def unmeasured(self, status: str, error: str) -> Recording:
-        cell = Cell(self.cell.series, self.cell.fingerprint, status, error, self.cell.content)
+        cell = msgspec.structs.replace(self.cell, status=status, error=error)
         facts: dict[str, Any] = {
             "batch_size": self.options.batch,
             "threads": self.options.threads,
