@@ -103,8 +103,18 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "counters": {"launch": pl.Int32, "kernel": pl.String, "name": pl.String, "value": pl.Float64},
 }
 
+#: Any other table that a file lacks is empty, so that a release can add tables and still open older files.
+REQUIRED_TABLES = ("steps", "layers", "timings")
+
 #: For each column that refers to a row of another table, that table. A table's own id is its row number.
-REFERENCES = {"step": "steps", "layer": "layers", "span": "spans", "launched_by": "spans", "call": "calls"}
+REFERENCES = {
+    "step": "steps",
+    "layer": "layers",
+    "span": "spans",
+    "launched_by": "spans",
+    "call": "calls",
+    "signature": "calls",
+}
 
 
 def conform(frame: pl.DataFrame, schema: dict[str, Any]) -> pl.DataFrame:

@@ -11,7 +11,7 @@ import polars as pl
 from .._model.errors import InputError
 from .._model.manifest import FORMAT_VERSION, Manifest
 from .._model.recording import Recording
-from .._model.schema import REFERENCES, SCHEMAS, conform
+from .._model.schema import REFERENCES, REQUIRED_TABLES, SCHEMAS, conform
 from .atomic import replacing
 
 MANIFEST = "manifest.json"
@@ -64,6 +64,9 @@ def load(path: Path) -> Recording:
         archive = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
         if archive.getinfo(MANIFEST).file_size > MOST_MANIFEST_BYTES:
             raise ValueError("its manifest is over 64 MiB")
+        # Opening checks each name against its second copy, so that a damaged name does not pass for an absent table.
+        for member in archive.infolist():
+            archive.open(member).close()
         text = archive.read(MANIFEST)
         version = msgspec.json.decode(text, type=_Version).format_version
         if version > FORMAT_VERSION:
@@ -72,12 +75,19 @@ def load(path: Path) -> Recording:
                 "Upgrade layerprof to open it."
             )
         manifest = msgspec.json.decode(text, type=Manifest)
+        absent = [name for name in SCHEMAS if f"{name}.parquet" not in archive.namelist()]
+        if needed := [name for name in absent if name in REQUIRED_TABLES]:
+            raise ValueError(f"it has no {needed[0]} table")
     except (*_DAMAGE, msgspec.DecodeError) as error:
         raise _damaged(path, error) from None
 
     def fetch(name: str) -> pl.DataFrame:
+        if name in absent:
+            return pl.DataFrame(schema=SCHEMAS[name])
         try:
-            frame = conform(pl.read_parquet(archive.read(f"{name}.parquet")), SCHEMAS[name])
+            stored = pl.read_parquet(archive.read(f"{name}.parquet"))
+            dangling = [column for column in stored.columns if REFERENCES.get(column) in absent]
+            frame = conform(stored.drop(dangling), SCHEMAS[name])
             _check_references(name, frame, recording)
         except _DAMAGE as error:
             raise _damaged(path, error) from None
