@@ -114,7 +114,7 @@ def test_a_saved_model_has_its_own_names_and_an_einsum_has_flops(tmp_path):
         lambda x: tf.einsum("ab,bcd->acd", x, module.weight, name="mix"), input_signature=signature
     )
     tf.saved_model.save(module, tmp_path, module.call)
-    layers = layerprof.profile(tmp_path, **QUICK).table().filter(type="Einsum")
+    layers = layerprof.profile(tmp_path, **QUICK).table().filter(category="matmul")
     assert layers.select("name", "flops").rows() == [("mix/Einsum", 2 * 3 * 8 * 8)]
 
 
