@@ -62,6 +62,26 @@ def test_every_saved_form_gives_the_same_table(load, form):
     assert profile.warnings == []
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("Größe/faltung", "cp1252"),
+        ("capa/señal", "cp1252"),
+        ("entrée – tête", "cp1252"),
+        ("свёртка/слой1", "cp1251"),
+        ("слой", "cp1251"),
+        ("卷积", "utf-8"),
+        ("卷积", "utf-16-le"),
+        ("слой", "utf-16-be"),
+        ("dépth", "utf-32"),
+    ],
+)
+def test_names_survive_their_encoding_and_a_guess_is_named(load, name, encoding):
+    profile = load(written([[1, name, *ROWS[0][2:]]]).encode(encoding))
+    assert profile.table()["name"].to_list() == [name]
+    assert any(encoding in note.text for note in profile._recording.manifest.notes) == encoding.startswith("cp")
+
+
 def test_in_place_layers_are_told_from_new_allocations_where_the_page_allows(load):
     profile = load(written())
     assert profile.table()["allocated_bytes"].to_list() == [8192, 0, None, 8]

@@ -99,6 +99,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     def on_accelerator(self) -> bool:
         return self.device not in (None, "cpu")
 
+    def note(self, text: str) -> None:
+        self.notes.append(Note(text))
+
     def warn(self, text: str) -> None:
         self.notes.append(Note(text, warning=True))
 

@@ -12,14 +12,6 @@ _UNKNOWN = {"", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null", "none"}
 _SPACERS = re.compile(r"[\s'’]")
 
 
-def decode(content: bytes) -> str:
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\x00")
-
-
 def header_key(cell: str) -> str:
     """A header without its letter case, spacing and punctuation."""
     return re.sub(r"[^a-z0-9]", "", re.sub("[µμ]", "u", cell.lower()))

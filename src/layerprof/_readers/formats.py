@@ -62,9 +62,9 @@ def _why_not(source: Source) -> str:
         return "is a Git LFS pointer, not the file itself. Fetch it with: git lfs pull"
     if tensorrt.is_graph(source):
         return "is TensorRT's layer information, which has no times. Give the X.profile.json that goes with it."
-    if head.startswith(b"NVIDIA Tegra Profiler") or source.path.suffix in (".nsys-rep", ".ncu-rep"):
+    if source.magic.startswith(b"NVIDIA Tegra Profiler") or source.path.suffix in (".nsys-rep", ".ncu-rep"):
         return "is in Nsight's own format. Convert it with nsys export --type sqlite, or ncu --import FILE --csv."
-    if head.startswith(b"PK"):
+    if source.magic.startswith(b"PK"):
         return "is a ZIP archive, but not a profile. Unpack it, and give the files inside."
     if chrome.is_trace(source):
         return (

@@ -30,7 +30,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, manifest: Manifest) -> Recording:
-    text = delimited.decode(source.whole())
+    text = source.text()
     # The profiled program's own output comes first, and may hold anything.
     start = text.rfind("\n", 0, max(0, text.lower().find("kernel name"))) + 1
     separator = delimited.find_separator(text[start:], _HEADERS, least=2) or ","

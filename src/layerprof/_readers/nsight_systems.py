@@ -43,7 +43,7 @@ _SUFFIX = r", (seq|op_id|sizes|input_op_ids|stashed seq) = .*"
 
 
 def recognises(source: Source) -> bool:
-    return source.head.startswith(MAGIC)
+    return source.magic.startswith(MAGIC)
 
 
 def read(source: Source, manifest: Manifest) -> Recording:
@@ -67,7 +67,7 @@ def _connect(source: Source) -> sqlite3.Connection:
         if file.read(len(MAGIC)) == MAGIC:
             return sqlite3.connect(f"{source.path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
     database = sqlite3.connect(":memory:")
-    database.deserialize(source.whole())
+    database.deserialize(source.content)
     return database
 
 

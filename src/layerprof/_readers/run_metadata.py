@@ -39,7 +39,7 @@ _MOST_NS = 4 * 10**18
 
 
 def recognises(source: Source) -> bool:
-    return re.match(rb"(?s)(\n.{1,5}){2,3}/(job:|device:|host:|[cg]pu:)", source.head) is not None
+    return re.match(rb"(?s)(\n.{1,5}){2,3}/(job:|device:|host:|[cg]pu:)", source.magic) is not None
 
 
 def read(source: Source, manifest: Manifest) -> Recording:
@@ -47,7 +47,7 @@ def read(source: Source, manifest: Manifest) -> Recording:
 
 
 def records(source: Source) -> list[Record]:
-    content = source.whole()
+    content = source.content
     whole = parse(_TF.RunMetadata, content)
     for stats in (whole and whole.step_stats, parse(_TF.StepStats, content)):
         if stats is not None and any(text(device.device).startswith("/") for device in stats.dev_stats):

@@ -1,12 +1,14 @@
-"""A file's content as readers see it: unzipped, and in UTF-8 if it is text."""
+"""A file's content as readers see it: unzipped, as bytes or as text."""
 
 import codecs
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, TypeVar
 
+import charset_normalizer
 import msgspec
 
 from .._model.errors import InputError
@@ -16,6 +18,9 @@ CHUNK_BYTES = 256 * 1024
 MOST_BYTES, MOST_RATIO, RATIO_FROM_BYTES = 64 * 2**30, 500, 256 * 2**20
 #: A format that must be held whole, as protobuf must, is refused past protobuf's own limit.
 MOST_WHOLE_BYTES = 2 * 2**30
+#: What PowerShell and spreadsheets write. A table has too few words for more code pages to be told apart.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+SAMPLE_BYTES = 1024
 
 Decoded = TypeVar("Decoded")
 #: Microseconds that still fit 64 bits as nanoseconds.
@@ -31,30 +36,30 @@ class Source:
         self.cut_short = False
 
     @cached_property
+    def magic(self) -> bytes:
+        """The first bytes, by which a binary format is told."""
+        return _start(Source(self.path)._unzipped())
+
+    @cached_property
     def head(self) -> bytes:
-        """The start of the content, by which its format is told."""
-        head = b""
-        for chunk in Source(self.path).chunks():
-            head += chunk
-            if len(head) >= CHUNK_BYTES:
-                break
-        return head
+        """The start of `chunks`, by which a text format is told."""
+        return _start(Source(self.path).chunks())
 
     def chunks(self) -> Iterator[bytes]:
+        """JSON as UTF-8. Stray bytes in it are left for the decoder to repair and count."""
         chunks = self._unzipped()
         first = next(chunks, b"")
-        encoding = _wide_encoding(first)
-        if encoding is None:
+        encoding = encoding_of(first[:SAMPLE_BYTES])
+        if encoding.startswith(("utf_16", "utf_32")):
+            yield from map(str.encode, codecs.iterdecode(chain([first], chunks), encoding, "replace"))
+        else:
             yield first.removeprefix(codecs.BOM_UTF8)
             yield from chunks
-            return
-        decoder = codecs.getincrementaldecoder(encoding)("replace")
-        yield decoder.decode(first).encode()
-        yield from (decoder.decode(chunk).encode() for chunk in chunks)
 
-    def whole(self) -> bytes:
+    @cached_property
+    def content(self) -> bytes:
         content = bytearray()
-        for chunk in self.chunks():
+        for chunk in self._unzipped():
             content += chunk
             if len(content) > MOST_WHOLE_BYTES:
                 raise self.broken("is over 2 GiB, the limit for this format. Record fewer steps.")
@@ -62,9 +67,18 @@ class Source:
             raise self.broken("is a gzip file that is cut short or damaged. Copy it again.")
         return bytes(content)
 
+    @cached_property
+    def encoding(self) -> str:
+        return encoding_of(self.content)
+
+    def text(self) -> str:
+        """All of it, with one kind of line ending."""
+        text = self.content.decode(self.encoding, "replace").removeprefix("\ufeff")
+        return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\x00")
+
     def json(self, shape: type[Decoded], what: str) -> Decoded:
         try:
-            return msgspec.json.decode(self.whole().decode(errors="replace"), type=shape, strict=False)
+            return msgspec.json.decode(self.text(), type=shape, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
             raise self.broken(f"is {what} that is cut short or damaged ({error}). Export it again.") from None
 
@@ -116,13 +130,15 @@ class Source:
         self.cut_short = not stream.eof
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    """UTF-16 and UTF-32, as PowerShell and spreadsheets write them, with or without a byte order mark."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[0:32:2], start[1:32:2]
-    if len(odd) == 16 and not any(odd) and all(even):
-        return "utf-16-le"
-    return "utf-16-be" if len(odd) == 16 and not any(even) and all(odd) else None
+def encoding_of(content: bytes) -> str:
+    match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS).best()
+    return match.encoding if match else "utf_8"
+
+
+def _start(chunks: Iterator[bytes]) -> bytes:
+    start = b""
+    for chunk in chunks:
+        start += chunk
+        if len(start) >= CHUNK_BYTES:
+            break
+    return start

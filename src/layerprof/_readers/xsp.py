@@ -29,7 +29,10 @@ _IN_PLACE = ["elementwise", "activation", "movement"]
 
 
 def recognises(source: Source) -> bool:
-    return delimited.find_separator(delimited.decode(source.head), _HEADERS, least=2) is not None
+    return (
+        delimited.find_separator(source.head.decode(errors="replace").replace("\r", "\n"), _HEADERS, least=2)
+        is not None
+    )
 
 
 def read(source: Source, manifest: Manifest) -> Recording:
@@ -57,7 +60,11 @@ def read(source: Source, manifest: Manifest) -> Recording:
 
 def _table(source: Source, manifest: Manifest) -> pl.DataFrame:
     """The page's cells under XSP's headers, with numbers as numbers."""
-    text = delimited.decode(source.whole())
+    text = source.text()
+    if not source.encoding.startswith("utf"):
+        manifest.note(
+            f"The file's encoding was guessed to be {source.encoding}. If names look wrong, save it as UTF-8."
+        )
     separator = delimited.find_separator(text, _HEADERS, least=2) or ","
     lines, records = _records(source, manifest, text, separator)
     names = list(dict.fromkeys(name for record in records for name in record))

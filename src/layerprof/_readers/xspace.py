@@ -41,7 +41,7 @@ class Event(NamedTuple):
 
 
 def recognises(source: Source) -> bool:
-    return re.match(rb"(?s)\n.{1,5}(\x08.{1,10})?\x12.(/host:|/device:|Task Environment)", source.head) is not None
+    return re.match(rb"(?s)\n.{1,5}(\x08.{1,10})?\x12.(/host:|/device:|Task Environment)", source.magic) is not None
 
 
 def recognises_json(source: Source) -> bool:
@@ -52,7 +52,7 @@ def recognises_json(source: Source) -> bool:
 
 
 def read(source: Source, manifest: Manifest) -> Recording:
-    space = parse(_X.Space, source.whole())
+    space = parse(_X.Space, source.content)
     if space is None:
         raise source.broken("is an XSpace that is cut short or damaged. Copy it again.")
     manifest.host = next(map(text, space.hostnames), None)

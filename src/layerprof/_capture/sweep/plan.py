@@ -13,7 +13,6 @@ from layerprof_probe.models import check_without_loading
 from layerprof_probe.request import Refusal
 
 from ..._model.errors import InputError, unknown
-from ..._readers import delimited
 from ..._readers.source import Source
 from ..options import Options, parse_input
 from .cells import Job, local_path
@@ -44,7 +43,7 @@ def read_plan(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
     """Paths in a plan are relative to its own folder. Options on the command line replace its top-level keys."""
     source = Source(path)
     try:
-        plan = tomllib.loads(delimited.decode(source.whole()))
+        plan = tomllib.loads(source.text())
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise source.broken(f"is not valid TOML: {error}.") from None
     try:
