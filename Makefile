@@ -7,13 +7,16 @@ BIN := $(VENV)/bin
 OLD_PYTHON := $(shell for p in python3.11 python3.10 python3.9; do $$p -c "" 2>/dev/null && echo $$p && break; done)
 MXNET := $(if $(and $(OLD_PYTHON),$(filter x86_64,$(shell uname -m))),mxnet-env)
 
-.PHONY: demo test check bench mxnet-env
+.PHONY: demo test quick check bench mxnet-env
 
 demo: $(VENV)/.demo
 	$(BIN)/layerprof run demo -o demo.lprof
 
 test: $(VENV)/.dev $(MXNET)
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+quick: $(VENV)/.quick
+	$(BIN)/python -m pytest -n 2 --ignore-glob '*/test_live_*' -m 'not heavy'
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -43,6 +46,10 @@ $(BIN)/python:
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[onnx]"
+	touch $@
+
+$(VENV)/.quick: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet pytest pytest-xdist hypothesis -e .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python

@@ -17,7 +17,7 @@ from results import row, section
 
 import layerprof
 from layerprof._analysis.diff.compare import compare
-from layerprof._api.sources import Opened
+from layerprof._api.sources import Sources
 from layerprof._correlate.merge import merge
 
 POOL, PLANTED_POOL, SIDE = 30, 15, 5
@@ -76,7 +76,7 @@ def together(profiles):
     numbered = [
         each.replace(steps=each["steps"].with_columns(process=number)) for number, each in enumerate(recordings)
     ]
-    return layerprof.Profile(Opened.of(merge(numbered)))
+    return layerprof.Profile(Sources.of(merge(numbered)))
 
 
 def verdicts(plain, planted):

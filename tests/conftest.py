@@ -2,18 +2,19 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import browser
 import hypothesis
 import pytest
-
-ROOT = Path(__file__).parent.parent
-FACTORIES = Path(__file__).with_name("factories.py")
+from places import ROOT
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="2")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    if {"demo", "chromium"} & set(item.fixturenames):
+        item.add_marker("heavy")
 
 
 class Command:
@@ -68,6 +69,8 @@ def demo(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def chromium():
+    import browser
+
     try:
         with browser.chromium() as running:
             yield running
@@ -77,6 +80,8 @@ def chromium():
 
 @pytest.fixture
 def tab(chromium):
+    import browser
+
     opened = browser.Tab(chromium)
     yield opened
     opened.page.close()

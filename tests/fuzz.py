@@ -12,10 +12,12 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["layerprof._readers", "layerprof._storage", "layerprof._costs"]):
+with atheris.instrument_imports(
+    include=["layerprof._decode", "layerprof._formats", "layerprof._runtimes", "layerprof._storage", "layerprof._costs"]
+):
     import layerprof
     from layerprof._capture.sweep.plan import read_plan
-    from layerprof._readers.onnx_graph import read_graph
+    from layerprof._decode.onnx import read_graph
 
 FOLDER = Path(tempfile.mkdtemp())
 atexit.register(shutil.rmtree, FOLDER)

@@ -11,17 +11,17 @@ import threading
 import traceback
 from pathlib import Path
 
-from .models import SERIAL_MXNET
-from .record import record
-from .request import Input, Refusal, Request
-
-REQUEST, PROGRESS, FAILURE = "request.json", "progress.jsonl", "failure.json"
+from .errors import Refusal
+from .measure import measure
+from .protocol import FAILURE, PROGRESS, REQUEST, Failure, Input, Request
+from .runtimes import specs
 
 
 def main() -> None:
     folder = Path(sys.argv[1])
     sys.argv[1:] = []
-    os.environ.update(SERIAL_MXNET)
+    for spec in specs():
+        os.environ.update(spec.environment)
     faulthandler.enable(all_threads=False)
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1, all_threads=False)
@@ -31,13 +31,13 @@ def main() -> None:
     failure = None
     with (folder / PROGRESS).open("a", encoding="utf-8") as log:
         try:
-            record(request, None, folder, lambda *state: print(json.dumps(state), file=log, flush=True))
+            measure(request, None, folder, lambda *state: print(json.dumps(state), file=log, flush=True))
         except Refusal as error:
-            failure = {"refused": True, "message": str(error)}
+            failure = Failure(str(error), refused=True)
         except BaseException as error:
-            failure = {"refused": False, "message": model_traceback(error)}
+            failure = Failure(model_traceback(error), refused=False)
     if failure:
-        (folder / FAILURE).write_text(json.dumps(failure), encoding="utf-8")
+        (folder / FAILURE).write_text(json.dumps(vars(failure)), encoding="utf-8")
     sys.stdout.flush()
     sys.stderr.flush()
     # Frameworks take seconds to tear down, and some hang or crash doing it.

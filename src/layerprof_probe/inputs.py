@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .request import Input, Refusal, Request, first_line, out_of_memory, require
+from .errors import Refusal, first_line, out_of_memory
+from .packages import require
+from .protocol import Input, Request
 
 IMAGE_SIDE, AUDIO_SAMPLES = 224, 16_000
 #: Bounds to try for ids, widest first, when a graph does not say how large its tables are.
@@ -133,7 +135,7 @@ def overridden(
         arrays[name] = from_spec(name, spec, request, dtype.name, bound)
         arrays[name] = arrays[name].astype(dtype) if spec.file else arrays[name]
     if request.inputs:
-        blame(trial, arrays, own, describe)
+        check_accepted(trial, arrays, own, describe)
     elif not sized:
         check_batch(own, request)
     return arrays
@@ -147,7 +149,7 @@ def check_batch(own: dict[str, Any], request: Request) -> None:
         )
 
 
-def blame(trial: Callable[[Any], object], given: Any, own: Any, words: Callable[[Any], list[str]]) -> None:
+def check_accepted(trial: Callable[[Any], object], given: Any, own: Any, words: Callable[[Any], list[str]]) -> None:
     """A model that fails on the user's inputs is at fault only if it fails on its own too."""
     try:
         trial(given)

@@ -8,6 +8,7 @@ from .._model import kernel_names
 from .._model.columns import known_sum
 from .._model.errors import MissingData
 from .._model.recording import Recording, derived
+from .._model.schema import SpanKind
 from .._model.table import Table
 from .sequences import common
 from .times import counted_steps
@@ -58,7 +59,7 @@ def _per_launch(counters: pl.DataFrame) -> pl.DataFrame:
 def by_kernel(recording: Recording) -> pl.DataFrame:
     """The counters of each `span` that has some. Each step's kernels are aligned with the counted ones."""
     counted = _per_launch(recording["counters"])
-    kernels = recording["spans"].filter(pl.col("kind") == "kernel", pl.lit(bool(counted.height)))
+    kernels = recording["spans"].filter(pl.col("kind") == SpanKind.KERNEL, pl.lit(bool(counted.height)))
     launched = recording["spans"]["start_ns"].gather(kernels["launched_by"])
     kernels = kernels.with_columns(at=pl.coalesce(pl.lit(launched), "start_ns")).sort("at", "start_ns", "span")
     function = functools.cache(kernel_names.function)
@@ -88,7 +89,7 @@ def weighted_occupancy(duration: str) -> pl.Expr:
 def by_layer(recording: Recording) -> pl.DataFrame:
     """Per step, for layers all of whose kernels have counters."""
     counted = by_kernel(recording)
-    kernels = recording["spans"].filter(pl.col("kind") == "kernel", pl.lit(bool(counted.height)))
+    kernels = recording["spans"].filter(pl.col("kind") == SpanKind.KERNEL, pl.lit(bool(counted.height)))
     kernels = kernels.join(counted_steps(recording), on="step", how="semi").join(counted, on="span", how="left")
     steps = max(1, kernels["step"].n_unique())
     return kernels.group_by("layer").agg(

@@ -2,11 +2,15 @@
 
 import polars as pl
 
+from layerprof_probe.protocol import Pass
+
 from .._correlate import nesting
 from .._model.errors import MissingData
 from .._model.kernel_names import COMMUNICATION
 from .._model.recording import Recording, derived
+from .._model.schema import SpanKind
 from .._model.table import Table
+from .._model.trace import end_ns, named, on_device
 from .times import counted_steps
 
 DEVICE_COLUMNS = [
@@ -21,28 +25,35 @@ DEVICE_COLUMNS = [
     "exposed_communication_us",
     "device_us",
 ]
+#: From the table's columns, the parts that a step's time divides into.
+STEP_PARTS = {
+    "compute": pl.col("compute_us"),
+    "communication alone": pl.col("exposed_communication_us"),
+    "copies alone": pl.col("busy_us") - pl.col("compute_us") - pl.col("exposed_communication_us"),
+    "idle": pl.col("idle_us"),
+}
 
 
 @derived
 def device_steps(recording: Recording) -> pl.DataFrame:
     """A step's window on the device runs on until its last kernel ends, and the next one's begins after that."""
-    work = recording["spans"].filter(nesting.on_device).drop_nulls("start_ns")
-    communicates = (pl.col("kind") == "kernel") & nesting.named(work, COMMUNICATION)
-    computes = (pl.col("kind") == "kernel") & ~communicates
+    work = recording["spans"].filter(on_device).drop_nulls("start_ns")
+    communicates = (pl.col("kind") == SpanKind.KERNEL) & named(work, COMMUNICATION)
+    computes = (pl.col("kind") == SpanKind.KERNEL) & ~communicates
     parts = {
         "busy": pl.lit(True),
         "compute": computes,
-        "copy": pl.col("kind") != "kernel",
+        "copy": pl.col("kind") != SpanKind.KERNEL,
         "communication": communicates,
-        "kernels": pl.col("kind") == "kernel",
+        "kernels": pl.col("kind") == SpanKind.KERNEL,
     }
     extents = work.group_by("step").agg(
-        first=pl.col("start_ns").min(), last=nesting.end_ns.max(), device_us=pl.col("duration_ns").sum() / 1000
+        first=pl.col("start_ns").min(), last=end_ns.max(), device_us=pl.col("duration_ns").sum() / 1000
     )
     steps = (
         recording["steps"]
         .drop_nulls("start_ns")
-        .filter(pl.col("pass") == "layers")
+        .filter(pl.col("pass") == Pass.LAYERS)
         .join(extents, on="step", how="left")
         .sort("process", "rank", "start_ns")
     )
@@ -51,7 +62,7 @@ def device_steps(recording: Recording) -> pl.DataFrame:
             "step", (pl.col("busy_ns") / 1000).alias(f"{name}_us")
         )
         steps = steps.join(union, on="step", how="left", maintain_order="left")
-    end = pl.max_horizontal(nesting.end_ns, "last")
+    end = pl.max_horizontal(end_ns, "last")
     begin = pl.min_horizontal("first", pl.max_horizontal("start_ns", end.cum_max().shift().over("process", "rank")))
     steps = steps.with_columns(pl.col("^.*_us$").fill_null(0), traced_us=(end - begin).clip(0) / 1000)
     return steps.join(counted_steps(recording), on="step", how="semi", maintain_order="left").with_columns(

@@ -8,6 +8,7 @@ import polars as pl
 from .._model.amounts import quantity
 from .._model.manifest import Note
 from .._model.recording import Recording
+from .._model.schema import SpanKind
 from . import counters
 from .layers import all_layers
 from .roofline import layer_roofline
@@ -83,7 +84,7 @@ def _of_device(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
     if above := layer_roofline(recording).filter("above_roof", pl.col("share_pct") >= 1).height:
         yield f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
     if recording["counters"].height:
-        timed, matched = recording["spans"].filter(kind="kernel").height, counters.by_kernel(recording).height
+        timed, matched = recording["spans"].filter(kind=SpanKind.KERNEL).height, counters.by_kernel(recording).height
         if not timed:
             yield "This has counters but no timed kernels. Import it together with a trace of the same model."
         elif matched < timed:

@@ -5,11 +5,17 @@ from dataclasses import asdict, dataclass, replace
 
 import polars as pl
 
+from layerprof_probe.protocol import Pass
+
 from .._model.amounts import duration, plural, size
 from .._model.columns import COLUMNS
+from .._model.kernel_names import REORDER
+from .._model.node_names import LAYOUT_CHANGE
 from .._model.recording import Recording
+from .._model.schema import LayerKind
 from .._model.table import Table
 from . import device, kernels
+from .remedies import remedy
 from .roofline import layer_roofline
 from .summary import figures
 
@@ -84,14 +90,14 @@ def _conversions(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
     found = layers.filter(
         (pl.col("category") == "conversion")
         | (pl.col("inserted") & (pl.col("category") == "movement"))
-        | pl.col("name").str.contains("LayoutOptimizer")
+        | pl.col("name").str.contains(LAYOUT_CHANGE)
     )
     if (share := found["share_pct"].sum()) >= CONVERSIONS:
         evidence = f"{share:.0f}% of layer time only changes layout, type or device: {plural(found.height, 'layer')}."
         yield _of_time("conversions", found, evidence, advice)
     if recording.manifest.on_accelerator or not figures(recording)["layer_sum_us"]:
         return
-    reorders = kernels.launches(recording).filter(pl.col("name").str.contains("reorder"))
+    reorders = kernels.launches(recording).filter(pl.col("name").str.contains(REORDER))
     cost = float(reorders["duration_us"].sum()) / max(1, reorders["step"].n_unique())
     if (share := 100 * cost / figures(recording)["layer_sum_us"]) >= CONVERSIONS:
         names = (
@@ -99,9 +105,8 @@ def _conversions(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
             .agg(pl.col("duration_us").sum())
             .sort(-pl.col("duration_us"), "layer_name")["layer_name"]
         )
-        evidence = (
-            f"oneDNN reorders data in {plural(len(names), 'layer')} for {duration(cost)}: {share:.0f}% of layer time."
-        )
+        library, where = reorders["name"][0].split()[0], plural(len(names), "layer")
+        evidence = f"{library} reorders data in {where} for {duration(cost)}: {share:.0f}% of layer time."
         yield Finding("hidden reorders", names.head(MOST_NAMED).to_list(), evidence, advice, share, cost)
 
 
@@ -156,7 +161,9 @@ def _device(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
             maintain_order=True
         )
         evidence = f"The device is idle for {share:.0f}% of a traced step, while the host prepares or launches work."
-        advice = "Use a larger batch, CUDA graphs or torch.compile, and keep data loading and .item() out of the step."
+        advice = remedy(
+            recording, "host-bound", "Use a larger batch or CUDA graphs, and keep data loading out of the step."
+        )
         yield Finding("host-bound", names.head(5).to_list(), evidence, advice, share, idle)
     steps = device.device_steps(recording)
     waiting = float(steps["exposed_communication_us"].sum()) / steps.height
@@ -186,15 +193,15 @@ def _compilation(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
     if compilation and compilation.graph_breaks:
         reason = max(compilation.graph_breaks, key=compilation.graph_breaks.__getitem__)
         evidence = f"The graph breaks {sum(compilation.graph_breaks.values())} time(s), most often for: {reason}."
-        advice = "Run with TORCH_LOGS=graph_breaks to find the lines, and move prints and .item() out of forward."
+        advice = remedy(recording, "graph breaks", "Move what the compiler cannot trace out of the model.")
         # What is at stake is the work that ran outside the graphs, and the Python between them.
-        eager = _of_time("graph breaks", layers.filter(pl.col("kind") != "compiled"), evidence, advice)
+        eager = _of_time("graph breaks", layers.filter(pl.col("kind") != LayerKind.COMPILED), evidence, advice)
         cost = (eager.cost_us or 0) + (figures(recording)["framework_us"] or 0)
         yield replace(eager, cost_us=cost, stake_pct=100 * cost / figures(recording)["latency_us"])
     if compilation and compilation.recompiles:
         evidence = f"{compilation.recompiles} graph(s) were compiled again after the first step, each stalling a step."
-        advice = "Run with TORCH_LOGS=recompiles to see which guard fails, and keep shapes and Python values fixed."
-        steps = recording["steps"].filter(pl.col("pass").is_in(["latency", "layers"]))["duration_ns"].sort()
+        advice = remedy(recording, "recompiles", "Keep shapes and Python values fixed.")
+        steps = recording["steps"].filter(pl.col("pass").is_in([Pass.LATENCY, Pass.LAYERS]))["duration_ns"].sort()
         stall = (steps[-1] - steps[len(steps) // 2]) / 1000
         yield Finding("recompiles", [], evidence, advice, 100 * stall * 1000 / steps[-1], stall)
 
@@ -212,7 +219,7 @@ RULES: list[Callable[[Recording, pl.DataFrame], Iterator[Finding]]] = [
 
 
 def findings(recording: Recording) -> Table:
-    layers = layer_roofline(recording).filter(~pl.col("kind").is_in(["unattributed", "total"]))
+    layers = layer_roofline(recording).filter(~pl.col("kind").is_in([LayerKind.UNATTRIBUTED, LayerKind.TOTAL]))
     found = [each for rule in RULES for each in rule(recording, layers)] if layers.height else []
     rows = [asdict(each) for each in sorted(found, key=lambda each: -each.stake_pct)]
     frame = pl.DataFrame(rows, schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS})

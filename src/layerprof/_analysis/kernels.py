@@ -3,12 +3,14 @@
 import polars as pl
 
 from .._correlate import nesting
-from .._costs import peaks
+from .._costs import peaks, roof
 from .._model import kernel_names
 from .._model.columns import COLUMNS, known_sum
 from .._model.recording import Recording, derived
+from .._model.schema import LayerKind
 from .._model.table import Table
-from . import counters, roofs
+from .._model.trace import on_device
+from . import counters
 from .layers import per_value, share
 from .operators import launching_operators
 
@@ -47,14 +49,14 @@ NAME_COLUMNS = [
     "mean_us",
     "occupancy_pct",
 ]
-NO_KERNELS = "This source records no kernels. They come from --device cuda, a GPU trace, or PyTorch's oneDNN and MKL."
+NO_KERNELS = "This source records no kernels. They come from --device cuda, a GPU trace, or a CPU's math libraries."
 
 
 @derived
 def launches(recording: Recording) -> pl.DataFrame:
     """Each kernel, copy and memset, by rank and start."""
     spans = recording["spans"]
-    is_work = nesting.mask(spans, nesting.on_device)
+    is_work = nesting.mask(spans, on_device)
     work = spans.filter(is_work).with_columns(pl.col("name", "kind").cast(pl.String))
     layers = recording["layers"].select("phase", layer_name="name", layer_kind="kind")
     frame = work.with_columns(
@@ -72,18 +74,18 @@ def launches(recording: Recording) -> pl.DataFrame:
         moved_bytes="dram_bytes",
         precision="counted_precision",
     )
-    frame = roofs.placed(frame, peaks.of(recording.manifest)).with_columns(flops="counted_flops")
+    frame = roof.placed(frame, peaks.of(recording.manifest)).with_columns(flops="counted_flops")
     return frame.sort("rank", "start_ns", "span")
 
 
 def attributed_pct(recording: Recording) -> float | None:
     """The share of device time that is tied to a layer."""
-    spans = recording["spans"].filter(nesting.on_device)
+    spans = recording["spans"].filter(on_device)
     kinds = recording["layers"]["kind"].gather(spans["layer"])
-    if not recording.manifest.on_accelerator or not spans["duration_ns"].sum() or (kinds == "kernel").any():
+    if not recording.manifest.on_accelerator or not spans["duration_ns"].sum() or (kinds == LayerKind.KERNEL).any():
         return None
     return spans.select(
-        100 * pl.col("duration_ns").filter(kinds != "unattributed").sum() / pl.col("duration_ns").sum()
+        100 * pl.col("duration_ns").filter(kinds != LayerKind.UNATTRIBUTED).sum() / pl.col("duration_ns").sum()
     ).item()
 
 

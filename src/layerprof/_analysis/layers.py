@@ -8,8 +8,9 @@ from .._model.categories import category
 from .._model.columns import COLUMNS, known_sum
 from .._model.errors import MissingData
 from .._model.recording import Recording, derived
-from .._model.schema import SCHEMAS, conform, numbered
+from .._model.schema import SCHEMAS, LayerKind, SpanKind, conform, numbered
 from .._model.table import Table
+from .._runtimes import runtime
 from . import counters
 from .times import counted_steps, layer_times
 from .work import layer_costs
@@ -66,8 +67,8 @@ TYPE_COLUMNS = [
     "flops",
 ]
 MOST_LISTED = 20
-#: Of the operators inside a module, those that say what the module is, most telling first.
-_TELLING = [
+#: Of the operators inside a module, the first of these categories says what the module is.
+_CATEGORY_PRIORITY = [
     "attention",
     "recurrent",
     "convolution",
@@ -115,12 +116,15 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         .sort("layer")
     )
     layers = numbered(layers, "index").with_columns(
-        count=pl.when(pl.col("kind") == "total").then("count").otherwise(1),
+        count=pl.when(pl.col("kind") == LayerKind.TOTAL).then("count").otherwise(1),
         index=pl.coalesce("number", "index"),
         share_pct=share("duration_us"),
         recomputed=pl.when((pl.col("phase") == "backward").any()).then(
             (pl.col("phase") == "backward")
-            & ((pl.col("kind") == "module") | ((pl.col("kind") == "operator") & (pl.col("parent") != "")))
+            & (
+                (pl.col("kind") == LayerKind.MODULE)
+                | ((pl.col("kind") == LayerKind.OPERATOR) & (pl.col("parent") != ""))
+            )
         ),
     )
     absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in LAYER_COLUMNS if name not in layers.columns}
@@ -129,14 +133,14 @@ def all_layers(recording: Recording) -> pl.DataFrame:
 
 def single_layers(recording: Recording) -> pl.DataFrame:
     """As `all_layers`, for tables that a source with only totals by type cannot give."""
-    if (recording["layers"]["kind"] == "total").any():
+    if (recording["layers"]["kind"] == LayerKind.TOTAL).any():
         raise MissingData("This source has only totals by type. See --table types, or read its Layer Information page.")
     return all_layers(recording)
 
 
 def layers(recording: Recording) -> Table:
-    brief = ["name", "duration_us", "share_pct", "type", "index", "output_shapes", "allocated_bytes", "flops"]
-    brief[3:3] = ["phase"] * (all_layers(recording)["phase"].n_unique() > 1)
+    phase = ["phase"] if all_layers(recording)["phase"].n_unique() > 1 else []
+    brief = ["name", "duration_us", "share_pct", *phase, "type", "index", "output_shapes", "allocated_bytes", "flops"]
     return Table.of("layers", single_layers(recording), LAYER_COLUMNS, brief)
 
 
@@ -158,9 +162,9 @@ def types(recording: Recording) -> Table:
 def contents(recording: Recording) -> pl.DataFrame:
     """For each row of `layers`, the names of the operators inside it and of the kernels that it launched."""
     spans = recording["spans"].filter(
-        pl.col("kind") != "launch", pl.col("kind") != "module", pl.col("kind") != "annotation"
+        pl.col("kind") != SpanKind.LAUNCH, pl.col("kind") != SpanKind.MODULE, pl.col("kind") != SpanKind.ANNOTATION
     )
-    names = spans.group_by("layer", "name", work=pl.col("kind") != "operator").agg(pl.col("duration_ns").sum())
+    names = spans.group_by("layer", "name", work=pl.col("kind") != SpanKind.OPERATOR).agg(pl.col("duration_ns").sum())
     names = names.with_columns(pl.col("name").cast(pl.String)).sort(-pl.col("duration_ns"), "name")
     found = all_layers(recording).select("layer")
     for column, work in (("operators", False), ("kernels", True)):
@@ -170,10 +174,10 @@ def contents(recording: Recording) -> pl.DataFrame:
 
 
 def _categories(recording: Recording) -> pl.Series:
-    """By type. A module whose class says nothing, or misleads as GPT-2's Conv1D does, goes by its operators."""
-    own = per_value(recording["layers"]["type"], lambda kind: category(kind, recording.manifest.runtime))
+    """By type. A module whose class says nothing, or may mislead, goes by its operators."""
+    own = per_value(recording["layers"]["type"], runtime(recording.manifest.runtime).category)
     layers = recording["layers"].select("layer", "kind", own=own)
-    # Where the type is unknown, as in TensorRT without its layer information, the sources' names may tell.
+    # Where the source gives no type, the sources' names may tell.
     sources = (
         recording["layers"]
         .filter(pl.col("type").is_null())
@@ -182,15 +186,15 @@ def _categories(recording: Recording) -> pl.Series:
         .drop_nulls()
     )
     inside = sources.with_columns(pl.col("name").str.replace_all(r"^.*/|_\d+$|^.*\..*$", ""))
-    if (layers["kind"].is_in(["module", "gradient"])).any():
-        operators = recording["spans"].filter(pl.col("kind") == "operator").select("layer", "name").unique()
+    if (layers["kind"].is_in([LayerKind.MODULE, LayerKind.GRADIENT])).any():
+        operators = recording["spans"].filter(pl.col("kind") == SpanKind.OPERATOR).select("layer", "name").unique()
         inside = pl.concat([inside, operators.with_columns(pl.col("name").cast(pl.String))])
-    found = per_value(inside["name"].cast(pl.String), category).cast(pl.Enum(_TELLING), strict=False)
-    telling = inside.with_columns(found=found).sort("found", nulls_last=True).unique("layer", keep="first")
+    found = per_value(inside["name"].cast(pl.String), category).cast(pl.Enum(_CATEGORY_PRIORITY), strict=False)
+    best = inside.with_columns(found=found).sort("found", nulls_last=True).unique("layer", keep="first")
     doubtful = pl.col("own").is_null() | (
-        pl.col("kind").is_in(["module", "gradient"]) & pl.col("own").is_in(["other", "convolution"])
+        pl.col("kind").is_in([LayerKind.MODULE, LayerKind.GRADIENT]) & pl.col("own").is_in(["other", "convolution"])
     )
-    layers = layers.join(telling, on="layer", how="left", maintain_order="left")
+    layers = layers.join(best, on="layer", how="left", maintain_order="left")
     return layers.select(
         pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own", pl.lit("other"))
     ).to_series()

@@ -6,6 +6,7 @@ from .._model.errors import MissingData
 from .._model.recording import Recording
 from .._model.table import Table
 from .layers import single_layers
+from .remedies import remedy
 
 MEMORY_COLUMNS = [
     "index", "name", "in_use_bytes", "retained_bytes", "live_at_peak_bytes", "type", "phase", "output_bytes",
@@ -16,5 +17,6 @@ MEMORY_COLUMNS = [
 def memory(recording: Recording) -> Table:
     frame = single_layers(recording)
     if not frame.select(pl.coalesce("allocated_bytes", "output_bytes", "in_use_bytes").count()).item():
-        raise MissingData("This source records no memory. Use layerprof run, or torch.profiler's profile_memory=True.")
+        how = remedy(recording, "memory", "Profile the model with layerprof run.")
+        raise MissingData(f"This source records no memory. {how}")
     return Table.of("memory", frame, MEMORY_COLUMNS, ["name", *MEMORY_COLUMNS[2:5], "allocated_bytes", "index"])

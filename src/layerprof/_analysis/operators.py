@@ -6,6 +6,7 @@ import polars as pl
 from .._correlate import nesting
 from .._model.columns import COLUMNS
 from .._model.recording import Recording, derived
+from .._model.schema import SpanKind
 from .._model.table import Table
 from .work import counted_operators, operator_costs
 
@@ -16,7 +17,9 @@ OPERATOR_COLUMNS = ["name", "calls", "self_us", "total_us", "device_us", "flops"
 def launching_operators(recording: Recording) -> nesting.Indexes:
     """For each span of device work, the innermost operator around its launch."""
     spans = recording["spans"]
-    innermost = nesting.nearest(nesting.indexes(spans["parent"]), nesting.mask(spans, pl.col("kind") == "operator"))
+    innermost = nesting.nearest(
+        nesting.indexes(spans["parent"]), nesting.mask(spans, pl.col("kind") == SpanKind.OPERATOR)
+    )
     return nesting.take(innermost, nesting.indexes(spans["launched_by"]))
 
 

@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from .._costs import peaks
+from .._costs import peaks, roof
 from .._model.columns import COLUMNS, known_sum
 from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.table import Table
-from . import roofs
 from .layers import all_layers, share, single_layers
+from .remedies import remedy
 
 _PLACE = ["flops", "moved_bytes", "intensity", "gflops_per_s", "bound", "pct_of_roof"]
 ROOFLINE_COLUMNS = [
@@ -49,16 +49,15 @@ def layer_roofline(recording: Recording) -> pl.DataFrame:
         # Where the timer cost more than the layer, what is left of its time is too uncertain to divide by.
         duration_us=pl.when(pl.col("raw_us") <= 2 * pl.col("duration_us")).then("duration_us"),
     )
-    return roofs.placed(work, peaks.of(recording.manifest)).with_columns(layers["duration_us"])
+    return roof.placed(work, peaks.of(recording.manifest)).with_columns(layers["duration_us"])
 
 
 def roofline(recording: Recording) -> Table:
     single_layers(recording)
     frame = layer_roofline(recording)
     if not (frame["flops"] > 0).any() and not frame["dram_bytes"].count():
-        raise MissingData(
-            "This source has no input shapes to count FLOPs from. Use layerprof run, or record_shapes=True."
-        )
+        how = remedy(recording, "roofline", "Profile the model with layerprof run.")
+        raise MissingData(f"This source has no input shapes to count FLOPs from. {how}")
     return Table.of(
         "roofline",
         frame,
@@ -70,7 +69,7 @@ def roofline(recording: Recording) -> Table:
 def totals(recording: Recording, by: pl.Expr) -> pl.DataFrame:
     """Groups of layers on the roofline, over the time of those whose FLOPs are known."""
     device = peaks.of(recording.manifest)
-    covered, least = pl.col("flops").is_not_null(), roofs.least_compute_us(device)
+    covered, least = pl.col("flops").is_not_null(), roof.least_compute_us(device)
     groups = (
         layer_roofline(recording)
         .with_columns(least=least)
@@ -86,7 +85,7 @@ def totals(recording: Recording, by: pl.Expr) -> pl.DataFrame:
         )
     )
     enough = 100 * pl.col("duration_us") >= PLACED_COVERAGE_PCT * pl.col("whole_us")
-    return roofs.placed(groups, device, pl.col("least")).with_columns(
+    return roof.placed(groups, device, pl.col("least")).with_columns(
         pl.when(enough).then(pl.col("intensity", "gflops_per_s", "bound", "pct_of_roof")),
         flops_coverage_pct=pl.when(covered).then(100 * pl.col("duration_us") / pl.col("whole_us")).fill_nan(None),
         duration_us="whole_us",

@@ -37,7 +37,8 @@ def trimmed(samples: pl.DataFrame, by: list[str], value: str) -> pl.DataFrame:
 def estimate(samples: pl.DataFrame, by: list[str], value: str) -> pl.DataFrame:
     """As `trimmed`, for samples with a `process`.
 
-    Steps in one process share its luck, so with several the interval is at least as wide as their means imply.
+    Steps in one process are not independent samples. With several processes, the interval is at least as wide as
+    their means imply.
     """
     whole = trimmed(samples, by, value)
     if samples["process"].n_unique() < 2:

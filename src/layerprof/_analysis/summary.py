@@ -4,9 +4,11 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.protocol import Generation, Pass
+
 from .._model.columns import COLUMNS, known_sum
-from .._model.manifest import Generation
 from .._model.recording import Recording, derived
+from .._model.schema import LayerKind
 from .._model.table import Table
 from . import counters, device, kernels, roofline
 from .layers import all_layers
@@ -65,7 +67,7 @@ def _step_figures(recording: Recording) -> dict[str, Any]:
         name: getattr(manifest, name) for name in ("model", "runtime", "device", "host", "batch_size", "threads")
     }
     figures["peak_memory_bytes"] = steps["peak_bytes"].max()
-    if latency := step_us(recording, "latency"):
+    if latency := step_us(recording, Pass.LATENCY):
         figures["latency_us"] = latency.mean
         if manifest.batch_size and latency.mean:
             figures["throughput_per_s"] = manifest.batch_size * 1e6 / latency.mean
@@ -79,8 +81,8 @@ def _step_figures(recording: Recording) -> dict[str, Any]:
 def figures(recording: Recording) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(SUMMARY_COLUMNS) | _step_figures(recording)
     layers, framework = all_layers(recording), framework_times(recording)
-    steps = counted_steps(recording).filter(pl.col("pass") == "layers")
-    traced, native = step_us(recording, "layers"), step_us(recording, "native")
+    steps = counted_steps(recording).filter(pl.col("pass") == Pass.LAYERS)
+    traced, native = step_us(recording, Pass.LAYERS), step_us(recording, Pass.NATIVE)
     found |= {
         "steps": steps.height,
         "ranks": steps["rank"].n_unique(),
@@ -112,7 +114,7 @@ def figures(recording: Recording) -> dict[str, Any]:
 
 
 def _generation_figures(recording: Recording, generation: Generation, latency_us: float) -> dict[str, Any]:
-    first, later = step_us(recording, "latency", "first_token_ns"), generation.new_tokens - 1
+    first, later = step_us(recording, Pass.LATENCY, "first_token_ns"), generation.new_tokens - 1
     before, after = generation.first_cache_bytes, generation.last_cache_bytes
     return {
         "first_token_us": first and first.mean,
@@ -133,7 +135,7 @@ def _work_figures(recording: Recording) -> dict[str, Any]:
     def largest_third(values: pl.Expr) -> pl.Expr:
         sums = pl.concat_list(values.filter(third == each).sum() for each in range(3))
         names = sums.list.arg_max().replace_strict({0: "beginning", 1: "middle", 2: "end"})
-        return pl.when(values.sum() > 0, pl.len() >= 3, (pl.col("kind") != "total").all()).then(names)
+        return pl.when(values.sum() > 0, pl.len() >= 3, (pl.col("kind") != LayerKind.TOTAL).all()).then(names)
 
     own = layers.select(
         COLUMNS["flops"].combined(),

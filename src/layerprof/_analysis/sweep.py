@@ -5,6 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.options import DECLARED
+from layerprof_probe.protocol import Pass
+
 from .._model.columns import COLUMNS
 from .._model.manifest import Manifest
 from .._model.recording import Recording
@@ -34,7 +37,7 @@ SWEEP_COLUMNS = [
 SCALING_COLUMNS = ["model", "name", "type", "growth", "excess_us", "smallest_us", "largest_us", "series"]
 #: XSP's rule: the optimal batch size is the smallest at which doubling raises throughput by no more than this.
 LEAST_GAIN = 1.05
-_SHOWN_SETTINGS = ("input", "sequence_length", "mode", "dtype", "compile", "new_tokens")
+_SHOWN_SETTINGS = [name for name, declared in DECLARED.items() if declared.labels_series]
 
 
 def _facts(source: str, manifest: Manifest) -> dict[str, Any]:
@@ -62,7 +65,7 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
     listed = [recording["steps"] for recording in recordings.values()]
     owner = frame.select(pl.col("source").repeat_by(pl.Series([steps.height for steps in listed])).explode())
     steps = pl.concat(listed, rechunk=True).hstack(owner).filter(~pl.col("warmup"), "complete")
-    latency = trimmed(steps.filter(pl.col("pass") == "latency"), ["source"], "duration_ns")
+    latency = trimmed(steps.filter(pl.col("pass") == Pass.LATENCY), ["source"], "duration_ns")
     frame = (
         frame.join(latency.select("source", latency_us=pl.col("mean") / 1000), on="source", how="left")
         .join(steps.group_by("source").agg(peak_memory_bytes=pl.col("peak_bytes").max()), on="source", how="left")
@@ -79,8 +82,10 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
     )
     frame = frame.with_columns(pl.col("optimal", "highest_throughput").fill_null(False))
     varying = [name for name in ("threads", "settings", "host", "device") if frame[name].drop_nulls().n_unique() > 1]
-    telling = ["status"] * (frame["status"] != "ok").any() + ["best_in_budget"] * bool(budget_us)
-    brief = ["model", "batch_size", "latency_us", *telling, "optimal", *varying, "throughput_per_s", "status"]
+    early = ["status"] if (frame["status"] != "ok").any() else []
+    if budget_us:
+        early.append("best_in_budget")
+    brief = ["model", "batch_size", "latency_us", *early, "optimal", *varying, "throughput_per_s", "status"]
     return Table.of("sweep", frame, SWEEP_COLUMNS, [*dict.fromkeys(brief), "peak_memory_bytes"])
 
 
@@ -123,3 +128,13 @@ def scaling(table: Table, recordings: Mapping[str, Recording]) -> Table:
         )
     frame = pl.concat(parts).sort("series", maintain_order=True) if parts else pl.DataFrame()
     return Table.of("scaling", frame, SCALING_COLUMNS, SCALING_COLUMNS)
+
+
+def labelled(measured: pl.DataFrame) -> pl.DataFrame:
+    """Each series by its model, and by whatever else tells it from that model's others."""
+    facts = {"host": "{}", "device": "{}", "threads": "{} threads", "settings": "{}"}
+    measured = measured.with_columns(pl.col(*facts).first().over("series"))
+    parts = (
+        pl.when(pl.col(name).n_unique().over("model") > 1).then(pl.format(words, name)) for name, words in facts.items()
+    )
+    return measured.with_columns(label=pl.concat_str("model", *parts, separator=", ", ignore_nulls=True))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._model.columns import XSP_LAYERS, XSP_TYPES
 from .._model.errors import InputError, unknown
 from .._model.recording import Recording
+from .._model.schema import LayerKind
 from .._model.table import Table
 from . import counters, device, findings, folded, kernels, layers, memory, modules, operators, roofline, summary, xsp
 
@@ -55,4 +56,4 @@ def check_measured(recording: Recording) -> None:
 
 
 def default(recording: Recording) -> str:
-    return "types" if (recording["layers"]["kind"] == "total").any() else "layers"
+    return "types" if (recording["layers"]["kind"] == LayerKind.TOTAL).any() else "layers"

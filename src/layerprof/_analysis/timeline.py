@@ -2,8 +2,12 @@
 
 import polars as pl
 
-from .._correlate.nesting import on_device, starts_layer
+from layerprof_probe.protocol import Pass
+
+from .._correlate.nesting import starts_layer
 from .._model.recording import Recording
+from .._model.schema import SpanKind
+from .._model.trace import on_device
 from .layers import single_layers
 from .times import counted_steps
 
@@ -46,7 +50,7 @@ def events(recording: Recording) -> pl.DataFrame:
     spans = spans.with_columns(pl.col("kind", "name", "lane").cast(pl.String), is_run=starts_layer(spans))
     spans = spans.join(layers, on="layer", how="left", maintain_order="left")
     runs = spans.filter("is_run").with_columns(kind=pl.lit("layer"), name=pl.coalesce("layer_name", "name"))
-    rest = spans.filter(~pl.col("is_run") | (pl.col("kind") != "module"))
+    rest = spans.filter(~pl.col("is_run") | (pl.col("kind") != SpanKind.MODULE))
     return pl.concat([runs, rest]).sort("span", maintain_order=True).select(_COLUMNS)
 
 
@@ -56,16 +60,16 @@ def typical_step(recording: Recording) -> pl.DataFrame:
     with_layers = spans.filter(~on_device, pl.col("layer").is_not_null())
     steps = (
         counted_steps(recording)
-        .filter(pl.col("pass") != "kernels")
+        .filter(pl.col("pass") != Pass.KERNELS)
         .join(with_layers if with_layers.height else spans, on="step", how="semi")
     )
     if not steps.height:
         return pl.DataFrame()
     step = steps.sort("duration_ns", "step")["step"][steps.height // 2]
     shown = events(recording).filter(
-        pl.col("step") == step, ~pl.col("kind").is_in(["operator", "launch", "annotation"])
+        pl.col("step") == step, ~pl.col("kind").is_in([SpanKind.OPERATOR, SpanKind.LAUNCH, SpanKind.ANNOTATION])
     )
-    group = pl.when(pl.col("kind") == "module").then(0).when(pl.col("kind") == "layer").then(1).otherwise(2)
+    group = pl.when(pl.col("kind") == SpanKind.MODULE).then(0).when(pl.col("kind") == "layer").then(1).otherwise(2)
     shown = shown.with_columns(depth=_module_depths(shown), group=group)
     lane = pl.when(pl.col("lane").n_unique().over("group") > 1).then(pl.format(" {}", "lane")).otherwise(pl.lit(""))
     track = (
@@ -84,9 +88,9 @@ def _module_depths(shown: pl.DataFrame) -> pl.Series:
     depths = []
     open_ends: list[tuple[str, int]] = []
     for kind, lane, start, duration in shown.select("kind", "lane", "start_ns", "duration_ns").iter_rows():
-        if kind == "module":
+        if kind == SpanKind.MODULE:
             open_ends = [(each, end) for each, end in open_ends if each == lane and end > start] + [
                 (lane, start + duration)
             ]
-        depths.append(len(open_ends) - 1 if kind == "module" else 0)
+        depths.append(len(open_ends) - 1 if kind == SpanKind.MODULE else 0)
     return pl.Series(depths, dtype=pl.Int32)

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from layerprof_probe.protocol import Pass
+
 from .._model.recording import Recording, derived
+from .._model.schema import LayerKind
 from .statistics import estimate, trimmed
 
 #: The passes whose layer times are used. Only operators outside leaf modules take theirs from the second.
-TIMED_PASSES = ["layers", "operators"]
+TIMED_PASSES = [Pass.LAYERS, Pass.OPERATORS]
 #: The share of the steps in which something ran. Rounding makes that of all the steps exactly 1.
 RAN = pl.col("weight").sum().round(12)
 
@@ -25,8 +28,8 @@ def counted_steps(recording: Recording) -> pl.DataFrame:
     return recording["steps"].filter(~pl.col("warmup") & pl.col("complete"))
 
 
-def step_us(recording: Recording, pass_name: str, column: str = "duration_ns") -> Estimate | None:
-    steps = counted_steps(recording).filter(pl.col("pass") == pass_name)
+def step_us(recording: Recording, pass_: Pass, column: str = "duration_ns") -> Estimate | None:
+    steps = counted_steps(recording).filter(pl.col("pass") == pass_)
     found = estimate(steps.with_columns(pl.col(column) / 1000), ["pass"], column)
     return Estimate(*found.select("mean", "margin", "n").row(0)) if found.height else None
 
@@ -57,7 +60,7 @@ def layer_times(recording: Recording) -> pl.DataFrame:
     samples = layer_samples(recording)
     times = samples.group_by("layer").agg(
         ran=RAN,
-        estimated=(pl.col("pass") == "operators").any(),
+        estimated=(pl.col("pass") == Pass.OPERATORS).any(),
         timer=pl.col("timer_ns").mean().fill_null(0),
         kernel_count=pl.col("kernels").mean(),
     )
@@ -92,7 +95,7 @@ def framework_times(recording: Recording) -> pl.DataFrame:
         layer_times(recording)
         .filter("estimated")
         .join(recording["layers"], on="layer")
-        .group_by(module=pl.when(pl.col("kind") == "operator").then("parent").otherwise(pl.lit("")))
+        .group_by(module=pl.when(pl.col("kind") == LayerKind.OPERATOR).then("parent").otherwise(pl.lit("")))
         .agg(operators_us=pl.col("duration_us").sum())
     )
     own = own.join(trimmed(gaps, ["module"], "ns"), on="module").join(estimates, on="module", how="left")

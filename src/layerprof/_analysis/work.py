@@ -1,50 +1,49 @@
 """FLOPs and bytes moved, from shapes: for each call of an operator, and for each layer in a step."""
 
-from dataclasses import astuple
-
 import msgspec
 import polars as pl
 
+from layerprof_probe.protocol import Pass
+
 from .._correlate import nesting
-from .._costs.formulas import FREE
-from .._costs.operators import cost
-from .._model.categories import category
+from .._costs.formulas import cost
 from .._model.columns import known_sum
+from .._model.kernel_names import TF32
 from .._model.recording import Recording, derived
+from .._model.schema import LayerKind, SpanKind
 from .._model.signatures import Signature
+from .._model.trace import named, on_device
+from .._runtimes import runtime
 from .statistics import trimmed
 from .times import RAN, counted_steps, weighted
 
 _COST = {"flops": pl.Float64, "product_flops": pl.Float64, "moved_bytes": pl.Float64, "precision": pl.String}
 _AMOUNTS = ["flops", "product_flops", "moved_bytes"]
-#: A trace gives a sparse tensor's full shape, and only these calls show that it is sparse.
-_SPARSE = ["aten::_nnz", "aten::sparse_dim"]
 _PRODUCTS = ("convolution", "matmul", "attention", "recurrent")
-#: Signs in a kernel's name that float32 products ran on matrix units.
-TF32 = r"tf32|tensorop_s\d+|_s1688"
 
 
 @derived
 def counted_operators(recording: Recording) -> nesting.Mask:
     """The pass that records CPU kernels has operators too, but only to tie those kernels to."""
-    apart = recording["steps"].filter(pl.col("pass") == "kernels")["step"].implode()
-    return nesting.mask(recording["spans"], (pl.col("kind") == "operator") & ~pl.col("step").is_in(apart))
+    apart = recording["steps"].filter(pl.col("pass") == Pass.KERNELS)["step"].implode()
+    return nesting.mask(recording["spans"], (pl.col("kind") == SpanKind.OPERATOR) & ~pl.col("step").is_in(apart))
 
 
 def _priced(recording: Recording, calls: pl.DataFrame) -> pl.DataFrame:
     """The cost of each row's `name` and `call`, worked out once for each distinct pair."""
     signatures = [
-        Signature(*[*sides, msgspec.json.decode(attributes or "{}")])
-        for *sides, attributes in recording["calls"].drop("call").iter_rows()
+        Signature(**row | {"attributes": msgspec.json.decode(row["attributes"] or "{}")})
+        for row in recording["calls"].drop("call").iter_rows(named=True)
     ]
     distinct = calls.select("name", "call").unique()
+    describe = runtime(recording.manifest.runtime).describe
     rows = []
     for name, call in distinct.iter_rows():
-        found = cost(recording.manifest.runtime, name or "", Signature() if call is None else signatures[call])
-        rows.append(
-            (*(astuple(found) if found else [None] * len(_COST)), found is FREE, category(name or "") in _PRODUCTS)
-        )
-    costs = pl.DataFrame(rows, schema=_COST | {"free": pl.Boolean, "has_products": pl.Boolean}, orient="row")
+        operation = describe(name or "", Signature() if call is None else signatures[call])
+        found = cost(operation)
+        facts = {"free": operation.is_free, "has_products": operation.category in _PRODUCTS}
+        rows.append(vars(found) | facts if found else facts)
+    costs = pl.DataFrame(rows, schema=_COST | {"free": pl.Boolean, "has_products": pl.Boolean})
     return calls.join(distinct.hstack(costs), on=["name", "call"], how="left", nulls_equal=True, maintain_order="left")
 
 
@@ -67,7 +66,7 @@ def operator_costs(recording: Recording) -> pl.DataFrame:
     def holds(condition: pl.Expr) -> pl.Series:
         return pl.Series(nesting.holding(parent, of_spans(condition))[at])
 
-    sparse = holds(pl.col("name").is_in(_SPARSE))
+    sparse = holds(pl.col("name").is_in(list(runtime(recording.manifest.runtime).sparse_operators)))
     frame = frame.with_columns(pl.when(~sparse).then(pl.col(*_COST)))
     inside = pl.Series(nesting.enclosing(parent, of_spans(pl.col("flops").is_not_null() & ~pl.col("free")))[at] >= 0)
     wraps = pl.when("has_products").then(holds(pl.col("product_flops") > 0)).otherwise(holds(pl.col("flops") > 0))
@@ -105,15 +104,15 @@ def layer_costs(recording: Recording) -> pl.DataFrame:
         costs = costs.join(trimmed(samples, ["layer"], name).select("layer", "mean"), on="layer", how="left")
         costs = costs.with_columns(pl.when(name).then(pl.col("mean") * pl.col("ran")).alias(name)).drop("mean")
     costs = costs.drop("ran")
-    # A module that ran no operator did no work if it is an Identity, but may be a call to native code if it is not.
+    passive = list(runtime(recording.manifest.runtime).passive_modules)
     idle = (
-        layers.filter(pl.col("kind") == "module", pl.col("type").is_in(["Identity", "Sequential"]))
+        layers.filter(pl.col("kind") == LayerKind.MODULE, pl.col("type").is_in(passive))
         if samples.height
         else layers.clear()
     )
     idle = idle.join(costs, on="layer", how="anti").select("layer", flops=0.0, product_flops=0.0, moved_bytes=0.0)
-    spans = recording["spans"].filter(nesting.on_device)
-    on_matrix_units = pl.col("layer").is_in(spans.filter(nesting.named(spans, TF32))["layer"].implode())
+    spans = recording["spans"].filter(on_device)
+    on_matrix_units = pl.col("layer").is_in(spans.filter(named(spans, TF32))["layer"].implode())
     precision = (
         pl.when(on_matrix_units & (pl.col("precision") == "float32")).then(pl.lit("tf32")).otherwise("precision")
     )

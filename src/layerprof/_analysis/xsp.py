@@ -5,6 +5,7 @@ import polars as pl
 from .._model.columns import XSP_LAYERS, XSP_TYPES, known_sum
 from .._model.recording import Recording
 from .._model.table import Table
+from .._runtimes import runtime
 from .layers import OCCURRENCES, all_layers, share, single_layers
 
 _ALLOCATED = pl.coalesce("buffer_bytes", "output_bytes")
@@ -20,7 +21,7 @@ def xsp_layers(recording: Recording) -> Table:
         pl.col("index"),
         pl.col("name"),
         pl.col("type"),
-        _first_input() if recording.manifest.runtime == "mxnet" else _outputs(),
+        _first_input() if runtime(recording.manifest.runtime).xsp_shows_input else _outputs(),
         _rounded(pl.col("duration_us"), 3),
         _ALLOCATED,
         pl.coalesce("allocator_peak_bytes", "peak_bytes"),

@@ -1,18 +1,23 @@
 """Making, opening and saving profiles."""
 
+import inspect
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from .._analysis import doubts, summary
+from layerprof_probe.options import DECLARED
+from layerprof_probe.runtime import Live
+
+from .._analysis import doubts, headline
+from .._model.dtypes import canonical
 from .._model.errors import InputError
 from .._model.recording import Recording
-from .._render import headline
+from .._render.cells import printable
 from .._storage import lprof
 from . import sources
 
@@ -22,7 +27,7 @@ StrPath = str | os.PathLike[str]
 class Profile:
     """Everything measured for one model, runtime, device, machine and input size. Get one from `profile` or `load`."""
 
-    def __init__(self, opened: sources.Opened) -> None:
+    def __init__(self, opened: sources.Sources) -> None:
         self._opened = opened
 
     @property
@@ -54,8 +59,10 @@ class Profile:
         if self._opened.is_collection:
             return f"<layerprof.Profile: a collection of {len(self._opened.recordings)} from {self._opened.title!r}>"
         manifest = self._recording.manifest
-        lines = [f"{label:<12} {text}" for label, text in headline.lines(manifest, summary.figures(self._recording))]
-        return "\n".join([f"<layerprof.Profile of {manifest.model!r}: {headline.setting(manifest)}>", *lines])
+        lines = [f"{each.label:<13} {each.text}" for each in headline.figures(self._recording)]
+        return "\n".join(
+            [f"<layerprof.Profile of {manifest.model!r}: {printable(headline.setting(manifest))}>", *lines]
+        )
 
     def _repr_html_(self) -> str | None:
         """In a notebook, the whole report in a frame of its own."""
@@ -64,30 +71,18 @@ class Profile:
         return None if self._opened.is_collection else document.framed(report.of_profile(self._recording))
 
 
+def _with_options(signature: inspect.Signature) -> inspect.Signature:
+    """With each option in place of `**options`, for `help` and for completion in a notebook."""
+    own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+    options = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=declared.default)
+        for name, declared in DECLARED.items()
+    ]
+    return signature.replace(parameters=own + options)
+
+
 def profile(
-    model: Any,
-    inputs: Any = None,
-    *,
-    input: str | Sequence[str] = (),
-    fetch: str | Sequence[str] = (),
-    seed: int = 0,
-    batch: int | None = None,
-    sequence_length: int = 128,
-    device: str | None = None,
-    threads: int | None = None,
-    runs: int | None = None,
-    warmup: int | None = None,
-    processes: int = 1,
-    python: StrPath | None = None,
-    timeout: float | None = None,
-    mode: str = "infer",
-    new_tokens: int = 16,
-    compile: bool = False,
-    dtype: str | None = None,
-    loss: Callable[[Any], Any] | None = None,
-    optimizer: Any = None,
-    trust_remote_code: bool = False,
-    allow_pickle: bool = False,
+    model: Any, inputs: Any = None, *, loss: Callable[[Any], Any] | None = None, optimizer: Any = None, **options: Any
 ) -> Profile:
     """Measure a model. The keywords are the options of `layerprof run`.
 
@@ -95,28 +90,23 @@ def profile(
     A MODEL string runs in a child process, on arrays or on inputs as for --input. In training, `loss` takes the
     model's output and returns a scalar.
     """
-    settings = {name: value for name, value in locals().items() if name not in ("model", "inputs", "loss", "optimizer")}
-    from layerprof_probe.models import Live
-
     from .._capture import run
-    from .._capture.options import Options
+    from .._capture.options import checked
 
-    settings |= {"input": _listed(input), "fetch": _listed(fetch), "python": python and os.fspath(python)}
-    settings |= {name: value.item() for name, value in settings.items() if isinstance(value, np.generic)}
-    settings |= {"device": device and str(device), "dtype": dtype and str(dtype).removeprefix("torch.")}
-    if (loss or optimizer) and mode != "train":
+    settings = {name: _as_setting(name, value) for name, value in options.items() if value is not None}
+    if (loss or optimizer) and settings.get("mode") != "train":
         raise InputError('A loss and an optimizer are for training. Pass mode="train", or leave them out.')
     if not isinstance(model, str | os.PathLike):
-        return Profile(
-            sources.Opened.of(
-                run.measure_live(Live(model, inputs, loss=loss, optimizer=optimizer), Options(**settings), _silent)
-            )
-        )
+        live = Live(model, inputs, loss=loss, optimizer=optimizer)
+        return Profile(sources.Sources.of(run.measure_live(live, checked(settings), _silent)))
     if loss or optimizer:
         raise InputError("A MODEL string runs in another process, so its factory must return the loss and optimizer.")
     with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
-        settings["input"] += _as_files(inputs, Path(folder))
-        return Profile(sources.Opened.of(run.measure(os.fspath(model), Options(**settings), _silent)))
+        settings["input"] = [*settings.get("input", ()), *_as_files(inputs, Path(folder))]
+        return Profile(sources.Sources.of(run.measure(os.fspath(model), checked(settings), _silent)))
+
+
+profile.__signature__ = _with_options(inspect.signature(profile))  # type: ignore[attr-defined]
 
 
 def load(
@@ -143,8 +133,20 @@ def _as_files(inputs: Any, folder: Path) -> list[str]:
     return options
 
 
-def _listed(texts: str | Sequence[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
+def _as_setting(name: str, value: Any) -> Any:
+    """A keyword's value as the command line would give it."""
+    if name not in DECLARED:
+        raise TypeError(f"profile() got an unexpected keyword argument {name!r}")
+    if DECLARED[name].default == ():
+        return [value] if isinstance(value, str) else list(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    # A framework's own object for a device or an element type.
+    if DECLARED[name].choices and not isinstance(value, str):
+        return canonical(str(value)) or str(value)
+    return value
 
 
 def _silent(stage: str, done: int, total: int) -> None:

@@ -6,16 +6,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 from .._analysis import timeline
+from .._decode.source import Progress
 from .._model.errors import InputError
 from .._model.recording import Recording
-from .._readers.source import Progress
 from .._render import chrome_trace
 from .._render.web import document, report, sweep_pages
 from .._storage.atomic import replacing, write_text
-from .sources import Opened
+from .sources import Sources
 
 
-def write_report(opened: Opened, path: Path, progress: Progress | None = None) -> Path:
+def write_report(opened: Sources, path: Path, progress: Progress | None = None) -> Path:
     """One file if the path ends in .html, else a site in that folder. Returns the file to open."""
     if path.suffix.lower() not in (".html", ".htm"):
         return _write_site(opened, path, progress)
@@ -35,7 +35,7 @@ def write_export(recording: Recording, path: Path) -> None:
         chrome_trace.write(file, recording.manifest.model, events, recording["steps"])
 
 
-def _write_site(opened: Opened, folder: Path, progress: Progress | None) -> Path:
+def _write_site(opened: Sources, folder: Path, progress: Progress | None) -> Path:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder for a site, or a file that ends in .html.")
     links: dict[str, str] = {}

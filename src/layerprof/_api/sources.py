@@ -8,18 +8,18 @@ import polars as pl
 
 from .._analysis import sweep, tables
 from .._correlate import combine
+from .._correlate.correlate import correlate
 from .._correlate.merge import from_zero
 from .._costs import peaks
+from .._decode.source import Progress, Source
 from .._model.errors import InputError, MissingData
 from .._model.recording import Recording
 from .._model.table import Table
-from .._readers.source import Progress, Source
-from .._readers.tensorrt import is_companion
 from .._storage import lprof
 
 
 @dataclass
-class Opened:
+class Sources:
     """One profile, or a collection of them by the names of their files."""
 
     title: str
@@ -31,8 +31,8 @@ class Opened:
     budget_us: float | None = None
 
     @staticmethod
-    def of(recording: Recording) -> "Opened":
-        return Opened(recording.manifest.model, {recording.manifest.model: recording})
+    def of(recording: Recording) -> "Sources":
+        return Sources(recording.manifest.model, {recording.manifest.model: recording})
 
     @property
     def single(self) -> Recording:
@@ -42,12 +42,12 @@ class Opened:
             )
         return next(iter(self.recordings.values()))
 
-    def with_peaks(self, gpu: str | None, tflops: float | None, gbps: float | None) -> "Opened":
+    def with_peaks(self, gpu: str | None, tflops: float | None, gbps: float | None) -> "Sources":
         for recording in self.recordings.values() if (gpu, tflops, gbps) != (None, None, None) else ():
             recording.manifest.peaks = peaks.stated(recording.manifest, gpu, tflops, gbps)
         return self
 
-    def with_budget(self, milliseconds: float | None) -> "Opened":
+    def with_budget(self, milliseconds: float | None) -> "Sources":
         self.budget_us = milliseconds and 1000 * milliseconds
         return self
 
@@ -70,13 +70,13 @@ class Opened:
         return Table(name, frame, ["source", *next(iter(found.values())).brief])
 
 
-def open_sources(paths: Sequence[Path], progress: Progress | None = None, joining: bool = False) -> Opened:
+def open_sources(paths: Sequence[Path], progress: Progress | None = None, joining: bool = False) -> Sources:
     """With `joining`, a file of counters among the paths is joined to the timed trace."""
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
     if len(paths) == 1 and not paths[0].is_dir():
-        return Opened.of(_finished(_read(paths[0], progress)))
+        return Sources.of(_finished(_read(paths[0], progress)))
     title = ", ".join(path.resolve().name for path in paths[:3]) + (", …" if len(paths) > 3 else "")
     found, failures = {}, {}
     for name, file in _files(paths).items():
@@ -90,18 +90,18 @@ def open_sources(paths: Sequence[Path], progress: Progress | None = None, joinin
         why = next(iter(failures.values()), "It is empty.")
         raise InputError(f"{title} holds no profile, trace or table that can be read. {why}")
     if joining and (whole := combine.with_counters(list(found.values()))):
-        return Opened.of(_finished(whole))
+        return Sources.of(_finished(whole))
     if whole := combine.as_ranks(list(found.values())):
         whole.manifest.model = title
         for reason in failures.values():
             whole.manifest.warn(f"Left out: {reason}")
-        return Opened.of(from_zero(whole))
-    return Opened(title, {name: _finished(each) for name, each in found.items()}, True, failures)
+        return Sources.of(from_zero(whole))
+    return Sources(title, {name: _finished(each) for name, each in found.items()}, True, failures)
 
 
-def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> Opened:
+def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> Sources:
     """The one profile that the files make together."""
-    files = [path for path in paths if not (path.is_file() and is_companion(path))] or paths
+    files = [path for path in paths if not (path.is_file() and _is_companion(path))] or paths
     opened = open_sources(files, progress, joining=True)
     if len(opened.recordings) > 1:
         raise InputError(
@@ -110,7 +110,7 @@ def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> O
         )
     for reason in opened.failures.values():
         opened.single.manifest.warn(f"Left out: {reason}")
-    return Opened.of(opened.single)
+    return Sources.of(opened.single)
 
 
 def _files(paths: Sequence[Path]) -> dict[str, Path]:
@@ -119,7 +119,7 @@ def _files(paths: Sequence[Path]) -> dict[str, Path]:
     for path in paths:
         listed = (file for file in sorted(path.rglob("*")) if not _is_ours_or_hidden(file.relative_to(path)))
         for file in listed if path.is_dir() else [path]:
-            if file.is_file() and not is_companion(file):
+            if file.is_file() and not _is_companion(file):
                 files[file.relative_to(path).as_posix() if len(paths) == 1 else str(file)] = file
     return files
 
@@ -132,9 +132,17 @@ def _read(path: Path, progress: Progress | None) -> Recording:
     if lprof.is_lprof(path):
         return lprof.load(path)
     # The readers take a tenth of a second to import, which opening a saved profile should not wait for.
-    from .._readers import formats
+    from .. import _formats
 
-    return formats.read(Source(path, progress))
+    return correlate(_formats.read(Source(path, progress)))
+
+
+def _is_companion(file: Path) -> bool:
+    if lprof.is_lprof(file):
+        return False
+    from .. import _formats
+
+    return _formats.is_companion(file)
 
 
 def _finished(recording: Recording) -> Recording:

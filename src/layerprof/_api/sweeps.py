@@ -7,10 +7,10 @@ from pathlib import Path
 
 from .._capture.sweep import cluster
 from .._capture.sweep.cells import Job, machine_alone
+from .._decode.source import Progress
 from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.recording import Recording
-from .._readers.source import Progress
 from .._storage import atomic, lprof
 
 

@@ -13,22 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 import layerprof_probe
-from layerprof_probe.child import FAILURE, PROGRESS, REQUEST
 from layerprof_probe.loop import Progress
-from layerprof_probe.record import RESULT
-from layerprof_probe.request import Request
+from layerprof_probe.protocol import FAILURE, PROGRESS, REQUEST, RESULT, Failure, Request
+from layerprof_probe.runtimes import specs
 
 from .._model.errors import MODEL_FAILED, InputError, ModelError
 
 POLL_SECONDS = 0.2
 LOG_LINES = 30
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "TF_NUM_INTRAOP_THREADS",
-    "TF_NUM_INTEROP_THREADS",
-)
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def interpreter(python: str | None) -> str:
@@ -42,13 +35,14 @@ def interpreter(python: str | None) -> str:
 
 
 def thread_environment(threads: int | None) -> dict[str, str]:
-    return os.environ | (dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {})
+    names = [*THREAD_VARIABLES, *(name for spec in specs() for name in spec.thread_variables)]
+    return os.environ | (dict.fromkeys(names, str(threads)) if threads else {})
 
 
-def run_probe(request: Request, folder: Path, python: str | None, timeout: float | None, progress: Progress) -> None:
+def run_probe(request: Request, folder: Path, progress: Progress) -> None:
     (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
     (folder / PROGRESS).touch()
-    command = [interpreter(python), str(_pack(folder)), str(folder)]
+    command = [interpreter(request.python), str(_pack(folder)), str(folder)]
     with (folder / "output.log").open("wb") as log:
         try:
             child = subprocess.Popen(
@@ -63,7 +57,7 @@ def run_probe(request: Request, folder: Path, python: str | None, timeout: float
             raise InputError(f"Cannot start {command[0]}: {error.strerror}. Check --python.") from None
     with child:
         try:
-            _follow(child, folder, timeout, progress)
+            _follow(child, folder, request.timeout, progress)
         finally:
             _kill(child)
     if not (folder / RESULT).exists() or child.returncode:
@@ -113,10 +107,10 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
 
 def _failure(status: int, folder: Path, python: str) -> Exception:
     if (folder / FAILURE).exists():
-        failure = json.loads((folder / FAILURE).read_text(encoding="utf-8"))
-        if failure["refused"]:
-            return InputError(failure["message"])
-        return ModelError(f"{failure['message']}\n{MODEL_FAILED}")
+        failure = Failure(**json.loads((folder / FAILURE).read_text(encoding="utf-8")))
+        if failure.refused:
+            return InputError(failure.message)
+        return ModelError(f"{failure.message}\n{MODEL_FAILED}")
     tail = _log_tail(folder)
     if status >= 0 and not (folder / PROGRESS).stat().st_size:
         return InputError(f"{tail}{python} could not run the probe. --python must name Python 3.9 or later.")

@@ -5,19 +5,11 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from layerprof_probe.request import REMEDIES
+from layerprof_probe.runtimes import specs
 
 from .._model.errors import InputError
 from .child import interpreter
 
-#: For each runtime: the package to import, and the names that it is distributed under.
-RUNTIMES = {
-    "PyTorch": ("torch", ["torch"]),
-    "Hugging Face": ("transformers", ["transformers"]),
-    "ONNX Runtime": ("onnxruntime", ["onnxruntime", "onnxruntime-gpu"]),
-    "TensorFlow": ("tensorflow", ["tensorflow", "tensorflow-cpu", "tensorflow-macos", "tf-nightly"]),
-    "MXNet": ("mxnet", ["mxnet", "mxnet-cu112", "mxnet-cu117", "mxnet-mkl"]),
-}
 # Versions come from metadata, since importing every framework would take half a minute.
 _SURVEY = """
 import importlib.metadata as m, json, platform
@@ -42,11 +34,13 @@ def survey(python: str | None) -> Survey:
     except (OSError, ValueError, subprocess.CalledProcessError):
         raise InputError(f"{path} did not answer as Python 3.9 or later would. Check --python.") from None
     found, missing = {}, {}
-    for runtime, (package, names) in RUNTIMES.items():
-        if have := [f"{name} {installed[name]}" for name in names if name in installed]:
-            found[runtime] = ", ".join(have)
+    for package in (package for spec in specs() for package in spec.packages):
+        if package.title is None:
+            continue
+        if have := [f"{name} {installed[name]}" for name in package.distributions if name in installed]:
+            found[package.title] = ", ".join(have)
         else:
-            missing[runtime] = REMEDIES[package]
+            missing[package.title] = package.install
     return Survey(f"{version} at {path}", found, missing, _gpus())
 
 

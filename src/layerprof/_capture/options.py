@@ -2,74 +2,37 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+import typing
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from layerprof_probe.request import Input, Request
+from layerprof_probe.options import DECLARED, Options, flag
+from layerprof_probe.protocol import Input, Request
 
 from .._model.dtypes import BYTES, canonical
 from .._model.errors import InputError, unknown
 
-CHOICES = {
-    "device": ("cpu", "cuda"),
-    "mode": ("infer", "train", "generate"),
-    "dtype": ("float32", "float16", "bfloat16", "half"),
-}
-LEAST = {
-    "batch": 1,
-    "sequence_length": 1,
-    "threads": 1,
-    "runs": 1,
-    "warmup": 0,
-    "processes": 1,
-    "seed": 0,
-    "new_tokens": 2,
-}
 MOST_INPUT_ELEMENTS = 2**34
+TYPES = typing.get_type_hints(Options)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    input: Sequence[str] = ()
-    fetch: Sequence[str] = ()
-    seed: int = 0
-    batch: int | None = None
-    sequence_length: int = 128
-    device: str | None = None
-    threads: int | None = None
-    runs: int | None = None
-    warmup: int | None = None
-    processes: int = 1
-    python: str | None = None
-    timeout: float | None = None
-    mode: str = "infer"
-    new_tokens: int = 16
-    compile: bool = False
-    dtype: str | None = None
-    trust_remote_code: bool = False
-    allow_pickle: bool = False
+def checked(settings: Mapping[str, Any]) -> Options:
+    """None stands for an option's default."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name, value in given.items():
+        declared = DECLARED[name]
+        if declared.least is not None and (type(value) is not int or value < declared.least):
+            raise InputError(f"{flag(name)} must be a whole number, {declared.least} or more, not {value!r}.")
+        if declared.choices and value not in declared.choices:
+            raise unknown(name, str(value), declared.choices)
+        if TYPES[name] == float | None and not value > 0:
+            raise InputError(f"{flag(name)} must be a number of {declared.metavar.lower()} above 0, not {value}.")
+    return Options(**given)
 
-    def __post_init__(self) -> None:
-        for name, least in LEAST.items():
-            value = getattr(self, name)
-            if value is not None and (type(value) is not int or value < least):
-                raise InputError(f"--{name.replace('_', '-')} must be a whole number, {least} or more, not {value!r}.")
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                raise unknown(name, str(getattr(self, name)), choices)
-        if self.timeout is not None and not self.timeout > 0:
-            raise InputError(f"--timeout must be a number of seconds above 0, not {self.timeout}.")
 
-    def request(self, model: str) -> Request:
-        shared = {each.name: getattr(self, each.name) for each in fields(Request) if hasattr(self, each.name)}
-        return Request(model=model, inputs=[parse_input(text) for text in self.input], **shared)
-
-    def settings(self) -> dict[str, Any]:
-        """Those that differ from the defaults."""
-        given = asdict(self) | {"input": list(self.input) or (), "fetch": list(self.fetch) or ()}
-        return {each.name: given[each.name] for each in fields(self) if given[each.name] != each.default}
+def request(options: Options, model: str) -> Request:
+    return Request(**options.settings(), model=model, inputs=[parse_input(text) for text in options.input])
 
 
 def parse_input(text: str, folder: Path = Path()) -> Input:

@@ -1,35 +1,31 @@
 """Measures a model: runs the probe once or more, and reads what it recorded."""
 
-import json
 import re
 import tempfile
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
+from layerprof_probe import measure as probe
+from layerprof_probe.errors import Refusal, first_line
 from layerprof_probe.loop import Progress
-from layerprof_probe.models import DEMO, Live
-from layerprof_probe.record import RESULT, record
-from layerprof_probe.request import Refusal, Request, first_line
+from layerprof_probe.options import Options
+from layerprof_probe.protocol import RESULT, Request, Result
+from layerprof_probe.runtime import Live
+from layerprof_probe.runtimes import specs
 
 from .._correlate.merge import merge
 from .._model.errors import InputError, ModelError
 from .._model.manifest import Manifest, Note
 from .._model.recording import Recording
-from . import cpu_peaks, graph_runtimes, graphs, onnxruntime, pytorch
+from .._runtimes import all_runtimes, runtime
+from .._runtimes.base.capture import Capture
+from . import cpu_peaks
 from .child import run_probe
-from .options import Options
-from .passes import Capture
-
-READERS = {
-    "pytorch": pytorch.read,
-    "onnxruntime": onnxruntime.read,
-    "tensorflow": graph_runtimes.read_tensorflow,
-    "mxnet": graph_runtimes.read_mxnet,
-}
+from .options import request
+from .passes import join_passes
 
 
 def measure(model: str, options: Options, progress: Progress) -> Recording:
@@ -43,9 +39,9 @@ def measure(model: str, options: Options, progress: Progress) -> Recording:
 
         with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
             folder = Path(name)
-            run_probe(_staged(options.request(model), folder), folder, options.python, options.timeout, report)
+            run_probe(_staged(request(options, model), folder), folder, report)
             report("Reading the recording", 0, 0)
-            recording = _read(folder, model, options)
+            recording = read_result(folder, model, options)
         recordings.append(recording.replace(steps=recording["steps"].with_columns(process=process)))
     return _with_peaks(merge(recordings), progress)
 
@@ -59,13 +55,13 @@ def measure_live(live: Live, options: Options, progress: Progress) -> Recording:
         )
     with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
         try:
-            record(options.request(""), live, Path(name), progress)
+            probe.measure(request(options, ""), live, Path(name), progress)
         except Refusal as error:
             raise InputError(str(error)) from None
         except Exception as error:
             raise ModelError(f"The model failed with {type(error).__name__}: {first_line(error)}.") from error
         return _with_peaks(
-            _read(Path(name), getattr(live.model, "__name__", type(live.model).__name__), options), progress
+            read_result(Path(name), getattr(live.model, "__name__", type(live.model).__name__), options), progress
         )
 
 
@@ -73,9 +69,8 @@ def file_stem(model: str) -> str:
     """A short name for a MODEL that is safe as a file's."""
     words = re.sub(r"^\w{2,}:", "", model).rstrip("/\\")
     last = words.split("/")[1] if model.startswith("hf:") and "/" in words else Path(words).name
-    return (
-        re.sub(r"[^\w.-]+", "-", re.sub(r"\.(py|onnx|pt2?|keras|h5|pb|json)\b", "", last)).strip("-.")[:80] or "model"
-    )
+    suffixes = "|".join(re.escape(Path(f"x{suffix}").suffix) for spec in specs() for suffix in spec.suffixes)
+    return re.sub(r"[^\w.-]+", "-", re.sub(rf"(\.py|{suffixes})\b", "", last)).strip("-.")[:80] or "model"
 
 
 def _with_peaks(recording: Recording, progress: Progress) -> Recording:
@@ -85,32 +80,32 @@ def _with_peaks(recording: Recording, progress: Progress) -> Recording:
     return recording
 
 
-def _staged(request: Request, folder: Path) -> Request:
-    """Put in the folder the graphs that the probe may need."""
-    (folder / "calibration.onnx").write_bytes(graphs.calibration())
-    if request.model != DEMO:
-        return request
-    (folder / "demo.onnx").write_bytes(graphs.demo(request.seed))
-    return replace(request, model=str(folder / "demo.onnx"))
+def _staged(asked: Request, folder: Path) -> Request:
+    for each in all_runtimes():
+        each.stage(asked, folder)
+    return asked
 
 
-def _read(folder: Path, model: str, options: Options) -> Recording:
-    result = json.loads((folder / RESULT).read_text(encoding="utf-8"))
-    notes = ["The demo is MobileNet v1 at 160×160, with random weights."] if model == DEMO else []
-    reported = [each for each in msgspec.structs.fields(Manifest) if each.name in result and each.name != "notes"]
-    facts = {each.name: msgspec.convert(result[each.name], each.type) for each in reported}
+def read_result(folder: Path, model: str, options: Options) -> Recording:
+    result = msgspec.json.decode((folder / RESULT).read_bytes(), type=Result)
+    reader = runtime(result.runtime)
+    assert reader.read_run
     manifest = Manifest(
         origin="run",
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         model=model,
+        runtime=result.runtime,
         mode=options.mode,
         settings=options.settings(),
-        separator="." if result["runtime"] == "pytorch" else "/",
-        notes=[Note(text) for text in notes + result["notes"]],
-        **facts,
+        separator=reader.separator,
+        host=result.host,
+        machine=result.machine,
+        notes=[Note(text) for text in result.notes],
+        **vars(result.facts),
     )
-    recording = READERS[result["runtime"]](Capture(folder, result, manifest))
-    if result["device"] != "cpu" and not recording["timings"].select(pl.col("device_ns").sum()).item():
+    capture = Capture(folder, result, manifest)
+    recording = join_passes(capture, reader.read_run(capture))
+    if result.facts.device != "cpu" and not recording["timings"].select(pl.col("device_ns").sum()).item():
         raise InputError(
             "No GPU kernel was recorded: the model ran on the CPU, or CUPTI is missing or in use by another profiler. "
             "Check the CUDA installation, or use --device cpu."

@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.run)
+app.command("run", help=run.help_text())(run.run)
 app.command("import")(files.import_traces)
 app.command("show")(show.show)
 app.command("report")(files.report)

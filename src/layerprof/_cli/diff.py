@@ -34,10 +34,10 @@ def diff(
     RULE is 'METRIC>N%', for latency, layer (any one layer's time), memory, flops or layers (their count).
     Verdicts and rules on time need at least 3 processes a side: profile with --processes 5.
     """
-    from .._analysis.diff import rules
+    from .._analysis.diff import headline, rules
     from .._analysis.diff.compare import compare
     from .._api.sources import open_sources
-    from .._render import comparison as words
+    from .._render.comparison import markdown
     from .._storage import atomic
     from . import output
 
@@ -54,13 +54,14 @@ def diff(
     rows = comparison.table.frame.height
     shown = comparison.table.top(top if top is not None else ROWS_TO_READ if for_reading else rows)
     if form == Form.table:
-        output.labelled(words.lines(comparison))
+        output.labelled(headline.lines(comparison))
         output.write("\n")
     elif not for_reading:
-        output.remark(f"Matched {words.matched(comparison)}.")
-    output.write(words.markdown(comparison, shown, breaches)) if form == Form.markdown else output.table(
-        shown, form, explain=False
-    )
+        output.remark(f"Matched {headline.matched(comparison)}.")
+    if form == Form.markdown:
+        output.write(markdown(comparison, shown, breaches))
+    else:
+        output.table(shown, form, explain=False)
     if form == Form.table and shown.frame.height < rows:
         output.remark(f"These are the {shown.frame.height} largest changes of {rows:,}. --top N shows more.")
     output.notes(comparison.notes)

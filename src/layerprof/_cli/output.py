@@ -42,7 +42,7 @@ def heading(text: str) -> None:
 
 def labelled(lines: Iterable[tuple[str, str]]) -> None:
     for label, text in lines:
-        write(terminal.wrap(f"  {label:<13}{printable(text)}", width(), " " * 15) + "\n")
+        write(terminal.wrap(f"  {label:<13} {printable(text)}", width(), " " * 16) + "\n")
 
 
 def remark(text: str, style: str = "") -> None:
@@ -52,7 +52,10 @@ def remark(text: str, style: str = "") -> None:
 
 def notes(listed: Iterable[Note]) -> None:
     for note in listed:
-        remark(f"Warning: {note.text}", YELLOW) if note.warning else remark(f"Note: {note.text}")
+        if note.warning:
+            remark(f"Warning: {note.text}", YELLOW)
+        else:
+            remark(f"Note: {note.text}")
 
 
 def error(message: str) -> None:

@@ -2,70 +2,41 @@
 
 import itertools
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from layerprof_probe import models
+
 from .._model.errors import InputError
-from . import flags
 from .flags import option, switch
+from .model_options import with_model_options
 
 SLOWEST = 10
 
 
+def help_text() -> str:
+    forms = "\n".join(f"  {form:<24}{meaning}" for form, meaning in models.forms().items())
+    return f"Profile a model, layer by layer.\n\n\b\nMODEL is one of:\n{forms}"
+
+
+@with_model_options()
 def run(
     model: Annotated[str, typer.Argument(metavar="MODEL", show_default=False)],
-    input: flags.Input = None,
-    fetch: Annotated[
-        list[str] | None, option("NODE", "An output of a frozen TensorFlow graph. Default: those that nothing reads.")
-    ] = None,
-    seed: flags.Seed = 0,
-    batch: Annotated[
-        int | None, option("N", "The batch size. It overrides the first axis of --input. Default: 1.")
-    ] = None,
-    sequence_length: flags.SequenceLength = 128,
-    device: Annotated[
-        str | None, option("cpu|cuda", "Where the model runs. Default: where it already is, or cpu.")
-    ] = None,
-    threads: Annotated[int | None, option("N", "Threads within an operator. Default: the runtime's choice.")] = None,
-    runs: flags.Runs = None,
-    warmup: flags.Warmup = None,
-    processes: flags.Processes = 1,
-    python: flags.Python = None,
-    timeout: flags.Timeout = None,
-    mode: flags.Mode = "infer",
-    new_tokens: flags.NewTokens = 16,
-    compile: flags.Compile = False,
-    dtype: Annotated[str | None, option("float16|bfloat16|float32", "Convert a PyTorch model and its inputs.")] = None,
-    trust_remote_code: flags.TrustRemoteCode = False,
-    allow_pickle: flags.AllowPickle = False,
     output: Annotated[
         Path | None, option("FILE.lprof", "Where to save. Default: a name not in use.", "-o", "--output")
     ] = None,
     no_report: Annotated[bool, switch("--no-report", "Do not write the web report beside the profile.")] = False,
+    **settings: Any,
 ) -> None:
-    """Profile a model, layer by layer.
-
-    \b
-    MODEL is one of:
-      demo                    MobileNet v1, built in: needs no download
-      FILE                    .onnx, .pt2, .keras, .h5, frozen .pb, -symbol.json
-      FOLDER                  a SavedModel, or a saved Hugging Face model
-      hf:ORG/NAME             a Hugging Face model, in PyTorch
-      hf:ORG/NAME/PATH.onnx   an ONNX file from Hugging Face
-      keras:NAME              a Keras application, with random weights
-      gluoncv:NAME            a GluonCV model, with random weights
-      FILE.py:FUNCTION        a function that returns (model, inputs)
-    """
-    settings = {name: value for name, value in locals().items() if name not in ("model", "output", "no_report")}
     from .._analysis import tables
-    from .._capture.options import Options
+    from .._capture.options import checked
     from .._capture.run import measure
     from .._storage import atomic, lprof
     from . import output as out
     from .show import print_summary
 
-    options = Options(**{name: value for name, value in settings.items() if value is not None})
+    options = checked(settings)
     if output and output.suffix.lower() == ".html":
         raise InputError(f"-o names the profile, and the report goes beside it. Use -o {output.with_suffix('.lprof')}.")
     if output:
@@ -88,9 +59,9 @@ def run(
         out.remark(f"Saved {path}.")
         return
     from .._api.reports import write_report
-    from .._api.sources import Opened
+    from .._api.sources import Sources
 
-    out.remark(f"Saved {path}, and its report {write_report(Opened.of(recording), path.with_suffix('.html'))}.")
+    out.remark(f"Saved {path}, and its report {write_report(Sources.of(recording), path.with_suffix('.html'))}.")
 
 
 def _unused_name(model: str) -> Path:

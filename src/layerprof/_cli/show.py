@@ -10,7 +10,7 @@ from . import flags
 from .flags import Form, option, switch
 
 if TYPE_CHECKING:
-    from .._api.sources import Opened
+    from .._api.sources import Sources
     from .._model.recording import Recording
 
 
@@ -57,7 +57,7 @@ def show(
     output.table(shown, form)
 
 
-def print_warnings(opened: "Opened") -> None:
+def print_warnings(opened: "Sources") -> None:
     from .._analysis import doubts
     from .._model.manifest import Note
     from . import output
@@ -71,18 +71,11 @@ def print_warnings(opened: "Opened") -> None:
 
 
 def print_summary(recording: "Recording") -> None:
-    from .._analysis import doubts, roofline, summary
-    from .._render import headline
+    from .._analysis import doubts, headline
     from . import output
 
-    setting = headline.setting(recording.manifest)
-    output.heading(recording.manifest.model + (f"  ({setting})" if setting else ""))
-    inputs = [("Inputs", ", ".join(recording.manifest.inputs[:6]))] if recording.manifest.inputs else []
-    output.labelled(
-        [
-            *headline.lines(recording.manifest, summary.figures(recording)),
-            *headline.phases(roofline.phases(recording)),
-            *inputs,
-        ]
-    )
+    output.heading(headline.title(recording.manifest))
+    output.labelled((each.label, each.text) for each in [*headline.figures(recording), *headline.phases(recording)])
+    if recording.manifest.inputs:
+        output.labelled([("Inputs", ", ".join(recording.manifest.inputs[:6]))])
     output.notes(doubts.notes(recording))

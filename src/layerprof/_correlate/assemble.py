@@ -1,26 +1,18 @@
 """From linked spans, and the executions of layers among them, to a recording."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
+from .._model.kernel_names import GRAPH_LAUNCH
 from .._model.manifest import Manifest
 from .._model.recording import Recording
-from .._model.schema import SCHEMAS, conform
+from .._model.schema import SCHEMAS, LayerKind, SpanKind, conform
+from .._model.trace import TimerCost, on_device
 from . import nesting
 from .identity import identify, with_occurrence
-from .nesting import indexes, nullable, on_device, take
+from .nesting import indexes, nullable, take
 
 NO_LAUNCH, GRAPH_REPLAY, NO_LAYER = "(no launch recorded)", "(graph replay)", "(launched outside any layer)"
-
-
-@dataclass(frozen=True)
-class TimerCost:
-    """What timing adds to one call: inside the interval that it measures, and outside it."""
-
-    inside_ns: float = 0
-    outside_ns: float = 0
 
 
 def assemble(
@@ -28,8 +20,8 @@ def assemble(
     steps: pl.DataFrame,
     spans: pl.DataFrame,
     runs: pl.DataFrame,
-    parents: pl.DataFrame | None = None,
-    timer: TimerCost | None = None,
+    parents: pl.DataFrame,
+    timer: TimerCost,
 ) -> Recording:
     """`runs` has a row for each execution of a layer: its `span`, and the columns of `layers` that are known.
 
@@ -52,15 +44,14 @@ def assemble(
     layer_of[runs["span"].to_numpy()] = layer.to_numpy()
     spans = spans.with_columns(layer=nullable(take(layer_of, root)))
 
-    owners = conform(pl.DataFrame(), {"span": pl.Int32, "module": pl.String}) if parents is None else parents
-    own = _own_times(spans, is_run & ~device, owners, timer or TimerCost())
+    own = _own_times(spans, is_run & ~device, parents, timer)
     return Recording(
         manifest,
         steps=steps,
         layers=layers,
         spans=spans,
         timings=_timings(own.filter(pl.col("module").is_null()), spans.filter(on_device)),
-        gaps=_gaps(steps, own, timer or TimerCost()),
+        gaps=_gaps(steps, own, timer),
     )
 
 
@@ -69,7 +60,7 @@ def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) ->
     work = spans.select("span", "launched_by").with_columns(root=root).filter(device)
     launcher = spans["name"].gather(work["launched_by"]).cast(pl.String)
     name = (
-        pl.when(pl.lit(launcher).str.contains("GraphLaunch"))
+        pl.when(pl.lit(launcher).str.contains(GRAPH_LAUNCH))
         .then(pl.lit(GRAPH_REPLAY))
         .when(pl.col("root") >= 0)
         .then(None)
@@ -78,7 +69,7 @@ def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) ->
         .otherwise(pl.lit(NO_LAYER))
     )
     strays = work.with_columns(name=name).drop_nulls("name").select("span", "name")
-    return strays.with_columns(type="name", kind=pl.lit("unattributed"), occurrence=pl.lit(0, pl.Int32))
+    return strays.with_columns(type="name", kind=pl.lit(LayerKind.UNATTRIBUTED), occurrence=pl.lit(0, pl.Int32))
 
 
 def _own_times(spans: pl.DataFrame, is_run: nesting.Mask, parents: pl.DataFrame, timer: TimerCost) -> pl.DataFrame:
@@ -101,7 +92,7 @@ def _timings(runs: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
     device = work.group_by(key).agg(
         first=pl.col("start_ns").min(),
         device_ns=pl.col("duration_ns").sum(),
-        kernels=(pl.col("kind") == "kernel").sum(),
+        kernels=(pl.col("kind") == SpanKind.KERNEL).sum(),
     )
     both = host.join(device.join(nesting.busy_ns(work, key), on=key), on=key, how="full", coalesce=True)
     return both.with_columns(

@@ -3,11 +3,12 @@
 import polars as pl
 
 from .._model.recording import Recording
-from .._model.schema import numbered
-from .nesting import end_ns, starts_layer
+from .._model.schema import LayerKind, numbered
+from .._model.trace import end_ns
+from .nesting import starts_layer
 
 
-def with_memory(recording: Recording, events: pl.DataFrame, outputs_dropped: bool) -> Recording:
+def replay_allocations(recording: Recording, events: pl.DataFrame, outputs_dropped: bool) -> Recording:
     """`events` has `lane`, `start_ns`, `bytes` (negative for a free) and `address`, for the model's device.
 
     Only blocks allocated within a step count towards it, which leaves out weights and inputs. Where the step ended by
@@ -16,7 +17,7 @@ def with_memory(recording: Recording, events: pl.DataFrame, outputs_dropped: boo
     runs = _runs(recording)
     events = _located(events, recording["steps"], runs)
     figures = {"peak_bytes": (pl.col("level").max() - (pl.col("level") - pl.col("bytes")).first()).clip(0)}
-    # PyTorch before 1.10 recorded no addresses, so a free cannot be matched with its allocation.
+    # Older traces have no addresses, and then a free cannot be matched with its allocation.
     if events["address"].null_count() == 0:
         events = _paired(events)
         figures |= _block_figures("device" if recording.manifest.on_accelerator else "host", outputs_dropped)
@@ -60,7 +61,7 @@ def _located(events: pl.DataFrame, steps: pl.DataFrame, runs: pl.DataFrame) -> p
     """The events that fall in a step, each with the run that it falls in, if any."""
     windows = steps.drop_nulls("start_ns").select("step", "start_ns", step_end_ns=end_ns)
     # A compiler allocates a kernel's outputs just before it calls the kernel.
-    following = runs.select("lane", "start_ns", compiled=pl.when(kind="compiled").then("run"))
+    following = runs.select("lane", "start_ns", compiled=pl.when(kind=LayerKind.COMPILED).then("run"))
     for_compiled = pl.when(pl.col("bytes") > 0).then("compiled")
     return (
         numbered(events.sort("start_ns", maintain_order=True), "event")

@@ -4,30 +4,29 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from .._model.schema import DEVICE_KINDS, numbered
+from .._model.schema import numbered
+from .._model.trace import end_ns, on_device
 
 Indexes = npt.NDArray[np.int32]
 Mask = npt.NDArray[np.bool_]
 
 _BLOCK = 2**15
 
-on_device = pl.col("kind").is_in(DEVICE_KINDS)
-end_ns = (pl.col("start_ns") + pl.col("duration_ns")).alias("end_ns")
 
-
-def link(spans: pl.DataFrame, holds_others: pl.Expr = ~on_device) -> pl.DataFrame:
+def link(spans: pl.DataFrame) -> pl.DataFrame:
     """Number the spans, and add `parent` by containment on a lane and `launched_by` by `correlation`.
 
-    `order`, where present, settles which of two spans with the same start and length is the parent. The frame
-    is emptied as it is sorted, so that a large trace is never held twice.
+    The frame is emptied as it is sorted, so that a large trace is never held twice.
     """
     lane = spans["lane"].cast(pl.Categorical).to_physical().to_numpy()
     order = _parents_first(spans, lane)
     lane, rows = lane[order], pl.Series(order, dtype=pl.UInt32)
     del order
     spans = numbered(pl.DataFrame(spans.drop_in_place(name).gather(rows) for name in spans.columns), "span")
-    parent = _parents(lane, spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), mask(spans, holds_others))
+    holds = mask(spans, pl.col("holds") if "holds" in spans else ~on_device)
+    parent = _parents(lane, spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), holds)
     launch = _launches(spans) if "correlation" in spans else np.full(spans.height, -1, np.int32)
+    spans = spans.drop("order", "correlation", "holds", strict=False)
     return spans.with_columns(parent=nullable(parent), launched_by=nullable(launch))
 
 
@@ -132,6 +131,11 @@ def mask(spans: pl.DataFrame, condition: pl.Expr) -> Mask:
     return spans.select(condition.fill_null(False)).to_series().to_numpy()
 
 
+def flagged(spans: pl.DataFrame, column: str) -> Mask:
+    """A flag that the reader left out is nowhere set."""
+    return mask(spans, pl.col(column)) if column in spans else np.zeros(spans.height, dtype=bool)
+
+
 def among(spans: pl.DataFrame, chosen: pl.Series) -> Mask:
     found = np.zeros(spans.height, dtype=bool)
     found[chosen.to_numpy()] = True
@@ -142,13 +146,6 @@ def in_order(runs: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """Rows that each have a `span`, with its step and start, in the order of execution."""
     times = spans.select("step", "start_ns")[runs["span"]]
     return runs.with_columns(times.get_columns()).sort("step", "start_ns", maintain_order=True)
-
-
-def named(spans: pl.DataFrame, pattern: str) -> pl.Expr:
-    """Whether a span's name matches. The pattern is tried once for each distinct name."""
-    names = spans["name"].unique().cast(pl.String)
-    matching = names.filter(names.str.contains(pattern))
-    return pl.col("name").is_in(matching.to_list()) if len(matching) else pl.repeat(False, pl.len())
 
 
 def starts_layer(spans: pl.DataFrame) -> pl.Expr:

@@ -3,9 +3,12 @@
 import numpy as np
 import polars as pl
 
-from .._model.manifest import Manifest, Note
-from .._model.schema import numbered
-from .nesting import Indexes, end_ns, indexes, mask, on_device, take
+from layerprof_probe.protocol import Pass
+
+from .._model.manifest import Manifest
+from .._model.schema import SpanKind, numbered
+from .._model.trace import end_ns, on_device
+from .nesting import Indexes, indexes, mask, take
 
 
 def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -57,7 +60,7 @@ def _by_lane(spans: pl.DataFrame, marks: pl.DataFrame, by_time: Indexes) -> Inde
 
 def plain_steps(steps: pl.DataFrame) -> pl.DataFrame:
     """Steps of a trace, which has one pass and one process, and does not say what was warm-up."""
-    defaults = {"pass": "layers", "process": 0, "rank": 0, "warmup": False, "complete": True}
+    defaults = {"pass": Pass.LAYERS, "process": 0, "rank": 0, "warmup": False, "complete": True}
     absent = {name: pl.lit(value) for name, value in defaults.items() if name not in steps.columns}
     return numbered(steps.with_columns(**absent), "step")
 
@@ -76,7 +79,9 @@ def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manif
     if cut_short:
         # A file lists its events kind by kind, so a step is whole only if each kind goes on past its end.
         kinds = (
-            spans.filter(pl.col("kind").is_in(["operator", "launch"])).group_by("kind").agg(pl.col("start_ns").max())
+            spans.filter(pl.col("kind").is_in([SpanKind.OPERATOR, SpanKind.LAUNCH]))
+            .group_by("kind")
+            .agg(pl.col("start_ns").max())
         )
         launched = spans["start_ns"].gather(spans["launched_by"].drop_nulls())
         whole &= end_ns <= pl.concat([kinds["start_ns"], launched.sort().tail(1)]).min()
@@ -88,5 +93,5 @@ def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manif
         manifest.warn("No step is complete, so the per-step figures are of a part of one.")
         kept = counts["step"].head(1)
     else:
-        manifest.notes.append(Note(f"{counts.height - len(kept)} unfinished step(s) count only in the totals."))
+        manifest.note(f"{counts.height - len(kept)} unfinished step(s) count only in the totals.")
     return steps.with_columns(complete=pl.col("step").is_in(kept.implode()))

@@ -53,12 +53,18 @@ def plain(type_name: str) -> str:
 
 
 @functools.lru_cache(maxsize=65536)
-def category(type_name: str, runtime: str | None = None) -> str:
-    # ONNX gives elementwise operators the names that reductions have elsewhere.
-    if runtime == "onnxruntime" and type_name in ("Min", "Max", "Mean", "Sum"):
-        return "elementwise"
+def category(type_name: str) -> str:
+    """By the words that runtimes share. A runtime lists the types that it uses in another sense."""
     # A compiler names a kernel after every operator that it took in, but leaves products to libraries and templates.
     if generated := re.match(r"(cpp|triton_(poi|per|red|tem|for))_fused", type_name):
         return {"per": "reduction", "red": "reduction", "tem": "matmul"}.get(generated[2], "elementwise")
     word = plain(type_name[:200])
     return next((name for name, pattern in _PATTERNS if pattern.fullmatch(word)), "other")
+
+
+def is_batch_norm(type_name: str) -> bool:
+    return "batchnorm" in type_name.lower().replace("_", "")
+
+
+def is_dropout(type_name: str) -> bool:
+    return "dropout" in type_name.lower()

@@ -11,6 +11,12 @@ _CARRIED = re.compile(
     r"\b(?!gpu_kernel|\w*elementwise|(?:[AB]?Unary|Binary)Functor)(\w+(?:Functor\w*|_kernel\w*|Ops|_cuda)|CUDAFunctor\w+|cutlass\w{8,})"
 )
 COMMUNICATION = r"(?i)nccl|rccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
+#: Signs that float32 products ran on matrix units.
+TF32 = r"tf32|tensorop_s\d+|_s1688"
+#: A CPU library's change of layout.
+REORDER = "reorder"
+#: The launch that replays a captured graph.
+GRAPH_LAUNCH = "GraphLaunch"
 
 
 def function(name: str) -> str:

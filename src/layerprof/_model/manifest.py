@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from layerprof_probe.protocol import Compilation, Generation
+
 from .errors import MODEL_FAILED
 from .version import __version__
 
@@ -47,22 +49,6 @@ class Cell(msgspec.Struct, frozen=True):
         return self.error and self.error.removesuffix(f"\n{MODEL_FAILED}").rpartition("\n")[2]
 
 
-class Generation(msgspec.Struct, frozen=True):
-    new_tokens: int
-    #: The size of the KV cache after the prompt, and after the last token.
-    first_cache_bytes: int | None = None
-    last_cache_bytes: int | None = None
-
-
-class Compilation(msgspec.Struct, frozen=True):
-    #: The first step, which is mostly compiling.
-    duration_ns: int
-    #: How often each reason split the graph.
-    graph_breaks: dict[str, int] = {}
-    #: Graphs that were compiled after the first step.
-    recompiles: int = 0
-
-
 class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     layerprof_version: str = __version__
@@ -104,7 +90,3 @@ class Manifest(msgspec.Struct, kw_only=True):
 
     def warn(self, text: str) -> None:
         self.notes.append(Note(text, warning=True))
-
-    def note_devices(self, count: int) -> None:
-        if count > 1:
-            self.warn(f"One process used {count} devices. Layers are summed over them, and busy means that any was.")

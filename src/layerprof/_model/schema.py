@@ -1,5 +1,6 @@
 """The tables that a profile stores. docs/format.md says what each column holds."""
 
+from enum import StrEnum
 from typing import Any
 
 import polars as pl
@@ -7,10 +8,37 @@ import polars as pl
 Shapes = pl.List(pl.List(pl.Int64))
 Names = pl.List(pl.String)
 
-#: Kinds of span, outermost first: of two spans with the same start and length, the earlier kind is the parent.
-HOST_KINDS = ("annotation", "module", "operator", "launch")
-DEVICE_KINDS = ("kernel", "copy", "memset")
-Kind = pl.Enum(HOST_KINDS + DEVICE_KINDS)
+
+class SpanKind(StrEnum):
+    """Outermost first: of two spans with the same start and length, the earlier kind is the parent."""
+
+    #: A range that the user or the framework marked.
+    ANNOTATION = "annotation"
+    MODULE = "module"
+    OPERATOR = "operator"
+    LAUNCH = "launch"
+    KERNEL = "kernel"
+    COPY = "copy"
+    MEMSET = "memset"
+
+
+class LayerKind(StrEnum):
+    MODULE = "module"
+    OPERATOR = "operator"
+    #: Backward work, under the name of the forward layer that caused it.
+    GRADIENT = "gradient"
+    #: A call that compiled code makes.
+    COMPILED = "compiled"
+    NODE = "node"
+    KERNEL = "kernel"
+    #: Device work that no layer can claim.
+    UNATTRIBUTED = "unattributed"
+    #: All the layers of a type.
+    TOTAL = "total"
+
+
+DEVICE_KINDS = (SpanKind.KERNEL, SpanKind.COPY, SpanKind.MEMSET)
+SpanKinds = pl.Enum(SpanKind)
 
 #: What makes a layer the same layer in another step, pass or process.
 LAYER_KEY = ["phase", "kind", "name", "type", "occurrence"]
@@ -65,7 +93,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "spans": {
         "span": pl.Int32,
         "step": pl.Int32,
-        "kind": Kind,
+        "kind": SpanKinds,
         "name": pl.Categorical,
         "lane": pl.Categorical,
         "start_ns": pl.Int64,

@@ -1,55 +1,12 @@
-"""A diff's summary in words, for the terminal, Markdown and the web page alike."""
+"""A diff as Markdown."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from .._analysis.diff.compare import WHOLE_COVERAGE_PCT, Comparison
-from .._model.amounts import duration, quantity, size
+from .._analysis.diff.compare import Comparison
+from .._analysis.diff.headline import lines
 from .._model.table import Table
-from . import headline
 from .cells import printable
 from .formats import as_markdown, escape_markdown
-
-FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "Latency": ("latency_us", duration),
-    "Layer time": ("layer_sum_us", duration),
-    "Peak memory": ("peak_memory_bytes", size),
-    "FLOPs": ("flops", quantity),
-    "Layers": ("layers", "{:,}".format),
-}
-
-
-def titles(comparison: Comparison) -> list[tuple[str, str]]:
-    manifests = [side.manifest for side in comparison.sides]
-    return [
-        (letter, each.model + (f"  ({setting})" if (setting := headline.setting(each)) else ""))
-        for letter, each in zip("AB", manifests, strict=True)
-    ]
-
-
-def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
-    """Each figure that both sides have: its label, its change, and from what to what."""
-    found = []
-    for label, (name, written) in FIGURES.items():
-        before, after = (figures[name] for figures in comparison.figures)
-        if before is not None and after is not None:
-            change = "no change" if before == after else f"{after / before - 1:+.1%}" if before else "from nothing"
-            coverages = [figures["flops_coverage_pct"] or 0 for figures in comparison.figures]
-            if name == "flops" and min(coverages) < WHOLE_COVERAGE_PCT:
-                change = f"known for only {min(coverages):.0f}% of layer time"
-            verdict = f": {comparison.latency_verdict}" if name == "latency_us" else ""
-            found.append((label, change + verdict, f"{written(before)} → {written(after)}"))
-    return found
-
-
-def matched(comparison: Comparison) -> str:
-    a, b = comparison.matched_pct
-    return f"{a:.1f}% of A's layer time and {b:.1f}% of B's, inserted layers apart"
-
-
-def lines(comparison: Comparison) -> list[tuple[str, str]]:
-    figures = [(label, f"{span}  ({change})") for label, change, span in changes(comparison)]
-    return [("Matched", matched(comparison)), *titles(comparison), *figures]
 
 
 def markdown(comparison: Comparison, shown: Table, breaches: Sequence[str]) -> str:

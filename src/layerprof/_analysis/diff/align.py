@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ..._model.categories import is_batch_norm, is_dropout
+from ..._model.node_names import NUMBERED
+from ..._model.schema import LayerKind
 from ..sequences import common
 from . import module_paths
 from .layer import Layer
@@ -12,8 +15,6 @@ from .layer import Layer
 #: How a group was matched, surest first. It is labelled with the least sure way that it needed.
 WAYS = ("name", "sources", "order")
 _HEAVY = ("convolution", "matmul", "attention", "recurrent", "pooling")
-#: Numbered by an exporter or a container, so the same name in two models need not be the same layer.
-_NUMBERED = re.compile(r"(node_)?[A-Za-z_]+_\d+|\(Unnamed Layer.*")
 
 
 @dataclass
@@ -52,11 +53,12 @@ def align(a: Sequence[Layer], b: Sequence[Layer], same_form: bool) -> list[Group
     groups = _Groups(a, b)
     _by_names(groups)
     eager = [
-        any(layer.kind in ("module", "operator") for layer in side) and not any(layer.sources for layer in side)
+        any(layer.kind in (LayerKind.MODULE, LayerKind.OPERATOR) for layer in side)
+        and not any(layer.sources for layer in side)
         for side in (a, b)
     ]
     if eager[0] != eager[1]:
-        one, other = groups.ranges[::-1] if eager[1] else groups.ranges
+        one, other = reversed(groups.ranges) if eager[1] else groups.ranges
         for calls, nodes in module_paths.links(*([groups.layers[member] for member in side] for side in (one, other))):
             groups.join([one[place] for place in calls] + [other[place] for place in nodes], "sources")
     _by_order(groups, heavy_only=True)
@@ -82,8 +84,8 @@ def _by_names(groups: _Groups) -> None:
         for member in members:
             layer = groups.layers[member]
             for name in dict.fromkeys([layer.name or ""] if layer.is_inserted else layer.originals):
-                side[layer.phase, layer.kind == "gradient", name].append(member)
-    numbered = [{key for key in side if _NUMBERED.fullmatch(key[2])} for side in holders]
+                side[layer.phase, layer.kind == LayerKind.GRADIENT, name].append(member)
+    numbered = [{key for key in side if NUMBERED.fullmatch(key[2])} for side in holders]
     coincidence = len(numbered[0] & numbered[1]) < min(map(len, numbered)) / 2
     for key, ours in holders[0].items():
         theirs = holders[1].get(key, [])
@@ -91,11 +93,11 @@ def _by_names(groups: _Groups) -> None:
             continue
         one, other = groups.layers[ours[0]], groups.layers[theirs[0]]
         # Operators are named only by their type, and a container's layers by their place.
-        if (len(ours) != len(theirs) and one.kind == "operator") or (
+        if (len(ours) != len(theirs) and one.kind == LayerKind.OPERATOR) or (
             one.category != other.category and not re.search("[a-zA-Z]", one.name or "")
         ):
             continue
-        if len(ours) != len(theirs) and one.kind == "compiled":
+        if len(ours) != len(theirs) and one.kind == LayerKind.COMPILED:
             groups.join(ours + theirs, "sources")
         for pair in zip(ours, theirs, strict=False):
             same = groups.layers[pair[0]].name == groups.layers[pair[1]].name
@@ -120,7 +122,11 @@ def _by_order(groups: _Groups, heavy_only: bool) -> None:
 
     def is_wanted(member: int) -> bool:
         layer = groups.layers[member]
-        return groups.free(member) and layer.kind != "unattributed" and (layer.category in _HEAVY or not heavy_only)
+        return (
+            groups.free(member)
+            and layer.kind != LayerKind.UNATTRIBUTED
+            and (layer.category in _HEAVY or not heavy_only)
+        )
 
     sides = [[member for member in side if member in groups.ways or is_wanted(member)] for side in groups.ranges]
     if all(any(map(is_wanted, side)) for side in sides):
@@ -136,15 +142,12 @@ def _fold(groups: _Groups, same_form: bool) -> None:
         for member in members:
             layer = groups.layers[member]
             if groups.free(member) and before is not None:
-                kind = (layer.type or "").lower()
-                is_norm = "batchnorm" in kind.replace("_", "") and groups.layers[before].category in (
-                    "convolution",
-                    "matmul",
-                )
-                vanishes = layer.category == "movement" or "dropout" in kind
+                follows_product = groups.layers[before].category in ("convolution", "matmul")
+                is_norm = is_batch_norm(layer.type or "") and follows_product
+                vanishes = layer.category == "movement" or is_dropout(layer.type or "")
                 # Within one form, a norm that only the later side has was added.
                 if (is_norm and not (same_form and is_later)) or (
-                    vanishes and not same_form and layer.kind in ("module", "operator")
+                    vanishes and not same_form and layer.kind in (LayerKind.MODULE, LayerKind.OPERATOR)
                 ):
                     groups.join([before, member], "sources")
             if not layer.is_inserted:

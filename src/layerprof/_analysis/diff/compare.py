@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from layerprof_probe.protocol import Pass
+
 from ..._model.columns import COLUMNS, known_sum
 from ..._model.errors import InputError
 from ..._model.kernel_names import short
 from ..._model.manifest import Note
 from ..._model.recording import Recording
+from ..._model.schema import LayerKind
 from ..._model.table import Table
 from .. import summary
 from ..layers import all_layers, contents
@@ -67,7 +70,7 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
         layers[side] = layers[side].with_columns(row, ways.gather(row), contents(recording)["kernels"])
     matched = tuple(_matched_pct(frame) for frame in layers)
     notes = _differences(a, b)
-    totals = any((frame["kind"] == "total").any() for frame in layers)
+    totals = any((frame["kind"] == LayerKind.TOTAL).any() for frame in layers)
     related = max(matched) >= RELATED_PCT and not totals
     by_layers = _rows((a, b), layers) if related else None
     if by_layers is None:
@@ -82,8 +85,8 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
         rows = by_layers
     latencies = [_latencies(side) for side in (a, b)]
     verdict = verdicts.of_whole(*latencies) if all(map(len, latencies)) else None
-    brief = ["name", "delta_us", "verdict", "a_us", "b_us", "matched_by", "change_pct", "changes"]
-    brief[3:3] = ["phase"] * (rows["phase"].drop_nulls().n_unique() > 1)
+    phase = ["phase"] if rows["phase"].drop_nulls().n_unique() > 1 else []
+    brief = ["name", "delta_us", "verdict", *phase, "a_us", "b_us", "matched_by", "change_pct", "changes"]
     table = Table.of("diff", rows.sort(-pl.col("delta_us").abs(), "row"), DIFF_COLUMNS, brief)
     return Comparison(
         (a, b), table, by_layers, (matched[0], matched[1]), verdict, notes + _evidence(a, b, rows, verdict)
@@ -128,7 +131,7 @@ def _shared_start(paths: list[list[str]]) -> list[str]:
 
 def _user_first(layers: list[pl.DataFrame]) -> list[int]:
     """The side whose names are module paths, if only one's are, names the rows."""
-    return sorted(range(2), key=lambda side: not (layers[side]["kind"] == "module").any())
+    return sorted(range(2), key=lambda side: not (layers[side]["kind"] == LayerKind.MODULE).any())
 
 
 def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
@@ -217,7 +220,7 @@ def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdic
 
 
 def _latencies(recording: Recording) -> verdicts.Matrix:
-    steps = counted_steps(recording).filter(pl.col("pass") == "latency")
+    steps = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)
     return trimmed(steps, ["process"], "duration_ns").sort("process")["mean"].to_numpy()
 
 

@@ -1,13 +1,10 @@
 """A layer, as alignment sees it."""
 
-import re
 from typing import NamedTuple
 
 import polars as pl
 
-#: What ONNX Runtime's quantiser adds to the name of a node that it replaces, and to a tensor that it converts.
-_QUANTISED = re.compile(r"(_MatMul)?_quant(_.*)?$")
-CONVERTER = re.compile(r"_(De)?[qQ]uantizeLinear(_\d+)?$|_quantized_cast$")
+from ..._model.node_names import CONVERTER, before_quantising
 
 
 class Layer(NamedTuple):
@@ -26,7 +23,7 @@ class Layer(NamedTuple):
     @property
     def originals(self) -> list[str]:
         """The names that it had in the user's model."""
-        return [_QUANTISED.sub("", name) for name in self.sources or [self.name or ""] if name]
+        return [before_quantising(name) for name in self.sources or [self.name or ""] if name]
 
     @property
     def is_inserted(self) -> bool:

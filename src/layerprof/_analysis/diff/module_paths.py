@@ -1,11 +1,13 @@
-"""Finds the eager PyTorch layers behind those of an exported or compiled model."""
+"""Finds the eager layers behind those of an exported or compiled model."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from ..._model import node_names
 from ..._model.categories import category
-from .layer import CONVERTER, Layer
+from ..._model.schema import LayerKind
+from .layer import Layer
 
 Path = tuple[str, ...]
 #: Operators outside leaf modules that are paired one by one, where both sides have as many in one parent.
@@ -17,8 +19,8 @@ def links(eager: Sequence[Layer], exported: Sequence[Layer]) -> Iterator[tuple[l
     """Sets of eager and of exported layers that do the same work."""
     calls: dict[tuple[str | None, Path], list[int]] = defaultdict(list)
     for place, layer in enumerate(eager):
-        calls[layer.phase, _split(layer.parent if layer.kind == "operator" else layer.name)].append(place)
-    leaves = {_split(layer.name) for layer in eager if layer.kind != "operator"}
+        calls[layer.phase, _split(layer.parent if layer.kind == LayerKind.OPERATOR else layer.name)].append(place)
+    leaves = {_split(layer.name) for layer in eager if layer.kind != LayerKind.OPERATOR}
     known = {path[:depth] for _, path in calls for depth in range(len(path) + 1)}
     claims = [
         (place, *claim) for place, layer in enumerate(exported) if not layer.is_inserted for claim in _claims(layer)
@@ -42,25 +44,13 @@ def _split(name: str | None) -> Path:
 def _claims(layer: Layer) -> Iterator[tuple[Path, str]]:
     """The module and the category of each source."""
     sources = layer.sources or [layer.name or ""]
-    if layer.kind == "compiled":
+    if layer.kind == LayerKind.COMPILED:
         yield from ((_split(module), "") for module in layer.modules or ())
         return
     for source, module in zip(sources, layer.modules or [None] * len(sources), strict=False):
-        kind = category(re.sub(r"^node_|_\d+$", "", source.rpartition("/")[2]))
-        if module is not None:
-            yield _split(module), kind
-        elif source.startswith("/") and not CONVERTER.search(source):
-            yield _scopes(source), kind
-
-
-def _scopes(name: str) -> Path:
-    """The older exporter writes `blocks.0.conv` as /blocks/blocks.0/conv/Conv: a numbered child repeats its parent."""
-    parts: list[str] = []
-    for scope in name.split("/")[1:-1]:
-        if parts and scope.startswith(parts[-1] + "."):
-            parts.pop()
-        parts.append(scope)
-    return _split(".".join(parts))
+        path = node_names.module_path(source) if module is None else module
+        if path is not None:
+            yield _split(path), category(node_names.stated_type(source))
 
 
 def _offset(paths: Sequence[Path], known: set[Path]) -> tuple[int, Path]:
@@ -78,7 +68,7 @@ def _offset(paths: Sequence[Path], known: set[Path]) -> tuple[int, Path]:
 
 
 def _deepest(path: Path, known: set[Path]) -> Path:
-    """A module's later calls are written `relu_1`. One that a fused path never called belongs to its parent."""
+    """A module's later calls are written `name_1`. One that a fused path never called belongs to its parent."""
     found: Path = ()
     for part in path:
         step = next((each for each in (part, re.sub(r"_\d+$", "", part)) if (*found, each) in known), None)
@@ -97,7 +87,9 @@ def _own_nodes(places: list[int], exported: Sequence[Layer]) -> list[int]:
     if not any(exported[place].category in ("convolution", "matmul") for place in places):
         return places
     shared = (
-        place for place in places if exported[place].kind == "compiled" and len(exported[place].modules or ()) > 1
+        place
+        for place in places
+        if exported[place].kind == LayerKind.COMPILED and len(exported[place].modules or ()) > 1
     )
     scraps = {place for place in shared if exported[place].category not in ("convolution", "matmul")}
     return [place for place in places if place not in scraps]

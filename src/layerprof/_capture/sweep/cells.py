@@ -1,11 +1,9 @@
 """One cell of a sweep: its file's name, the local files that it needs, and its measurement."""
 
 import functools
-import glob
 import hashlib
 import json
 import platform
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,25 +15,17 @@ import filelock
 import msgspec
 
 from layerprof_probe import machine
+from layerprof_probe.errors import out_of_memory
 from layerprof_probe.loop import Progress
-from layerprof_probe.models import DEMO, factory_file
-from layerprof_probe.request import out_of_memory
+from layerprof_probe.models import local_path
+from layerprof_probe.options import DECLARED, Options
 
 from ..._model.errors import InputError, ModelError
 from ..._model.manifest import Cell, Manifest
 from ..._model.recording import Recording
-from ..._readers.onnx_graph import read_graph
-from ..options import Options, parse_input
+from ..._runtimes import all_runtimes
+from ..options import parse_input
 from ..run import file_stem, measure
-
-#: Settings that change how well a cell is measured, but not which cell it is.
-_EFFORT = ("runs", "warmup", "processes", "seed", "timeout", "trust_remote_code", "allow_pickle")
-
-
-def local_path(model: str) -> Path | None:
-    if file := factory_file(model):
-        return file
-    return None if model == DEMO or re.match(r"(hf|keras|gluoncv):", model) else Path(model)
 
 
 def _digest(*parts: object) -> str:
@@ -53,15 +43,9 @@ def _with_companions(path: Path) -> list[Path]:
     """A folder's files; or a file with its external data, its parameters, or the modules that it may import."""
     if path.is_dir():
         return sorted(file for file in path.rglob("*") if file.is_file())
-    beside: list[Path] = []
-    if path.suffix.lower() == ".onnx" and (graph := read_graph(path)):
-        beside = [
-            path.parent / name for name in graph.files if not Path(name).is_absolute() and ".." not in Path(name).parts
-        ]
-    elif path.suffix.lower() == ".py":
-        beside = list(path.parent.glob("*.py"))
-    elif path.name.endswith("-symbol.json"):
-        beside = list(path.parent.glob(f"{glob.escape(path.name.removesuffix('symbol.json'))}*.params"))
+    beside = [file for runtime in all_runtimes() for file in runtime.model_files(path)]
+    if path.suffix.lower() == ".py":
+        beside += path.parent.glob("*.py")
     return sorted({path, *filter(Path.is_file, beside)})
 
 
@@ -76,7 +60,8 @@ class Job:
 
     @functools.cached_property
     def series(self) -> str:
-        settings = {key: value for key, value in self.options.settings().items() if key not in (*_EFFORT, "batch")}
+        given = self.options.settings()
+        settings = {name: given[name] for name in given if name != "batch" and not DECLARED[name].is_effort}
         return _digest(self.model, settings, self.host)
 
     @property

@@ -3,39 +3,28 @@
 import itertools
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from layerprof_probe.models import check_without_loading
-from layerprof_probe.request import Refusal
+from layerprof_probe.errors import Refusal
+from layerprof_probe.models import check_without_loading, local_path
+from layerprof_probe.options import DECLARED
 
+from ..._decode.source import Source
 from ..._model.errors import InputError, unknown
-from ..._readers.source import Source
-from ..options import Options, parse_input
-from .cells import Job, local_path
+from ..options import TYPES, checked, parse_input, request
+from .cells import Job
 
 #: Each of these may be a list, and the grid has every combination.
-AXES = {"batch": int, "threads": int, "device": str, "sequence_length": int, "dtype": str}
-SETTINGS = {
+AXES = [name for name, declared in DECLARED.items() if declared.is_axis]
+KEYS: dict[str, Any] = {
+    **TYPES,
+    **{name: TYPES[name] | list[TYPES[name]] for name in AXES},  # type: ignore[valid-type]
     "input": str | list[str],
     "shapes": list[str | list[str]],
-    "fetch": list[str],
-    "seed": int,
-    "runs": int,
-    "warmup": int,
-    "processes": int,
-    "python": str,
-    "timeout": float,
-    "mode": str,
-    "new_tokens": int,
-    "compile": bool,
-    "trust_remote_code": bool,
-    "allow_pickle": bool,
 }
-KEYS: dict[str, Any] = {name: kind | list[kind] for name, kind in AXES.items()} | SETTINGS  # type: ignore[valid-type]
 MOST_CELLS = 100_000
 
 
@@ -54,7 +43,7 @@ def read_plan(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
 
 def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path | None = None) -> list[Job]:
     """`folder` is the plan's own, where there is a file."""
-    shared = _checked({key: value for key, value in plan.items() if key != "models"}, "", ["models"]) | dict(overrides)
+    shared = _typed({key: value for key, value in plan.items() if key != "models"}, "", ["models"]) | dict(overrides)
     models = plan.get("models")
     if not isinstance(models, list) or not models:
         raise InputError('The key models must list some: models = ["demo"], or a [[models]] table for each.')
@@ -62,7 +51,7 @@ def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path |
     for number, entry in enumerate(models):
         where, own = f"models[{number}]", {"model": entry} if isinstance(entry, str) else entry
         settings = (
-            _checked({key: value for key, value in own.items() if key != "model"}, f"{where}.", ["model"])
+            _typed({key: value for key, value in own.items() if key != "model"}, f"{where}.", ["model"])
             if isinstance(own, dict)
             else {}
         )
@@ -78,20 +67,20 @@ def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path |
     return list({job.file: job for job in jobs}.values())
 
 
-def _checked(table: Mapping[str, Any], where: str, others: list[str]) -> dict[str, Any]:
-    checked = {}
+def _typed(table: Mapping[str, Any], where: str, others: list[str]) -> dict[str, Any]:
+    typed = {}
     for written, value in table.items():
         key = written.lower().replace("-", "_")
         if key not in KEYS:
             error = unknown("key", written, [*others, *KEYS])
             raise InputError(str(error).replace(written, where + written, 1))
         try:
-            checked[key] = msgspec.convert(value, KEYS[key])
+            typed[key] = msgspec.convert(value, KEYS[key])
         except msgspec.ValidationError as error:
             raise InputError(f"The key {where}{written} cannot be {value!r}: {error}.") from None
         if value == []:
             raise InputError(f"The key {where}{written} is an empty list. Give it a value, or leave it out.")
-    return checked
+    return typed
 
 
 def _listed(value: Any) -> list[Any]:
@@ -111,7 +100,7 @@ def _grid(model: str, settings: dict[str, Any], folder: Path) -> Iterator[Job]:
         inputs = [*_listed(settings.get("input", [])), *_listed(shapes)]
         for text in inputs:
             parse_input(text, folder)
-        options = Options(**fixed, **dict(zip(axes, values, strict=True)))
-        check_without_loading(options.request(str(folder / model) if path else model))
+        chosen = fixed | dict(zip(axes, values, strict=True))
+        check_without_loading(request(checked(chosen), str(folder / model) if path else model))
         for batch in sorted(_listed(settings.get("batch", [None]))):
-            yield Job(model, replace(options, input=inputs, batch=batch), folder)
+            yield Job(model, checked(chosen | {"input": inputs, "batch": batch}), folder)

@@ -35,15 +35,7 @@ def device_page(recording: Recording, palette: charts.Colours) -> Page:
     table = device.device_time(recording)
     shown = charts.with_rows(table.frame).head(charts.MOST_MARKS)
     several = shown["rank"].n_unique() > 1
-    parts = {
-        "compute": (pl.col("compute_us"), charts.PALETTE[0]),
-        "communication alone": (pl.col("exposed_communication_us"), charts.PALETTE[1]),
-        "copies alone": (
-            pl.col("busy_us") - pl.col("compute_us") - pl.col("exposed_communication_us"),
-            charts.PALETTE[2],
-        ),
-        "idle": (pl.col("idle_us"), charts.GREY),
-    }
+    colours = (*charts.PALETTE[:3], charts.GREY)
     size, unit = charts.scale(shown["traced_us"], "µs")
     labels = [
         f"rank {rank}, step {step}" if several else f"step {step}" for rank, step in shown.select("rank", "step").rows()
@@ -57,7 +49,7 @@ def device_page(recording: Recording, palette: charts.Colours) -> Page:
             "marker": {"color": colour},
             "customdata": shown["row"].to_list(),
         }
-        for name, (value, colour) in parts.items()
+        for (name, value), colour in zip(device.STEP_PARTS.items(), colours, strict=True)
     ]
     layout = {
         "height": 320,

@@ -18,17 +18,11 @@ def layer_information(recording: Recording, palette: charts.Colours) -> Page:
     theirs = xsp.xsp_layers(recording).frame.with_columns(own["duration_us"].alias("layer_duration (us)"))
     ours = own.drop(*_IN_XSP, "share_pct").with_columns(layers.contents(recording).get_columns())
     frame = pl.concat([theirs[:, :5], own.select("share_pct"), theirs[:, 5:], ours], how="horizontal")
-    from_xsp = recording.manifest.origin == "xsp-table"
-    shown = [*XSP_LAYERS[: 13 if from_xsp else 5], "share_pct"]
-    shown += [] if from_xsp else ["layer_allocated_bytes", "allocated_bytes", "flops"]
-    shown += ["host_us", "kernel_count"] * recording.manifest.on_accelerator
-    shown += ["phase"] * (own["phase"].n_unique() > 1) + ["input_shapes"] * (
-        not own["output_shapes"].count() and not from_xsp
-    )
+    shown = _shown_first(recording, own)
     spread = "Thin lines are 95% intervals." if own["high_us"].count() else ""
     blocks: list[Block] = [
         charts.per_layer("Time per layer", own, "duration_us", palette, "layers", spread),
-        Grid(Table("layers", frame, shown), colours=palette, filters=["phase"] * ("phase" in shown)),
+        Grid(Table("layers", frame, shown), colours=palette, filters=["phase"] if "phase" in shown else []),
     ]
     return Page(
         "layers",
@@ -36,6 +30,20 @@ def layer_information(recording: Recording, palette: charts.Colours) -> Page:
         "Each layer in the order of execution, per step. Select one to see all about it.",
         blocks,
     )
+
+
+def _shown_first(recording: Recording, own: pl.DataFrame) -> list[str]:
+    if recording.manifest.origin == "xsp-table":
+        shown = [*XSP_LAYERS, "share_pct"]
+    else:
+        shown = [*XSP_LAYERS[:5], "share_pct", "layer_allocated_bytes", "allocated_bytes", "flops"]
+        if not own["output_shapes"].count():
+            shown.append("input_shapes")
+    if recording.manifest.on_accelerator:
+        shown += ["host_us", "kernel_count"]
+    if own["phase"].n_unique() > 1:
+        shown.append("phase")
+    return shown
 
 
 def layer_aggregated_information(recording: Recording, palette: charts.Colours) -> Page:

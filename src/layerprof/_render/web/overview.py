@@ -1,39 +1,41 @@
 """The page that a colleague sees first."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import polars as pl
 
-from ..._analysis import doubts, layers, roofline, summary
+from layerprof_probe.protocol import Pass
+
+from ..._analysis import doubts, findings, headline, layers, summary
 from ..._analysis.times import counted_steps
-from ..._model.amounts import duration, quantity, size
+from ..._model.amounts import duration
 from ..._model.errors import MissingData
 from ..._model.manifest import Manifest, Note
 from ..._model.recording import Recording
-from .. import headline
-from . import charts, why_pages
+from . import charts
 from .blocks import Block, Chart, Facts, Figures, Notes, Page
 
 
 def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, MissingData]) -> Page:
     figures, notes = summary.figures(recording), doubts.notes(recording)
+    listed = headline.figures(recording)
     blocks: list[Block] = [
-        Figures(_headline(recording.manifest, figures)),
+        Figures([(each.label, each.value, each.detail) for each in listed if each.is_key]),
         Notes([each for each in notes if each.warning]),
     ]
     if figures["framework_us"] is not None:
-        blocks.append(_parts(figures))
+        blocks.append(_parts(headline.step_parts(recording), on_device=figures["busy_us"] is not None))
     if "Layer Information" in missing:
         types = layers.types(recording).frame
         blocks.append(charts.ranking("Slowest types", types, "type", "duration_us", palette, "", most=10))
     else:
         every = layers.all_layers(recording)
         blocks.append(charts.ranking("Slowest layers", every, "name", "duration_us", palette, "layers", most=10))
-    blocks.append(Facts("Phases", headline.phases(roofline.phases(recording))))
-    blocks.append(Facts("Findings", why_pages.advice(recording, 3)))
+    blocks.append(Facts("Phases", [(each.label, each.text) for each in headline.phases(recording)]))
+    blocks.append(Facts("Findings", _first_findings(recording)))
     if figures["traced_us"] and figures["steps"] > 1:
         blocks.append(_samples(recording))
+    lesser = [(each.label, each.text) for each in listed if not each.is_key]
     remarks = [each for each in notes if not each.warning]
     for reason in dict.fromkeys(map(str, missing.values())):
         titles = [title for title, error in missing.items() if str(error) == reason]
@@ -42,54 +44,21 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
         "overview",
         "Overview",
         "",
-        [*blocks, Facts("Model and machine", _facts(recording.manifest)), Notes(remarks, "Notes")],
+        [
+            *blocks,
+            Facts("The step", lesser),
+            Facts("Model and machine", _facts(recording.manifest)),
+            Notes(remarks, "Notes"),
+        ],
     )
 
 
-def _headline(manifest: Manifest, figures: dict[str, Any]) -> list[tuple[str, str, str]]:
-    found = []
-    if figures["attributed_pct"] is not None:
-        found.append(("Attributed", f"{figures['attributed_pct']:.1f}%", "of device time is tied to a layer"))
-    if latency := figures["latency_us"]:
-        found.append(("Latency", duration(latency), headline.spread(figures)))
-    elif figures["traced_us"]:
-        found.append(
-            (
-                "Traced step",
-                duration(figures["traced_us"]),
-                headline.steps(figures),
-            )
-        )
-    if figures["native_latency_us"]:
-        found.append(("In your form", duration(figures["native_latency_us"]), f"with {manifest.native_form}"))
-    if figures["throughput_per_s"]:
-        found.append(("Throughput", f"{figures['throughput_per_s']:,.1f} /s", f"at batch {manifest.batch_size}"))
-    if figures["layer_sum_us"] is not None:
-        explained = f"with framework time, {figures['explained_pct']:.0f}% of the latency" if latency else "per step"
-        found.append(("In layers", duration(figures["layer_sum_us"]), explained))
-    if figures["first_token_us"]:
-        later = f"then one each {duration(figures['per_token_us'])}; {figures['tokens_per_s']:,.1f} a second in all"
-        found.append(("First token", duration(figures["first_token_us"]), later))
-    if figures["kv_cache_bytes"]:
-        found.append(
-            ("KV cache", size(figures["kv_cache_bytes"]), f"{size(figures['kv_cache_bytes_per_token'] or 0)} a token")
-        )
-    if figures["compile_us"]:
-        found.append(("Compiling", duration(figures["compile_us"]), "in no other figure"))
-    if figures["peak_memory_bytes"] is not None:
-        found.append(("Peak memory", size(figures["peak_memory_bytes"]), "weights apart"))
-    if figures["flops"]:
-        found.append(
-            ("FLOPs", quantity(figures["flops"]), f"known for {figures['flops_coverage_pct']:.0f}% of layer time")
-        )
-    elif figures["convolution_pct"]:
-        found.append(("Convolutions", f"{figures['convolution_pct']:.0f}%", "of layer time"))
-    return found
+def _first_findings(recording: Recording) -> list[tuple[str, str]]:
+    rows = findings.findings(recording).frame.head(3).select("finding", "evidence", "advice").rows()
+    return [(finding[0].upper() + finding[1:], f"{evidence}\n{advice}") for finding, evidence, advice in rows]
 
 
-def _parts(figures: dict[str, Any]) -> Chart:
-    names = {"Layers": "layer_sum_us", headline.between(figures): "framework_us", "Remainder": "unattributed_us"}
-    parts = {label: figures[name] for label, name in names.items() if figures[name] is not None}
+def _parts(parts: dict[str, float], on_device: bool) -> Chart:
     scale, unit = charts.scale(pl.Series(parts.values(), dtype=pl.Float64), "µs")
     traces = [
         {
@@ -111,21 +80,18 @@ def _parts(figures: dict[str, Any]) -> Chart:
         "yaxis": {"visible": False, "fixedrange": True},
     }
     caption = "Framework time is inside the model but in no layer."
-    if figures["busy_us"] is not None:
-        caption = f"Layers are the sum over all streams. The device was busy for {duration(figures['busy_us'])}."
-    if figures["overhead_ratio"]:
-        caption += (
-            " The remainder is the latency less both, and may be negative: nothing is scaled to fit. "
-            f"Timing the layers made a step {figures['overhead_ratio']:.2f} times as long."
-        )
+    if on_device:
+        caption = "Layers are the sum over all streams."
+    if "Remainder" in parts:
+        caption += " The remainder is the latency less both, and may be negative: nothing is scaled to fit."
     return Chart("Where a step's time goes", traces, layout, caption=caption)
 
 
 def _samples(recording: Recording) -> Chart:
     steps = counted_steps(recording).sort("process", "rank", "start_ns")
     passes = {
-        "latency": ("no instrumentation", charts.SLATE, "circle"),
-        "layers": ("timing layers", charts.GREY, "x-thin-open"),
+        Pass.LATENCY: ("no instrumentation", charts.SLATE, "circle"),
+        Pass.LAYERS: ("timing layers", charts.GREY, "x-thin-open"),
     }
     scale, unit = charts.scale(steps["duration_ns"] / 1000, "µs")
     traces = []

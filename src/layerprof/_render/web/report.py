@@ -2,26 +2,25 @@
 
 from collections.abc import Callable, Mapping
 
-from ..._analysis import layers, tables
+from ..._analysis import headline, layers, tables
 from ..._model.amounts import plural
 from ..._model.errors import MissingData
 from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.table import Table
-from .. import headline
-from . import charts, device_pages, layer_pages, overview, structure_pages, why_pages
+from . import charts, device_pages, findings_page, layer_pages, overview, roofline_page, structure_pages
 from .blocks import Document, Grid, Notes, Page
 
 #: A page whose function raises MissingData is left out, and the overview gives the message. None leaves it out
 #: where there is nothing to capture.
 PAGES: dict[str, Callable[[Recording, charts.Colours], Page | None]] = {
-    "Findings": why_pages.findings_page,
+    "Findings": findings_page.findings_page,
     "Layer Information": layer_pages.layer_information,
     "Layer Aggregated Information": layer_pages.layer_aggregated_information,
     "Folded Blocks": structure_pages.folded_page,
     "Modules": structure_pages.modules_page,
     "Memory": layer_pages.memory_page,
-    "Roofline": why_pages.roofline_page,
+    "Roofline": roofline_page.roofline_page,
     "Operators": structure_pages.operators_page,
     "Kernels": device_pages.kernels_page,
     "Device Time": device_pages.device_page,

@@ -7,6 +7,7 @@ import polars as pl
 from ..._analysis import folded, modules, operators, timeline
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
+from ..._model.schema import SpanKind
 from ..._model.table import Table
 from . import charts
 from .blocks import Chart, Grid, Page
@@ -69,12 +70,12 @@ def timeline_page(recording: Recording, palette: charts.Colours) -> Page:
     tracks = step["track"].unique(maintain_order=True).to_list()
     shown = step.sort("duration_us", descending=True, maintain_order=True).head(2 * charts.MOST_MARKS)
     size, unit = charts.scale(step["start_us"] + step["duration_us"], "µs")
-    parents = shown.filter(kind="module")
-    parts: list[tuple[dict[str, Any], pl.DataFrame]] = [
-        ({"name": "modules", "marker": {"color": BRANCH}, "hoverinfo": "text"}, parents)
-    ] * bool(parents.height)
+    parents = shown.filter(kind=SpanKind.MODULE)
+    parts: list[tuple[dict[str, Any], pl.DataFrame]] = []
+    if parents.height:
+        parts.append(({"name": "modules", "marker": {"color": BRANCH}, "hoverinfo": "text"}, parents))
     traces = []
-    for trace, rows in parts + charts.by_type(shown.filter(pl.col("kind") != "module"), palette):
+    for trace, rows in parts + charts.by_type(shown.filter(pl.col("kind") != SpanKind.MODULE), palette):
         trace |= {
             "type": "bar",
             "orientation": "h",
@@ -123,6 +124,8 @@ def folded_page(recording: Recording, palette: charts.Colours) -> Page | None:
     if not (table.frame["blocks"] > 2).any():
         return None
     chart = charts.ranking("Time of all repeats together", table.frame, "name", "duration_us", palette, "folded")
-    shown = [*table.brief, "mean_us"] + ["phase"] * (table.frame["phase"].n_unique() > 1)
+    shown = [*table.brief, "mean_us"]
+    if table.frame["phase"].n_unique() > 1:
+        shown.append("phase")
     intro = "Layers whose names differ only in their numbers, and whose shapes agree, as one row with their spread."
     return Page("folded", "Folded Blocks", intro, [chart, Grid(Table(table.name, table.frame, shown), colours=palette)])

@@ -21,7 +21,7 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
     measured = charts.with_rows(table.frame).drop_nulls("throughput_per_s").sort("series", "batch_size")
     if measured.height < 2 and (table.frame["status"] == "ok").all():
         return []
-    every = _labelled(measured).partition_by("series", maintain_order=True)
+    every = sweep.labelled(measured).partition_by("series", maintain_order=True)
     series = every[:MOST_SERIES]
     thinning = f" Thinned: the first {MOST_SERIES} series of {len(every)}." if len(every) > MOST_SERIES else ""
     titles = {"throughput_per_s": "Throughput", "latency_us": "Latency", "peak_memory_bytes": "Peak memory"}
@@ -46,16 +46,6 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
         ]
         found.append(Page("scaling", "Scaling", "How the work shifts as the batch grows.", blocks))
     return found
-
-
-def _labelled(measured: pl.DataFrame) -> pl.DataFrame:
-    """Each series by its model, and by whatever else tells it from that model's others."""
-    facts = {"host": "{}", "device": "{}", "threads": "{} threads", "settings": "{}"}
-    measured = measured.with_columns(pl.col(*facts).first().over("series"))
-    parts = (
-        pl.when(pl.col(name).n_unique().over("model") > 1).then(pl.format(words, name)) for name, words in facts.items()
-    )
-    return measured.with_columns(label=pl.concat_str("model", *parts, separator=", ", ignore_nulls=True))
 
 
 def _line(number: int, rows: pl.DataFrame, x: Sequence[Any], y: Sequence[Any]) -> dict[str, Any]:
@@ -140,7 +130,7 @@ def _roofline_paths(series: list[pl.DataFrame], recordings: Mapping[str, Recordi
             f"{each['batch_size']}: {each['pct_of_roof']:.0f}%" if each["pct_of_roof"] else str(each["batch_size"])
             for each in figures
         ]
-        labels[1:-1] = [""] * len(labels[1:-1])
+        labels = [label if place in (0, len(labels) - 1) else "" for place, label in enumerate(labels)]
         traces.append(trace | {"mode": "lines+markers+text", "text": labels, "textposition": "top center"})
     layout = {
         "height": 380,

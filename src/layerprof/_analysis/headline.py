@@ -1,0 +1,124 @@
+"""A profile's summary in words, for the terminal and the report alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .._model.amounts import duration, plural, quantity, size
+from .._model.manifest import Manifest
+from .._model.recording import Recording
+from .._runtimes import runtime
+from . import roofline, summary
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    detail: str = ""
+    #: Whether it is one of the few that a page shows large.
+    is_key: bool = True
+
+    @property
+    def text(self) -> str:
+        if not self.detail:
+            return self.value
+        return f"{self.value} {self.detail}" if self.detail.startswith("of ") else f"{self.value}  ({self.detail})"
+
+
+def setting(manifest: Manifest) -> str:
+    """Where and how the model ran, in one line."""
+    parts = [
+        f"{runtime(manifest.runtime).title} {manifest.runtime_version or ''}".strip(),
+        manifest.device_name or manifest.device,
+        manifest.threads and plural(manifest.threads, "thread"),
+        manifest.batch_size and f"batch {manifest.batch_size}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def title(manifest: Manifest) -> str:
+    return f"{manifest.model}  ({where})" if (where := setting(manifest)) else manifest.model
+
+
+def figures(recording: Recording) -> list[Figure]:
+    """What is unknown is left out."""
+    found = summary.figures(recording)
+    return [*_of_step(recording, found), *_of_form(recording.manifest, found), *_of_work(found)]
+
+
+def step_parts(recording: Recording) -> dict[str, float]:
+    """Microseconds by label. Where there is a latency, they add up to it."""
+    found = summary.figures(recording)
+    between = "Framework" if found["busy_us"] is None else "Device idle"
+    parts = {"Layers": found["layer_sum_us"], between: found["framework_us"], "Remainder": found["unattributed_us"]}
+    return {label: time for label, time in parts.items() if time is not None}
+
+
+def phases(recording: Recording) -> list[Figure]:
+    """One for each, where there are several."""
+    rows = roofline.phases(recording).frame.drop_nulls("phase").select("phase", "duration_us", "bound", "pct_of_roof")
+    return [
+        Figure(phase.capitalize(), f"{duration(time)} in layers", _place(bound, reached), is_key=False)
+        for phase, time, bound, reached in (rows.rows() if rows.height > 1 else [])
+    ]
+
+
+def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
+    if found["attributed_pct"] is not None:
+        yield Figure("Attributed", f"{found['attributed_pct']:.1f}%", "of device time is tied to a layer")
+    whole = found["latency_us"] or found["traced_us"]
+    if found["latency_us"]:
+        yield Figure("Latency", duration(whole), _spread(found))
+    elif whole:
+        ranks = f" over {found['ranks']} ranks" if found["ranks"] > 1 else ""
+        steps = plural(found["steps"], "step")
+        yield Figure("Traced step", duration(whole), f"{steps}{ranks}, the profiler's overhead included")
+    for label, time in step_parts(recording).items():
+        yield Figure(label, duration(time), f"{time / whole:.1%}" if whole else "", is_key=label == "Layers")
+    if found["busy_us"] is not None:
+        share = f"{found['busy_us'] / whole:.1%}, " if whole else ""
+        yield Figure(
+            "Device busy", duration(found["busy_us"]), f"{share}overlapping streams counted once", is_key=False
+        )
+    if found["overhead_ratio"]:
+        timers = f"; timer cost of {duration(found['timer_us'])} subtracted" if found["timer_us"] else ""
+        yield Figure("Overhead", f"{found['overhead_ratio']:.2f}×", f"while timing layers{timers}", is_key=False)
+    if found["throughput_per_s"]:
+        yield Figure("Throughput", f"{found['throughput_per_s']:,.1f} /s", f"at batch {found['batch_size']}")
+
+
+def _of_form(manifest: Manifest, found: dict[str, Any]) -> Iterator[Figure]:
+    if found["native_latency_us"]:
+        detail = f"with {manifest.native_form}; the other figures are of {runtime(manifest.runtime).traced_form}"
+        yield Figure("As you run it", duration(found["native_latency_us"]), detail)
+    if found["first_token_us"]:
+        later = f"then one each {duration(found['per_token_us'])}; {found['tokens_per_s']:,.1f} a second in all"
+        yield Figure("First token", duration(found["first_token_us"]), later)
+    if found["kv_cache_bytes"]:
+        growth = size(found["kv_cache_bytes_per_token"] or 0)
+        yield Figure("KV cache", size(found["kv_cache_bytes"]), f"at the end, growing by {growth} a token")
+    if found["compile_us"]:
+        yield Figure("Compiling", duration(found["compile_us"]), "in no other figure")
+
+
+def _of_work(found: dict[str, Any]) -> Iterator[Figure]:
+    if found["peak_memory_bytes"] is not None:
+        yield Figure("Peak memory", size(found["peak_memory_bytes"]), "excluding weights")
+    if found["flops"]:
+        coverage = f"known for {found['flops_coverage_pct'] or 0:.0f}% of layer time"
+        detail = "; ".join(filter(None, [_place(found["bound"], found["pct_of_roof"]), coverage]))
+        yield Figure("FLOPs", quantity(found["flops"]), detail)
+    elif found["convolution_pct"]:
+        yield Figure("Convolutions", f"{found['convolution_pct']:.0f}%", "of layer time")
+
+
+def _spread(found: dict[str, Any]) -> str:
+    low, high = found["latency_low_us"], found["latency_high_us"]
+    interval = "" if high is None else f"95% interval {duration(low)} to {duration(high)}, "
+    processes = f" in {found['processes']} processes" if found["processes"] > 1 else ""
+    return interval + plural(found["steps"], "run") + processes
+
+
+def _place(bound: str | None, reached: float | None) -> str:
+    return f"{bound}-bound at {'under 1' if reached < 1 else round(reached)}% of the roof" if reached else ""

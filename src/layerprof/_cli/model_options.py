@@ -1,0 +1,56 @@
+"""Gives a command a flag for each option of a measurement."""
+
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from layerprof_probe.options import DECLARED, Options, flag
+
+from .._model.errors import InputError
+from .flags import option, switch
+
+Command = Callable[..., None]
+
+_TYPES = typing.get_type_hints(Options)
+
+
+def with_model_options(axes_take_lists: bool = False) -> Callable[[Command], Command]:
+    """The command takes them as `**options`, each None where it was not given."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = [_parameter(name, axes_take_lists and declared.is_axis) for name, declared in DECLARED.items()]
+        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in own + added}
+        return command
+
+    return decorate
+
+
+def listed_values(name: str, text: str) -> list[Any]:
+    """Those of an axis, as a sweep takes it."""
+    try:
+        return [_value_type(name)(word.strip()) for word in text.split(",")]
+    except ValueError:
+        raise InputError(f"{flag(name)} {text} is not a list of whole numbers, such as 1,2,4.") from None
+
+
+def _parameter(name: str, takes_list: bool) -> inspect.Parameter:
+    declared = DECLARED[name]
+    flags = (flag(name), *declared.other_flags)
+    annotation: Any
+    if takes_list:
+        annotation = Annotated[str | None, option(f"{declared.metavar},...", declared.help, *flags)]
+    elif _TYPES[name] is bool:
+        annotation = Annotated[bool | None, switch(flag(name), declared.help)]
+    else:
+        annotation = Annotated[_value_type(name) | None, option(declared.metavar, declared.help, *flags)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _value_type(name: str) -> Any:
+    if typing.get_origin(_TYPES[name]) is Sequence:
+        return list[str]
+    return next(iter(typing.get_args(_TYPES[name])), _TYPES[name])

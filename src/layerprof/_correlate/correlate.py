@@ -1,0 +1,88 @@
+"""The one way from a trace to a recording."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from .._model.recording import Recording
+from .._model.schema import numbered
+from .._model.trace import Trace
+from . import nesting, shapes, stated_memory, steps
+from .assemble import assemble
+from .identity import with_occurrence
+from .layers import find_layers
+from .memory import replay_allocations
+from .merge import merge
+
+
+def correlate(trace: Trace) -> Recording:
+    """This uses the trace up."""
+    if "start_ns" in trace.events:
+        recording = merge([_of_process(trace, events, rank) for rank, events in _ranks(trace)])
+    else:
+        recording = _of_table(trace)
+    return recording.replace(calls=trace.signatures.frame(), modules=trace.modules, counters=trace.counters)
+
+
+def _ranks(trace: Trace) -> Iterator[tuple[int, pl.DataFrame]]:
+    if "process" in trace.events:
+        yield from enumerate(trace.take_events().sort("process").partition_by("process", maintain_order=True))
+    else:
+        yield trace.manifest.rank or 0, trace.take_events()
+
+
+def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
+    manifest, marks = trace.manifest, trace.steps
+    if "process" in marks:
+        marks = marks.filter(process=events["process"][0])
+    if "device" in events and (devices := events["device"].drop_nulls().n_unique()) > 1:
+        manifest.warn(f"One process used {devices} devices. Layers are summed over them, and busy means that any was.")
+    for column in {"process", "device", "stream"} & set(events.columns):
+        events.drop_in_place(column)
+
+    step_table, spans = steps.divide(nesting.link(events), marks)
+    if trace.may_stop_mid_step and marks.height:
+        step_table = steps.without_unfinished(step_table, spans, manifest, trace.cut_short)
+    runs, parents = find_layers(spans, trace) if trace.is_nested else _stated_layers(spans, trace)
+    runs = shapes.with_shapes(runs, spans, trace.signatures)
+    recording = assemble(manifest, step_table.with_columns(rank=rank), spans, runs, parents, trace.timer)
+    if "label" in trace.subjects:
+        recording = shapes.with_module_inputs(recording, trace.signatures)
+    return _with_memory(recording, spans, trace)
+
+
+def _stated_layers(spans: pl.DataFrame, trace: Trace) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """As `find_layers`, for a source that names its layers itself. There are no parents."""
+    executions = spans.drop_nulls("subject").sort("subject")
+    runs = trace.subjects[executions["subject"]].with_columns(executions["span"]).filter("is_layer")
+    return runs, pl.DataFrame(schema={"span": pl.Int32, "module": pl.String})
+
+
+def _with_memory(recording: Recording, spans: pl.DataFrame, trace: Trace) -> Recording:
+    if not trace.memory.height:
+        is_recorded = trace.allocations.height or trace.has_all_allocations
+        return replay_allocations(recording, trace.allocations, trace.has_all_allocations) if is_recorded else recording
+    placed = recording["spans"].with_columns(spans["subject"]).drop_nulls("subject").sort("subject")
+    placed = placed.with_columns(trace.subjects["is_layer"].gather(placed["subject"]))
+    if "arena_bytes" in trace.memory:
+        return stated_memory.from_arena(recording, trace.memory, placed)
+    return stated_memory.from_own_figures(recording, trace.memory, trace.allocations, placed)
+
+
+def _of_table(trace: Trace) -> Recording:
+    """A source with no clock is one step, in which each subject is a layer with the time that the source gives."""
+    layers = numbered(trace.subjects, "layer").with_columns(step=0, phase=pl.lit("forward"))
+    if "signature" in layers:
+        layers = layers.with_columns(column.gather(layers["signature"]) for column in trace.signatures.layer_facts())
+
+    def in_step(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(step=0, layer="subject") if frame.height else frame
+
+    return Recording(
+        trace.manifest,
+        steps=steps.plain_steps(pl.DataFrame({"complete": [True]})),
+        layers=with_occurrence(layers),
+        timings=layers,
+        spans=numbered(in_step(trace.take_events()), "span"),
+        memory=in_step(trace.memory),
+    )

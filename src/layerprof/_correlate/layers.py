@@ -1,0 +1,145 @@
+"""Finds the layers among nested modules and operators, and the phase of each."""
+
+import numpy as np
+import polars as pl
+
+from .._model.kernel_names import GRAPH_LAUNCH, short
+from .._model.schema import LayerKind, SpanKind
+from .._model.trace import Trace, named, on_device
+from . import nesting
+from .identity import with_occurrence
+from .nesting import flagged, indexes, mask, nullable
+
+MOST_PATH = 2000
+
+
+def find_layers(spans: pl.DataFrame, trace: Trace) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The executions of layers, and the calls of parent modules, as `assemble` takes them.
+
+    A layer is a call of a leaf module, or an outermost operator outside any. Whatever has a module call inside it is
+    neither.
+    """
+    modules = _module_calls(spans, trace)
+    parent = indexes(spans["parent"])
+    is_module = mask(spans, pl.col("kind") == SpanKind.MODULE)
+    container = nesting.holding(parent, is_module)
+    modules = modules.with_columns(leaf=pl.col("leaf") & pl.Series(~container[modules["span"].to_numpy()]))
+    leaves = modules.filter("leaf").with_columns(
+        name=pl.when(pl.col("path") == "").then("type").otherwise("path"),
+        kind=pl.col("kind").fill_null(LayerKind.MODULE) if "kind" in modules else pl.lit(LayerKind.MODULE),
+    )
+    is_operator = mask(spans, pl.col("kind") == SpanKind.OPERATOR) & ~flagged(spans, "is_frame") & ~container
+    chosen = is_operator & (nesting.enclosing(parent, is_operator | nesting.among(spans, leaves["span"])) < 0)
+    # A collective is a layer wherever it is, so that waiting for other ranks is not charged to a layer's arithmetic.
+    collective = flagged(spans, "is_collective") & mask(spans, ~on_device) & ~container
+    chosen |= collective & (nesting.enclosing(parent, collective) < 0)
+
+    holder = nesting.nearest(parent, is_module)
+    operators = spans.select("span", type="name").filter(chosen).with_columns(pl.col("type").cast(pl.String))
+    if is_module.any():
+        in_no_layer = nesting.nearest(parent, chosen | nesting.among(spans, leaves["span"])) < 0
+        operators = pl.concat([operators, _direct_launches(spans, in_no_layer & (holder >= 0))])
+    operators = (
+        operators.with_columns(holder=nullable(holder[operators["span"].to_numpy()]))
+        .join(modules.select(holder="span", parent="path"), on="holder", how="left", maintain_order="left")
+        .with_columns(pl.col("parent").fill_null(""), pl.col("type").replace(trace.layer_types))
+        .with_columns(
+            name=pl.when(pl.col("parent") == "").then("type").otherwise(pl.format("{}/{}", "parent", "type")),
+            kind=pl.lit(LayerKind.OPERATOR),
+        )
+    )
+    runs = nesting.in_order(
+        pl.concat([leaves, operators], how="diagonal_relaxed").drop("holder", "path", "leaf"), spans
+    )
+    node = nesting.nearest(parent, flagged(spans, "is_gradient"))
+    runs = with_occurrence(_with_phases(runs, spans, node, trace.phases), "segment")
+    # An optimizer runs the same few operators for each weight, which together are one layer.
+    runs = runs.with_columns(occurrence=pl.when(pl.col("phase") == "optimizer").then(0).otherwise("occurrence"))
+    # What ran inside a module that ran inside the backward pass is recomputation, and no gradient.
+    gradient = np.where((node > holder) & ~collective, node, -1)
+    if (gradient >= 0).any() and "sequence" in spans:
+        runs = _tie_to_forward(runs, spans, gradient)
+    return runs, modules.filter(~pl.col("leaf")).select("span", module="path")
+
+
+def _direct_launches(spans: pl.DataFrame, loose: nesting.Mask) -> pl.DataFrame:
+    """A module may launch a kernel with no operator. That launch is a layer, named after the kernel."""
+    loose = loose & ~mask(spans, named(spans, GRAPH_LAUNCH))
+    work = spans.filter(np.append(loose, False)[indexes(spans["launched_by"])])
+    work = work.unique("launched_by", keep="first", maintain_order=True)
+    return work.select(span="launched_by", type=pl.Series([short(name) for name in work["name"]], dtype=pl.String))
+
+
+def _module_calls(spans: pl.DataFrame, trace: Trace) -> pl.DataFrame:
+    """The `span`, `path` and `leaf` of each call of a module, with what else the source says about it."""
+    is_module = mask(spans, pl.col("kind") == SpanKind.MODULE)
+    if not is_module.any():
+        return pl.DataFrame(schema={"span": pl.Int32, "path": pl.String, "type": pl.String, "leaf": pl.Boolean})
+    calls = trace.subjects[spans["subject"].filter(is_module)].with_columns(spans["span"].filter(is_module))
+    if "label" not in calls:
+        return calls.rename({"name": "path", "is_layer": "leaf"})
+    parent = indexes(spans["parent"])
+    paths: dict[int, str] = {}
+    holders = nesting.enclosing(parent, is_module)[is_module].tolist()
+    for span, label, holder in zip(calls["span"], calls["label"], holders, strict=True):
+        paths[span] = label if holder < 0 else (paths[holder] + trace.manifest.separator + label)[-MOST_PATH:]
+    calls = calls.with_columns(path=pl.Series(paths.values(), dtype=pl.String))
+    if "is_range" in calls:
+        has_operators = nesting.holding(parent, mask(spans, pl.col("kind") == SpanKind.OPERATOR))
+        return calls.with_columns(leaf=~has_operators[is_module])
+    return _under_their_parents(calls).with_columns(leaf=True)
+
+
+def _under_their_parents(calls: pl.DataFrame) -> pl.DataFrame:
+    """A recomputed module runs without its parents, so it takes the path that it has where they are present."""
+    root = pl.col("path").str.extract(r"^([^.]*)")
+    nested = calls.filter(root != pl.col("label")).sort(pl.col("path").str.len_bytes(), "path")
+    homes = dict(nested.select("label", "path").unique(maintain_order=True).rows())
+    return calls.with_columns(path=root.replace(homes) + pl.col("path").str.strip_prefix(root))
+
+
+def _with_phases(runs: pl.DataFrame, spans: pl.DataFrame, node: nesting.Indexes, marks: pl.DataFrame) -> pl.DataFrame:
+    """Each mark also begins a `segment`, within which layers are counted anew: a decode layer is summed over tokens."""
+    if marks.height:
+        place = marks["start_ns"].search_sorted(runs["start_ns"], side="right").cast(pl.Int64) - 1
+        return runs.with_columns(phase=marks["phase"].gather(place.clip(0)), segment=place)
+    optimizer = nesting.nearest(indexes(spans["parent"]), flagged(spans, "is_optimizer"))
+    at = runs["span"].to_numpy()
+    phase = (
+        pl.when(pl.Series(node[at] >= 0))
+        .then(pl.lit("backward"))
+        .when(pl.Series(optimizer[at] >= 0))
+        .then(pl.lit("optimizer"))
+        .otherwise(pl.lit("forward"))
+    )
+    return runs.with_columns(phase=phase, segment=0)
+
+
+def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.Indexes) -> pl.DataFrame:
+    """Backward work takes the name of the layer that caused it.
+
+    A gradient's node has the sequence number of the last operator to have had it before: the one that made the node.
+    """
+    root = nesting.nearest(indexes(spans["parent"]), nesting.among(spans, runs["span"]))
+    makers = (
+        spans.select("sequence", "start_ns")
+        .with_columns(cause=root)
+        .filter(pl.col("sequence").is_not_null() & pl.Series((gradient < 0) & (root >= 0)))
+        .sort("start_ns")
+    )
+    node = nullable(gradient[runs["span"].to_numpy()])
+    backward = (
+        runs.select("span", "step", "start_ns")
+        .with_columns(spans["sequence"].gather(node), spans["is_accumulation"].gather(node), node=node)
+        .drop_nulls("node")
+        .sort("start_ns")
+        .join_asof(makers, on="start_ns", by="sequence", check_sortedness=False)
+    )
+    # Adding a gradient to its weight has no number. The engine runs it straight after the node that computed it.
+    before = pl.when(~pl.col("is_accumulation")).then(pl.col("cause").fill_null(-1)).forward_fill().over("step")
+    identity = ["name", "type", "parent", "occurrence"]
+    tied = backward.select("span", cause=before).join(runs.select(*identity, cause="span"), on="cause")
+    rest = runs.join(tied, on="span", how="anti")
+    return pl.concat(
+        [rest, tied.with_columns(kind=pl.lit(LayerKind.GRADIENT), phase=pl.lit("backward"))], how="diagonal_relaxed"
+    )

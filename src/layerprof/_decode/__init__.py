@@ -1,0 +1,1 @@
+"""Containers that several formats share: bytes, text, Chrome traces, protobuf and delimited tables."""

@@ -1,0 +1,1 @@
+"""NVIDIA's Nsight Systems and Nsight Compute."""

@@ -1,0 +1,1 @@
+"""XSP's tables and traces."""

@@ -1,0 +1,1 @@
+"""The XSpace, which TensorFlow and JAX both write."""

@@ -1,1 +1,0 @@
-"""Parsers of traces, graphs and tables."""

@@ -1,0 +1,1 @@
+"""What runtimes are built from. It knows none of them."""

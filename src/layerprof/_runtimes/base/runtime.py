@@ -1,0 +1,68 @@
+"""All that layerprof knows about one runtime."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from layerprof_probe.protocol import Request
+
+from ..._decode.source import Source
+from ..._model import categories
+from ..._model.manifest import Manifest
+from ..._model.operation import Operation
+from ..._model.signatures import Signature
+from ..._model.trace import Trace
+from .call import Call, Incomplete
+from .capture import Capture, PassTrace
+
+
+@dataclass(frozen=True)
+class Format:
+    #: The manifest's `origin`.
+    name: str
+    #: Whether the file is of this format. If it is, and is broken, `read` says how.
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source, Manifest], Trace]
+    #: Whether a file is read along with one of this format, and not by itself.
+    is_companion: Callable[[Path], bool] = lambda file: False
+
+
+@dataclass(frozen=True)
+class Runtime:
+    title: str
+    #: What divides a layer's name into the levels of the name tree.
+    separator: str = "/"
+    formats: Sequence[Format] = ()
+
+    #: Reads what the probe recorded.
+    read_run: Callable[[Capture], Iterable[PassTrace]] | None = None
+    #: Puts in the probe's folder what it may need there.
+    stage: Callable[[Request, Path], None] = lambda request, folder: None
+    #: The other files that a model's file needs, if it is one of this runtime's.
+    model_files: Callable[[Path], Iterable[Path]] = lambda file: ()
+    #: What was traced, where that is not the user's own form of the model.
+    traced_form: str = "another form"
+
+    #: Gives a call in the layout that the formulas take, or None if its operator is unknown.
+    operation: Callable[[Call], Operation | None] = lambda call: None
+    #: The categories of types whose names mean something else in other runtimes.
+    own_categories: Mapping[str, str] = field(default_factory=dict)
+    #: Types of module that did no work if they ran no operator. Any other may have called native code.
+    passive_modules: Collection[str] = ()
+    #: A trace gives a sparse tensor's full shape, and only calls of these inside an operator show that it is sparse.
+    sparse_operators: Collection[str] = ()
+
+    #: Whether XSP's layer_shape is the first input, and not the outputs.
+    xsp_shows_input: bool = False
+    #: By the name of a finding or of a table that is missing: what to do on this runtime.
+    remedies: Mapping[str, str] = field(default_factory=dict)
+
+    def category(self, type_name: str) -> str:
+        return self.own_categories.get(type_name) or categories.category(type_name)
+
+    def describe(self, type_name: str, signature: Signature) -> Operation:
+        call = Call(type_name, self.category(type_name), signature)
+        with suppress(Incomplete):
+            return self.operation(call) or Operation(call.category)
+        return Operation(call.category)

@@ -1,0 +1,248 @@
+"""Decodes PyTorch's Kineto traces into columns, keeping only what layerprof uses."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from ..._decode import chrome, clock
+from ..._decode.source import Source
+from ..._model.dtypes import canonical
+from ..._model.manifest import Manifest
+from ..._model.schema import SpanKind, SpanKinds
+from ..._model.signatures import Signature, Signatures
+from ..._model.trace import EVENTS, named, on_device
+from . import names
+
+# Categories were capitalised, and named differently, before PyTorch 1.13.
+_CATEGORIES = {
+    SpanKind.ANNOTATION: ["user_annotation"],
+    SpanKind.MODULE: ["python_function"],
+    SpanKind.OPERATOR: ["cpu_op", "Operator"],
+    SpanKind.LAUNCH: ["cuda_runtime", "cuda_driver", "Runtime", "runtime", "xpu_runtime", "xpu_driver"],
+    SpanKind.KERNEL: ["kernel", "Kernel"],
+    SpanKind.COPY: ["gpu_memcpy", "Memcpy"],
+    SpanKind.MEMSET: ["gpu_memset", "Memset"],
+}
+KINDS = {category: kind for kind, categories in _CATEGORIES.items() for category in categories}
+MODULE_PREFIX, COUNTER_CATEGORY = "nn.Module: ", "cuda_profiler_range"
+_ALWAYS = KINDS.keys() - {"python_function"}
+_ABSENT = msgspec.Raw()
+_NONE = -1
+
+
+class Args(msgspec.Struct, gc=False, frozen=True):
+    correlation: int = _NONE
+    order: int = msgspec.field(default=_NONE, name="External id")
+    sequence: int = msgspec.field(default=_NONE, name="Sequence number")
+    forward_thread: int = msgspec.field(default=0, name="Fwd thread id")
+    function: int = msgspec.field(default=_NONE, name="Record function id")
+    dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
+    old_dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input dims")
+    types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
+    values: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
+    size: int = msgspec.field(default=0, name="Bytes")
+    address: int = msgspec.field(default=_NONE, name="Addr")
+    device_type: int = msgspec.field(default=0, name="Device Type")
+
+
+class Event(chrome.Event):
+    args: Args = Args()
+
+
+# Nearly every event is one of the next four. Told apart by `ph` as they are decoded, they take a seventh less time.
+class Whole(chrome.Fields, tag_field="ph", tag="X"):
+    cat: Literal[(*KINDS, "gpu_user_annotation", "cuda_sync", "overhead")] = "overhead"  # type: ignore[valid-type]
+    args: Args = Args()
+
+
+class Instant(chrome.Fields, tag_field="ph", tag="i"):
+    args: Args = Args()
+
+
+class FlowStart(msgspec.Struct, gc=False, tag_field="ph", tag="s"):
+    """Flow events, a third of a trace, repeat what the correlation ids say."""
+
+
+class FlowEnd(FlowStart, tag="f"):
+    pass
+
+
+class _Columns:
+    """Arrays that grow in place, so that a large trace is never held twice."""
+
+    def __init__(self) -> None:
+        self._content: dict[tuple[str, Any], bytearray] = defaultdict(bytearray)
+
+    def extend(self, columns: dict[str, Any]) -> None:
+        for name, values in columns.items():
+            self._content[name, values.dtype] += values.data
+
+    def taken(self) -> pl.DataFrame:
+        content, self._content = self._content, {}
+        return pl.DataFrame({name: np.frombuffer(values, dtype) for (name, dtype), values in content.items()})
+
+
+class Events:
+    """The events of one or more files that share a clock.
+
+    `outputs` has the output shapes and types of operators by their record function id, where those were recorded.
+    """
+
+    def __init__(
+        self, sources: Iterable[Source], manifest: Manifest, outputs: dict[int, Signature] | None = None
+    ) -> None:
+        self.signatures = Signatures()
+        self.header: dict[str, Any] = {}
+        self.cut_short = self.has_counters = False
+        self.count = 0
+        self._outputs = outputs
+        #: A number for each distinct category, name, process and thread.
+        self._sites: dict[tuple[str, str, Any, Any], int] = defaultdict(count().__next__)
+        self._calls: dict[tuple[bytes, bytes, bytes], int] = {}
+        self._columns, self._memory = _Columns(), _Columns()
+        self._add_memory([])
+        for source in sources:
+            self._read(source, manifest)
+
+    def take(self, module_pattern: str) -> pl.DataFrame:
+        """A trace's events. The calls of modules are those whose names match. They can be taken once."""
+        frame, sites = self._columns.taken(), self._site_table()
+        # PyTorch files some marks under operators.
+        kind = (
+            pl.when(on_device)
+            .then("kind")
+            .when(named(sites, module_pattern))
+            .then(pl.lit(SpanKind.MODULE, SpanKinds))
+            .when(named(sites, f"{names.STEP_MARK}|{names.OPTIMIZER}|{names.DATA_LOADER}"))
+            .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
+            .otherwise("kind")
+        )
+        sites = sites.with_columns(pl.when(on_device).then(pl.col("device", "stream")), kind=kind)
+        sites = sites.with_columns(**names.flags(sites))
+        site, in_backward_pass = frame.drop_in_place("site"), frame.drop_in_place("is_gradient")
+        optional = (
+            pl.when(pl.col(name) != _NONE).then(name).alias(name) for name in ("correlation", "sequence", "call")
+        )
+        frame = frame.with_columns(*optional, *(column.gather(site) for column in sites))
+        return frame.with_columns(pl.col("is_gradient") | ((pl.col("kind") == SpanKind.OPERATOR) & in_backward_pass))
+
+    def take_allocations(self, on_accelerator: bool) -> pl.DataFrame:
+        """Those on the model's device. They can be taken once."""
+        events = self._memory.taken().filter(
+            (pl.col("device_type") != 0) == on_accelerator, pl.col("start_ns") != clock.UNKNOWN
+        )
+        lane = self._site_table()["lane"].gather(events["site"])
+        return events.select("start_ns", "bytes", pl.col("address").replace(_NONE, None), lane)
+
+    def _site_table(self) -> pl.DataFrame:
+        rows = []
+        for category, name, pid, tid in self._sites:
+            thread = str(tid).removeprefix("stream ")
+            rows.append((KINDS.get(category), name, f"{pid}/{thread}", str(pid), thread))
+        schema = {name: EVENTS[name] for name in ("kind", "name", "lane", "device", "stream")}
+        return pl.DataFrame(rows, schema=schema, orient="row")
+
+    def _read(self, source: Source, manifest: Manifest) -> None:
+        decoder = chrome.Decoder(source, Event, Whole | Instant | FlowStart | FlowEnd)
+        halves: list[Event] = []
+        for batch in decoder.batches():
+            kinds: set[type] = set(map(type, batch))
+            whole: list[Any] = [event for event in batch if type(event) is Whole]  # type: ignore[comparison-overlap]
+            if Event in kinds:
+                unusual = [event for event in batch if type(event) is Event]
+                whole += [event for event in unusual if event.ph == "X"]
+                halves += [event for event in unusual if event.ph in ("B", "E")]
+                self.has_counters |= any(event.cat == COUNTER_CATEGORY for event in unusual)
+            if kinds & {Event, Instant}:
+                self._add_memory([each for each in batch if type(each) in (Event, Instant) and each.name == "[memory]"])
+            self._add_spans(decoder, whole)
+        joined, lone = chrome.join_pairs(halves)
+        self._add_spans(decoder, joined)
+        decoder.skipped += lone
+        decoder.report(manifest)
+        self.header |= decoder.header
+        self.cut_short |= decoder.cut_short
+
+    def _add_spans(self, decoder: chrome.Decoder[Event], events: list[Event]) -> None:
+        """This runs for millions of events. Comprehensions into arrays measured fastest."""
+        events = [event for event in events if event.cat in _ALWAYS or _is_module(event)]
+        events, start, duration = decoder.with_times(events)
+        self.count += len(events)
+        arguments = [event.args for event in events]
+        columns = {
+            "site": self._site_numbers(events),
+            "start_ns": start,
+            "duration_ns": duration,
+            "correlation": _integers([args.correlation for args in arguments]),
+            "order": _integers([args.order for args in arguments]).astype(np.int32),
+            "sequence": _integers([args.sequence for args in arguments]).astype(np.int32),
+            "is_gradient": np.zeros(len(events), np.bool_),
+            "call": np.full(len(events), _NONE, np.int32),
+        }
+        numbered = np.flatnonzero(columns["sequence"] != _NONE).tolist()
+        columns["is_gradient"][numbered] = [arguments[place].forward_thread > 0 for place in numbered]
+        if shaped := [args for args in arguments if args.dims is not args.old_dims]:
+            columns["call"][[args.dims is not args.old_dims for args in arguments]] = list(map(self._call, shaped))
+        self._columns.extend(columns)
+
+    def _add_memory(self, events: Sequence[Event]) -> None:
+        columns = {
+            "site": self._site_numbers(events),
+            "start_ns": chrome.starts(events),
+            "bytes": _integers([event.args.size for event in events]),
+            "address": _integers([event.args.address for event in events]),
+            "device_type": _integers([event.args.device_type for event in events]),
+        }
+        self._memory.extend(columns)
+
+    def _site_numbers(self, events: Sequence[Event]) -> Any:
+        sites = self._sites
+        return clock.packed("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events])
+
+    def _call(self, args: Args) -> int:
+        key = (bytes(args.dims or args.old_dims), bytes(args.types), bytes(args.values))
+        if self._outputs and (made := self._outputs.get(args.function)):
+            made_by = signature(*key)
+            made_by.output_shapes, made_by.output_types = made.output_shapes, made.output_types
+            return self.signatures.number(made_by)
+        if key not in self._calls:
+            self._calls[key] = self.signatures.number(signature(*key))
+        return self._calls[key]
+
+
+def _is_module(event: Event) -> bool:
+    return event.cat == "python_function" and event.name.startswith(MODULE_PREFIX)
+
+
+def _integers(values: list[int]) -> Any:
+    try:
+        return clock.packed("q", values)
+    except struct.error:
+        return np.array([value % 2**64 for value in values], np.uint64).view(np.int64)
+
+
+def signature(dims: bytes, types: bytes, values: bytes) -> Signature:
+    """`lists` of tensors are spread out in their places. Arguments that are not tensors go under `args`, as text."""
+    try:
+        shapes = msgspec.json.decode(dims, type=list[list[int | list[int]]])
+        type_names = msgspec.json.decode(types or b"[]", type=list[str])
+        arguments = msgspec.json.decode(values or b"[]", type=list[str])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return Signature()
+    input_shapes: list[Any] = []
+    input_types: list[str | None] = []
+    for position, shape in enumerate(shapes):
+        tensors: list[Any] = [each for each in shape if isinstance(each, list)] or [shape]
+        input_shapes += tensors
+        input_types += [canonical(type_names[position]) if position < len(type_names) else None] * len(tensors)
+    if any(not 0 <= size < 2**63 for shape in input_shapes for size in shape):
+        return Signature()
+    lists = sum(any(isinstance(each, list) for each in shape) for shape in shapes)
+    attributes = {"args": arguments, "lists": lists > 1 and lists}
+    return Signature(input_shapes, input_types, attributes={key: value for key, value in attributes.items() if value})

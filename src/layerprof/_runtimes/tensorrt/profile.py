@@ -1,0 +1,137 @@
+"""TensorRT's profile from `trtexec --exportProfile`, with the layer information of `--exportLayerInfo` beside it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import polars as pl
+
+from ..._decode.source import Source
+from ..._model.dtypes import canonical
+from ..._model.manifest import Manifest, Note
+from ..._model.schema import LayerKind, Names
+from ..._model.signatures import Signature, Signatures
+from ..._model.trace import Trace
+
+Size = Annotated[int, msgspec.Meta(ge=-1, le=2**40)]
+
+
+class Entry(msgspec.Struct, rename="camel"):
+    count: int | None = None
+    name: str | None = None
+    average_ms: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
+
+
+class Tensor(msgspec.Struct, rename="pascal"):
+    dimensions: list[Size] = []
+    layout: str = msgspec.field(default="", name="Format/Datatype")
+    datatype: str = ""
+
+
+class Layer(msgspec.Struct, rename="pascal"):
+    name: str
+    layer_type: str | None = None
+    inputs: list[Tensor] = []
+    outputs: list[Tensor] = []
+    kernel: list[Size] = []
+    window_size: list[Size] = []
+    groups: Size = 1
+    has_bias: int = 0
+    tactic_name: str = ""
+    metadata: str = ""
+
+
+class Graph(msgspec.Struct, rename="pascal"):
+    layers: list[Layer | str]
+
+
+def recognises(source: Source) -> bool:
+    return (source.head.lstrip().startswith(b"[") and b'"averageMs"' in source.head) or is_graph(source)
+
+
+def is_graph(source: Source) -> bool:
+    return re.match(rb'\s*\{\s*"Layers"\s*:', source.head) is not None
+
+
+def is_companion(file: Path) -> bool:
+    """Whether a file is layer information that is read along with its profile, and not by itself."""
+    profile = file.with_name("profile".join(file.name.rsplit("graph", 1)))
+    return profile != file and profile.is_file() and is_graph(Source(file))
+
+
+def read(source: Source, manifest: Manifest) -> Trace:
+    if is_graph(source):
+        raise source.broken(
+            "is TensorRT's layer information, which has no times. Give the X.profile.json that goes with it."
+        )
+    entries = source.json(list[Entry], "a TensorRT profile")
+    timed = [
+        (entry.name, entry.average_ms) for entry in entries if entry.name is not None and entry.average_ms is not None
+    ]
+    if skipped := sum(entry.count is None for entry in entries) - len(timed):
+        manifest.warn(f"Skipped {skipped} layer(s) with no name or time.")
+    if not timed:
+        raise source.broken("has no layers. Run trtexec with --dumpProfile --exportProfile.")
+    manifest.runtime, manifest.device = "tensorrt", "cuda"
+    manifest.notes.append(
+        Note(f"Times are TensorRT's means over {entries[0].count or 'its'} run(s). Their sum can exceed the latency.")
+    )
+    known, signatures = _layer_information(source, manifest), Signatures()
+    rows = [_row(name, milliseconds, known.get(name), signatures) for name, milliseconds in timed]
+    types: dict[str, Any] = {"type": pl.String, "sources": Names, "signature": pl.Int32}
+    frame = pl.DataFrame(rows, schema_overrides=types).with_columns(kind=pl.lit(LayerKind.NODE))
+    # Means have parts of a nanosecond. Rounding their running sum keeps the total exact.
+    elapsed = pl.col("exact_ns").cum_sum().round()
+    frame = frame.with_columns(device_ns=elapsed - elapsed.shift(fill_value=0))
+    return Trace(manifest, subjects=frame.drop("exact_ns"), signatures=signatures)
+
+
+def _layer_information(source: Source, manifest: Manifest) -> dict[str, Layer]:
+    name = "graph".join(source.path.name.rsplit("profile", 1))
+    beside = (source.path.with_name(each) for each in (name, name.removesuffix(".gz"), f"{name}.gz"))
+    file = next((each for each in beside if each != source.path and each.is_file()), None)
+    layers = Source(file).json(Graph, "TensorRT layer information").layers if file and is_graph(Source(file)) else []
+    known = {layer.name: layer for layer in layers if isinstance(layer, Layer)}
+    if not known:
+        manifest.notes.append(
+            Note(
+                "Types and shapes are unknown. Save X.graph.json beside X.profile.json, from trtexec "
+                "--exportLayerInfo --profilingVerbosity=detailed."
+            )
+        )
+    return known
+
+
+def _row(name: str, milliseconds: float, layer: Layer | None, signatures: Signatures) -> dict[str, Any]:
+    inserted = name.startswith("Reformatting CopyNode")
+    sources = re.findall(r"\[ONNX Layer: ([^\]]*)\]", layer.metadata) if layer else []
+    parts = re.split(r" \+ | \|\| |, ", re.sub(r"PWN\(|(?<!\* \d)(?<!\* \d\d)(?<!\* \d\d\d)\)+(?=,|$| \+)", "", name))
+    return {
+        "name": name,
+        "type": layer.layer_type if layer else "Reformat" if inserted else None,
+        "sources": [] if inserted else sources or parts,
+        "inserted": inserted,
+        "exact_ns": milliseconds * 1e6,
+        "signature": signatures.number(_signature(layer)) if layer else None,
+    }
+
+
+def _signature(layer: Layer) -> Signature:
+    def side(tensors: list[Tensor]) -> list[Any]:
+        words = [
+            re.search(r"(?i)\b(fp\d+|bf16|u?int\d+|bool|half|float)\b", f"{each.datatype} {each.layout}")
+            for each in tensors
+        ]
+        if any(-1 in each.dimensions for each in tensors):
+            return [None, None]
+        return [[each.dimensions for each in tensors], [word and canonical(word[0].lower()) for word in words]]
+
+    attributes = {
+        "kernel": layer.kernel or layer.window_size,
+        "groups": layer.groups,
+        "bias": bool(layer.has_bias),
+        "tf32": "tf32" in layer.tactic_name,
+    }
+    (input_shapes, input_types), (output_shapes, output_types) = side(layer.inputs), side(layer.outputs)
+    return Signature(input_shapes, input_types, output_shapes, output_types, attributes)

@@ -1,0 +1,113 @@
+"""What layerprof and the probe say to each other. Both sides import this, and exchange it as JSON in a folder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from .options import Options
+
+REQUEST, PROGRESS, RESULT, FAILURE = "request.json", "progress.jsonl", "result.json", "failure.json"
+
+
+class Pass(str, Enum):
+    """A kind of instrumentation. Each step is run under one."""
+
+    #: None at all.
+    LATENCY = "latency"
+    #: None, and the model in the user's own form, where another form had to be traced.
+    NATIVE = "native"
+    #: The lightest that times each layer.
+    LAYERS = "layers"
+    OPERATORS = "operators"
+    MEMORY = "memory"
+    SHAPES = "shapes"
+    #: The calls of a CPU's libraries.
+    KERNELS = "kernels"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input that the user described: a shape to fill with seeded values, or a .npy file."""
+
+    name: str | None = None
+    shape: list[int] | None = None
+    dtype: str | None = None
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Request(Options):
+    """One measurement."""
+
+    #: Empty for a model that is already in this process.
+    model: str = ""
+    #: The `input` option, parsed.
+    inputs: list[Input] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Step:
+    pass_: Pass
+    warmup: bool
+    start_ns: int
+    duration_ns: int
+    first_token_ns: int | None = None
+
+
+@dataclass(frozen=True)
+class Generation:
+    new_tokens: int
+    #: The size of the KV cache after the prompt, and after the last token.
+    first_cache_bytes: int | None = None
+    last_cache_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Compilation:
+    #: The first step, which is mostly compiling.
+    duration_ns: int
+    #: How often each reason split the graph.
+    graph_breaks: dict[str, int] = field(default_factory=dict)
+    #: Graphs that were compiled after the first step.
+    recompiles: int = 0
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What ran, and on what. Each goes to the manifest's key of the same name."""
+
+    runtime_version: str
+    device: str = "cpu"
+    device_name: str | None = None
+    threads: int | None = None
+    batch_size: int | None = None
+    inputs: list[str] = field(default_factory=list)
+    native_form: str | None = None
+    generation: Generation | None = None
+    compilation: Compilation | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    runtime: str
+    facts: Facts
+    #: Every step that ran, warm-up included, in order.
+    steps: list[Step]
+    #: Choices made for the user, in plain words.
+    notes: list[str]
+    host: str
+    machine: dict[str, str]
+    #: What the recorder has that is in no file: a dataclass of the runtime's own, which its reader knows.
+    recorded: Any
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    #: Whether the request was at fault, and not the model.
+    refused: bool

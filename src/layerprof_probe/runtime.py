@@ -1,0 +1,123 @@
+"""What a runtime supplies: a spec that recognises its models, a workload that runs one, and a recorder that watches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .protocol import Facts, Pass, Request
+
+
+@dataclass(frozen=True)
+class Live:
+    """A model in memory, with a tuple or dict of inputs, or None where the request describes them."""
+
+    model: Any
+    inputs: Any = None
+    #: The batch size that the inputs were made for, where the maker said so.
+    batch: int | None = None
+    #: For training: a function of the model's output, and an optimizer.
+    loss: Any = None
+    optimizer: Any = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the workload and the recorder of one measurement share."""
+
+    request: Request
+    folder: Path
+    #: Unwound when the measurement ends, however it ends: whatever is changed is put back through it.
+    cleanup: ExitStack
+    #: Choices made for the user, in plain words.
+    notes: list[str] = field(default_factory=list)
+
+
+class Workload(ABC):
+    """A loaded model, and what one step of it is."""
+
+    #: Whether the model had to be put in another form to be traced, so that `native_step` runs the user's own.
+    has_native_form = False
+    #: In generation, that of the latest step.
+    first_token_ns: int | None = None
+
+    @abstractmethod
+    def step(self) -> None:
+        """Returns only when the step's work is done, on the device too."""
+
+    def native_step(self) -> int | None:
+        """A step that runs in another process is timed there, and returns its nanoseconds."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def facts(self) -> Facts:
+        """Asked for once, after the last step."""
+
+
+class Recorder(ABC):
+    """Watches steps, whoever runs them."""
+
+    #: Passes that take turns with the latency's.
+    repeated: tuple[Pass, ...] = (Pass.LAYERS,)
+    #: Passes whose result is the same in every step, run once at the end.
+    single: tuple[Pass, ...] = ()
+
+    @abstractmethod
+    def recording(self, pass_: Pass) -> AbstractContextManager[object]:
+        """Switches one of its passes on, and off again."""
+
+    def marking_step(self) -> AbstractContextManager[object]:
+        """Marks one step in the trace of the pass that is on, where the runtime does not do that itself."""
+        return ExitStack()
+
+    @abstractmethod
+    def finish(self) -> object:
+        """Writes its traces to the folder, and returns a dataclass of whatever else it recorded."""
+
+
+@dataclass(frozen=True)
+class Package:
+    """Something that a MODEL can need."""
+
+    #: As it is imported.
+    name: str
+    #: The command names the packages themselves, since the model's environment need not have layerprof.
+    install: str
+    #: With a title, `doctor` looks for it under the names that it is distributed under.
+    title: str | None = None
+    distributions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that is known of a runtime without importing it."""
+
+    name: str
+    #: The framework itself comes first.
+    packages: tuple[Package, ...]
+    open: Callable[[Context, Live | None], tuple[Workload, Recorder]]
+    #: Each way to write a MODEL of this runtime, and what it is, for --help.
+    forms: Mapping[str, str] = field(default_factory=dict)
+    #: A MODEL is recognised by the whole of it, by its PREFIX:, by its end, or by a file in it if it is a folder.
+    built_in: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    suffixes: tuple[str, ...] = ()
+    folder_markers: tuple[str, ...] = ()
+    #: A live model is recognised by the top-level packages that its classes come from.
+    class_packages: tuple[str, ...] = ()
+    #: Those that it can follow, of the options that need support.
+    options: tuple[str, ...] = ()
+    #: Set before any framework is imported: layerprof sends nothing, and neither may they on its behalf.
+    no_telemetry: Mapping[str, str] = field(default_factory=dict)
+    #: Set in a child process, before a factory can import the framework.
+    environment: Mapping[str, str] = field(default_factory=dict)
+    #: Variables of its own that --threads sets.
+    thread_variables: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return self.packages[0].title or self.name

@@ -1,0 +1,19 @@
+"""The runtimes that can run a model. Each is a folder with a SPEC, and its name here."""
+
+from __future__ import annotations
+
+import importlib
+
+from ..runtime import Spec
+
+#: Where two recognise a MODEL, the earlier one runs it.
+NAMES = [
+    "pytorch",
+    "onnxruntime",
+    "tensorflow",
+    "mxnet",
+]
+
+
+def specs() -> list[Spec]:
+    return [importlib.import_module(f"{__name__}.{name}").SPEC for name in NAMES]

@@ -1,0 +1,48 @@
+"""ONNX Runtime: one plain session for latency, and a second with its profiler on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+
+DEMO = "demo"
+#: Graphs that layerprof puts in the folder. The second is a chain on which the profiler's cost per node is measured.
+DEMO_GRAPH, CALIBRATION_GRAPH = "demo.onnx", "calibration.onnx"
+TRACE, CALIBRATION_TRACE, OPTIMISED_GRAPH = "trace.json", "calibration.json", "optimised.onnx"
+_INSTALL = "pip install onnxruntime huggingface_hub (the extra layerprof[onnx])"
+
+
+@dataclass(frozen=True)
+class Recorded:
+    #: The path of the user's graph.
+    graph: str
+    #: The plain latency of the calibration chain.
+    calibration_ns: float
+
+
+def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
+    from .recorder import OnnxRecorder
+    from .workload import OnnxWorkload
+
+    workload = OnnxWorkload(context)
+    return workload, OnnxRecorder(context, workload.model, workload.feed)
+
+
+SPEC = Spec(
+    name="onnxruntime",
+    packages=(
+        Package("onnxruntime", _INSTALL, "ONNX Runtime", ("onnxruntime", "onnxruntime-gpu")),
+        Package("huggingface_hub", _INSTALL),
+    ),
+    forms={
+        DEMO: "MobileNet v1, built in: needs no download",
+        "FILE.onnx": "an ONNX model",
+        "hf:ORG/NAME/PATH.onnx": "an ONNX file from Hugging Face",
+    },
+    built_in=(DEMO,),
+    prefixes=("hf",),
+    suffixes=(".onnx",),
+    no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
+    open=_open,
+)

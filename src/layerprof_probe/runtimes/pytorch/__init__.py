@@ -1,0 +1,80 @@
+"""PyTorch: a bare timer around each module, and the profiler in passes of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+
+#: In a trace, a call of the instrument with the index that follows.
+MARK = "layerprof#"
+OUTPUTS = "outputs.json"
+_INSTALL = "pip install torch transformers (the extra layerprof[torch])"
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """Something whose calls are recorded: a module, the start of a `phase`, or a site in compiled code."""
+
+    path: str | None = None
+    type: str | None = None
+    leaf: bool | None = None
+    parameter_bytes: int | None = None
+    phase: str | None = None
+    is_compiled: bool = False
+    parent: str | None = None
+    #: Of a compiled site: the modules that it came from, with the model itself as the empty path.
+    modules: list[str] | None = None
+
+
+@dataclass
+class CallShapes:
+    input_shapes: list[list[int]]
+    output_shapes: list[list[int]] | None = None
+    output_bytes: int | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Recorded:
+    instruments: list[Instrument]
+    #: The files of each pass that the profiler recorded.
+    traces: dict[str, list[str]]
+    #: The end, the start and the instrument of each timed call. A step has the index -1.
+    timers: list[int]
+    #: What timing adds to one call: inside the interval that it measures, and outside it.
+    timer_cost_ns: tuple[int, int]
+    #: In the order in which the calls began.
+    shapes: list[CallShapes]
+    #: Each line that a CPU library printed, after the time at which it did.
+    printed: list[tuple[int, str]]
+
+
+def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
+    from .recorder import TorchRecorder
+    from .workloads import load
+
+    workload = load(context, live)
+    recorder = TorchRecorder(context, workload.modules, workload.subject.device.type == "cuda", workload.compiler)
+    workload.mark = recorder.mark_phase
+    return workload, recorder
+
+
+SPEC = Spec(
+    name="pytorch",
+    packages=(
+        Package("torch", _INSTALL, "PyTorch", ("torch",)),
+        Package("transformers", _INSTALL, "Hugging Face", ("transformers",)),
+    ),
+    forms={
+        "hf:ORG/NAME": "a Hugging Face model, or its saved folder, in PyTorch",
+        "FILE.pt2": "a program from torch.export",
+    },
+    prefixes=("hf",),
+    suffixes=(".pt2", ".pt", ".pth", ".bin", ".ckpt", ".pkl"),
+    folder_markers=("config.json",),
+    class_packages=("torch",),
+    options=("mode", "compile", "dtype"),
+    no_telemetry={"HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_SAFETENSORS_CONVERSION": "1"},
+    open=_open,
+)

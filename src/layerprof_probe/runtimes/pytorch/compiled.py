@@ -1,0 +1,165 @@
+"""Compiled models: each call that Inductor's generated Python makes is a layer, whose sources are module paths.
+
+Inductor says where its kernels came from only through private API (seen in PyTorch 2.13). Without it there are no
+sites, and the layers are the operators that the profiler sees.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ...protocol import Compilation
+from . import Instrument
+from .wrappers import Wrap, user_path
+
+_HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+)")
+#: The name, in each generated module, of the list of instruments.
+_TABLE = "_layerprof_sites"
+
+
+def is_compiled(module: Any) -> bool:
+    forward = getattr(module, "forward", None)
+    return bool(getattr(module, "_compiled_call_impl", None)) or hasattr(forward, "_torchdynamo_orig_callable")
+
+
+def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+class Compiler:
+    def __init__(self, model: Any, roots: list[str], cleanup: ExitStack) -> None:
+        """`roots` are the paths of the modules that are compiled."""
+        from torch._dynamo.utils import counters
+
+        self.counters, self.roots = counters, roots
+        self.paths = {str(id(module)): user_path(path) for path, module in model.named_modules()}
+        self.sites: list[Instrument] = []
+        self._table: list[Callable[..., Any]] = []
+        #: Each generated function, its own code, and its code with each site's call going through the table.
+        self._twins: list[tuple[Any, Any, Any]] = []
+        self._first_ns = self._first_graphs = 0
+        # Provenance is only to be had while a graph is being compiled, so none may come from a cache.
+        torch._dynamo.reset()
+        counters.clear()
+        with suppress(ImportError, AttributeError):
+            self._follow(cleanup)
+
+    def first_step(self, step: Callable[[], object]) -> None:
+        start = time.perf_counter_ns()
+        step()
+        self._first_ns, self._first_graphs = time.perf_counter_ns() - start, self.counters["stats"]["unique_graphs"]
+
+    def covers(self, path: str) -> bool:
+        return any(not root or f"{path}.".startswith(f"{root}.") for root in self.roots)
+
+    def facts(self) -> Compilation:
+        breaks: dict[str, int] = {}
+        for reason, count in self.counters["graph_break"].items():
+            line = reason.strip().partition("\n")[0][:200]
+            breaks[line] = breaks.get(line, 0) + count
+        recompiles = self.counters["stats"]["unique_graphs"] - self._first_graphs
+        return Compilation(self._first_ns, breaks, recompiles)
+
+    @contextmanager
+    def wrapped(self, wrap: Wrap, first_index: int) -> Iterator[None]:
+        """Steps outside this run Inductor's own code, untouched."""
+        self._table[:] = [wrap(_apply, first_index + number) for number in range(len(self.sites))]
+        twins = list(self._twins)
+        try:
+            for function, _, instrumented in twins:
+                function.__code__ = instrumented
+            yield
+        finally:
+            for function, own, _ in twins:
+                function.__code__ = own
+
+    def _follow(self, cleanup: ExitStack) -> None:
+        from torch._functorch import config as autograd_config
+        from torch._inductor import config, debug
+        from torch._inductor.graph import GraphLowering
+
+        compile_to_module = GraphLowering.compile_to_module
+
+        def followed(lowering: Any) -> Any:
+            module = compile_to_module(lowering)
+            with suppress(AttributeError, OSError):
+                self._add(module, lowering.module.graph, debug._inductor_triton_kernel_to_post_grad_node_info)
+            return module
+
+        cleanup.enter_context(config.patch({"trace.provenance_tracking_level": 1, "fx_graph_cache": False}))
+        cleanup.enter_context(autograd_config.patch(enable_autograd_cache=False))
+        cleanup.enter_context(mock.patch.object(GraphLowering, "compile_to_module", followed))
+
+    def _add(self, module: Any, graph: Any, origins: dict[str, list[str]]) -> None:
+        source = Path(module.__file__).read_text(encoding="utf-8")
+        handles = {
+            line: found[1] for line, text in enumerate(source.splitlines(), 1) if (found := _HANDLE.search(text))
+        }
+        owners = {node.name: path for node in graph.nodes if (path := self._owner(node)) is not None}
+        # A generated kernel that only lays out a convolution's operands lists that convolution among its origins too.
+        external = {node for handle, nodes in origins.items() if "fused" not in handle for node in nodes}
+        setattr(module, _TABLE, self._table)
+        functions = [*vars(module).values(), *vars(getattr(module, "Runner", object)).values()]
+        by_line = {
+            each.__code__.co_firstlineno: each
+            for each in functions
+            if inspect.isfunction(each) and each.__globals__ is vars(module)
+        }
+        for definition in ast.walk(ast.parse(source)):
+            if not isinstance(definition, ast.FunctionDef) or definition.lineno not in by_line:
+                continue
+            calls = list(_site_calls(definition, handles))
+            for handle, call in calls:
+                nodes = origins.get(handle, [])
+                own = [node for node in nodes if node not in external] or nodes
+                call.args.insert(0, call.func)
+                call.func = ast.parse(f"{_TABLE}[{len(self.sites)}]", mode="eval").body
+                self.sites.append(_site(handle, [path for node, path in owners.items() if node in own]))
+            if calls:
+                made: dict[str, Any] = {}
+                exec(compile(ast.Module([definition], []), module.__file__, "exec"), made)
+                function = by_line[definition.lineno]
+                self._twins.append((function, function.__code__, made[definition.name].__code__))
+
+    def _owner(self, node: Any) -> str | None:
+        """After a graph break the stack's paths start from whichever module resumed, so modules are told by id."""
+        stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+        known = [self.paths[key] for key in (str(each).partition("@")[0] for each in stack) if key in self.paths]
+        return known[-1] if known else "" if node.op == "call_function" and "stack_trace" in node.meta else None
+
+
+def _site_calls(definition: ast.FunctionDef, handles: dict[int, str]) -> Iterator[tuple[str, ast.Call]]:
+    """The call that follows each provenance comment."""
+    calls = [node for node in ast.walk(definition) if isinstance(node, ast.Call)]
+    by_line: dict[int, list[ast.Call]] = {}
+    for call in calls:
+        by_line.setdefault(call.lineno, []).append(call)
+    for line, handle in handles.items():
+        callee = handle.rpartition(":")[0]
+        following = (call for below in range(line + 1, line + 6) for call in by_line.get(below, ()))
+        if found := [call for call in following if ast.unparse(call.func) in (callee, f"{callee}.run")]:
+            yield handle, found[0]
+
+
+def _site(handle: str, paths: list[str]) -> Instrument:
+    callee = re.sub(r"^(extern_kernels|torch\.ops\.\w+)\.|\.default$", "", handle.rpartition(":")[0])
+    sources = list(dict.fromkeys(paths))
+    parent = next(filter(None, sources), "")
+    return Instrument(
+        path=f"{parent}/{callee}" if parent else callee,
+        type=re.sub(r"_\d+$", "", callee),
+        leaf=True,
+        is_compiled=True,
+        parent=parent,
+        modules=sources,
+    )

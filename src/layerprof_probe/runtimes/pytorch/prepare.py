@@ -1,0 +1,166 @@
+"""Gets a model and its inputs ready to run, in a way that is undone afterwards."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ... import inputs
+from ...errors import Refusal
+from ...protocol import Request
+from ...runtime import Live
+from . import files, huggingface
+from .call import Call
+
+
+@dataclass(frozen=True)
+class Prepared:
+    model: Any
+    call: Call
+    device: Any
+    batch: int | None
+    #: Whether the model is the user's own object, which must be left as it was found.
+    borrowed: bool
+    loss: Any
+    optimizer: Any
+
+
+def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list[str]) -> Prepared:
+    if request.device == "cuda" and not torch.cuda.is_available():
+        raise Refusal("PyTorch finds no CUDA device. Install a CUDA build and check the driver, or use --device cpu.")
+    if request.threads:
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(request.threads)
+    cleanup.enter_context(torch.random.fork_rng(devices=[]))
+    torch.default_generator.manual_seed(request.seed)
+    borrowed = not request.model
+    live = live or _load(request, notes)
+    model = live.model
+    if not isinstance(model, torch.nn.Module):
+        raise Refusal(f"A {type(model).__name__} is not a model. Wrap it in a torch.nn.Module.")
+    own, call = _calls(live, request)
+    device = _device(model, call, request)
+    dtype = getattr(torch, request.dtype) if request.dtype else None
+    weights = [*model.parameters(), *model.buffers()]
+    if any(
+        each.device.type != device.type or (each.is_floating_point() and dtype not in (None, each.dtype))
+        for each in weights
+    ):
+        model = (copy.deepcopy(model) if borrowed else model).to(device=device, dtype=dtype)
+    cleanup.enter_context(torch.no_grad())
+    _set_mode(model, request.mode == "train", cleanup)
+    floats = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
+    wanted = dtype or (floats if live.inputs is None else None)
+
+    def placed(tensor: Any) -> Any:
+        # Always a copy, since a model may write to its inputs.
+        made = tensor.detach().to(device=device, dtype=wanted if tensor.is_floating_point() else None, copy=True)
+        return made.requires_grad_(tensor.requires_grad)
+
+    call = call.convert(placed)
+    call.check(getattr(model, "_orig_mod", model))
+    if any(map(torch.nn.parameter.is_lazy, weights)):
+        model(*call.args, **call.kwargs)
+    if borrowed:
+        _keep_buffers(model, cleanup)
+    if own is not None and request.mode != "generate":
+        inputs.check_accepted(lambda each: model(*each.args, **each.kwargs), call, own.convert(placed), Call.describe)
+    stated = None if request.inputs else request.batch or live.batch
+    batch = stated or call.batch_size(model) or request.batch
+    return Prepared(model, call, device, batch, borrowed, live.loss, live.optimizer)
+
+
+def _load(request: Request, notes: list[str]) -> Live:
+    if request.model.startswith("hf:") or Path(request.model).is_dir():
+        return Live(huggingface.load(request.model.removeprefix("hf:"), request))
+    if request.model.lower().endswith(".pt2") and request.mode != "infer":
+        raise Refusal(f"An exported program has one fixed graph, so --mode {request.mode} cannot apply. Use a factory.")
+    return files.load(Path(request.model), request, notes)
+
+
+def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
+    """The model's own inputs if the user changed them, and the inputs to run."""
+    model = getattr(live.model, "_orig_mod", live.model)
+    own = Call.of(model, live.inputs)
+    if live.inputs is None and hasattr(model, "main_input_name"):
+        given = own.requested(model, _named_after(model.main_input_name, request))
+        call = own.updated(huggingface.inputs_for(model, request, given))
+        if not given and request.sequence_length <= Request.sequence_length:
+            return None, call
+        with suppress(Refusal):
+            own = own.updated(huggingface.inputs_for(model, Request(mode=request.mode), {}))
+        return own, call
+    if request.inputs:
+        return own, own.updated(own.requested(model, request))
+    if request.batch and request.model.lower().endswith(".pt2"):
+        rows, batched = torch.arange(request.batch), model.layerprof_batched
+        if batched:
+            return own, own.convert(lambda tensor: tensor[rows % len(tensor)] if id(tensor) in batched else tensor)
+        if request.batch != own.batch_size(model):
+            raise Refusal(
+                f"The program's inputs have a fixed size ({', '.join(own.describe())}), so --batch {request.batch} "
+                "cannot apply. Export it with a dynamic batch axis."
+            )
+    if live.batch is None and request.batch != own.batch_size(model):
+        inputs.check_batch(own.tensors(), request)
+    return None, own
+
+
+def _named_after(name: str, request: Request) -> Request:
+    return replace(request, inputs=[replace(spec, name=spec.name or name) for spec in request.inputs])
+
+
+def _device(model: Any, call: Call, request: Request) -> Any:
+    found = next((tensor.device for tensor in (*model.parameters(), *call.tensors().values())), torch.device("cpu"))
+    device = torch.device(request.device) if request.device and request.device != found.type else found
+    if device.type not in ("cpu", "cuda"):
+        raise Refusal(f"The model is on {device.type}, which layerprof cannot measure. Move it to cpu or cuda.")
+    return device
+
+
+def _set_mode(model: Any, training: bool, cleanup: ExitStack) -> None:
+    flags = [(module, module.training) for module in model.modules() if hasattr(module, "training")]
+    # In a model that is already training, a module in eval mode was frozen on purpose.
+    if all(flag == training for _, flag in flags) or (training and flags[0][1]):
+        return
+
+    def restore() -> None:
+        # Through train() first, since a module may override it to do more than set the flag.
+        model.train(flags[0][1])
+        for module, flag in flags:
+            module.training = flag
+
+    # An exported graph has its mode built in, and refuses to change it.
+    with suppress(NotImplementedError):
+        model.train(training)
+        cleanup.callback(restore)
+
+
+def _keep_buffers(model: Any, cleanup: ExitStack) -> None:
+    saved = [
+        (module, name, buffer, buffer.clone())
+        for module in model.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+
+    # An embedding with max_norm rewrites its own weights, even in inference.
+    rewritten = [
+        (each.weight, each.weight.clone())
+        for each in model.modules()
+        if isinstance(each, (torch.nn.Embedding, torch.nn.EmbeddingBag)) and each.max_norm
+    ]
+
+    def restore() -> None:
+        for weight, values in rewritten:
+            weight.copy_(values)
+        for module, name, buffer, values in saved:
+            module._buffers[name] = buffer
+            if buffer.shape == values.shape and not torch.equal(buffer, values):
+                buffer.copy_(values)
+
+    cleanup.callback(restore)

@@ -1,0 +1,211 @@
+"""What one step is: an inference, a training iteration, or a whole generation."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ...errors import Refusal
+from ...protocol import Facts, Generation
+from ...runtime import Context, Live, Workload
+from . import tensors, wrappers
+from .compiled import Compiler, is_compiled
+from .prepare import Prepared, prepare
+
+LEARNING_RATE = 1e-6
+
+
+def load(context: Context, live: Live | None) -> Inference:
+    subject = prepare(context.request, live, context.cleanup, context.notes)
+    workload = {"infer": Inference, "train": Training, "generate": Generating}[context.request.mode](subject, context)
+    if workload.compiler:
+        workload.compiler.first_step(workload.step)
+        if not workload.compiler.sites:
+            context.notes.append(
+                "This compiler did not say where its kernels came from, so layers have no module paths."
+            )
+    return workload
+
+
+class Inference(Workload):
+    def __init__(self, subject: Prepared, context: Context) -> None:
+        self.subject, self.request, self.notes = subject, context.request, context.notes
+        self.modules = wrappers.modules_of(subject.model)
+        self.compiler = self._compiler(context.cleanup)
+        #: Called with a phase's name as it begins.
+        self.mark: Callable[[str], None] = lambda phase: None
+
+    def step(self) -> None:
+        self._work()
+        if self.subject.device.type == "cuda":
+            torch.cuda.synchronize(self.subject.device)
+
+    def facts(self) -> Facts:
+        device = self.subject.device
+        return Facts(
+            str(torch.__version__),
+            device=device.type,
+            device_name=torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+            threads=torch.get_num_threads(),
+            batch_size=self.subject.batch,
+            inputs=self.subject.call.describe(),
+            compilation=self.compiler.facts() if self.compiler else None,
+        )
+
+    def _work(self) -> None:
+        self._forward()
+
+    def _forward(self) -> Any:
+        return self.subject.model(*self.subject.call.args, **self.subject.call.kwargs)
+
+    def _compiler(self, cleanup: ExitStack) -> Compiler | None:
+        model = self.subject.model
+        roots = [""] if self.request.compile else [path for path, module in self.modules if is_compiled(module)]
+        if not roots:
+            return None
+        if self.request.mode == "generate":
+            raise Refusal(
+                "Generation compiles again for each new length, so it cannot be profiled compiled. Use one or "
+                "the other."
+            )
+        compiler = Compiler(model, roots, cleanup)
+        if self.request.compile and not is_compiled(model):
+            self.subject = replace(self.subject, model=torch.compile(model))
+        return compiler
+
+
+class Training(Inference):
+    def __init__(self, subject: Prepared, context: Context) -> None:
+        super().__init__(subject, context)
+        weights = [weight for weight in subject.model.parameters() if weight.requires_grad]
+        if not weights:
+            raise Refusal("The model has no weight that needs a gradient, so it cannot be trained. Use --mode infer.")
+        self.loss = subject.loss or _default_loss
+        self.optimizer = subject.optimizer or torch.optim.SGD(weights, lr=LEARNING_RATE)
+        if not callable(self.loss) or not isinstance(self.optimizer, torch.optim.Optimizer):
+            raise Refusal(
+                "The loss must be a function of the model's output, and the optimizer a torch.optim.Optimizer."
+            )
+        if isinstance(self.optimizer, torch.optim.LBFGS):
+            raise Refusal("LBFGS runs the model again within its step, so it has no phases. Use another optimizer.")
+        self.sources = [tensor for tensor in subject.call.tensors().values() if tensor.requires_grad]
+        stepped = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        if not set(map(id, stepped)) & set(map(id, weights)):
+            raise Refusal(
+                "The optimizer has none of the model's weights. Make it after moving or converting the model."
+            )
+        if subject.loss is None:
+            self.notes.append(
+                "The loss is the output's own `loss` if it has one, else the mean square of its first tensor."
+            )
+        if subject.optimizer is None:
+            self.notes.append(f"The optimizer is SGD, with no momentum and a learning rate of {LEARNING_RATE}.")
+        if subject.borrowed:
+            self._keep(list({id(weight): weight for weight in weights + stepped}.values()), context.cleanup)
+        subject.model.zero_grad()
+        self.optimizer.zero_grad()
+        context.cleanup.enter_context(torch.enable_grad())
+
+    def _work(self) -> None:
+        self.mark("forward")
+        loss = self.loss(self._forward())
+        self.mark("backward")
+        loss.backward()
+        self.mark("optimizer")
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        for tensor in self.sources:
+            tensor.grad = None
+
+    def _keep(self, weights: list[Any], cleanup: ExitStack) -> None:
+        saved = [(weight, weight.detach().to("cpu", copy=True), weight.grad) for weight in weights]
+        # The user may hold on to the optimizer's own dicts, so those are put back rather than rebuilt.
+        state, groups = self.optimizer.state, [(group, dict(group)) for group in self.optimizer.param_groups]
+        self.optimizer.state = defaultdict(dict, {key: copy.deepcopy(value) for key, value in state.items()})
+
+        def restore() -> None:
+            for weight, values, gradient in saved:
+                weight.data.copy_(values)
+                weight.grad = gradient
+            self.optimizer.state = state
+            for group, settings in groups:
+                group.clear()
+                group.update(settings)
+
+        cleanup.callback(restore)
+
+
+def _default_loss(output: Any) -> Any:
+    found = {name: tensor for name, tensor in tensors.find(output) if tensor.requires_grad}
+    if not found:
+        raise Refusal("No output of the model has a gradient. Return (model, inputs, loss) from a factory.")
+    return found["loss"] if "loss" in found else next(iter(found.values())).float().square().mean()
+
+
+class Generating(Inference):
+    """Greedy, and always of the same length, so that every step does the same work."""
+
+    def __init__(self, subject: Prepared, context: Context) -> None:
+        super().__init__(subject, context)
+        model = subject.model
+        if not hasattr(model, "generate") or not getattr(model, "can_generate", lambda: False)():
+            raise Refusal(
+                f"A {type(model).__name__} cannot generate text. Use a Hugging Face model with a language head."
+            )
+        limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        prompt = subject.call.named().get("input_ids")
+        if (
+            limit
+            and prompt is not None
+            and not model.config.is_encoder_decoder
+            and prompt.shape[-1] + self.request.new_tokens > limit
+        ):
+            raise Refusal(f"The model takes {limit} tokens in all. Lower --prompt-length or --new-tokens.")
+        self.results: list[Any] = []
+        self.began = self.tokens = 0
+
+    def _work(self) -> None:
+        self.mark("prefill")
+        self.began, self.tokens = time.perf_counter_ns(), -1
+        result = self._generate(self.request.new_tokens, streamer=self)
+        self.results.append(getattr(result, "sequences", result).tolist())
+
+    def put(self, tokens: Any) -> None:
+        """As a streamer, this is given the prompt and then each new token."""
+        self.tokens += 1
+        if self.tokens == 1:
+            self.first_token_ns = time.perf_counter_ns() - self.began
+        if self.tokens >= 1:
+            self.mark("decode")
+
+    def end(self) -> None:
+        """The streamer's other method."""
+
+    def facts(self) -> Facts:
+        if any(tokens != self.results[0] for tokens in self.results):
+            self.notes.append("The model gave different tokens in different steps, so their work may differ too.")
+        results = (self._generate(count, return_dict_in_generate=True) for count in (1, self.request.new_tokens))
+        first, last = (_cache_bytes(getattr(result, "past_key_values", None), set()) or None for result in results)
+        return replace(super().facts(), generation=Generation(self.request.new_tokens, first, last))
+
+    def _generate(self, count: int, **options: Any) -> Any:
+        fixed = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False, "num_beams": 1}
+        return self.subject.model.generate(**{**self.subject.call.named(), **fixed, **options})
+
+
+def _cache_bytes(value: Any, seen: set[int]) -> int:
+    """Caches are objects of many kinds, which all keep their tensors in attributes and lists."""
+    if id(value) in seen:
+        return 0
+    seen.add(id(value))
+    if isinstance(value, torch.Tensor):
+        return tensors.size_bytes(value)
+    inside = value if isinstance(value, (tuple, list)) else getattr(value, "__dict__", {}).values()
+    return sum(_cache_bytes(each, seen) for each in inside if not isinstance(each, type))

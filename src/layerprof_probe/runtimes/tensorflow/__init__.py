@@ -1,0 +1,56 @@
+"""TensorFlow: a frozen graph in a session, run plain and with its step statistics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+
+_INSTALL = "pip install tensorflow keras (the extra layerprof[tensorflow])"
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    type: str
+    inputs: list[str]
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    #: The user's nodes, before optimisation.
+    graph: list[Node]
+    #: A file of RunMetadata for each traced step.
+    traces: list[str]
+
+
+def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
+    from .recorder import StatisticsRecorder
+    from .workload import FrozenWorkload
+
+    workload = FrozenWorkload(context, live)
+    return workload, StatisticsRecorder(context, workload.frozen.graph, workload.run_arguments)
+
+
+SPEC = Spec(
+    name="tensorflow",
+    packages=(
+        Package(
+            "tensorflow", _INSTALL, "TensorFlow", ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tf-nightly")
+        ),
+        Package("keras", _INSTALL),
+    ),
+    forms={
+        "FILE.keras": "a Keras model; also .h5",
+        "FILE.pb": "a frozen TensorFlow graph, or a SavedModel's folder",
+        "keras:NAME": "a Keras application, with random weights",
+    },
+    prefixes=("keras",),
+    suffixes=(".keras", ".h5", ".hdf5", ".pb", ".pbtxt"),
+    folder_markers=("saved_model.pb", "saved_model.pbtxt"),
+    class_packages=("tensorflow", "keras"),
+    thread_variables=("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
+    open=_open,
+)
