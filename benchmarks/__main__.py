@@ -7,7 +7,19 @@ from pathlib import Path
 
 import results
 
-NAMES = ["accuracy", "run_time", "report", "import_speed", "diff", "sweep", "workloads", "peers", "growth"]
+NAMES = [
+    "accuracy",
+    "awkward",
+    "cost",
+    "run_time",
+    "report",
+    "import_speed",
+    "diff",
+    "sweep",
+    "workloads",
+    "peers",
+    "growth",
+]
 
 # As pip does on installing. Otherwise a checkout may be compiled again at each start.
 compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)

@@ -96,3 +96,23 @@ def slowed_network():
 
     layer.forward = slowed
     return model, inputs
+
+
+class Sometimes(nn.Module):
+    """Heavy work on one call in each `period`."""
+
+    def __init__(self, period, calls):
+        super().__init__()
+        self.period, self.calls = period, calls
+        self.light, self.heavy = nn.Linear(256, 256), nn.Sequential(nn.Linear(256, 4096), nn.Linear(4096, 256))
+
+    def forward(self, x):
+        self.calls += 1
+        return self.light(x) if self.calls % self.period else self.heavy(self.light(x))
+
+
+def toy_gpt():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(n_embd=64, n_head=4, n_layer=6, vocab_size=1000)
+    return GPT2LMHeadModel(config).eval(), {"input_ids": torch.randint(5, 99, (1, 16))}

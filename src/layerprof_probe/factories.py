@@ -12,7 +12,9 @@ from typing import Any
 from .errors import WEIGHTS_ONLY, Refusal, first_line
 from .packages import install_commands, require
 from .protocol import Request
-from .runtime import Live
+from .runtime import Context, Live
+
+MODULE = "layerprof_factory"
 
 
 def factory_file(model: str) -> Path | None:
@@ -21,21 +23,30 @@ def factory_file(model: str) -> Path | None:
     return Path(file) if file.lower().endswith(".py") else None
 
 
-def from_factory(file: Path, name: str, request: Request) -> Live:
+def from_factory(file: Path, name: str, context: Context) -> Live:
     if not file.is_file():
         raise Refusal(f"There is no file {file}. Check the path before the colon.")
     sys.path.insert(0, str(file.resolve().parent))
+    _make_importable(file, context.folder)
     # Under its own name the file could hide a package: transformers imports one called `kernels`.
-    spec = importlib.util.spec_from_file_location("layerprof_factory", file)
+    spec = importlib.util.spec_from_file_location(MODULE, file)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-        return _call_factory(module, file, name, request)
+        return _call_factory(module, file, name, context.request)
     except ModuleNotFoundError as error:
         if error.name in install_commands():
             require(error.name)
         raise
+
+
+def _make_importable(file: Path, folder: Path) -> None:
+    """A worker that is spawned imports the module by its name, to find the classes that it is sent."""
+    (folder / "imports").mkdir()
+    loader = f"__file__ = {str(file.resolve())!r}\nexec(compile(open(__file__, 'rb').read(), __file__, 'exec'))\n"
+    (folder / "imports" / f"{MODULE}.py").write_text(loader, encoding="utf-8")
+    sys.path.append(str(folder / "imports"))
 
 
 def _call_factory(module: Any, file: Path, name: str, request: Request) -> Live:

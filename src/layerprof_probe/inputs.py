@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from .protocol import Input, Request
 IMAGE_SIDE, AUDIO_SAMPLES = 224, 16_000
 #: Bounds to try for ids, widest first, when a graph does not say how large its tables are.
 ID_BOUNDS = (1000, 100, 10, 2, 1)
+#: A float input with no more values than this is a setting, such as a speed or a scale, and not data.
+SETTING_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ def by_name(given: Sequence[Input], names: Sequence[str]) -> dict[str, Input]:
 def suggestion(name: str, names: Sequence[str]) -> str:
     close = difflib.get_close_matches(name, names, n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def is_length(name: str) -> bool:
+    return re.search(r"(?i)(?<![a-z])(seq)?len(gth)?s?(?![a-z])|(?-i:[a-z]Len(gth)?s?(?![a-z]))", name) is not None
 
 
 def seeded(name: str, shape: Sequence[int], dtype: str, seed: int, id_bound: int) -> Any:
@@ -99,6 +106,8 @@ def for_graph(
     failure: Exception | None = None
     for bound in ID_BOUNDS if has_ids else ID_BOUNDS[:1]:
         arrays, chosen = _fill(slots, given, request, bound)
+        settings = _settings(arrays, slots, made)
+        arrays |= {name: require("numpy").full_like(arrays[name], value) for name, value in settings.items()}
         try:
             trial(arrays)
         except Exception as error:
@@ -109,7 +118,10 @@ def for_graph(
         if chosen:
             sizes = ", ".join(f"{axis} = {size}" for axis, size in chosen.items())
             notes.append(f"Dynamic axes were set to {sizes}. --input, --batch and --sequence-length change them.")
-        if has_ids:
+        if settings:
+            values = ", ".join(f"{name} = {value}" for name, value in settings.items())
+            notes.append(f"Lengths and settings were given values: {values}. --input NAME=FILE.npy changes them.")
+        if any("int" in slot.dtype and slot.name not in settings for slot in made):
             notes.append(f"Integer inputs are random below {bound}; masks are all on and token types 0.")
         return arrays
     assert failure is not None
@@ -119,6 +131,31 @@ def for_graph(
             "Give inputs that it accepts with --input NAME=SHAPE or NAME=FILE.npy."
         )
     raise failure
+
+
+def _settings(arrays: dict[str, Any], slots: Sequence[Slot], made: Sequence[Slot]) -> dict[str, int]:
+    """Values for the inputs that decide how much work is done, where random ones would mislead."""
+    data = {name: array for name, array in arrays.items() if array.ndim > 1 and not is_length(name)}
+    declared, found = {slot.name: slot for slot in slots}, {}
+    for slot in made:
+        array = arrays[slot.name]
+        is_short = array.ndim <= 1 or array.size == len(array)
+        if is_length(slot.name) and array.dtype.kind in "iu" and is_short and data:
+            sibling = max(data, key=lambda name: difflib.SequenceMatcher(None, name, slot.name).ratio())
+            found[slot.name] = _length(data[sibling].shape, declared[sibling])
+        elif array.dtype.kind == "f" and array.ndim <= 1 and array.size <= SETTING_VALUES and len(arrays) > 1:
+            found[slot.name] = 1
+    return found
+
+
+def _length(shape: Sequence[int], declared: Slot) -> int:
+    """The last axis that the graph leaves open, other than the batch's. Else the second."""
+    axes = declared.shape or ()
+    open_axes = [
+        size for axis, size in zip(axes[1:], shape[1:]) if not isinstance(axis, int) and "batch" not in str(axis)
+    ]
+    is_sequence_first = len(axes) > 1 and "batch" in str(axes[1])
+    return int(shape[0] if is_sequence_first else open_axes[-1] if open_axes else shape[1])
 
 
 def overridden(

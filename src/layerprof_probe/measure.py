@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import machine, models
+from .collector import old_objects_frozen
 from .loop import Loop, Progress
 from .packages import require
 from .protocol import RESULT, Request, Result
@@ -24,12 +25,13 @@ def measure(request: Request, live: Live | None, folder: Path, progress: Progres
     progress("Loading the model", 0, 0)
     with ExitStack() as cleanup:
         context = Context(request, folder, cleanup)
-        spec, live = models.recognise(request, live)
+        spec, live = models.recognise(context, live)
         require(spec.packages[0].name)
+        cleanup.enter_context(old_objects_frozen())
         workload, recorder = spec.open(context, live)
         session = Session(recorder)
-        Loop(workload, session, context, progress).run()
+        variation = Loop(workload, session, context, progress).run()
         facts, recorded = workload.facts(), recorder.finish()
-    result = Result(spec.name, facts, session.steps, context.notes, platform.node(), machine.describe(), recorded)
-    # `vars` writes each dataclass as it is met, where `asdict` would first copy millions of timer readings.
+    where = (platform.node(), machine.describe())
+    result = Result(spec.name, facts, session.steps, context.notes, context.warnings, variation, *where, recorded)
     (folder / RESULT).write_text(json.dumps(result, default=vars), encoding="utf-8")

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from . import hub
 from .errors import WEIGHTS_ONLY, Refusal
 from .factories import factory_file, from_factory
 from .options import DECLARED, flag
 from .protocol import Request
-from .runtime import Live, Spec
+from .runtime import Context, Live, Spec
 from .runtimes import specs
 
 
@@ -20,10 +21,11 @@ def forms() -> dict[str, str]:
     return {**own, "FILE.py:FUNCTION": "a function that returns (model, inputs)"}
 
 
-def recognise(request: Request, live: Live | None) -> tuple[Spec, Live | None]:
+def recognise(context: Context, live: Live | None) -> tuple[Spec, Live | None]:
     """The runtime, and the model if it is in memory. A factory is called, since only its result tells."""
+    request = context.request
     if live is None and (file := factory_file(request.model)):
-        live = from_factory(file, request.model.rpartition(":")[2], request)
+        live = from_factory(file, request.model.rpartition(":")[2], context)
     spec = _runtime_of_name(request.model) if live is None else _runtime_of_object(live.model)
     _check_options(request, spec)
     return spec, live
@@ -55,7 +57,8 @@ def _check_options(request: Request, spec: Spec) -> None:
 
 def _runtime_of_name(model: str) -> Spec:
     path = Path(model)
-    by_suffix = [spec for spec in specs() if model.lower().endswith(spec.suffixes)]
+    file = hub.parse(model).file if model.startswith(hub.PREFIX) else model
+    by_suffix = [spec for spec in specs() if file.lower().endswith(spec.suffixes)]
     if fetching := _runtimes_that_fetch(model):
         return next((spec for spec in fetching if spec in by_suffix), fetching[0])
     choices = f"MODEL is one of: {', '.join(forms())}."

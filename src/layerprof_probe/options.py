@@ -89,6 +89,21 @@ class Options:
         labels_series=True,
         needs_support=True,
     )
+    provider: str | None = _option(
+        None,
+        "The runtime's execution provider, such as tensorrt or coreml.",
+        "NAME",
+        is_axis=True,
+        labels_series=True,
+        needs_support=True,
+    )
+    option: Sequence[str] = _option(
+        (),
+        "An option of the runtime or its provider. Repeat it for each.",
+        "KEY=VALUE",
+        labels_series=True,
+        needs_support=True,
+    )
     compile: bool = _option(False, "Compile the model, and profile the result.", labels_series=True, needs_support=True)
     new_tokens: int = _option(16, "Tokens to generate in a step. Default: 16.", least=2, labels_series=True)
     trust_remote_code: bool = _option(False, "Run code that comes with a model.", is_effort=True)

@@ -21,10 +21,13 @@ class Pass(str, Enum):
     #: The lightest that times each layer.
     LAYERS = "layers"
     OPERATORS = "operators"
+    #: It gives the shapes too, unless they have a pass of their own.
     MEMORY = "memory"
     SHAPES = "shapes"
-    #: The calls of a CPU's libraries.
+    #: In place of the memory's, where it also has the calls of a CPU's libraries.
     KERNELS = "kernels"
+    #: Finds out what each step runs, and is not kept.
+    SURVEY = "survey"
 
     def __str__(self) -> str:
         return self.value
@@ -59,6 +62,24 @@ class Step:
     first_token_ns: int | None = None
 
 
+class Pattern(str, Enum):
+    """How the work changes from step to step."""
+
+    SAME = "same"
+    PERIODIC = "periodic"
+    GROWING = "growing"
+    IRREGULAR = "irregular"
+
+
+@dataclass(frozen=True)
+class Variation:
+    pattern: Pattern
+    #: The steps after which the work repeats.
+    period: int | None = None
+    #: Whether the same things ran in every step, and only their time repeats.
+    in_time_only: bool = False
+
+
 @dataclass(frozen=True)
 class Generation:
     new_tokens: int
@@ -87,6 +108,8 @@ class Facts:
     threads: int | None = None
     batch_size: int | None = None
     inputs: list[str] = field(default_factory=list)
+    #: What computes within the runtime, where there is a choice.
+    provider: str | None = None
     native_form: str | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
@@ -100,6 +123,9 @@ class Result:
     steps: list[Step]
     #: Choices made for the user, in plain words.
     notes: list[str]
+    warnings: list[str]
+    #: None where the recorder cannot tell what a step ran.
+    variation: Variation | None
     host: str
     machine: dict[str, str]
     #: What the recorder has that is in no file: a dataclass of the runtime's own, which its reader knows.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +35,8 @@ class Context:
     cleanup: ExitStack
     #: Choices made for the user, in plain words.
     notes: list[str] = field(default_factory=list)
+    #: What could not be measured, and why.
+    warnings: list[str] = field(default_factory=list)
 
 
 class Workload(ABC):
@@ -44,6 +46,9 @@ class Workload(ABC):
     has_native_form = False
     #: In generation, that of the latest step.
     first_token_ns: int | None = None
+
+    def prepare_step(self) -> None:  # noqa: B027
+        """Whatever must be done before each step, and is no part of its time."""
 
     @abstractmethod
     def step(self) -> None:
@@ -58,17 +63,43 @@ class Workload(ABC):
         """Asked for once, after the last step."""
 
 
+@dataclass(frozen=True)
+class Work:
+    """What a step ran. It can be compared only with that of other steps in the same pass."""
+
+    #: Equal for steps that ran the same things, on the same shapes where the pass sees those.
+    fingerprint: int
+    #: The recorder's numbers for the parts of the model that ran.
+    parts: frozenset[int] = frozenset()
+    #: Rises with the size of the tensors.
+    size: int = 0
+
+
 class Recorder(ABC):
     """Watches steps, whoever runs them."""
 
-    #: Passes that take turns with the latency's.
-    repeated: tuple[Pass, ...] = (Pass.LAYERS,)
-    #: Passes whose result is the same in every step, run once at the end.
+    #: False where the layers' pass leaves something behind that slows plain steps, so that all of those come first.
+    takes_turns = True
+    #: A shorter step feels the caches that switching passes leaves cold, so each follows an uncounted one.
+    settles_below_ns = 25_000_000
+    #: Whether it has the operators' pass, for what the layers' pass does not time.
+    times_operators = False
+    #: Whether it has the survey's pass, and gives `work`.
+    surveys = False
+    #: Passes whose result is the same in every step that does the same work. The first gives the shapes.
     single: tuple[Pass, ...] = ()
+    #: What ran while it was last recording or watching, step by step.
+    work: Sequence[Work] = ()
+    #: The share of a step that only the operators' pass divides into layers.
+    untimed_share = 0.0
 
     @abstractmethod
     def recording(self, pass_: Pass) -> AbstractContextManager[object]:
         """Switches one of its passes on, and off again."""
+
+    def watching(self) -> AbstractContextManager[object]:
+        """Around a step of warm-up, from which it may learn how the model runs."""
+        return ExitStack()
 
     def marking_step(self) -> AbstractContextManager[object]:
         """Marks one step in the trace of the pass that is on, where the runtime does not do that itself."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .protocol import Pass, Step
 from .runtime import Recorder
@@ -31,6 +31,9 @@ class Session:
         self._origin = clock()
         self._pass = Pass.LATENCY
 
+    def now(self) -> int:
+        return self._clock() - self._origin
+
     @contextmanager
     def recording(self, pass_: Pass) -> Iterator[None]:
         with ExitStack() as stack:
@@ -41,6 +44,10 @@ class Session:
                 yield
             finally:
                 self._pass = Pass.LATENCY
+
+    def discard(self) -> None:
+        """The steps so far become warm-up."""
+        self.steps[:] = [replace(step, warmup=True) for step in self.steps]
 
     @contextmanager
     def step(self, warmup: bool) -> Iterator[Timing]:

@@ -1,4 +1,9 @@
+import pickle
+from pathlib import Path
+
 import pytest
+
+from layerprof._capture.sweep import plan as plans
 
 
 def test_an_option_that_the_runtime_lacks_is_refused_before_anything_runs(cli):
@@ -24,3 +29,13 @@ def test_a_mistake_in_a_plan_is_named_before_anything_runs(cli, plan, message):
     (cli.folder / "p.toml").write_text(plan)
     assert message in cli.refused("sweep", "p.toml", "-o", "out")
     assert not (cli.folder / "out").exists()
+
+
+def test_a_job_travels_with_no_path_object(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(b"model")
+    [job] = plans.expand({"models": ["m.onnx"]}, {}, tmp_path)
+    sent = pickle.dumps(job)
+    assert b"pathlib" not in sent
+    (tmp_path / "m.onnx").unlink()
+    arrived = pickle.loads(sent)
+    assert arrived.cell == job.cell and arrived.located(Path("copies"))[0] == str(Path("copies/model/m.onnx"))

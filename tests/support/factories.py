@@ -82,3 +82,29 @@ class Does(nn.Module):
 
     def forward(self, x):
         return self.work(x)
+
+
+class Calls(nn.Module):
+    """A model whose forward is `function(self, *inputs)`."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+class Ones(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return torch.ones(3)
+
+
+def spawns_workers():
+    loader = torch.utils.data.DataLoader(Ones(), batch_size=4, num_workers=1, multiprocessing_context="spawn")
+    return nn.Sequential(nn.Linear(3, 2)), (next(iter(loader)),)

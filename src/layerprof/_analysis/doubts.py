@@ -5,7 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from .._model.amounts import quantity
+from layerprof_probe.protocol import Pass, Pattern
+
+from .._model.amounts import duration, plural, quantity
 from .._model.manifest import Note
 from .._model.recording import Recording
 from .._model.schema import SpanKind
@@ -13,7 +15,7 @@ from . import counters
 from .layers import all_layers
 from .roofline import layer_roofline
 from .summary import figures
-from .times import layer_samples
+from .times import clock_is_too_coarse, counted_steps, layer_samples
 from .work import step_costs
 
 #: Past these, the figures get a warning.
@@ -23,21 +25,34 @@ NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT, OVERLAP, UNEQUAL = 0.05, 1.5, 10,
 def notes(recording: Recording) -> list[Note]:
     """What the profile recorded about itself, and then the doubts that its figures raise."""
     found = figures(recording)
-    doubts = [*(_of_run(found) if found["latency_us"] else _of_trace(recording, found)), *_of_device(recording, found)]
-    return [*recording.manifest.notes, *(Note(text, warning=True) for text in doubts)]
+    doubts = _of_run(recording, found) if found["latency_us"] else _of_trace(recording, found)
+    warnings = [*doubts, *_of_device(recording, found)]
+    return [*recording.manifest.notes, *(Note(text, warning=True) for text in warnings)]
 
 
-def _of_run(found: dict[str, Any]) -> Iterator[str]:
+def _of_run(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
     latency, high, overhead = found["latency_us"], found["latency_high_us"], found["overhead_ratio"] or 0
-    if high is None:
+    if recording.manifest.steps_differ:
+        yield _of_variation(recording)
+    elif high is None:
         yield "There was one run, so the spread is unknown. Use --runs 20."
     elif high / latency - 1 > NOISY_MARGIN:
         threads = ", --threads 1" if found["threads"] != 1 else ""
+        alike = "Every step ran the same layers, but the" if recording.manifest.variation else "The"
         yield (
-            f"The machine is noisy: latency is known only to ±{high / latency - 1:.0%}. "
+            f"{alike} machine is noisy: the latency's 95% interval reaches {high / latency - 1:.0%} above it. "
             f"Close other programs, or use more --runs{threads} or --processes 5."
         )
-    if overhead > HEAVY_OVERHEAD:
+    if clock_is_too_coarse(recording):
+        layers = all_layers(recording)
+        untimed = layers["duration_us"].null_count()
+        yield (
+            f"{untimed:,} of {layers.height:,} layers are too quick for the runtime's clock, "
+            f"and timing them made a step {overhead:.1f} times as long. Their times and the sums are unknown, but the "
+            "latency is right. Use a larger --batch."
+        )
+        return
+    if overhead > HEAVY_OVERHEAD and not recording.manifest.on_accelerator:
         yield (
             f"Timing the layers made a step {overhead:.1f} times as long, so overhead swamps the smallest of them. "
             "Trust the latency and the large layers, or use a larger --batch."
@@ -47,6 +62,34 @@ def _of_run(found: dict[str, Any]) -> Iterator[str]:
             f"Layers and framework time come to {found['explained_pct']:.0f}% of the latency, so each may be off by "
             "as much. Use more --runs on a quiet machine, or a larger --batch if the layers are tiny."
         )
+
+
+def _of_variation(recording: Recording) -> str:
+    variation = recording.manifest.variation
+    assert variation
+    times = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)["duration_ns"] / 1000
+    spread = f"from {duration(min(times))} to {duration(max(times))}"
+    if variation.pattern is Pattern.GROWING:
+        return (
+            f"The work grows from step to step, as with a cache that is never cleared: steps took {spread}. Times and "
+            "FLOPs are plain means, and shapes are those of the middle step. Reset the model's state in each call."
+        )
+    if variation.period:
+        what = "their time" if variation.in_time_only else "what they run"
+        return (
+            f"Steps differ in {what}, and repeat every {variation.period} calls: they took {spread}. Figures are "
+            "plain means over whole periods, and ran_pct says how often each layer ran."
+        )
+    some = all_layers(recording).filter(pl.col("ran_pct") < 100).height
+    what = (
+        f"routing varies, so {plural(some, 'layer')} ran in only some steps"
+        if some
+        else "their operators or shapes vary"
+    )
+    return (
+        f"Steps differ with no pattern: {what}. Steps took {spread}. Figures are plain means over consecutive calls, "
+        "and more --runs make them more exact."
+    )
 
 
 def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from . import device, kernels
 from .remedies import remedy
 from .roofline import layer_roofline
 from .summary import figures
+from .times import clock_is_too_coarse
 
 FINDING_COLUMNS = ["finding", "layers", "cost_us", "advice", "evidence", "cost_bytes", "stake_pct"]
 MOST_NAMED = 20
@@ -155,12 +156,14 @@ def _swarm(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
 def _device(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
     if not device.has_device_clock(recording) or not figures(recording)["traced_us"]:
         return
-    idle, whole = figures(recording)["framework_us"], figures(recording)["traced_us"]
+    found = figures(recording)
+    idle, whole = found["framework_us"], found["latency_us"] or found["traced_us"]
     if (share := 100 * idle / whole) >= IDLE:
         names = layers.sort("host_us", descending=True, nulls_last=True, maintain_order=True)["name"].unique(
             maintain_order=True
         )
-        evidence = f"The device is idle for {share:.0f}% of a traced step, while the host prepares or launches work."
+        step = "step" if found["latency_us"] else "traced step"
+        evidence = f"The device is idle for {share:.0f}% of a {step}, while the host prepares or launches work."
         advice = remedy(
             recording, "host-bound", "Use a larger batch or CUDA graphs, and keep data loading out of the step."
         )
@@ -220,7 +223,10 @@ RULES: list[Callable[[Recording, pl.DataFrame], Iterator[Finding]]] = [
 
 def findings(recording: Recording) -> Table:
     layers = layer_roofline(recording).filter(~pl.col("kind").is_in([LayerKind.UNATTRIBUTED, LayerKind.TOTAL]))
-    found = [each for rule in RULES for each in rule(recording, layers)] if layers.height else []
+    has_true_times = not recording.manifest.launch_times and not clock_is_too_coarse(recording)
+    rules = RULES if has_true_times else [_workspace]
+    found = [each for rule in rules for each in rule(recording, layers)] if layers.height else []
     rows = [asdict(each) for each in sorted(found, key=lambda each: -each.stake_pct)]
     frame = pl.DataFrame(rows, schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS})
-    return Table("findings", frame, ["finding", "cost_us", "stake_pct", "evidence", "advice"])
+    lack = "" if rows or has_true_times else "The layers' own times are unknown, so nothing can be said about them."
+    return Table("findings", frame, ["finding", "cost_us", "stake_pct", "evidence", "advice"], lack)

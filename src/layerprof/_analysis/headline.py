@@ -9,6 +9,7 @@ from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._runtimes import runtime
 from . import roofline, summary
+from .layers import precision
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,23 @@ class Figure:
         return f"{self.value} {self.detail}" if self.detail.startswith("of ") else f"{self.value}  ({self.detail})"
 
 
-def setting(manifest: Manifest) -> str:
+def setting(recording: Recording) -> str:
     """Where and how the model ran, in one line."""
+    manifest = recording.manifest
     parts = [
         f"{runtime(manifest.runtime).title} {manifest.runtime_version or ''}".strip(),
+        manifest.provider,
         manifest.device_name or manifest.device,
+        precision(recording),
         manifest.threads and plural(manifest.threads, "thread"),
         manifest.batch_size and f"batch {manifest.batch_size}",
     ]
     return ", ".join(part for part in parts if part)
 
 
-def title(manifest: Manifest) -> str:
-    return f"{manifest.model}  ({where})" if (where := setting(manifest)) else manifest.model
+def title(recording: Recording) -> str:
+    model = recording.manifest.model
+    return f"{model}  ({where})" if (where := setting(recording)) else model
 
 
 def figures(recording: Recording) -> list[Figure]:
@@ -106,7 +111,8 @@ def _of_work(found: dict[str, Any]) -> Iterator[Figure]:
     if found["peak_memory_bytes"] is not None:
         yield Figure("Peak memory", size(found["peak_memory_bytes"]), "excluding weights")
     if found["flops"]:
-        coverage = f"known for {found['flops_coverage_pct'] or 0:.0f}% of layer time"
+        share = found["flops_coverage_pct"]
+        coverage = "known for only some layers" if share is None else f"known for {share:.0f}% of layer time"
         detail = "; ".join(filter(None, [_place(found["bound"], found["pct_of_roof"]), coverage]))
         yield Figure("FLOPs", quantity(found["flops"]), detail)
     elif found["convolution_pct"]:

@@ -12,7 +12,8 @@ from .._model.schema import SCHEMAS, LayerKind, SpanKind, conform, numbered
 from .._model.table import Table
 from .._runtimes import runtime
 from . import counters
-from .times import counted_steps, layer_times
+from .exported import with_modules
+from .times import clock_is_too_coarse, counted_steps, layer_times
 from .work import layer_costs
 
 LAYER_COLUMNS = [
@@ -55,6 +56,7 @@ LAYER_COLUMNS = [
     "occupancy_pct",
     "retained_bytes",
     "recomputed",
+    "module",
 ]
 TYPE_COLUMNS = [
     "type",
@@ -104,7 +106,7 @@ def per_value(column: pl.Series, compute: Callable[[str], str]) -> pl.Series:
 def all_layers(recording: Recording) -> pl.DataFrame:
     """Everything known about each layer that ran in a counted step, in order."""
     layers = (
-        recording["layers"]
+        with_modules(recording["layers"])
         .with_columns(category=_categories(recording))
         .join(layer_times(recording), on="layer")
         .join(_memory(recording), on="layer", how="left")
@@ -118,7 +120,7 @@ def all_layers(recording: Recording) -> pl.DataFrame:
     layers = numbered(layers, "index").with_columns(
         count=pl.when(pl.col("kind") == LayerKind.TOTAL).then("count").otherwise(1),
         index=pl.coalesce("number", "index"),
-        share_pct=share("duration_us"),
+        share_pct=pl.lit(None, pl.Float64) if clock_is_too_coarse(recording) else share("duration_us"),
         recomputed=pl.when((pl.col("phase") == "backward").any()).then(
             (pl.col("phase") == "backward")
             & (
@@ -129,6 +131,15 @@ def all_layers(recording: Recording) -> pl.DataFrame:
     )
     absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in LAYER_COLUMNS if name not in layers.columns}
     return layers.with_columns(**absent)
+
+
+def precision(recording: Recording) -> str | None:
+    """The element type that most of the arithmetic is done in, else that most layers return."""
+    layers = all_layers(recording)
+    by_work = layers.filter(pl.col("flops") > 0).group_by(name="precision").agg(weight=pl.col("flops").sum())
+    by_count = layers.group_by(name="dtype").agg(weight=pl.len())
+    ranked = (each.drop_nulls().sort("weight", "name")["name"] for each in (by_work, by_count))
+    return next((names[-1] for names in ranked if len(names)), None)
 
 
 def single_layers(recording: Recording) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.table import Table
 from .layers import single_layers
-from .times import framework_times
+from .times import clock_is_too_coarse, framework_times
 
 ROOT = "(model)"
 MOST_DEPTH = 64
@@ -39,6 +39,8 @@ class _Node:
     layer_us: float = 0.0
     parameter_bytes: int | None = None
     flops: float | None = None
+    #: False for a layer with no time, and for what holds one.
+    is_timed: bool = True
     children: list["_Node"] = field(default_factory=list)
 
 
@@ -61,6 +63,14 @@ class _Tree:
             above.children.append(self.nodes[name])
         return self.nodes[name]
 
+    def module(self, path: str) -> _Node:
+        """A module's path has dots, whatever divides the runtime's names."""
+        if path not in self.nodes:
+            above = parent_name(path, ".")
+            self.module(above)
+            self.node(path, above)
+        return self.nodes[path]
+
     def totalled(self) -> list[_Node]:
         """Depth first, in the order of execution, each node holding the totals of those beneath it."""
         order, pending = [], [self.nodes[""]]
@@ -69,6 +79,7 @@ class _Tree:
             pending += reversed(order[-1].children)
         for node in reversed(order):
             node.duration_us = node.self_us + sum(child.duration_us for child in node.children)
+            node.is_timed &= all(child.is_timed for child in node.children)
             node.layer_us += sum(child.layer_us for child in node.children)
             for figure in ("parameter_bytes", "flops"):
                 known = [value for each in (node, *node.children) if (value := getattr(each, figure)) is not None]
@@ -81,24 +92,28 @@ class _Tree:
 @derived
 def name_tree(recording: Recording) -> pl.DataFrame:
     """The table's columns, and each node's `parent`."""
-    if single_layers(recording).select(pl.any_horizontal(pl.col("name", "duration_us").is_null()).any()).item():
+    layers, is_coarse = single_layers(recording), clock_is_too_coarse(recording)
+    if layers["name"].has_nulls() or (layers["duration_us"].has_nulls() and not is_coarse):
         raise MissingData("Some layers in this source have no name or no time. Save its table with those columns.")
     tree = _Tree(recording.manifest.separator)
     generation = recording.manifest.generation
     calls = pl.col("occurrence").n_unique()
     if generation:
         calls = pl.when(phase="decode").then(generation.new_tokens - 1).otherwise(1).sum()
-    by_name = single_layers(recording).group_by("name", maintain_order=True).agg(
-        pl.col("parent", "type").first(),
+    by_name = layers.group_by("name", maintain_order=True).agg(
+        pl.col("parent", "module", "type").first(),
         pl.col("parameter_bytes").max(),
         COLUMNS["flops"].combined(),
-        pl.col("duration_us").sum(),
+        COLUMNS["duration_us"].combined(),
         calls=calls,
     )  # fmt: skip
     stored = recording["modules"]
-    for name, parent, kind, weights, flops, duration, count in by_name.iter_rows():
+    for name, parent, module, kind, weights, flops, duration, count in by_name.iter_rows():
+        if module and module == parent:
+            tree.module(module)
         node = tree.node(name, parent)
-        node.type, node.calls, node.flops, node.self_us, node.layer_us = kind, count, flops, duration, duration
+        node.type, node.calls, node.flops, node.is_timed = kind, count, flops, duration is not None
+        node.self_us = node.layer_us = duration or 0.0
         node.parameter_bytes = None if stored.height else weights
     # On an accelerator the layers' times are the device's, and a parent's time on the host overlaps them.
     if not recording.manifest.on_accelerator:
@@ -107,6 +122,7 @@ def name_tree(recording: Recording) -> pl.DataFrame:
         ):
             node = tree.node(name)
             node.self_us, node.calls = node.self_us + own_us, max(1, round(count))
+    seen = set(tree.nodes)
     for name, kind, weights in stored.iter_rows():
         if weights or name in tree.nodes:
             node = tree.node(name)
@@ -114,6 +130,9 @@ def name_tree(recording: Recording) -> pl.DataFrame:
     nodes = tree.totalled()
     schema = {name: COLUMNS[name].dtype for name in MODULE_COLUMNS if name != "share_pct"} | {"parent": pl.String}
     frame = pl.DataFrame({name: [getattr(node, name) for node in nodes] for name in schema}, schema=schema)
+    # Another module may have used the weights of one that was never called, or called it where that cannot be seen.
+    is_known = pl.Series([node.is_timed and (node.name in seen or not node.depth) for node in nodes])
+    frame = frame.with_columns(pl.when(is_known).then(pl.col("duration_us", "self_us", "layer_us")))
     return frame.with_columns(share_pct=(100 * pl.col("layer_us") / pl.col("layer_us").first()).fill_nan(None))
 
 

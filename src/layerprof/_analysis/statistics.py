@@ -8,7 +8,7 @@ import polars as pl
 TRIM = 0.2
 
 
-def trimmed(samples: pl.DataFrame, by: list[str], value: str) -> pl.DataFrame:
+def trimmed(samples: pl.DataFrame, by: list[str], value: str, trim: float = TRIM) -> pl.DataFrame:
     """For each group: `mean`, the number of samples `n`, and `margin`, half the width of the 95% interval.
 
     The interval is Tukey and McLaughlin's. It is null for a single sample. Each `rank` is trimmed by itself and counts
@@ -16,10 +16,10 @@ def trimmed(samples: pl.DataFrame, by: list[str], value: str) -> pl.DataFrame:
     """
     if "rank" in samples and "rank" not in by and samples["rank"].n_unique() > 1:
         margin = pl.when(pl.col("margin").null_count() == 0).then((pl.col("margin") ** 2).sum().sqrt() / pl.len())
-        ranks = trimmed(samples, [*by, "rank"], value).sort(*by, "rank")
+        ranks = trimmed(samples, [*by, "rank"], value, trim).sort(*by, "rank")
         return ranks.group_by(by).agg(pl.col("mean").mean(), pl.col("n").sum(), margin=margin)
     values, n = pl.col(value), pl.len().over(by)
-    place, dropped = pl.int_range(pl.len()).over(by), (n * TRIM).floor()
+    place, dropped = pl.int_range(pl.len()).over(by), (n * trim).floor()
     kept = pl.col("kept")
     groups = (
         samples.select(*by, values.cast(pl.Float64))
@@ -34,16 +34,18 @@ def trimmed(samples: pl.DataFrame, by: list[str], value: str) -> pl.DataFrame:
     return groups.select(*by, "mean", "n", margin=error * t_critical(groups["kept"].cast(pl.Int64) - 1))
 
 
-def estimate(samples: pl.DataFrame, by: list[str], value: str) -> pl.DataFrame:
+def estimate(samples: pl.DataFrame, by: list[str], value: str, trim: float = TRIM) -> pl.DataFrame:
     """As `trimmed`, for samples with a `process`.
 
     Steps in one process are not independent samples. With several processes, the interval is at least as wide as
     their means imply.
     """
-    whole = trimmed(samples, by, value)
+    whole = trimmed(samples, by, value, trim)
     if samples["process"].n_unique() < 2:
         return whole
-    means = trimmed(samples, [*by, "process"], value).group_by(by).agg(spread=pl.col("mean").std(), count=pl.len())
+    means = (
+        trimmed(samples, [*by, "process"], value, trim).group_by(by).agg(spread=pl.col("mean").std(), count=pl.len())
+    )
     between = pl.col("spread") / pl.col("count").sqrt() * t_critical(means["count"].cast(pl.Int64) - 1)
     return whole.join(means.select(*by, between=between), on=by).select(
         *by, "mean", "n", margin=pl.max_horizontal("margin", "between")

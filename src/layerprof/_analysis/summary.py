@@ -13,7 +13,7 @@ from .._model.table import Table
 from . import counters, device, kernels, roofline
 from .layers import all_layers
 from .statistics import trimmed
-from .times import counted_steps, framework_times, step_us
+from .times import clock_is_too_coarse, counted_steps, framework_times, low_end, step_us, trim
 
 SUMMARY_COLUMNS = [
     "model",
@@ -72,7 +72,7 @@ def _step_figures(recording: Recording) -> dict[str, Any]:
         if manifest.batch_size and latency.mean:
             figures["throughput_per_s"] = manifest.batch_size * 1e6 / latency.mean
         if latency.margin is not None:
-            figures["latency_low_us"] = max(0.0, latency.mean - latency.margin)
+            figures["latency_low_us"] = max(0.0, low_end(manifest, latency.mean, latency.margin))
             figures["latency_high_us"] = latency.mean + latency.margin
     return figures
 
@@ -101,13 +101,16 @@ def figures(recording: Recording) -> dict[str, Any]:
     if layers.height:
         found |= _work_figures(recording)
     if device.has_device_clock(recording):
-        found |= _device_figures(recording)
-    if latency := found["latency_us"]:
+        found |= _device_figures(recording, found["latency_us"])
+    if found["latency_us"] and traced:
+        found["overhead_ratio"] = traced.mean / found["latency_us"]
+    if clock_is_too_coarse(recording):
+        found |= dict.fromkeys(("layer_sum_us", "framework_us"))
+    elif latency := found["latency_us"]:
         explained = found["layer_sum_us"] + (found["framework_us"] or 0)
         found |= {
             "unattributed_us": latency - explained,
             "explained_pct": 100 * explained / latency,
-            "overhead_ratio": traced.mean / latency if traced else None,
             "timer_us": sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
         }
     return found
@@ -146,6 +149,9 @@ def _work_figures(recording: Recording) -> dict[str, Any]:
         memory_third=largest_third(pl.coalesce("output_bytes", "buffer_bytes")),
     )
     found = place.row(0, named=True) | own.row(0, named=True)
+    if clock_is_too_coarse(recording):
+        of_time = dict.fromkeys(["gflops_per_s", "bound", "pct_of_roof", "convolution_pct", "time_third"])
+        return found | of_time | {"flops_coverage_pct": None if layers["flops"].has_nulls() else 100.0}
     # A view's 0 FLOPs are known without shapes, but say nothing of a model whose other layers have none.
     return (
         found
@@ -154,14 +160,17 @@ def _work_figures(recording: Recording) -> dict[str, Any]:
     )
 
 
-def _device_figures(recording: Recording) -> dict[str, Any]:
-    """On an accelerator the time between layers is the time that it is idle."""
+def _device_figures(recording: Recording, latency_us: float | None) -> dict[str, Any]:
+    """On an accelerator the time between layers is the time that it is idle. A profiler adds to that in a trace."""
     steps = device.device_steps(recording).with_columns(all=0)
-    means = {name: trimmed(steps, ["all"], name)["mean"].first() for name in ("traced_us", "busy_us", "idle_us")}
+    means: dict[str, Any] = {
+        name: trimmed(steps, ["all"], name, trim(recording.manifest))["mean"].first()
+        for name in ("traced_us", "busy_us", "idle_us")
+    }
     return {
         "traced_us": means["traced_us"],
         "busy_us": means["busy_us"],
-        "framework_us": means["idle_us"],
+        "framework_us": max(0.0, latency_us - means["busy_us"]) if latency_us else means["idle_us"],
         "attributed_pct": kernels.attributed_pct(recording),
     }
 

@@ -13,7 +13,7 @@ from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.table import Table
 from .layers import all_layers
-from .statistics import trimmed
+from .statistics import TRIM, trimmed
 
 SWEEP_COLUMNS = [
     "model",
@@ -43,7 +43,9 @@ _SHOWN_SETTINGS = [name for name, declared in DECLARED.items() if declared.label
 def _facts(source: str, manifest: Manifest) -> dict[str, Any]:
     facts = {name: getattr(manifest, name) for name in ("model", "runtime", "host", "batch_size", "device", "threads")}
     given = {name: manifest.settings[name] for name in _SHOWN_SETTINGS if name in manifest.settings}
-    settings = ", ".join(" ".join(value) if name == "input" else f"{name}={value}" for name, value in given.items())
+    settings = ", ".join(
+        " ".join(value) if isinstance(value, list) else f"{name}={value}" for name, value in given.items()
+    )
     cell = manifest.cell
     series = (
         cell.series if cell else repr([value for name, value in facts.items() if name != "batch_size"] + [settings])
@@ -65,7 +67,10 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
     listed = [recording["steps"] for recording in recordings.values()]
     owner = frame.select(pl.col("source").repeat_by(pl.Series([steps.height for steps in listed])).explode())
     steps = pl.concat(listed, rechunk=True).hstack(owner).filter(~pl.col("warmup"), "complete")
-    latency = trimmed(steps.filter(pl.col("pass") == Pass.LATENCY), ["source"], "duration_ns")
+    plain = steps.filter(pl.col("pass") == Pass.LATENCY)
+    differs = pl.col("source").is_in([source for source, each in recordings.items() if each.manifest.steps_differ])
+    parts = ((plain.filter(~differs), TRIM), (plain.filter(differs), 0))
+    latency = pl.concat(trimmed(part, ["source"], "duration_ns", trim) for part, trim in parts)
     frame = (
         frame.join(latency.select("source", latency_us=pl.col("mean") / 1000), on="source", how="left")
         .join(steps.group_by("source").agg(peak_memory_bytes=pl.col("peak_bytes").max()), on="source", how="left")

@@ -15,7 +15,7 @@ from .._model.signatures import Signature
 from .._model.trace import named, on_device
 from .._runtimes import runtime
 from .statistics import trimmed
-from .times import RAN, counted_steps, weighted
+from .times import RAN, counted_steps, layer_times, trim, weighted
 
 _COST = {"flops": pl.Float64, "product_flops": pl.Float64, "moved_bytes": pl.Float64, "precision": pl.String}
 _AMOUNTS = ["flops", "product_flops", "moved_bytes"]
@@ -100,8 +100,12 @@ def layer_costs(recording: Recording) -> pl.DataFrame:
         return _priced(recording, layers.select("layer", name="type", call="signature")).select("layer", *_COST)
     samples = step_costs(recording)
     costs = samples.group_by("layer").agg(pl.col(_AMOUNTS).null_count() == 0, pl.col("precision").max(), ran=RAN)
+    if recording.manifest.steps_differ:
+        # Other steps gave the times, and a layer may have run in another share of those.
+        costs = costs.update(layer_times(recording).select("layer", "ran"), on="layer")
     for name in _AMOUNTS:
-        costs = costs.join(trimmed(samples, ["layer"], name).select("layer", "mean"), on="layer", how="left")
+        means = trimmed(samples, ["layer"], name, trim(recording.manifest))
+        costs = costs.join(means.select("layer", "mean"), on="layer", how="left")
         costs = costs.with_columns(pl.when(name).then(pl.col("mean") * pl.col("ran")).alias(name)).drop("mean")
     costs = costs.drop("ran")
     passive = list(runtime(recording.manifest.runtime).passive_modules)

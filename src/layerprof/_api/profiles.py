@@ -61,7 +61,7 @@ class Profile:
         manifest = self._recording.manifest
         lines = [f"{each.label:<13} {each.text}" for each in headline.figures(self._recording)]
         return "\n".join(
-            [f"<layerprof.Profile of {manifest.model!r}: {printable(headline.setting(manifest))}>", *lines]
+            [f"<layerprof.Profile of {manifest.model!r}: {printable(headline.setting(self._recording))}>", *lines]
         )
 
     def _repr_html_(self) -> str | None:
@@ -137,6 +137,8 @@ def _as_setting(name: str, value: Any) -> Any:
     """A keyword's value as the command line would give it."""
     if name not in DECLARED:
         raise TypeError(f"profile() got an unexpected keyword argument {name!r}")
+    if isinstance(value, Mapping):
+        return [f"{key}={each}" for key, each in value.items()]
     if DECLARED[name].default == ():
         return [value] if isinstance(value, str) else list(value)
     if isinstance(value, np.generic):

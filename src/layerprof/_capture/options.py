@@ -28,6 +28,9 @@ def checked(settings: Mapping[str, Any]) -> Options:
             raise unknown(name, str(value), declared.choices)
         if TYPES[name] == float | None and not value > 0:
             raise InputError(f"{flag(name)} must be a number of {declared.metavar.lower()} above 0, not {value}.")
+    for option in given.get("option", ()):
+        if not re.fullmatch(r"\s*[\w.]+\s*=.*", option):
+            raise InputError(f"--option {option} is not of the form KEY=VALUE.")
     return Options(**given)
 
 

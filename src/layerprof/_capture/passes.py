@@ -4,32 +4,56 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from layerprof_probe.protocol import Pass, Step
+from layerprof_probe.protocol import Pass, Pattern, Step, Variation
 from layerprof_probe.session import PLAIN_PASSES
 
 from .._correlate.correlate import correlate
 from .._correlate.merge import keep_steps, merge
 from .._correlate.steps import plain_steps
 from .._model.recording import Recording
-from .._model.schema import SCHEMAS, LayerKind
-from .._runtimes.base.capture import Capture, PassTrace
+from .._model.schema import LAYER_KEY, SCHEMAS, LayerKind
+from .._model.trace import on_device
+from .._runtimes.base.capture import SHAPES_PASSES, Capture, PassTrace
 
-#: The tables that each further pass gives.
-_TAKEN = {Pass.SHAPES: ("spans", "calls", "modules"), Pass.MEMORY: ("memory",), Pass.KERNELS: ("spans",)}
+_SHAPES = ("input_shapes", "output_shapes", "output_bytes", "dtype")
 
 
 def join_passes(capture: Capture, traces: Iterable[PassTrace]) -> Recording:
     passes = {each.pass_: _aligned(correlate(each.trace), each) for each in traces}
+    if not capture.manifest.steps_differ:
+        capture.manifest.variation = Variation(
+            Pattern.IRREGULAR if _steps_differ(passes[Pass.LAYERS]) else Pattern.SAME
+        )
     parts = [passes[Pass.LAYERS]]
     if operators := passes.get(Pass.OPERATORS):
         # The layers' pass has timed only modules, so what ran outside them takes its time from here.
         bare = operators["layers"].filter(pl.col("kind").is_in([LayerKind.OPERATOR, LayerKind.GRADIENT]))
         estimates = operators["timings"].join(bare, on="layer", how="semi", maintain_order="left")
-        parts = [operators.replace(timings=estimates).only("timings", "spans"), parts[0].only("timings", "gaps")]
-    parts += [passes[pass_].only(*tables) for pass_, tables in _TAKEN.items() if pass_ in passes]
-    plain = Recording(capture.manifest, steps=plain_steps(_frame(capture.steps(*PLAIN_PASSES))))
-    recording = merge([*parts, plain])
-    return keep_steps(_share_calls(recording), pl.col("pass") != Pass.SHAPES) if Pass.SHAPES in passes else recording
+        parts = [
+            operators.replace(timings=estimates).only("timings", "spans", "calls"),
+            parts[0].only("timings", "gaps"),
+        ]
+    if details := [passes[pass_] for pass_ in SHAPES_PASSES if pass_ in passes]:
+        parts[0] = _without_shapes(parts[0], details[0]["layers"].drop_nulls("input_shapes"))
+    for each in details:
+        # Its operators were slowed by all that it recorded, and are kept only to tie a CPU's kernels to.
+        has_kernels = not capture.manifest.on_accelerator and each["spans"].filter(on_device).height
+        spans = each["spans"].drop("call") if has_kernels else each["spans"].clear()
+        parts.append(each.replace(spans=spans).only("memory", "modules", "spans"))
+    return merge([*parts, Recording(capture.manifest, steps=plain_steps(_frame(capture.steps(*PLAIN_PASSES))))])
+
+
+def _steps_differ(recording: Recording) -> bool:
+    """In which layers they ran, or on which shapes. Only the spans of counted steps are here."""
+    spans = recording["spans"].filter(~on_device).drop_nulls("layer")
+    return spans.group_by("step").agg(ran=pl.struct("layer", "call").hash().sum())["ran"].n_unique() > 1
+
+
+def _without_shapes(recording: Recording, known: pl.DataFrame) -> Recording:
+    """So that a layer's inputs and outputs are those of one call, all come from the pass that has both."""
+    marks = known.select(*LAYER_KEY, is_known=True)
+    layers = recording["layers"].join(marks, on=LAYER_KEY, how="left", nulls_equal=True, maintain_order="left")
+    return recording.replace(layers=layers.with_columns(pl.when(pl.col("is_known").is_null()).then(pl.col(*_SHAPES))))
 
 
 def _frame(steps: Sequence[Step]) -> pl.DataFrame:
@@ -56,11 +80,3 @@ def _aligned(recording: Recording, traced: PassTrace) -> Recording:
     steps = moved(steps).with_columns(duration_ns=pl.coalesce("took", "duration_ns"))
     recording = recording.replace(steps=steps, spans=moved(recording["spans"]), timings=moved(recording["timings"]))
     return keep_steps(recording, ~pl.col("warmup") & (pl.col("pass") == traced.pass_))
-
-
-def _share_calls(recording: Recording) -> Recording:
-    """Each operator gets the signature of the one in its place in the shapes pass."""
-    place = ["layer", "name", "ordinal"]
-    spans = recording["spans"].with_columns(ordinal=pl.int_range(pl.len()).over("step", "layer", "name"))
-    known = spans.drop_nulls(["call", "layer"]).select(*place, "call").unique(place, keep="first")
-    return recording.replace(spans=spans.drop("call").join(known, on=place, how="left", maintain_order="left"))

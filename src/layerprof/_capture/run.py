@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from layerprof_probe import measure as probe
+from layerprof_probe.collector import collector_paused
 from layerprof_probe.errors import Refusal, first_line
 from layerprof_probe.loop import Progress
 from layerprof_probe.options import Options
@@ -100,12 +101,14 @@ def read_result(folder: Path, model: str, options: Options) -> Recording:
         separator=reader.separator,
         host=result.host,
         machine=result.machine,
-        notes=[Note(text) for text in result.notes],
+        variation=result.variation,
+        notes=[*map(Note, result.notes), *(Note(text, warning=True) for text in result.warnings)],
         **vars(result.facts),
     )
     capture = Capture(folder, result, manifest)
-    recording = join_passes(capture, reader.read_run(capture))
-    if result.facts.device != "cpu" and not recording["timings"].select(pl.col("device_ns").sum()).item():
+    with collector_paused():
+        recording = join_passes(capture, reader.read_run(capture))
+    if manifest.on_accelerator and not recording["timings"].select(pl.col("device_ns").sum()).item():
         raise InputError(
             "No GPU kernel was recorded: the model ran on the CPU, or CUPTI is missing or in use by another profiler. "
             "Check the CUDA installation, or use --device cpu."

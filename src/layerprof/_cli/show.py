@@ -74,7 +74,7 @@ def print_summary(recording: "Recording") -> None:
     from .._analysis import doubts, headline
     from . import output
 
-    output.heading(headline.title(recording.manifest))
+    output.heading(headline.title(recording))
     output.labelled((each.label, each.text) for each in [*headline.figures(recording), *headline.phases(recording)])
     if recording.manifest.inputs:
         output.labelled([("Inputs", ", ".join(recording.manifest.inputs[:6]))])

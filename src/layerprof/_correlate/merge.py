@@ -31,7 +31,9 @@ def merge(recordings: Sequence[Recording]) -> Recording:
     tables = {name: pl.concat(frames) for name, frames in parts.items()}
     tables["modules"] = tables["modules"].unique("name", keep="first", maintain_order=True)
     notes = list(dict.fromkeys(note for recording in recordings for note in recording.manifest.notes))
-    return Recording(msgspec.structs.replace(recordings[0].manifest, notes=notes), layers=layers, **tables)
+    variation = max((each.manifest for each in recordings), key=lambda manifest: manifest.steps_differ).variation
+    manifest = msgspec.structs.replace(recordings[0].manifest, notes=notes, variation=variation)
+    return Recording(manifest, layers=layers, **tables)
 
 
 def keep_steps(recording: Recording, wanted: pl.Expr) -> Recording:

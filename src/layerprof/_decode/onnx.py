@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .protobuf import messages, parse, text
+from .protobuf import Skipped, messages, parse, text, without
 
 ONNX = messages(
     {
@@ -27,6 +27,11 @@ ONNX = messages(
         "Dimension": "dim_value=1:int64 dim_param=2:string",
     }
 )
+#: Where a model keeps its tensors' values: in a graph's initializers, and in the tensors and graphs of attributes.
+_TENSOR: Skipped = dict.fromkeys((4, 5, 6, 7, 9, 10, 11))
+_GRAPH: Skipped = {5: _TENSOR}
+_GRAPH[1] = {5: {5: _TENSOR, 6: _GRAPH}}
+_VALUES: Skipped = {7: _GRAPH}
 FLOAT, INT, STRING, GRAPH, INTS = 1, 2, 3, 5, 7
 ELEMENT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
@@ -68,7 +73,7 @@ def read_graph(path: Path) -> Graph | None:
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
         memoryview(content) as view,
     ):
-        model = parse(ONNX.Model, view)  # type: ignore[arg-type]
+        model = parse(ONNX.Model, without(view, _VALUES))
     if model is None:
         return None
     graph = Graph()

@@ -122,6 +122,7 @@ _DECLARED = [
     _text("category", "The kind of work, under a name that all runtimes share."),
     _text("phase", "forward, backward, optimizer, prefill or decode."),
     _text("sources", "The original layers behind this one.", Names),
+    _text("module", "The module that an exported or compiled model's node came from, such as blocks.3.up."),
     _text("inserted", "True where the runtime added the layer, such as a change of layout.", pl.Boolean),
     _text("runtime_name", "The runtime's name for the layer, where its optimiser replaced the user's."),
     _text("operators", "The operators that ran inside the layer, longest first.", Names),

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from layerprof_probe.protocol import Compilation, Generation
+from layerprof_probe.protocol import Compilation, Generation, Pattern, Variation
 
 from .errors import MODEL_FAILED
 from .version import __version__
@@ -61,6 +61,12 @@ class Manifest(msgspec.Struct, kw_only=True):
     #: "cpu", or the kind of accelerator.
     device: str | None = None
     device_name: str | None = None
+    #: What computes within the runtime, where it is not the default.
+    provider: str | None = None
+    #: Whether layers ran on an accelerator, but have only the time that the host took to launch them.
+    launch_times: bool = False
+    #: The tick of the runtime's clock, where it is coarse enough to matter.
+    clock_ns: int | None = None
     host: str | None = None
     machine: dict[str, str] = {}
     #: The rank in a distributed job, where a trace states one.
@@ -78,12 +84,19 @@ class Manifest(msgspec.Struct, kw_only=True):
     cell: Cell | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
+    #: None for a trace, and for a profile from layerprof 0.1.
+    variation: Variation | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []
 
     @property
     def on_accelerator(self) -> bool:
-        return self.device not in (None, "cpu")
+        """Whether the layers' times are an accelerator's."""
+        return self.device not in (None, "cpu") and not self.launch_times
+
+    @property
+    def steps_differ(self) -> bool:
+        return self.variation is not None and self.variation.pattern is not Pattern.SAME
 
     def note(self, text: str) -> None:
         self.notes.append(Note(text))

@@ -89,7 +89,7 @@ def _findings(table: Table, width: int) -> Drawn:
         source = f"{row['source']}: " if "source" in row else ""
         rows.append(wrap(printable(f"{number}. {source}{row['finding']} ({stake}): {row['evidence']}"), width, "   "))
         rows.append(wrap(f"   {row['advice']}", width, "   "))
-    return Drawn("", rows or ["Nothing stands out."], [])
+    return Drawn("", rows if rows or table.lack else ["Nothing stands out."], [])
 
 
 def _sideways(table: Table, known: list[str], width: int) -> Drawn:

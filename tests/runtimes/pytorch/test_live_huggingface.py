@@ -3,9 +3,12 @@
 import json
 
 import pytest
+import torch
 import transformers as hf
+from huggingface_hub.errors import GatedRepoError
 
 import layerprof
+from layerprof_probe import hub
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 SEQ2SEQ = {
@@ -73,3 +76,35 @@ def test_a_saved_model_runs_but_its_remote_code_does_not(cli):
     (cli.folder / "vit/custom.py").write_text("open('ran', 'w')")
     assert "--trust-remote-code" in cli.refused("run", "vit")
     assert not (cli.folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape"),
+    [
+        ({"size": {"shortest_edge": 80, "longest_edge": 133}}, "80x80"),
+        ({"size": {"shortest_edge": 80}, "crop_size": {"height": 48, "width": 64}}, "48x64"),
+        ({"size": 40, "crop_size": 32, "do_center_crop": False}, "40x40"),
+    ],
+)
+def test_an_image_has_the_size_that_the_processor_gives(settings, shape, tmp_path):
+    hf.ResNetModel(hf.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])).save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    manifest = layerprof.profile(hf.AutoModel.from_pretrained(tmp_path), runs=1)._recording.manifest
+    assert manifest.inputs == [f"pixel_values=1x3x{shape}:float32"]
+    assert shape.replace("x", "×") in manifest.notes[0].text
+
+
+def test_the_saved_type_is_in_the_header_and_in_a_diffs_labels(cli):
+    KINDS["encoder"][0]().to(torch.bfloat16).save_pretrained(cli.folder / "model")
+    saved = cli("run", "model", "--runs", 1, "--no-report", "-o", "a.lprof")
+    assert "bfloat16" in saved.stdout.partition("Latency")[0] and "--dtype float32" in saved.stderr
+    layerprof.profile(KINDS["encoder"][0](), runs=1).save(cli.folder / "b.lprof")
+    a, _, b = cli("diff", "a.lprof", "b.lprof").stdout.partition("  B  ")
+    assert "bfloat16" in a and "float32" in b.partition("Latency")[0]
+
+
+def test_a_gated_model_says_how_to_get_in():
+    error = OSError("You are trying to access a gated repo.")
+    error.__cause__ = GatedRepoError.__new__(GatedRepoError)
+    message = str(hub.refusal(hub.parse("hf:org/name"), error))
+    assert "org/name is gated" in message and "licence" in message and "login" in message

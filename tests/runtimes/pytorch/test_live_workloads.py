@@ -112,15 +112,11 @@ def test_graph_breaks_and_recompiles_are_findings():
     class Unruly(nn.Module):
         def __init__(self):
             super().__init__()
-            self.first, self.second, self.names = (
-                nn.Linear(4, 4),
-                nn.Linear(4, 4),
-                iter("abbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb"),
-            )
+            self.first, self.second, self.names = nn.Linear(4, 4), nn.Linear(4, 4), iter("a")
 
         @torch.compiler.disable
         def choose(self):
-            return next(self.names)
+            return next(self.names, "b")
 
         def forward(self, x):
             x = self.first(x)

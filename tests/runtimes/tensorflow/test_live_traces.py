@@ -32,6 +32,20 @@ def test_run_metadata_counts_gpu_lanes_once_and_workspace_as_device_memory(tmp_p
     assert (row[4], row[9], row[10]) == (50, 0, 4096)
 
 
+def test_tensorflow_2_names_a_kernel_in_its_label(tmp_path):
+    metadata, kernel = tf.compat.v1.RunMetadata(), "sm80_xmma_gemm_f32f32_tf32f32_f32_nn_n"
+    metadata.step_stats.dev_stats.add(device="/job:localhost/replica:0/task:0/device:GPU:0").node_stats.add(
+        node_name="dense", timeline_label="dense = MatMul()", all_start_micros=10, all_end_rel_micros=3
+    )
+    metadata.step_stats.dev_stats.add(device="/device:GPU:0/stream:14").node_stats.add(
+        node_name="dense:MatMul", timeline_label=kernel, all_start_micros=15, all_end_rel_micros=50
+    )
+    (tmp_path / "step").write_bytes(metadata.SerializeToString())
+    profile = layerprof.load(tmp_path / "step")
+    assert profile.table("kernels").select("name", "layer").rows() == [(kernel, "dense")]
+    assert profile.table()["duration_us"].item() == 50
+
+
 def test_tensorflow_xspace(tmp_path):
     function = tf.function(tf_factories.classifier())
     function(IMAGE)

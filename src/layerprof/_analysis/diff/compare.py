@@ -22,7 +22,7 @@ from ..layers import all_layers, contents
 from ..modules import ROOT, parent_name
 from ..statistics import trimmed
 from ..tables import check_measured
-from ..times import counted_steps, layer_samples
+from ..times import clock_is_too_coarse, counted_steps, layer_samples, trim
 from . import verdicts
 from .align import WAYS, align
 from .layer import listed
@@ -58,7 +58,7 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
     layers = [all_layers(side) for side in (a, b)]
     for recording, frame in zip((a, b), layers, strict=True):
         check_measured(recording)
-        if not frame.height or frame["duration_us"].null_count():
+        if not frame.height or (frame["duration_us"].has_nulls() and not clock_is_too_coarse(recording)):
             raise InputError(
                 f"{recording.manifest.model} has no layer times to compare. Give a profile or a trace that has."
             )
@@ -67,7 +67,9 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
     for side, recording in enumerate((a, b)):
         places = dict(sorted((place, number) for number, group in enumerate(groups) for place in group.sides[side]))
         row = pl.Series("row", list(places.values()), pl.Int64)
-        layers[side] = layers[side].with_columns(row, ways.gather(row), contents(recording)["kernels"])
+        layers[side] = layers[side].with_columns(
+            row, ways.gather(row), contents(recording)["kernels"], weight_us=pl.coalesce("duration_us", "raw_us")
+        )
     matched = tuple(_matched_pct(frame) for frame in layers)
     notes = _differences(a, b)
     totals = any((frame["kind"] == LayerKind.TOTAL).any() for frame in layers)
@@ -87,7 +89,7 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
     verdict = verdicts.of_whole(*latencies) if all(map(len, latencies)) else None
     phase = ["phase"] if rows["phase"].drop_nulls().n_unique() > 1 else []
     brief = ["name", "delta_us", "verdict", *phase, "a_us", "b_us", "matched_by", "change_pct", "changes"]
-    table = Table.of("diff", rows.sort(-pl.col("delta_us").abs(), "row"), DIFF_COLUMNS, brief)
+    table = Table.of("diff", rows.sort(-pl.col("delta_us").abs(), "row", nulls_last=True), DIFF_COLUMNS, brief)
     return Comparison(
         (a, b), table, by_layers, (matched[0], matched[1]), verdict, notes + _evidence(a, b, rows, verdict)
     )
@@ -96,7 +98,7 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
 def _matched_pct(layers: pl.DataFrame) -> float:
     own = layers.filter(pl.col("matched_by").ne_missing("inserted"))
     matched, whole = own.select(
-        known=pl.col("duration_us").filter(pl.col("matched_by").is_in(WAYS)).sum(), whole=pl.col("duration_us").sum()
+        known=pl.col("weight_us").filter(pl.col("matched_by").is_in(WAYS)).sum(), whole=pl.col("weight_us").sum()
     ).row(0)
     return 100 * matched / whole if whole else 100.0
 
@@ -136,18 +138,18 @@ def _user_first(layers: list[pl.DataFrame]) -> list[int]:
 
 def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
     def of_longest(name: str) -> pl.Expr:
-        return pl.col(name).get(pl.col("duration_us").arg_max())
+        return pl.col(name).get(pl.col("weight_us").arg_max())
 
-    known_us = pl.col("duration_us").filter(pl.col("flops").is_not_null()).sum()
+    known_us = pl.col("weight_us").filter(pl.col("flops").is_not_null()).sum()
     frame = layers.group_by("row").agg(
         pl.col("matched_by").first(),
         *map(of_longest, ("category", "precision")),
         phase=pl.when(pl.col("phase").n_unique() == 1).then(pl.col("phase").first()),
         name=of_longest("label" if "label" in layers else "name"),
         layers="name",
-        us=pl.col("duration_us").sum(),
+        us=COLUMNS["duration_us"].combined(),
         bytes=COLUMNS["allocated_bytes"].combined(),
-        flops=pl.when(100 * known_us >= WHOLE_COVERAGE_PCT * pl.col("duration_us").sum()).then(
+        flops=pl.when(100 * known_us >= WHOLE_COVERAGE_PCT * pl.col("weight_us").sum()).then(
             known_sum(pl.col("flops"))
         ),
         shapes=of_longest("output_shapes"),
@@ -194,6 +196,8 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
             .then(pl.lit("added"))
             .when(~has["b"])
             .then(pl.lit("removed"))
+            .when(pl.col("a_us").is_null() | pl.col("b_us").is_null())
+            .then(pl.lit("unsure"))
             .otherwise("verdict"),
             changes=pl.concat_list(
                 pl.when(test).then(pl.lit(name)) for name, test in differs.items()
@@ -206,10 +210,11 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
 
 def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdicts.Matrix:
     """Each row's time in each process: the lower quartile of its steps, since interference only ever adds time."""
+    time = pl.col("ns").mean() if recording.manifest.steps_differ else pl.col("ns").quantile(0.25, "linear")
     times = (
         layer_samples(recording)
         .group_by("process", "layer")
-        .agg(pl.col("ns").quantile(0.25, "linear"))
+        .agg(time)
         .join(layers.select("layer", "row", "ran"), on="layer")
         .sort("process", "layer")
     )
@@ -221,7 +226,7 @@ def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdic
 
 def _latencies(recording: Recording) -> verdicts.Matrix:
     steps = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)
-    return trimmed(steps, ["process"], "duration_ns").sort("process")["mean"].to_numpy()
+    return trimmed(steps, ["process"], "duration_ns", trim(recording.manifest)).sort("process")["mean"].to_numpy()
 
 
 def _differences(a: Recording, b: Recording) -> list[Note]:
@@ -235,6 +240,7 @@ def _differences(a: Recording, b: Recording) -> list[Note]:
         return {
             "machine": manifest.host and f"{manifest.host} ({manifest.machine.get('processor', 'processor unknown')})",
             "device": manifest.device_name or manifest.device,
+            "provider": manifest.provider,
             "threads": manifest.threads,
             "batch size": manifest.batch_size,
             "inputs": " ".join(re.findall(r"=([\dx]+):", " ".join(manifest.inputs))) if alike else None,

@@ -20,7 +20,7 @@ FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def titles(comparison: Comparison) -> list[tuple[str, str]]:
-    return [(letter, headline.title(side.manifest)) for letter, side in zip("AB", comparison.sides, strict=True)]
+    return [(letter, headline.title(side)) for letter, side in zip("AB", comparison.sides, strict=True)]
 
 
 def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
@@ -64,12 +64,17 @@ class Bridge:
 def bridge(comparison: Comparison, most_rows: int) -> Bridge:
     a, b = comparison.figures
     parts = ["name", "phase"] if "phase" in comparison.table.brief else ["name"]
-    deltas = comparison.table.frame.select(pl.concat_str(parts, separator=" · ", ignore_nulls=True), "delta_us")
+    deltas = comparison.table.frame.select(
+        pl.concat_str(parts, separator=" · ", ignore_nulls=True), "delta_us"
+    ).drop_nulls("delta_us")
     rows, rest = deltas.head(most_rows).rows(), []
     if deltas.height > most_rows:
         rest.append((f"{deltas.height - most_rows:,} other rows", float(deltas["delta_us"][most_rows:].sum())))
     if a["latency_us"] is None or b["latency_us"] is None:
         return Bridge("layer time", a["layer_sum_us"], b["layer_sum_us"], rows, rest)
+    if a["layer_sum_us"] is None or b["layer_sum_us"] is None:
+        untimed = b["latency_us"] - a["latency_us"] - float(deltas["delta_us"].sum())
+        return Bridge("latency", a["latency_us"], b["latency_us"], rows, [*rest, ("too quick to time", untimed)])
     for label, name in (("framework", "framework_us"), ("remainder", "unattributed_us")):
         rest.append((label, (b[name] or 0) - (a[name] or 0)))
     return Bridge("latency", a["latency_us"], b["latency_us"], rows, rest)

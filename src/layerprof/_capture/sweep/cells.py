@@ -83,12 +83,22 @@ class Job:
         contents = {name: _content_digest(path) for name, path in self.files.items()}
         return Cell(self.series, _digest(self.options.settings(), contents), content=_digest(contents))
 
+    @functools.cached_property
+    def model_file(self) -> str | None:
+        """Its name, if the model is a local file or folder."""
+        return path.name if (path := local_path(self.model)) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All that depends on this machine is worked out first. A Windows path cannot be unpickled on Linux."""
+        known = {name: getattr(self, name) for name in ("cell", "model_file")}
+        return vars(self) | known | {"folder": "", "files": dict.fromkeys(self.files, "")}
+
     def located(self, copies: Path | None = None) -> tuple[str, Options]:
         """The model and options with paths that work here: to the user's own files, or to `copies` of them."""
         path, model = local_path(self.model), self.model
-        if path is not None:
+        if path is not None and self.model_file is not None:
             function = f":{model.rpartition(':')[2]}" if path != Path(model) else ""
-            model = str(copies / "model" / path.name if copies else self.folder / path) + function
+            model = str(copies / "model" / self.model_file if copies else self.folder / path) + function
         inputs = []
         for number, text in enumerate(self.options.input):
             name = text.partition("=")[0] + "=" if "=" in text else ""

@@ -50,7 +50,6 @@ class Cluster:
     def start(self, job: Job, machine: str, hosts: list[str]) -> None:
         """If its worker dies, Dask runs it again: on that machine if it must, else on any."""
         files = {name: path.read_bytes() for name, path in job.files.items()}
-        assert job.cell  # Worked out here, where the files are, and sent along with the job.
         with warnings.catch_warnings(action="ignore"):  # that the task is large
             future = self.client.submit(
                 run_remotely, job, files, pure=False, workers=hosts, allow_other_workers=job.host is None

@@ -10,7 +10,7 @@ from ..._analysis import doubts, findings, headline, layers, summary
 from ..._analysis.times import counted_steps
 from ..._model.amounts import duration
 from ..._model.errors import MissingData
-from ..._model.manifest import Manifest, Note
+from ..._model.manifest import Note
 from ..._model.recording import Recording
 from . import charts
 from .blocks import Block, Chart, Facts, Figures, Notes, Page
@@ -47,7 +47,7 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
         [
             *blocks,
             Facts("The step", lesser),
-            Facts("Model and machine", _facts(recording.manifest)),
+            Facts("Model and machine", _facts(recording)),
             Notes(remarks, "Notes"),
         ],
     )
@@ -107,16 +107,16 @@ def _samples(recording: Recording) -> Chart:
         "xaxis": {"title": {"text": "step"}, "fixedrange": True},
         "yaxis": {"title": {"text": unit}, "rangemode": "tozero", "fixedrange": True},
     }
-    return Chart(
-        "Every step's time", traces, layout, caption="Figures are the 20% trimmed mean of these.", width="third"
-    )
+    mean = "plain mean, since steps differ" if recording.manifest.steps_differ else "20% trimmed mean"
+    return Chart("Every step's time", traces, layout, caption=f"Figures are their {mean}.", width="third")
 
 
-def _facts(manifest: Manifest) -> list[tuple[str, str]]:
+def _facts(recording: Recording) -> list[tuple[str, str]]:
+    manifest = recording.manifest
     facts = {
         "Model": manifest.model,
         "Inputs": "\n".join(manifest.inputs),
-        "Ran on": headline.setting(manifest),
+        "Ran on": headline.setting(recording),
         "Read from": "" if manifest.origin == "run" else manifest.origin,
         "Host": manifest.host,
         **{name.capitalize() if name.islower() else name: value for name, value in manifest.machine.items()},

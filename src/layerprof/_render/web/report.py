@@ -39,7 +39,7 @@ def of_profile(recording: Recording) -> Document:
             missing[title] = error
     manifest = recording.manifest
     return Document(
-        manifest.model, headline.setting(manifest), [overview.page(recording, palette, missing), *filter(None, pages)]
+        manifest.model, headline.setting(recording), [overview.page(recording, palette, missing), *filter(None, pages)]
     )
 
 

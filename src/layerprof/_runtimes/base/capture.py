@@ -13,6 +13,8 @@ from ..._model.manifest import Manifest
 from ..._model.trace import Trace
 
 Recorded = TypeVar("Recorded")
+#: The first of these that a run has gives the shapes.
+SHAPES_PASSES = (Pass.SHAPES, Pass.KERNELS, Pass.MEMORY)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     if graphs is None:
         capture.manifest.warn("The graph could not be read, so layers have ONNX Runtime's names and no sources.")
     trace = profile.read(capture.source(TRACE), capture.manifest, graphs)
-    if not capture.manifest.on_accelerator:
+    if recorded.calibration_ns is not None:
+        capture.manifest.clock_ns = 1000
         trace.timer = _timer_cost(capture, recorded.calibration_ns)
     first_run = Step(Pass.MEMORY, warmup=False, start_ns=0, duration_ns=trace.steps["duration_ns"][0])
     yield PassTrace(Pass.LAYERS, trace, [first_run, *capture.steps(Pass.LAYERS)])

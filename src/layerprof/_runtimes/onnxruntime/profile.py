@@ -8,9 +8,12 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
+from layerprof_probe.runtimes.onnxruntime import CPU_PROVIDER, device_of
+
 from ..._decode import chrome
 from ..._decode.onnx import Graph, Node
 from ..._decode.source import Source
+from ..._model.amounts import plural
 from ..._model.dtypes import canonical, tensor_bytes
 from ..._model.manifest import Manifest
 from ..._model.schema import Names, numbered
@@ -64,10 +67,8 @@ def read(source: Source, manifest: Manifest, graphs: tuple[Graph, Graph] | None 
     kernels = [event for event in events if event.cat == "Kernel"]
     if not nodes:
         raise source.broken("records no node. Run the session at least once before end_profiling().")
-    manifest.runtime, manifest.device = "onnxruntime", "cuda" if kernels else "cpu"
-    if not kernels and any(event.args.provider == "CUDAExecutionProvider" for event in nodes):
-        manifest.warn("The nodes ran on CUDA but no kernel was recorded, so their times are only those of launching.")
-        manifest.device = None
+    manifest.runtime = "onnxruntime"
+    _place(manifest, nodes, has_kernels=bool(kernels))
 
     signatures = Signatures()
     frame = _node_facts(nodes, signatures, graphs).with_columns(
@@ -84,16 +85,38 @@ def read(source: Source, manifest: Manifest, graphs: tuple[Graph, Graph] | None 
     return Trace(manifest, traced, subjects, steps=marks, signatures=signatures, memory=_arena(nodes))
 
 
+def _place(manifest: Manifest, nodes: Sequence[Event], has_kernels: bool) -> None:
+    """The device is where the nodes really ran, whichever provider was asked for."""
+    providers = Counter(event.args.provider or CPU_PROVIDER for event in nodes)
+    if manifest.provider and manifest.provider not in providers:
+        manifest.warn(f"No node ran on {manifest.provider}: all of them fell back to {', '.join(providers)}.")
+        manifest.provider = None
+    elif manifest.provider and (others := {each.name for each in nodes if each.args.provider != manifest.provider}):
+        names = ", ".join(name for name in providers if name != manifest.provider)
+        manifest.warn(f"{plural(len(others), 'node')} fell back from {manifest.provider} to {names}.")
+    off_cpu = [name for name, _ in providers.most_common() if device_of(name) != "cpu"]
+    manifest.device = device_of(off_cpu[0]) if off_cpu else "cuda" if has_kernels else "cpu"
+    if off_cpu and not has_kernels:
+        manifest.launch_times = True
+        manifest.warn(
+            f"The nodes ran on {off_cpu[0]} but no kernel was recorded, so their times may be only those of launching. "
+            "Shapes and memory are right. On CUDA, kernels need a build with --enable_cuda_profiling."
+        )
+
+
 def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Graph, Graph] | None) -> pl.DataFrame:
     in_graph = _match(nodes, graphs[1]) if graphs else {}
     mapped = origins(*graphs) if graphs else {}
     weights = graphs[1].weights if graphs else {}
+    #: A weight counts for the first node that reads it.
+    owners: dict[str, Node] = {}
     rows = []
     for event in nodes:
         args, name = event.args, event.name.removesuffix(NODE_SUFFIX)
         node = in_graph.get(event.name)
         origin: Origin | None = mapped.get(node) if node else None
-        signature, parameter_bytes = _call(args, node, weights, origin)
+        owned = {name for name in node.inputs if owners.setdefault(name, node) is node} if node else set()
+        signature, parameter_bytes = _call(args, node, weights, origin, owned)
         rows.append(
             {
                 "name": origin.name if origin else name,
@@ -103,9 +126,7 @@ def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Gr
                 "sources": origin.sources if origin else None,
                 "modules": origin.modules if origin else None,
                 "inserted": not origin.sources if origin else None,
-                "device": "cpu"
-                if args.provider.startswith("CPU")
-                else args.provider.removesuffix("ExecutionProvider").lower() or None,
+                "device": device_of(args.provider) or None,
                 "output_bytes": tensor_bytes(signature.output_shapes, signature.output_types or ())
                 if origin and origin.filters and signature.output_shapes
                 else args.output_size,
@@ -140,7 +161,7 @@ def _match(nodes: Sequence[Event], optimised: Graph) -> dict[str, Node]:
 
 
 def _call(
-    args: Args, node: Node | None, weights: dict[str, Tensor], origin: Origin | None
+    args: Args, node: Node | None, weights: dict[str, Tensor], origin: Origin | None, owned: set[str]
 ) -> tuple[Signature, int | None]:
     """An event's signature, and the bytes of its weights."""
 
@@ -151,11 +172,13 @@ def _call(
     signature, size = Signature(attributes=node.attributes if node else {}), args.parameter_size
     if node:
         inputs = _in_their_places(inputs, node, weights)
-        own = [weights[name] for name in node.inputs if name in weights]
+        read = {name: weights[name] for name in node.inputs if name in weights}
         if origin and origin.filters and len(inputs) == len(node.inputs) and outputs:
             inputs, outputs = _unpadded(inputs, outputs[0], *origin.filters)
-            own = [tensor for name, tensor in zip(node.inputs, inputs, strict=True) if name in weights]
-        size = tensor_bytes(*zip(*own, strict=True)) if own else size
+            read = {name: tensor for name, tensor in zip(node.inputs, inputs, strict=True) if name in weights}
+        if read:
+            own = [tensor for name, tensor in read.items() if name in owned]
+            size = tensor_bytes([shape for shape, _ in own], [dtype for _, dtype in own])
     elif (packed := packed_weights(args.op_name, inputs, outputs)) is None:
         signature.attributes, size = {"weights_unknown": True}, None
     elif packed:

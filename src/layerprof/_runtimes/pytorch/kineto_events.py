@@ -104,7 +104,7 @@ class Events:
         self._outputs = outputs
         #: A number for each distinct category, name, process and thread.
         self._sites: dict[tuple[str, str, Any, Any], int] = defaultdict(count().__next__)
-        self._calls: dict[tuple[bytes, bytes, bytes], int] = {}
+        self._calls: dict[tuple[bytes, bytes, bytes, int], int] = {}
         self._columns, self._memory = _Columns(), _Columns()
         self._add_memory([])
         for source in sources:
@@ -206,13 +206,14 @@ class Events:
         return clock.packed("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events])
 
     def _call(self, args: Args) -> int:
-        key = (bytes(args.dims or args.old_dims), bytes(args.types), bytes(args.values))
-        if self._outputs and (made := self._outputs.get(args.function)):
-            made_by = signature(*key)
-            made_by.output_shapes, made_by.output_types = made.output_shapes, made.output_types
-            return self.signatures.number(made_by)
+        made = self._outputs.get(args.function) if self._outputs else None
+        # Calls with equal outputs share one object.
+        key = (bytes(args.dims or args.old_dims), bytes(args.types), bytes(args.values), id(made))
         if key not in self._calls:
-            self._calls[key] = self.signatures.number(signature(*key))
+            call = signature(*key[:3])
+            if made:
+                call.output_shapes, call.output_types = made.output_shapes, made.output_types
+            self._calls[key] = self.signatures.number(call)
         return self._calls[key]
 
 

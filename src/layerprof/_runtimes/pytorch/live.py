@@ -2,29 +2,50 @@
 
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 
 from layerprof_probe.protocol import Pass
-from layerprof_probe.runtimes.pytorch import MARK, OUTPUTS, Recorded
+from layerprof_probe.runtimes.pytorch import BEGIN, END, MARK, PAUSE, RESUME, STEP_INDEX, TIMERS, Recorded
 
 from ..._model.columns import COLUMNS
 from ..._model.schema import LayerKind, SpanKind, SpanKinds, numbered
+from ..._model.signatures import Signature
 from ..._model.trace import SUBJECTS, TimerCost, Trace
-from ..base.capture import Capture, PassTrace
+from ..base.capture import SHAPES_PASSES, Capture, PassTrace
 from . import cpu_libraries, names
-from .execution_trace import read_outputs
+from .execution_trace import Outputs, read_outputs
 from .kineto_events import Events
 
 
 def read(capture: Capture) -> Iterator[PassTrace]:
     recorded = capture.recorded(Recorded)
     instruments = _instruments(recorded)
-    if recorded.timers:
-        yield PassTrace(Pass.LAYERS, _timed(capture, recorded, instruments), capture.steps(Pass.LAYERS))
-    for pass_ in map(Pass, recorded.traces):
-        if pass_ is not Pass.KERNELS or recorded.printed:
-            yield PassTrace(pass_, _profiled(capture, recorded, instruments, pass_), capture.steps(pass_))
+    readings = np.fromfile(capture.folder / TIMERS, np.int64).reshape(-1, 3)
+    if len(readings):
+        yield PassTrace(Pass.LAYERS, _timed(capture, recorded, instruments, readings), capture.steps(Pass.LAYERS))
+    if recorded.elsewhere:
+        capture.manifest.warn(_threads_warning(instruments[recorded.elsewhere], Pass.SHAPES in recorded.traces))
+    shapes_pass = next((each for each in SHAPES_PASSES if each in recorded.traces), None)
+    outputs = Outputs()
+    for pass_ in sorted(map(Pass, recorded.traces), key=lambda each: each is not shapes_pass):
+        trace = _profiled(capture, recorded, instruments, pass_, has_shapes=pass_ is shapes_pass)
+        if pass_ is shapes_pass:
+            outputs.learn(trace)
+        elif pass_ in (Pass.LAYERS, Pass.OPERATORS):
+            outputs.add_to(trace)
+        yield PassTrace(pass_, trace, capture.steps(pass_))
+
+
+def _threads_warning(modules: pl.DataFrame, were_followed: bool) -> str:
+    listed = ", ".join(modules["name"][:3]) + (f" and {modules.height - 3} more" if modules.height > 3 else "")
+    lost = "memory" if were_followed else "memory, shapes or FLOPs"
+    return (
+        f"Some modules ran in another thread ({listed}), where PyTorch's profiler records no {lost}. Layers that run "
+        "at the same time add up to more than a step. Call them in the model's own thread to get every figure."
+    )
 
 
 def _instruments(recorded: Recorded) -> pl.DataFrame:
@@ -46,41 +67,47 @@ def _instruments(recorded: Recorded) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={name: SUBJECTS[name] for name in rows[0]})
 
 
-def _timed(capture: Capture, recorded: Recorded, instruments: pl.DataFrame) -> Trace:
-    end, start, index = np.array(recorded.timers, dtype=np.int64).reshape(-1, 3).T
+def _timed(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, rows: npt.NDArray[np.int64]) -> Trace:
+    end, start, index = rows.T
     readings = pl.DataFrame({"start_ns": start, "duration_ns": end - start, "subject": index})
-    calls = readings.filter(pl.col("subject") >= 0)
+    calls = readings.filter(pl.col("subject") != STEP_INDEX)
     calls = calls.with_columns(instruments["phase"].gather(calls["subject"]))
     events = calls.filter(pl.col("phase").is_null()).drop("phase")
+    if recorded.elsewhere:
+        # All threads share a lane, so that a parent's wait for one is not counted beside that thread's layers.
+        events = events.with_columns(holds=~instruments["is_layer"].gather(events["subject"]))
     return Trace(
         capture.manifest,
         events.with_columns(kind=pl.lit(SpanKind.MODULE), name=pl.lit(""), lane=pl.lit("")),
         instruments,
         is_nested=True,
-        steps=readings.filter(pl.col("subject") < 0).drop("subject"),
+        steps=readings.filter(subject=STEP_INDEX).drop("subject"),
         phases=calls.drop_nulls("phase").select("start_ns", "phase").sort("start_ns"),
         timer=TimerCost(*recorded.timer_cost_ns),
     )
 
 
-def _profiled(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, pass_: Pass) -> Trace:
-    outputs = read_outputs(capture.folder / OUTPUTS) if pass_ is Pass.SHAPES else None
+def _profiled(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, pass_: Pass, has_shapes: bool) -> Trace:
+    outputs: dict[int, Signature] = {}
+    for name in recorded.outputs if has_shapes else ():
+        outputs |= read_outputs(capture.folder / name)
     decoded = Events(map(capture.source, recorded.traces[pass_]), capture.manifest, outputs)
-    events = decoded.take(f"^{MARK}")
-    steps = names.steps(events)
+    events, allocations = decoded.take(f"^{MARK}"), decoded.take_allocations(capture.manifest.on_accelerator)
+    events, allocations = _without_pauses(events, [events, allocations])
+    begins, ends = (_instants(events, name) for name in (BEGIN, END))
+    steps = begins.select("start_ns", "lane", duration_ns=ends["start_ns"] - begins["start_ns"])
+    events = events.filter(~pl.col("name").is_in([BEGIN, END, PAUSE, RESUME]))
     is_mark = pl.col("kind") == SpanKind.MODULE
     marks = numbered(events.filter(is_mark).sort("start_ns", -pl.col("duration_ns"), "order"), "subject")
-    called = instruments[marks["name"].cast(pl.String).str.strip_prefix(MARK).cast(pl.Int32)]
-    if pass_ is Pass.SHAPES and len(recorded.shapes) == called.height:
-        schema = {name: SUBJECTS[name] for name in ("input_shapes", "output_shapes", "output_bytes", "dtype")}
-        called = called.hstack(pl.DataFrame(list(map(vars, recorded.shapes)), schema=schema))
+    indexes = marks["name"].cast(pl.String).str.strip_prefix(MARK).cast(pl.Int32)
+    called = instruments[indexes].hstack(_call_shapes(indexes, recorded)) if has_shapes else instruments[indexes]
     label = pl.coalesce("phase", pl.when(pl.col("name") == "").then("type").otherwise("name"))
     kind = pl.when(pl.col("phase").is_null()).then(pl.lit(SpanKind.MODULE)).otherwise(pl.lit(SpanKind.ANNOTATION))
     parts = [
         events.filter(~is_mark),
         marks.with_columns(called.select(name=label.cast(pl.Categorical), kind=kind.cast(SpanKinds)).get_columns()),
     ]
-    if pass_ is Pass.KERNELS:
+    if pass_ is Pass.KERNELS and recorded.printed:
         base_ns = decoded.header.get("baseTimeNanoseconds", 0)
         parts.append(cpu_libraries.events(recorded.printed, base_ns, steps["lane"][0]))
     return Trace(
@@ -92,10 +119,37 @@ def _profiled(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, p
         steps=steps,
         phases=called.select(marks["start_ns"], "phase").drop_nulls(),
         signatures=decoded.signatures,
-        allocations=decoded.take_allocations(capture.manifest.on_accelerator),
-        has_all_allocations=pass_ is Pass.MEMORY,
+        allocations=allocations,
+        has_all_allocations=pass_ in (Pass.MEMORY, Pass.KERNELS),
         modules=_module_tree(instruments),
     )
+
+
+def _instants(events: pl.DataFrame, name: str) -> pl.DataFrame:
+    return events.filter(name=name).sort("start_ns")
+
+
+def _without_pauses(events: pl.DataFrame, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """The frames on a clock that stood still while the profiler was being emptied."""
+    paused, resumed = (_instants(events, name)["start_ns"] for name in (PAUSE, RESUME))
+    if paused.is_empty():
+        return frames
+    lost = pl.concat([pl.Series([0]), (resumed - paused).cum_sum()])
+    return [
+        frame.with_columns(frame["start_ns"] - lost.gather(resumed.search_sorted(frame["start_ns"], side="right")))
+        for frame in frames
+    ]
+
+
+def _call_shapes(indexes: pl.Series, recorded: Recorded) -> pl.DataFrame:
+    """For each call in the trace, the shapes of its instrument's call in the same place."""
+    names = ("input_shapes", "output_shapes", "output_bytes", "dtype")
+    schema = {"instrument": pl.Int32} | {name: SUBJECTS[name] for name in names}
+    place = pl.int_range(pl.len()).over("instrument").alias("place")
+    # Polars takes nested lists many times faster as JSON.
+    known = pl.read_json(msgspec.json.encode(recorded.shapes), schema=schema).with_columns(place)
+    calls = indexes.to_frame("instrument").with_columns(place)
+    return calls.join(known, on=["instrument", "place"], how="left", maintain_order="left").select(names)
 
 
 def _module_tree(instruments: pl.DataFrame) -> pl.DataFrame:

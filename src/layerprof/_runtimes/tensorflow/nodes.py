@@ -135,6 +135,7 @@ def _rows(
 ) -> list[dict[str, Any]]:
     made: dict[tuple[str, int], Tensor] = {}
     constants = {record.name for record in step if record.type == "Const"}
+    owners: dict[tuple[str, int], str] = {}
     rows = []
     for record in step:
         data = [
@@ -142,7 +143,11 @@ def _rows(
         ]
         # A Merge reads only one of its inputs.
         inputs = [made.get(each) for each in data if each in made or record.type != "Merge"]
-        weights = [made[each] for each in data if each[0] in constants and each in made]
+        # A weight counts for the first node that reads it.
+        owned = [
+            each for each in set(data) if each[0] in constants and owners.setdefault(each, record.name) == record.name
+        ]
+        weights = [made[each] for each in owned if each in made]
         signature = Signature(attributes=attributes.get(record.name, {}))
         if record.outputs is not None:
             made |= {(record.name, slot): tensor for slot, tensor in record.outputs.items()}

@@ -66,6 +66,8 @@ def _record(device: str, node: Any) -> Record:
         name, _, kernel = name.partition("@@")
         name, _, kind = name.partition("#")[0].partition(":")
         copy = re.search(r"(?i)mem(cpy|set)\w*", text(node.timeline_label) + " " + name)
+        # TensorFlow 2 names the kernel only in the label, where TensorFlow 1 repeats the node.
+        kernel = kernel or ("" if label else text(node.timeline_label))
         return Record(device, name, copy[0] if copy else kernel or kind or name, start, duration)
     outputs = {
         each.slot: (

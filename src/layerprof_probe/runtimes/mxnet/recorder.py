@@ -54,6 +54,8 @@ def _nodes(model: Symbolic) -> list[Node]:
     for (node, slot, _), shape, dtype in zip(graph["heads"], shapes, dtypes):
         tensors.setdefault(node, {})[slot] = Tensor(list(shape) if shape else None, dtype and np.dtype(dtype).name)
     nodes = graph["nodes"]
+    # A weight counts for the first node that reads it.
+    owners = {source: place for place, node in reversed(list(enumerate(nodes))) for source, _, _ in node["inputs"]}
     return [
         Node(
             node["name"],
@@ -62,7 +64,9 @@ def _nodes(model: Symbolic) -> list[Node]:
             inputs=[tensors[source].get(slot, Tensor()) for source, slot, _ in node["inputs"]],
             outputs=list(tensors[place].values()),
             weights=[
-                tensors[source][0] for source, _, _ in node["inputs"] if nodes[source]["name"] in model.parameters
+                tensors[source][0]
+                for source, _, _ in node["inputs"]
+                if nodes[source]["name"] in model.parameters and owners[source] == place
             ],
         )
         for place, node in enumerate(nodes)

@@ -10,15 +10,31 @@ DEMO = "demo"
 #: Graphs that layerprof puts in the folder. The second is a chain on which the profiler's cost per node is measured.
 DEMO_GRAPH, CALIBRATION_GRAPH = "demo.onnx", "calibration.onnx"
 TRACE, CALIBRATION_TRACE, OPTIMISED_GRAPH = "trace.json", "calibration.json", "optimised.onnx"
+CPU_PROVIDER = "CPUExecutionProvider"
+#: Other providers' devices are named after them.
+_DEVICES = {
+    **dict.fromkeys(("cpu", "xnnpack", "dnnl", "acl", "armnn", "azure"), "cpu"),
+    **dict.fromkeys(("tensorrt", "nvtensorrtrtx"), "cuda"),
+    "migraphx": "rocm",
+    "dml": "directml",
+}
 _INSTALL = "pip install onnxruntime huggingface_hub (the extra layerprof[onnx])"
+
+
+def short_name(provider: str) -> str:
+    return provider.lower().removesuffix("executionprovider")
+
+
+def device_of(provider: str) -> str:
+    return _DEVICES.get(short_name(provider), short_name(provider))
 
 
 @dataclass(frozen=True)
 class Recorded:
     #: The path of the user's graph.
     graph: str
-    #: The plain latency of the calibration chain.
-    calibration_ns: float
+    #: The plain latency of the calibration chain, which is run only on a CPU.
+    calibration_ns: float | None
 
 
 def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
@@ -43,6 +59,7 @@ SPEC = Spec(
     built_in=(DEMO,),
     prefixes=("hf",),
     suffixes=(".onnx",),
+    options=("provider", "option"),
     no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
 )

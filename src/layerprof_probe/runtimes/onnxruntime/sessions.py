@@ -1,4 +1,4 @@
-"""Sessions of ONNX Runtime, with the request's device and threads."""
+"""Sessions of ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -9,45 +9,51 @@ from typing import Any
 import onnxruntime as ort
 
 from ...errors import Refusal, first_line, out_of_memory
-from ...runtime import Context
+from . import CPU_PROVIDER, device_of
+from .settings import Settings
 
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+CUDA_PROVIDER, WEIGHTS = "CUDAExecutionProvider", "weights.bin"
 
 
 @dataclass
 class Model:
     file: Path
+    settings: Settings
     #: The one that runs its steps. A profiler cannot be switched on later, so a recorder puts a twin here.
     session: Any
 
 
-def open_session(file: Path, context: Context, trace: str = "", optimised: str = "", optimise: bool = True) -> Any:
-    options = ort.SessionOptions()
-    options.log_severity_level = 3
-    options.intra_op_num_threads = context.request.threads or 0
-    # Otherwise one session's idle threads spin on the cores that the other is being timed on.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if not optimise:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+def open_session(file: Path, settings: Settings, trace: Path | None = None, optimised: Path | None = None) -> Any:
+    """`optimised` is where to save the graph as it will run."""
+    options = settings.session_options()
     if trace:
         options.enable_profiling = True
-        options.profile_file_prefix = str(context.folder / trace)
+        options.profile_file_prefix = str(trace)
     if optimised:
-        options.optimized_model_filepath = str(context.folder / optimised)
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.bin")
-    provider = PROVIDERS[context.request.device or "cpu"]
-    if provider not in ort.get_available_providers():
-        raise Refusal("This ONNX Runtime has no CUDA support. Install onnxruntime-gpu, or use --device cpu.")
+        options.optimized_model_filepath = str(optimised)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", WEIGHTS)
+    # Only this finds the CUDA libraries that pip installed.
+    if device_of(settings.provider) == "cuda" and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    providers: list[Any] = [(settings.provider, settings.provider_options)]
+    if device_of(settings.provider) == "cuda" and settings.provider != CUDA_PROVIDER:
+        providers.append(CUDA_PROVIDER)
     try:
-        session = ort.InferenceSession(str(file), options, providers=[provider])
+        session = ort.InferenceSession(str(file), options, providers=providers, enable_fallback=False)
     except Exception as error:
         if out_of_memory(error):
             raise
+        # A provider that compiles the graph, as TensorRT does, cannot save it.
+        if optimised and settings.provider != CPU_PROVIDER:
+            return open_session(file, settings, trace)
+        where = "" if settings.provider == CPU_PROVIDER else f" on {settings.provider}"
         raise Refusal(
-            f"ONNX Runtime cannot load {file}: {first_line(error)}. Check that the file is whole, that any "
+            f"ONNX Runtime cannot load {file}{where}: {first_line(error)}. Check that the file is whole, that any "
             "external data lies beside it, and that ONNX Runtime is recent enough for it."
         ) from None
-    if provider not in session.get_providers():
-        raise Refusal("ONNX Runtime could not start CUDA. Check the driver and cuDNN, or use --device cpu.")
+    if optimised:
+        optimised.with_name(WEIGHTS).unlink(missing_ok=True)
+    if settings.provider not in session.get_providers():
+        raise Refusal(f"ONNX Runtime could not start {settings.provider}. Check its driver and libraries.")
     session.disable_fallback()
     return session

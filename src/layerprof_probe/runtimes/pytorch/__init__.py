@@ -8,7 +8,10 @@ from ...runtime import Context, Live, Package, Recorder, Spec, Workload
 
 #: In a trace, a call of the instrument with the index that follows.
 MARK = "layerprof#"
-OUTPUTS = "outputs.json"
+#: In a trace, the instants at which a step begins and ends, and between which the profiler was being emptied.
+BEGIN, END, PAUSE, RESUME = (f"layerprof:{name}" for name in ("begin", "end", "pause", "resume"))
+#: A file of 64-bit integers: the end, the start and the instrument of each timed call, and of each step.
+TIMERS, STEP_INDEX = "timers.bin", -1
 _INSTALL = "pip install torch transformers (the extra layerprof[torch])"
 
 
@@ -29,6 +32,7 @@ class Instrument:
 
 @dataclass
 class CallShapes:
+    instrument: int
     input_shapes: list[list[int]]
     output_shapes: list[list[int]] | None = None
     output_bytes: int | None = None
@@ -40,14 +44,16 @@ class Recorded:
     instruments: list[Instrument]
     #: The files of each pass that the profiler recorded.
     traces: dict[str, list[str]]
-    #: The end, the start and the instrument of each timed call. A step has the index -1.
-    timers: list[int]
+    #: The execution traces, which have what each operator returned.
+    outputs: list[str]
     #: What timing adds to one call: inside the interval that it measures, and outside it.
     timer_cost_ns: tuple[int, int]
     #: In the order in which the calls began.
     shapes: list[CallShapes]
     #: Each line that a CPU library printed, after the time at which it did.
     printed: list[tuple[int, str]]
+    #: The instruments that were called in another thread than the step's.
+    elsewhere: list[int]
 
 
 def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
@@ -55,7 +61,7 @@ def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
     from .workloads import load
 
     workload = load(context, live)
-    recorder = TorchRecorder(context, workload.modules, workload.subject.device.type == "cuda", workload.compiler)
+    recorder = TorchRecorder(context, workload.modules, bool(workload.subject.gpus), workload.compiler)
     workload.mark = recorder.mark_phase
     return workload, recorder
 
@@ -67,11 +73,11 @@ SPEC = Spec(
         Package("transformers", _INSTALL, "Hugging Face", ("transformers",)),
     ),
     forms={
-        "hf:ORG/NAME": "a Hugging Face model, or its saved folder, in PyTorch",
+        "hf:ORG/NAME": "a Hugging Face model or its saved folder; @REVISION may follow",
         "FILE.pt2": "a program from torch.export",
     },
     prefixes=("hf",),
-    suffixes=(".pt2", ".pt", ".pth", ".bin", ".ckpt", ".pkl"),
+    suffixes=(".pt2", ".pt", ".pth", ".torchscript", ".bin", ".ckpt", ".pkl"),
     folder_markers=("config.json",),
     class_packages=("torch",),
     options=("mode", "compile", "dtype"),

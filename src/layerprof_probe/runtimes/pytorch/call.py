@@ -57,6 +57,14 @@ class Call:
     def convert(self, change: Callable[[Any], Any]) -> Call:
         return replace(self, args=tensors.convert(self.args, change), kwargs=tensors.convert(self.kwargs, change))
 
+    def fresh(self) -> Call:
+        """The same tensors in new containers, which a model may change."""
+        return self.convert(lambda tensor: tensor)
+
+    def run(self, model: Any) -> Any:
+        call = self.fresh()
+        return model(*call.args, **call.kwargs)
+
     def updated(self, values: Mapping[str, Any]) -> Call:
         positional = list(self.named())[: len(self.args)]
         args = tuple(values.get(name, value) for name, value in zip(positional, self.args))

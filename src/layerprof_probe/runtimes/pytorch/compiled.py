@@ -20,7 +20,8 @@ import torch
 
 from ...protocol import Compilation
 from . import Instrument
-from .wrappers import Wrap, user_path
+from .modules import user_path
+from .patches import Wrap
 
 _HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+)")
 #: The name, in each generated module, of the list of instruments.

@@ -7,7 +7,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -26,8 +26,14 @@ TRUST = "If you trust the file, pass --allow-pickle."
 def load(file: Path, request: Request, notes: list[str]) -> Live:
     if file.suffix.lower() == ".pt2":
         return _exported(file, request, notes)
+    is_script = _is_torchscript(file)
+    if is_script and not request.allow_pickle:
+        raise Refusal(f"{file} is a TorchScript file, which holds a program that runs when it is opened. {TRUST}")
     try:
-        model = torch.load(file, map_location="cpu", weights_only=not request.allow_pickle)
+        if is_script:
+            model = torch.jit.load(file, map_location="cpu")
+        else:
+            model = torch.load(file, map_location="cpu", weights_only=not request.allow_pickle)
     except Exception as error:
         if request.allow_pickle:
             raise Refusal(f"Cannot load {file}: {first_line(error)}. Load it in a FILE.py:FUNCTION instead.") from None
@@ -35,6 +41,12 @@ def load(file: Path, request: Request, notes: list[str]) -> Live:
     if isinstance(model, Mapping) or not isinstance(model, torch.nn.Module):
         raise Refusal(f"{file} {WEIGHTS_ONLY}")
     return Live(model)
+
+
+def _is_torchscript(file: Path) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+    return False
 
 
 def _exported(file: Path, request: Request, notes: list[str]) -> Live:
@@ -48,6 +60,8 @@ def _exported(file: Path, request: Request, notes: list[str]) -> Live:
             program = torch.export.load(file)
         except Exception as error:
             raise Refusal(f"Cannot load {file}: {first_line(error)}. Export it again with this PyTorch.") from None
+    if request.device:
+        program = on_device(program, request.device)
     model = _with_modules(program, notes)
     args, kwargs = program.example_inputs or ((), {})
     names = [name for name in program.graph_signature.user_inputs if isinstance(name, str)]
@@ -61,6 +75,13 @@ def _exported(file: Path, request: Request, notes: list[str]) -> Live:
     if any(map(_is_training, nodes.values())):
         notes.append("It was exported in training mode, so dropout and batch statistics run. Export it after eval().")
     return Live(model, Call(args, kwargs, names) if args or kwargs else None)
+
+
+def on_device(program: Any, device: str) -> Any:
+    """The graph itself names the device of each tensor that it makes, so moving the weights is not enough."""
+    from torch.export.passes import move_to_device_pass
+
+    return move_to_device_pass(program, device)
 
 
 def _is_training(node: Any) -> bool:

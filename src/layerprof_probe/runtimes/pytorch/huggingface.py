@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from ... import hub
 from ...errors import Refusal, first_line
 from ...inputs import AUDIO_SAMPLES, IMAGE_SIDE
 from ...packages import require
 from ...protocol import Request
+from . import tensors
+
+#: Some processors give a number of pixels under the same keys as a side.
+LONGEST_SIDE = 4096
 
 
-def load(name: str, request: Request) -> Any:
+def load(request: Request, notes: list[str]) -> Any:
     transformers = require("transformers")
-    trust = {"trust_remote_code": request.trust_remote_code}
+    address = _address(request.model)
+    name, options = address.repository, {"trust_remote_code": request.trust_remote_code, "revision": address.revision}
     try:
-        config = transformers.AutoConfig.from_pretrained(name, **trust)
-        own = getattr(transformers, (config.architectures or [""])[0], None)
-        remote = [kind for kind in getattr(config, "auto_map", ()) if kind.startswith("AutoModel")]
-        loader = own or getattr(transformers, max(remote, key=len, default="AutoModel"))
-        return loader.from_pretrained(name, use_safetensors=None if request.allow_pickle else True, **trust)
+        loader = _loader(transformers, transformers.AutoConfig.from_pretrained(name, **options))
+        model = loader.from_pretrained(name, use_safetensors=None if request.allow_pickle else True, **options)
     except (OSError, ValueError, ImportError) as error:
         if "trust_remote_code" in str(error):
             remedy = "It comes with code of its own: if you trust that, pass --trust-remote-code."
@@ -31,11 +37,33 @@ def load(name: str, request: Request) -> Any:
         elif isinstance(error, ImportError):
             raise Refusal(f"Cannot load {name}: {' '.join(str(error).split())[:400]}") from None
         else:
-            remedy = "Check the name (hf:ORG/NAME) and the connection."
+            raise hub.refusal(address, error) from None
         raise Refusal(f"Cannot load {name}: {first_line(error)}. {remedy}") from None
+    if not request.dtype and model.dtype != torch.float32:
+        notes.append(f"It runs in {tensors.dtype_name(model)}, as it was saved. --dtype float32 converts it.")
+    return model
 
 
-def inputs_for(model: Any, request: Request, given: Mapping[str, Any]) -> dict[str, Any]:
+def _address(model: str) -> hub.Address:
+    name = model.removeprefix(hub.PREFIX)
+    if Path(name).is_dir():
+        return hub.Address(name)
+    address = hub.parse(model)
+    if address.file:
+        raise Refusal(f"Of the files in a repository, only .onnx can be run. For the model: hf:{address.repository}")
+    return address
+
+
+def _loader(transformers: Any, config: Any) -> Any:
+    # A timm checkpoint names no architecture, and AutoModel would leave its classifier out.
+    if config.model_type == "timm_wrapper" and config.num_labels:
+        return transformers.AutoModelForImageClassification
+    own = getattr(transformers, (config.architectures or [""])[0], None)
+    remote = [kind for kind in getattr(config, "auto_map", ()) if kind.startswith("AutoModel")]
+    return own or getattr(transformers, max(remote, key=len, default="AutoModel"))
+
+
+def inputs_for(model: Any, request: Request, given: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
     """Inputs of each kind that the model takes. Those that it makes follow the sizes of the `given` ones."""
     config = model.config
     accepted = inspect.signature(model.forward).parameters
@@ -64,8 +92,8 @@ def inputs_for(model: Any, request: Request, given: Mapping[str, Any]) -> dict[s
         made.setdefault("input_ids", ids("max_position_embeddings"))
         if "attention_mask" in accepted:
             made.setdefault("attention_mask", torch.ones_like(made["input_ids"]))
-    if main == "pixel_values" or two_towers:
-        made.setdefault("pixel_values", noise(*_image_shape(config)))
+    if (main == "pixel_values" or two_towers) and "pixel_values" not in made:
+        made["pixel_values"] = noise(*_image_shape(config, request, notes))
     if main == "input_features" and hasattr(config, "num_mel_bins"):
         made.setdefault(main, noise(config.num_mel_bins, 2 * config.max_source_positions))
     if main == "input_values":
@@ -78,9 +106,37 @@ def inputs_for(model: Any, request: Request, given: Mapping[str, Any]) -> dict[s
     return made
 
 
-def _image_shape(config: Any) -> tuple[int, ...]:
+def _image_shape(config: Any, request: Request, notes: list[str]) -> tuple[int, ...]:
     vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
-    size = getattr(vision, "image_size", None) or IMAGE_SIDE
-    height, width = (size, size) if isinstance(size, int) else size
+    of_timm = (getattr(config, "pretrained_cfg", None) or {}).get("input_size", [])[1:]
+    size = _processor_size(_processor_settings(config, request)) or of_timm or getattr(vision, "image_size", None)
+    height, width = size if isinstance(size, (list, tuple)) else (size or IMAGE_SIDE,) * 2
+    why = "the size that the model is made for" if size else "since the model states no size"
+    notes.append(f"The image is {height}×{width}, {why}. --input changes it.")
     frames = (vision.num_frames,) if hasattr(vision, "num_frames") else ()
     return (*frames, getattr(vision, "num_channels", 3), height, width)
+
+
+def _processor_settings(config: Any, request: Request) -> dict[str, Any]:
+    """From the file, since making the processor may need torchvision. For a live model nothing is downloaded."""
+    revision = _address(request.model).revision if request.model.startswith(hub.PREFIX) else None
+    for name in ("preprocessor_config.json", "processor_config.json") if config.name_or_path else ():
+        with suppress(OSError, ValueError, TypeError):
+            file = require("transformers").utils.cached_file(
+                config.name_or_path, name, revision=revision, local_files_only=not request.model
+            )
+            settings = json.loads(Path(file).read_text(encoding="utf-8"))
+            return settings.get("image_processor", settings)
+    return {}
+
+
+def _processor_size(settings: Mapping[str, Any]) -> Any:
+    """What it crops to, or else resizes to: a side, or a height and a width."""
+    crop = settings.get("crop_size") if settings.get("do_center_crop", True) else None
+    size = crop or (settings.get("size") if settings.get("do_resize", True) else None)
+    if not isinstance(size, Mapping):
+        return size
+    if size.get("height") and size.get("width"):
+        return size["height"], size["width"]
+    side = size.get("shortest_edge") or size.get("longest_edge")
+    return side if side and side <= LONGEST_SIDE else None

@@ -14,7 +14,7 @@ from ... import inputs
 from ...errors import Refusal
 from ...protocol import Request
 from ...runtime import Live
-from . import files, huggingface
+from . import devices, files, huggingface
 from .call import Call
 
 
@@ -22,7 +22,8 @@ from .call import Call
 class Prepared:
     model: Any
     call: Call
-    device: Any
+    #: Empty for a model on the CPU.
+    gpus: list[Any]
     batch: int | None
     #: Whether the model is the user's own object, which must be left as it was found.
     borrowed: bool
@@ -43,57 +44,63 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     model = live.model
     if not isinstance(model, torch.nn.Module):
         raise Refusal(f"A {type(model).__name__} is not a model. Wrap it in a torch.nn.Module.")
-    own, call = _calls(live, request)
-    device = _device(model, call, request)
+    own, call = _calls(live, request, notes)
+    device = devices.main_device(model, call, request.device)
     dtype = getattr(torch, request.dtype) if request.dtype else None
     weights = [*model.parameters(), *model.buffers()]
-    if any(
-        each.device.type != device.type or (each.is_floating_point() and dtype not in (None, each.dtype))
-        for each in weights
-    ):
-        model = (copy.deepcopy(model) if borrowed else model).to(device=device, dtype=dtype)
+    moves = bool(request.device) and any(each.device.type != device.type for each in weights)
+    if moves or any(each.is_floating_point() and dtype not in (None, each.dtype) for each in weights):
+        model = (copy.deepcopy(model) if borrowed else model).to(device=device if moves else None, dtype=dtype)
+    gpus = devices.gpus_of(model, device)
+    devices.seed_gpus(gpus, request.seed, cleanup)
     cleanup.enter_context(torch.no_grad())
     _set_mode(model, request.mode == "train", cleanup)
     floats = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
     wanted = dtype or (floats if live.inputs is None else None)
 
-    def placed(tensor: Any) -> Any:
+    as_given = [] if moves or not weights or request.inputs or live.inputs is None else list(call.tensors())
+
+    def copied(tensor: Any) -> Any:
         # Always a copy, since a model may write to its inputs.
-        made = tensor.detach().to(device=device, dtype=wanted if tensor.is_floating_point() else None, copy=True)
+        made = tensor.detach().to(dtype=wanted if tensor.is_floating_point() else None, copy=True)
         return made.requires_grad_(tensor.requires_grad)
 
-    call = call.convert(placed)
+    def run(each: Call) -> None:
+        devices.placed(model, each, device, as_given).run(model)
+
+    call = call.convert(copied)
     call.check(getattr(model, "_orig_mod", model))
     if any(map(torch.nn.parameter.is_lazy, weights)):
-        model(*call.args, **call.kwargs)
+        run(call)
     if borrowed:
         _keep_buffers(model, cleanup)
     if own is not None and request.mode != "generate":
-        inputs.check_accepted(lambda each: model(*each.args, **each.kwargs), call, own.convert(placed), Call.describe)
+        inputs.check_accepted(run, call, own.convert(copied), Call.describe)
+    call = devices.placed(model, call, device, as_given)
     stated = None if request.inputs else request.batch or live.batch
     batch = stated or call.batch_size(model) or request.batch
-    return Prepared(model, call, device, batch, borrowed, live.loss, live.optimizer)
+    return Prepared(model, call, gpus, batch, borrowed, live.loss, live.optimizer)
 
 
 def _load(request: Request, notes: list[str]) -> Live:
     if request.model.startswith("hf:") or Path(request.model).is_dir():
-        return Live(huggingface.load(request.model.removeprefix("hf:"), request))
+        return Live(huggingface.load(request, notes))
     if request.model.lower().endswith(".pt2") and request.mode != "infer":
         raise Refusal(f"An exported program has one fixed graph, so --mode {request.mode} cannot apply. Use a factory.")
     return files.load(Path(request.model), request, notes)
 
 
-def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
+def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None, Call]:
     """The model's own inputs if the user changed them, and the inputs to run."""
     model = getattr(live.model, "_orig_mod", live.model)
     own = Call.of(model, live.inputs)
     if live.inputs is None and hasattr(model, "main_input_name"):
         given = own.requested(model, _named_after(model.main_input_name, request))
-        call = own.updated(huggingface.inputs_for(model, request, given))
+        call = own.updated(huggingface.inputs_for(model, request, given, notes))
         if not given and request.sequence_length <= Request.sequence_length:
             return None, call
         with suppress(Refusal):
-            own = own.updated(huggingface.inputs_for(model, Request(mode=request.mode), {}))
+            own = own.updated(huggingface.inputs_for(model, Request(mode=request.mode), {}, []))
         return own, call
     if request.inputs:
         return own, own.updated(own.requested(model, request))
@@ -113,14 +120,6 @@ def _calls(live: Live, request: Request) -> tuple[Call | None, Call]:
 
 def _named_after(name: str, request: Request) -> Request:
     return replace(request, inputs=[replace(spec, name=spec.name or name) for spec in request.inputs])
-
-
-def _device(model: Any, call: Call, request: Request) -> Any:
-    found = next((tensor.device for tensor in (*model.parameters(), *call.tensors().values())), torch.device("cpu"))
-    device = torch.device(request.device) if request.device and request.device != found.type else found
-    if device.type not in ("cpu", "cuda"):
-        raise Refusal(f"The model is on {device.type}, which layerprof cannot measure. Move it to cpu or cuda.")
-    return device
 
 
 def _set_mode(model: Any, training: bool, cleanup: ExitStack) -> None:

@@ -3,99 +3,229 @@
 from __future__ import annotations
 
 import time
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
-import torch
-
-from ...native_output import STDERR, redirected
 from ...protocol import Pass
-from ...runtime import Context, Recorder
-from . import OUTPUTS, CallShapes, Instrument, Recorded, libraries, wrappers
+from ...runtime import Context, Recorder, Work
+from . import BEGIN, END, PAUSE, RESUME, STEP_INDEX, TIMERS, Instrument, Recorded, libraries, patches, survey, wrappers
+from .calibration import Calibration
 from .compiled import Compiler
+from .modules import describe
+from .patches import Wrap
+from .profiler import Profiler, Wanted, can_follow_threads, compress_if_large
 
 PHASES = ("forward", "backward", "optimizer", "prefill", "decode")
+#: After this many calls of modules, the profiler is emptied at the next token, so that its memory stays bounded.
+CALLS_IN_A_PIECE = 2500
 
 
 class TorchRecorder(Recorder):
+    """Phases, then modules, then compiled sites have consecutive indexes."""
+
+    surveys = True
+    # Both passes run the same weights, so little but the interpreter's own caches goes cold.
+    settles_below_ns = 3_000_000
+
     def __init__(
         self, context: Context, modules: Sequence[tuple[str, Any]], on_gpu: bool, compiler: Compiler | None
     ) -> None:
-        self.folder, self.modules, self.on_gpu, self.compiler = context.folder, modules, on_gpu, compiler
-        # A host timer sees only launches, so on a GPU the layers' times come from the profiler's kernels.
-        self.repeated = (Pass.LAYERS,) if on_gpu else (Pass.LAYERS, Pass.OPERATORS)
-        self.single = (Pass.MEMORY, Pass.SHAPES)
-        if not on_gpu and libraries.available():
-            self.single += (Pass.KERNELS,)
+        self.context, self.on_gpu, self.compiler = context, on_gpu, compiler
+        # A host timer sees only launches, so on a GPU the layers' times come from the profiler's kernels. That leaves
+        # CUPTI attached, which slows every later step (PyTorch issue 146604).
+        self.times_operators = self.takes_turns = not on_gpu
+        self.calls = wrappers.Calls()
+        self.timers = array("q")
         self.printed: list[tuple[int, str]] = []
-        self.timers: list[int] = []
-        self.shapes: list[CallShapes] = []
         self.traces: dict[str, list[str]] = defaultdict(list)
+        self.outputs: list[str] = []
+        self.work: list[Work] = []
+        self._instruments = [Instrument(phase=name) for name in PHASES] + describe(modules)
+        #: By index. A module inside compiled code is never called.
+        self._reachable = {
+            index: module
+            for index, (path, module) in enumerate(modules, len(PHASES))
+            if not (compiler and compiler.covers(path))
+        }
+        #: By its id, the index of each module that is reached through `Module.__call__`.
+        self._indexes = {id(module): index for index, module in self._reachable.items()}
+        self._routes: dict[Wrap, dict[int, patches.Function]] = {}
+        #: The modules whose `forward` is called directly.
+        self._direct: set[int] = set()
         #: The instrument of each phase, while a pass is on.
         self._phases: dict[str, Callable[[], None]] = {}
-        self._uses_timers = False
+        self._calibration = Calibration()
+        self._pass: Pass | None = None
+        self._profiler: Profiler | None = None
+        self._wanted = Wanted()
+        self._calls_before_piece = 0
+        self._has_long_steps = False
+
+    @property
+    def single(self) -> tuple[Pass, ...]:  # type: ignore[override]
+        """One step gives shapes, memory and kernels. Only to follow threads are the shapes taken apart."""
+        last = Pass.KERNELS if self._can_see_libraries and not self._has_long_steps else Pass.MEMORY
+        return (Pass.SHAPES, last) if self._follows_threads else (last,)
+
+    @property
+    def _follows_threads(self) -> bool:
+        return bool(self.calls.elsewhere) and can_follow_threads()
+
+    @property
+    def _can_see_libraries(self) -> bool:
+        return not self.on_gpu and libraries.available()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        watch = survey.Watch()
+        with watch.on(self._reachable):
+            yield
+        self._direct |= watch.direct
+        self._indexes = {key: index for key, index in self._indexes.items() if index not in self._direct}
+        self._routes.clear()
+        self.work = [watch.work()]
 
     def recording(self, pass_: Pass) -> AbstractContextManager[None]:
-        self._uses_timers = pass_ is Pass.LAYERS and not self.on_gpu
-        return self._wrapped(wrappers.timing(self.timers)) if self._uses_timers else self._profiled(pass_)
+        self._pass, self.work = pass_, []
+        if pass_ is Pass.SURVEY and self.on_gpu:
+            return self.watching()
+        if pass_ is Pass.LAYERS and not self.on_gpu:
+            return self._timed()
+        return self._profiled(pass_)
 
     def marking_step(self) -> AbstractContextManager[object]:
-        return self._timed_step() if self._uses_timers else wrappers.span("ProfilerStep#0")
+        if self._profiler:
+            return self._marked_step()
+        return self._timed_step() if self._pass is Pass.LAYERS else nullcontext()
 
     def mark_phase(self, phase: str) -> None:
+        is_full = len(self.calls.marked) - self._calls_before_piece > CALLS_IN_A_PIECE
+        # Only between tokens is no module's call open. On a GPU, each new start would lose kernels.
+        if phase == "decode" and self._profiler and is_full and not self._wanted.kernels:
+            self._next_piece()
         if self._phases:
             self._phases[phase]()
 
     def finish(self) -> Recorded:
-        phases = [Instrument(phase=name) for name in PHASES]
-        instruments = [*wrappers.describe(self.modules), *phases, *(self.compiler.sites if self.compiler else ())]
-        cost = wrappers.timer_cost() if self.timers else (0, 0)
-        return Recorded(instruments, self.traces, self.timers, cost, self.shapes, self.printed)
+        if self._has_long_steps and self._can_see_libraries:
+            self.context.notes.append("The generation is long, so the CPU libraries' kernels were not recorded.")
+        with (self.context.folder / TIMERS).open("wb") as file:
+            self.timers.tofile(file)
+        return Recorded(
+            [*self._instruments, *(self.compiler.sites if self.compiler else ())],
+            self.traces,
+            self.outputs,
+            self._calibration.cost_ns() if self.timers else (0, 0),
+            self.calls.shapes,
+            self.printed,
+            sorted(self.calls.elsewhere),
+        )
+
+    @contextmanager
+    def _wrapped(self, wrap: Wrap, timers: patches.Timers | None = None) -> Iterator[None]:
+        if wrap not in self._routes:
+            self._routes[wrap] = {key: wrap(patches.plain_call(), index) for key, index in self._indexes.items()}
+        with ExitStack() as stack:
+            stack.enter_context(patches.calls_routed(self._routes[wrap], timers))
+            stack.enter_context(
+                patches.forwards_wrapped({index: self._reachable[index] for index in self._direct}, wrap)
+            )
+            self._phases = {name: wrap(lambda: None, index) for index, name in enumerate(PHASES)}
+            stack.callback(self._phases.clear)
+            if self.compiler:
+                stack.enter_context(self.compiler.wrapped(wrap, len(self._instruments)))
+            yield
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        with self._wrapped(self.calls.timing, self.calls.quick_timers(self._indexes)):
+            yield
+        self._calibration.sample()
 
     @contextmanager
     def _timed_step(self) -> Iterator[None]:
+        readings = self.calls.timers
         start = time.perf_counter_ns()
         yield
-        self.timers.extend((time.perf_counter_ns(), start, -1))
+        end = time.perf_counter_ns()
+        indexes = readings[2::3]
+        self.work.append(Work(hash(tuple(sorted(indexes))), frozenset(indexes)))
+        if not self.timers:
+            self.untimed_share = 1 - self._in_leaves_ns(readings) / max(1, end - start)
+        self.timers.extend((*readings, end, start, STEP_INDEX))
+        readings.clear()
+
+    def _in_leaves_ns(self, readings: list[int]) -> int:
+        parents = {index for index, each in enumerate(self._instruments) if not each.leaf}
+        calls = zip(readings[::3], readings[1::3], readings[2::3])
+        return sum(end - start for end, start, index in calls if index not in parents)
 
     @contextmanager
-    def _wrapped(self, wrap: wrappers.Wrap) -> Iterator[None]:
-        """Modules, then phases, then compiled sites have consecutive indexes."""
-        # A wrapper inside compiled code would be traced into its graph.
-        modules = [None if self.compiler and self.compiler.covers(path) else module for path, module in self.modules]
-        with ExitStack() as stack:
-            stack.enter_context(wrappers.wrapped(modules, wrap))
-            self._phases = {name: wrap(lambda: None, len(modules) + place) for place, name in enumerate(PHASES)}
-            stack.callback(self._phases.clear)
-            if self.compiler:
-                stack.enter_context(self.compiler.wrapped(wrap, len(modules) + len(PHASES)))
-            yield
+    def _marked_step(self) -> Iterator[None]:
+        _mark(BEGIN)
+        yield
+        _mark(END)
 
     @contextmanager
     def _profiled(self, pass_: Pass) -> Iterator[None]:
-        # torch.profiler's own wrapper imports the compiler, which takes seconds.
-        profiler = torch.autograd.profiler.profile(
-            use_kineto=True,
-            use_device="cuda" if self.on_gpu and pass_ is Pass.LAYERS else None,
-            record_shapes=pass_ is Pass.SHAPES,
-            profile_memory=pass_ is Pass.MEMORY,
+        has_shapes, has_memory = pass_ is self.single[0], pass_ in (Pass.MEMORY, Pass.KERNELS)
+        if has_shapes:
+            self.outputs.append(f"outputs-{len(self.outputs)}.json")
+        self._wanted = Wanted(
+            input_shapes=has_shapes or pass_ in (Pass.LAYERS, Pass.OPERATORS, Pass.SURVEY),
+            outputs=self.context.folder / self.outputs[-1] if has_shapes else None,
+            memory=has_memory,
+            kernels=pass_ is Pass.LAYERS,
+            all_threads=self._follows_threads and not has_memory,
         )
-        wrap = wrappers.shaping(self.shapes) if pass_ is Pass.SHAPES else wrappers.marking
+        self.calls.wants_shapes, self._calls_before_piece = True, 0
+        self.calls.marked.clear()
         with ExitStack() as stack:
-            stack.enter_context(redirected(STDERR, self.folder / "profiler.log"))
-            stack.enter_context(self._wrapped(wrap))
+            stack.enter_context(self._wrapped(self.calls.shaping if has_shapes else self.calls.marking))
             if pass_ is Pass.KERNELS:
                 stack.enter_context(libraries.recording(self.printed))
-            stack.enter_context(profiler)
-            if pass_ is Pass.SHAPES:
-                # The profiler sees no outputs. The execution trace does, and leaves dispatch as it is.
-                observer = torch.profiler.ExecutionTraceObserver()
-                observer.register_callback(str(self.folder / OUTPUTS))
-                stack.callback(observer.unregister_callback)
-                observer.start()
-            yield
-        files = self.traces[pass_.value]
-        files.append(f"{pass_}-{len(files)}.json")
-        profiler.export_chrome_trace(str(self.folder / files[-1]))
+            self._start_profiler()
+            try:
+                yield
+            finally:
+                self._save_piece()
+        pieces, parts = self.work, frozenset(self.calls.marked)
+        self.work = [Work(hash(tuple(each.fingerprint for each in pieces)), parts, sum(each.size for each in pieces))]
+
+    def _start_profiler(self) -> None:
+        self._profiler = Profiler(self._wanted, self.context.folder / "profiler.log")
+
+    def _next_piece(self) -> None:
+        _mark(PAUSE)
+        self._save_piece()
+        self._has_long_steps, self._calls_before_piece = True, len(self.calls.marked)
+        # Later tokens repeat the shapes of the first ones.
+        if self._wanted.outputs:
+            self._wanted, self.calls.wants_shapes = replace(self._wanted, outputs=None, input_shapes=False), False
+        self._start_profiler()
+        _mark(RESUME)
+
+    def _save_piece(self) -> None:
+        profiler, self._profiler = self._profiler, None
+        assert profiler and self._pass
+        profiler.stop()
+        name = f"{self._pass}-{sum(map(len, self.traces.values()))}.json"
+        file = self.context.folder / name
+        profiler.save(file)
+        if self._pass in (Pass.OPERATORS, Pass.SURVEY):
+            self.work.append(survey.of_trace(file.read_bytes(), frozenset()))
+        if self._pass is Pass.SURVEY:
+            file.unlink()
+        else:
+            compress_if_large(file)
+            self.traces[self._pass.value].append(name)
+
+
+def _mark(name: str) -> None:
+    """An instant. A span could not outlast a piece, nor end inside another."""
+    with wrappers.span(name):
+        pass

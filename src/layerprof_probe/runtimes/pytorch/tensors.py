@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 
 def find(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -19,13 +20,26 @@ def find(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from find(item, f"{name}.{key}" if name else str(key))
 
 
+def within(value: Any) -> list[Any]:
+    """As `find`, without the names. This runs for each call of a module."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, (torch.nn.Module, int, float, type(None))):
+        return []
+    items = value if type(value) is tuple else [item for _, item in _items(value)]
+    return [tensor for item in items for tensor in within(item)]
+
+
 def convert(value: Any, change: Callable[[Any], Any]) -> Any:
     """A copy of the structure with `change` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return change(value)
     items = {key: convert(item, change) for key, item in _items(value)}
     if not items:
-        return value
+        return copy.copy(value) if isinstance(value, (MutableSequence, MutableSet, MutableMapping)) else value
+    if isinstance(value, PackedSequence):
+        # Its sizes must stay on the CPU, wherever its data goes.
+        items[1] = value.batch_sizes
     if isinstance(value, (tuple, list)):
         kind: Any = type(value)
         return kind(*items.values()) if hasattr(value, "_fields") else kind(items.values())
@@ -45,6 +59,10 @@ def convert(value: Any, change: Callable[[Any], Any]) -> Any:
 def shape(tensor: Any) -> list[int]:
     # A nested tensor, which the fused transformer path makes from a padded batch, has no one shape.
     return [tensor.numel()] if tensor.is_nested else [int(size) for size in tensor.shape]
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).replace("torch.", "")
 
 
 def size_bytes(tensor: Any) -> int:

@@ -15,8 +15,9 @@ import torch
 from ...errors import Refusal
 from ...protocol import Facts, Generation
 from ...runtime import Context, Live, Workload
-from . import tensors, wrappers
+from . import tensors
 from .compiled import Compiler, is_compiled
+from .modules import modules_of
 from .prepare import Prepared, prepare
 
 LEARNING_RATE = 1e-6
@@ -37,22 +38,26 @@ def load(context: Context, live: Live | None) -> Inference:
 class Inference(Workload):
     def __init__(self, subject: Prepared, context: Context) -> None:
         self.subject, self.request, self.notes = subject, context.request, context.notes
-        self.modules = wrappers.modules_of(subject.model)
+        self.modules = modules_of(subject.model)
+        self.call = subject.call.fresh()
         self.compiler = self._compiler(context.cleanup)
         #: Called with a phase's name as it begins.
         self.mark: Callable[[str], None] = lambda phase: None
 
+    def prepare_step(self) -> None:
+        self.call = self.subject.call.fresh()
+
     def step(self) -> None:
         self._work()
-        if self.subject.device.type == "cuda":
-            torch.cuda.synchronize(self.subject.device)
+        for gpu in self.subject.gpus:
+            torch.cuda.synchronize(gpu)
 
     def facts(self) -> Facts:
-        device = self.subject.device
+        gpus = self.subject.gpus
         return Facts(
             str(torch.__version__),
-            device=device.type,
-            device_name=torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+            device="cuda" if gpus else "cpu",
+            device_name=torch.cuda.get_device_name(gpus[0]) if gpus else None,
             threads=torch.get_num_threads(),
             batch_size=self.subject.batch,
             inputs=self.subject.call.describe(),
@@ -63,7 +68,7 @@ class Inference(Workload):
         self._forward()
 
     def _forward(self) -> Any:
-        return self.subject.model(*self.subject.call.args, **self.subject.call.kwargs)
+        return self.subject.model(*self.call.args, **self.call.kwargs)
 
     def _compiler(self, cleanup: ExitStack) -> Compiler | None:
         model = self.subject.model
@@ -170,12 +175,24 @@ class Generating(Inference):
             raise Refusal(f"The model takes {limit} tokens in all. Lower --prompt-length or --new-tokens.")
         self.results: list[Any] = []
         self.began = self.tokens = 0
+        self.options: dict[str, Any] = {"do_sample": False, "num_beams": 1}
+        # With a static cache on an accelerator, `generate` would compile itself.
+        if hasattr(model.generation_config, "disable_compile"):
+            self.options["disable_compile"] = True
 
     def _work(self) -> None:
         self.mark("prefill")
         self.began, self.tokens = time.perf_counter_ns(), -1
         result = self._generate(self.request.new_tokens, streamer=self)
-        self.results.append(getattr(result, "sequences", result).tolist())
+        if self.tokens < self.request.new_tokens and "eos_token_id" not in self.options:
+            # `min_new_tokens` would add a pass over the whole vocabulary to each token. No token has this id.
+            self.options["eos_token_id"] = self.subject.model.config.get_text_config().vocab_size
+            self.notes.append(f"The model stopped after {self.tokens} token(s), so its end of text is ignored.")
+            self._work()
+        elif self.tokens < self.request.new_tokens:
+            raise Refusal(f"The model stops generating after {self.tokens} token(s). Lower --new-tokens.")
+        else:
+            self.results.append(getattr(result, "sequences", result).tolist())
 
     def put(self, tokens: Any) -> None:
         """As a streamer, this is given the prompt and then each new token."""
@@ -196,8 +213,7 @@ class Generating(Inference):
         return replace(super().facts(), generation=Generation(self.request.new_tokens, first, last))
 
     def _generate(self, count: int, **options: Any) -> Any:
-        fixed = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False, "num_beams": 1}
-        return self.subject.model.generate(**{**self.subject.call.named(), **fixed, **options})
+        return self.subject.model.generate(**{**self.call.named(), **self.options, "max_new_tokens": count, **options})
 
 
 def _cache_bytes(value: Any, seen: set[int]) -> int:

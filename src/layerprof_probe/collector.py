@@ -1,0 +1,31 @@
+"""Python's garbage collector, of which one full run takes a tenth of a second once a framework is imported."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextmanager
+def old_objects_frozen() -> Iterator[None]:
+    """New garbage is still collected, and quickly. A program that freezes its own objects is left alone."""
+    is_ours = not gc.get_freeze_count()
+    if is_ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()

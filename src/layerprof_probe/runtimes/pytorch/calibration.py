@@ -1,0 +1,51 @@
+"""What timing adds to one call of a module."""
+
+from __future__ import annotations
+
+import statistics
+import time
+
+import torch
+
+from . import patches
+from .wrappers import Calls
+
+FEWEST_SAMPLES = 10
+
+
+class Calibration:
+    """On small real modules, since empty ones keep the timer's code in cache and read too low."""
+
+    def __init__(self) -> None:
+        with torch.random.fork_rng(devices=[]):
+            linears = [torch.nn.Linear(16, 16, device="cpu", dtype=torch.float32) for _ in range(40)]
+        self._chain = torch.nn.Sequential(*(layer for linear in linears for layer in (linear, torch.nn.Tanh())))
+        self._x = torch.ones(1, 16, device="cpu", dtype=torch.float32)
+        self._calls = Calls()
+        self._timers = self._calls.quick_timers(dict.fromkeys(map(id, self._chain), 0))
+        self._samples: list[float] = []
+
+    def sample(self) -> None:
+        """Samples are taken among the model's steps, since a machine's speed drifts."""
+        with torch.no_grad():
+            plain = self._warm_step_ns()
+            with patches.calls_routed({}, self._timers):
+                self._samples.append((self._warm_step_ns() - plain) / len(self._chain))
+        self._calls.timers.clear()
+
+    def cost_ns(self) -> tuple[int, int]:
+        """Inside the interval that the timer measures, and outside it."""
+        while len(self._samples) < FEWEST_SAMPLES:
+            self.sample()
+        whole = max(0, round(statistics.median(self._samples)))
+        empty, readings = self._calls.timing(lambda x: x, 0), self._calls.timers
+        for _ in range(500):
+            empty(self._x)
+        inside = min(whole, round(statistics.median(end - start for end, start in zip(readings[::3], readings[1::3]))))
+        return inside, whole - inside
+
+    def _warm_step_ns(self) -> int:
+        self._chain(self._x)
+        start = time.perf_counter_ns()
+        self._chain(self._x)
+        return time.perf_counter_ns() - start

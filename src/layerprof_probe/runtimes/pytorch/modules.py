@@ -1,0 +1,60 @@
+"""A model's modules, under the user's paths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from . import Instrument, tensors
+
+#: Children that only hold a module's weights: it is still a leaf.
+WEIGHT_HOLDERS = {"parametrizations", "_packed_params", "_all_weight_values"}
+
+
+def user_path(path: str) -> str:
+    """Without the level that torch.compile adds."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+
+
+def modules_of(model: Any) -> list[tuple[str, Any]]:
+    return [(path, module) for path, module in model.named_modules() if WEIGHT_HOLDERS.isdisjoint(path.split("."))]
+
+
+def describe(modules: Sequence[tuple[str, Any]]) -> list[Instrument]:
+    """Each module's path, type and own parameters. A tied weight counts for the first module that has it."""
+    seen: set[int] = set()
+    described = []
+    for path, module in modules:
+        leaf = WEIGHT_HOLDERS.issuperset(name for name, _ in module.named_children())
+        own = [weight for weight in module.parameters(recurse=leaf) if id(weight) not in seen]
+        seen.update(map(id, own))
+        # A custom model with no children would be one row that explains nothing, so its operators are the layers.
+        if not path and not type(module).__module__.startswith("torch.nn."):
+            leaf = False
+        described.append(
+            Instrument(
+                path=getattr(module, "layerprof_path", user_path(path)),
+                type=_type_name(module),
+                leaf=leaf,
+                parameter_bytes=sum(map(tensors.size_bytes, own)) or _packed_bytes(module),
+            )
+        )
+    return described
+
+
+def _type_name(module: Any) -> str:
+    own = module.original_name if isinstance(module, torch.jit.ScriptModule) else type(module).__name__
+    return getattr(module, "layerprof_type", own)
+
+
+def _packed_bytes(module: Any) -> int | None:
+    """A quantised module has no parameters: its weights are packed, and some kinds cannot be looked into."""
+    if hasattr(module, "_all_weight_values"):
+        return None
+    return (
+        sum(tensors.size_bytes(x) for _, x in tensors.find(module.state_dict()))
+        if hasattr(module, "_packed_params")
+        else 0
+    )

@@ -1,0 +1,127 @@
+"""Reaches modules' calls through their classes, so that a copy or a pickle of a module carries nothing of ours.
+
+Hooks would cost several times more, and turn off fused fast paths. What these functions use is global, because
+torch.compile traces through them, and would compile again for each closure.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+Function = Callable[..., Any]
+#: Gives a function that calls the first argument, and records the call under the second.
+Wrap = Callable[[Function, int], Function]
+
+_frames = torch._C._dynamo.eval_frame
+#: Not None while compiled code runs, between its graphs too.
+_compiler_callback = getattr(_frames, "get_eval_frame_callback", lambda: None)
+
+
+@dataclass(frozen=True)
+class Timers:
+    """Timing is done in the patch itself, since one more function would double its cost."""
+
+    #: By the id of the module.
+    indexes: Mapping[int, int] = field(default_factory=dict)
+    #: Is given the end, the start and the index of each call.
+    log: Callable[[tuple[int, int, int]], None] = lambda reading: None
+    #: Calls in other threads take their routes.
+    thread: int = 0
+
+
+#: What `Module.__call__` was.
+_original: Function = torch.nn.Module.__call__
+#: What to call in its place: by the id of the module, and for any other module.
+_routes: Mapping[int, Function] = {}
+_otherwise: Function = _original
+_timers = Timers()
+
+
+def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if is_dynamo_compiling() or _compiler_callback():
+        return _original(self, *args, **kwargs)
+    timers = _timers
+    index = timers.indexes.get(id(self))
+    if index is None or get_ident() != timers.thread:
+        return _routes.get(id(self), _otherwise)(self, *args, **kwargs)
+    start = perf_counter_ns()
+    try:
+        return _original(self, *args, **kwargs)
+    finally:
+        timers.log((perf_counter_ns(), start, index))
+
+
+def _never_compile(function: Function) -> None:
+    """As `torch._dynamo.eval_frame.skip_code`, which takes seconds to import. PyTorch 2.7 replaced the first way."""
+    if hasattr(_frames, "skip_code"):
+        _frames.skip_code(function.__code__)
+    else:
+        strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
+        _frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+_never_compile(_call)
+
+
+def plain_call() -> Function:
+    """A module's call, as it is without us. Another library may have patched it too."""
+    return _original if torch.nn.Module.__call__ is _call else torch.nn.Module.__call__
+
+
+@contextmanager
+def calls_routed(
+    routes: Mapping[int, Function], timers: Timers | None = None, otherwise: Function | None = None
+) -> Iterator[None]:
+    """A model that is compiled meanwhile keeps the patch, which afterwards only passes its calls on."""
+    global _original, _routes, _otherwise, _timers
+    was_patched, before = torch.nn.Module.__call__ is _call, (_routes, _otherwise, _timers)
+    _original = plain_call()
+    _routes, _otherwise, _timers = routes, otherwise or (_otherwise if was_patched else _original), timers or Timers()
+    torch.nn.Module.__call__ = _call
+    try:
+        yield
+    finally:
+        _routes, _otherwise, _timers = before if was_patched else ({}, _original, Timers())
+        if not was_patched and torch.nn.Module.__call__ is _call:
+            torch.nn.Module.__call__ = _original
+
+
+@contextmanager
+def forwards_wrapped(modules: Mapping[int, Any], wrap: Wrap) -> Iterator[None]:
+    """For modules whose `forward` is called directly, which `Module.__call__` never sees. They are given by index."""
+    forwards = {kind: inspect.getattr_static(kind, "forward") for kind in set(map(type, modules.values()))}
+    routes: dict[type, dict[int, Function]] = {kind: {} for kind in forwards if inspect.isfunction(forwards[kind])}
+    for index, module in modules.items():
+        if type(module) in routes:
+            routes[type(module)][id(module)] = wrap(forwards[type(module)], index)
+    with ExitStack() as stack:
+        for kind, by_id in routes.items():
+            if "forward" in vars(kind):
+                stack.callback(setattr, kind, "forward", forwards[kind])
+            else:
+                stack.callback(delattr, kind, "forward")
+            stack.callback(by_id.clear)
+            kind.forward = _routed(forwards[kind], by_id)  # type: ignore[attr-defined]
+        yield
+
+
+def _routed(plain: Function, routes: Mapping[int, Function]) -> Function:
+    # Libraries read the signature of `forward` to decide what to pass it.
+    @functools.wraps(plain)
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or _compiler_callback():
+            return plain(self, *args, **kwargs)
+        return routes.get(id(self), plain)(self, *args, **kwargs)
+
+    _never_compile(forward)
+    return forward
