@@ -1,5 +1,6 @@
 """A per-layer profiler for neural networks. The names in `__all__` are the whole public interface."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._model.errors import InputError, ModelError
@@ -8,17 +9,17 @@ from ._model.version import __version__
 if TYPE_CHECKING:
     from ._api.diffs import diff
     from ._api.profiles import Profile, load, profile
+    from ._api.records import record
 
-__all__ = ["InputError", "ModelError", "Profile", "__version__", "diff", "load", "profile"]
+__all__ = ["InputError", "ModelError", "Profile", "__version__", "diff", "load", "profile", "record"]
 
 
 def __getattr__(name: str) -> Any:
     # Polars takes a quarter of a second to import, which `layerprof --help` should not wait for.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from ._api import diffs, profiles
-
-    return getattr(diffs if name == "diff" else profiles, name)
+    module = {"diff": "diffs", "record": "records"}.get(name, "profiles")
+    return getattr(importlib.import_module(f"._api.{module}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -75,13 +75,16 @@ def _runtime_of_name(model: str) -> Spec:
     raise Refusal(f"{model} is not a model that layerprof can run. {choices} For a trace, use layerprof show.")
 
 
+def runtime_of_class(model: Any) -> Spec | None:
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    return next((spec for spec in specs() if not packages.isdisjoint(spec.class_packages)), None)
+
+
 def _runtime_of_object(model: Any) -> Spec:
     if isinstance(model, Mapping):
         raise Refusal(f"What was given as the model {WEIGHTS_ONLY}")
-    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    for spec in specs():
-        if not packages.isdisjoint(spec.class_packages):
-            return spec
+    if spec := runtime_of_class(model):
+        return spec
     titles = ", ".join(spec.title for spec in specs() if spec.class_packages)
     raise Refusal(
         f"A {type(model).__name__} is not a model that layerprof can run. Give a model of {titles}, or the path of a "

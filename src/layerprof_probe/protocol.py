@@ -9,6 +9,7 @@ from typing import Any
 from .options import Options
 
 REQUEST, PROGRESS, RESULT, FAILURE = "request.json", "progress.jsonl", "result.json", "failure.json"
+SCRIPT_RESULT = "script.json"
 
 
 class Pass(str, Enum):
@@ -26,6 +27,8 @@ class Pass(str, Enum):
     SHAPES = "shapes"
     #: In place of the memory's, where it also has the calls of a CPU's libraries.
     KERNELS = "kernels"
+    #: None in the models, while the user's own functions are sampled.
+    FUNCTIONS = "functions"
     #: Finds out what each step runs, and is not kept.
     SURVEY = "survey"
 
@@ -51,6 +54,20 @@ class Request(Options):
     model: str = ""
     #: The `input` option, parsed.
     inputs: list[Input] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ScriptRequest:
+    """A recording of the user's own code."""
+
+    #: The steps to leave out, and those to record after them.
+    skip: int | None = None
+    steps: int | None = None
+    #: Whether to end the script after them.
+    stop: bool = False
+    #: The script or the module, and its arguments. Empty for code in this process.
+    command: list[str] = field(default_factory=list)
+    is_module: bool = False
 
 
 @dataclass(frozen=True)
@@ -130,6 +147,59 @@ class Result:
     machine: dict[str, str]
     #: What the recorder has that is in no file: a dataclass of the runtime's own, which its reader knows.
     recorded: Any
+
+
+class RangeKind(str, Enum):
+    DATA = "data"
+    #: One that the user marked.
+    RANGE = "range"
+    #: Found by sampling.
+    FUNCTION = "function"
+
+
+#: The range that has a step's time outside models and all other ranges.
+UNNAMED = "(unnamed code)"
+#: The phase that begins when a model returns to the user's code.
+OUTSIDE = "outside"
+
+
+@dataclass
+class RangeTime:
+    """A named stretch of the user's code, in one step."""
+
+    name: str
+    kind: RangeKind
+    calls: int | None = None
+    duration_ns: int = 0
+    #: Outside models and other ranges.
+    self_ns: int = 0
+    #: Of a function: its file and line, and the range that it was called in.
+    location: str | None = None
+    within: str | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one recorder had of a script's steps. Its files are in a folder of their own."""
+
+    folder: str
+    #: What the script calls its model, where the recorder's names do not say.
+    name: str | None
+    result: Result
+
+
+@dataclass(frozen=True)
+class ScriptResult:
+    """Its steps are whole turns of the user's loop, and each step of a part lies within one."""
+
+    steps: list[Step]
+    #: For each step.
+    ranges: list[list[RangeTime]]
+    parts: list[Part]
+    is_training: bool
+    variation: Variation
+    notes: list[str]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)

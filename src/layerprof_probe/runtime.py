@@ -7,9 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .protocol import Facts, Pass, Request
+
+if TYPE_CHECKING:
+    from .script.observer import Observer
 
 
 @dataclass(frozen=True)
@@ -92,10 +95,15 @@ class Recorder(ABC):
     work: Sequence[Work] = ()
     #: The share of a step that only the operators' pass divides into layers.
     untimed_share = 0.0
+    #: Whether the framework's own profiler is on now, which a fork or a second profiler must not meet.
+    uses_profiler = False
 
     @abstractmethod
     def recording(self, pass_: Pass) -> AbstractContextManager[object]:
         """Switches one of its passes on, and off again."""
+
+    def has(self, pass_: Pass) -> bool:
+        return pass_ is Pass.LAYERS or pass_ in self.single or (pass_ is Pass.OPERATORS and self.times_operators)
 
     def watching(self) -> AbstractContextManager[object]:
         """Around a step of warm-up, from which it may learn how the model runs."""
@@ -104,6 +112,13 @@ class Recorder(ABC):
     def marking_step(self) -> AbstractContextManager[object]:
         """Marks one step in the trace of the pass that is on, where the runtime does not do that itself."""
         return ExitStack()
+
+    def mark_phase(self, phase: str) -> None:  # noqa: B027
+        """A phase begins, within a step."""
+
+    def forget(self) -> None:
+        """What it has recorded since the pass was switched on is not to be kept. Only a script needs this."""
+        raise NotImplementedError
 
     @abstractmethod
     def finish(self) -> object:
@@ -146,6 +161,8 @@ class Spec:
     no_telemetry: Mapping[str, str] = field(default_factory=dict)
     #: Set in a child process, before a factory can import the framework.
     environment: Mapping[str, str] = field(default_factory=dict)
+    #: Once the user's own code has imported the framework, this has its models' calls told to the observer.
+    watch: Callable[[Observer], None] | None = None
     #: Variables of its own that --threads sets.
     thread_variables: tuple[str, ...] = ()
 

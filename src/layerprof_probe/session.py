@@ -11,7 +11,7 @@ from .protocol import Pass, Step
 from .runtime import Recorder
 
 #: Timed from outside only, so the recorder has no part in them.
-PLAIN_PASSES = (Pass.LATENCY, Pass.NATIVE)
+PLAIN_PASSES = (Pass.LATENCY, Pass.NATIVE, Pass.FUNCTIONS)
 
 
 @dataclass
@@ -24,11 +24,13 @@ class Timing:
 
 
 class Session:
-    def __init__(self, recorder: Recorder, clock: Callable[[], int] = time.perf_counter_ns) -> None:
+    def __init__(
+        self, recorder: Recorder, clock: Callable[[], int] = time.perf_counter_ns, origin: int | None = None
+    ) -> None:
         self.recorder = recorder
         self.steps: list[Step] = []
         self._clock = clock
-        self._origin = clock()
+        self._origin = clock() if origin is None else origin
         self._pass = Pass.LATENCY
 
     def now(self) -> int:

@@ -20,14 +20,43 @@ from .work import step_costs
 
 #: Past these, the figures get a warning.
 NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT, OVERLAP, UNEQUAL = 0.05, 1.5, 10, 1.05, 1.25
+#: A script with this many steps had room for every pass that it could use.
+FEW_STEPS = 5
 
 
 def notes(recording: Recording) -> list[Note]:
     """What the profile recorded about itself, and then the doubts that its figures raise."""
     found = figures(recording)
-    doubts = _of_run(recording, found) if found["latency_us"] else _of_trace(recording, found)
-    warnings = [*doubts, *_of_device(recording, found)]
-    return [*recording.manifest.notes, *(Note(text, warning=True) for text in warnings)]
+    if recording.manifest.is_script:
+        doubts = list(_of_script(recording, found))
+    else:
+        of_source = _of_run if found["latency_us"] else _of_trace
+        doubts = [Note(text, warning=True) for text in of_source(recording, found)]
+    return [*recording.manifest.notes, *doubts, *(Note(text, warning=True) for text in _of_device(recording, found))]
+
+
+def _of_script(recording: Recording, found: dict[str, Any]) -> Iterator[Note]:
+    """Real steps often differ, and only the script can give more of them."""
+    more = "Let the script run for longer, with a higher --steps."
+    steps = counted_steps(recording)
+    needed = {Pass.LATENCY: "the step's time", Pass.LAYERS: "layers", Pass.FUNCTIONS: "your functions"}
+    lacking = [what for pass_, what in needed.items() if pass_ not in steps["pass"]]
+    if lacking and steps.height < FEW_STEPS:
+        yield Note(f"There were too few steps to measure {' or '.join(lacking)}. {more}", warning=True)
+    latency, high, times = found["latency_us"], found["latency_high_us"], _plain_times_us(recording)
+    if recording.manifest.steps_differ and len(times) > 1:
+        yield Note(f"Steps differ, from {duration(min(times))} to {duration(max(times))}, so figures are plain means.")
+    elif high and high / latency - 1 > 2 * NOISY_MARGIN:
+        yield Note(f"The step's 95% interval reaches {high / latency - 1:.0%} above it. {more}", warning=True)
+    if clock_is_too_coarse(recording):
+        yield Note("Most layers are too quick for the runtime's clock, so their times and sum are unknown.", True)
+    elif found["explained_pct"] and abs(found["explained_pct"] - 100) > UNEXPLAINED_PCT:
+        text = f"The parts come to {found['explained_pct']:.0f}% of a plain step, so each may be off by as much."
+        yield Note(f"{text} Layers are timed in other steps than the whole. {more}", warning=True)
+
+
+def _plain_times_us(recording: Recording) -> pl.Series:
+    return counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)["duration_ns"] / 1000
 
 
 def _of_run(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
@@ -67,7 +96,7 @@ def _of_run(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
 def _of_variation(recording: Recording) -> str:
     variation = recording.manifest.variation
     assert variation
-    times = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)["duration_ns"] / 1000
+    times = _plain_times_us(recording)
     spread = f"from {duration(min(times))} to {duration(max(times))}"
     if variation.pattern is Pattern.GROWING:
         return (

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
 
 from .._model.amounts import duration, plural, size
 from .._model.columns import COLUMNS
@@ -15,6 +15,7 @@ from .._model.recording import Recording
 from .._model.schema import LayerKind
 from .._model.table import Table
 from . import device, kernels
+from .ranges import range_times
 from .remedies import remedy
 from .roofline import layer_roofline
 from .summary import figures
@@ -209,6 +210,35 @@ def _compilation(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
         yield Finding("recompiles", [], evidence, advice, 100 * stall * 1000 / steps[-1], stall)
 
 
+def _outside_models(recording: Recording) -> Iterator[Finding]:
+    found = figures(recording)
+    whole = found["latency_us"] or found["traced_us"]
+    # The host's time costs nothing while a device is busy.
+    most = found["framework_us"] if found["busy_us"] is not None else whole
+    rows = range_times(recording).filter(pl.col("name") != UNNAMED).drop_nulls("self_us")
+    for name, kind, own, location in rows.select("name", "kind", "self_us", "location").rows() if whole else ():
+        cost = min(own, most)
+        if (share := 100 * cost / whole) < WAITING:
+            return
+        if kind == RangeKind.DATA:
+            advice = remedy(recording, "waiting for data", "Load the next batch while the model runs.")
+            yield Finding("waiting for data", [], f"{share:.0f}% of a step waits for the {name}.", advice, share, cost)
+        else:
+            evidence = f"{share:.0f}% of a step is in {name}{f' ({location})' if location else ''}, outside any model."
+            advice = "Do its work once and keep the result, do it for a whole batch, or move it to the data workers."
+            yield Finding("slow code", [], evidence, advice, share, cost)
+
+
+def _of_whole_step(recording: Recording, of_layers: list[Finding]) -> list[Finding]:
+    """Where much of a step is outside models, a share of the layers' time is a smaller share of the step."""
+    found = figures(recording)
+    whole, outside = found["latency_us"] or found["traced_us"], (found["data_us"] or 0) + (found["code_us"] or 0)
+    if whole and found["busy_us"] is None and outside > whole * WAITING / 100:
+        rescaled = (replace(each, stake_pct=100 * each.cost_us / whole) if each.cost_us else each for each in of_layers)
+        of_layers = [each for each in rescaled if each.stake_pct >= BELOW_ROOF]
+    return [*_outside_models(recording), *of_layers]
+
+
 RULES: list[Callable[[Recording, pl.DataFrame], Iterator[Finding]]] = [
     _dominant,
     _below_roof,
@@ -226,7 +256,7 @@ def findings(recording: Recording) -> Table:
     has_true_times = not recording.manifest.launch_times and not clock_is_too_coarse(recording)
     rules = RULES if has_true_times else [_workspace]
     found = [each for rule in rules for each in rule(recording, layers)] if layers.height else []
-    rows = [asdict(each) for each in sorted(found, key=lambda each: -each.stake_pct)]
+    rows = [asdict(each) for each in sorted(_of_whole_step(recording, found), key=lambda each: -each.stake_pct)]
     frame = pl.DataFrame(rows, schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS})
     lack = "" if rows or has_true_times else "The layers' own times are unknown, so nothing can be said about them."
     return Table("findings", frame, ["finding", "cost_us", "stake_pct", "evidence", "advice"], lack)

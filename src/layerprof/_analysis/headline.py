@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
+
+from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
+
 from .._model.amounts import duration, plural, quantity, size
 from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._runtimes import runtime
 from . import roofline, summary
 from .layers import precision
+from .ranges import range_times
+from .times import counted_steps
 
 
 @dataclass(frozen=True)
@@ -55,9 +61,24 @@ def figures(recording: Recording) -> list[Figure]:
 def step_parts(recording: Recording) -> dict[str, float]:
     """Microseconds by label. Where there is a latency, they add up to it."""
     found = summary.figures(recording)
-    between = "Framework" if found["busy_us"] is None else "Device idle"
-    parts = {"Layers": found["layer_sum_us"], between: found["framework_us"], "Remainder": found["unattributed_us"]}
+    if found["busy_us"] is None:
+        parts = _outside(found) | {"Layers": found["layer_sum_us"], "Framework": found["framework_us"]}
+    else:
+        parts = {"Layers": found["layer_sum_us"], "Device idle": found["framework_us"]}
+    parts["Remainder"] = found["unattributed_us"]
     return {label: time for label, time in parts.items() if time is not None}
+
+
+def _outside(found: dict[str, Any]) -> dict[str, float | None]:
+    return {"Data": found["data_us"], "Your code": found["code_us"]}
+
+
+def _largest_code(recording: Recording) -> str:
+    rows = range_times(recording).filter(
+        pl.col("kind") != RangeKind.DATA, pl.col("name") != UNNAMED, pl.col("self_us") > 0
+    )
+    named = rows.head(1).select("name", "self_us", "sampled").rows()
+    return "".join(f"; {name} {'about ' * sampled}{duration(time)}" for name, time, sampled in named)
 
 
 def phases(recording: Recording) -> list[Figure]:
@@ -74,18 +95,23 @@ def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
         yield Figure("Attributed", f"{found['attributed_pct']:.1f}%", "of device time is tied to a layer")
     whole = found["latency_us"] or found["traced_us"]
     if found["latency_us"]:
-        yield Figure("Latency", duration(whole), _spread(found))
+        is_script = recording.manifest.is_script
+        yield Figure("Step" if is_script else "Latency", duration(whole), _spread(recording, found))
     elif whole:
         ranks = f" over {found['ranks']} ranks" if found["ranks"] > 1 else ""
         steps = plural(found["steps"], "step")
         yield Figure("Traced step", duration(whole), f"{steps}{ranks}, the profiler's overhead included")
     for label, time in step_parts(recording).items():
-        yield Figure(label, duration(time), f"{time / whole:.1%}" if whole else "", is_key=label == "Layers")
+        detail = (f"{time / whole:.1%}" if whole else "") + (_largest_code(recording) if label == "Your code" else "")
+        yield Figure(label, duration(time), detail, is_key=label in ("Data", "Your code", "Layers"))
     if found["busy_us"] is not None:
         share = f"{found['busy_us'] / whole:.1%}, " if whole else ""
         yield Figure(
             "Device busy", duration(found["busy_us"]), f"{share}overlapping streams counted once", is_key=False
         )
+        for label, on_host in _outside(found).items():
+            if on_host and whole and on_host >= whole / 100:
+                yield Figure(label, duration(on_host), "on the host, while the device may be busy", is_key=False)
     if found["overhead_ratio"]:
         timers = f"; timer cost of {duration(found['timer_us'])} subtracted" if found["timer_us"] else ""
         yield Figure("Overhead", f"{found['overhead_ratio']:.2f}×", f"while timing layers{timers}", is_key=False)
@@ -119,10 +145,14 @@ def _of_work(found: dict[str, Any]) -> Iterator[Figure]:
         yield Figure("Convolutions", f"{found['convolution_pct']:.0f}%", "of layer time")
 
 
-def _spread(found: dict[str, Any]) -> str:
+def _spread(recording: Recording, found: dict[str, Any]) -> str:
     low, high = found["latency_low_us"], found["latency_high_us"]
     interval = "" if high is None else f"95% interval {duration(low)} to {duration(high)}, "
     processes = f" in {found['processes']} processes" if found["processes"] > 1 else ""
+    if recording.manifest.is_script:
+        plain = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY).height
+        ranks = f" over {found['ranks']} ranks" if found["ranks"] > 1 else ""
+        return interval + plural(plain, "plain step") + ranks
     return interval + plural(found["steps"], "run") + processes
 
 

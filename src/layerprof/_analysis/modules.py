@@ -7,9 +7,11 @@ import polars as pl
 from .._model.columns import COLUMNS
 from .._model.errors import MissingData
 from .._model.recording import Recording, derived
+from .._model.schema import LayerKind
 from .._model.table import Table
 from .layers import single_layers
-from .times import clock_is_too_coarse, framework_times
+from .ranges import framework_outside_ranges
+from .times import clock_is_too_coarse, layer_samples
 
 ROOT = "(model)"
 MOST_DEPTH = 64
@@ -100,6 +102,12 @@ def name_tree(recording: Recording) -> pl.DataFrame:
     calls = pl.col("occurrence").n_unique()
     if generation:
         calls = pl.when(phase="decode").then(generation.new_tokens - 1).otherwise(1).sum()
+    if recording.manifest.is_script:
+        # A layer is summed over the calls of its model in a step.
+        counts = layer_samples(recording).group_by("layer").agg(runs=pl.col("calls").median())
+        layers = layers.join(counts, on="layer", how="left", maintain_order="left")
+        is_own = pl.col("kind") != LayerKind.GRADIENT
+        calls = pl.col("runs").filter(is_own | ~is_own.any()).sum().round().cast(pl.Int64)
     by_name = layers.group_by("name", maintain_order=True).agg(
         pl.col("parent", "module", "type").first(),
         pl.col("parameter_bytes").max(),
@@ -118,7 +126,7 @@ def name_tree(recording: Recording) -> pl.DataFrame:
     # On an accelerator the layers' times are the device's, and a parent's time on the host overlaps them.
     if not recording.manifest.on_accelerator:
         for name, count, own_us in (
-            framework_times(recording).sort("module").select("module", "calls", "self_us").rows()
+            framework_outside_ranges(recording).sort("module").select("module", "calls", "self_us").rows()
         ):
             node = tree.node(name)
             node.self_us, node.calls = node.self_us + own_us, max(1, round(count))

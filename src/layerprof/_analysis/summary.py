@@ -12,8 +12,9 @@ from .._model.schema import LayerKind
 from .._model.table import Table
 from . import counters, device, kernels, roofline
 from .layers import all_layers
+from .ranges import framework_outside_ranges, outside_us, own_code_us
 from .statistics import trimmed
-from .times import clock_is_too_coarse, counted_steps, framework_times, low_end, step_us, trim
+from .times import clock_is_too_coarse, counted_steps, low_end, step_us, trim
 
 SUMMARY_COLUMNS = [
     "model",
@@ -57,6 +58,8 @@ SUMMARY_COLUMNS = [
     "kv_cache_bytes",
     "kv_cache_bytes_per_token",
     "compile_us",
+    "data_us",
+    "code_us",
 ]
 
 
@@ -80,7 +83,7 @@ def _step_figures(recording: Recording) -> dict[str, Any]:
 @derived
 def figures(recording: Recording) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(SUMMARY_COLUMNS) | _step_figures(recording)
-    layers, framework = all_layers(recording), framework_times(recording)
+    layers, framework = all_layers(recording), framework_outside_ranges(recording)
     steps = counted_steps(recording).filter(pl.col("pass") == Pass.LAYERS)
     traced, native = step_us(recording, Pass.LAYERS), step_us(recording, Pass.NATIVE)
     found |= {
@@ -88,11 +91,12 @@ def figures(recording: Recording) -> dict[str, Any]:
         "ranks": steps["rank"].n_unique(),
         "processes": steps["process"].n_unique(),
         "layer_sum_us": None
-        if layers.height and layers["duration_us"].is_null().all()
+        if layers["duration_us"].is_null().all() and (layers.height or recording.manifest.is_script)
         else layers["duration_us"].sum(),
         "framework_us": framework["self_us"].sum() if framework.height else None,
         "traced_us": traced.mean if traced else None,
         "native_latency_us": native.mean if native else None,
+        **outside_us(recording),
     }
     if compilation := recording.manifest.compilation:
         found["compile_us"] = compilation.duration_ns / 1000
@@ -103,11 +107,16 @@ def figures(recording: Recording) -> dict[str, Any]:
     if device.has_device_clock(recording):
         found |= _device_figures(recording, found["latency_us"])
     if found["latency_us"] and traced:
-        found["overhead_ratio"] = traced.mean / found["latency_us"]
+        # The wait for data differs from step to step, whatever the timers cost.
+        is_script = recording.manifest.is_script
+        unrelated = own_code_us(recording, Pass.LAYERS) - own_code_us(recording, Pass.LATENCY) if is_script else 0
+        found["overhead_ratio"] = (traced.mean - unrelated) / found["latency_us"]
     if clock_is_too_coarse(recording):
         found |= dict.fromkeys(("layer_sum_us", "framework_us"))
-    elif latency := found["latency_us"]:
-        explained = found["layer_sum_us"] + (found["framework_us"] or 0)
+    elif (latency := found["latency_us"]) and found["layer_sum_us"] is not None:
+        # The host's time in the user's code overlaps a device's.
+        parts = ["layer_sum_us", "framework_us", *(["data_us", "code_us"] if found["busy_us"] is None else [])]
+        explained = sum(found[name] or 0 for name in parts)
         found |= {
             "unattributed_us": latency - explained,
             "explained_pct": 100 * explained / latency,

@@ -8,7 +8,21 @@ from .._model.errors import InputError, unknown
 from .._model.recording import Recording
 from .._model.schema import LayerKind
 from .._model.table import Table
-from . import counters, device, findings, folded, kernels, layers, memory, modules, operators, roofline, summary, xsp
+from . import (
+    counters,
+    device,
+    findings,
+    folded,
+    kernels,
+    layers,
+    memory,
+    modules,
+    operators,
+    ranges,
+    roofline,
+    summary,
+    xsp,
+)
 
 
 class Entry(NamedTuple):
@@ -25,6 +39,7 @@ TABLES = {
     "modules": Entry(modules.modules, modules.MODULE_COLUMNS, "node of the name tree"),
     "folded": Entry(folded.folded, folded.FOLDED_COLUMNS, "layer of a repeated block"),
     "phases": Entry(roofline.phases, roofline.PHASE_COLUMNS, "phase"),
+    "ranges": Entry(ranges.ranges, ranges.RANGE_COLUMNS, "named stretch of the user's code, per step"),
     "operators": Entry(operators.operators, operators.OPERATOR_COLUMNS, "operator name, with totals"),
     "kernels": Entry(kernels.kernels, kernels.KERNEL_COLUMNS, "launch"),
     "kernel-names": Entry(kernels.by_name, kernels.NAME_COLUMNS, "kernel name, with totals"),

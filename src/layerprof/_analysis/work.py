@@ -33,12 +33,13 @@ def _priced(recording: Recording, calls: pl.DataFrame) -> pl.DataFrame:
     """The cost of each row's `name` and `call`, worked out once for each distinct pair."""
     signatures = [
         Signature(**row | {"attributes": msgspec.json.decode(row["attributes"] or "{}")})
-        for row in recording["calls"].drop("call").iter_rows(named=True)
+        for row in recording["calls"].drop("call", "runtime").iter_rows(named=True)
     ]
     distinct = calls.select("name", "call").unique()
-    describe = runtime(recording.manifest.runtime).describe
+    runtimes = recording["calls"]["runtime"].to_list()
     rows = []
     for name, call in distinct.iter_rows():
+        describe = runtime((call is not None and runtimes[call]) or recording.manifest.runtime).describe
         operation = describe(name or "", Signature() if call is None else signatures[call])
         found = cost(operation)
         facts = {"free": operation.is_free, "has_products": operation.category in _PRODUCTS}
@@ -79,7 +80,7 @@ def operator_costs(recording: Recording) -> pl.DataFrame:
 def step_costs(recording: Recording) -> pl.DataFrame:
     """Each layer in each step. One with any operator of unknown cost has none, as a part would pass for the whole."""
     operators = operator_costs(recording).drop_nulls("layer")
-    steps = weighted(counted_steps(recording).join(operators, on="step", how="semi"))
+    steps = weighted(counted_steps(recording).join(operators, on="step", how="semi"), "pass")
     known = ~pl.col("unknown").any()
     all_bytes_known = pl.col("moved_bytes").null_count() == pl.col("flops").null_count()
     costs = operators.group_by("step", "layer").agg(

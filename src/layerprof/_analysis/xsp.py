@@ -14,7 +14,7 @@ _ALLOCATED = pl.coalesce("buffer_bytes", "output_bytes")
 def xsp_layers(recording: Recording) -> Table:
     def side(name: str, what: str) -> pl.Expr:
         # A run on a CPU has no device, so where the host's figure is known the device's is 0.
-        none = name == "device" and recording.manifest.origin == "run" and not recording.manifest.on_accelerator
+        none = name == "device" and recording.manifest.is_live and not recording.manifest.on_accelerator
         return pl.col(f"host_{what}_bytes") * 0 if none else pl.col(f"{name}_{what}_bytes")
 
     values = [

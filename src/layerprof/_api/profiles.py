@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from layerprof_probe.models import runtime_of_class
 from layerprof_probe.options import DECLARED
 from layerprof_probe.runtime import Live
 
@@ -88,7 +89,8 @@ def profile(
 
     A live model runs in this process on `inputs` (a tensor, a tuple or a dict), and is left as it was found.
     A MODEL string runs in a child process, on arrays or on inputs as for --input. In training, `loss` takes the
-    model's output and returns a scalar.
+    model's output and returns a scalar. Any other callable is called again and again on `inputs`, and the models that
+    it runs are found as `record` finds them.
     """
     from .._capture import run
     from .._capture.options import checked
@@ -96,6 +98,10 @@ def profile(
     settings = {name: _as_setting(name, value) for name, value in options.items() if value is not None}
     if (loss or optimizer) and settings.get("mode") != "train":
         raise InputError('A loss and an optimizer are for training. Pass mode="train", or leave them out.')
+    if callable(model) and not runtime_of_class(model):
+        from .._capture.script.in_process import measure_function
+
+        return Profile(sources.Sources.of(measure_function(model, inputs, checked(settings))))
     if not isinstance(model, str | os.PathLike):
         live = Live(model, inputs, loss=loss, optimizer=optimizer)
         return Profile(sources.Sources.of(run.measure_live(live, checked(settings), _silent)))

@@ -42,7 +42,7 @@ def thread_environment(threads: int | None) -> dict[str, str]:
 def run_probe(request: Request, folder: Path, progress: Progress) -> None:
     (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
     (folder / PROGRESS).touch()
-    command = [interpreter(request.python), str(_pack(folder)), str(folder)]
+    command = [interpreter(request.python), str(pack(folder, "child")), str(folder)]
     with (folder / "output.log").open("wb") as log:
         try:
             child = subprocess.Popen(
@@ -64,11 +64,11 @@ def run_probe(request: Request, folder: Path, progress: Progress) -> None:
         raise _failure(child.returncode, folder, command[0])
 
 
-def _pack(folder: Path) -> Path:
+def pack(folder: Path, module: str) -> Path:
     """As a zip the probe runs in any Python, and brings none of this environment's packages along."""
     package = Path(layerprof_probe.__file__).parent
     with zipfile.ZipFile(folder / "probe.pyz", "w", strict_timestamps=False) as archive:
-        archive.writestr("__main__.py", f"from {package.name}.child import main\nmain()\n")
+        archive.writestr("__main__.py", f"from {package.name}.{module} import main\nmain()\n")
         for file in package.rglob("*.py"):
             archive.write(file, file.relative_to(package.parent))
     return folder / "probe.pyz"

@@ -22,8 +22,8 @@ def checked(settings: Mapping[str, Any]) -> Options:
     given = {name: value for name, value in settings.items() if value is not None}
     for name, value in given.items():
         declared = DECLARED[name]
-        if declared.least is not None and (type(value) is not int or value < declared.least):
-            raise InputError(f"{flag(name)} must be a whole number, {declared.least} or more, not {value!r}.")
+        if declared.least is not None:
+            check_whole_number(flag(name), value, declared.least)
         if declared.choices and value not in declared.choices:
             raise unknown(name, str(value), declared.choices)
         if TYPES[name] == float | None and not value > 0:
@@ -32,6 +32,11 @@ def checked(settings: Mapping[str, Any]) -> Options:
         if not re.fullmatch(r"\s*[\w.]+\s*=.*", option):
             raise InputError(f"--option {option} is not of the form KEY=VALUE.")
     return Options(**given)
+
+
+def check_whole_number(name: str, value: Any, least: int) -> None:
+    if value is not None and (type(value) is not int or value < least):
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
 
 
 def request(options: Options, model: str) -> Request:

@@ -20,6 +20,8 @@ _SHAPES = ("input_shapes", "output_shapes", "output_bytes", "dtype")
 
 def join_passes(capture: Capture, traces: Iterable[PassTrace]) -> Recording:
     passes = {each.pass_: _aligned(correlate(each.trace), each) for each in traces}
+    if Pass.LAYERS not in passes:
+        return Recording(capture.manifest)
     if not capture.manifest.steps_differ:
         capture.manifest.variation = Variation(
             Pattern.IRREGULAR if _steps_differ(passes[Pass.LAYERS]) else Pattern.SAME
@@ -40,7 +42,7 @@ def join_passes(capture: Capture, traces: Iterable[PassTrace]) -> Recording:
         has_kernels = not capture.manifest.on_accelerator and each["spans"].filter(on_device).height
         spans = each["spans"].drop("call") if has_kernels else each["spans"].clear()
         parts.append(each.replace(spans=spans).only("memory", "modules", "spans"))
-    return merge([*parts, Recording(capture.manifest, steps=plain_steps(_frame(capture.steps(*PLAIN_PASSES))))])
+    return merge([*parts, Recording(capture.manifest, steps=plain_steps(step_frame(capture.steps(*PLAIN_PASSES))))])
 
 
 def _steps_differ(recording: Recording) -> bool:
@@ -56,7 +58,7 @@ def _without_shapes(recording: Recording, known: pl.DataFrame) -> Recording:
     return recording.replace(layers=layers.with_columns(pl.when(pl.col("is_known").is_null()).then(pl.col(*_SHAPES))))
 
 
-def _frame(steps: Sequence[Step]) -> pl.DataFrame:
+def step_frame(steps: Sequence[Step]) -> pl.DataFrame:
     names = ("pass", "warmup", "start_ns", "duration_ns", "first_token_ns")
     rows = [(step.pass_.value, step.warmup, step.start_ns, step.duration_ns, step.first_token_ns) for step in steps]
     return pl.DataFrame(rows, schema={name: SCHEMAS["steps"][name] for name in names}, orient="row")
@@ -68,7 +70,9 @@ def _aligned(recording: Recording, traced: PassTrace) -> Recording:
     Only the spans of the pass's counted steps are kept. A trace that stopped early has fewer steps.
     """
     own = recording["steps"]
-    probe = _frame(traced.steps[: own.filter("complete").height]).rename({"start_ns": "began", "duration_ns": "took"})
+    probe = step_frame(traced.steps[: own.filter("complete").height]).rename(
+        {"start_ns": "began", "duration_ns": "took"}
+    )
     steps = pl.concat([own.drop(probe.columns, strict=False), probe], how="horizontal_extend").with_columns(
         pl.col("pass").fill_null(traced.pass_.value), pl.col("warmup").fill_null(True)
     )

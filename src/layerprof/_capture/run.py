@@ -2,8 +2,10 @@
 
 import re
 import tempfile
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -40,11 +42,11 @@ def measure(model: str, options: Options, progress: Progress) -> Recording:
 
         with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
             folder = Path(name)
-            run_probe(_staged(request(options, model), folder), folder, report)
+            run_probe(staged(request(options, model), folder), folder, report)
             report("Reading the recording", 0, 0)
             recording = read_result(folder, model, options)
         recordings.append(recording.replace(steps=recording["steps"].with_columns(process=process)))
-    return _with_peaks(merge(recordings), progress)
+    return with_peaks(merge(recordings), progress)
 
 
 def measure_live(live: Live, options: Options, progress: Progress) -> Recording:
@@ -61,7 +63,7 @@ def measure_live(live: Live, options: Options, progress: Progress) -> Recording:
             raise InputError(str(error)) from None
         except Exception as error:
             raise ModelError(f"The model failed with {type(error).__name__}: {first_line(error)}.") from error
-        return _with_peaks(
+        return with_peaks(
             read_result(Path(name), getattr(live.model, "__name__", type(live.model).__name__), options), progress
         )
 
@@ -74,36 +76,42 @@ def file_stem(model: str) -> str:
     return re.sub(r"[^\w.-]+", "-", re.sub(rf"(\.py|{suffixes})\b", "", last)).strip("-.")[:80] or "model"
 
 
-def _with_peaks(recording: Recording, progress: Progress) -> Recording:
+def with_peaks(recording: Recording, progress: Progress) -> Recording:
     if recording.manifest.device == "cpu":
         progress("Finding the machine's peaks", 0, 0)
         recording.manifest.peaks = cpu_peaks.measured(recording, recording.manifest.threads or 1)
     return recording
 
 
-def _staged(asked: Request, folder: Path) -> Request:
+def staged(asked: Request, folder: Path) -> Request:
     for each in all_runtimes():
         each.stage(asked, folder)
     return asked
+
+
+def manifest_of(result: Result, **more: Any) -> Manifest:
+    return Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        runtime=result.runtime,
+        separator=runtime(result.runtime).separator,
+        host=result.host,
+        machine=result.machine,
+        notes=as_notes(result.notes, result.warnings),
+        **vars(result.facts),
+        **more,
+    )
+
+
+def as_notes(notes: Iterable[str], warnings: Iterable[str]) -> list[Note]:
+    return [*map(Note, notes), *(Note(text, warning=True) for text in warnings)]
 
 
 def read_result(folder: Path, model: str, options: Options) -> Recording:
     result = msgspec.json.decode((folder / RESULT).read_bytes(), type=Result)
     reader = runtime(result.runtime)
     assert reader.read_run
-    manifest = Manifest(
-        origin="run",
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        model=model,
-        runtime=result.runtime,
-        mode=options.mode,
-        settings=options.settings(),
-        separator=reader.separator,
-        host=result.host,
-        machine=result.machine,
-        variation=result.variation,
-        notes=[*map(Note, result.notes), *(Note(text, warning=True) for text in result.warnings)],
-        **vars(result.facts),
+    manifest = manifest_of(
+        result, origin="run", model=model, mode=options.mode, settings=options.settings(), variation=result.variation
     )
     capture = Capture(folder, result, manifest)
     with collector_paused():

@@ -11,7 +11,7 @@ import typer
 
 from .._model.errors import InputError, ModelError
 from .._model.version import __version__
-from . import diff, doctor, files, run, show, sweep
+from . import diff, doctor, files, record, run, show, sweep
 
 app = typer.Typer(
     add_completion=False,
@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("record", context_settings={"allow_interspersed_args": False})(record.record)
 app.command("run", help=run.help_text())(run.run)
 app.command("import")(files.import_traces)
 app.command("show")(show.show)
@@ -37,13 +38,13 @@ def _root(
 ) -> None:
     """Show where a neural network spends its time and memory, layer by layer.
 
-    Start with: layerprof run demo
+    Start with: layerprof record train.py, or layerprof run demo
     """
     if version:
         print(f"layerprof {__version__}")
         raise typer.Exit
     # NumPy's threads spin for a while on every core as they start. Only a model, which inherits this, needs them.
-    if context.invoked_subcommand not in ("run", "sweep"):
+    if context.invoked_subcommand not in ("record", "run", "sweep"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

@@ -13,6 +13,7 @@ from .show import print_summary, print_warnings
 def import_traces(
     traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", show_default=False)],
     output: Annotated[Path, option("FILE.lprof", "Where to save the profile.", "-o", "--output")],
+    skip: Annotated[int | None, option("N", "Leave the first N steps out of the per-step figures.")] = None,
     gpu: flags.Gpu = None,
     peak_tflops: flags.PeakTflops = None,
     peak_gbps: flags.PeakGbps = None,
@@ -22,6 +23,7 @@ def import_traces(
     Several files make one profile if they are the ranks of a job, or a timed trace and a file of counters.
     """
     from .._api.sources import import_sources
+    from .._correlate.steps import without_first
     from .._storage import atomic, lprof
     from . import output as out
 
@@ -29,6 +31,7 @@ def import_traces(
     atomic.check_writable(output)
     with out.progress() as progress:
         recording = import_sources(traces, progress).with_peaks(gpu, peak_tflops, peak_gbps).single
+        recording = recording if skip is None else without_first(recording, skip)
         progress("Saving", 0, 0)
         lprof.save(recording, output)
     print_summary(recording)

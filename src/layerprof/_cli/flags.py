@@ -32,3 +32,4 @@ Gpu = Annotated[str | None, option("NAME", "The GPU whose peaks are the roof, wh
 PeakTflops = Annotated[float | None, option("N", "The device's peak, in TFLOP/s, for the roofline.")]
 PeakGbps = Annotated[float | None, option("N", "The device's memory bandwidth, in GB/s, for the roofline.")]
 Budget = Annotated[float | None, option("MS", "A latency budget: the sweep table marks the best batch size within it.")]
+NoReport = Annotated[bool, switch("--no-report", "Do not write the web report beside the profile.")]

@@ -79,6 +79,8 @@ def table(shown: Table, form: str = "table", explain: bool = True) -> None:
     write("".join(f"{line}\n" for line in header + drawn.rows))
     if "estimated" in shown.frame and shown.frame["estimated"].any():
         remark("~ marks an estimate: an operator outside leaf modules, timed by the profiler.")
+    if "sampled" in shown.frame and shown.frame["sampled"].any():
+        remark("~ marks a time that comes from sampling the stack.")
     if "odd_block" in shown.frame and len(odd := shown.frame["odd_block"].drop_nulls()):
         remark(f"! marks a row in which one block is far slower than the rest: {', '.join(odd[:5])}.")
     if explain and drawn.hidden:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from .._api.sources import Sources
     from .._model.recording import Recording
 
+SLOWEST = 10
+
 
 def show(
     source: Annotated[Path, typer.Argument(metavar="SOURCE", show_default=False)],
@@ -34,8 +36,8 @@ def show(
     """Print a table of a profile, a trace, or a folder of them.
 
     \b
-    Tables: summary, layers, types, modules, operators, kernels, kernel-names,
-    device-time, memory, roofline, phases, counters, findings,
+    Tables: summary, layers, types, modules, ranges, operators, kernels,
+    kernel-names, device-time, memory, roofline, phases, counters, findings,
     folded, sweep, xsp-layers, xsp-types
     """
     from .._api import sources
@@ -68,6 +70,24 @@ def print_warnings(opened: "Sources") -> None:
     for source, recording in opened.recordings.items():
         output.notes(Note(f"{source}: {note.text}", warning=True) for note in recording.manifest.notes if note.warning)
     output.notes(Note(f"Left out: {reason}", warning=True) for reason in opened.failures.values())
+
+
+def print_result(recording: "Recording") -> None:
+    """After a measurement: the summary, and the head of each table that matters."""
+    from .._analysis import tables
+    from . import output
+
+    print_summary(recording)
+    ranges, layers, findings = (tables.table(recording, name) for name in ("ranges", "layers", "findings"))
+    for heading, shown in (
+        ("Slowest outside models", ranges.top(SLOWEST // 2)),
+        (f"Slowest of {layers.frame.height:,} layers", layers.sort("duration_us").top(SLOWEST)),
+        ("Findings", findings),
+    ):
+        if shown.frame.height:
+            output.write("\n")
+            output.heading(heading)
+            output.table(shown, explain=shown is findings)
 
 
 def print_summary(recording: "Recording") -> None:

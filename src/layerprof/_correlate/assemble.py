@@ -25,7 +25,8 @@ def assemble(
 ) -> Recording:
     """`runs` has a row for each execution of a layer: its `span`, and the columns of `layers` that are known.
 
-    `parents` has the `span` and `module` of each call of a module that is not itself a layer.
+    `parents` has the `span` and `module` of each call of a module that is not itself a layer. `steps` also has
+    `outside_ns`, the time in the user's own code.
     """
     parent, launch = indexes(spans["parent"]), indexes(spans["launched_by"])
     is_run = nesting.among(spans, runs["span"])
@@ -86,7 +87,7 @@ def _own_times(spans: pl.DataFrame, is_run: nesting.Mask, parents: pl.DataFrame,
 
 def _timings(runs: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
     key = ["step", "layer"]
-    host = runs.group_by(key).agg(pl.col("start_ns").min(), pl.col("host_ns", "timer_ns").sum())
+    host = runs.group_by(key).agg(pl.col("start_ns").min(), pl.col("host_ns", "timer_ns").sum(), calls=pl.len())
     if not work.height:
         return host.sort(key)
     device = work.group_by(key).agg(
@@ -110,7 +111,7 @@ def _gaps(steps: pl.DataFrame, own: pl.DataFrame, timer: TimerCost) -> pl.DataFr
         .with_columns(
             module=pl.lit(""),
             calls=0,
-            host_ns=(pl.col("duration_ns") - pl.col("busy_ns").fill_null(0)).clip(0),
+            host_ns=(pl.col("duration_ns") - pl.col("outside_ns") - pl.col("busy_ns").fill_null(0)).clip(0),
             timer_ns=pl.col("len").fill_null(0) * timer.outside_ns,
         )
     )

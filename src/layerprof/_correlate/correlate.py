@@ -45,7 +45,8 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
         step_table = steps.without_unfinished(step_table, spans, manifest, trace.cut_short)
     runs, parents = find_layers(spans, trace) if trace.is_nested else _stated_layers(spans, trace)
     runs = shapes.with_shapes(runs, spans, trace.signatures)
-    recording = assemble(manifest, step_table.with_columns(rank=rank), spans, runs, parents, trace.timer)
+    step_table = steps.with_time_outside(step_table, trace.phases).with_columns(rank=rank)
+    recording = assemble(manifest, step_table, spans, runs, parents, trace.timer)
     if "label" in trace.subjects:
         recording = shapes.with_module_inputs(recording, trace.signatures)
     return _with_memory(recording, spans, trace)

@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from layerprof_probe.protocol import OUTSIDE
+
 from .._model.kernel_names import GRAPH_LAUNCH, short
 from .._model.schema import LayerKind, SpanKind
 from .._model.trace import Trace, named, on_device
@@ -59,6 +61,8 @@ def find_layers(spans: pl.DataFrame, trace: Trace) -> tuple[pl.DataFrame, pl.Dat
     gradient = np.where((node > holder) & ~collective, node, -1)
     if (gradient >= 0).any() and "sequence" in spans:
         runs = _tie_to_forward(runs, spans, gradient)
+    # What a script does between its models is its own code, though the gradients of that are backward work.
+    runs = runs.filter(pl.col("phase") != OUTSIDE)
     return runs, modules.filter(~pl.col("leaf")).select("span", module="path")
 
 

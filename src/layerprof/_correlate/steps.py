@@ -3,9 +3,12 @@
 import numpy as np
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol import OUTSIDE, Pass
 
+from .._model.amounts import plural
+from .._model.errors import InputError
 from .._model.manifest import Manifest
+from .._model.recording import Recording
 from .._model.schema import SpanKind, numbered
 from .._model.trace import end_ns, on_device
 from .nesting import Indexes, indexes, mask, take
@@ -65,6 +68,18 @@ def plain_steps(steps: pl.DataFrame) -> pl.DataFrame:
     return numbered(steps.with_columns(**absent), "step")
 
 
+def with_time_outside(steps: pl.DataFrame, phases: pl.DataFrame) -> pl.DataFrame:
+    """Adds `outside_ns`: the time in which a script was in no model."""
+    if not phases.height or not (phases["phase"] == OUTSIDE).any():
+        return steps.with_columns(outside_ns=0)
+    windows = steps.drop_nulls("start_ns").select("step", "start_ns", end_ns)
+    placed = phases.sort("start_ns").join_asof(windows, on="start_ns").filter(pl.col("start_ns") <= pl.col("end_ns"))
+    until = pl.col("start_ns").shift(-1).fill_null(pl.col("end_ns"))
+    inside = placed.group_by("step").agg(inside=(until - pl.col("start_ns")).filter(pl.col("phase") != OUTSIDE).sum())
+    steps = steps.join(inside, on="step", how="left", maintain_order="left")
+    return steps.with_columns(outside_ns=pl.col("duration_ns") - pl.col("inside").fill_null(0))
+
+
 def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest, cut_short: bool) -> pl.DataFrame:
     """Mark as not complete the steps that the profiler, or the file, stopped in the middle of."""
     work = spans.group_by("step").agg(events=pl.len() - 1)
@@ -95,3 +110,17 @@ def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manif
     else:
         manifest.note(f"{counts.height - len(kept)} unfinished step(s) count only in the totals.")
     return steps.with_columns(complete=pl.col("step").is_in(kept.implode()))
+
+
+def without_first(recording: Recording, count: int) -> Recording:
+    """The first steps of each rank become warm-up."""
+    steps = recording["steps"]
+    if recording.manifest.is_live:
+        raise InputError("--skip is for traces. This profile has had its warm-up left out already.")
+    fewest = min(steps.filter("complete")["rank"].value_counts()["count"], default=0)
+    if not 0 <= count < fewest:
+        raise InputError(f"--skip {count} must be from 0 to {fewest - 1}: the trace has {plural(fewest, 'step')}.")
+    if count:
+        recording.manifest.note(f"The first {plural(count, 'step')} of {fewest} count only in the totals.")
+    place = pl.col("complete").cum_sum().over("rank")
+    return recording.replace(steps=steps.with_columns(warmup=pl.col("complete") & (place <= count)))

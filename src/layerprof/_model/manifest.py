@@ -52,7 +52,7 @@ class Cell(msgspec.Struct, frozen=True):
 class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     layerprof_version: str = __version__
-    #: "run", or the name of the format that was read.
+    #: "run", "record", or the name of the format that was read.
     origin: str
     created: str | None = None
     model: str = ""
@@ -88,6 +88,16 @@ class Manifest(msgspec.Struct, kw_only=True):
     variation: Variation | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []
+
+    @property
+    def is_script(self) -> bool:
+        """Whether the steps are turns of the user's own loop."""
+        return self.origin == "record"
+
+    @property
+    def is_live(self) -> bool:
+        """Whether layerprof measured it, and did not read it from another tool's file."""
+        return self.origin == "run" or self.is_script
 
     @property
     def on_accelerator(self) -> bool:

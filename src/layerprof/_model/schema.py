@@ -87,8 +87,19 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "device_ns": pl.Int64,
         "busy_ns": pl.Int64,
         "kernels": pl.Int32,
+        "calls": pl.Int32,
     },
     "gaps": {"step": pl.Int32, "module": pl.String, "calls": pl.Int32, "host_ns": pl.Int64, "timer_ns": pl.Int64},
+    "ranges": {
+        "step": pl.Int32,
+        "name": pl.String,
+        "kind": pl.String,
+        "calls": pl.Int32,
+        "duration_ns": pl.Int64,
+        "self_ns": pl.Int64,
+        "location": pl.String,
+        "within": pl.String,
+    },
     "modules": {"name": pl.String, "type": pl.String, "parameter_bytes": pl.Int64},
     "spans": {
         "span": pl.Int32,
@@ -110,6 +121,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "output_shapes": Shapes,
         "output_types": Names,
         "attributes": pl.String,
+        "runtime": pl.String,
     },
     "memory": {
         "step": pl.Int32,

@@ -58,8 +58,8 @@ def wrap(text: str, width: int, indent: str = "  ") -> str:
 def _column(table: Table, name: str, narrowest: int) -> _Column:
     declared = COLUMNS[name]
     cells = [cell(value, declared) for value in table.frame[name].to_list()]
-    if name == "name" and "estimated" in table.frame:
-        cells = [f"{text} ~" if mark else text for text, mark in zip(cells, table.frame["estimated"], strict=True)]
+    for flag in {"estimated", "sampled"}.intersection(table.frame.columns) if name == "name" else ():
+        cells = [f"{text} ~" if mark else text for text, mark in zip(cells, table.frame[flag], strict=True)]
     if name == "name" and "odd_block" in table.frame:
         cells = [f"{text} !" if odd else text for text, odd in zip(cells, table.frame["odd_block"], strict=True)]
     width = max(map(cell_len, [name, *cells]))

@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.runtimes.pytorch import OPTIMIZER, STEP_MARK
+
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKind, SpanKinds
@@ -106,7 +108,7 @@ def _with_pytorch_names(events: pl.DataFrame) -> pl.DataFrame:
     """Under emit_nvtx, PyTorch's operators and marks are ranges too."""
     name, is_range = pl.col("name"), pl.col("kind") == SpanKind.MODULE
     kind = (
-        pl.when(is_range & name.str.contains(f"{names.STEP_MARK}|{names.OPTIMIZER}"))
+        pl.when(is_range & name.str.contains(f"{STEP_MARK}|{OPTIMIZER}"))
         .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
         .when(is_range & name.str.contains(rf"^(\w+::\w+|.*Backward\d*|.*AccumulateGrad|record_param_comms){_SUFFIX}"))
         .then(pl.lit(SpanKind.OPERATOR, SpanKinds))

@@ -6,7 +6,7 @@ import polars as pl
 
 from layerprof_probe.protocol import Pass
 
-from ..._analysis import doubts, findings, headline, layers, summary
+from ..._analysis import doubts, findings, headline, layers, ranges, summary
 from ..._analysis.times import counted_steps
 from ..._model.amounts import duration
 from ..._model.errors import MissingData
@@ -14,6 +14,8 @@ from ..._model.manifest import Note
 from ..._model.recording import Recording
 from . import charts
 from .blocks import Block, Chart, Facts, Figures, Notes, Page
+
+_PART_COLOURS = {"Data": "#d98f4e", "Your code": "#6fae8f", "Layers": charts.SLATE, "Remainder": "#c9b79c"}
 
 
 def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, MissingData]) -> Page:
@@ -25,6 +27,8 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
     ]
     if figures["framework_us"] is not None:
         blocks.append(_parts(headline.step_parts(recording), on_device=figures["busy_us"] is not None))
+    if (own := ranges.ranges(recording).frame)["self_us"].sum() > (figures["layer_sum_us"] or 0) / 10:
+        blocks.append(charts.ranking("Slowest outside models", own, "name", "self_us", {}, "ranges", most=6))
     if "Layer Information" in missing:
         types = layers.types(recording).frame
         blocks.append(charts.ranking("Slowest types", types, "type", "duration_us", palette, "", most=10))
@@ -67,11 +71,11 @@ def _parts(parts: dict[str, float], on_device: bool) -> Chart:
             "x": [value / scale],
             "y": [0],
             "name": f"{label} {duration(value)}",
-            "marker": {"color": colour},
+            "marker": {"color": _PART_COLOURS.get(label, "#a9b8cc")},
             "hoverinfo": "name",
             "hoverlabel": {"namelength": -1},
         }
-        for (label, value), colour in zip(parts.items(), (charts.SLATE, "#a9b8cc", "#c9b79c"), strict=False)
+        for label, value in parts.items()
     ]
     layout = {
         "height": 125,
@@ -83,7 +87,7 @@ def _parts(parts: dict[str, float], on_device: bool) -> Chart:
     if on_device:
         caption = "Layers are the sum over all streams."
     if "Remainder" in parts:
-        caption += " The remainder is the latency less both, and may be negative: nothing is scaled to fit."
+        caption += " The remainder is the latency less the other parts, and may be negative: nothing is scaled to fit."
     return Chart("Where a step's time goes", traces, layout, caption=caption)
 
 
@@ -117,7 +121,7 @@ def _facts(recording: Recording) -> list[tuple[str, str]]:
         "Model": manifest.model,
         "Inputs": "\n".join(manifest.inputs),
         "Ran on": headline.setting(recording),
-        "Read from": "" if manifest.origin == "run" else manifest.origin,
+        "Read from": "" if manifest.is_live else manifest.origin,
         "Host": manifest.host,
         **{name.capitalize() if name.islower() else name: value for name, value in manifest.machine.items()},
         "Options": ", ".join(f"{name}={value}" for name, value in manifest.settings.items()),

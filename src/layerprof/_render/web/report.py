@@ -15,6 +15,7 @@ from .blocks import Document, Grid, Notes, Page
 #: where there is nothing to capture.
 PAGES: dict[str, Callable[[Recording, charts.Colours], Page | None]] = {
     "Findings": findings_page.findings_page,
+    "Your Code": structure_pages.ranges_page,
     "Layer Information": layer_pages.layer_information,
     "Layer Aggregated Information": layer_pages.layer_aggregated_information,
     "Folded Blocks": structure_pages.folded_page,

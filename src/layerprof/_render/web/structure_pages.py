@@ -1,10 +1,10 @@
-"""The name tree, the operators, and the timeline of one step."""
+"""The name tree, the user's ranges, the operators, and the timeline of one step."""
 
 from typing import Any
 
 import polars as pl
 
-from ..._analysis import folded, modules, operators, timeline
+from ..._analysis import folded, modules, operators, ranges, timeline
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.schema import SpanKind
@@ -52,6 +52,17 @@ def modules_page(recording: Recording, palette: charts.Colours) -> Page:
     grid = Grid(Table(table.name, table.frame, [*table.brief]), colours=palette)
     intro = "The tree of names, per step. A parent's own time is the framework's."
     return Page("modules", "Modules", intro, [Chart("Time by module", [trace], layout, "modules", caption), grid])
+
+
+def ranges_page(recording: Recording, palette: charts.Colours) -> Page | None:
+    table = ranges.ranges(recording)
+    if not table.frame.height:
+        return None
+    is_own = table.frame["self_us"].sum() > 0
+    title, column = ("Own time, outside models", "self_us") if is_own else ("Time", "duration_us")
+    chart = charts.ranking(title, table.frame, "name", column, {}, "ranges")
+    intro = "Data loading, your ranges and your functions, per step. The times of functions are sampled."
+    return Page("ranges", "Your Code", intro, [chart, Grid(table)])
 
 
 def operators_page(recording: Recording, palette: charts.Colours) -> Page:

@@ -53,6 +53,10 @@ class Runtime:
     #: A trace gives a sparse tensor's full shape, and only calls of these inside an operator show that it is sparse.
     sparse_operators: Collection[str] = ()
 
+    #: Patterns for the names of ranges that it marks itself: waits for data, and others that are not the user's.
+    data_ranges: str | None = None
+    own_ranges: str | None = None
+
     #: Whether XSP's layer_shape is the first input, and not the outputs.
     xsp_shows_input: bool = False
     #: By the name of a finding or of a table that is missing: what to do on this runtime.

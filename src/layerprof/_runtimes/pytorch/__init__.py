@@ -1,5 +1,7 @@
 """PyTorch."""
 
+from layerprof_probe.runtimes.pytorch import DATA_LOADER, OWN_RANGES
+
 from ..base.runtime import Format, Runtime
 from . import kineto, live, operators
 
@@ -11,7 +13,12 @@ RUNTIME = Runtime(
     operation=operators.operation,
     passive_modules=("Identity", "Sequential"),
     sparse_operators=("aten::_nnz", "aten::sparse_dim"),
+    data_ranges=DATA_LOADER,
+    own_ranges=OWN_RANGES,
     remedies={
+        "waiting for data": "Give the DataLoader num_workers, or more of them, and do less in the dataset's "
+        "__getitem__.",
+        "ranges": "Use layerprof record on the script, or mark its parts with torch.profiler.record_function.",
         "memory": "Use layerprof run, or torch.profiler's profile_memory=True.",
         "roofline": "Use layerprof run, or record_shapes=True.",
         "host-bound": "Use a larger batch, CUDA graphs or torch.compile, and keep data loading and .item() out of the "

@@ -10,6 +10,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from layerprof_probe.runtimes.pytorch import DATA_LOADER, OPTIMIZER, STEP_MARK
+
 from ..._decode import chrome, clock
 from ..._decode.source import Source
 from ..._model.dtypes import canonical
@@ -119,7 +121,7 @@ class Events:
             .then("kind")
             .when(named(sites, module_pattern))
             .then(pl.lit(SpanKind.MODULE, SpanKinds))
-            .when(named(sites, f"{names.STEP_MARK}|{names.OPTIMIZER}|{names.DATA_LOADER}"))
+            .when(named(sites, f"{STEP_MARK}|{OPTIMIZER}|{DATA_LOADER}"))
             .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
             .otherwise("kind")
         )

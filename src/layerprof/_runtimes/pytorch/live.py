@@ -19,6 +19,8 @@ from . import cpu_libraries, names
 from .execution_trace import Outputs, read_outputs
 from .kineto_events import Events
 
+WHOLE_PHASES = {"backward": "backward pass", "optimizer": "optimizer step"}
+
 
 def read(capture: Capture) -> Iterator[PassTrace]:
     recorded = capture.recorded(Recorded)
@@ -73,6 +75,9 @@ def _timed(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, rows
     calls = readings.filter(pl.col("subject") != STEP_INDEX)
     calls = calls.with_columns(instruments["phase"].gather(calls["subject"]))
     events = calls.filter(pl.col("phase").is_null()).drop("phase")
+    phases = calls.drop_nulls("phase").select("start_ns", "phase").sort("start_ns")
+    if Pass.OPERATORS not in recorded.traces:
+        events, instruments = _with_whole_phases(events, instruments, phases)
     if recorded.elsewhere:
         # All threads share a lane, so that a parent's wait for one is not counted beside that thread's layers.
         events = events.with_columns(holds=~instruments["is_layer"].gather(events["subject"]))
@@ -82,9 +87,22 @@ def _timed(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, rows
         instruments,
         is_nested=True,
         steps=readings.filter(subject=STEP_INDEX).drop("subject"),
-        phases=calls.drop_nulls("phase").select("start_ns", "phase").sort("start_ns"),
+        phases=phases,
         timer=TimerCost(*recorded.timer_cost_ns),
     )
+
+
+def _with_whole_phases(
+    events: pl.DataFrame, instruments: pl.DataFrame, phases: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """With no operators to divide them, a backward pass and an optimizer's step are each one layer."""
+    types = list(WHOLE_PHASES.values())
+    wholes = pl.DataFrame({"name": [f"({each})" for each in types], "type": types, "is_layer": True})
+    subject = pl.col("phase").replace_strict(
+        list(WHOLE_PHASES), range(instruments.height, instruments.height + wholes.height), default=None
+    )
+    spans = phases.select("start_ns", duration_ns=-pl.col("start_ns").diff(-1), subject=subject).drop_nulls()
+    return pl.concat([events, spans], how="diagonal_relaxed"), pl.concat([instruments, wholes], how="diagonal")
 
 
 def _profiled(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, pass_: Pass, has_shapes: bool) -> Trace:

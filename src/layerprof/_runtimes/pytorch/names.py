@@ -2,12 +2,11 @@
 
 import polars as pl
 
+from layerprof_probe.runtimes.pytorch import OPTIMIZER, STEP_MARK
+
 from ..._model.schema import SpanKind
 from ..._model.trace import named
 
-STEP_MARK = r"^ProfilerStep#"
-OPTIMIZER = r"^Optimizer\.\w+#"
-DATA_LOADER = r"^enumerate\(DataLoader\)#"
 _ENGINE = "autograd::engine::evaluate_function: "
 _GRADIENT = rf"^{_ENGINE}|Backward\d*$|AccumulateGrad$"
 _FLAGS = {

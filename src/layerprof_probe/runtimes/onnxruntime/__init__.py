@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+
+if TYPE_CHECKING:
+    from ...script.observer import Observer
 
 DEMO = "demo"
 #: Graphs that layerprof puts in the folder. The second is a chain on which the profiler's cost per node is measured.
@@ -35,6 +39,10 @@ class Recorded:
     graph: str
     #: The plain latency of the calibration chain, which is run only on a CPU.
     calibration_ns: float | None
+    #: For a script, each run in the trace after the first: the number of its step, or None if it is in none.
+    replayed: list[int | None] | None = None
+    #: For a script's session that has no twin: the step, the start and the time of each of its calls.
+    timed: list[tuple[int, int, int]] | None = None
 
 
 def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
@@ -43,6 +51,12 @@ def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
 
     workload = OnnxWorkload(context)
     return workload, OnnxRecorder(context, workload.model, workload.feed)
+
+
+def _watch(observer: Observer) -> None:
+    from .watcher import watch
+
+    watch(observer)
 
 
 SPEC = Spec(
@@ -62,4 +76,5 @@ SPEC = Spec(
     options=("provider", "option"),
     no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
+    watch=_watch,
 )

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ...protocol import Pass
 from ...runtime import Context, Recorder
 from . import CALIBRATION_GRAPH, CALIBRATION_TRACE, OPTIMISED_GRAPH, TRACE, Recorded, device_of, files
 from .sessions import Model, open_session
+from .settings import Settings
 
 #: A larger model is not held twice: its plain session is closed before the twin is opened.
 LARGE_BYTES = 256 * 2**20
@@ -55,21 +57,22 @@ class OnnxRecorder(Recorder):
     def finish(self) -> Recorded:
         assert self.twin
         shutil.move(self.twin.end_profiling(), self.folder / TRACE)
-        return Recorded(str(self.model.file.absolute()), self._calibrate() if self.on_cpu else None)
+        plain_ns = calibrate(self.folder / CALIBRATION_GRAPH, self.model.settings, self.folder) if self.on_cpu else None
+        return Recorded(str(self.model.file.absolute()), plain_ns)
 
-    def _calibrate(self) -> float:
-        """The calibration graph's plain latency. Its trace goes beside the model's."""
-        graph, own = self.folder / CALIBRATION_GRAPH, self.model.settings
-        unoptimised = {"graph_optimization_level": ort.GraphOptimizationLevel.ORT_DISABLE_ALL}
-        settings = replace(own, attributes=own.attributes | unoptimised)
-        plain, traced = open_session(graph, settings), open_session(graph, settings, self.folder / "calibration")
-        feed = {declared.name: np.ones(declared.shape, np.float32) for declared in plain.get_inputs()}
-        durations = []
-        for _ in range(15):
-            traced.run(None, feed)
-            plain.run(None, feed)
-            start = time.perf_counter_ns()
-            plain.run(None, feed)
-            durations.append(time.perf_counter_ns() - start)
-        shutil.move(traced.end_profiling(), self.folder / CALIBRATION_TRACE)
-        return statistics.median(durations)
+
+def calibrate(graph: Path, own: Settings, folder: Path) -> float:
+    """The calibration graph's plain latency. Its trace goes to the folder."""
+    unoptimised = {"graph_optimization_level": ort.GraphOptimizationLevel.ORT_DISABLE_ALL}
+    settings = replace(own, attributes=own.attributes | unoptimised)
+    plain, traced = open_session(graph, settings), open_session(graph, settings, folder / "calibration")
+    feed = {declared.name: np.ones(declared.shape, np.float32) for declared in plain.get_inputs()}
+    durations = []
+    for _ in range(15):
+        traced.run(None, feed)
+        plain.run(None, feed)
+        start = time.perf_counter_ns()
+        plain.run(None, feed)
+        durations.append(time.perf_counter_ns() - start)
+    shutil.move(traced.end_profiling(), folder / CALIBRATION_TRACE)
+    return statistics.median(durations)

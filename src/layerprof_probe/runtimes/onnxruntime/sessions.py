@@ -23,15 +23,19 @@ class Model:
     session: Any
 
 
+def set_outputs(options: Any, trace: Path | None, optimised: Path | None) -> None:
+    options.enable_profiling = trace is not None
+    options.optimized_model_filepath = str(optimised or "")
+    if trace:
+        options.profile_file_prefix = str(trace)
+    if optimised:
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", WEIGHTS)
+
+
 def open_session(file: Path, settings: Settings, trace: Path | None = None, optimised: Path | None = None) -> Any:
     """`optimised` is where to save the graph as it will run."""
     options = settings.session_options()
-    if trace:
-        options.enable_profiling = True
-        options.profile_file_prefix = str(trace)
-    if optimised:
-        options.optimized_model_filepath = str(optimised)
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", WEIGHTS)
+    set_outputs(options, trace, optimised)
     # Only this finds the CUDA libraries that pip installed.
     if device_of(settings.provider) == "cuda" and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+
+if TYPE_CHECKING:
+    from ...script.observer import Observer
 
 #: In a trace, a call of the instrument with the index that follows.
 MARK = "layerprof#"
@@ -12,6 +16,11 @@ MARK = "layerprof#"
 BEGIN, END, PAUSE, RESUME = (f"layerprof:{name}" for name in ("begin", "end", "pause", "resume"))
 #: A file of 64-bit integers: the end, the start and the instrument of each timed call, and of each step.
 TIMERS, STEP_INDEX = "timers.bin", -1
+#: The names of the ranges that PyTorch marks itself.
+STEP_MARK, OPTIMIZER, DATA_LOADER = r"^ProfilerStep#", r"^Optimizer\.\w+#", r"^enumerate\(DataLoader\)#"
+OWN_RANGES = (
+    rf"{STEP_MARK}|{OPTIMIZER}|^(DistributedDataParallel\.|DataParallel\.|FSDP::|nccl:|gloo:|## |Torch-Compiled)"
+)
 _INSTALL = "pip install torch transformers (the extra layerprof[torch])"
 
 
@@ -66,6 +75,12 @@ def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
     return workload, recorder
 
 
+def _watch(observer: Observer) -> None:
+    from .script.watcher import Watcher
+
+    Watcher(observer).start()
+
+
 SPEC = Spec(
     name="pytorch",
     packages=(
@@ -83,4 +98,5 @@ SPEC = Spec(
     options=("mode", "compile", "dtype"),
     no_telemetry={"HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_SAFETENSORS_CONVERSION": "1"},
     open=_open,
+    watch=_watch,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
+from threading import get_ident
 
 import torch
 
@@ -22,15 +23,16 @@ class Calibration:
         self._chain = torch.nn.Sequential(*(layer for linear in linears for layer in (linear, torch.nn.Tanh())))
         self._x = torch.ones(1, 16, device="cpu", dtype=torch.float32)
         self._calls = Calls()
-        self._timers = self._calls.quick_timers(dict.fromkeys(map(id, self._chain), 0))
+        self._indexes = dict.fromkeys(map(id, self._chain), 0)
         self._samples: list[float] = []
 
     def sample(self) -> None:
         """Samples are taken among the model's steps, since a machine's speed drifts."""
+        self._calls.thread = get_ident()
         with torch.no_grad():
-            plain = self._warm_step_ns()
-            with patches.calls_routed({}, self._timers):
-                self._samples.append((self._warm_step_ns() - plain) / len(self._chain))
+            plain = patches.inside(True, self._warm_step_ns)
+            with patches.calls_routed({}, self._calls.quick_timers(self._indexes)):
+                self._samples.append((patches.inside(True, self._warm_step_ns) - plain) / len(self._chain))
         self._calls.timers.clear()
 
     def cost_ns(self) -> tuple[int, int]:

@@ -28,9 +28,9 @@ class Call:
         if isinstance(given, Call):
             return given
         if given is None or isinstance(given, Mapping):
-            return Call((), dict(given or {}), _parameter_names(model))
+            return Call((), dict(given or {}), parameter_names(model))
         is_several = isinstance(given, (tuple, list)) and not isinstance(given, PackedSequence)
-        return Call(tuple(given) if is_several else (given,), {}, _parameter_names(model))
+        return Call(tuple(given) if is_several else (given,), {}, parameter_names(model))
 
     def named(self) -> dict[str, Any]:
         names = self.names + [f"input{position}" for position in range(len(self.names), len(self.args))]
@@ -108,7 +108,7 @@ class Call:
             ) from None
 
 
-def _parameter_names(model: Any) -> list[str]:
+def parameter_names(model: Any) -> list[str]:
     if isinstance(model, torch.jit.ScriptModule):
         return [argument.name for argument in model.forward.schema.arguments[1:]]
     parameters = inspect.signature(model.forward).parameters.values()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from . import Instrument, tensors
 
@@ -22,16 +23,19 @@ def modules_of(model: Any) -> list[tuple[str, Any]]:
     return [(path, module) for path, module in model.named_modules() if WEIGHT_HOLDERS.isdisjoint(path.split("."))]
 
 
-def describe(modules: Sequence[tuple[str, Any]]) -> list[Instrument]:
-    """Each module's path, type and own parameters. A tied weight counts for the first module that has it."""
+def describe(modules: Sequence[tuple[str, Any]], opaque: Collection[str] = ()) -> list[Instrument]:
+    """Each module's path, type and own parameters. A tied weight counts for the first module that has it.
+
+    Those whose paths are `opaque` are leaves, whatever they hold.
+    """
     seen: set[int] = set()
     described = []
     for path, module in modules:
-        leaf = WEIGHT_HOLDERS.issuperset(name for name, _ in module.named_children())
-        own = [weight for weight in module.parameters(recurse=leaf) if id(weight) not in seen]
+        leaf = path in opaque or WEIGHT_HOLDERS.issuperset(name for name, _ in module.named_children())
+        own = [weight for weight in module.parameters(recurse=leaf) if id(weight) not in seen and not is_lazy(weight)]
         seen.update(map(id, own))
         # A custom model with no children would be one row that explains nothing, so its operators are the layers.
-        if not path and not type(module).__module__.startswith("torch.nn."):
+        if not path and path not in opaque and not type(module).__module__.startswith("torch.nn."):
             leaf = False
         described.append(
             Instrument(
@@ -45,6 +49,7 @@ def describe(modules: Sequence[tuple[str, Any]]) -> list[Instrument]:
 
 
 def _type_name(module: Any) -> str:
+    module = getattr(module, "_orig_mod", module)
     own = module.original_name if isinstance(module, torch.jit.ScriptModule) else type(module).__name__
     return getattr(module, "layerprof_type", own)
 

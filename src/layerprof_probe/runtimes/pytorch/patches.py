@@ -45,11 +45,19 @@ _original: Function = torch.nn.Module.__call__
 _routes: Mapping[int, Function] = {}
 _otherwise: Function = _original
 _timers = Timers()
+#: Is given each call of a module that is inside no other, while the user's own code is being recorded.
+_gate: Function | None = None
+#: The threads that are inside a call, and whether that call is recorded.
+threads_inside: dict[int, bool] = {}
 
 
 def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_dynamo_compiling() or _compiler_callback():
         return _original(self, *args, **kwargs)
+    if _gate is not None:
+        is_recorded = threads_inside.get(get_ident())
+        if not is_recorded:
+            return _original(self, *args, **kwargs) if is_recorded is False else _gate(self, args, kwargs)
     timers = _timers
     index = timers.indexes.get(id(self))
     if index is None or get_ident() != timers.thread:
@@ -61,7 +69,11 @@ def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         timers.log((perf_counter_ns(), start, index))
 
 
-def _never_compile(function: Function) -> None:
+def is_compiled_code() -> bool:
+    return is_dynamo_compiling() or bool(_compiler_callback())
+
+
+def never_compile(function: Function) -> None:
     """As `torch._dynamo.eval_frame.skip_code`, which takes seconds to import. PyTorch 2.7 replaced the first way."""
     if hasattr(_frames, "skip_code"):
         _frames.skip_code(function.__code__)
@@ -70,7 +82,8 @@ def _never_compile(function: Function) -> None:
         _frames.set_code_exec_strategy(function.__code__, strategy)
 
 
-_never_compile(_call)
+never_compile(_call)
+never_compile(is_compiled_code)
 
 
 def plain_call() -> Function:
@@ -94,6 +107,34 @@ def calls_routed(
         _routes, _otherwise, _timers = before if was_patched else ({}, _original, Timers())
         if not was_patched and torch.nn.Module.__call__ is _call:
             torch.nn.Module.__call__ = _original
+
+
+@contextmanager
+def outermost_calls_given_to(gate: Function) -> Iterator[None]:
+    global _gate
+    with calls_routed({}):
+        _gate = gate
+        try:
+            yield
+        finally:
+            _gate = None
+
+
+def inside(is_recorded: bool, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the function. No call of a module within it is an outermost one."""
+    thread = get_ident()
+    before, threads_inside[thread] = threads_inside.get(thread), is_recorded
+    try:
+        return function(*args, **kwargs)
+    finally:
+        if before is None:
+            del threads_inside[thread]
+        else:
+            threads_inside[thread] = before
+
+
+def routed_call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return inside(True, _call, module, *args, **kwargs)
 
 
 @contextmanager
@@ -123,5 +164,5 @@ def _routed(plain: Function, routes: Mapping[int, Function]) -> Function:
             return plain(self, *args, **kwargs)
         return routes.get(id(self), plain)(self, *args, **kwargs)
 
-    _never_compile(forward)
+    never_compile(forward)
     return forward

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import gzip
+import os
 import shutil
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,7 @@ from ...native_output import STDERR, redirected
 
 #: A larger file is compressed, to about a twentieth.
 PLAIN_FILE_BYTES = 6 * 2**20
+_LOG_LEVEL, _ERRORS_ONLY = "KINETO_LOG_LEVEL", 2
 
 
 @dataclass(frozen=True)
@@ -40,21 +44,26 @@ def _configuration(**options: bool) -> Any:
     return None
 
 
-class Profiler:
-    """It is on from when it is made."""
+class OwnProfile(torch.autograd.profiler.profile):
+    """Can be told from the user's. torch.profiler's own wrapper imports the compiler, which takes seconds."""
 
-    def __init__(self, wanted: Wanted, log: Path) -> None:
+
+class Profiler:
+    """It is on from when it is made. With no log, stderr is the user's, and is left alone."""
+
+    def __init__(self, wanted: Wanted, log: Path | None) -> None:
         self._log, self._stack = log, ExitStack()
         threads = {"profile_all_threads": True} if wanted.all_threads else {}
-        # torch.profiler's own wrapper imports the compiler, which takes seconds.
-        self._profile = torch.autograd.profiler.profile(
+        self._profile = OwnProfile(
             use_kineto=True,
             use_device="cuda" if wanted.kernels else None,
             record_shapes=wanted.input_shapes,
             profile_memory=wanted.memory,
             experimental_config=_configuration(trace_only=True, **threads) or _configuration(**threads),
         )
-        with redirected(STDERR, log):
+        with self._quiet():
+            if log is None and (wanted.memory or wanted.outputs):
+                self._stack.enter_context(_without_native_warnings())
             self._stack.enter_context(self._profile)
             if wanted.outputs:
                 observer = torch.profiler.ExecutionTraceObserver()
@@ -63,12 +72,41 @@ class Profiler:
                 observer.start()
 
     def stop(self) -> None:
-        with redirected(STDERR, self._log):
+        with self._quiet():
             self._stack.close()
 
     def save(self, file: Path) -> None:
-        with redirected(STDERR, self._log):
+        with self._quiet():
             self._profile.export_chrome_trace(str(file))
+
+    def _quiet(self) -> AbstractContextManager[object]:
+        return redirected(STDERR, self._log) if self._log else _least_logging()
+
+
+@contextmanager
+def _least_logging() -> Iterator[None]:
+    """Kineto reads this once, as it first starts. Below 6 it prints a line for each start and stop."""
+    is_ours = _LOG_LEVEL not in os.environ
+    os.environ.setdefault(_LOG_LEVEL, "6")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[_LOG_LEVEL]
+
+
+@contextmanager
+def _without_native_warnings() -> Iterator[None]:
+    """PyTorch warns of each execution trace, and of frees of older blocks. Python has no switch for that."""
+    try:
+        level = ctypes.c_int.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_log_level")
+    except (OSError, ValueError):
+        level = ctypes.c_int()
+    before, level.value = level.value, max(level.value, _ERRORS_ONLY)
+    try:
+        yield
+    finally:
+        level.value = before
 
 
 def compress_if_large(file: Path) -> None:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
-from ...protocol import Pass
+from ...protocol import OUTSIDE, Pass
 from ...runtime import Context, Recorder, Work
 from . import BEGIN, END, PAUSE, RESUME, STEP_INDEX, TIMERS, Instrument, Recorded, libraries, patches, survey, wrappers
 from .calibration import Calibration
@@ -19,7 +22,7 @@ from .modules import describe
 from .patches import Wrap
 from .profiler import Profiler, Wanted, can_follow_threads, compress_if_large
 
-PHASES = ("forward", "backward", "optimizer", "prefill", "decode")
+PHASES = ("forward", "backward", "optimizer", "prefill", "decode", OUTSIDE)
 #: After this many calls of modules, the profiler is emptied at the next token, so that its memory stays bounded.
 CALLS_IN_A_PIECE = 2500
 
@@ -37,33 +40,46 @@ class TorchRecorder(Recorder):
         self.context, self.on_gpu, self.compiler = context, on_gpu, compiler
         # A host timer sees only launches, so on a GPU the layers' times come from the profiler's kernels. That leaves
         # CUPTI attached, which slows every later step (PyTorch issue 146604).
-        self.times_operators = self.takes_turns = not on_gpu
+        self.takes_turns = not on_gpu
         self.calls = wrappers.Calls()
         self.timers = array("q")
         self.printed: list[tuple[int, str]] = []
         self.traces: dict[str, list[str]] = defaultdict(list)
         self.outputs: list[str] = []
         self.work: list[Work] = []
-        self._instruments = [Instrument(phase=name) for name in PHASES] + describe(modules)
-        #: By index. A module inside compiled code is never called.
-        self._reachable = {
-            index: module
-            for index, (path, module) in enumerate(modules, len(PHASES))
-            if not (compiler and compiler.covers(path))
-        }
-        #: By its id, the index of each module that is reached through `Module.__call__`.
-        self._indexes = {id(module): index for index, module in self._reachable.items()}
         self._routes: dict[Wrap, dict[int, patches.Function]] = {}
         #: The modules whose `forward` is called directly.
         self._direct: set[int] = set()
+        # A module inside compiled code is never called.
+        called = {
+            number: each for number, (path, each) in enumerate(modules) if not (compiler and compiler.covers(path))
+        }
+        self._follow(describe(modules), called)
+        self._log: Path | None = context.folder / "profiler.log"
         #: The instrument of each phase, while a pass is on.
         self._phases: dict[str, Callable[[], None]] = {}
         self._calibration = Calibration()
         self._pass: Pass | None = None
         self._profiler: Profiler | None = None
         self._wanted = Wanted()
+        self._file_numbers = itertools.count()
         self._calls_before_piece = 0
         self._has_long_steps = False
+
+    def _follow(self, instruments: Sequence[Instrument], modules: Mapping[int, Any]) -> None:
+        """`modules` are those that may be called, by their instrument's place. None is kept alive."""
+        self._instruments = [*(Instrument(phase=name) for name in PHASES), *instruments]
+        self._reachable = WeakValueDictionary({number + len(PHASES): each for number, each in modules.items()})
+        self._index_calls()
+
+    def _index_calls(self) -> None:
+        #: By its id, the index of each module that is reached through `Module.__call__`.
+        self._indexes = {id(each): index for index, each in self._reachable.items() if index not in self._direct}
+        self._routes.clear()
+
+    @property
+    def times_operators(self) -> bool:  # type: ignore[override]
+        return not self.on_gpu
 
     @property
     def single(self) -> tuple[Pass, ...]:  # type: ignore[override]
@@ -85,8 +101,7 @@ class TorchRecorder(Recorder):
         with watch.on(self._reachable):
             yield
         self._direct |= watch.direct
-        self._indexes = {key: index for key, index in self._indexes.items() if index not in self._direct}
-        self._routes.clear()
+        self._index_calls()
         self.work = [watch.work()]
 
     def recording(self, pass_: Pass) -> AbstractContextManager[None]:
@@ -129,11 +144,10 @@ class TorchRecorder(Recorder):
     def _wrapped(self, wrap: Wrap, timers: patches.Timers | None = None) -> Iterator[None]:
         if wrap not in self._routes:
             self._routes[wrap] = {key: wrap(patches.plain_call(), index) for key, index in self._indexes.items()}
+        direct = {index: self._reachable[index] for index in self._direct if index in self._reachable}
         with ExitStack() as stack:
             stack.enter_context(patches.calls_routed(self._routes[wrap], timers))
-            stack.enter_context(
-                patches.forwards_wrapped({index: self._reachable[index] for index in self._direct}, wrap)
-            )
+            stack.enter_context(patches.forwards_wrapped(direct, wrap))
             self._phases = {name: wrap(lambda: None, index) for index, name in enumerate(PHASES)}
             stack.callback(self._phases.clear)
             if self.compiler:
@@ -144,6 +158,9 @@ class TorchRecorder(Recorder):
     def _timed(self) -> Iterator[None]:
         with self._wrapped(self.calls.timing, self.calls.quick_timers(self._indexes)):
             yield
+        self._calibrate()
+
+    def _calibrate(self) -> None:
         self._calibration.sample()
 
     @contextmanager
@@ -174,7 +191,7 @@ class TorchRecorder(Recorder):
     def _profiled(self, pass_: Pass) -> Iterator[None]:
         has_shapes, has_memory = pass_ is self.single[0], pass_ in (Pass.MEMORY, Pass.KERNELS)
         if has_shapes:
-            self.outputs.append(f"outputs-{len(self.outputs)}.json")
+            self.outputs.append(f"outputs-{next(self._file_numbers)}.json")
         self._wanted = Wanted(
             input_shapes=has_shapes or pass_ in (Pass.LAYERS, Pass.OPERATORS, Pass.SURVEY),
             outputs=self.context.folder / self.outputs[-1] if has_shapes else None,
@@ -197,7 +214,7 @@ class TorchRecorder(Recorder):
         self.work = [Work(hash(tuple(each.fingerprint for each in pieces)), parts, sum(each.size for each in pieces))]
 
     def _start_profiler(self) -> None:
-        self._profiler = Profiler(self._wanted, self.context.folder / "profiler.log")
+        self._profiler = Profiler(self._wanted, self._log)
 
     def _next_piece(self) -> None:
         _mark(PAUSE)
@@ -213,7 +230,7 @@ class TorchRecorder(Recorder):
         profiler, self._profiler = self._profiler, None
         assert profiler and self._pass
         profiler.stop()
-        name = f"{self._pass}-{sum(map(len, self.traces.values()))}.json"
+        name = f"{self._pass}-{next(self._file_numbers)}.json"
         file = self.context.folder / name
         profiler.save(file)
         if self._pass in (Pass.OPERATORS, Pass.SURVEY):

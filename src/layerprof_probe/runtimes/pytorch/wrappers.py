@@ -35,10 +35,10 @@ class Calls:
         return patches.Timers(indexes, self.timers.extend, self.thread)
 
     def timing(self, call: Function, index: int) -> Function:
-        clock, extend, thread = time.perf_counter_ns, self.timers.extend, self.thread
+        clock, extend = time.perf_counter_ns, self.timers.extend
 
         def timed(*args: Any, **kwargs: Any) -> Any:
-            if get_ident() != thread:
+            if get_ident() != self.thread:
                 self.elsewhere.add(index)
             start = clock()
             try:

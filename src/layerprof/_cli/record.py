@@ -1,0 +1,106 @@
+"""layerprof record"""
+
+import os
+import signal
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from layerprof_probe.protocol import ScriptRequest
+
+from .._model.errors import InputError
+from . import flags, saving
+from .flags import option, switch
+from .show import print_result
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="(SCRIPT.py | -m MODULE) [ARG]...", show_default=False)],
+    is_module: Annotated[bool, switch("-m", "Run a module, as python -m does.")] = False,
+    skip: Annotated[int | None, option("N", "Steps to leave out at the start. Default: 2.")] = None,
+    steps: Annotated[int | None, option("N", "Steps to record, in all passes. Default: 60, or 20 on a GPU.")] = None,
+    stop: Annotated[bool, switch("--stop", "End the script once the steps are recorded.")] = False,
+    python: flags.Python = None,
+    output: Annotated[
+        str | None, option("FILE.lprof|DIR", "Where to save. Ranks need a folder.", "-o", "--output")
+    ] = None,
+    no_report: flags.NoReport = False,
+) -> None:
+    """Profile your own script, unmodified: its models, its data loading and its other code.
+
+    The script's output and exit status are its own, and the summary goes to stderr. Options go before the script.
+
+    \b
+    Example: layerprof record --stop train.py --epochs 3
+    """
+    from .._capture.options import check_whole_number
+    from .._capture.script import process
+    from . import output as out
+
+    check_whole_number("--skip", skip, 0)
+    check_whole_number("--steps", steps, 1)
+    if not is_module and not Path(command[0]).exists():
+        hint = "Leave out python." if Path(command[0]).name.startswith("python") else "For a module, use -m."
+        raise InputError(f"There is no script {command[0]}. {hint}")
+    rank = _rank()
+    saving.check(_destination(output, command[0], rank), command[0])
+    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
+        status = process.run_script(ScriptRequest(skip, steps, stop, command, is_module), python, Path(folder))
+        try:
+            process.check_has_result(Path(folder), status)
+            with redirect_stdout(sys.stderr):
+                _save(Path(folder), command[0], _destination(output, command[0], rank), rank, not no_report)
+        except InputError as error:
+            *quoted, last = str(error).split("\n")
+            out.error("\n".join([*quoted, f"No profile was saved. {last}"]))
+    _exit_with(status)
+
+
+def _rank() -> int | None:
+    """As a launcher of several ranks sets it."""
+    rank, size = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
+    return int(rank) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
+
+
+def _destination(output: str | None, script: str, rank: int | None) -> Path:
+    if rank is not None:
+        if output is None or output.lower().endswith(".lprof"):
+            raise InputError("Each rank saves a profile of its own. Name a folder for them, with -o DIR.")
+        return Path(output, f"rank-{rank}.lprof")
+    is_folder = output is None or Path(output).is_dir() or not Path(output).suffix
+    return saving.unused_name(script, Path(output or "")) if is_folder else Path(output or "")
+
+
+def _save(folder: Path, script: str, path: Path, rank: int | None, with_report: bool) -> None:
+    from .._capture.run import with_peaks
+    from .._capture.script import result
+    from .._storage import lprof
+    from . import output as out
+
+    recording = result.read(folder, script, rank)
+    if rank is None:
+        # Ranks would all measure the machine at once, and find it slow.
+        with out.progress() as progress:
+            recording = with_peaks(recording, progress)
+    lprof.save(recording, path)
+    if not rank:
+        out.write("\n")
+        print_result(recording)
+    saving.announce(recording, path, with_report and rank is None)
+    if rank == 0:
+        out.remark(f"That was rank 0. For all ranks: layerprof show {path.parent}")
+        if (stale := path.with_name(f"rank-{os.environ['WORLD_SIZE']}.lprof")).exists():
+            out.remark(f"Warning: {stale} is from an earlier job with more ranks. Remove that job's files.", out.YELLOW)
+
+
+def _exit_with(status: int) -> None:
+    """A shell or a launcher must see the signal that ended the script."""
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    raise typer.Exit(status)

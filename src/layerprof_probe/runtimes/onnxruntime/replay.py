@@ -1,0 +1,132 @@
+"""Runs a script's inputs again in a profiled twin of its session. The script's own session gives all its results."""
+
+from __future__ import annotations
+
+import copy
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from ...errors import first_line
+from ...protocol import Pass
+from ...runtime import Context, Recorder
+from . import CALIBRATION_GRAPH, CPU_PROVIDER, OPTIMISED_GRAPH, TRACE, Recorded
+from .recorder import calibrate
+from .sessions import WEIGHTS, set_outputs
+from .settings import Settings
+
+#: Inputs wait until there are this many steps or bytes of them, since each replay begins with an uncounted run.
+WAITING_STEPS, WAITING_BYTES = 4, 256 * 2**20
+#: How often, and how many times, to look whether the process has gone idle.
+IDLE_SECONDS, IDLE_TRIES = 0.005, 40
+
+
+def _wait_until_idle() -> None:
+    """A session's threads spin for a while after each run, and would take the cores from the twin's."""
+    for _ in range(IDLE_TRIES):
+        used = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        if time.process_time() - used < IDLE_SECONDS / 4:
+            return
+
+
+class Replayer(Recorder):
+    def __init__(self, context: Context, name: str, session: Any, can_replay: bool) -> None:
+        self.is_in_step = False
+        self._context, self._name = context, name
+        self._steps = 0
+        self._waiting: list[tuple[int, Any, dict[str, Any]]] = []
+        self._replayed: list[int | None] = []
+        self._timed: list[tuple[int, int, int]] = []
+        self._on_cpu = session.get_providers() == [CPU_PROVIDER]
+        self._graph, self._twin = context.folder / "model.onnx", None
+        if not can_replay:
+            self._give_up("its inputs are not passed to run()")
+            return
+        try:
+            self._twin = self._open_twin(session)
+        except Exception as error:
+            self._give_up(f"a second session of it could not be opened: {first_line(error)}")
+
+    @contextmanager
+    def recording(self, pass_: Pass) -> Iterator[None]:
+        yield
+        size = sum(getattr(each, "nbytes", 0) for _, _, feed in self._waiting for each in feed.values())
+        if len({step for step, _, _ in self._waiting}) >= WAITING_STEPS or size > WAITING_BYTES:
+            self._replay()
+
+    @contextmanager
+    def marking_step(self) -> Iterator[None]:
+        self.is_in_step = True
+        yield
+        self.is_in_step, self._steps = False, self._steps + 1
+
+    def keep(self, outputs: Any, feed: Mapping[str, Any]) -> None:
+        """Arrays are copied, since the script may fill them again."""
+        if self._twin and not feed:
+            self._give_up("its inputs are not passed to run()")
+        if self._twin:
+            copies = {name: copy.copy(each) if isinstance(each, np.ndarray) else each for name, each in feed.items()}
+            self._waiting.append((self._steps, outputs, copies))
+
+    def timed(self, call: Callable[[], Any]) -> Any:
+        start = time.perf_counter_ns()
+        result = call()
+        self._timed.append((self._steps, start, time.perf_counter_ns() - start))
+        return result
+
+    def forget(self) -> None:
+        self._steps -= 1
+        self._waiting = [each for each in self._waiting if each[0] < self._steps]
+        self._timed = [each for each in self._timed if each[0] < self._steps]
+
+    def finish(self) -> Recorded:
+        self._replay()
+        twin, self._twin = self._twin, None
+        if twin is None or not self._replayed:
+            return Recorded(str(self._graph), None, timed=self._timed)
+        folder = self._context.folder
+        shutil.move(twin.end_profiling(), folder / TRACE)
+        alone = Settings(CPU_PROVIDER, 1, {"intra_op_num_threads": 1})
+        plain_ns = calibrate(folder.parent / CALIBRATION_GRAPH, alone, folder) if self._on_cpu else None
+        return Recorded(str(self._graph), plain_ns, replayed=self._replayed[1:])
+
+    def _open_twin(self, session: Any) -> Any:
+        folder = self._context.folder
+        if session._model_path:
+            self._graph = Path(session._model_path).absolute()
+        else:
+            self._graph.write_bytes(session._model_bytes)
+        # Each reading of this gives a new copy of the options that the session runs with.
+        options = session._sess.session_options
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        set_outputs(options, folder / "trace", folder / OPTIMISED_GRAPH if self._on_cpu else None)
+        providers = [(name, session.get_provider_options().get(name, {})) for name in session.get_providers()]
+        twin = ort.InferenceSession(str(self._graph), options, providers=providers, enable_fallback=False)
+        (folder / WEIGHTS).unlink(missing_ok=True)
+        return twin
+
+    def _replay(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if not waiting or self._twin is None:
+            return
+        _wait_until_idle()
+        # The twin's caches are cold. Its very first run is the memory's, and one more settles its arena.
+        uncounted = [(None, *waiting[-1][1:])] * (1 if self._replayed else 2)
+        try:
+            for step, outputs, feed in [*uncounted, *waiting]:
+                self._twin._sess.run(outputs or [each.name for each in self._twin.get_outputs()], feed, None)
+                self._replayed.append(step)
+        except Exception as error:
+            self._give_up(f"its inputs could not be run again: {first_line(error)}")
+
+    def _give_up(self, why: str) -> None:
+        self._twin = None
+        self._context.warnings.append(f"The session {self._name} is one layer, since {why}. Use layerprof run on it.")

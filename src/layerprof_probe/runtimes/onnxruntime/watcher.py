@@ -1,0 +1,83 @@
+"""Tells the observer of a script's calls of sessions."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from ... import inputs, machine
+from ...protocol import Facts
+from ...runtime import Context, Recorder
+from ...script.calls import Call, Rank, Signal, Subject, site_of
+from ...script.frames import callers, name_of
+from ...script.observer import Observer
+from ...script.patching import Function, patched
+from . import CPU_PROVIDER, device_of
+from .replay import Replayer
+
+#: Only the inputs of the first can be kept, to run again.
+METHODS = ("run", "run_with_ort_values", "run_with_iobinding")
+
+
+class OnnxSubject(Subject):
+    runtime = "onnxruntime"
+
+    def __init__(self, session: Any, feed: Mapping[str, Any], can_replay: bool) -> None:
+        file = getattr(session, "_model_path", None)
+        self.name = name_of(session, callers(sys._getframe())) or (Path(file).stem if file else "session")
+        self.replayers: list[Replayer] = []
+        self._session, self._can_replay = weakref.ref(session), can_replay
+        provider, options = session.get_providers()[0], session.get_session_options()
+        self._facts = Facts(
+            ort.__version__,
+            device=device_of(provider),
+            provider=None if provider == CPU_PROVIDER else provider,
+            threads=options.intra_op_num_threads or machine.physical_cores(),
+            inputs=inputs.describe({name: each for name, each in feed.items() if hasattr(each, "dtype")}),
+        )
+
+    def recorder(self, context: Context) -> Recorder:
+        self.replayers.append(Replayer(context, str(self.name), self._session(), self._can_replay))
+        return self.replayers[-1]
+
+    def facts(self) -> Facts:
+        return self._facts
+
+
+def watch(observer: Observer) -> None:
+    subjects: weakref.WeakKeyDictionary[Any, OnnxSubject] = weakref.WeakKeyDictionary()
+
+    def wrap(method: str, original: Function) -> Function:
+        def run(session: Any, *args: Any, **kwargs: Any) -> Any:
+            given = dict(zip(("output_names", "input_feed"), args), **kwargs) if method == "run" else {}
+            feed = given.get("input_feed") or {}
+
+            def describe() -> Call | None:
+                if observer.is_in_model or observer.is_loading_data:
+                    return None
+                if session not in subjects:
+                    subjects[session] = OnnxSubject(session, feed, can_replay=method == "run")
+                subject, site = subjects[session], site_of(sys._getframe())
+                signal = Signal((subject, site), Rank.MODEL, f"call of {subject.name}")
+                shapes = tuple(each.shape for each in feed.values() if hasattr(each, "dtype"))
+                return Call(subject, signal=signal, site=site, shapes=shapes, is_evaluation=True)
+
+            def work(is_followed: bool) -> Any:
+                for replayer in subjects[session].replayers if is_followed else ():
+                    if replayer.is_in_step:
+                        observer.do(functools.partial(replayer.keep, given.get("output_names"), feed))
+                        return replayer.timed(lambda: original(session, *args, **kwargs))
+                return original(session, *args, **kwargs)
+
+            return observer.around(describe, work)
+
+        return run
+
+    for method in METHODS:
+        observer.cleanup.enter_context(patched(ort.InferenceSession, method, functools.partial(wrap, method)))

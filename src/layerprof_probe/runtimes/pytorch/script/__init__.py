@@ -1,0 +1,1 @@
+"""Finds and records the models that the user's own code runs."""

@@ -1,0 +1,99 @@
+"""The recorder, for models that are found as the script goes, and for steps that may have to be dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableSequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from threading import get_ident
+from typing import Any
+
+from ....protocol import OUTSIDE, Pass
+from ....runtime import Context
+from .. import Recorded
+from ..recorder import PHASES, TorchRecorder
+from .roots import Roots
+
+OWN_PROFILER = (
+    "The script runs PyTorch's profiler, and two cannot run in one process. Steps under it are left out, and "
+    "operators, FLOPs and memory are not recorded after it starts. Switch it off to get them."
+)
+
+
+class ScriptRecorder(TorchRecorder):
+    def __init__(self, context: Context, roots: Roots) -> None:
+        super().__init__(context, [], roots.device.type == "cuda", None)
+        self._roots, self._log = roots, None
+        self._known = (0, 0)
+        self._is_forgotten = False
+        self._called: set[int] = set()
+
+    @property
+    def times_operators(self) -> bool:  # type: ignore[override]
+        return not self.on_gpu and not self._roots.has_own_profiler
+
+    @property
+    def single(self) -> tuple[Pass, ...]:  # type: ignore[override]
+        """A CPU's kernels are left out, since its libraries print them to the script's stdout."""
+        return () if self._roots.has_own_profiler else (Pass.MEMORY,)
+
+    @property
+    def uses_profiler(self) -> bool:  # type: ignore[override]
+        return self._profiler is not None
+
+    def has(self, pass_: Pass) -> bool:
+        return super().has(pass_) and not (self.on_gpu and self._roots.has_own_profiler)
+
+    def watching(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        self._catch_up()
+        return super().watching()
+
+    @contextmanager
+    def recording(self, pass_: Pass) -> Iterator[None]:
+        self._catch_up()
+        self._is_forgotten = False
+        kept: tuple[MutableSequence[Any], ...] = (
+            self.timers,
+            self.outputs,
+            self.calls.shapes,
+            self.traces[pass_.value],
+        )
+        lengths = list(map(len, kept))
+        self.calls.marked.clear()
+        with super().recording(pass_):
+            yield
+        if self._is_forgotten:
+            for listed, length in zip(kept, lengths):
+                del listed[length:]
+        else:
+            self._called.update(self.calls.marked, self.timers[lengths[0] + 2 :: 3])
+
+    def mark_phase(self, phase: str) -> None:
+        # On a GPU, a kernel is a layer's wherever it was launched.
+        super().mark_phase("forward" if self.on_gpu and phase == OUTSIDE else phase)
+
+    def forget(self) -> None:
+        self._is_forgotten = True
+
+    def finish(self) -> Recorded:
+        recorded = super().finish()
+        called = [index - len(PHASES) for index in self._called if index >= len(PHASES)]
+        if self._roots.has_own_profiler:
+            self.context.warnings.append(OWN_PROFILER)
+        if self._roots.compiled(called):
+            self.context.notes.append("A compiled module is one layer. For its kernels, use layerprof run --compile.")
+        instruments = [*recorded.instruments[: len(PHASES)], *self._roots.named_instruments(called)]
+        traces = {name: files for name, files in recorded.traces.items() if files}
+        return replace(recorded, instruments=instruments, traces=traces)
+
+    def _calibrate(self) -> None:
+        """A step may be dropped because a tracer has begun, which must not see our modules."""
+        if not self._is_forgotten:
+            super()._calibrate()
+
+    def _catch_up(self) -> None:
+        """With new models, and with those that were freed, whose ids others may now have."""
+        self.calls.thread = get_ident()
+        if self._known != (known := (self._roots.version, len(self._roots.modules))):
+            self._known = known
+            self._follow(self._roots.instruments(), self._roots.modules)

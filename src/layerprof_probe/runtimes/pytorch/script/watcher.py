@@ -1,0 +1,253 @@
+"""Tells the observer of a script's calls: of models, backward passes, optimizers, data loaders and its own ranges."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from threading import get_ident
+from types import CodeType
+from typing import Any, Optional  # noqa: F401
+
+import torch
+from torch.autograd import profiler
+
+from ....protocol import RangeKind
+from ....script.calls import Call, Rank, Signal, site_of
+from ....script.frames import callers, variables
+from ....script.ledger import Range
+from ....script.observer import Observer
+from ....script.patching import Function, patched
+from .. import DATA_LOADER, OWN_RANGES, patches, tensors
+from ..call import parameter_names
+from ..profiler import OwnProfile
+from .roots import Root, Roots
+
+#: Methods that are a model's call, though `Module.__call__` does not see them.
+ENTRIES = ("forward", "generate")
+_GENERATION = "transformers.generation.utils"
+_NOT_THE_USERS = re.compile(OWN_RANGES)
+
+
+class Watcher:
+    """TorchScript compiles `record_function` from its source but with this module's names, so `Optional` is here."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer, self._roots = observer, Roots()
+        self._entries: set[tuple[type, str]] = set()
+        self._generating_code: set[CodeType] = set()
+        #: The ids of the models that have generated before.
+        self._generators: set[int] = set()
+        #: By thread, the modules that the generation under way has called.
+        self._generations: dict[int, set[int]] = {}
+        #: The ids of the ranges that are an optimizer's step, and are followed.
+        self._optimizing: set[int] = set()
+
+    def start(self) -> None:
+        observer = self._observer
+        observer.expects_training = lambda: _has_instances(torch.optim.Optimizer)
+        observer.cleanup.enter_context(patches.outermost_calls_given_to(self._outermost))
+        for name in ("backward", "grad"):
+            self._patch(torch.autograd, name, self._backward)
+        self._patch(profiler.record_function, "__enter__", self._range_entry)
+        self._patch(profiler.record_function, "__exit__", self._range_exit)
+        self._patch(profiler.profile, "_prepare_trace", self._profiler_start)
+        self._patch(profiler.profile, "__exit__", self._profiler_end)
+        for other in (profiler.emit_nvtx, profiler.emit_itt):
+            self._patch(other, "__enter__", self._profiler_start)
+            self._patch(other, "__exit__", self._profiler_end)
+        if torch.autograd._profiler_enabled():
+            self._meet_profiler()
+        observer.on_import(_GENERATION, lambda: self._patch_entry(sys.modules[_GENERATION].GenerationMixin, "generate"))
+
+    def _patch(self, owner: Any, name: str, handler: Function) -> None:
+        """The handler is given the original function and its arguments."""
+        observer = self._observer
+
+        def wrap(original: Function) -> Function:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                if patches.is_compiled_code() or not observer.is_on:
+                    return original(*args, **kwargs)
+                return handler(original, *args, **kwargs)
+
+            patches.never_compile(wrapper)
+            return wrapper
+
+        observer.cleanup.enter_context(patched(owner, name, wrap))
+
+    def _patch_entry(self, kind: type, name: str) -> None:
+        method = inspect.getattr_static(kind, name, None)
+        if (kind, name) not in self._entries and inspect.isfunction(method):
+            self._entries.add((kind, name))
+            self._patch(kind, name, self._forward if name == "forward" else self._generate)
+            if name == "generate":
+                self._generating_code.add(inspect.unwrap(method).__code__)
+
+    def _outermost(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._model_call(module, patches.routed_call, patches.plain_call(), args, kwargs)
+
+    def _forward(self, original: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if get_ident() in patches.threads_inside:
+            return original(module, *args, **kwargs)
+
+        def recorded(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return patches.inside(True, original, module, *args, **kwargs)
+
+        return self._model_call(module, recorded, original, args, kwargs)
+
+    def _model_call(
+        self, module: Any, recorded: Function, plain: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if (called := self._generations.get(get_ident())) is not None:
+            if id(module) in called:
+                self._observer.do(lambda: self._observer.mark(self._roots, "decode"))
+                called.clear()
+            called.add(id(module))
+            return recorded(module, args, kwargs)
+
+        def work(is_followed: bool) -> Any:
+            if is_followed:
+                return recorded(module, args, kwargs)
+            if self._observer.is_followed and not _is_being_traced():
+                return plain(module, *args, **kwargs)
+            return patches.inside(False, plain, module, *args, **kwargs)
+
+        return self._observer.around(lambda: self._describe(module, args, kwargs), work)
+
+    def _generate(self, original: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        thread = get_ident()
+        if thread in patches.threads_inside or thread in self._generations or not isinstance(module, torch.nn.Module):
+            return original(module, *args, **kwargs)
+
+        def describe() -> Call | None:
+            return self._describe(module, args, kwargs, "generate")
+
+        if id(module) not in self._generators:
+            # It may be the only one, and then its tokens are the steps.
+            result = original(module, *args, **kwargs)
+            self._generators.add(id(module))
+            if self._observer.is_followed and (call := self._observer.do(describe)) and call.signal:
+                self._observer.signal(call.signal)
+            return result
+
+        def work(is_followed: bool) -> Any:
+            if not is_followed:
+                return patches.inside(False, original, module, *args, **kwargs)
+            self._generations[thread] = set()
+            try:
+                return original(module, *args, **kwargs)
+            finally:
+                del self._generations[thread]
+
+        return self._observer.around(describe, work)
+
+    def _describe(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "") -> Call | None:
+        """None for what is the user's own code: a transform, or anything that a data loader runs."""
+        if _is_being_traced():
+            self._observer.set_aside("a model was being traced, exported or transformed")
+            return None
+        if self._observer.is_loading_data and self._observer.is_followed:
+            return None
+        if isinstance(module, torch.nn.modules.loss._Loss):
+            return Call(self._roots)
+        found = self._roots.find(module)
+        if found is None and not module._modules and not module._parameters:
+            return None
+        site = site_of(sys._getframe())
+        root, path = found or self._meet(module, args, kwargs)
+        is_token = not method and any(code in self._generating_code for code, _ in site)
+        rank = Rank.MODEL if root.has_weights and not is_token else Rank.WEAK
+        title = f"call of {'.'.join(filter(None, [root.name, path, method]))}"
+        return Call(
+            self._roots,
+            "prefill" if method else "forward",
+            Signal((id(module), method, site), rank, title),
+            site,
+            tuple(tuple(tensors.shape(each)) for each in tensors.within((args, kwargs))),
+            is_evaluation=bool(method) or not (torch.is_grad_enabled() and getattr(module, "training", False)),
+        )
+
+    def _meet(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Root, str]:
+        frames = callers(sys._getframe())
+        names = [*parameter_names(module), *(f"input{place}" for place in range(len(args)))]
+        root = self._roots.add(module, frames, {**dict(zip(names, args)), **kwargs})
+        if root.has_weights:
+            self._observer.set_aside("a model ran for the first time")
+            for frame in frames:
+                owner = variables(frame).get("self") if frame.f_code.co_name in ENTRIES else None
+                if isinstance(owner, torch.nn.Module) and self._roots.find(owner):
+                    self._patch_entry(type(owner), frame.f_code.co_name)
+                    self._generators.add(id(owner))
+        return self._roots.find(module) or (root, "")
+
+    def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if get_ident() in patches.threads_inside or _is_being_traced():
+            return original(*args, **kwargs)
+        return self._observer.around(
+            lambda: Call(self._roots, "backward"),
+            lambda is_followed: patches.inside(is_followed, original, *args, **kwargs),
+        )
+
+    def _range_entry(self, original: Function, range_: Any) -> Any:
+        name = str(range_.name)
+        if name.startswith("Optimizer.step#"):
+            # The frame is that of the function which PyTorch wraps each optimizer's `step` in.
+            optimizer = next(iter(sys._getframe(2).f_locals.get("args", ())), None)
+            signal = Signal(id(optimizer), Rank.OPTIMIZER, f"{type(optimizer).__name__}.step()")
+            is_outermost = not self._optimizing and get_ident() not in patches.threads_inside
+            if is_outermost and self._observer.begin(lambda: Call(self._roots, "optimizer", signal)):
+                self._optimizing.add(id(range_))
+        elif own := _range(name):
+            if "MultiProcessing" in name:
+                # The frame is that of the loader's `__next__`.
+                self._observer.workers = getattr(sys._getframe(2).f_locals.get("self"), "_num_workers", 1)
+            self._observer.open_range(own)
+        return original(range_)
+
+    def _range_exit(self, original: Function, range_: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(range_, *args, **kwargs)
+        if id(range_) in self._optimizing:
+            self._optimizing.clear()
+            self._observer.end(has_returned=not args or args[0] is None)
+        elif own := _range(str(range_.name)):
+            self._observer.close_range(own)
+        return result
+
+    def _profiler_start(self, original: Function, own: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Two at once crash the process, so ours stops first."""
+        if not isinstance(own, OwnProfile) and getattr(own, "enabled", True):
+            self._observer.do(self._meet_profiler)
+        return original(own, *args, **kwargs)
+
+    def _profiler_end(self, original: Function, own: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(own, OwnProfile) and self._observer.obstacle:
+            self._observer.do(lambda: self._observer.set_aside(self._observer.obstacle))
+            self._observer.obstacle = None
+        return original(own, *args, **kwargs)
+
+    def _meet_profiler(self) -> None:
+        self._roots.has_own_profiler = True
+        self._observer.obstacle = "the script's own profiler was on, whose trace layerprof show can read"
+        self._observer.set_aside(self._observer.obstacle)
+
+
+def _range(name: str) -> Range | None:
+    if re.match(DATA_LOADER, name):
+        return "DataLoader", RangeKind.DATA
+    return None if _NOT_THE_USERS.match(name) else (name, RangeKind.RANGE)
+
+
+def _is_being_traced() -> bool:
+    """Our own operators would become part of the result, and reading a shape would fix its size."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def _has_instances(kind: Any) -> bool:
+    """An optimizer marks its class's `step` as it is made."""
+    return getattr(kind.step, "hooked", False) or any(map(_has_instances, kind.__subclasses__()))

@@ -1,0 +1,77 @@
+"""What a runtime tells the observer about the user's code."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import IntEnum
+from types import CodeType, FrameType
+
+from ..protocol import Facts
+from ..runtime import Context, Recorder
+from .frames import is_ours
+
+#: Each function on a stack with the line that it has reached, innermost first.
+Site = tuple[tuple[CodeType, int], ...]
+
+
+def site_of(frame: FrameType | None) -> Site:
+    """Without our own frames, which differ from pass to pass."""
+    found = []
+    while frame is not None:
+        if not is_ours(frame.f_code):
+            found.append((frame.f_code, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(found)
+
+
+class Rank(IntEnum):
+    """How surely a signal ends a turn of the user's main loop."""
+
+    #: A module with no weights, or a token within a generation.
+    WEAK = 1
+    MODEL = 2
+    OPTIMIZER = 3
+    #: The user's own `step()`.
+    MARK = 4
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Something that may happen once in each turn of a loop."""
+
+    #: The same each time that it happens.
+    key: Hashable
+    rank: Rank
+    #: As in "from one ... to the next".
+    title: str
+
+
+class Subject(ABC):
+    """The models that one recorder can watch."""
+
+    runtime: str
+    #: What the script calls its model, where the layers' names will not say.
+    name: str | None = None
+
+    @abstractmethod
+    def recorder(self, context: Context) -> Recorder: ...
+
+    @abstractmethod
+    def facts(self) -> Facts: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    """The user's code hands over to a runtime: for a model, a backward pass or an optimizer."""
+
+    subject: Subject
+    phase: str = "forward"
+    #: What its end says about the loop.
+    signal: Signal | None = None
+    site: Site = ()
+    #: Those of its inputs.
+    shapes: tuple[tuple[int, ...], ...] = ()
+    #: Whether nothing can be learned from it, as in validation.
+    is_evaluation: bool = False

@@ -1,0 +1,59 @@
+"""Whose code a frame runs, and what the script calls an object."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sysconfig
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any
+
+#: Further out, a frame is unlikely to hold the model.
+MOST_FRAMES = 60
+_PROBE = Path(__file__).parent.parent
+_OUR_FOLDERS = (f"{_PROBE}{os.sep}", f"{_PROBE.with_name('layerprof')}{os.sep}")
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "site-packages", "dist-packages", "<frozen")
+
+
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_OUR_FOLDERS) or code.co_filename.endswith(f".pyz{os.sep}__main__.py")
+
+
+def is_library(code: CodeType) -> bool:
+    return _is_in_library(code.co_filename)
+
+
+@functools.cache
+def _is_in_library(file: str) -> bool:
+    return any(folder in file for folder in _LIBRARY_FOLDERS)
+
+
+def callers(frame: FrameType | None) -> list[FrameType]:
+    """Innermost first, without our own."""
+    found: list[FrameType] = []
+    while frame is not None and len(found) < MOST_FRAMES:
+        if not is_ours(frame.f_code):
+            found.append(frame)
+        frame = frame.f_back
+    return found
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    """Its local variables and, in the user's own code, the global ones."""
+    snapshot = frame.f_locals
+    found = dict(snapshot)
+    # Before Python 3.13 a function keeps this snapshot, and with it tensors that the script has let go of.
+    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(snapshot) is dict:
+        snapshot.clear()
+    return found if is_library(frame.f_code) else {**frame.f_globals, **found}
+
+
+def name_of(thing: object, frames: list[FrameType]) -> str | None:
+    """The outermost variable that holds it, else an attribute of a method's own object."""
+    scopes = [variables(frame) for frame in reversed(frames)]
+    own = [scope for scope, frame in zip(scopes, reversed(frames)) if not is_library(frame.f_code)]
+    attributes = [getattr(scope.get("self"), "__dict__", {}) for scope in scopes]
+    names = (name for scope in (*own, *attributes) for name, value in list(scope.items()) if value is thing)
+    return next((name for name in names if name not in ("self", "_") and not name.strip("_").isdecimal()), None)

@@ -1,0 +1,55 @@
+"""Where the time of the step under way goes: to models, or to the user's ranges. Our own work is left out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..protocol import UNNAMED, RangeKind, RangeTime
+
+Range = tuple[str, RangeKind]
+
+
+class Ledger:
+    def __init__(self, clock: Callable[[], int]) -> None:
+        #: The calls of models, and the ranges, that are open. A range may stay open from one step into the next.
+        self.models = 0
+        self.ranges: list[Range] = []
+        #: Whether the time that is passing is the script's.
+        self.is_running = True
+        self.elapsed_ns = 0
+        self._clock, self._last = clock, clock()
+        self._times: dict[Range, RangeTime] = {}
+
+    def pause(self) -> None:
+        now = self._clock()
+        if self.is_running:
+            elapsed, self.is_running = now - self._last, False
+            self.elapsed_ns += elapsed
+            for each in set(self.ranges):
+                self._time(each).duration_ns += elapsed
+            if not self.models:
+                self._time(self.ranges[-1] if self.ranges else (UNNAMED, RangeKind.FUNCTION)).self_ns += elapsed
+
+    def resume(self) -> None:
+        self.is_running, self._last = True, self._clock()
+
+    def open(self, range_: Range) -> None:
+        self.ranges.append(range_)
+        time = self._time(range_)
+        time.calls = (time.calls or 0) + 1
+
+    def close(self, range_: Range) -> None:
+        """It may have been opened before the recording began, and ranges need not nest."""
+        if range_ in self.ranges:
+            del self.ranges[len(self.ranges) - 1 - self.ranges[::-1].index(range_)]
+
+    def turn(self) -> tuple[int, list[RangeTime]]:
+        """The step's time and its ranges. The next step begins."""
+        done = self.elapsed_ns, list(self._times.values())
+        self.elapsed_ns, self._times = 0, {}
+        return done
+
+    def _time(self, range_: Range) -> RangeTime:
+        if range_ not in self._times:
+            self._times[range_] = RangeTime(*range_)
+        return self._times[range_]

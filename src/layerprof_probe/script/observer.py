@@ -1,0 +1,283 @@
+"""Follows the user's own code: is told of its calls and ranges, finds its loop, and takes its steps."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import CodeType
+from typing import Any, TypeVar, cast
+
+from ..protocol import OUTSIDE, RangeKind, ScriptRequest
+from ..runtimes import specs
+from . import results
+from .calls import Call, Rank, Signal, Subject
+from .imports import when_imported
+from .ledger import Ledger, Range
+from .schedule import SKIP, Schedule
+from .take import Take
+from .turns import Turns
+
+#: A thread whose loop has made this many turns is the one to follow, whatever other threads do.
+SETTLED_TURNS = 5
+MOST_TAKES = 100
+MARK = Signal("mark", Rank.MARK, "call of step()")
+REQUEST = Signal("request", Rank.MODEL, results.REQUEST_TITLE)
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _our_time(method: Method) -> Method:
+    """What the method does is no part of a step. If it fails, the recording ends and the script goes on."""
+
+    @functools.wraps(method)
+    def guarded(self: Observer, *args: Any) -> Any:
+        if not self.is_on:
+            return None
+        self.ledger.pause()
+        try:
+            return method(self, *args)
+        except Exception:
+            self.fail(traceback.format_exc())
+        finally:
+            self.ledger.resume()
+
+    return cast(Method, guarded)
+
+
+def _weakly(method: Callable[[], None]) -> Callable[[], None]:
+    reference = weakref.WeakMethod(method)
+
+    def call() -> None:
+        if alive := reference():
+            alive()
+
+    return call
+
+
+class Observer:
+    def __init__(self, request: ScriptRequest, folder: Path, runs: int | None = None) -> None:
+        self.request, self.folder, self._runs = request, folder, runs
+        #: Whatever a runtime patches is put back through it.
+        self.cleanup = ExitStack()
+        self.ledger = Ledger(time.perf_counter_ns)
+        self.warnings: list[str] = []
+        self.is_on = False
+        #: Set by runtimes: whether an optimizer exists, so that the loop to record may be still to come.
+        self.expects_training: Callable[[], bool] = lambda: False
+        #: The processes that load its data.
+        self.workers = 0
+        #: Why no step can be counted just now.
+        self.obstacle: str | None = None
+        #: Called once all the steps are taken and saved.
+        self.when_complete: Callable[[], None] = lambda: None
+        self.take: Take | None = None
+        self._takes: dict[Hashable, Take] = {}
+        self._turns = Turns()
+        self._open: list[Call] = []
+        self._loop: set[CodeType] = set()
+        #: The thread that is being followed, and the one to go back to after a request in another.
+        self._thread = self._home = threading.get_ident()
+        #: Held by the thread whose call is being followed.
+        self._following = threading.RLock()
+        self._failure: str | None = None
+        self._is_saved = False
+
+    def start(self) -> None:
+        self.is_on = True
+        for spec in specs():
+            if spec.watch:
+                self.on_import(spec.packages[0].name, functools.partial(spec.watch, self))
+        if hasattr(os, "register_at_fork"):
+            # These can never be removed, so they must not keep the recording alive.
+            os.register_at_fork(before=_weakly(self._before_fork), after_in_child=_weakly(self._in_child))
+
+    def on_import(self, module: str, action: Callable[[], None]) -> None:
+        self.cleanup.enter_context(when_imported(module, functools.partial(self.do, action)))
+
+    @_our_time
+    def do(self, action: Callable[[], Any]) -> Any:
+        """For a runtime's own work."""
+        return action()
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether this is the thread whose steps are taken."""
+        return self.is_on and threading.get_ident() == self._thread
+
+    @property
+    def is_in_model(self) -> bool:
+        return bool(self._open)
+
+    @property
+    def is_loading_data(self) -> bool:
+        return any(kind is RangeKind.DATA for _, kind in self.ledger.ranges)
+
+    def begin(self, describe: Callable[[], Call | None]) -> bool:
+        """Whether the call is followed, so that `end` must be called. `describe` gives None for the user's own code."""
+        is_settled = self.take and self.take.signal is not REQUEST and self.take.ended >= SETTLED_TURNS
+        is_busy = self.take and self.take.is_instrumented
+        if not self.is_on or (not self.is_followed and (is_settled or is_busy)):
+            return False
+        if not self._following.acquire(blocking=False):
+            return False
+        is_followed = self._begin(describe)
+        if not is_followed:
+            self._following.release()
+        return bool(is_followed)
+
+    def around(self, describe: Callable[[], Call | None], work: Callable[[bool], Any]) -> Any:
+        """Does the work, telling it whether it is followed."""
+        if not self.begin(describe):
+            return work(False)
+        has_returned = False
+        try:
+            result = work(True)
+            has_returned = True
+            return result
+        finally:
+            self.end(has_returned)
+
+    def end(self, has_returned: bool) -> None:
+        try:
+            self._end(has_returned)
+        finally:
+            self._following.release()
+        self._tell_if_complete()
+
+    def signal(self, signal: Signal) -> None:
+        """One that is not the end of a call."""
+        if self.is_followed and not self._open:
+            self.do(lambda: self._signal(signal))
+            self._tell_if_complete()
+
+    def mark(self, subject: Subject, phase: str) -> None:
+        if self.take:
+            self.take.mark(subject, phase)
+
+    def open_range(self, range_: Range) -> None:
+        if self.is_followed:
+            self.do(lambda: self.ledger.open(range_))
+
+    def close_range(self, range_: Range) -> None:
+        if self.is_followed:
+            self.do(lambda: self.ledger.close(range_))
+
+    def set_aside(self, reason: str | None = None) -> None:
+        """The step under way is not counted, and nothing stays switched on for it."""
+        if self.take and self.is_followed:
+            self.take.abandon(reason)
+
+    def fail(self, why: str) -> None:
+        self._failure = why
+        with suppress(Exception):
+            self._switch_off()
+
+    def finish(self) -> None:
+        """Switches everything off, and writes what there is to the folder. It may be called again."""
+        # A request that is being recorded in another thread must end there.
+        has_waited = self._following.acquire(timeout=60)
+        try:
+            if not self._is_saved:
+                self._is_saved = True
+                self._switch_off()
+                takes = list(self._takes.values())
+                results.save(self.folder, takes, self._loop, self.warnings, self.workers, self._failure)
+        except Exception:
+            results.save(self.folder, [], (), [], 0, traceback.format_exc())
+        finally:
+            if has_waited:
+                self._following.release()
+
+    @_our_time
+    def _begin(self, describe: Callable[[], Call | None]) -> bool:
+        call = describe()
+        if call is None:
+            return False
+        if not self.is_followed and not self._follow(call):
+            return False
+        if self.obstacle:
+            self.set_aside(self.obstacle)
+        self._loop.update(code for code, _ in call.site)
+        self._open.append(call)
+        self.ledger.models += 1
+        if self.take:
+            self.take.begin_call(call, is_outermost=len(self._open) == 1)
+        return True
+
+    def _follow(self, call: Call) -> bool:
+        """A training loop is followed in whichever thread it runs. Other calls there are a server's requests."""
+        if call.signal is None or call.signal.rank is Rank.WEAK:
+            return False
+        self._thread = threading.get_ident()
+        self.ledger.ranges.clear()
+        if not call.is_evaluation:
+            self._home = self._thread
+        else:
+            self._switch_to(REQUEST).restart_turn()
+        return True
+
+    @_our_time
+    def _end(self, has_returned: bool) -> None:
+        call = self._open.pop()
+        self.ledger.models -= 1
+        outer = [each.phase for each in self._open if each.subject is call.subject]
+        self.mark(call.subject, outer[-1] if outer else OUTSIDE)
+        if self._open:
+            return
+        if not has_returned:
+            self.set_aside("a model raised an exception")
+        if self._thread != self._home:
+            self._end_turn(REQUEST)
+            self._thread = self._home
+        elif call.signal and has_returned:
+            self._signal(call.signal)
+
+    def _signal(self, signal: Signal) -> None:
+        if self._turns.ends_turn(signal):
+            self._end_turn(signal)
+
+    def _end_turn(self, signal: Signal) -> None:
+        if self.obstacle:
+            self.set_aside(self.obstacle)
+        self._switch_to(signal).end_turn(self.workers)
+
+    def _switch_to(self, signal: Signal) -> Take:
+        if self.take and self.take.signal.key != signal.key:
+            self.take.abandon()
+        if signal.key not in self._takes:
+            skip = SKIP if self.request.skip is None else self.request.skip
+            schedule = Schedule(self.request.steps, self._runs, samples=signal is not REQUEST)
+            if len(self._takes) >= MOST_TAKES:
+                del self._takes[min(self._takes, key=lambda key: self._takes[key].ended)]
+            self._takes[signal.key] = Take(signal, self.folder, self.ledger, schedule, skip)
+        self.take = self._takes[signal.key]
+        return self.take
+
+    def _tell_if_complete(self) -> None:
+        """After a loop that may not be the main one, it goes on watching for a better."""
+        if self.is_on and self.take and self.take.is_complete and not self._open:
+            rank = self.take.signal.rank
+            if rank > Rank.MODEL or (rank is Rank.MODEL and not self.expects_training()):
+                self.finish()
+                self.when_complete()
+
+    def _switch_off(self) -> None:
+        self.is_on = False
+        with self.cleanup:
+            if self.take:
+                self.take.abandon()
+
+    def _before_fork(self) -> None:
+        """A worker would inherit the profiler, and write to its files."""
+        if self.is_followed and self.take and self.take.is_profiling:
+            self.do(self.set_aside)
+
+    def _in_child(self) -> None:
+        self.is_on, self._is_saved, self._following = False, True, threading.RLock()

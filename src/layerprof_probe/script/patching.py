@@ -1,0 +1,24 @@
+"""Replaces a framework's function for a while."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+@contextmanager
+def patched(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Iterator[None]:
+    """If something else has patched it meanwhile, ours stays beneath that, and must then only pass calls on."""
+    was_own, original = name in vars(owner), inspect.getattr_static(owner, name)
+    wrapper = functools.wraps(original)(wrap(original))
+    setattr(owner, name, wrapper)
+    try:
+        yield
+    finally:
+        if vars(owner).get(name) is wrapper:
+            setattr(owner, name, original) if was_own else delattr(owner, name)

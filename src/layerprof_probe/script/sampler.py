@@ -1,0 +1,100 @@
+"""Names the user's functions, by sampling the loop's stack from another thread."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import CodeType
+
+from ..protocol import RangeKind, RangeTime
+from .calls import site_of
+from .frames import is_library
+from .ledger import Ledger
+
+INTERVAL_SECONDS = 0.001
+#: Python's own 5 ms would let a short loop run whole between two samples.
+SWITCH_SECONDS = 0.0002
+#: Frames that only pass a call on.
+_PLUMBING = {"wrapper", "wrapped", "inner", "_fn", "decorate_context", "_wrapped_call_impl", "_call_impl"}
+
+#: Nanoseconds by stack, outermost function first, and by the innermost range that was open.
+Samples = Counter[tuple[tuple[CodeType, ...], "str | None"]]
+
+
+class Sampler:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._samples: Samples = Counter()
+        self._is_on = False
+
+    @contextmanager
+    def sampling(self) -> Iterator[None]:
+        """Of the thread that calls this. A timer's signal would cut the script's sleeps short."""
+        thread = threading.Thread(target=self._run, args=(threading.get_ident(),), name="layerprof", daemon=True)
+        switch, self._is_on = sys.getswitchinterval(), True
+        sys.setswitchinterval(min(switch, SWITCH_SECONDS))
+        thread.start()
+        try:
+            yield
+        finally:
+            self._is_on = False
+            thread.join()
+            sys.setswitchinterval(switch)
+
+    def take(self) -> Samples:
+        samples, self._samples = self._samples, Counter()
+        return samples
+
+    def _run(self, thread: int) -> None:
+        ledger, last = self._ledger, time.perf_counter_ns()
+        while self._is_on:
+            time.sleep(INTERVAL_SECONDS)
+            now = time.perf_counter_ns()
+            if ledger.is_running and not ledger.models:
+                within = next((name for name, _ in ledger.ranges[-1:]), None)
+                stack = tuple(code for code, _ in reversed(site_of(sys._current_frames().get(thread))))
+                # A call that holds the interpreter's lock delays the sample, which then stands for all of it.
+                self._samples[stack, within] += now - last
+            last = now
+
+
+def functions(samples: Samples, loop: Collection[CodeType]) -> list[RangeTime]:
+    """`loop` has the functions that lead to the models. Time within a range is that range's own, and not theirs."""
+    times: dict[tuple[CodeType, str | None], RangeTime] = {}
+    for (stack, within), elapsed in samples.items():
+        named = _named(stack, loop)
+        for code in dict.fromkeys(named):
+            if code not in loop or (code is named[-1] and within is None):
+                time = times.setdefault((code, within), _function(code, within))
+                time.duration_ns += elapsed
+                time.self_ns += elapsed if code is named[-1] and within is None else 0
+    return list(times.values())
+
+
+def _named(stack: tuple[CodeType, ...], loop: Collection[CodeType]) -> list[CodeType]:
+    """The user's own functions. Where the loop calls a library itself, the function that it calls there."""
+    stack = tuple(code for code in stack if not _is_plumbing(code))
+    own = [code for code in stack if not is_library(code)]
+    if own and own[-1] not in loop:
+        return own
+    return [*own, next((code for code in stack if code not in loop), stack[-1])] if stack else []
+
+
+def _is_plumbing(code: CodeType) -> bool:
+    is_expression = code.co_name.endswith("comp>") or code.co_name == "<genexpr>"
+    return is_expression or (
+        is_library(code) and (code.co_name in _PLUMBING or code.co_filename.endswith("contextlib.py"))
+    )
+
+
+def _function(code: CodeType, within: str | None) -> RangeTime:
+    file = Path(code.co_filename).name
+    # Python 3.11 added the qualified name.
+    name = getattr(code, "co_qualname", code.co_name).replace("<locals>.", "")
+    location = f"{file}:{code.co_firstlineno}"
+    return RangeTime(file if name == "<module>" else name, RangeKind.FUNCTION, location=location, within=within)

@@ -1,0 +1,124 @@
+"""Shares a loop's steps among the passes. The loop may end at any step, so every pass comes early."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..protocol import Pass
+
+SKIP, STEPS, GPU_STEPS = 2, 60, 20
+#: After the first steps: this many for latency and layers, then this many for functions, and again.
+TIMED_BLOCK, SAMPLED_BLOCK = 8, 3
+#: The operators' pass has at most this many steps, and stops at this share of the time that the others take.
+MOST_PROFILED, PROFILED_SHARE = 5, 0.25
+#: Data workers get ahead while the profiler is being emptied, and use up that lead in about this many steps.
+DRAINING_STEPS = 8
+#: With data workers, at least this many plain steps come in a row.
+PLAIN_BLOCK = 12
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the models that have been seen ask of the schedule."""
+
+    times_operators: bool = False
+    single: Sequence[Pass] = ()
+    takes_turns: bool = True
+    #: The processes that load data. Their batches come in bursts of as many.
+    workers: int = 0
+
+
+class Schedule:
+    """LATENCY stands for a step that may yet go to LAYERS, which `balanced` settles once its inputs are known."""
+
+    def __init__(self, steps: int | None, runs: int | None = None, samples: bool = True) -> None:
+        """With `runs`, the loop is ours, and goes on until latency and layers each have that many steps."""
+        self._steps, self._runs, self._samples = steps, runs, samples
+        self._taken: Counter[Pass] = Counter()
+        self._spent_ns: Counter[Pass] = Counter()
+        #: With data workers, the passes of the coming steps.
+        self._planned: list[Pass] = []
+        #: For each measure of a step: its sum over the latency's steps less that over the layers', and over both.
+        self._excess, self._sums = [0.0, 0.0], [0.0, 0.0]
+
+    def count(self, pass_: Pass, cost_ns: int) -> None:
+        self._taken[pass_] += 1
+        self._spent_ns[pass_] += cost_ns
+
+    def next(self, needs: Needs) -> Pass | None:
+        """None when all the steps are taken."""
+        if not needs.takes_turns:
+            return self._in_blocks(needs)
+        timed = self._timed()
+        left = 2 * self._runs - timed if self._runs else (self._steps or STEPS) - sum(self._taken.values())
+        first = [*([Pass.OPERATORS] if needs.times_operators else []), *needs.single]
+        if self._samples:
+            first.append(Pass.FUNCTIONS)
+        missing = [pass_ for pass_ in first if not self._taken[pass_]]
+        if timed >= 2 and missing and (left > 0 or self._runs):
+            return missing[0]
+        if left <= 0:
+            return None
+        if needs.workers and timed >= 2 and not self._runs:
+            return self._among_workers(needs, left)
+        blocks = (timed - 2) // TIMED_BLOCK
+        if timed < 2 or not blocks:
+            return Pass.LATENCY
+        if self._wants_operators(needs, blocks + 1):
+            return Pass.OPERATORS
+        is_due = self._samples and self._taken[Pass.FUNCTIONS] <= blocks * SAMPLED_BLOCK
+        return Pass.FUNCTIONS if is_due else Pass.LATENCY
+
+    def balanced(self, size: int, waited_ns: int) -> Pass:
+        """LATENCY or LAYERS, so that both get as many steps, with as much input and as long a wait before it."""
+        if self._planned:
+            return Pass.LATENCY
+        ahead, timed = self._taken[Pass.LATENCY] - self._taken[Pass.LAYERS], self._timed()
+        spent_ns = self._spent_ns[Pass.LATENCY] + self._spent_ns[Pass.LAYERS]
+        values = (size, waited_ns)
+        self._sums = [total + value for total, value in zip(self._sums, values)]
+        means = [total / (timed + 1) for total in self._sums]
+        scales = (max(1.0, means[0]), max(1.0, spent_ns / max(1, timed)))
+        lean = sum(
+            (excess - ahead * mean) * (value - mean) / scale**2
+            for excess, value, mean, scale in zip(self._excess, values, means, scales)
+        )
+        # Among equal steps, an order that never repeats, so that no period of the script's falls in with it.
+        lean += 0.1 * ahead + (0.02 if bin(timed).count("1") % 2 else -0.02)
+        is_forced = abs(ahead) > 1 or (ahead and (timed == 1 or self._runs))
+        to_layers = ahead > 0 if is_forced else timed > 0 and lean > 0
+        self._excess = [excess + (-value if to_layers else value) for excess, value in zip(self._excess, values)]
+        return Pass.LAYERS if to_layers else Pass.LATENCY
+
+    def _timed(self) -> int:
+        return self._taken[Pass.LATENCY] + self._taken[Pass.LAYERS]
+
+    def _among_workers(self, needs: Needs, left: int) -> Pass:
+        """Plain steps come in whole bursts, and the profiler comes back only at the end."""
+        if self._wants_operators(needs, MOST_PROFILED + 1 - left):
+            return Pass.OPERATORS
+        if len(self._planned) <= 1:
+            others = [Pass.FUNCTIONS if place % 4 == 3 else Pass.LAYERS for place in range(DRAINING_STEPS)]
+            self._planned += [*others, *[Pass.LATENCY] * (needs.workers * math.ceil(PLAIN_BLOCK / needs.workers))]
+        return self._planned.pop(0)
+
+    def _wants_operators(self, needs: Needs, due: int) -> bool:
+        if not needs.times_operators or not 0 < self._taken[Pass.OPERATORS] < min(due, MOST_PROFILED):
+            return False
+        step_ns = self._spent_ns[Pass.LATENCY] / max(1, self._taken[Pass.LATENCY])
+        overhead_ns = self._spent_ns[Pass.OPERATORS] / self._taken[Pass.OPERATORS] - step_ns
+        return (self._taken[Pass.OPERATORS] + 1) * overhead_ns < PROFILED_SHARE * step_ns * (self._steps or STEPS)
+
+    def _in_blocks(self, needs: Needs) -> Pass | None:
+        """Where the layers' pass slows every later step, the plain ones come first."""
+        steps = 3 * self._runs + 2 if self._runs else self._steps or GPU_STEPS
+        plain = self._runs or max(1, steps // 3)
+        sampled = steps // 6 if self._samples else 0
+        single = list(needs.single) if steps > 4 else []
+        layers = self._runs + 1 if self._runs else steps - plain - sampled - len(single)
+        order = [Pass.LATENCY] * plain + [Pass.FUNCTIONS] * sampled + [Pass.LAYERS] * layers + single
+        done = sum(self._taken.values())
+        return order[done] if done < len(order) else None
