@@ -11,6 +11,7 @@ NAMES = [
     "accuracy",
     "awkward",
     "cost",
+    "scripts",
     "run_time",
     "report",
     "import_speed",

@@ -12,7 +12,8 @@ from .._model.trace import end_ns
 def from_arena(recording: Recording, stated: pl.DataFrame, placed: pl.DataFrame) -> Recording:
     """From the first run with the commonest shapes. Later ones take all their memory in one block, planned from it."""
     runs = placed.group_by("step").agg(calls=pl.col("call").first(), first=pl.col("start_ns").min(), last=end_ns.max())
-    chosen = runs.sort(-pl.len().over("calls").cast(pl.Int64), "step").row(0, named=True)
+    known = runs.join(placed.join(stated, on="subject", how="semi"), on="step", how="semi")
+    chosen = known.sort(-pl.len().over("calls").cast(pl.Int64), "step").row(0, named=True)
     # The arena's level is that of all the runs under way.
     if runs.filter(pl.col("first") < chosen["last"], pl.col("last") > chosen["first"]).height > 1:
         return recording

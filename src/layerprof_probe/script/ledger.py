@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from ..protocol import UNNAMED, RangeKind, RangeTime
 
 Range = tuple[str, RangeKind]
+REST = (UNNAMED, RangeKind.FUNCTION)
 
 
 class Ledger:
@@ -19,6 +21,8 @@ class Ledger:
         self.elapsed_ns = 0
         self._clock, self._last = clock, clock()
         self._times: dict[Range, RangeTime] = {}
+        #: Each range's own time since the recording began.
+        self._totals: dict[Range, int] = defaultdict(int)
 
     def pause(self) -> None:
         now = self._clock()
@@ -28,7 +32,19 @@ class Ledger:
             for each in set(self.ranges):
                 self._time(each).duration_ns += elapsed
             if not self.models:
-                self._time(self.ranges[-1] if self.ranges else (UNNAMED, RangeKind.FUNCTION)).self_ns += elapsed
+                self._time(self.innermost).self_ns += elapsed
+                self._totals[self.innermost] += elapsed
+
+    @property
+    def innermost(self) -> Range:
+        return next(iter(self.ranges[-1:]), REST)
+
+    def own_ns(self) -> Counter[Range]:
+        """Each range's own time up to now. Another thread may ask."""
+        totals = Counter(self._totals.copy())
+        if self.is_running and not self.models:
+            totals[self.innermost] += self._clock() - self._last
+        return totals
 
     def resume(self) -> None:
         self.is_running, self._last = True, self._clock()

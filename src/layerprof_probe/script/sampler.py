@@ -14,7 +14,7 @@ from types import CodeType
 from ..protocol import RangeKind, RangeTime
 from .calls import site_of
 from .frames import is_library
-from .ledger import Ledger
+from .ledger import REST, Ledger
 
 INTERVAL_SECONDS = 0.001
 #: Python's own 5 ms would let a short loop run whole between two samples.
@@ -51,16 +51,17 @@ class Sampler:
         return samples
 
     def _run(self, thread: int) -> None:
-        ledger, last = self._ledger, time.perf_counter_ns()
+        """A sample stands for its range's own time since the last, so a late one gets none of a model's time."""
+        ledger, given = self._ledger, self._ledger.own_ns()
         while self._is_on:
             time.sleep(INTERVAL_SECONDS)
-            now = time.perf_counter_ns()
             if ledger.is_running and not ledger.models:
-                within = next((name for name, _ in ledger.ranges[-1:]), None)
-                stack = tuple(code for code, _ in reversed(site_of(sys._current_frames().get(thread))))
-                # A call that holds the interpreter's lock delays the sample, which then stands for all of it.
-                self._samples[stack, within] += now - last
-            last = now
+                range_, frame = ledger.innermost, sys._current_frames().get(thread)
+                stack, total = tuple(code for code, _ in reversed(site_of(frame))), ledger.own_ns()[range_]
+                self._samples[stack, None if range_ is REST else range_[0]] += max(0, total - given[range_])
+                given[range_] = total
+                # It would keep the script's tensors alive.
+                del frame
 
 
 def functions(samples: Samples, loop: Collection[CodeType]) -> list[RangeTime]:

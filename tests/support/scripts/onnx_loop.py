@@ -1,12 +1,15 @@
 """An ONNX Runtime loop with a tokenizer, on the model in its first argument."""
 
+import os
 import sys
 
 import onnxruntime
 import tiny_bert
 
 tokenizer = tiny_bert.tokenizer()
-session = onnxruntime.InferenceSession(sys.argv[1])
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+session = onnxruntime.InferenceSession(sys.argv[1], options)
 
 
 def encode(texts):

@@ -4,23 +4,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-WORDS = [
-    "the",
-    "a",
-    "quick",
-    "slow",
-    "brown",
-    "fox",
-    "dog",
-    "jumps",
-    "runs",
-    "over",
-    "under",
-    "lazy",
-    "red",
-    "green",
-    "house",
-]
+WORDS = ["the", "a", "quick", "slow", "brown", "fox", "dog", "jumps", "runs", "over", "under", "lazy", "red", "green"]
 SENTENCES = [" ".join(WORDS[(start * 7 + k * 3) % len(WORDS)] for k in range(40 + start % 9)) for start in range(400)]
 
 

@@ -13,7 +13,7 @@ from layerprof_probe.runtimes.onnxruntime import CALIBRATION_TRACE, OPTIMISED_GR
 from ..._correlate.correlate import correlate
 from ..._decode.onnx import read_graph
 from ..._model.manifest import Manifest
-from ..._model.trace import TimerCost, Trace
+from ..._model.trace import TimerCost, Trace, end_ns
 from ..base.capture import Capture, PassTrace
 from ..base.graph_trace import events_and_subjects
 from . import profile
@@ -37,6 +37,9 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     steps = capture.steps(Pass.LAYERS)
     if recorded.replayed is not None:
         steps = list(_within(steps, recorded.replayed, trace.steps.sort("start_ns")["duration_ns"][1:]))
+        # Where shapes vary, a later run might be chosen that is in no step.
+        is_first = pl.col("start_ns") <= trace.steps.select(end_ns.min()).item()
+        trace.memory = trace.memory.join(trace.events.filter(is_first), on="subject", how="semi")
     yield PassTrace(Pass.LAYERS, trace, [first_run, *steps])
 
 

@@ -1,0 +1,65 @@
+import json
+
+import layerprof
+
+
+def event(category, name, start, duration, thread=1, **args):
+    return {
+        "ph": "X",
+        "cat": category,
+        "name": name,
+        "pid": 1,
+        "tid": thread,
+        "ts": start,
+        "dur": duration,
+        "args": args,
+    }
+
+
+def loaded(tmp_path, events):
+    (tmp_path / "t.json").write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
+    return layerprof.load(tmp_path / "t.json")
+
+
+def test_a_ranges_own_time_is_outside_layers_inner_ranges_and_models(tmp_path):
+    profile = loaded(
+        tmp_path,
+        [
+            event("user_annotation", "ProfilerStep#1", 0, 1000),
+            event("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0, 400),
+            event("cpu_op", "aten::stack", 300, 50),
+            event("user_annotation", "prepare", 400, 200),
+            event("user_annotation", "resize", 450, 100),
+            event("cpu_op", "aten::mul", 460, 10),
+            event("user_annotation", "forward", 600, 300),
+            event("cpu_op", "aten::conv2d", 650, 200),
+            event("user_annotation", "elsewhere", 100, 800, thread=2),
+        ],
+    )
+    assert profile.table("ranges").select("name", "kind", "duration_us", "self_us", "step_pct").rows() == [
+        ("DataLoader", "data", 400, 350, 40),
+        ("prepare", "range", 200, 100, 20),
+        ("resize", "range", 100, 90, 10),
+        ("elsewhere", "range", 800, None, 80),
+        ("forward", "range", 300, None, 30),
+    ]
+    parts = profile.table("summary").select("data_us", "code_us", "layer_sum_us", "framework_us")
+    assert parts.row(0) == (350, 190, 260, 200)
+    assert profile.table("modules")["self_us"][0] == 200
+
+
+def test_a_range_has_the_kernels_launched_in_it_by_its_thread_or_the_backward_pass(tmp_path):
+    def launched(name, start, thread, duration):
+        return [
+            event("cpu_op", name, start, 20, thread),
+            event("cuda_runtime", "cudaLaunchKernel", start + 5, 5, thread, correlation=start),
+            event("kernel", "k", start + 300, duration, 7, correlation=start) | {"pid": 0},
+        ]
+
+    events = [event("user_annotation", "train", 100, 200), *launched("aten::mm", 50, 1, 1)]
+    events += [
+        *launched("aten::mm", 110, 1, 10),
+        *launched("MmBackward0", 200, 2, 30),
+        *launched("aten::add", 250, 3, 4),
+    ]
+    assert loaded(tmp_path, events).table("ranges").select("name", "device_us").rows() == [("train", 40)]

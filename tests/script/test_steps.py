@@ -1,0 +1,74 @@
+"""Finding a loop's steps, and sharing them among the passes."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
+from layerprof_probe.script.calls import Rank, Signal
+from layerprof_probe.script.ledger import Ledger
+from layerprof_probe.script.schedule import Needs, Schedule
+from layerprof_probe.script.turns import Turns
+
+
+@pytest.mark.parametrize(
+    ("turn", "anchor"),
+    [("m", "m"), ("mmmO", "O"), ("mOnP", "P"), ("..m.", "m"), ("edddh", "e"), ("ab", "b")],
+)
+def test_a_loop_settles_on_one_end_for_each_turn(turn, anchor):
+    """Capitals are optimizers, and dots are modules with no weights."""
+    turns = Turns()
+    ranks = {key: Rank.OPTIMIZER if key.isupper() else Rank.WEAK if key == "." else Rank.MODEL for key in turn}
+    ends = [[key for key in turn if turns.ends_turn(Signal(key, ranks[key], key))] for _ in range(6)]
+    assert ends[3:] == [[anchor]] * 3
+
+
+def passes(steps, needs):
+    schedule, taken = Schedule(steps), []
+    while pass_ := schedule.next(needs):
+        taken.append(schedule.balanced(1, 0) if pass_ is Pass.LATENCY else pass_)
+        schedule.count(taken[-1], 1000)
+    return taken
+
+
+@given(st.integers(1, 200), st.integers(0, 9), st.booleans())
+def test_exactly_the_steps_asked_for_are_taken_and_a_plain_one_is_first(steps, workers, takes_turns):
+    taken = passes(steps, Needs(takes_turns, [Pass.MEMORY], takes_turns, workers))
+    assert len(taken) == steps and taken[0] is Pass.LATENCY
+
+
+def test_five_steps_give_every_pass_and_sixty_are_mostly_timed():
+    taken = passes(60, Needs(True, [Pass.MEMORY]))
+    assert len(set(taken[:5])) == 5
+    assert min(Counter(taken)[each] for each in (Pass.LATENCY, Pass.LAYERS)) >= 20
+
+
+def test_plain_steps_come_in_whole_bursts_of_the_workers():
+    letters = "".join(
+        "p" if each is Pass.LATENCY else " " for each in passes(60, Needs(True, [Pass.MEMORY], workers=8))
+    )
+    assert [len(run) for run in letters.split()[1:3]] == [16, 16]
+
+
+def test_the_ledger_divides_a_step_and_leaves_out_our_own_time():
+    now = [0]
+    ledger, outer = Ledger(lambda: now[0]), ("outer", RangeKind.RANGE)
+
+    def after(elapsed, change):
+        now[0] += elapsed
+        ledger.pause()
+        change()
+        now[0] += 1000
+        ledger.resume()
+
+    after(1, lambda: ledger.open(outer))
+    after(20, lambda: setattr(ledger, "models", 1))
+    after(300, lambda: setattr(ledger, "models", 0))
+    after(4, lambda: ledger.close(outer))
+    whole, ranges = ledger.turn()
+    assert (whole, {each.name: (each.duration_ns, each.self_ns) for each in ranges}) == (
+        325,
+        {UNNAMED: (0, 1), "outer": (324, 24)},
+    )
