@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 WEIGHTS_ONLY = (
-    "holds weights (a state dict) but not the model that uses them. Write a function that builds the model, loads the "
-    "weights and returns (model, inputs), and run it as FILE.py:FUNCTION."
+    "holds weights (a state dict) but not the model that uses them. Name the model's class, or a function that builds "
+    "it, as FILE.py:NAME. Load the weights there, or give their file with --weights."
 )
 
 

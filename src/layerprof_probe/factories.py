@@ -1,71 +1,118 @@
-"""A MODEL that is FILE.py:FUNCTION."""
+"""Calls the function or the class that a MODEL names, with the user's keywords."""
 
 from __future__ import annotations
 
-import importlib.util
+import ast
 import inspect
-import sys
+import operator
 from collections.abc import Mapping
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from . import model_code
 from .errors import WEIGHTS_ONLY, Refusal, first_line
+from .inputs import suggestion
+from .model_code import Reference
 from .packages import install_commands, require
-from .protocol import Request
 from .runtime import Context, Live
+from .runtimes import specs
 
-MODULE = "layerprof_factory"
-
-
-def factory_file(model: str) -> Path | None:
-    """The file of a MODEL that is FILE.py:FUNCTION."""
-    file = model.rpartition(":")[0]
-    return Path(file) if file.lower().endswith(".py") else None
+MUST_RETURN = "It must return a model or (model, inputs), and for training may add a loss and an optimizer."
+#: Other languages' literals. As text, each of them is true.
+MISSPELLED = {"true": True, "false": False, "none": None, "null": None}
+MOST_LISTED = 20
 
 
-def from_factory(file: Path, name: str, context: Context) -> Live:
-    if not file.is_file():
-        raise Refusal(f"There is no file {file}. Check the path before the colon.")
-    sys.path.insert(0, str(file.resolve().parent))
-    _make_importable(file, context.folder)
-    # Under its own name the file could hide a package: transformers imports one called `kernels`.
-    spec = importlib.util.spec_from_file_location(MODULE, file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+def from_factory(reference: Reference, context: Context) -> Live:
     try:
-        spec.loader.exec_module(module)
-        return _call_factory(module, file, name, context.request)
+        factory = _find(model_code.load(reference, context.folder), reference)
+        return _call(factory, reference.name, context)
     except ModuleNotFoundError as error:
         if error.name in install_commands():
             require(error.name)
         raise
 
 
-def _make_importable(file: Path, folder: Path) -> None:
-    """A worker that is spawned imports the module by its name, to find the classes that it is sent."""
-    (folder / "imports").mkdir()
-    loader = f"__file__ = {str(file.resolve())!r}\nexec(compile(open(__file__, 'rb').read(), __file__, 'exec'))\n"
-    (folder / "imports" / f"{MODULE}.py").write_text(loader, encoding="utf-8")
-    sys.path.append(str(folder / "imports"))
-
-
-def _call_factory(module: Any, file: Path, name: str, request: Request) -> Live:
-    factory = getattr(module, name, None)
-    if not callable(factory):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
-        raise Refusal(f"{file} has no function {name}. It defines: {', '.join(own) or 'nothing'}.")
-    signature = inspect.signature(factory)
-    arguments = {"batch_size": request.batch or 1} if "batch_size" in signature.parameters else {}
+def _find(module: ModuleType, reference: Reference) -> Any:
     try:
-        signature.bind(**arguments)
+        factory = operator.attrgetter(reference.name)(module)
+    except AttributeError:
+        factory = None
+    if callable(factory):
+        return factory
+    own = [
+        name
+        for name, value in vars(module).items()
+        if callable(value) and f"{getattr(value, '__module__', '')}.".startswith(f"{module.__name__}.")
+    ]
+    listed = ", ".join(own[:MOST_LISTED]) + (" and more" if len(own) > MOST_LISTED else "")
+    raise Refusal(
+        f"{reference.where} has no function or class {reference.name}. It defines: {listed or 'nothing'}."
+        + suggestion(reference.name, own)
+    )
+
+
+def _call(factory: Any, name: str, context: Context) -> Live:
+    # A model is callable too, but calling it would run it.
+    packages = {kind.__module__.partition(".")[0] for kind in type(factory).__mro__}
+    if any(packages.intersection(spec.class_packages) for spec in specs()):
+        raise Refusal(f"{name} is a model that is already built. Name its class, or a function that returns it.")
+    parameters = inspect.signature(factory).parameters
+    keywords, batch = _keywords(context), context.request.batch
+    # A class makes no inputs, so a batch_size of its own means something else.
+    is_sized = "batch_size" in parameters and not inspect.isclass(factory)
+    if is_sized:
+        size = keywords.setdefault("batch_size", batch or 1)
+        if type(size) is not int or size != (batch or size):
+            raise Refusal(f"{name} is passed its batch_size from --batch. Leave out --arg batch_size={size}.")
+    _check_keywords(name, parameters, keywords)
+    try:
+        made = factory(**keywords)
     except TypeError as error:
-        raise Refusal(f"{name} is passed only batch_size ({first_line(error)}). Give the rest defaults.") from None
-    made = factory(**arguments)
+        # One that takes **kwargs passes them on, so a wrong keyword shows only further in.
+        if any(f"unexpected keyword argument '{keyword}'" in str(error) for keyword in keywords):
+            raise Refusal(f"{first_line(error)}. Correct --arg. {_takes(name, parameters)}") from None
+        raise
     if isinstance(made, Mapping):
         raise Refusal(f"What {name} returned {WEIGHTS_ONLY}")
-    if not isinstance(made, (tuple, list)) or not 2 <= len(made) <= 4:
-        raise Refusal(
-            f"{name} returned a {type(made).__name__}. It must return (model, inputs), and for training may add a "
-            "loss and an optimizer."
-        )
-    return Live(made[0], made[1], arguments.get("batch_size"), *made[2:])
+    if isinstance(made, (tuple, list)) and 2 <= len(made) <= 4:
+        return Live(made[0], made[1], keywords["batch_size"] if is_sized else None, *made[2:])
+    if not callable(made):
+        raise Refusal(f"{name} returned a {type(made).__name__}. {MUST_RETURN}")
+    return Live(made)
+
+
+def _keywords(context: Context) -> dict[str, Any]:
+    keywords = {}
+    for given in context.request.arg:
+        name, _, text = given.partition("=")
+        keywords[name.strip()] = value = _literal(text)
+        if value == text and text.lower() in MISSPELLED:
+            meant = MISSPELLED[text.lower()]
+            context.warnings.append(f"--arg {given} passed the text {text!r}. For Python's {meant}, write {meant}.")
+    return keywords
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, TypeError, SyntaxError):
+        return text
+
+
+def _check_keywords(name: str, parameters: Mapping[str, inspect.Parameter], keywords: Mapping[str, Any]) -> None:
+    named = {key: each for key, each in parameters.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    unknown = [key for key in keywords if key not in named and not takes_any]
+    missing = [key for key, each in named.items() if each.default is each.empty and key not in keywords]
+    if unknown:
+        hint = suggestion(unknown[0], list(named))
+        raise Refusal(f"{name} has no parameter {', '.join(unknown)}.{hint} {_takes(name, parameters)}")
+    if missing:
+        flags = " ".join(f"--arg {key}=VALUE" for key in missing)
+        raise Refusal(f"{name} needs {flags}. {_takes(name, parameters)}")
+
+
+def _takes(name: str, parameters: Mapping[str, inspect.Parameter]) -> str:
+    listed = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters.values())
+    return f"{name} takes: {listed or 'nothing'}."

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import hub
+from . import hub, model_code
 from .errors import WEIGHTS_ONLY, Refusal
-from .factories import factory_file, from_factory
+from .factories import from_factory
 from .options import DECLARED, flag
 from .protocol import Request
 from .runtime import Context, Live, Spec
@@ -18,14 +18,18 @@ from .runtimes import specs
 def forms() -> dict[str, str]:
     """Each way to write a MODEL, and what it is."""
     own = {form: meaning for spec in specs() for form, meaning in spec.forms.items()}
-    return {**own, "FILE.py:FUNCTION": "a function that returns (model, inputs)"}
+    return {
+        **own,
+        "FILE.py:NAME": "a model's class, or a function that builds it",
+        "PACKAGE.MODULE:NAME": "the same, found as by python -m",
+    }
 
 
 def recognise(context: Context, live: Live | None) -> tuple[Spec, Live | None]:
     """The runtime, and the model if it is in memory. A factory is called, since only its result tells."""
     request = context.request
-    if live is None and (file := factory_file(request.model)):
-        live = from_factory(file, request.model.rpartition(":")[2], context)
+    if live is None and (reference := model_code.parse(request.model)):
+        live = from_factory(reference, context)
     spec = _runtime_of_name(request.model) if live is None else _runtime_of_object(live.model)
     _check_options(request, spec)
     return spec, live
@@ -33,13 +37,15 @@ def recognise(context: Context, live: Live | None) -> tuple[Spec, Live | None]:
 
 def check_without_loading(request: Request) -> None:
     """Refuse what is known from the MODEL string alone to be bad usage."""
-    if not factory_file(request.model):
+    if not model_code.parse(request.model):
         _check_options(request, _runtime_of_name(request.model))
 
 
 def local_path(model: str) -> Path | None:
     """The file or folder on this machine that a MODEL names, if it names one."""
-    return factory_file(model) or (None if _runtimes_that_fetch(model) else Path(model))
+    if reference := model_code.parse(model):
+        return reference.file
+    return None if _runtimes_that_fetch(model) else Path(model)
 
 
 def _runtimes_that_fetch(model: str) -> list[Spec]:
@@ -48,6 +54,8 @@ def _runtimes_that_fetch(model: str) -> list[Spec]:
 
 
 def _check_options(request: Request, spec: Spec) -> None:
+    if request.arg and not model_code.parse(request.model):
+        raise Refusal("--arg is for a function or a class, named as FILE.py:NAME or PACKAGE.MODULE:NAME. Leave it out.")
     for name, value in request.settings().items():
         if DECLARED[name].needs_support and name not in spec.options:
             given = f"{flag(name)} {value}" if isinstance(value, str) else flag(name)
@@ -69,7 +77,7 @@ def _runtime_of_name(model: str) -> Spec:
     if found := by_content[-1:] if path.is_dir() else by_suffix:
         return found[0]
     if path.suffix.lower() == ".py":
-        raise Refusal(f"Name the function that returns (model, inputs), as {model}:FUNCTION.")
+        raise Refusal(f"Name the model's class, or the function that builds it, as {model}:NAME.")
     if path.suffix.lower() == ".safetensors":
         raise Refusal(f"{model} {WEIGHTS_ONLY}")
     raise Refusal(f"{model} is not a model that layerprof can run. {choices} For a trace, use layerprof show.")

@@ -40,6 +40,26 @@ class Options:
         "[NAME=]SHAPE|FILE",
         labels_series=True,
     )
+    example: str | None = _option(
+        None,
+        "A sentence, or a text, image or sound file. The model's own processor makes the inputs from it.",
+        "TEXT|FILE",
+        labels_series=True,
+        needs_support=True,
+    )
+    arg: Sequence[str] = _option(
+        (),
+        "A keyword for the model's function or class: a Python literal, else text. Repeat it for each.",
+        "NAME=VALUE",
+        labels_series=True,
+    )
+    weights: str | None = _option(
+        None,
+        "A checkpoint to load into the model: safetensors or a state dict. No code in it is run.",
+        "FILE",
+        labels_series=True,
+        needs_support=True,
+    )
     fetch: Sequence[str] = _option((), "An output of a frozen graph. Default: those that nothing reads.", "NODE")
     seed: int = _option(0, "The seed of random inputs and weights. Default: 0.", least=0, is_effort=True)
     batch: int | None = _option(

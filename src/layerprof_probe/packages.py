@@ -11,7 +11,8 @@ from .runtimes import specs
 
 
 def install_commands() -> dict[str, str]:
-    return {"numpy": "pip install numpy"} | {each.name: each.install for spec in specs() for each in spec.packages}
+    shared = {"numpy": "pip install numpy", "PIL": "pip install pillow"}
+    return shared | {each.name: each.install for spec in specs() for each in spec.packages}
 
 
 def require(package: str) -> Any:

@@ -60,7 +60,7 @@ def test_run_with_real_inputs_in_several_processes(cli):
         (["demo", "--python", "nowhere"], "not a Python interpreter"),
         (["demo", "--device", "tpu"], "no device tpu"),
         ([f"{FACTORIES}:state_dict"], "state dict"),
-        ([f"{FACTORIES}:nett"], "no function nett"),
+        ([f"{FACTORIES}:nett"], "no function or class nett"),
         ([f"{FACTORIES}:net", "--input", "img=1x3x8x8"], "Did you mean image"),
         ([f"{FACTORIES}:net", "--input", "1x5x8x8"], "It runs on image=1x3x16x16"),
     ],

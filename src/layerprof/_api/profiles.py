@@ -143,6 +143,8 @@ def _as_setting(name: str, value: Any) -> Any:
     """A keyword's value as the command line would give it."""
     if name not in DECLARED:
         raise TypeError(f"profile() got an unexpected keyword argument {name!r}")
+    if name == "arg" and isinstance(value, Mapping):
+        return [f"{key}={each!r}" if isinstance(each, str) else f"{key}={each}" for key, each in value.items()]
     if isinstance(value, Mapping):
         return [f"{key}={each}" for key, each in value.items()]
     if DECLARED[name].default == ():

@@ -39,10 +39,10 @@ def thread_environment(threads: int | None) -> dict[str, str]:
     return os.environ | (dict.fromkeys(names, str(threads)) if threads else {})
 
 
-def run_probe(request: Request, folder: Path, progress: Progress) -> None:
+def run_probe(request: Request, folder: Path, progress: Progress, working_folder: Path | None = None) -> None:
     (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
     (folder / PROGRESS).touch()
-    command = [interpreter(request.python), str(pack(folder, "child")), str(folder)]
+    command = [str(Path(interpreter(request.python)).absolute()), str(pack(folder, "child")), str(folder)]
     with (folder / "output.log").open("wb") as log:
         try:
             child = subprocess.Popen(
@@ -50,6 +50,7 @@ def run_probe(request: Request, folder: Path, progress: Progress) -> None:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
+                cwd=working_folder,
                 env=thread_environment(request.threads),
                 start_new_session=True,
             )

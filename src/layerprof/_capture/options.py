@@ -3,10 +3,12 @@
 import math
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from layerprof_probe import media
+from layerprof_probe.errors import Refusal
 from layerprof_probe.options import DECLARED, Options, flag
 from layerprof_probe.protocol import Input, Request
 
@@ -31,6 +33,7 @@ def checked(settings: Mapping[str, Any]) -> Options:
     for option in given.get("option", ()):
         if not re.fullmatch(r"\s*[\w.]+\s*=.*", option):
             raise InputError(f"--option {option} is not of the form KEY=VALUE.")
+    _check_keywords(given.get("arg", ()))
     return Options(**given)
 
 
@@ -39,8 +42,38 @@ def check_whole_number(name: str, value: Any, least: int) -> None:
         raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
 
 
-def request(options: Options, model: str) -> Request:
-    return Request(**options.settings(), model=model, inputs=[parse_input(text) for text in options.input])
+def _check_keywords(given: Sequence[str]) -> None:
+    names = [text.partition("=")[0].strip() for text in given]
+    for text, name in zip(given, names, strict=True):
+        if "=" not in text or not name.isidentifier():
+            raise InputError(f"--arg {text} is not of the form NAME=VALUE, with the name of a Python parameter.")
+        if names.count(name) > 1:
+            raise InputError(f"--arg {name} is given twice. Give it once.")
+
+
+def named_files(options: Options, folder: Path = Path()) -> dict[str, Path]:
+    """The checkpoint and the example's file, by option. One that is missing is refused."""
+    found = {}
+    if options.weights is not None:
+        found["weights"] = file = folder / options.weights
+        if file.is_dir():
+            raise InputError(
+                f"--weights {file} is a folder. Name one file in it, or run a saved model's folder as MODEL."
+            )
+        if not file.is_file():
+            raise InputError(f"There is no file {file}. Check --weights.")
+    try:
+        if options.example is not None and (example := media.file_of(options.example, folder)):
+            found["example"] = example
+    except Refusal as error:
+        raise InputError(str(error)) from None
+    return found
+
+
+def request(options: Options, model: str, folder: Path = Path()) -> Request:
+    settings = options.settings()
+    settings.update((name, str(file)) for name, file in named_files(options, folder).items())
+    return Request(**settings, model=model, inputs=[parse_input(text) for text in options.input])
 
 
 def parse_input(text: str, folder: Path = Path()) -> Input:

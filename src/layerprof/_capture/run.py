@@ -31,8 +31,8 @@ from .options import request
 from .passes import join_passes
 
 
-def measure(model: str, options: Options, progress: Progress) -> Recording:
-    """A MODEL string, in fresh child processes."""
+def measure(model: str, options: Options, progress: Progress, working_folder: Path | None = None) -> Recording:
+    """A MODEL string, in fresh child processes. With a `working_folder`, the options' paths must be absolute."""
     recordings = []
     for process in range(options.processes):
         prefix = f"Process {process + 1} of {options.processes}: " if options.processes > 1 else ""
@@ -42,7 +42,7 @@ def measure(model: str, options: Options, progress: Progress) -> Recording:
 
         with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
             folder = Path(name)
-            run_probe(staged(request(options, model), folder), folder, report)
+            run_probe(staged(request(options, model), folder), folder, report, working_folder)
             report("Reading the recording", 0, 0)
             recording = read_result(folder, model, options)
         recordings.append(recording.replace(steps=recording["steps"].with_columns(process=process)))

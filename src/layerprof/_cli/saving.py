@@ -1,6 +1,7 @@
 """Where a new measurement is saved."""
 
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,14 +11,15 @@ if TYPE_CHECKING:
     from .._model.recording import Recording
 
 
-def check(output: Path | None, model: str) -> None:
-    """Fail now, and not after a long measurement."""
+def check(output: Path | None, model: str, read: Sequence[Path] = ()) -> None:
+    """Fail now, and not after a long measurement. Neither the profile nor its report may replace a file in `read`."""
     from .._storage import atomic
 
     if output and output.suffix.lower() == ".html":
         raise InputError(f"-o names the profile, and the report goes beside it. Use -o {output.with_suffix('.lprof')}.")
     if output:
-        atomic.check_not_source(output, [Path(model)])
+        atomic.check_not_source(output, [Path(model), *read])
+        atomic.check_not_source(output.parent / f"{output.stem}.html", read)
     atomic.check_writable(output or unused_name(model))
 
 

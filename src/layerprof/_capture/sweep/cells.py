@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 import msgspec
 
-from layerprof_probe import machine
+from layerprof_probe import machine, model_code
 from layerprof_probe.errors import out_of_memory
 from layerprof_probe.loop import Progress
 from layerprof_probe.models import local_path
@@ -24,7 +24,7 @@ from ..._model.errors import InputError, ModelError
 from ..._model.manifest import Cell, Manifest
 from ..._model.recording import Recording
 from ..._runtimes import all_runtimes
-from ..options import parse_input
+from ..options import named_files, parse_input
 from ..run import file_stem, measure
 
 
@@ -49,6 +49,32 @@ def _with_companions(path: Path) -> list[Path]:
     return sorted({path, *filter(Path.is_file, beside)})
 
 
+@functools.cache
+def _package_files(package: Path) -> list[Path]:
+    """Its modules at any depth, but not those of an environment that is kept inside it."""
+    found = sorted(package.glob("*.py"))
+    for folder in sorted(package.iterdir()):
+        if folder.is_dir() and folder.name.isidentifier() and not (folder / "pyvenv.cfg").exists():
+            found += [] if folder.is_symlink() else _package_files(folder)
+    return found
+
+
+def _model_files(model: str, folder: Path) -> tuple[Path, list[Path]]:
+    """The files on this machine that a MODEL needs, after the folder whose layout they depend on."""
+    reference, path = model_code.parse(model), local_path(model)
+    if path is None:
+        if reference is None:
+            return folder, []
+        # A module that is not in the folder is installed, as a framework is.
+        top = folder / reference.where.partition(".")[0]
+        if top.is_dir():
+            return folder, _package_files(top)
+        return folder, _with_companions(top.with_suffix(".py")) if top.with_suffix(".py").is_file() else []
+    if reference and (package := model_code.top_package(folder / path)):
+        return package.parent, sorted({(folder / path).resolve(), *_package_files(package)})
+    return (folder / path).parent, _with_companions(folder / path)
+
+
 @dataclass(frozen=True)
 class Job:
     #: As the user wrote it. It and the inputs' files are relative to `folder`.
@@ -71,10 +97,9 @@ class Job:
     @functools.cached_property
     def files(self) -> dict[str, Path]:
         """What it reads from this machine, by a name that is the same on any."""
-        path = local_path(self.model)
-        found = {}
-        for file in _with_companions(self.folder / path) if path else ():
-            found[f"model/{file.relative_to((self.folder / (path or '')).parent).as_posix()}"] = file
+        base, files = _model_files(self.model, self.folder)
+        found = {f"model/{file.relative_to(base).as_posix()}": file for file in files}
+        found |= {f"{option}/{file.name}": file for option, file in named_files(self.options, self.folder).items()}
         specs = [parse_input(text, self.folder) for text in self.options.input]
         return found | {f"input{number}.npy": Path(spec.file) for number, spec in enumerate(specs) if spec.file}
 
@@ -85,8 +110,11 @@ class Job:
 
     @functools.cached_property
     def model_file(self) -> str | None:
-        """Its name, if the model is a local file or folder."""
-        return path.name if (path := local_path(self.model)) else None
+        """Its path within the copy of the model's files, if the model is a local file or folder."""
+        path = local_path(self.model)
+        if path and model_code.parse(self.model) and (package := model_code.top_package(self.folder / path)):
+            return (self.folder / path).resolve().relative_to(package.parent).as_posix()
+        return path.name if path else None
 
     def __getstate__(self) -> dict[str, Any]:
         """All that depends on this machine is worked out first. A Windows path cannot be unpickled on Linux."""
@@ -104,8 +132,18 @@ class Job:
             name = text.partition("=")[0] + "=" if "=" in text else ""
             file = self.files.get(f"input{number}.npy")
             inputs.append(text if file is None else f"{name}{copies / f'input{number}.npy' if copies else file}")
+        paths: dict[str, Any] = {}
+        for name, file in self.files.items():
+            if (option := name.partition("/")[0]) in ("weights", "example"):
+                paths[option] = str(copies / name if copies else file.absolute())
         # Always explicit, since a Dask worker's environment would otherwise hold the probe to one thread.
-        return model, replace(self.options, input=inputs, threads=self.options.threads or machine.cores())
+        return model, replace(self.options, input=inputs, threads=self.options.threads or machine.cores(), **paths)
+
+    def working_folder(self, copies: Path | None) -> Path | None:
+        """Where a PACKAGE.MODULE:NAME is found from."""
+        if local_path(self.model) or not any(name.startswith("model/") for name in self.files):
+            return None
+        return copies / "model" if copies else self.folder
 
     def unmeasured(self, status: str, error: str) -> Recording:
         cell = msgspec.structs.replace(self.cell, status=status, error=error)
@@ -127,7 +165,7 @@ class Job:
 
     def run(self, progress: Progress, copies: Path | None = None) -> Recording:
         try:
-            recording = measure(*self.located(copies), progress)
+            recording = measure(*self.located(copies), progress, self.working_folder(copies))
         except (InputError, ModelError) as error:
             return self.unmeasured(
                 "out-of-memory" if isinstance(error, ModelError) and out_of_memory(str(error)) else "failed", str(error)

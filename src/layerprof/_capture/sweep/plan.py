@@ -101,6 +101,6 @@ def _grid(model: str, settings: dict[str, Any], folder: Path) -> Iterator[Job]:
         for text in inputs:
             parse_input(text, folder)
         chosen = fixed | dict(zip(axes, values, strict=True))
-        check_without_loading(request(checked(chosen), str(folder / model) if path else model))
+        check_without_loading(request(checked(chosen), str(folder / model) if path else model, folder))
         for batch in sorted(_listed(settings.get("batch", [None]))):
             yield Job(model, checked(chosen | {"input": inputs, "batch": batch}), folder)

@@ -27,6 +27,8 @@ class Symbolic:
 
 def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
     mx.random.seed(request.seed)
+    if live is not None and live.inputs is None:
+        return _from_bare_block(live.model, request)
     if live is not None:
         given = live.inputs if isinstance(live.inputs, (tuple, list, dict)) else (live.inputs,)
         given = _in_call_order(live.model, given) if isinstance(given, dict) and len(given) > 1 else given
@@ -38,6 +40,17 @@ def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
     if request.model.startswith("gluoncv:"):
         return _from_zoo(request.model.partition(":")[2], request, notes)
     return _from_files(Path(request.model), request, notes)
+
+
+def _from_bare_block(block: Any, request: Request) -> Symbolic:
+    if not request.inputs:
+        raise Refusal("The block came with no inputs. Describe each with --input, such as --input 1x3x224x224.")
+    names = [spec.name or name for spec, name in zip(request.inputs, _input_names(len(request.inputs)))]
+    arrays = {name: inputs.from_spec(name, spec, request, "float32", 2) for name, spec in zip(names, request.inputs)}
+    # A class leaves this to its user. Parameters that have values keep them.
+    block.initialize()
+    inputs.check_accepted(lambda arrays: _run(block, arrays), arrays, {}, inputs.describe)
+    return _from_block(block, arrays)
 
 
 def _in_call_order(block: Any, given: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from ... import inputs
 from ...errors import Refusal
 from ...protocol import Facts
 from ...runtime import Context, Workload
-from . import CPU_PROVIDER, device_of, files
+from . import CPU_PROVIDER, device_of, example, files
 from .sessions import Model, open_session
 from .settings import settings_for
 
@@ -23,9 +23,8 @@ class OnnxWorkload(Workload):
         settings, file = settings_for(self.request), files.locate(context)
         self.model = Model(file, settings, open_session(file, settings))
         slots = [_slot(declared) for declared in self.model.session.get_inputs()]
-        self.feed = inputs.for_graph(
-            slots, self.request, lambda feed: self.model.session.run(None, feed), context.notes
-        )
+        request = example.as_inputs(context, slots)
+        self.feed = inputs.for_graph(slots, request, lambda feed: self.model.session.run(None, feed), context.notes)
         self.batch = inputs.named_batch_size(self.feed, slots) or self.request.batch or inputs.batch_size(self.feed)
 
     def step(self) -> None:

@@ -86,6 +86,7 @@ SPEC = Spec(
     packages=(
         Package("torch", _INSTALL, "PyTorch", ("torch",)),
         Package("transformers", _INSTALL, "Hugging Face", ("transformers",)),
+        Package("safetensors", "pip install safetensors"),
     ),
     forms={
         "hf:ORG/NAME": "a Hugging Face model or its saved folder; @REVISION may follow",
@@ -95,7 +96,7 @@ SPEC = Spec(
     suffixes=(".pt2", ".pt", ".pth", ".torchscript", ".bin", ".ckpt", ".pkl"),
     folder_markers=("config.json",),
     class_packages=("torch",),
-    options=("mode", "compile", "dtype"),
+    options=("mode", "compile", "dtype", "weights", "example"),
     no_telemetry={"HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_SAFETENSORS_CONVERSION": "1"},
     open=_open,
     watch=_watch,

@@ -26,7 +26,7 @@ TRUST = "If you trust the file, pass --allow-pickle."
 def load(file: Path, request: Request, notes: list[str]) -> Live:
     if file.suffix.lower() == ".pt2":
         return _exported(file, request, notes)
-    is_script = _is_torchscript(file)
+    is_script = is_torchscript(file)
     if is_script and not request.allow_pickle:
         raise Refusal(f"{file} is a TorchScript file, which holds a program that runs when it is opened. {TRUST}")
     try:
@@ -43,7 +43,7 @@ def load(file: Path, request: Request, notes: list[str]) -> Live:
     return Live(model)
 
 
-def _is_torchscript(file: Path) -> bool:
+def is_torchscript(file: Path) -> bool:
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
     return False

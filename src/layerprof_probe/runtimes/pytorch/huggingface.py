@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import json
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ... import hub
+from ... import examples, hub
 from ...errors import Refusal, first_line
 from ...inputs import AUDIO_SAMPLES, IMAGE_SIDE
 from ...packages import require
@@ -61,6 +62,47 @@ def _loader(transformers: Any, config: Any) -> Any:
     own = getattr(transformers, (config.architectures or [""])[0], None)
     remote = [kind for kind in getattr(config, "auto_map", ()) if kind.startswith("AutoModel")]
     return own or getattr(transformers, max(remote, key=len, default="AutoModel"))
+
+
+def renamed(model: Any, state: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A checkpoint under the model's names, since transformers renames weights as it saves and loads."""
+    if not hasattr(model, "main_input_name") or not hasattr(type(model), "from_pretrained"):
+        return None
+    try:
+        twin, report = type(model).from_pretrained(
+            None,
+            config=copy.deepcopy(model.config),
+            state_dict=dict(state),
+            dtype=model.dtype,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    except (RuntimeError, ValueError, TypeError, OSError):
+        return None
+    found = {key: value for key, value in twin.state_dict().items() if key not in report["missing_keys"]}
+    # What does not fit is kept, without its values, so that it is reported as for any other model.
+    found |= {key: torch.empty(0) for key in sorted(report["unexpected_keys"])}
+    for mismatch in report["mismatched_keys"]:
+        if isinstance(mismatch, str):  # transformers 4 does not give the shape
+            return None
+        found[mismatch[0]] = torch.empty(mismatch[1], device="meta")
+    return found
+
+
+def from_example(model: Any, example: str, request: Request, notes: list[str]) -> dict[str, Any]:
+    name = getattr(getattr(model, "config", None), "name_or_path", None)
+    if not name or not hasattr(model, "main_input_name"):
+        raise Refusal(
+            f"--example needs a processor, and this {type(model).__name__} has none: only a model loaded from Hugging "
+            f"Face or a saved folder does. Leave it out, and {examples.USE_INPUT}."
+        )
+    home = _address(request.model) if request.model.startswith(hub.PREFIX) else hub.Address(name)
+    parameters = inspect.signature(model.forward).parameters
+    names = [key for key, each in parameters.items() if each.kind != each.VAR_KEYWORD]
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    # Some configurations say -1 for no limit.
+    target = examples.Target(home, names, limit if limit and limit > 0 else None)
+    return {key: torch.from_numpy(array) for key, array in examples.arrays(example, target, request, notes).items()}
 
 
 def inputs_for(model: Any, request: Request, given: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:

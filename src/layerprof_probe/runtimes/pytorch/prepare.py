@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,11 +11,11 @@ from typing import Any
 
 import torch
 
-from ... import inputs
+from ... import examples, inputs
 from ...errors import Refusal
 from ...protocol import Request
 from ...runtime import Live
-from . import devices, files, huggingface
+from . import devices, files, huggingface, weights
 from .call import Call
 
 
@@ -44,12 +45,18 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     model = live.model
     if not isinstance(model, torch.nn.Module):
         raise Refusal(f"A {type(model).__name__} is not a model. Wrap it in a torch.nn.Module.")
+    if request.weights:
+        if borrowed:
+            weights.keep(model, cleanup)
+        weights.load(model, Path(request.weights), notes)
+    if request.example:
+        live = replace(live, inputs=None, batch=None)
     own, call = _calls(live, request, notes)
     device = devices.main_device(model, call, request.device)
     dtype = getattr(torch, request.dtype) if request.dtype else None
-    weights = [*model.parameters(), *model.buffers()]
-    moves = bool(request.device) and any(each.device.type != device.type for each in weights)
-    if moves or any(each.is_floating_point() and dtype not in (None, each.dtype) for each in weights):
+    stored = [*model.parameters(), *model.buffers()]
+    moves = bool(request.device) and any(each.device.type != device.type for each in stored)
+    if moves or any(each.is_floating_point() and dtype not in (None, each.dtype) for each in stored):
         model = (copy.deepcopy(model) if borrowed else model).to(device=device if moves else None, dtype=dtype)
     gpus = devices.gpus_of(model, device)
     devices.seed_gpus(gpus, request.seed, cleanup)
@@ -58,7 +65,7 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     floats = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
     wanted = dtype or (floats if live.inputs is None else None)
 
-    as_given = [] if moves or not weights or request.inputs or live.inputs is None else list(call.tensors())
+    as_given = [] if moves or not stored or request.inputs or live.inputs is None else list(call.tensors())
 
     def copied(tensor: Any) -> Any:
         # Always a copy, since a model may write to its inputs.
@@ -70,7 +77,7 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
 
     call = call.convert(copied)
     call.check(getattr(model, "_orig_mod", model))
-    if any(map(torch.nn.parameter.is_lazy, weights)):
+    if any(map(torch.nn.parameter.is_lazy, stored)):
         run(call)
     if borrowed:
         _keep_buffers(model, cleanup)
@@ -94,6 +101,8 @@ def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None,
     """The model's own inputs if the user changed them, and the inputs to run."""
     model = getattr(live.model, "_orig_mod", live.model)
     own = Call.of(model, live.inputs)
+    if request.example:
+        return _example_calls(model, request.example, request, notes)
     if live.inputs is None and hasattr(model, "main_input_name"):
         given = own.requested(model, _named_after(model.main_input_name, request))
         call = own.updated(huggingface.inputs_for(model, request, given, notes))
@@ -102,6 +111,8 @@ def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None,
         with suppress(Refusal):
             own = own.updated(huggingface.inputs_for(model, Request(mode=request.mode), {}, []))
         return own, call
+    if live.inputs is None:
+        _check_described(model, own, request)
     if request.inputs:
         return own, own.updated(own.requested(model, request))
     if request.batch and request.model.lower().endswith(".pt2"):
@@ -116,6 +127,36 @@ def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None,
     if live.batch is None and request.batch != own.batch_size(model):
         inputs.check_batch(own.tensors(), request)
     return None, own
+
+
+def _example_calls(model: Any, example: str, request: Request, notes: list[str]) -> tuple[Call | None, Call]:
+    real = huggingface.from_example(model, example, request, notes)
+    empty = Call.of(model, None)
+    given = {**empty.requested(model, request), **real}
+    whole = huggingface.inputs_for(model, request, given, notes)
+    made_up = [name for name in whole if name not in given]
+    examples.check_other_options(request, real, made_up)
+    if made_up:
+        notes.append(f"The example does not give {', '.join(made_up)}, so those values are made up.")
+    own = empty.updated(huggingface.inputs_for(model, request, real, [])) if request.inputs else None
+    return own, empty.updated(whole)
+
+
+def _check_described(model: Any, call: Call, request: Request) -> None:
+    """A model that came with no inputs needs an --input for each parameter that has no default."""
+    if isinstance(model, torch.jit.ScriptModule):
+        needed = [each.name for each in model.forward.schema.arguments[1:] if not each.has_default_value()]
+    else:
+        parameters = inspect.signature(model.forward).parameters
+        needed = [name for name in call.names if parameters[name].default is inspect.Parameter.empty]
+    given = [spec.name or next(iter(call.names), None) for spec in request.inputs]
+    is_ambiguous = len(given) != len(set(given))
+    if is_ambiguous or (set(given) <= set(call.names) and not set(needed) <= set(given)):
+        flags = " ".join(f"--input {name}=SHAPE" for name in needed or call.names)
+        raise Refusal(
+            f"{type(model).__name__} came with no inputs, so describe each: {flags}. A SHAPE is like 1x3x224x224 or "
+            "1x128:int64, and a .npy file may take its place."
+        )
 
 
 def _named_after(name: str, request: Request) -> Request:

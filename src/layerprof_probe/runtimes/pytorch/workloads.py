@@ -172,7 +172,8 @@ class Generating(Inference):
             and not model.config.is_encoder_decoder
             and prompt.shape[-1] + self.request.new_tokens > limit
         ):
-            raise Refusal(f"The model takes {limit} tokens in all. Lower --prompt-length or --new-tokens.")
+            shorter = "Shorten the example, or lower" if self.request.example else "Lower --prompt-length or"
+            raise Refusal(f"The model takes {limit} tokens in all. {shorter} --new-tokens.")
         self.results: list[Any] = []
         self.began = self.tokens = 0
         self.options: dict[str, Any] = {"do_sample": False, "num_beams": 1}

@@ -118,7 +118,10 @@ def _freeze(model: Any, given: Any, request: Request, notes: list[str], sized: b
             return model(structure[0] if single else structure, training=False)
         return model(**structure) if isinstance(structure, Mapping) else model(*structure)
 
-    structure = _declared(model) if given is None else given if isinstance(given, (tuple, list, Mapping)) else (given,)
+    if given is None:
+        structure = _declared(model, request)
+    else:
+        structure = given if isinstance(given, (tuple, list, Mapping)) else (given,)
     leaves = tf.nest.flatten(structure)
     places = [place for place, leaf in enumerate(leaves) if hasattr(leaf, "shape") and hasattr(leaf, "dtype")]
     keys = tf.nest.flatten({key: key for key in structure}) if isinstance(structure, Mapping) else []
@@ -157,14 +160,20 @@ def _name(leaf: Any, place: int, given: Any) -> str:
     return (getattr(leaf, "name", None) if given is None else None) or f"input{place}"
 
 
-def _declared(model: Any) -> Any:
-    """The inputs that the model says that it takes."""
+def _declared(model: Any, request: Request) -> Any:
+    """The inputs that the model says that it takes, or else those that the user described, in order."""
     if hasattr(model, "structured_input_signature"):
         args, kwargs = model.structured_input_signature
         return kwargs or args
     declared = getattr(model, "input_signature", None) or getattr(model, "inputs", None)
+    if not declared and request.inputs:
+        arrays = [inputs.from_spec("", spec, request, "float32", 2) for spec in request.inputs]
+        return [tf.TensorSpec(array.shape, array.dtype, spec.name) for array, spec in zip(arrays, request.inputs)]
     if not declared:
-        raise Refusal("The model does not say what inputs it takes. Give example inputs beside it.")
+        raise Refusal(
+            "The model does not say what inputs it takes. Give example inputs beside it, or describe each with "
+            "--input, such as --input 1x224x224x3."
+        )
     named = getattr(model, "_inputs_struct", None)
     return named if isinstance(named, Mapping) else declared
 
