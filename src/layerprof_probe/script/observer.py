@@ -8,8 +8,8 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar, cast
@@ -151,6 +151,16 @@ class Observer:
             self._following.release()
         self._tell_if_complete()
 
+    @contextmanager
+    def calling_back(self) -> Iterator[None]:
+        """The call under way runs the user's own code, as an optimizer runs a closure."""
+        call = self.do(self._suspend) if self.is_followed and len(self._open) == 1 else None
+        try:
+            yield
+        finally:
+            if call:
+                self.do(lambda: self._resume(call))
+
     def signal(self, signal: Signal) -> None:
         """One that is not the end of a call."""
         if self.is_followed and not self._open:
@@ -238,6 +248,17 @@ class Observer:
             self._thread = self._home
         elif call.signal and has_returned:
             self._signal(call.signal)
+
+    def _suspend(self) -> Call:
+        call = self._open.pop()
+        self.ledger.models -= 1
+        self.mark(call.subject, OUTSIDE)
+        return call
+
+    def _resume(self, call: Call) -> None:
+        self._open.append(call)
+        self.ledger.models += 1
+        self.mark(call.subject, call.phase)
 
     def _signal(self, signal: Signal) -> None:
         if self._turns.ends_turn(signal):

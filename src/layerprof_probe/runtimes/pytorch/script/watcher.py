@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 import sys
+from contextlib import ExitStack
 from threading import get_ident
 from types import CodeType
 from typing import Any, Optional  # noqa: F401
@@ -42,6 +44,8 @@ class Watcher:
         self._generations: dict[int, set[int]] = {}
         #: The ids of the ranges that are an optimizer's step, and are followed.
         self._optimizing: set[int] = set()
+        #: Removes the hook that an optimizer has for the length of a step with a closure.
+        self._closure_hook = ExitStack()
 
     def start(self) -> None:
         observer = self._observer
@@ -192,11 +196,15 @@ class Watcher:
         name = str(range_.name)
         if name.startswith("Optimizer.step#"):
             # The frame is that of the function which PyTorch wraps each optimizer's `step` in.
-            optimizer = next(iter(sys._getframe(2).f_locals.get("args", ())), None)
+            given = sys._getframe(2).f_locals
+            optimizer, *arguments = given.get("args") or [None]
             signal = Signal(id(optimizer), Rank.OPTIMIZER, f"{type(optimizer).__name__}.step()")
             is_outermost = not self._optimizing and get_ident() not in patches.threads_inside
             if is_outermost and self._observer.begin(lambda: Call(self._roots, "optimizer", signal)):
                 self._optimizing.add(id(range_))
+                closure = arguments[0] if arguments else given.get("kwargs", {}).get("closure")
+                if inspect.isroutine(closure) or isinstance(closure, functools.partial):
+                    self._closure_hook.enter_context(optimizer.register_step_pre_hook(self._with_closure_outside))
         elif own := _range(name):
             if "MultiProcessing" in name:
                 # The frame is that of the loader's `__next__`.
@@ -204,10 +212,24 @@ class Watcher:
             self._observer.open_range(own)
         return original(range_)
 
+    def _with_closure_outside(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Lightning and L-BFGS run the whole of the user's step inside the optimizer's. `args` begins with `self`."""
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure):
+            return None
+
+        @functools.wraps(closure)
+        def outside(*args: Any, **kwargs: Any) -> Any:
+            with self._observer.calling_back():
+                return closure(*args, **kwargs)
+
+        return ((args[0], outside, *args[2:]), kwargs) if len(args) > 1 else (args, {**kwargs, "closure": outside})
+
     def _range_exit(self, original: Function, range_: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = original(range_, *args, **kwargs)
         if id(range_) in self._optimizing:
             self._optimizing.clear()
+            self._closure_hook.close()
             self._observer.end(has_returned=not args or args[0] is None)
         elif own := _range(str(range_.name)):
             self._observer.close_range(own)
