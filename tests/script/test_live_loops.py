@@ -45,3 +45,13 @@ def test_an_optimizers_closure_is_the_users_code(by_keyword):
     assert names(profile, "forward") == {"0", "1", "2"} and names(profile, "optimizer") == {"aten::add_"}
     augment = profile.table("ranges").filter(name="augment")
     assert augment["self_us"].item() == augment["duration_us"].item() > 0
+
+
+def test_training_with_no_optimizer_has_its_backward_pass_by_layer():
+    model = mlp()
+    with layerprof.record() as recording:
+        for _ in range(15):
+            model(X).sum().backward()
+            model.zero_grad()
+    assert "from one backward pass to the next" in step_note(recording.profile)
+    assert {"0", "1", "2"} <= names(recording.profile, "backward")

@@ -187,10 +187,13 @@ class Watcher:
     def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if get_ident() in patches.threads_inside or _is_being_traced():
             return original(*args, **kwargs)
-        return self._observer.around(
-            lambda: Call(self._roots, "backward"),
-            lambda is_followed: patches.inside(is_followed, original, *args, **kwargs),
-        )
+
+        def describe() -> Call:
+            """With no optimizer, a step must still hold both a forward pass and its own backward pass."""
+            signal = Signal(site_of(sys._getframe()), Rank.MODEL, "backward pass")
+            return Call(self._roots, "backward", signal if self._observer.is_followed else None)
+
+        return self._observer.around(describe, lambda is_followed: patches.inside(is_followed, original, *args, **kwargs))
 
     def _range_entry(self, original: Function, range_: Any) -> Any:
         name = str(range_.name)
