@@ -5,6 +5,7 @@ import time
 import polars as pl
 import pytest
 import torch
+import transformers
 from torch import nn
 
 import layerprof
@@ -55,3 +56,21 @@ def test_training_with_no_optimizer_has_its_backward_pass_by_layer():
             model.zero_grad()
     assert "from one backward pass to the next" in step_note(recording.profile)
     assert {"0", "1", "2"} <= names(recording.profile, "backward")
+
+
+def test_the_note_gives_the_range_of_calls_where_steps_differ():
+    policy = mlp()
+    optimizer = torch.optim.SGD(policy.parameters(), lr=0.01)
+    with layerprof.record() as recording:
+        for episode in range(15):
+            sum(policy(X).sum() for _ in range(2 + episode % 4)).backward()
+            optimizer.step()
+    assert "(2 to 5 × call of policy, 1 × backward pass, 1 × SGD.step())" in step_note(recording.profile)
+
+
+def test_a_single_generation_says_that_its_steps_are_tokens():
+    config = transformers.GPT2Config(n_layer=1, n_embd=16, n_head=2, vocab_size=32, bos_token_id=0, eos_token_id=None)
+    model = transformers.GPT2LMHeadModel(config).eval()
+    with layerprof.record() as recording:
+        model.generate(torch.ones(1, 5, dtype=torch.long), max_new_tokens=12, pad_token_id=0)
+    assert "from one call of model for a token to the next" in step_note(recording.profile)

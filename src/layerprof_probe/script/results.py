@@ -32,6 +32,8 @@ FEW_STEPS = 4
 STALL_RATIO, PEERS, MOST_STALLED = 1.4, 7, 1 / 8
 #: A step is heavy if it takes this many times the middle one.
 HEAVY_RATIO = 2
+#: The note on what a step is lists this many kinds of call.
+MOST_LISTED = 6
 
 
 def save(
@@ -99,14 +101,24 @@ def _unseen() -> Iterator[str]:
 
 
 def _notes(take: Take) -> Iterator[str]:
-    usual = Counter(tuple(title for title, _ in turn.calls) for turn in take.turns).most_common(1)[0][0]
-    contents = ", ".join(f"{count} × {_TITLES.get(title, title)}" for title, count in Counter(usual).most_common(6))
+    contents = ", ".join(_contents(take.turns))
     what = f"one turn of the loop, from one {take.signal.title} to the next ({contents or 'with no model'})"
     if take.signal.title == REQUEST_TITLE:
         what = f"one {contents.removeprefix('1 × ')} in a worker thread, without the time between calls"
     yield f"A step is {what}. {len(take.turns)} were recorded, after the first {max(1, take.skip)}."
     for reason, count in take.set_aside.items():
         yield f"{count} more step(s) were left out: {reason}."
+
+
+def _contents(turns: Sequence[Turn]) -> Iterator[str]:
+    """The most frequent calls, and how many of each a step has."""
+    counts = [Counter(_TITLES.get(title, title) for title, _ in turn.calls) for turn in turns]
+    totals: Counter[str] = sum(counts, Counter())
+    for title, _ in totals.most_common(MOST_LISTED):
+        least, most = min(each[title] for each in counts), max(each[title] for each in counts)
+        yield f"{most} × {title}" if least == most else f"{least} to {most} × {title}"
+    if len(totals) > MOST_LISTED:
+        yield f"and {len(totals) - MOST_LISTED} more"
 
 
 _TITLES = {"backward": "backward pass", "forward": "loss", "optimizer": "optimizer step"}

@@ -162,6 +162,8 @@ class Watcher:
         is_token = not method and any(code in self._generating_code for code, _ in site)
         rank = Rank.MODEL if root.has_weights and not is_token else Rank.WEAK
         title = f"call of {'.'.join(filter(None, [root.name, path, method]))}"
+        if is_token and not path:
+            title += " for a token"
         return Call(
             self._roots,
             "prefill" if method else "forward",
