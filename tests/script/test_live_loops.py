@@ -74,3 +74,14 @@ def test_a_single_generation_says_that_its_steps_are_tokens():
     with layerprof.record() as recording:
         model.generate(torch.ones(1, 5, dtype=torch.long), max_new_tokens=12, pad_token_id=0)
     assert "from one call of model for a token to the next" in step_note(recording.profile)
+
+
+@pytest.mark.parametrize("has_module", [False, True])
+def test_a_forward_pass_that_cannot_be_seen_gets_a_warning(has_module):
+    layer = nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
+    with layerprof.record() as recording:
+        for _ in range(10):
+            (layer(X) if has_module else X @ layer.weight).sum().backward()
+            optimizer.step()
+    assert any("No model's call was seen" in each for each in recording.profile.warnings) != has_module

@@ -24,6 +24,10 @@ from .schedule import DRAINING_STEPS
 from .take import Take, Turn
 
 REQUEST_TITLE = "request"
+NO_FORWARD = (
+    "No model's call was seen: the forward pass is inside a compiled function, or uses no module. It counts as your "
+    "code, and its FLOPs are left out. For its layers, record without compiling, or make it a module."
+)
 #: Runtimes with no folder here, whose models a script may run all the same.
 OTHER_RUNTIMES = {"jax": "JAX", "openvino": "OpenVINO", "tensorrt": "TensorRT", "ai_edge_litert": "LiteRT"}
 #: Enough for each pass to have one.
@@ -53,6 +57,8 @@ def save(
         (folder / FAILURE).write_text(json.dumps(vars(Failure(message, refused=not failure))), encoding="utf-8")
         return
     notes, warnings = list(_notes(take)), [*warnings, *_unseen()]
+    if take.is_training and not take.has_model:
+        warnings.append(NO_FORWARD)
     variation = _variation(take.turns, workers > 0)
     if variation.pattern is not Pattern.SAME and not variation.in_time_only and (stalls := _without_stalls(take.turns)):
         notes.append(f"{stalls} step(s) were left out, in which the models were far slower than on other such inputs.")

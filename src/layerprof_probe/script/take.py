@@ -53,7 +53,7 @@ class Take:
         self.set_aside: Counter[str] = Counter()
         self.sessions: dict[Subject, Session] = {}
         self.contexts: dict[Subject, Context] = {}
-        self.is_complete = self.is_training = False
+        self.is_complete = self.is_training = self.has_model = False
         self._folder, self._ledger, self._sampler = folder, ledger, Sampler(ledger)
         self._origin = time.perf_counter_ns()
         self._turn = Turn(None, 0)
@@ -150,6 +150,7 @@ class Take:
     def _note(self, call: Call) -> None:
         self._turn.calls.append((call.signal.title if call.signal else call.phase, call.shapes))
         self.is_training |= call.phase == "backward"
+        self.has_model |= bool(call.site)
         if call.is_evaluation and call.signal:
             self._turn.evaluations.add(call.signal.key)
             # A frozen teacher runs in every turn, and validation in few.
