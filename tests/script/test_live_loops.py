@@ -2,6 +2,7 @@
 
 import time
 
+import onnxruntime
 import polars as pl
 import pytest
 import torch
@@ -85,3 +86,23 @@ def test_a_forward_pass_that_cannot_be_seen_gets_a_warning(has_module):
             (layer(X) if has_module else X @ layer.weight).sum().backward()
             optimizer.step()
     assert any("No model's call was seen" in each for each in recording.profile.warnings) != has_module
+
+
+@pytest.mark.parametrize(("from_bytes", "second"), [(False, "wide"), (True, "session#1")])
+def test_sessions_that_go_by_one_name_keep_their_own_layers(tmp_path, from_bytes, second):
+    class Stage:
+        def __init__(self, name, width):
+            file = tmp_path / f"{name}.onnx"
+            torch.onnx.export(nn.Linear(8, width), (X,), file, input_names=["x"], dynamo=False)
+            self.session = onnxruntime.InferenceSession(file.read_bytes() if from_bytes else file)
+
+        def run(self):
+            self.session.run(None, {"x": X.numpy()})
+
+    narrow, wide = Stage("narrow", 4), Stage("wide", 16)
+    with layerprof.record() as recording:
+        for _ in range(15):
+            narrow.run()
+            wide.run()
+    flops = dict(recording.profile.table("layers").select("name", "product_flops").rows())
+    assert flops == {"session/Gemm": 2 * 2 * 8 * 4, f"{second}/Gemm": 2 * 2 * 8 * 16}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,14 @@ METHODS = ("run", "run_with_ort_values", "run_with_iobinding")
 class OnnxSubject(Subject):
     runtime = "onnxruntime"
 
-    def __init__(self, session: Any, feed: Mapping[str, Any], can_replay: bool) -> None:
+    def __init__(self, session: Any, feed: Mapping[str, Any], can_replay: bool, taken: Collection[str | None]) -> None:
+        """`taken` has the names of the other sessions that are alive."""
         file = getattr(session, "_model_path", None)
-        self.name = name_of(session, callers(sys._getframe())) or (Path(file).stem if file else "session")
+        stem = Path(file).stem if file else None
+        names = [name for name in (name_of(session, callers(sys._getframe())), stem) if name] or ["session"]
+        # Layers of the same name would be summed, as those of one model are.
+        numbered = (f"{names[0]}#{number}" for number in itertools.count(1))
+        self.name = next(name for name in itertools.chain(names, numbered) if name not in taken)
         self.replayers: list[Replayer] = []
         self._session, self._can_replay = weakref.ref(session), can_replay
         provider, options = session.get_providers()[0], session.get_session_options()
@@ -62,7 +68,8 @@ def watch(observer: Observer) -> None:
                 if observer.is_in_model or observer.is_loading_data:
                     return None
                 if session not in subjects:
-                    subjects[session] = OnnxSubject(session, feed, can_replay=method == "run")
+                    taken = {each.name for each in subjects.values()}
+                    subjects[session] = OnnxSubject(session, feed, method == "run", taken)
                 subject, site = subjects[session], site_of(sys._getframe())
                 signal = Signal((subject, site), Rank.MODEL, f"call of {subject.name}")
                 shapes = tuple(each.shape for each in feed.values() if hasattr(each, "dtype"))
