@@ -106,3 +106,21 @@ def test_sessions_that_go_by_one_name_keep_their_own_layers(tmp_path, from_bytes
             wide.run()
     flops = dict(recording.profile.table("layers").select("name", "product_flops").rows())
     assert flops == {"session/Gemm": 2 * 2 * 8 * 4, f"{second}/Gemm": 2 * 2 * 8 * 16}
+
+
+def test_a_direct_call_of_forward_is_the_models_call():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.ModuleList(nn.Linear(8, 8) for _ in range(2))
+
+        def forward(net, x):
+            for block in net.blocks:
+                x = block(x)
+            return x
+
+    model = Net()
+    with layerprof.record() as recording:
+        for _ in range(15):
+            model.forward(X)
+    assert "(1 × call of model)" in step_note(recording.profile)

@@ -52,6 +52,12 @@ def variables(frame: FrameType) -> dict[str, Any]:
     return found if is_library(frame.f_code) else {**frame.f_globals, **found}
 
 
+def owner_of(frame: FrameType) -> Any:
+    """A method's own object, whatever its first parameter is called."""
+    code = frame.f_code
+    return variables(frame).get(code.co_varnames[0]) if code.co_argcount else None
+
+
 def name_of(thing: object, frames: list[FrameType]) -> str | None:
     """The outermost variable that holds it, else an attribute of a method's own object."""
     scopes = [variables(frame) for frame in reversed(frames)]

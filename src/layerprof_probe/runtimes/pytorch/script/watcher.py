@@ -16,7 +16,7 @@ from torch.autograd import profiler
 
 from ....protocol import RangeKind
 from ....script.calls import Call, Rank, Signal, site_of
-from ....script.frames import callers, variables
+from ....script.frames import callers, owner_of
 from ....script.ledger import Range
 from ....script.observer import Observer
 from ....script.patching import Function, patched
@@ -180,7 +180,7 @@ class Watcher:
         if root.has_weights:
             self._observer.set_aside("a model ran for the first time")
             for frame in frames:
-                owner = variables(frame).get("self") if frame.f_code.co_name in ENTRIES else None
+                owner = owner_of(frame) if frame.f_code.co_name in ENTRIES else None
                 if isinstance(owner, torch.nn.Module) and self._roots.find(owner):
                     self._patch_entry(type(owner), frame.f_code.co_name)
                     self._generators.add(id(owner))
