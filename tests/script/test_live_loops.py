@@ -1,6 +1,7 @@
 """Loops of less usual shapes: what is taken as a step, and whose time is whose."""
 
-import time
+import sys
+from collections import Counter
 
 import onnxruntime
 import polars as pl
@@ -10,6 +11,8 @@ import transformers
 from torch import nn
 
 import layerprof
+from layerprof_probe.script.calls import site_of
+from layerprof_probe.script.sampler import functions
 
 X = torch.ones(2, 8)
 
@@ -124,3 +127,19 @@ def test_a_direct_call_of_forward_is_the_models_call():
         for _ in range(15):
             model.forward(X)
     assert "(1 × call of model)" in step_note(recording.profile)
+
+
+def test_what_wraps_a_data_loader_is_not_given_its_time():
+    def stack():
+        return tuple(code for code, _ in reversed(site_of(sys._getframe(1))))
+
+    def decode(batch):
+        return stack()
+
+    def progress(batches):
+        yield from batches
+
+    sampled = next(progress(torch.utils.data.DataLoader([0], collate_fn=decode)))
+    waiting = sampled[: [code.co_name for code in sampled].index("fetch")]
+    rows = functions(Counter({(sampled, "DataLoader"): 5, (waiting, "DataLoader"): 7}), stack())
+    assert [(row.name.split(".")[-1], row.duration_ns) for row in rows] == [("decode", 5)]

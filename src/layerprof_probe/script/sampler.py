@@ -21,6 +21,7 @@ INTERVAL_SECONDS = 0.001
 SWITCH_SECONDS = 0.0002
 #: Frames that only pass a call on.
 _PLUMBING = {"wrapper", "wrapped", "inner", "_fn", "decorate_context", "_wrapped_call_impl", "_call_impl"}
+_LOADER_FILES = (str(Path("utils/data/dataloader.py")), str(Path("utils/data/_utils/fetch.py")))
 
 #: Nanoseconds by stack, outermost function first, and by the innermost range that was open.
 Samples = Counter[tuple[tuple[CodeType, ...], "str | None"]]
@@ -79,11 +80,23 @@ def functions(samples: Samples, loop: Collection[CodeType]) -> list[RangeTime]:
 
 def _named(stack: tuple[CodeType, ...], loop: Collection[CodeType]) -> list[CodeType]:
     """The user's own functions. Where the loop calls a library itself, the function that it calls there."""
-    stack = tuple(code for code in stack if not _is_plumbing(code))
+    stack = tuple(code for code in _within_loader(stack) if not _is_plumbing(code))
     own = [code for code in stack if not is_library(code)]
     if own and own[-1] not in loop:
         return own
     return [*own, next((code for code in stack if code not in loop), stack[-1])] if stack else []
+
+
+def _within_loader(stack: tuple[CodeType, ...]) -> tuple[CodeType, ...]:
+    """What a DataLoader runs. A progress bar around it, and its own wait for workers, would only repeat its time."""
+    places = {
+        code.co_name: place
+        for place, code in enumerate(stack)
+        if code.co_filename.endswith(_LOADER_FILES) and code.co_name in ("__next__", "fetch")
+    }
+    if "fetch" in places:
+        return stack[places["fetch"] + 1 :]
+    return tuple(code for code in stack[places["__next__"] :] if not is_library(code)) if places else stack
 
 
 def _is_plumbing(code: CodeType) -> bool:
@@ -97,5 +110,6 @@ def _function(code: CodeType, within: str | None) -> RangeTime:
     file = Path(code.co_filename).name
     # Python 3.11 added the qualified name.
     name = getattr(code, "co_qualname", code.co_name).replace("<locals>.", "")
-    location = f"{file}:{code.co_firstlineno}"
-    return RangeTime(file if name == "<module>" else name, RangeKind.FUNCTION, location=location, within=within)
+    if name == "<module>":
+        return RangeTime(file, RangeKind.FUNCTION, within=within)
+    return RangeTime(name, RangeKind.FUNCTION, location=f"{file}:{code.co_firstlineno}", within=within)
