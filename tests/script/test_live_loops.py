@@ -108,7 +108,7 @@ def test_sessions_that_go_by_one_name_keep_their_own_layers(tmp_path, from_bytes
             narrow.run()
             wide.run()
     flops = dict(recording.profile.table("layers").select("name", "product_flops").rows())
-    assert flops == {"session/Gemm": 2 * 2 * 8 * 4, f"{second}/Gemm": 2 * 2 * 8 * 16}
+    assert flops == {"/session/Gemm": 2 * 2 * 8 * 4, f"/{second}/Gemm": 2 * 2 * 8 * 16}
 
 
 def test_a_direct_call_of_forward_is_the_models_call():

@@ -195,7 +195,9 @@ class Watcher:
             signal = Signal(site_of(sys._getframe()), Rank.MODEL, "backward pass")
             return Call(self._roots, "backward", signal if self._observer.is_followed else None)
 
-        return self._observer.around(describe, lambda is_followed: patches.inside(is_followed, original, *args, **kwargs))
+        return self._observer.around(
+            describe, lambda is_followed: patches.inside(is_followed, original, *args, **kwargs)
+        )
 
     def _range_entry(self, original: Function, range_: Any) -> Any:
         name = str(range_.name)
@@ -208,7 +210,7 @@ class Watcher:
             if is_outermost and self._observer.begin(lambda: Call(self._roots, "optimizer", signal)):
                 self._optimizing.add(id(range_))
                 closure = arguments[0] if arguments else given.get("kwargs", {}).get("closure")
-                if inspect.isroutine(closure) or isinstance(closure, functools.partial):
+                if callable(closure) and not isinstance(closure, (torch.nn.Module, type)):
                     self._closure_hook.enter_context(optimizer.register_step_pre_hook(self._with_closure_outside))
         elif own := _range(name):
             if "MultiProcessing" in name:
