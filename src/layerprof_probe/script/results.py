@@ -127,7 +127,7 @@ def _contents(turns: Sequence[Turn]) -> Iterator[str]:
         yield f"and {len(totals) - MOST_LISTED} more"
 
 
-_TITLES = {"backward": "backward pass", "forward": "loss", "optimizer": "optimizer step"}
+_TITLES = {"backward": "backward pass", "forward": "loss or other module with no weights", "optimizer": "optimizer step"}
 
 
 def _variation(turns: Sequence[Turn], has_workers: bool) -> Variation:
