@@ -36,6 +36,8 @@ FEW_STEPS = 4
 STALL_RATIO, PEERS, MOST_STALLED = 1.4, 7, 1 / 8
 #: A step is heavy if it takes this many times the middle one.
 HEAVY_RATIO = 2
+#: Work in a few steps gets a note if it is longer than a busy machine's pauses, and adds this share to the loop.
+RARE_NS, RARE_SHARE = 20_000_000, 0.1
 #: The note on what a step is lists this many kinds of call.
 MOST_LISTED = 6
 
@@ -68,6 +70,7 @@ def save(
             "the wait for data may read too low. Record at least 30 steps."
         )
     if variation.pattern is Pattern.SAME:
+        notes += rare_work(take.turns)
         _without_heavy_samples(take.turns)
     ranges = [[*turn.ranges, *functions(turn.samples, loop)] for turn in take.turns]
     steps = [turn.step() for turn in take.turns]
@@ -127,7 +130,11 @@ def _contents(turns: Sequence[Turn]) -> Iterator[str]:
         yield f"and {len(totals) - MOST_LISTED} more"
 
 
-_TITLES = {"backward": "backward pass", "forward": "loss or other module with no weights", "optimizer": "optimizer step"}
+_TITLES = {
+    "backward": "backward pass",
+    "forward": "loss or other module with no weights",
+    "optimizer": "optimizer step",
+}
 
 
 def _variation(turns: Sequence[Turn], has_workers: bool) -> Variation:
@@ -180,6 +187,19 @@ def _without_stalls(turns: Sequence[Turn]) -> int:
     for turn in stalled:
         turn.pass_ = None
     return len(stalled)
+
+
+def rare_work(turns: Sequence[Turn]) -> Iterator[str]:
+    """Trimming hides what a script does now and then, which may still be much of its time."""
+    usual = statistics.median(turn.duration_ns for turn in turns)
+    outside = [sum(each.self_ns for each in turn.ranges) for turn in turns]
+    usual_outside = statistics.median(outside)
+    extras = [time - usual_outside for time in outside if time - usual_outside > HEAVY_RATIO * usual + RARE_NS]
+    if sum(extras) > RARE_SHARE * usual * len(turns):
+        yield (
+            f"{len(extras)} of the {len(turns)} steps spent {statistics.mean(extras) / 1e6:,.0f} ms more outside "
+            "models than the others, as when saving a checkpoint. The figures are those of a usual step."
+        )
 
 
 def _without_heavy_samples(turns: Sequence[Turn]) -> None:

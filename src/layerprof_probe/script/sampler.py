@@ -102,7 +102,10 @@ def _within_loader(stack: tuple[CodeType, ...]) -> tuple[CodeType, ...]:
 def _is_plumbing(code: CodeType) -> bool:
     is_expression = code.co_name.endswith("comp>") or code.co_name == "<genexpr>"
     return is_expression or (
-        is_library(code) and (code.co_name in _PLUMBING or code.co_name.endswith("_wrapper") or code.co_filename.endswith("contextlib.py"))
+        is_library(code)
+        and (
+            code.co_name in _PLUMBING or code.co_name.endswith("_wrapper") or code.co_filename.endswith("contextlib.py")
+        )
     )
 
 
