@@ -143,17 +143,3 @@ def test_what_wraps_a_data_loader_is_not_given_its_time():
     waiting = sampled[: [code.co_name for code in sampled].index("fetch")]
     rows = functions(Counter({(sampled, "DataLoader"): 5, (waiting, "DataLoader"): 7}), stack())
     assert [(row.name.split(".")[-1], row.duration_ns) for row in rows] == [("decode", 5)]
-
-
-def test_a_loss_of_the_users_own_is_in_the_layers_and_a_transform_is_not():
-    class Cubed(nn.Module):
-        def forward(self, x):
-            return x.pow(3).sum()
-
-    model, loss, transform = mlp(), Cubed(), nn.Tanh()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    with layerprof.record() as recording:
-        for _ in range(15):
-            loss(model(transform(X))).backward()
-            optimizer.step()
-    assert names(recording.profile, "forward") == {"0", "1", "2", "aten::pow", "aten::sum"}

@@ -132,7 +132,7 @@ def _contents(turns: Sequence[Turn]) -> Iterator[str]:
 
 _TITLES = {
     "backward": "backward pass",
-    "forward": "loss or other module with no weights",
+    "forward": "loss",
     "optimizer": "optimizer step",
 }
 

@@ -156,9 +156,7 @@ class Watcher:
             return Call(self._roots)
         found = self._roots.find(module)
         if found is None and not module._modules and not module._parameters:
-            # What is given a tensor with a gradient is part of the model, as a loss of the user's own is.
-            is_trained = any(each.requires_grad for each in tensors.within((args, kwargs)))
-            return Call(self._roots) if is_trained else None
+            return None
         site = site_of(sys._getframe())
         root, path = found or self._meet(module, args, kwargs)
         is_token = not method and any(code in self._generating_code for code, _ in site)
