@@ -1,28 +1,8 @@
-import json
-
-import layerprof
-
-
-def event(category, name, start, duration, thread=1, **args):
-    return {
-        "ph": "X",
-        "cat": category,
-        "name": name,
-        "pid": 1,
-        "tid": thread,
-        "ts": start,
-        "dur": duration,
-        "args": args,
-    }
-
-
-def loaded(tmp_path, events):
-    (tmp_path / "t.json").write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
-    return layerprof.load(tmp_path / "t.json")
+from traces import event, load
 
 
 def test_a_ranges_own_time_is_outside_layers_inner_ranges_and_models(tmp_path):
-    profile = loaded(
+    profile = load(
         tmp_path,
         [
             event("user_annotation", "ProfilerStep#1", 0, 1000),
@@ -33,7 +13,7 @@ def test_a_ranges_own_time_is_outside_layers_inner_ranges_and_models(tmp_path):
             event("cpu_op", "aten::mul", 460, 10),
             event("user_annotation", "forward", 600, 300),
             event("cpu_op", "aten::conv2d", 650, 200),
-            event("user_annotation", "elsewhere", 100, 800, thread=2),
+            event("user_annotation", "elsewhere", 100, 800, tid=2),
         ],
     )
     assert profile.table("ranges").select("name", "kind", "duration_us", "self_us", "step_pct").rows() == [
@@ -53,7 +33,7 @@ def test_a_range_has_the_kernels_launched_in_it_by_its_thread_or_the_backward_pa
         return [
             event("cpu_op", name, start, 20, thread),
             event("cuda_runtime", "cudaLaunchKernel", start + 5, 5, thread, correlation=start),
-            event("kernel", "k", start + 300, duration, 7, correlation=start) | {"pid": 0},
+            event("kernel", "k", start + 300, duration, 7, correlation=start),
         ]
 
     events = [event("user_annotation", "train", 100, 200), *launched("aten::mm", 50, 1, 1)]
@@ -62,4 +42,4 @@ def test_a_range_has_the_kernels_launched_in_it_by_its_thread_or_the_backward_pa
         *launched("MmBackward0", 200, 2, 30),
         *launched("aten::add", 250, 3, 4),
     ]
-    assert loaded(tmp_path, events).table("ranges").select("name", "device_us").rows() == [("train", 40)]
+    assert load(tmp_path, events).table("ranges").select("name", "device_us").rows() == [("train", 40)]

@@ -35,13 +35,20 @@ def generated(seed):
 def test_generated_traces_add_up_whatever_their_order(tmp_path_factory, seed):
     folder, events = tmp_path_factory.mktemp("generated"), generated(seed)
     profile = traces.load(folder, events)
-    total = sum(each["dur"] for each in events if each["cat"] == "kernel")
+    kernels = [each for each in events if each["cat"] == "kernel"]
+    launches = {each["args"]["correlation"] for each in events if each["cat"] == "cuda_runtime"}
+    first = min((each["ts"] for each in kernels if each["args"]["correlation"] in launches), default=0)
+    total, backlog = sum(each["dur"] for each in kernels), sum(each["dur"] for each in kernels if each["ts"] < first)
     layers, operators = profile.table(), profile.table("operators")
-    assert layers["duration_us"].sum() == profile.table("types")["duration_us"].sum() == total
+    assert layers["duration_us"].sum() == profile.table("types")["duration_us"].sum() == total - backlog
+    assert profile.table("idle")["duration_us"].sum() == profile.table("summary")["framework_us"].item()
     assert profile.table("kernel-names")["total_us"].sum() == total >= profile.table("summary")["busy_us"].item()
     assert operators["self_us"].min() >= 0 and operators["self_us"].sum() == layers["host_us"].sum()
-    assert operators["device_us"].sum() + layers.filter(pl.col("name").str.starts_with("("))["device_us"].sum() == total
+    assert (
+        operators["device_us"].sum() + layers.filter(pl.col("name").str.starts_with("("))["device_us"].sum()
+        == total - backlog
+    )
     random.Random(seed).shuffle(events)
     traces.load(folder, events).save(folder / "shuffled.lprof")
-    for name in ("types", "operators", "kernel-names", "device-time"):
+    for name in ("types", "operators", "kernel-names", "device-time", "idle"):
         polars.testing.assert_frame_equal(layerprof.load(folder / "shuffled.lprof").table(name), profile.table(name))

@@ -32,7 +32,7 @@ def test_a_rank_with_no_gpu_does_not_hide_the_others_kernels(tmp_path):
     rank(tmp_path, 0, 0)
     rank(tmp_path, 1, 500)
     profile = layerprof.load(tmp_path)
-    assert profile.table("summary").select("device", "layer_sum_us", "busy_us").row(0) == ("cuda", 250, 250)
+    assert profile.table("summary").select("device", "layer_sum_us", "busy_us").row(0) == ("cuda", 500, 500)
     assert any("Only 1 of 2 ranks" in warning for warning in profile.warnings)
 
 

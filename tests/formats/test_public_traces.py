@@ -186,7 +186,7 @@ def test_a_model_with_flops_for_a_third_of_its_time_has_no_place_on_the_roofline
     assert summary["flops_coverage_pct"] < 40 and summary["bound"] is None
     other = shared / "traces/kineto/mi300-resnet-train.json.gz"
     with pytest.warns(UserWarning):
-        assert layerprof.diff(profile, other, by="categories").filter(name="other")["b_flops"].item() is None
+        assert layerprof.diff(profile, other, by="categories").filter(name="communication")["b_flops"].item() is None
 
 
 def test_an_imported_training_trace_ties_backward_kernels_to_forward_layers(shared):

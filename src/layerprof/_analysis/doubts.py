@@ -11,11 +11,13 @@ from .._model.amounts import duration, plural, quantity
 from .._model.manifest import Note
 from .._model.recording import Recording
 from .._model.schema import SpanKind
-from . import counters
+from . import counters, device_doubts
+from .collectives import straggler
+from .device import device_steps, has_device_clock
 from .layers import all_layers
 from .roofline import layer_roofline
 from .summary import figures
-from .times import clock_is_too_coarse, counted_steps, layer_samples
+from .times import clock_is_too_coarse, counted_steps, layer_samples, timed, weighted
 from .work import step_costs
 
 #: Past these, the figures get a warning.
@@ -32,7 +34,12 @@ def notes(recording: Recording) -> list[Note]:
     else:
         of_source = _of_run if found["latency_us"] else _of_trace
         doubts = [Note(text, warning=True) for text in of_source(recording, found)]
-    return [*recording.manifest.notes, *doubts, *(Note(text, warning=True) for text in _of_device(recording, found))]
+    return [
+        *recording.manifest.notes,
+        *doubts,
+        *device_doubts.notes(recording),
+        *(Note(text, warning=True) for text in _of_device(recording)),
+    ]
 
 
 def _of_script(recording: Recording, found: dict[str, Any]) -> Iterator[Note]:
@@ -123,12 +130,12 @@ def _of_variation(recording: Recording) -> str:
 
 def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
     flops = step_costs(recording).group_by("step").agg(pl.col("flops").sum())["flops"].sort()
-    if len(flops) and flops[-1] > UNEQUAL * flops[0]:
+    if len(flops) and flops[-1] > UNEQUAL * flops[0] and not recording.manifest.steps_differ:
         yield (
             f"The steps do unequal work, from {quantity(flops[0])} to {quantity(flops[-1])} FLOPs. Times and FLOPs are "
             "trimmed means, and shapes are the commonest. Record steps of one size to compare them."
         )
-    if found["ranks"] > 1:
+    if found["ranks"] > 1 and not straggler(recording):
         # Time in collectives is mostly waiting for the others.
         working = all_layers(recording).filter(pl.col("category") != "communication")
         ranks = (
@@ -143,21 +150,26 @@ def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
                 f"Rank {ranks['rank'][-1]} spends {ranks['ns'][-1] / middle:.1f} times as long working as the middle "
                 "rank, and the figures are means over all. See --table device-time, or open its file alone."
             )
-    if found["traced_us"] and found["layer_sum_us"] + (found["framework_us"] or 0) > OVERLAP * found["traced_us"]:
+    if found["traced_us"] and _overlap(recording) > OVERLAP:
         yield "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
 
 
-def _of_device(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
-    if found["attributed_pct"] is not None and found["attributed_pct"] < 100 - UNEXPLAINED_PCT:
-        yield (
-            f"{100 - found['attributed_pct']:.0f}% of device time is in no layer: its launch was not recorded, was "
-            "outside any operator, or was a graph replay. Record CPU activity too, with graphs off."
-        )
+def _overlap(recording: Recording) -> float:
+    """The steps' time with overlapping layers counted apart, over their real time. Neither is trimmed."""
+    if has_device_clock(recording):
+        steps = device_steps(recording)
+        return steps.select((pl.col("device_us") + pl.col("idle_us")).sum() / pl.col("traced_us").sum()).item()
+    parts = (timed(recording, table).select(pl.col("host_ns").dot("weight")).item() for table in ("timings", "gaps"))
+    whole = weighted(counted_steps(recording)).select(pl.col("duration_ns").dot("weight")).item()
+    return sum(filter(None, parts)) / whole if whole else 0
+
+
+def _of_device(recording: Recording) -> Iterator[str]:
     if above := layer_roofline(recording).filter("above_roof", pl.col("share_pct") >= 1).height:
         yield f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
     if recording["counters"].height:
-        timed, matched = recording["spans"].filter(kind=SpanKind.KERNEL).height, counters.by_kernel(recording).height
-        if not timed:
+        kernels, matched = recording["spans"].filter(kind=SpanKind.KERNEL).height, counters.by_kernel(recording).height
+        if not kernels:
             yield "This has counters but no timed kernels. Import it together with a trace of the same model."
-        elif matched < timed:
-            yield f"{timed - matched:,} of {timed:,} kernels have no counters. Count the same step of the same model."
+        elif matched < kernels:
+            yield f"{kernels - matched:,} of {kernels:,} kernels have no counters. Count the same step of that model."

@@ -6,15 +6,19 @@ from dataclasses import asdict, dataclass, replace
 import polars as pl
 
 from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
+from layerprof_probe.script.results import NO_FORWARD
 
 from .._model.amounts import duration, plural, size
 from .._model.columns import COLUMNS
-from .._model.kernel_names import REORDER
+from .._model.kernel_names import GRAPH_LAUNCH, REORDER
 from .._model.node_names import LAYOUT_CHANGE
 from .._model.recording import Recording
 from .._model.schema import LayerKind
 from .._model.table import Table
+from .._model.trace import named
 from . import device, kernels
+from .collectives import straggler
+from .idle import idle_times
 from .ranges import range_times
 from .remedies import remedy
 from .roofline import layer_roofline
@@ -32,11 +36,12 @@ TINY_US, TINY_PCT, SWARM = 20, 0.05, 60
 _ADVICE = {
     "convolution": "Try a channels-last layout, a lower precision, or fewer channels here.",
     "matmul": "Try a lower precision or int8 weights, a smaller matrix, or computing only the rows that are used.",
-    "attention": "Try a fused attention kernel, a lower precision, or a shorter sequence.",
+    "attention": "Try a shorter sequence, fewer heads, or a lower precision.",
     "pooling": "Try a channels-last layout, in which pooling vectorises.",
     "communication": "Overlap it with computation, or send larger buckets in a lower precision.",
     "conversion": "Keep the data in one type and on one device, and pin host memory that is copied.",
 }
+_PREFETCH = "Load the next batch while the model runs."
 _OTHERWISE = "Fuse it with its neighbours by compiling or exporting the model, or try a larger batch."
 
 
@@ -63,7 +68,9 @@ def _of_time(finding: str, layers: pl.DataFrame, evidence: str, advice: str, par
 
 
 def _dominant(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
-    for layer in layers.filter(pl.col("share_pct") >= max(DOMINANT, 300 / layers.height)).iter_slices(1):
+    # A collective's time may be hidden or be waiting, which other findings tell.
+    is_large = pl.col("share_pct") >= max(DOMINANT, 300 / layers.height)
+    for layer in layers.filter(is_large, pl.col("category") != "communication").iter_slices(1):
         name, share, category, bound = layer.select("name", "share_pct", "category", "bound").row(0)
         evidence = f"{name} takes {share:.0f}% of layer time{f', and is {bound}-bound' if bound else ''}."
         yield _of_time("dominant layer", layer, evidence, _ADVICE.get(category, _OTHERWISE))
@@ -113,7 +120,9 @@ def _conversions(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
 
 
 def _workspace(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
-    output = pl.coalesce("output_bytes", "buffer_bytes", 0)
+    output = pl.coalesce("output_bytes", "buffer_bytes", "allocated_bytes", 0)
+    # Blocks that follow one another are not held at once.
+    layers = layers.with_columns(pl.col("temp_bytes").clip(upper_bound=pl.col("peak_bytes").fill_null(2**62)))
     found = layers.filter(pl.col("temp_bytes") >= pl.max_horizontal(WORKSPACE_BYTES, 4 * output)).sort(
         "temp_bytes", descending=True, maintain_order=True
     )
@@ -158,25 +167,48 @@ def _device(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
     if not device.has_device_clock(recording) or not figures(recording)["traced_us"]:
         return
     found = figures(recording)
-    idle, whole = found["framework_us"], found["latency_us"] or found["traced_us"]
-    if (share := 100 * idle / whole) >= IDLE:
-        names = layers.sort("host_us", descending=True, nulls_last=True, maintain_order=True)["name"].unique(
-            maintain_order=True
-        )
-        step = "step" if found["latency_us"] else "traced step"
-        evidence = f"The device is idle for {share:.0f}% of a {step}, while the host prepares or launches work."
-        advice = remedy(
-            recording, "host-bound", "Use a larger batch or CUDA graphs, and keep data loading out of the step."
-        )
-        yield Finding("host-bound", names.head(5).to_list(), evidence, advice, share, idle)
+    whole = found["latency_us"] or found["traced_us"]
+    if 100 * found["framework_us"] / whole >= WAITING:
+        yield from _idle(recording, layers)
+    if (last := straggler(recording)) and (share := 100 * last.wait_us / whole) >= WAITING:
+        evidence = f"The other ranks wait for rank {last.rank} in collectives, for {share:.0f}% of a step."
+        advice = f"Open rank {last.rank}'s file alone, and look for more data, a slower loader or a slower device."
+        yield Finding("straggler", [], evidence, advice, share, last.wait_us)
     steps = device.device_steps(recording)
     waiting = float(steps["exposed_communication_us"].sum()) / steps.height
+    if last:
+        waiting -= last.wait_us * (1 - 1 / found["ranks"])
     if (share := 100 * waiting / whole) >= WAITING:
         names = layers.filter(category="communication")["name"].unique(maintain_order=True)
         evidence = f"Collectives run with nothing beside them for {share:.0f}% of a step."
         yield Finding(
             "exposed communication", names.head(5).to_list(), evidence, _ADVICE["communication"], share, waiting
         )
+
+
+def _idle(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
+    """Only time in which the next launch had not begun is the host's fault."""
+    found, causes = figures(recording), idle_times(recording)
+    whole, step = found["latency_us"] or found["traced_us"], "step" if found["latency_us"] else "traced step"
+    # Where there are plain steps, the profiler's own cost is no part of their idle time.
+    kept = min(1, found["framework_us"] / (causes["duration_us"].sum() or 1))
+    causes = causes.with_columns(pl.col("duration_us") * kept)
+    data, host = (causes.filter(cause=cause) for cause in ("data", "host"))
+    if (share := 100 * (cost := float(data["duration_us"].sum())) / whole) >= WAITING:
+        evidence = f"The device is idle for {share:.0f}% of a {step}, while the host waits for the {data['range'][0]}."
+        yield Finding("waiting for data", [], evidence, remedy(recording, "waiting for data", _PREFETCH), share, cost)
+    if (share := 100 * (cost := float(host["duration_us"].sum())) / whole) >= IDLE:
+        names = layers.sort("host_us", descending=True, nulls_last=True, maintain_order=True)["name"]
+        where = f", mostly in {host['range'][0]}" if host["range"][0] and host["duration_us"][0] > cost / 2 else ""
+        evidence = (
+            f"The device is idle for {share:.0f}% of a {step}, before the host has launched its next work{where}."
+        )
+        advice = remedy(recording, "host-bound", "Use a larger batch, or CUDA graphs.")
+        if recording["spans"].select(named(recording["spans"], GRAPH_LAUNCH).any()).item():
+            advice = (
+                "Graphs are already in use. Use a larger batch, or shorten or overlap the host's work between them."
+            )
+        yield Finding("host-bound", names.unique(maintain_order=True).head(5).to_list(), evidence, advice, share, cost)
 
 
 def _fallbacks(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding]:
@@ -213,27 +245,30 @@ def _compilation(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
 def _outside_models(recording: Recording) -> Iterator[Finding]:
     found = figures(recording)
     whole = found["latency_us"] or found["traced_us"]
-    # The host's time costs nothing while a device is busy.
-    most = found["framework_us"] if found["busy_us"] is not None else whole
+    # The host's time costs nothing while a device is busy, so there the idle time tells.
+    if not whole or found["busy_us"] is not None:
+        return
+    is_model_unseen = any(note.text == NO_FORWARD for note in recording.manifest.notes)
     rows = range_times(recording).filter(pl.col("name") != UNNAMED).drop_nulls("self_us")
-    for name, kind, own, location in rows.select("name", "kind", "self_us", "location").rows() if whole else ():
-        cost = min(own, most)
+    for name, kind, cost, location in rows.select("name", "kind", "self_us", "location").rows():
         if (share := 100 * cost / whole) < WAITING:
             return
         if kind == RangeKind.DATA:
-            advice = remedy(recording, "waiting for data", "Load the next batch while the model runs.")
+            advice = remedy(recording, "waiting for data", _PREFETCH)
             yield Finding("waiting for data", [], f"{share:.0f}% of a step waits for the {name}.", advice, share, cost)
-        else:
+        elif not is_model_unseen:
             evidence = f"{share:.0f}% of a step is in {name}{f' ({location})' if location else ''}, outside any model."
             advice = "Do its work once and keep the result, do it for a whole batch, or move it to the data workers."
             yield Finding("slow code", [], evidence, advice, share, cost)
 
 
 def _of_whole_step(recording: Recording, of_layers: list[Finding]) -> list[Finding]:
-    """Where much of a step is outside models, a share of the layers' time is a smaller share of the step."""
+    """Where much of a step is outside models or idle, a share of the layers' time is a smaller share of the step."""
     found = figures(recording)
     whole, outside = found["latency_us"] or found["traced_us"], (found["data_us"] or 0) + (found["code_us"] or 0)
-    if whole and found["busy_us"] is None and outside > whole * WAITING / 100:
+    if found["busy_us"] is not None:
+        outside = found["framework_us"]
+    if whole and outside > whole * WAITING / 100:
         rescaled = (replace(each, stake_pct=100 * each.cost_us / whole) if each.cost_us else each for each in of_layers)
         of_layers = [each for each in rescaled if each.stake_pct >= BELOW_ROOF]
     return [*_outside_models(recording), *of_layers]
@@ -255,7 +290,11 @@ def findings(recording: Recording) -> Table:
     layers = layer_roofline(recording).filter(~pl.col("kind").is_in([LayerKind.UNATTRIBUTED, LayerKind.TOTAL]))
     has_true_times = not recording.manifest.launch_times and not clock_is_too_coarse(recording)
     rules = RULES if has_true_times else [_workspace]
-    found = [each for rule in rules for each in rule(recording, layers)] if layers.height else []
+    found = (
+        [each for rule in rules for each in rule(recording, layers)]
+        if layers.height
+        else list(_device(recording, layers))
+    )
     rows = [asdict(each) for each in sorted(_of_whole_step(recording, found), key=lambda each: -each.stake_pct)]
     frame = pl.DataFrame(rows, schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS})
     lack = "" if rows or has_true_times else "The layers' own times are unknown, so nothing can be said about them."

@@ -8,14 +8,20 @@ import polars as pl
 
 from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
 
+from .._correlate.assemble import GRAPH_REPLAY
 from .._model.amounts import duration, plural, quantity, size
 from .._model.manifest import Manifest
 from .._model.recording import Recording
+from .._model.schema import LayerKind
 from .._runtimes import runtime
 from . import roofline, summary
-from .layers import precision
+from .collectives import straggler
+from .layers import all_layers, precision
 from .ranges import range_times
 from .times import counted_steps
+
+#: From this share of a step, the wait for one rank is worth a line.
+STRAGGLING = 0.03
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,12 @@ def title(recording: Recording) -> str:
 def figures(recording: Recording) -> list[Figure]:
     """What is unknown is left out."""
     found = summary.figures(recording)
-    return [*_of_step(recording, found), *_of_form(recording.manifest, found), *_of_work(found)]
+    return [
+        *_of_step(recording, found),
+        *_of_serving(recording),
+        *_of_form(recording.manifest, found),
+        *_of_work(found),
+    ]
 
 
 def step_parts(recording: Recording) -> dict[str, float]:
@@ -65,8 +76,23 @@ def step_parts(recording: Recording) -> dict[str, float]:
         parts = _outside(found) | {"Layers": found["layer_sum_us"], "Framework": found["framework_us"]}
     else:
         parts = {"Layers": found["layer_sum_us"], "Device idle": found["framework_us"]}
+    if strays := _unattributed_us(recording):
+        parts = {"Layers": max(0, round(found["layer_sum_us"] - sum(strays.values()), 6)), **strays} | {
+            label: time for label, time in parts.items() if label != "Layers"
+        }
     parts["Remainder"] = found["unattributed_us"]
     return {label: time for label, time in parts.items() if time is not None}
+
+
+def _unattributed_us(recording: Recording) -> dict[str, float]:
+    """Device work in no layer has rows among the layers, but is not their time."""
+    strays = all_layers(recording).filter(kind=LayerKind.UNATTRIBUTED)
+    label = (
+        pl.when(pl.col("name").str.starts_with(GRAPH_REPLAY))
+        .then(pl.lit("Graph replays"))
+        .otherwise(pl.lit("In no layer"))
+    )
+    return dict(strays.group_by(label, maintain_order=True).agg(pl.col("duration_us").sum()).rows())
 
 
 def _outside(found: dict[str, Any]) -> dict[str, float | None]:
@@ -103,7 +129,7 @@ def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
         yield Figure("Traced step", duration(whole), f"{steps}{ranks}, the profiler's overhead included")
     for label, time in step_parts(recording).items():
         detail = (f"{time / whole:.1%}" if whole else "") + (_largest_code(recording) if label == "Your code" else "")
-        yield Figure(label, duration(time), detail, is_key=label in ("Data", "Your code", "Layers"))
+        yield Figure(label, duration(time), detail, is_key=label in ("Data", "Your code", "Layers", "Graph replays"))
     if found["busy_us"] is not None:
         share = f"{found['busy_us'] / whole:.1%}, " if whole else ""
         yield Figure(
@@ -112,11 +138,26 @@ def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
         for label, on_host in _outside(found).items():
             if on_host and whole and on_host >= whole / 100:
                 yield Figure(label, duration(on_host), "on the host, while the device may be busy", is_key=False)
+    if found["ranks"] > 1 and whole and (last := straggler(recording)) and last.wait_us >= STRAGGLING * whole:
+        size_of_job = recording.manifest.world_size or 0
+        among = f", among these {found['ranks']} of {size_of_job}" if size_of_job > found["ranks"] else ""
+        waiting = f"each other rank waits {duration(last.wait_us)} a step for it{among}"
+        yield Figure("Straggler", f"rank {last.rank}", waiting)
     if found["overhead_ratio"]:
         timers = f"; timer cost of {duration(found['timer_us'])} subtracted" if found["timer_us"] else ""
         yield Figure("Overhead", f"{found['overhead_ratio']:.2f}×", f"while timing layers{timers}", is_key=False)
     if found["throughput_per_s"]:
         yield Figure("Throughput", f"{found['throughput_per_s']:,.1f} /s", f"at batch {found['batch_size']}")
+
+
+def _of_serving(recording: Recording) -> Iterator[Figure]:
+    steps = counted_steps(recording).drop_nulls("phase")
+    sizes = {"requests": "request", "query_tokens": "new token", "key_tokens": "attended token"}
+    for (phase,), own in steps.group_by("phase", maintain_order=True):
+        means = own.select(pl.col(list(sizes)).mean().round().cast(pl.Int64)).row(0, named=True)
+        detail = ", ".join(plural(means[name], noun) for name, noun in sizes.items() if means[name])
+        each = " on average" if own.height > 1 else ""
+        yield Figure("Serving", plural(own.height, f"{phase} step"), detail + each, is_key=False)
 
 
 def _of_form(manifest: Manifest, found: dict[str, Any]) -> Iterator[Figure]:

@@ -11,6 +11,7 @@ from .._model.schema import LayerKind
 from .._model.table import Table
 from .._model.trace import on_device
 from . import counters
+from .device import backlog
 from .layers import per_value, share
 from .operators import launching_operators
 
@@ -80,7 +81,8 @@ def launches(recording: Recording) -> pl.DataFrame:
 
 def attributed_pct(recording: Recording) -> float | None:
     """The share of device time that is tied to a layer."""
-    spans = recording["spans"].filter(on_device)
+    spans = recording["spans"].select("span", "kind", "layer", "duration_ns").filter(on_device)
+    spans = spans.join(backlog(recording), on="span", how="anti")
     kinds = recording["layers"]["kind"].gather(spans["layer"])
     if not recording.manifest.on_accelerator or not spans["duration_ns"].sum() or (kinds == LayerKind.KERNEL).any():
         return None

@@ -7,13 +7,14 @@ import polars as pl
 from .._model.categories import category
 from .._model.columns import COLUMNS, known_sum
 from .._model.errors import MissingData
+from .._model.kernel_names import family
 from .._model.recording import Recording, derived
 from .._model.schema import SCHEMAS, LayerKind, SpanKind, conform, numbered
 from .._model.table import Table
 from .._runtimes import runtime
 from . import counters
 from .exported import with_modules
-from .times import clock_is_too_coarse, counted_steps, layer_times
+from .times import clock_is_too_coarse, layer_times, memory_steps
 from .work import layer_costs
 
 LAYER_COLUMNS = [
@@ -57,6 +58,7 @@ LAYER_COLUMNS = [
     "retained_bytes",
     "recomputed",
     "module",
+    "inferred",
 ]
 TYPE_COLUMNS = [
     "type",
@@ -120,6 +122,7 @@ def all_layers(recording: Recording) -> pl.DataFrame:
     layers = numbered(layers, "index").with_columns(
         count=pl.when(pl.col("kind") == LayerKind.TOTAL).then("count").otherwise(1),
         index=pl.coalesce("number", "index"),
+        inferred=(pl.col("kind") == LayerKind.UNATTRIBUTED) & pl.col("parent").is_not_null(),
         share_pct=pl.lit(None, pl.Float64) if clock_is_too_coarse(recording) else share("duration_us"),
         recomputed=pl.when((pl.col("phase") == "backward").any()).then(
             (pl.col("phase") == "backward")
@@ -138,6 +141,9 @@ def precision(recording: Recording) -> str | None:
     layers = all_layers(recording)
     by_work = layers.filter(pl.col("flops") > 0).group_by(name="precision").agg(weight=pl.col("flops").sum())
     by_count = layers.group_by(name="dtype").agg(weight=pl.len())
+    if recording.manifest.on_accelerator and layers.filter(pl.col("flops") > 0)["share_pct"].sum() < 10:
+        # What little is known may be the sampling of tokens, in another type than the model's.
+        by_work, by_count = by_work.clear(), by_count.clear() if by_work.height else by_count
     ranked = (each.drop_nulls().sort("weight", "name")["name"] for each in (by_work, by_count))
     return next((names[-1] for names in ranked if len(names)), None)
 
@@ -206,15 +212,33 @@ def _categories(recording: Recording) -> pl.Series:
         pl.col("kind").is_in([LayerKind.MODULE, LayerKind.GRADIENT]) & pl.col("own").is_in(["other", "convolution"])
     )
     layers = layers.join(best, on="layer", how="left", maintain_order="left")
-    return layers.select(
-        pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own", pl.lit("other"))
-    ).to_series()
+    layers = layers.with_columns(
+        category=pl.coalesce(pl.when(doubtful).then(pl.col("found").cast(pl.String)), "own", pl.lit("other")),
+        is_guess=doubtful | (pl.col("own") == "other"),
+    )
+    if not recording.manifest.on_accelerator:
+        return layers["category"]
+    layers = layers.join(_by_kernels(recording), on="layer", how="left", maintain_order="left")
+    says_little = pl.col("category").is_in(["other", "movement", "conversion"])
+    says_more = pl.col("by_kernels").is_in(_CATEGORY_PRIORITY[:4]) & ~pl.col("category").is_in(_CATEGORY_PRIORITY[:4])
+    gives_way = pl.col("is_guess") & (says_little | says_more) & (pl.col("kind") != LayerKind.UNATTRIBUTED)
+    return layers.select(pl.coalesce(pl.when(gives_way).then("by_kernels"), "category")).to_series()
+
+
+def _by_kernels(recording: Recording) -> pl.DataFrame:
+    """The category of the kernels that have most of a layer's time. A custom operator's name seldom tells."""
+    times = recording["spans"].filter(kind=SpanKind.KERNEL).group_by("layer", "name").agg(pl.col("duration_ns").sum())
+    found = per_value(times["name"].cast(pl.String), lambda name: category(family(name) or ""))
+    times = times.with_columns(by_kernels=found).group_by("layer", "by_kernels").agg(pl.col("duration_ns").sum())
+    is_most = 2 * pl.col("duration_ns") > pl.col("duration_ns").sum().over("layer")
+    # Any work may be done by an element-wise kernel or a copy.
+    return times.filter(is_most, pl.col("by_kernels").is_in(_CATEGORY_PRIORITY[:8])).select("layer", "by_kernels")
 
 
 def _memory(recording: Recording) -> pl.DataFrame:
     """The middle sample of each figure, which is then one that was really measured."""
     figures = [name for name in SCHEMAS["memory"] if name.endswith("_bytes")]
-    samples = recording["memory"].join(counted_steps(recording), on="step", how="semi")
+    samples = recording["memory"].join(memory_steps(recording), on="step", how="semi")
     middle = samples.group_by("layer").agg(
         pl.col(figures).quantile(0.5, "lower"), pl.col("allocator").drop_nulls().first()
     )

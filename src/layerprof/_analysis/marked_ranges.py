@@ -1,7 +1,6 @@
 """The time of the ranges that a trace has marked, step by step."""
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
 from layerprof_probe.protocol import RangeKind
@@ -11,12 +10,16 @@ from .._model.recording import Recording, derived
 from .._model.schema import SCHEMAS, SpanKind
 from .._model.trace import end_ns, named, on_device
 from .._runtimes import runtime
+from .intervals import Intervals, Times, bounds
 from .layers import all_layers
 from .times import counted_steps
 
-Integers = npt.NDArray[np.int64]
-
 SAMPLES = SCHEMAS["ranges"] | {"device_ns": pl.Int64}
+_MARKS = {
+    **dict.fromkeys(("span", "step", "rank", "outer"), pl.Int32),
+    **dict.fromkeys(("start_ns", "duration_ns"), pl.Int64),
+    **dict.fromkeys(("lane", "name", "kind"), pl.String),
+}
 #: A range that runs one of these outside modules is running a model, whose time between operators is the framework's.
 _MODEL_CATEGORIES = ["convolution", "matmul", "attention", "recurrent", "communication"]
 
@@ -24,7 +27,7 @@ _MODEL_CATEGORIES = ["convolution", "matmul", "attention", "recurrent", "communi
 @derived
 def marked_ranges(recording: Recording) -> pl.DataFrame:
     """As the stored `ranges`, with `device_ns`."""
-    marks = _marks(recording)
+    marks = user_marks(recording)
     if not marks.height:
         return pl.DataFrame(schema=SAMPLES)
     host = _host_work(recording)
@@ -37,8 +40,8 @@ def marked_ranges(recording: Recording) -> pl.DataFrame:
         work, launched = host.filter(is_theirs), launches.filter(is_theirs)
         parts.append(
             own.with_columns(
-                free=own["duration_ns"] - _covered(work, own),
-                model=_covered(work.filter("is_model"), own),
+                free=own["duration_ns"] - Intervals.of(work).within(*bounds(own)),
+                model=Intervals.of(work.filter("is_model")).within(*bounds(own)),
                 device_ns=_launched(launched, own),
             )
         )
@@ -63,7 +66,8 @@ def marked_ranges(recording: Recording) -> pl.DataFrame:
     )
 
 
-def _marks(recording: Recording) -> pl.DataFrame:
+@derived
+def user_marks(recording: Recording) -> pl.DataFrame:
     """The user's ranges in counted steps, cut off at the step's end, each with the `outer` one around it."""
     spans, source = recording["spans"], runtime(recording.manifest.runtime)
     marks = spans.filter(kind=SpanKind.ANNOTATION)
@@ -74,7 +78,7 @@ def _marks(recording: Recording) -> pl.DataFrame:
     is_step = (pl.col("start_ns") == pl.col("step_start_ns")) & (end_ns == pl.col("step_end_ns"))
     marks = marks.filter(~is_step) if steps.height > 1 else marks
     if not marks.height:
-        return marks
+        return pl.DataFrame(schema=_MARKS)
     is_data = named(marks, source.data_ranges) if source.data_ranges else pl.lit(False)
     outer = nesting.enclosing(nesting.indexes(spans["parent"]), nesting.among(spans, marks["span"]))
     return marks.select(
@@ -107,7 +111,7 @@ def _host_work(recording: Recording) -> pl.DataFrame:
     timed = nesting.mask(spans, is_module | nesting.starts_layer(spans))
     outermost = timed & (nesting.enclosing(nesting.indexes(spans["parent"]), timed) < 0)
     work = _with_layer_facts(
-        recording, spans.select("step", "kind", "lane", "layer", "start_ns", end_ns).filter(outermost)
+        recording, spans.select("step", "kind", "lane", "layer", "start_ns", "duration_ns").filter(outermost)
     )
     return work.with_columns(pl.col("is_model") & ~is_module)
 
@@ -120,25 +124,8 @@ def _launches(recording: Recording) -> pl.DataFrame:
     return _with_layer_facts(recording, work.select("step", "layer", "duration_ns").hstack(where))
 
 
-def _covered(work: pl.DataFrame, ranges: pl.DataFrame) -> Integers:
-    """For each range, the time in it in which any of the work ran."""
-    if not work.height:
-        return np.zeros(ranges.height, np.int64)
-    work = work.sort("start_ns")
-    ends = np.maximum.accumulate(work["end_ns"].to_numpy())
-    starts = np.maximum(work["start_ns"].to_numpy(), np.append(work["start_ns"][0], ends[:-1]))
-    totals = np.cumsum(ends - starts)
-
-    def until(times: Integers) -> Integers:
-        last = np.searchsorted(starts, times, side="right") - 1
-        return np.where(last < 0, 0, totals[last] - (ends[last] - times).clip(0))
-
-    first, last = (column.to_numpy() for column in ranges.select("start_ns", end_ns))
-    return until(last) - until(first)
-
-
-def _launched(launches: pl.DataFrame, ranges: pl.DataFrame) -> Integers:
+def _launched(launches: pl.DataFrame, ranges: pl.DataFrame) -> Times:
     launches = launches.sort("start_ns")
     totals = np.append(0, np.cumsum(launches["duration_ns"].to_numpy()))
-    first, last = (np.searchsorted(launches["start_ns"].to_numpy(), each) for each in ranges.select("start_ns", end_ns))
+    first, last = (np.searchsorted(launches["start_ns"].to_numpy(), each) for each in bounds(ranges))
     return totals[last] - totals[first]

@@ -7,7 +7,8 @@ from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
 from .._model.recording import Recording, derived
 from .._model.schema import conform
 from .._model.table import Table
-from .marked_ranges import SAMPLES, marked_ranges
+from .device import device_means, has_device_clock
+from .marked_ranges import SAMPLES, marked_ranges, user_marks
 from .remedies import remedy
 from .statistics import trimmed
 from .times import RAN, counted_steps, framework_times, step_us, trim, weighted
@@ -31,7 +32,10 @@ _TIMES = ("duration", "self", "device")
 def ranges(recording: Recording) -> Table:
     frame = range_times(recording)
     step = step_us(recording, Pass.LATENCY) or step_us(recording, Pass.LAYERS)
-    frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / step.mean if step and step.mean else None)
+    whole = step and step.mean
+    if has_device_clock(recording) and not recording.manifest.is_live:
+        whole = device_means(recording)["traced_us"]
+    frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / whole if whole else None)
     brief = ["name", "self_us", "duration_us", "step_pct", "kind", "calls", "device_us", "within", "location"]
     lack = "This source has no ranges. " + remedy(recording, "ranges", "Use layerprof record on the script.")
     return Table.of("ranges", frame, RANGE_COLUMNS, brief, lack)
@@ -56,6 +60,12 @@ def range_times(recording: Recording) -> pl.DataFrame:
 @derived
 def outside_us(recording: Recording) -> dict[str, float | None]:
     """The wait for data and the user's other code, by timers alone. Null where none was seen."""
+    manifest = recording.manifest
+    if manifest.on_accelerator and not manifest.is_script:
+        # Ranges there are mostly the launching of a model, and `idle` says what they cost.
+        has_data = not manifest.is_live and RangeKind.DATA in user_marks(recording)["kind"]
+        data = float(_timed(recording).filter(kind=RangeKind.DATA)["duration_us"].sum()) if has_data else None
+        return {"data_us": data, "code_us": None}
     own = _timed(recording).drop_nulls("self_us")
     is_data = pl.col("kind") == RangeKind.DATA
     parts = {"data_us": own.filter(is_data), "code_us": own.filter(~is_data)}
@@ -73,7 +83,7 @@ def own_code_us(recording: Recording, pass_: Pass) -> float:
 def framework_outside_ranges(recording: Recording) -> pl.DataFrame:
     """As `framework_times`. What is left of a trace's step includes the ranges' own time, which is taken out."""
     times = framework_times(recording)
-    if recording.manifest.is_live:
+    if recording.manifest.is_live or recording.manifest.on_accelerator:
         return times
     in_ranges = sum(filter(None, outside_us(recording).values()))
     return times.with_columns(

@@ -70,13 +70,16 @@ def totals(recording: Recording, by: pl.Expr) -> pl.DataFrame:
     """Groups of layers on the roofline, over the time of those whose FLOPs are known."""
     device = peaks.of(recording.manifest)
     covered, least = pl.col("flops").is_not_null(), roof.least_compute_us(device)
+    # Products are most of the traffic. Without theirs, a sum would pass for the whole.
+    has_bytes = pl.col("moved_bytes").filter(pl.col("product_flops") > 0).null_count() == 0
     groups = (
         layer_roofline(recording)
         .with_columns(least=least)
         .group_by(by, maintain_order=True)
         .agg(
-            *(known_sum(pl.col(name)).alias(name) for name in ("flops", "moved_bytes")),
+            COLUMNS["flops"].combined(),
             COLUMNS["retained_bytes"].combined(),
+            moved_bytes=pl.when(has_bytes).then(known_sum(pl.col("moved_bytes"))),
             least=pl.when(pl.col("least").filter(pl.col("product_flops") > 0).null_count() == 0).then(
                 known_sum(pl.col("least"))
             ),

@@ -13,8 +13,7 @@ from .._model.table import Table
 from . import counters, device, kernels, roofline
 from .layers import all_layers
 from .ranges import framework_outside_ranges, outside_us, own_code_us
-from .statistics import trimmed
-from .times import clock_is_too_coarse, counted_steps, low_end, step_us, trim
+from .times import clock_is_too_coarse, counted_steps, low_end, memory_steps, step_us
 
 SUMMARY_COLUMNS = [
     "model",
@@ -65,11 +64,11 @@ SUMMARY_COLUMNS = [
 
 def _step_figures(recording: Recording) -> dict[str, Any]:
     """The figures that need only the manifest and the steps."""
-    manifest, steps = recording.manifest, counted_steps(recording)
+    manifest = recording.manifest
     figures = {
         name: getattr(manifest, name) for name in ("model", "runtime", "device", "host", "batch_size", "threads")
     }
-    figures["peak_memory_bytes"] = steps["peak_bytes"].max()
+    figures["peak_memory_bytes"] = memory_steps(recording)["peak_bytes"].max()
     if latency := step_us(recording, Pass.LATENCY):
         figures["latency_us"] = latency.mean
         if manifest.batch_size and latency.mean:
@@ -158,6 +157,8 @@ def _work_figures(recording: Recording) -> dict[str, Any]:
         memory_third=largest_third(pl.coalesce("output_bytes", "buffer_bytes")),
     )
     found = place.row(0, named=True) | own.row(0, named=True)
+    if recording.manifest.launch_times:
+        found |= dict.fromkeys(["gflops_per_s", "bound", "pct_of_roof"])
     if clock_is_too_coarse(recording):
         of_time = dict.fromkeys(["gflops_per_s", "bound", "pct_of_roof", "convolution_pct", "time_third"])
         return found | of_time | {"flops_coverage_pct": None if layers["flops"].has_nulls() else 100.0}
@@ -171,11 +172,7 @@ def _work_figures(recording: Recording) -> dict[str, Any]:
 
 def _device_figures(recording: Recording, latency_us: float | None) -> dict[str, Any]:
     """On an accelerator the time between layers is the time that it is idle. A profiler adds to that in a trace."""
-    steps = device.device_steps(recording).with_columns(all=0)
-    means: dict[str, Any] = {
-        name: trimmed(steps, ["all"], name, trim(recording.manifest))["mean"].first()
-        for name in ("traced_us", "busy_us", "idle_us")
-    }
+    means = device.device_means(recording)
     return {
         "traced_us": means["traced_us"],
         "busy_us": means["busy_us"],

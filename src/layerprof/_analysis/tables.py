@@ -9,10 +9,12 @@ from .._model.recording import Recording
 from .._model.schema import LayerKind
 from .._model.table import Table
 from . import (
+    collectives,
     counters,
     device,
     findings,
     folded,
+    idle,
     kernels,
     layers,
     memory,
@@ -20,6 +22,7 @@ from . import (
     operators,
     ranges,
     roofline,
+    shapes,
     summary,
     xsp,
 )
@@ -44,6 +47,14 @@ TABLES = {
     "kernels": Entry(kernels.kernels, kernels.KERNEL_COLUMNS, "launch"),
     "kernel-names": Entry(kernels.by_name, kernels.NAME_COLUMNS, "kernel name, with totals"),
     "device-time": Entry(device.device_time, device.DEVICE_COLUMNS, "step of each rank, on an accelerator"),
+    "devices": Entry(device.devices, device.EACH_DEVICE_COLUMNS, "step of each rank on each of its devices"),
+    "idle": Entry(
+        idle.idle, idle.IDLE_COLUMNS, "cause of a device's idle time and the range that it falls in, per step"
+    ),
+    "collectives": Entry(
+        collectives.collectives, collectives.COLLECTIVE_COLUMNS, "kind of collective and rank, with totals"
+    ),
+    "shapes": Entry(shapes.shapes, shapes.SHAPE_COLUMNS, "operator and its input shapes, with totals"),
     "memory": Entry(memory.memory, memory.MEMORY_COLUMNS, "layer"),
     "roofline": Entry(roofline.roofline, roofline.ROOFLINE_COLUMNS, "layer"),
     "counters": Entry(counters.counters, counters.COUNTER_COLUMNS, "hardware counter of each kernel"),

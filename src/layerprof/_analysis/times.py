@@ -38,6 +38,24 @@ def counted_steps(recording: Recording) -> pl.DataFrame:
     return recording["steps"].filter(~pl.col("warmup") & pl.col("complete"))
 
 
+def memory_steps(recording: Recording) -> pl.DataFrame:
+    """Some runtimes state memory only for their first run, which in a trace may be set aside as cold."""
+    counted = counted_steps(recording)
+    if recording.manifest.is_live or counted["peak_bytes"].count():
+        return counted
+    return recording["steps"].filter("complete")
+
+
+@derived
+def working_steps(recording: Recording) -> pl.DataFrame:
+    """The counted steps, without those of ranks that have no device where others do."""
+    steps = counted_steps(recording)
+    if not recording.manifest.on_accelerator or steps["rank"].n_unique() < 2:
+        return steps
+    working = steps.join(recording["timings"].filter(pl.col("device_ns") > 0), on="step", how="semi")
+    return steps.join(working, on="rank", how="semi") if working.height else steps
+
+
 def trim(manifest: Manifest) -> float:
     """Where steps differ, a heavy one is no outlier."""
     return 0 if manifest.steps_differ else TRIM
@@ -46,7 +64,7 @@ def trim(manifest: Manifest) -> float:
 def low_end(manifest: Manifest, mean: Number, margin: Number) -> Number:
     """As far below the mean by ratio as the high end is above it, since no time is 0 or less.
 
-    A trace, and a profile from layerprof 0.1, keep the symmetric interval that they were released with.
+    A trace of equal steps, and a profile from layerprof 0.1, keep the symmetric interval that they were released with.
     """
     return mean - margin if manifest.variation is None else mean * mean / (mean + margin)
 
@@ -64,7 +82,7 @@ def step_us(recording: Recording, pass_: Pass, column: str = "duration_ns") -> E
 
 def timed(recording: Recording, table: str) -> pl.DataFrame:
     """The table's rows in counted steps, with the `process`, `rank`, `pass` and `weight` of each step."""
-    steps = counted_steps(recording).filter(pl.col("pass").is_in(TIMED_PASSES))
+    steps = working_steps(recording).filter(pl.col("pass").is_in(TIMED_PASSES))
     return recording[table].join(weighted(steps, "pass").select("step", "process", "rank", "pass", "weight"), on="step")
 
 

@@ -15,10 +15,11 @@ from .._model.signatures import Signature
 from .._model.trace import named, on_device
 from .._runtimes import runtime
 from .statistics import trimmed
-from .times import RAN, counted_steps, layer_times, trim, weighted
+from .times import RAN, layer_times, trim, weighted, working_steps
 
 _COST = {"flops": pl.Float64, "product_flops": pl.Float64, "moved_bytes": pl.Float64, "precision": pl.String}
 _AMOUNTS = ["flops", "product_flops", "moved_bytes"]
+_SERVED_ATTENTION = r"(?i)attention|attn|mha"
 _PRODUCTS = ("convolution", "matmul", "attention", "recurrent")
 
 
@@ -60,6 +61,7 @@ def operator_costs(recording: Recording) -> pl.DataFrame:
     if not frame.height:
         return frame.with_columns(unknown=pl.lit(False))
     parent, at = nesting.indexes(spans["parent"]), frame["span"].to_numpy()
+    frame = _with_served_attention(recording, frame)
 
     def of_spans(condition: pl.Expr) -> nesting.Mask:
         return nesting.among(spans, frame.filter(condition)["span"])
@@ -76,11 +78,35 @@ def operator_costs(recording: Recording) -> pl.DataFrame:
     )
 
 
+def _with_served_attention(recording: Recording, operators: pl.DataFrame) -> pl.DataFrame:
+    """A server's attention reads a pool of pages, so only its step's mark has the lengths."""
+    steps = recording["steps"].drop_nulls("query_key_pairs").select("step", "query_tokens", "query_key_pairs")
+    if not steps.height:
+        return operators
+    queries = recording["calls"].select(
+        "call", query=pl.col("input_shapes").list.first(), precision=pl.col("input_types").list.first()
+    )
+    found = (
+        operators.filter(pl.col("flops").is_null(), named(operators, _SERVED_ATTENTION))
+        .select("span", "step", "call")
+        .join(steps, on="step")
+        .join(queries, on="call")
+        .filter(pl.col("query").list.len() == 3, pl.col("query").list.first() >= pl.col("query_tokens"))
+    )
+    spans = recording["spans"]
+    wraps_another = nesting.holding(nesting.indexes(spans["parent"]), nesting.among(spans, found["span"]))
+    width = pl.col("query").list.get(1).cast(pl.Float64) * pl.col("query").list.get(2)
+    costs = found.filter(~wraps_another[found["span"].to_numpy()]).select(
+        "span", "precision", flops=4 * width * pl.col("query_key_pairs"), free=False
+    )
+    return operators.update(costs.with_columns(product_flops="flops"), on="span")
+
+
 @derived
 def step_costs(recording: Recording) -> pl.DataFrame:
     """Each layer in each step. One with any operator of unknown cost has none, as a part would pass for the whole."""
     operators = operator_costs(recording).drop_nulls("layer")
-    steps = weighted(counted_steps(recording).join(operators, on="step", how="semi"), "pass")
+    steps = weighted(working_steps(recording).join(operators, on="step", how="semi"), "pass")
     known = ~pl.col("unknown").any()
     all_bytes_known = pl.col("moved_bytes").null_count() == pl.col("flops").null_count()
     costs = operators.group_by("step", "layer").agg(

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from .._analysis import sweep, tables
-from .._correlate import combine
+from .._correlate import combine, replay
 from .._correlate.correlate import correlate
 from .._correlate.merge import from_zero
 from .._costs import peaks
@@ -15,6 +15,7 @@ from .._decode.source import Progress, Source
 from .._model.errors import InputError, MissingData
 from .._model.recording import Recording
 from .._model.table import Table
+from .._model.trace import Trace
 from .._storage import lprof
 
 
@@ -71,24 +72,31 @@ class Sources:
 
 
 def open_sources(paths: Sequence[Path], progress: Progress | None = None, joining: bool = False) -> Sources:
-    """With `joining`, a file of counters among the paths is joined to the timed trace."""
+    """With `joining`, a file of counters or a graph's capture among the paths is joined to the timed trace."""
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
     if len(paths) == 1 and not paths[0].is_dir():
-        return Sources.of(_finished(_read(paths[0], progress)))
+        return Sources.of(_finished(_correlated(_read(paths[0], progress))))
     title = ", ".join(path.resolve().name for path in paths[:3]) + (", …" if len(paths) > 3 else "")
-    found, failures = {}, {}
+    found, failures, graphs = {}, {}, {}
     for name, file in _files(paths).items():
         try:
-            found[name] = _read(file, progress)
+            read = _read(file, progress)
+            if joining and isinstance(read, Trace) and (replay.has_capture(read) or replay.has_replay(read)):
+                graphs[name] = read
+            else:
+                found[name] = _correlated(read)
         except InputError as error:
             if file in paths:
                 raise
             failures[name] = str(error)
+    found |= _with_captures(graphs)
     if not found:
         why = next(iter(failures.values()), "It is empty.")
         raise InputError(f"{title} holds no profile, trace or table that can be read. {why}")
+    if joining and len(found) == 1 and not failures:
+        return Sources.of(_finished(*found.values()))
     if joining and (whole := combine.with_counters(list(found.values()))):
         return Sources.of(_finished(whole))
     if whole := combine.as_ranks(list(found.values())):
@@ -103,10 +111,14 @@ def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> S
     """The one profile that the files make together."""
     files = [path for path in paths if not (path.is_file() and _is_companion(path))] or paths
     opened = open_sources(files, progress, joining=True)
+    if len(sizes := combine.job_sizes(list(opened.recordings.values()))) > 1:
+        raise InputError(
+            f"These are ranks of different jobs, of {' and '.join(map(str, sizes))} ranks. Import each job apart."
+        )
     if len(opened.recordings) > 1:
         raise InputError(
-            "These files are not one profile: they are neither traces with distinct ranks nor a timed trace with one "
-            "file of counters. Import each by itself, or give them all to layerprof report."
+            "These files are not one profile: they are neither traces with distinct ranks, nor a timed trace with its "
+            "counters or its graph's capture. Import each by itself, or give them all to layerprof report."
         )
     for reason in opened.failures.values():
         opened.single.manifest.warn(f"Left out: {reason}")
@@ -128,13 +140,34 @@ def _is_ours_or_hidden(file: Path) -> bool:
     return file.suffix == ".html" or any(part.startswith(".") or part == "assets" for part in file.parts)
 
 
-def _read(path: Path, progress: Progress | None) -> Recording:
+def _read(path: Path, progress: Progress | None) -> Recording | Trace:
     if lprof.is_lprof(path):
         return lprof.load(path)
     # The readers take a tenth of a second to import, which opening a saved profile should not wait for.
     from .. import _formats
 
-    return correlate(_formats.read(Source(path, progress)))
+    return _formats.read(Source(path, progress))
+
+
+def _correlated(read: Recording | Trace) -> Recording:
+    return correlate(read) if isinstance(read, Trace) else read
+
+
+def _with_captures(traces: dict[str, Trace]) -> dict[str, Recording]:
+    """Each replay takes the capture of its own rank, or else the only one. A capture is then no profile itself."""
+    replays = {name: trace for name, trace in traces.items() if not replay.has_capture(trace)}
+    captures = {name: trace for name, trace in traces.items() if name not in replays} if replays else {}
+    for name, trace in replays.items() if captures else ():
+        own = [each for each in captures if captures[each].manifest.rank == trace.manifest.rank] or list(captures)
+        reasons = []
+        for each in own:
+            try:
+                replay.add_capture(trace, captures[each])
+            except replay.Mismatch as error:
+                reasons.append(f"{each} is not the capture of {name}: {error}.")
+        if len(reasons) == len(own):
+            raise InputError(f"{reasons[0]} Record the capture of the same model, settings and batch size.")
+    return {name: correlate(trace) for name, trace in traces.items() if name not in captures}
 
 
 def _is_companion(file: Path) -> bool:

@@ -20,7 +20,8 @@ def import_traces(
 ) -> None:
     """Save a trace as a profile, which is smaller and reopens at once.
 
-    Several files make one profile if they are the ranks of a job, or a timed trace and a file of counters.
+    Several files make one profile if they are the ranks of a job, a timed trace and a file of counters, or a
+    graph's replay and its capture.
     """
     from .._api.sources import import_sources
     from .._correlate.steps import without_first

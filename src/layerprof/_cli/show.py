@@ -37,7 +37,8 @@ def show(
 
     \b
     Tables: summary, layers, types, modules, ranges, operators, kernels,
-    kernel-names, device-time, memory, roofline, phases, counters, findings,
+    kernel-names, shapes, device-time, devices, idle, collectives,
+    memory, roofline, phases, counters, findings,
     folded, sweep, xsp-layers, xsp-types
     """
     from .._api import sources
@@ -75,13 +76,14 @@ def print_warnings(opened: "Sources") -> None:
 def print_result(recording: "Recording") -> None:
     """After a measurement: the summary, and the head of each table that matters."""
     from .._analysis import tables
+    from .._model.amounts import plural
     from . import output
 
     print_summary(recording)
     ranges, layers, findings = (tables.table(recording, name) for name in ("ranges", "layers", "findings"))
     for heading, shown in (
         ("Slowest outside models", ranges.top(SLOWEST // 2)),
-        (f"Slowest of {layers.frame.height:,} layers", layers.sort("duration_us").top(SLOWEST)),
+        (f"Slowest of {plural(layers.frame.height, 'layer')}", layers.sort("duration_us").top(SLOWEST)),
         ("Findings", findings),
     ):
         if shown.frame.height:

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from .._model.kernel_names import GRAPH_LAUNCH
+from .._model.kernel_names import GRAPH_LAUNCH, family
 from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.schema import SCHEMAS, LayerKind, SpanKind, conform
-from .._model.trace import TimerCost, on_device
+from .._model.trace import TimerCost, named, on_device
 from . import nesting
 from .identity import identify, with_occurrence
 from .nesting import indexes, nullable, take
@@ -57,11 +57,14 @@ def assemble(
 
 
 def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) -> pl.DataFrame:
-    """Runs for device work that no layer can claim, under names that say why. They keep it in the totals."""
+    """Runs for device work that no layer can claim, under names that say why. They keep it in the totals.
+
+    The kernels of a graph's replay are grouped by family.
+    """
     work = spans.select("span", "launched_by").with_columns(root=root).filter(device)
-    launcher = spans["name"].gather(work["launched_by"]).cast(pl.String)
+    is_replay = pl.Series(nesting.mask(spans, named(spans, GRAPH_LAUNCH))).gather(work["launched_by"])
     name = (
-        pl.when(pl.lit(launcher).str.contains(GRAPH_LAUNCH))
+        pl.when(is_replay)
         .then(pl.lit(GRAPH_REPLAY))
         .when(pl.col("root") >= 0)
         .then(None)
@@ -70,7 +73,16 @@ def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) ->
         .otherwise(pl.lit(NO_LAYER))
     )
     strays = work.with_columns(name=name).drop_nulls("name").select("span", "name")
-    return strays.with_columns(type="name", kind=pl.lit(LayerKind.UNATTRIBUTED), occurrence=pl.lit(0, pl.Int32))
+    kernels = spans["name"].gather(strays["span"]).cast(pl.String)
+    families = {each: family(each) for each in kernels.filter(strays["name"] == GRAPH_REPLAY).unique()}
+    inferred = pl.when(name=GRAPH_REPLAY).then(kernels.replace_strict(families, default=None, return_dtype=pl.String))
+    return strays.with_columns(
+        name=pl.concat_str("name", inferred, separator="/", ignore_nulls=True),
+        type=pl.coalesce(inferred, "name"),
+        parent=pl.when(inferred.is_not_null()).then("name"),
+        kind=pl.lit(LayerKind.UNATTRIBUTED),
+        occurrence=pl.lit(0, pl.Int32),
+    )
 
 
 def _own_times(spans: pl.DataFrame, is_run: nesting.Mask, parents: pl.DataFrame, timer: TimerCost) -> pl.DataFrame:

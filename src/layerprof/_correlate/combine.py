@@ -5,24 +5,42 @@ from collections.abc import Sequence
 import polars as pl
 
 from .._model.recording import Recording
+from .._model.trace import end_ns
 from .merge import merge
+
+MOST_APART_NS = 10 * 60 * 10**9
 
 
 def as_ranks(recordings: Sequence[Recording]) -> Recording | None:
     ranks = [each.manifest.rank for each in recordings]
-    if len(ranks) < 2 or None in ranks or len(set(ranks)) < len(ranks):
+    if len(ranks) < 2 or None in ranks or len(set(ranks)) < len(ranks) or len(job_sizes(recordings)) > 1:
         return None
     whole = merge(sorted(recordings, key=lambda each: each.manifest.rank or 0))
     whole.manifest.rank = None
     accelerated = [each.manifest for each in recordings if each.manifest.on_accelerator]
     if 0 < len(accelerated) < len(ranks):
         whole.manifest.device, whole.manifest.device_name = accelerated[0].device, accelerated[0].device_name
+        whole.manifest.warn(f"Only {len(accelerated)} of {len(ranks)} ranks record a GPU. The means are over those.")
+    elif doubt := _why_not_one_job(recordings):
         whole.manifest.warn(
-            f"Only {len(accelerated)} of {len(ranks)} ranks record a GPU, and the others count as 0 in its mean times. "
-            "If they used one too, leave their files out."
+            f"These may be ranks of different jobs: {doubt}. Means over them would then be meaningless."
         )
-        return whole.replace(timings=whole["timings"].with_columns(pl.col("device_ns", "busy_ns").fill_null(0)))
     return whole
+
+
+def job_sizes(recordings: Sequence[Recording]) -> list[int]:
+    return sorted({each.manifest.world_size for each in recordings if each.manifest.world_size})
+
+
+def _why_not_one_job(recordings: Sequence[Recording]) -> str | None:
+    types = [set(each["layers"]["type"]) for each in recordings]
+    if any(len(each & types[0]) < len(each | types[0]) / 2 for each in types):
+        return "they ran different layers, as otherwise only the stages of a pipeline do"
+    times = pl.concat(each["steps"].select(first=pl.col("start_ns").min(), last=end_ns.max()) for each in recordings)
+    apart = times.select(pl.col("first").max() - pl.col("last").min()).item() or 0
+    if apart > MOST_APART_NS and not any(each.saved for each in recordings):
+        return f"they were recorded {apart / 6e10:,.0f} minutes apart"
+    return None
 
 
 def with_counters(recordings: Sequence[Recording]) -> Recording | None:

@@ -1,13 +1,14 @@
 """The one way from a trace to a recording."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import polars as pl
 
 from .._model.recording import Recording
 from .._model.schema import numbered
 from .._model.trace import Trace
-from . import nesting, shapes, stated_memory, steps
+from . import nesting, replay, shapes, stated_memory, steps, unfit_steps
 from .assemble import assemble
 from .identity import with_occurrence
 from .layers import find_layers
@@ -18,13 +19,20 @@ from .merge import merge
 def correlate(trace: Trace) -> Recording:
     """This uses the trace up."""
     if "start_ns" in trace.events:
+        if not trace.manifest.is_live and replay.has_capture(trace) and replay.has_replay(trace):
+            with suppress(replay.Mismatch):
+                replay.add_capture(trace, trace)
         recording = merge([_of_process(trace, events, rank) for rank, events in _ranks(trace)])
+        if not trace.manifest.is_live:
+            unfit_steps.mark_if_differing(recording)
     else:
         recording = _of_table(trace)
     return recording.replace(calls=trace.signatures.frame(), modules=trace.modules, counters=trace.counters)
 
 
 def _ranks(trace: Trace) -> Iterator[tuple[int, pl.DataFrame]]:
+    if trace.manifest.on_accelerator:
+        trace.events = unfit_steps.without_timeless_work(trace.events)
     if "process" in trace.events:
         yield from enumerate(trace.take_events().sort("process").partition_by("process", maintain_order=True))
     else:
@@ -36,19 +44,36 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
     if "process" in marks:
         marks = marks.filter(process=events["process"][0])
     if "device" in events and (devices := events["device"].drop_nulls().n_unique()) > 1:
-        manifest.warn(f"One process used {devices} devices. Layers are summed over them, and busy means that any was.")
-    for column in {"process", "device", "stream"} & set(events.columns):
+        manifest.warn(
+            f"One process used {devices} devices. Layers are summed over them, and busy means that any was. For each "
+            "by itself, see --table devices."
+        )
+    for column in {"process", "stream"} & set(events.columns):
         events.drop_in_place(column)
 
-    step_table, spans = steps.divide(nesting.link(events), marks)
+    spans = nesting.link(events)
+    if "is_replayed" in spans:
+        spans = spans.with_columns(duration_ns=pl.when("is_replayed").then(0).otherwise("duration_ns"))
+    step_table, spans = steps.divide(spans, marks)
     if trace.may_stop_mid_step and marks.height:
         step_table = steps.without_unfinished(step_table, spans, manifest, trace.cut_short)
-    runs, parents = find_layers(spans, trace) if trace.is_nested else _stated_layers(spans, trace)
+    if not manifest.is_live:
+        if manifest.on_accelerator and not trace.cut_short:
+            step_table = unfit_steps.without_lossy(step_table, spans, manifest)
+        if manifest.on_accelerator and not marks.height:
+            manifest.note("The trace marks no steps, so all of it is one, with any start-up and pauses.")
+        step_table = unfit_steps.without_cold(step_table, spans, manifest)
+    phases = step_table.select("start_ns", "phase").drop_nulls() if "phase" in step_table else trace.phases
+    runs, parents = find_layers(spans, trace, phases) if trace.is_nested else _stated_layers(spans, trace)
     runs = shapes.with_shapes(runs, spans, trace.signatures)
     step_table = steps.with_time_outside(step_table, trace.phases).with_columns(rank=rank)
     recording = assemble(manifest, step_table, spans, runs, parents, trace.timer)
     if "label" in trace.subjects:
         recording = shapes.with_module_inputs(recording, trace.signatures)
+    if trace.messages.height:
+        stated = spans.filter(pl.col("start_ns").is_in(trace.messages["start_ns"].implode()))
+        found = stated.select("span", "lane", "start_ns").join(trace.messages, on=["lane", "start_ns"])
+        recording = recording.replace(messages=found.sort("span"))
     return _with_memory(recording, spans, trace)
 
 

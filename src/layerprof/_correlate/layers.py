@@ -15,7 +15,7 @@ from .nesting import flagged, indexes, mask, nullable
 MOST_PATH = 2000
 
 
-def find_layers(spans: pl.DataFrame, trace: Trace) -> tuple[pl.DataFrame, pl.DataFrame]:
+def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The executions of layers, and the calls of parent modules, as `assemble` takes them.
 
     A layer is a call of a leaf module, or an outermost operator outside any. Whatever has a module call inside it is
@@ -34,29 +34,31 @@ def find_layers(spans: pl.DataFrame, trace: Trace) -> tuple[pl.DataFrame, pl.Dat
     chosen = is_operator & (nesting.enclosing(parent, is_operator | nesting.among(spans, leaves["span"])) < 0)
     # A collective is a layer wherever it is, so that waiting for other ranks is not charged to a layer's arithmetic.
     collective = flagged(spans, "is_collective") & mask(spans, ~on_device) & ~container
+    collective &= ~(flagged(spans, "wraps_collective") & nesting.holding(parent, collective))
     chosen |= collective & (nesting.enclosing(parent, collective) < 0)
 
     holder = nesting.nearest(parent, is_module)
     operators = spans.select("span", type="name").filter(chosen).with_columns(pl.col("type").cast(pl.String))
-    if is_module.any():
+    operators = operators.with_columns(kind=pl.lit(LayerKind.OPERATOR.value))
+    if spans["launched_by"].count():
         in_no_layer = nesting.nearest(parent, chosen | nesting.among(spans, leaves["span"])) < 0
-        operators = pl.concat([operators, _direct_launches(spans, in_no_layer & (holder >= 0))])
+        operators = pl.concat([operators, _direct_launches(spans, in_no_layer, holder)])
     operators = (
         operators.with_columns(holder=nullable(holder[operators["span"].to_numpy()]))
         .join(modules.select(holder="span", parent="path"), on="holder", how="left", maintain_order="left")
         .with_columns(pl.col("parent").fill_null(""), pl.col("type").replace(trace.layer_types))
         .with_columns(
             name=pl.when(pl.col("parent") == "").then("type").otherwise(pl.format("{}/{}", "parent", "type")),
-            kind=pl.lit(LayerKind.OPERATOR),
         )
     )
     runs = nesting.in_order(
         pl.concat([leaves, operators], how="diagonal_relaxed").drop("holder", "path", "leaf"), spans
     )
     node = nesting.nearest(parent, flagged(spans, "is_gradient"))
-    runs = with_occurrence(_with_phases(runs, spans, node, trace.phases), "segment")
-    # An optimizer runs the same few operators for each weight, which together are one layer.
-    runs = runs.with_columns(occurrence=pl.when(pl.col("phase") == "optimizer").then(0).otherwise("occurrence"))
+    runs = with_occurrence(_with_phases(runs, spans, node, phases), "segment")
+    # An optimizer runs the same few operators for each weight, which together are one layer. So are a range's launches.
+    is_one = (pl.col("phase") == "optimizer") | (pl.col("kind") == LayerKind.RANGE)
+    runs = runs.with_columns(occurrence=pl.when(is_one).then(0).otherwise("occurrence"))
     # What ran inside a module that ran inside the backward pass is recomputation, and no gradient.
     gradient = np.where((node > holder) & ~collective, node, -1)
     if (gradient >= 0).any() and "sequence" in spans:
@@ -66,12 +68,21 @@ def find_layers(spans: pl.DataFrame, trace: Trace) -> tuple[pl.DataFrame, pl.Dat
     return runs, modules.filter(~pl.col("leaf")).select("span", module="path")
 
 
-def _direct_launches(spans: pl.DataFrame, loose: nesting.Mask) -> pl.DataFrame:
-    """A module may launch a kernel with no operator. That launch is a layer, named after the kernel."""
-    loose = loose & ~mask(spans, named(spans, GRAPH_LAUNCH))
-    work = spans.filter(np.append(loose, False)[indexes(spans["launched_by"])])
+def _direct_launches(spans: pl.DataFrame, in_no_layer: nesting.Mask, holder: nesting.Indexes) -> pl.DataFrame:
+    """A launch with no operator is a layer. It is named after the range around it or, in a module, its kernel."""
+    is_range = mask(spans, pl.col("kind") == SpanKind.ANNOTATION) & ~flagged(spans, "is_frame")
+    around = nesting.nearest(indexes(spans["parent"]), is_range)
+    loose = in_no_layer & (np.maximum(around, holder) >= 0) & ~mask(spans, named(spans, GRAPH_LAUNCH))
+    work = spans.select("launched_by", "name").filter(np.append(loose, False)[indexes(spans["launched_by"])])
     work = work.unique("launched_by", keep="first", maintain_order=True)
-    return work.select(span="launched_by", type=pl.Series([short(name) for name in work["name"]], dtype=pl.String))
+    launch = work["launched_by"].to_numpy()
+    in_range = pl.Series(around[launch] > holder[launch])
+    kernels = pl.Series([short(name) for name in work["name"]], dtype=pl.String)
+    return work.select(
+        span="launched_by",
+        type=pl.when(in_range).then(spans["name"].gather(nullable(around[launch])).cast(pl.String)).otherwise(kernels),
+        kind=pl.when(in_range).then(pl.lit(LayerKind.RANGE.value)).otherwise(pl.lit(LayerKind.OPERATOR.value)),
+    )
 
 
 def _module_calls(spans: pl.DataFrame, trace: Trace) -> pl.DataFrame:
@@ -91,7 +102,7 @@ def _module_calls(spans: pl.DataFrame, trace: Trace) -> pl.DataFrame:
     if "is_range" in calls:
         has_operators = nesting.holding(parent, mask(spans, pl.col("kind") == SpanKind.OPERATOR))
         return calls.with_columns(leaf=~has_operators[is_module])
-    return _under_their_parents(calls).with_columns(leaf=True)
+    return _under_their_parents(calls).with_columns(leaf=pl.col("is_layer") if "is_layer" in calls else True)
 
 
 def _under_their_parents(calls: pl.DataFrame) -> pl.DataFrame:
@@ -126,9 +137,10 @@ def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.I
     """
     root = nesting.nearest(indexes(spans["parent"]), nesting.among(spans, runs["span"]))
     makers = (
-        spans.select("sequence", "start_ns")
+        spans.select("sequence", "start_ns", maker="name")
         .with_columns(cause=root)
         .filter(pl.col("sequence").is_not_null() & pl.Series((gradient < 0) & (root >= 0)))
+        .with_columns(goes_on=pl.col("sequence") < pl.col("sequence").max().over("cause"))
         .sort("start_ns")
     )
     node = nullable(gradient[runs["span"].to_numpy()])
@@ -139,6 +151,13 @@ def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.I
         .sort("start_ns")
         .join_asof(makers, on="start_ns", by="sequence", check_sortedness=False)
     )
+    # A function written in C++ may have no event, and then the last to have had its number is an earlier layer.
+    is_custom = pl.Series(flagged(spans, "is_custom_gradient")).gather(backward["node"])
+    if is_custom.any():
+        is_named = pl.lit(spans["name"].gather(backward["node"]).cast(pl.String)).str.contains(
+            pl.col("maker").cast(pl.String), literal=True
+        )
+        backward = backward.with_columns(cause=pl.when(~pl.lit(is_custom) | is_named | pl.col("goes_on")).then("cause"))
     # Adding a gradient to its weight has no number. The engine runs it straight after the node that computed it.
     before = pl.when(~pl.col("is_accumulation")).then(pl.col("cause").fill_null(-1)).forward_fill().over("step")
     identity = ["name", "type", "parent", "occurrence"]

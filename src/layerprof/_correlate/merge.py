@@ -43,7 +43,11 @@ def keep_steps(recording: Recording, wanted: pl.Expr) -> Recording:
     number = pl.select(pl.when(kept).then(kept.cum_sum().cast(pl.Int32) - 1)).to_series()
     spans = spans.filter(kept)
     links = ("span", "parent", "launched_by")
-    return recording.replace(spans=spans.with_columns(number.gather(spans[name]).alias(name) for name in links))
+    messages = recording["messages"].with_columns(span=number.gather(recording["messages"]["span"]))
+    return recording.replace(
+        spans=spans.with_columns(number.gather(spans[name]).alias(name) for name in links),
+        messages=messages.drop_nulls("span"),
+    )
 
 
 def from_zero(recording: Recording) -> Recording:

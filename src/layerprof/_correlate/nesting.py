@@ -26,6 +26,9 @@ def link(spans: pl.DataFrame) -> pl.DataFrame:
     holds = mask(spans, pl.col("holds") if "holds" in spans else ~on_device)
     parent = _parents(lane, spans["start_ns"].to_numpy(), spans["duration_ns"].to_numpy(), holds)
     launch = _launches(spans) if "correlation" in spans else np.full(spans.height, -1, np.int32)
+    if "correlation" in spans:
+        # Ids rise with time, so device work with a lower one than any launch's was launched before the recording.
+        spans = spans.with_columns(is_early=pl.col("correlation") < pl.col("correlation").filter(~on_device).min())
     spans = spans.drop("order", "correlation", "holds", strict=False)
     return spans.with_columns(parent=nullable(parent), launched_by=nullable(launch))
 
@@ -116,6 +119,11 @@ def self_ns(spans: pl.DataFrame, counted: Mask) -> npt.NDArray[np.int64]:
 
 def take(values: Indexes, at: Indexes) -> Indexes:
     return np.append(values, np.int32(-1))[at]
+
+
+def rows_at(frame: pl.DataFrame, at: pl.Series) -> pl.DataFrame:
+    """A null gives a row of nulls."""
+    return pl.DataFrame(column.gather(at) for column in frame)
 
 
 def indexes(column: pl.Series) -> Indexes:

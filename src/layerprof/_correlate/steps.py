@@ -10,15 +10,16 @@ from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.schema import SpanKind, numbered
-from .._model.trace import end_ns, on_device
-from .nesting import Indexes, indexes, mask, take
+from .._model.trace import SERVING_FACTS, end_ns, on_device
+from .nesting import Indexes, Mask, flagged, indexes, mask, take
 
 
 def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The steps, and the spans with their `step`. `marks` has each step's start, duration and maybe `lane`.
 
     Device work belongs to the step that launched it, however late it ran. With no marks, the trace is one step.
-    Whatever lies outside the marks goes to a last step that is not complete, so it counts only in totals.
+    Whatever lies outside the marks, or is left from before the recording, goes to a last step that is not complete,
+    so it counts only in totals.
     """
     whole = spans.select(pl.col("start_ns").min(), duration_ns=end_ns.max() - pl.col("start_ns").min())
     marks = marks.sort("start_ns") if marks.height else whole
@@ -40,11 +41,24 @@ def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.D
     turns[0] = begins[0]
     place = np.searchsorted(np.maximum.accumulate(turns), start[orphan], side="right") - 1
     step[orphan] = np.where(place < 0, outside, place)
+    step[_backlog(spans, launched, orphan)] = outside
 
-    steps = marks.select("start_ns", "duration_ns", complete=True)
+    steps = marks.select("start_ns", "duration_ns", *(name for name in SERVING_FACTS if name in marks), complete=True)
     if (step == outside).any():
         steps = pl.concat([steps, pl.DataFrame({"complete": [False]})], how="diagonal")
     return plain_steps(steps), spans.with_columns(step=step)
+
+
+def _backlog(spans: pl.DataFrame, launched: Mask, orphan: Mask) -> Mask:
+    """Device work that was launched before the recording began."""
+    if not launched.any() or not orphan.any():
+        return np.zeros(spans.height, dtype=bool)
+    start = spans["start_ns"].to_numpy()
+    lane = spans["lane"].cast(pl.Categorical).to_physical().to_numpy()
+    first_of_lane = np.full(lane.max() + 1, np.iinfo(np.int64).max)
+    np.minimum.at(first_of_lane, lane[launched], start[launched])
+    # One stream may still be at it when another has begun the recorded work.
+    return orphan & ((start < start[launched].min()) | (flagged(spans, "is_early") & (start < first_of_lane[lane])))
 
 
 def _by_lane(spans: pl.DataFrame, marks: pl.DataFrame, by_time: Indexes) -> Indexes:

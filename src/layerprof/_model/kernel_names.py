@@ -10,13 +10,43 @@ _CARRIER = re.compile(
 _CARRIED = re.compile(
     r"\b(?!gpu_kernel|\w*elementwise|(?:[AB]?Unary|Binary)Functor)(\w+(?:Functor\w*|_kernel\w*|Ops|_cuda)|CUDAFunctor\w+|cutlass\w{8,})"
 )
-COMMUNICATION = r"(?i)nccl|rccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
+COMMUNICATION = (
+    r"(?i)nccl|rccl|hccl|xccl|mscclpp|nvshmem|all[-_]?reduce|all[-_]?gather|reduce[-_]?scatter|all[-_]?to[-_]?all"
+    r"|cross_device_reduce|dpsk::ep::|deep_ep|collective[-_]permute|hcom_"
+)
+#: A kernel is of the first family whose pattern is in its name. Each is named with a word of its category.
+FAMILIES = {
+    "collective": COMMUNICATION,
+    "copy": r"(?i)^mem(cpy|set)|_and_cache|store_kv|kv_?cache|copy|gather|index_?(select|put)|CatArray|transpose",
+    "attention": r"(?i)attention|attn|fmha|flash(?!infer)|_mha|mla_|BatchPrefill|BatchDecode|reduce_segments",
+    "expert matmul": r"(?i)matmul_ogs|fused_moe|fmoe|moe_?gemm|grouped_?gemm|^bmm_.*E\dm\d",
+    "expert routing": r"(?i)^(?!triton_).*(moe|routing|topk|bitmatrix|_finalize_matmul)",
+    "convolution": r"(?i)conv(?!ert)|[fdw](prop|grad)|winograd|igemm",
+    "normalization": r"(?i)(rms|layer|batch|group)_?norm|bn_(fw|bw)",
+    "matmul": r"(?i)gemm|gemv|matmul|Cijk_|nvjet|cutlass|xmma|splitKreduce|marlin|wvSplitK|triton_tem",
+    "activation": r"(?i)silu|gelu|relu|swiglu|act_and_mul|softmax",
+    "elementwise": r"(?i)elementwise|rotary|rope|triton_poi",
+    "reduce": r"(?i)reduce|triton_(red|per)",
+}
 #: Signs that float32 products ran on matrix units.
 TF32 = r"tf32|tensorop_s\d+|_s1688"
 #: A CPU library's change of layout.
 REORDER = "reorder"
 #: The launch that replays a captured graph.
 GRAPH_LAUNCH = "GraphLaunch"
+#: Calls of a device's API: those that start a kernel, or any work; that wait for the device; and around a capture.
+KERNEL_LAUNCH = r"^(cuda|cu|hip)\w*Launch\w*Kernel"
+WORK_LAUNCH = rf"{KERNEL_LAUNCH}|^(cuda|cu|hip)Mem(cpy|set)"
+SYNC = r"^(cuda|cu|hip)(\w*Synchronize|Memcpy(WithStream|2D|[DH]to[DH])?(_v\d+)?$|Free(Host)?(_v\d+)?$)"
+BEGIN_CAPTURE, END_CAPTURE = "StreamBeginCapture", "StreamEndCapture"
+
+
+def family(name: str) -> str | None:
+    """By the function's own name before its template arguments, which mention many things."""
+    parts = (function(name), name[:4000])
+    if re.search(COMMUNICATION, parts[1]):
+        return "collective"
+    return next((each for part in parts for each, pattern in FAMILIES.items() if re.search(pattern, part)), None)
 
 
 def function(name: str) -> str:

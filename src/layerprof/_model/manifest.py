@@ -69,8 +69,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     clock_ns: int | None = None
     host: str | None = None
     machine: dict[str, str] = {}
-    #: The rank in a distributed job, where a trace states one.
+    #: The rank in a distributed job and the job's size, where a trace states them.
     rank: int | None = None
+    world_size: int | None = None
     mode: str | None = None
     batch_size: int | None = None
     threads: int | None = None
@@ -84,7 +85,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     cell: Cell | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
-    #: None for a trace, and for a profile from layerprof 0.1.
+    #: None for a trace whose steps run the same layers, and for a profile from layerprof 0.1.
     variation: Variation | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []

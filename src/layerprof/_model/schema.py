@@ -30,6 +30,8 @@ class LayerKind(StrEnum):
     #: A call that compiled code makes.
     COMPILED = "compiled"
     NODE = "node"
+    #: Device work that was launched straight from a range of the user's.
+    RANGE = "range"
     KERNEL = "kernel"
     #: Device work that no layer can claim.
     UNATTRIBUTED = "unattributed"
@@ -55,6 +57,11 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "duration_ns": pl.Int64,
         "first_token_ns": pl.Int64,
         "peak_bytes": pl.Int64,
+        "phase": pl.String,
+        "requests": pl.Int64,
+        "query_tokens": pl.Int64,
+        "key_tokens": pl.Int64,
+        "query_key_pairs": pl.Int64,
     },
     "layers": {
         "layer": pl.Int32,
@@ -113,6 +120,14 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "launched_by": pl.Int32,
         "layer": pl.Int32,
         "call": pl.Int32,
+        "device": pl.Categorical,
+    },
+    "messages": {
+        "span": pl.Int32,
+        "collective": pl.String,
+        "bytes": pl.Int64,
+        "group": pl.String,
+        "group_size": pl.Int64,
     },
     "calls": {
         "call": pl.Int32,

@@ -33,13 +33,19 @@ EVENTS: dict[str, Any] = {
     "subject": pl.Int32,
     # Whether others can run inside it. Without the column, any host event can hold others.
     "holds": pl.Boolean,
-    # Filed as an operator, but only a frame around the real ones.
+    # Only a frame around the real operators or ranges, such as a compiled region or a step's mark.
     "is_frame": pl.Boolean,
     "is_collective": pl.Boolean,
+    # A collective that gives way to any other inside it, since it also copies.
+    "wraps_collective": pl.Boolean,
     # A node of the backward pass; and one that only adds a gradient to its weight.
     "is_gradient": pl.Boolean,
     "is_accumulation": pl.Boolean,
+    # A node that may have been made by no event with its sequence number.
+    "is_custom_gradient": pl.Boolean,
     "is_optimizer": pl.Boolean,
+    # Copied from the capture of a graph that is being replayed, so it took no time on the host.
+    "is_replayed": pl.Boolean,
 }
 #: What the source says about a node or a module: any stored column of a layer, and these.
 SUBJECTS: dict[str, Any] = SCHEMAS["layers"] | {
@@ -54,8 +60,15 @@ SUBJECTS: dict[str, Any] = SCHEMAS["layers"] | {
     "device_ns": pl.Int64,
     "kernels": pl.Int32,
 }
+SERVING_FACTS = ("phase", "requests", "query_tokens", "key_tokens", "query_key_pairs")
 #: A step has a lane where several can run at once.
-STEPS: dict[str, Any] = {name: EVENTS[name] for name in ("start_ns", "duration_ns", "lane", "process")}
+STEPS: dict[str, Any] = {name: EVENTS[name] for name in ("start_ns", "duration_ns", "lane", "process")} | {
+    name: SCHEMAS["steps"][name] for name in SERVING_FACTS
+}
+#: What a collective sent, as the event on this lane and at this time states it.
+MESSAGES: dict[str, Any] = SCHEMAS["messages"] | {name: EVENTS[name] for name in ("lane", "start_ns")}
+#: The kernel that a launch names, while a graph is being captured.
+CAPTURED: dict[str, Any] = {"correlation": pl.Int64, "kernel": pl.String}
 PHASES: dict[str, Any] = {"start_ns": pl.Int64, "phase": pl.String}
 #: `bytes` is negative for a free. Each is placed by its lane and time, or names the subject that made it.
 ALLOCATIONS: dict[str, Any] = {
@@ -73,6 +86,8 @@ _FRAMES = {
     "subjects": SUBJECTS,
     "steps": STEPS,
     "phases": PHASES,
+    "messages": MESSAGES,
+    "captured": CAPTURED,
     "allocations": ALLOCATIONS,
     "memory": MEMORY,
     "modules": SCHEMAS["modules"],
@@ -106,6 +121,8 @@ class Trace:
     may_stop_mid_step: bool = False
     cut_short: bool = False
     phases: pl.DataFrame = field(default_factory=pl.DataFrame)
+    messages: pl.DataFrame = field(default_factory=pl.DataFrame)
+    captured: pl.DataFrame = field(default_factory=pl.DataFrame)
     signatures: Signatures = field(default_factory=Signatures)
     allocations: pl.DataFrame = field(default_factory=pl.DataFrame)
     #: Whether every allocation was recorded and each step dropped its outputs, so that what is left is persistent.

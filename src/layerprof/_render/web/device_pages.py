@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from ..._analysis import device, kernels
+from ..._analysis import collectives, device, idle, kernels
 from ..._model.recording import Recording
 from ..._model.table import Table
 from . import charts
-from .blocks import Chart, Grid, Page
+from .blocks import Block, Chart, Grid, Page
 
 MOST_LAUNCHES = 50_000
 
@@ -60,4 +60,9 @@ def device_page(recording: Recording, palette: charts.Colours) -> Page:
     }
     caption = f"Thinned: the first {shown.height:,} steps." if table.frame.height > shown.height else ""
     chart = Chart("Each step on the device", traces, layout, "device", caption)
-    return Page("device", "Device Time", "Time in which streams overlap counts once.", [chart, Grid(table)])
+    blocks: list[Block] = [chart, Grid(table), Grid(idle.idle(recording), "Idle time by cause, per step")]
+    if (each := device.devices(recording)).frame.height > table.frame.height:
+        blocks.append(Grid(each, "Each device"))
+    if (sent := collectives.collectives(recording)).frame.height:
+        blocks.append(Grid(sent, "Collectives, in total"))
+    return Page("device", "Device Time", "Time in which streams overlap counts once.", blocks)

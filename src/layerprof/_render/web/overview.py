@@ -15,7 +15,14 @@ from ..._model.recording import Recording
 from . import charts
 from .blocks import Block, Chart, Facts, Figures, Notes, Page
 
-_PART_COLOURS = {"Data": "#d98f4e", "Your code": "#6fae8f", "Layers": charts.SLATE, "Remainder": "#c9b79c"}
+_PART_COLOURS = {
+    "Data": "#d98f4e",
+    "Your code": "#6fae8f",
+    "Layers": charts.SLATE,
+    "Remainder": "#c9b79c",
+    "Graph replays": "#8f7fc0",
+    "In no layer": charts.GREY,
+}
 
 
 def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, MissingData]) -> Page:
@@ -23,7 +30,8 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
     listed = headline.figures(recording)
     blocks: list[Block] = [
         Figures([(each.label, each.value, each.detail) for each in listed if each.is_key]),
-        Notes([each for each in notes if each.warning]),
+        # A script's first note says what was taken as a step.
+        Notes([*notes[: recording.manifest.is_script], *(each for each in notes if each.warning)]),
     ]
     if figures["framework_us"] is not None:
         blocks.append(_parts(headline.step_parts(recording), on_device=figures["busy_us"] is not None))
@@ -34,13 +42,15 @@ def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, Mi
         blocks.append(charts.ranking("Slowest types", types, "type", "duration_us", palette, "", most=10))
     else:
         every = layers.all_layers(recording)
+        if every["phase"].n_unique() > 1:
+            every = every.with_columns(name=pl.coalesce(pl.format("{} ({})", "name", "phase"), "name"))
         blocks.append(charts.ranking("Slowest layers", every, "name", "duration_us", palette, "layers", most=10))
     blocks.append(Facts("Phases", [(each.label, each.text) for each in headline.phases(recording)]))
     blocks.append(Facts("Findings", _first_findings(recording)))
     if figures["traced_us"] and figures["steps"] > 1:
         blocks.append(_samples(recording))
     lesser = [(each.label, each.text) for each in listed if not each.is_key]
-    remarks = [each for each in notes if not each.warning]
+    remarks = [each for each in notes[recording.manifest.is_script :] if not each.warning]
     for reason in dict.fromkeys(map(str, missing.values())):
         titles = [title for title, error in missing.items() if str(error) == reason]
         remarks.append(Note(f"No page for {', '.join(titles)}. {reason}"))

@@ -1,16 +1,17 @@
 """The name tree, the user's ranges, the operators, and the timeline of one step."""
 
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
 
-from ..._analysis import folded, modules, operators, ranges, timeline
+from ..._analysis import folded, modules, operators, ranges, shapes, timeline
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.schema import SpanKind
 from ..._model.table import Table
 from . import charts
-from .blocks import Chart, Grid, Page
+from .blocks import Block, Chart, Grid, Page
 
 BRANCH = "#c3cbd6"
 
@@ -69,9 +70,10 @@ def operators_page(recording: Recording, palette: charts.Colours) -> Page:
     table = operators.operators(recording).required()
     title = "Device time launched" if table.brief[1] == "device_us" else "Own time on the host"
     chart = charts.ranking(title, table.frame, "name", table.brief[1], {}, "operators")
-    return Page(
-        "operators", "Operators", "Totals over everything recorded after warm-up, not per step.", [chart, Grid(table)]
-    )
+    blocks: list[Block] = [chart, Grid(table)]
+    with suppress(MissingData):
+        blocks.append(Grid(shapes.shapes(recording), "By input shapes"))
+    return Page("operators", "Operators", "Totals over everything recorded, not per step.", blocks)
 
 
 def timeline_page(recording: Recording, palette: charts.Colours) -> Page:

@@ -3,7 +3,7 @@
 from layerprof_probe.runtimes.pytorch import DATA_LOADER, OWN_RANGES
 
 from ..base.runtime import Format, Runtime
-from . import kineto, live, operators
+from . import kineto, live, operators, serving
 
 RUNTIME = Runtime(
     title="PyTorch",
@@ -14,15 +14,16 @@ RUNTIME = Runtime(
     passive_modules=("Identity", "Sequential"),
     sparse_operators=("aten::_nnz", "aten::sparse_dim"),
     data_ranges=DATA_LOADER,
-    own_ranges=OWN_RANGES,
+    own_ranges="|".join([OWN_RANGES, *serving.MARKS]),
     remedies={
         "waiting for data": "Give the DataLoader num_workers, or more of them, and do less in the dataset's "
         "__getitem__.",
         "ranges": "Use layerprof record on the script, or mark its parts with torch.profiler.record_function.",
         "memory": "Use layerprof run, or torch.profiler's profile_memory=True.",
         "roofline": "Use layerprof run, or record_shapes=True.",
-        "host-bound": "Use a larger batch, CUDA graphs or torch.compile, and keep data loading and .item() out of the "
-        "step.",
+        "host-bound": "Use a larger batch, CUDA graphs or torch.compile, and keep .item() out of the step.",
+        "graph replay": "For their operators, profile the capture too, with record_shapes=True and with_stack=True, "
+        "and run: layerprof import REPLAY CAPTURE -o both.lprof",
         "graph breaks": "Run with TORCH_LOGS=graph_breaks to find the lines, and move prints and .item() out of "
         "forward.",
         "recompiles": "Run with TORCH_LOGS=recompiles to see which guard fails, and keep shapes and Python values "

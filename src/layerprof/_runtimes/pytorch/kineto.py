@@ -2,22 +2,25 @@
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import polars as pl
 
 from ..._decode import chrome
 from ..._decode.source import Source
+from ..._model.kernel_names import BEGIN_CAPTURE
 from ..._model.manifest import Manifest
 from ..._model.schema import SCHEMAS, SpanKind
-from ..._model.trace import Trace, named, on_device
+from ..._model.trace import CAPTURED, Trace, named, on_device
 from . import names
-from .kineto_events import COUNTER_CATEGORY, KINDS, MODULE_PREFIX, Events
+from .kineto_events import COUNTER_CATEGORY, KINDS, LEGACY_HOST, MODULE_PREFIX, Events
+from .processes import with_processes
 
 
 def recognises(source: Source) -> bool:
     categories = "|".join([*KINDS, "ac2g", "Trace", "cpu_instant_event"])
-    signs = rf'"schemaVersion"|"deviceProperties"|"cat":\s*"({categories})"'.encode()
+    signs = rf'"schemaVersion"|"deviceProperties"|"cat":\s*"({categories}|async_npu)"|"{LEGACY_HOST}"'.encode()
     return chrome.is_trace(source) and re.search(signs, source.head) is not None
 
 
@@ -27,6 +30,9 @@ def read(source: Source, manifest: Manifest) -> Trace:
         raise source.broken("has no events: no operator and no kernel. Check that the profiler's active steps ran.")
     events = decoded.take(f"^{MODULE_PREFIX}")
     _describe(manifest, decoded, events)
+    if len(ranks := decoded.ranks()) > 1:
+        events, manifest.rank = with_processes(events, ranks), None
+        manifest.note(f"The file holds {len(ranks)} processes. They are read as ranks, in the order of their ids.")
     modules = events.select(pl.col("name").filter(pl.col("kind") == SpanKind.MODULE).unique()).to_series()
     label = pl.lit(modules).cast(pl.String).str.strip_prefix(MODULE_PREFIX)
     if len(modules):
@@ -35,12 +41,17 @@ def read(source: Source, manifest: Manifest) -> Trace:
     return Trace(
         manifest,
         events,
-        subjects=pl.select(label=label, type=label.str.replace(r"_\d+$", "")),
+        # A compiler's graph is a module that says nothing, so its operators are the layers.
+        subjects=pl.select(
+            label=label, type=label.str.replace(r"_\d+$", ""), is_layer=~label.str.starts_with("GraphModule")
+        ),
         is_nested=True,
         layer_types=names.layer_types(events),
         steps=names.steps(events),
         may_stop_mid_step=True,
         cut_short=decoded.cut_short,
+        messages=decoded.messages(),
+        captured=_captured(source) if events.select(named(events, BEGIN_CAPTURE).any()).item() else pl.DataFrame(),
         signatures=decoded.signatures,
         allocations=decoded.take_allocations(manifest.on_accelerator),
         counters=_counters(source) if decoded.has_counters else pl.DataFrame(),
@@ -49,7 +60,8 @@ def read(source: Source, manifest: Manifest) -> Trace:
 
 def _describe(manifest: Manifest, decoded: Events, events: pl.DataFrame) -> None:
     header = decoded.header
-    manifest.runtime, manifest.separator, manifest.rank = "pytorch", ".", _rank(header)
+    manifest.runtime, manifest.separator, manifest.rank = "pytorch", ".", _of_job(header, "rank")
+    manifest.world_size = _of_job(header, "world_size")
     manifest.host = host if isinstance(host := header.get("host_name"), str) else None
     launches = events.select(pl.col("name").filter(pl.col("kind") == SpanKind.LAUNCH).unique())
 
@@ -57,7 +69,8 @@ def _describe(manifest: Manifest, decoded: Events, events: pl.DataFrame) -> None
         return launches.filter(named(launches, pattern)).height > 0
 
     if used := sorted(events.select(pl.col("device").filter(on_device).unique()).to_series()):
-        manifest.device = "rocm" if has_launch("^hip") else "xpu" if has_launch("^(ur|pi|ze)[A-Z]") else "cuda"
+        usual = "rocm" if has_launch("^hip") else "xpu" if has_launch("^(ur|pi|ze)[A-Z]") else "cuda"
+        manifest.device = manifest.device or usual
         with suppress(LookupError, TypeError, AttributeError):
             # ROCm numbers its devices after the CPUs in events, but from 0 in the header.
             devices = {str(each.get("id")): str(each["name"]) for each in header["deviceProperties"] if each["name"]}
@@ -71,11 +84,27 @@ def _describe(manifest: Manifest, decoded: Events, events: pl.DataFrame) -> None
         manifest.device = "cpu"
 
 
-def _rank(header: dict[str, Any]) -> int | None:
+def _of_job(header: dict[str, Any], key: str) -> int | None:
     with suppress(LookupError, TypeError):
-        rank = header["distributedInfo"]["rank"]
-        return rank if type(rank) is int and 0 <= rank < 2**31 else None
+        number = header["distributedInfo"][key]
+        return number if type(number) is int and 0 <= number < 2**31 else None
     return None
+
+
+class _LaunchArgs(msgspec.Struct):
+    correlation: Annotated[int, msgspec.Meta(ge=-1, le=2**62)] = -1
+    kernel: str | None = None
+
+
+class _Launch(chrome.Event):
+    args: _LaunchArgs | None = None
+
+
+def _captured(source: Source) -> pl.DataFrame:
+    """ROCm's launches name their kernels. Only a capture needs that, so only it is read a second time."""
+    launches = (event.args for batch in chrome.Decoder(source, _Launch).batches() for event in batch)
+    rows = [(args.correlation, args.kernel) for args in launches if args and args.kernel]
+    return pl.DataFrame(rows, schema=CAPTURED, orient="row")
 
 
 def _counters(source: Source) -> pl.DataFrame:

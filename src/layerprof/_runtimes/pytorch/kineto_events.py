@@ -1,5 +1,6 @@
 """Decodes PyTorch's Kineto traces into columns, keeping only what layerprof uses."""
 
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,19 +15,29 @@ from layerprof_probe.runtimes.pytorch import DATA_LOADER, OPTIMIZER, STEP_MARK
 
 from ..._decode import chrome, clock
 from ..._decode.source import Source
-from ..._model.dtypes import canonical
+from ..._model.dtypes import canonical, tensor_bytes
 from ..._model.manifest import Manifest
-from ..._model.schema import SpanKind, SpanKinds
+from ..._model.schema import DEVICE_KINDS, SpanKind, SpanKinds
 from ..._model.signatures import Signature, Signatures
-from ..._model.trace import EVENTS, named, on_device
-from . import names
+from ..._model.trace import EVENTS, MESSAGES, named, on_device
+from . import names, other_devices, serving
 
 # Categories were capitalised, and named differently, before PyTorch 1.13.
 _CATEGORIES = {
     SpanKind.ANNOTATION: ["user_annotation"],
     SpanKind.MODULE: ["python_function"],
     SpanKind.OPERATOR: ["cpu_op", "Operator"],
-    SpanKind.LAUNCH: ["cuda_runtime", "cuda_driver", "Runtime", "runtime", "xpu_runtime", "xpu_driver"],
+    SpanKind.LAUNCH: [
+        "cuda_runtime",
+        "cuda_driver",
+        "Runtime",
+        "runtime",
+        "xpu_runtime",
+        "xpu_driver",
+        "mtia_runtime",
+        "privateuse1_runtime",
+        "privateuse1_driver",
+    ],
     SpanKind.KERNEL: ["kernel", "Kernel"],
     SpanKind.COPY: ["gpu_memcpy", "Memcpy"],
     SpanKind.MEMSET: ["gpu_memset", "Memset"],
@@ -34,6 +45,11 @@ _CATEGORIES = {
 KINDS = {category: kind for kind, categories in _CATEGORIES.items() for category in categories}
 MODULE_PREFIX, COUNTER_CATEGORY = "nn.Module: ", "cuda_profiler_range"
 _ALWAYS = KINDS.keys() - {"python_function"}
+#: These repeat other events' time, or are no work.
+_IGNORED = ("gpu_user_annotation", "cuda_sync", "overhead", "Trace", "external_correlation", COUNTER_CATEGORY)
+_KNOWN = {*KINDS, *_IGNORED}
+#: The legacy autograd profiler has no categories, and calls its host process this.
+LEGACY_HOST = "CPU functions"
 _ABSENT = msgspec.Raw()
 _NONE = -1
 
@@ -51,6 +67,12 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     size: int = msgspec.field(default=0, name="Bytes")
     address: int = msgspec.field(default=_NONE, name="Addr")
     device_type: int = msgspec.field(default=0, name="Device Type")
+    collective: str = msgspec.field(default="", name="Collective name")
+    sent: int = msgspec.field(default=0, name="In msg nelems")
+    received: int = msgspec.field(default=0, name="Out msg nelems")
+    dtype: msgspec.Raw = _ABSENT
+    group: str | int = msgspec.field(default="", name="Process Group Name")
+    group_size: int = msgspec.field(default=0, name="Group size")
 
 
 class Event(chrome.Event):
@@ -59,7 +81,7 @@ class Event(chrome.Event):
 
 # Nearly every event is one of the next four. Told apart by `ph` as they are decoded, they take a seventh less time.
 class Whole(chrome.Fields, tag_field="ph", tag="X"):
-    cat: Literal[(*KINDS, "gpu_user_annotation", "cuda_sync", "overhead")] = "overhead"  # type: ignore[valid-type]
+    cat: Literal[(*KINDS, *_IGNORED[:-1], "")] = ""  # type: ignore[valid-type]
     args: Args = Args()
 
 
@@ -107,6 +129,8 @@ class Events:
         #: A number for each distinct category, name, process and thread.
         self._sites: dict[tuple[str, str, Any, Any], int] = defaultdict(count().__next__)
         self._calls: dict[tuple[bytes, bytes, bytes, int], int] = {}
+        self._messages: list[tuple[Any, ...]] = []
+        self._unknown: list[Event] = []
         self._columns, self._memory = _Columns(), _Columns()
         self._add_memory([])
         for source in sources:
@@ -122,6 +146,8 @@ class Events:
             .when(named(sites, module_pattern))
             .then(pl.lit(SpanKind.MODULE, SpanKinds))
             .when(named(sites, f"{STEP_MARK}|{OPTIMIZER}|{DATA_LOADER}"))
+            .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
+            .when(pl.col("name").is_in(self._old_ranges()) & (pl.col("kind") == SpanKind.OPERATOR))
             .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
             .otherwise("kind")
         )
@@ -142,11 +168,33 @@ class Events:
         lane = self._site_table()["lane"].gather(events["site"])
         return events.select("start_ns", "bytes", pl.col("address").replace(_NONE, None), lane)
 
+    def messages(self) -> pl.DataFrame:
+        names = ("lane", "start_ns", "collective", "bytes", "group", "group_size")
+        return pl.DataFrame(self._messages, schema={name: MESSAGES[name] for name in names}, orient="row")
+
+    def ranks(self) -> list[str]:
+        """The processes that mark steps or, if none does, those that have operators and launches."""
+        marks = re.compile("|".join([STEP_MARK, *serving.MARKS]))
+        kinds = {(str(pid), KINDS.get(category)) for category, _, pid, _ in self._sites}
+        marking = {str(pid) for _, name, pid, _ in self._sites if marks.match(name)}
+        launching = {pid for pid, kind in kinds if kind == SpanKind.LAUNCH and (pid, SpanKind.OPERATOR) in kinds}
+        return sorted(marking or launching, key=lambda pid: (len(pid), pid))
+
+    def _old_ranges(self) -> list[str]:
+        """Still older operators have no namespace either, and then the two cannot be told apart."""
+        filed = {name for category, name, _, _ in self._sites if category in ("Operator", "cpu_op")}
+        is_old = not any(category == "user_annotation" for category, *_ in self._sites) and any(
+            category == "Operator" for category, *_ in self._sites
+        )
+        if not is_old or not any(name.startswith("aten::") for name in filed):
+            return []
+        return [name for name in filed if names.is_old_range(name) and f"{name}Backward" not in filed]
+
     def _site_table(self) -> pl.DataFrame:
         rows = []
         for category, name, pid, tid in self._sites:
             thread = str(tid).removeprefix("stream ")
-            rows.append((KINDS.get(category), name, f"{pid}/{thread}", str(pid), thread))
+            rows.append((KINDS.get(category), name, _lane(pid, tid), str(pid), thread))
         schema = {name: EVENTS[name] for name in ("kind", "name", "lane", "device", "stream")}
         return pl.DataFrame(rows, schema=schema, orient="row")
 
@@ -167,12 +215,18 @@ class Events:
         joined, lone = chrome.join_pairs(halves)
         self._add_spans(decoder, joined)
         decoder.skipped += lone
+        if unknown := self._unknown:
+            self._unknown = []
+            hosts = {pid for category, _, pid, _ in self._sites if KINDS.get(category) not in (None, *DEVICE_KINDS)}
+            self._add_spans(decoder, other_devices.adopt(source, unknown, hosts, manifest))
         decoder.report(manifest)
         self.header |= decoder.header
         self.cut_short |= decoder.cut_short
 
     def _add_spans(self, decoder: chrome.Decoder[Event], events: list[Event]) -> None:
         """This runs for millions of events. Comprehensions into arrays measured fastest."""
+        if not _KNOWN.issuperset([event.cat for event in events]):
+            self._set_aside_unknown(events)
         events = [event for event in events if event.cat in _ALWAYS or _is_module(event)]
         events, start, duration = decoder.with_times(events)
         self.count += len(events)
@@ -192,6 +246,17 @@ class Events:
         if shaped := [args for args in arguments if args.dims is not args.old_dims]:
             columns["call"][[args.dims is not args.old_dims for args in arguments]] = list(map(self._call, shaped))
         self._columns.extend(columns)
+        for place in [place for place, args in enumerate(arguments) if args.collective]:
+            self._messages.append(
+                (_lane(events[place].pid, events[place].tid), int(start[place]), *_message(arguments[place]))
+            )
+
+    def _set_aside_unknown(self, events: list[Event]) -> None:
+        for event in events:
+            if event.pid == LEGACY_HOST:
+                event.cat = "Operator"
+            elif event.cat not in _KNOWN:
+                self._unknown.append(event)
 
     def _add_memory(self, events: Sequence[Event]) -> None:
         columns = {
@@ -217,6 +282,17 @@ class Events:
                 call.output_shapes, call.output_types = made.output_shapes, made.output_types
             self._calls[key] = self.signatures.number(call)
         return self._calls[key]
+
+
+def _lane(pid: Any, tid: Any) -> str:
+    return f"{pid}/{str(tid).removeprefix('stream ')}"
+
+
+def _message(args: Args) -> tuple[str, int | None, str | None, int | None]:
+    dtype = canonical(bytes(args.dtype).decode(errors="replace").strip('"'))
+    elements = max(args.sent, args.received)
+    size = tensor_bytes([[elements]], [dtype]) if 0 <= elements < 2**56 else None
+    return args.collective, size, str(args.group) or None, args.group_size if 0 < args.group_size < 2**31 else None
 
 
 def _is_module(event: Event) -> bool:

@@ -1,18 +1,24 @@
 """What PyTorch's names for its events say about them, in whichever tool's trace they appear."""
 
+import re
+
 import polars as pl
 
 from layerprof_probe.runtimes.pytorch import OPTIMIZER, STEP_MARK
 
 from ..._model.schema import SpanKind
 from ..._model.trace import named
+from . import serving
 
 _ENGINE = "autograd::engine::evaluate_function: "
 _GRADIENT = rf"^{_ENGINE}|Backward\d*$|AccumulateGrad$"
 _FLAGS = {
     "is_frame": r"^(forward$|fallback_function$|Torch-Compiled Region|## Call Compiled|CompiledFunction|CompiledFxGraph"
-    r"|TorchDynamo|Pregraph |AOTDispatcher )",
-    "is_collective": r"^(c10d::|record_param_comms|nccl:|gloo:)",
+    r"|TorchDynamo|Pregraph |AOTDispatcher )|" + "|".join([STEP_MARK, *serving.MARKS]),
+    "is_collective": r"^(c10d::|record_param_comms|[nxh]ccl:|gloo:)"
+    r"|^(symm_mem|vllm|sglang|sgl_kernel|aiter|_C_custom_ar)::\w*(all_?reduce|all_gather|reduce_scatter|all_to_all)",
+    "wraps_collective": r"^(vllm|sglang)::",
+    "is_custom_gradient": r"CppNode<",
     "is_accumulation": r"AccumulateGrad$",
     "is_optimizer": OPTIMIZER,
 }
@@ -32,4 +38,12 @@ def layer_types(events: pl.DataFrame) -> dict[str, str]:
 def steps(events: pl.DataFrame) -> pl.DataFrame:
     marks = events.filter(pl.col("kind") == SpanKind.ANNOTATION)
     columns = [name for name in ("start_ns", "duration_ns", "lane", "process") if name in marks]
+    for pattern in serving.MARKS:
+        if (served := marks.filter(named(marks, pattern))).height:
+            return served.select(columns).hstack(serving.facts(served["name"].cast(pl.String)))
     return marks.filter(named(marks, STEP_MARK)).select(columns)
+
+
+def is_old_range(name: str) -> bool:
+    """Before PyTorch 1.12, the user's ranges were filed with the operators."""
+    return not re.search(f"::|^detach_?$|^triton_|{_GRADIENT}|{_FLAGS['is_frame']}|{_FLAGS['is_collective']}", name)

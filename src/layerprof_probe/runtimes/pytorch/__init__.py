@@ -19,7 +19,7 @@ TIMERS, STEP_INDEX = "timers.bin", -1
 #: The names of the ranges that PyTorch marks itself.
 STEP_MARK, OPTIMIZER, DATA_LOADER = r"^ProfilerStep#", r"^Optimizer\.\w+#", r"^enumerate\(DataLoader\)#"
 OWN_RANGES = (
-    rf"{STEP_MARK}|{OPTIMIZER}|^(DistributedDataParallel\.|DataParallel\.|FSDP::|nccl:|gloo:|## |Torch-Compiled)"
+    rf"{STEP_MARK}|{OPTIMIZER}|^((Distributed)?DataParallel\.|FSDP::|[nxh]ccl:|gloo:|## Call Compiled|Torch-Compiled)"
 )
 _INSTALL = "pip install torch transformers (the extra layerprof[torch])"
 
