@@ -15,6 +15,7 @@ NAMES = [
     "run_time",
     "report",
     "import_speed",
+    "nsight_size",
     "diff",
     "sweep",
     "workloads",
