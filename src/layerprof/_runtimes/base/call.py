@@ -73,16 +73,31 @@ class Call:
         input_types, output_types = self.signature.input_types or (), self.signature.output_types or ()
         places = range(len(self.inputs)) if reads is None else reads
         need(all(place < len(input_types) for place in places))
-        precision = next(filter(None, [*input_types[operand:], *output_types]), None)
+        precision = self._precision(operand)
+        # The members of a list of tensors have no recorded type. Any other tensor with none is of an unknown one.
+        untyped = precision if self._takes_list else None
         moved = [
-            (self.inputs[place], input_types[place]) for place in places if self.inputs[place] or input_types[place]
+            (self.inputs[place], input_types[place] or untyped)
+            for place in places
+            if self.inputs[place] or input_types[place]
         ]
         if self.signature.output_shapes is None:
-            moved += [(shape, output_type) for shape in _sound(outputs)]
+            moved += [(shape, output_type or precision) for shape in _sound(outputs)]
         else:
             need(len(self.outputs) == len(output_types))
             moved += zip(self.outputs, output_types, strict=True)
-        return Operation(self.category, arithmetic, [(shape, dtype or precision) for shape, dtype in moved], precision)
+        return Operation(self.category, arithmetic, moved, precision)
+
+    @property
+    def _takes_list(self) -> bool:
+        return self.category == "recurrent" or self.word == "cat"
+
+    def _precision(self, operand: int) -> str | None:
+        """The type of the first tensor from the operand on. If that is unknown, an index's or a scale's is no guide."""
+        for shape, dtype in list(zip(self.inputs, self.signature.input_types or (), strict=False))[operand:]:
+            if dtype or (shape and not self._takes_list):
+                return dtype
+        return next(filter(None, self.signature.output_types or ()), None)
 
     def copies(self, outputs: Sequence[Shape] = ()) -> Operation:
         """A gather, a slice or an embedding reads only as much as it writes."""
