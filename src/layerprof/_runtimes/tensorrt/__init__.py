@@ -7,4 +7,5 @@ RUNTIME = Runtime(
     title="TensorRT",
     formats=[Format("tensorrt", profile.recognises, profile.read, profile.is_companion)],
     operation=operators.operation,
+    own_categories=operators.CATEGORIES,
 )

@@ -6,6 +6,22 @@ from ..._model.operation import Convolution, Elementwise, Operation
 from ..base import graph_operators
 from ..base.call import Call, also_reading, need, whole_numbers
 
+#: Types that the shared words miss or mistake. Those in lower case are from Myelin, TensorRT's compiler. Its `kgen`
+#: and `fusion` kernels, like plugins, may hold any work, so they have no category.
+_TYPES = {
+    "convolution": ["correlation"],
+    "elementwise": ["Unary", "UnaryOp"],
+    "reduction": ["NMS", "Cumulative"],
+    "movement": ["Padding", "ReverseSequence", "GridSample", "KVCacheUpdate", "move"],
+    "control": [
+        "cjmp", "jmp", "wait", "signal", "shape_call", "TrainStation", "Assertion", "Condition", "ConditionalInput",
+        "ConditionalOutput", "TripLimit", "Recurrence", "Iterator", "LoopOutput", "DeviceToShapeHost",
+        "ShapeHostToDevice",
+    ],
+    "activation": ["CaskSoftMaxV2"],
+}  # fmt: skip
+CATEGORIES = {name: category for category, names in _TYPES.items() for name in names}
+
 
 def _convolution(call: Call) -> Operation:
     x, output, kernel = call.input(0, axes=2), call.output(axes=2), graph_operators.sizes(call, "kernel")
@@ -19,4 +35,9 @@ def _convolution(call: Call) -> Operation:
     return replace(found, precision="tf32") if call.attributes.get("tf32") else found
 
 
-operation = graph_operators.by_category({"convolution": _convolution})
+_by_category = graph_operators.by_category({"convolution": _convolution})
+
+
+def operation(call: Call) -> Operation | None:
+    # It interpolates, where the rule for movement would only copy.
+    return None if call.type == "GridSample" else _by_category(call)

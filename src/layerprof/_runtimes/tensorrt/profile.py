@@ -117,15 +117,17 @@ def _row(name: str, milliseconds: float, layer: Layer | None, signatures: Signat
     }
 
 
+def _element_type(tensor: Tensor) -> str | None:
+    """Newer releases give it by itself. In older ones it is a word of a sentence: "Row major linear FP16 format"."""
+    words = re.findall(r"\w+", f"{tensor.datatype} {tensor.layout}".lower())
+    return next(filter(None, map(canonical, words)), None)
+
+
 def _signature(layer: Layer) -> Signature:
     def side(tensors: list[Tensor]) -> list[Any]:
-        words = [
-            re.search(r"(?i)\b(fp\d+|bf16|u?int\d+|bool|half|float)\b", f"{each.datatype} {each.layout}")
-            for each in tensors
-        ]
         if any(-1 in each.dimensions for each in tensors):
             return [None, None]
-        return [[each.dimensions for each in tensors], [word and canonical(word[0].lower()) for word in words]]
+        return [[each.dimensions for each in tensors], [_element_type(each) for each in tensors]]
 
     attributes = {
         "kernel": layer.kernel or layer.window_size,
