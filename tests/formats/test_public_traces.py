@@ -62,7 +62,7 @@ def test_kernels_of_other_formats_under_any_name_and_after_saving(shared, tmp_pa
     [
         ("tensorflow/tf1-cpu-mnist.json", "MatMul", 9, 21927),
         ("mxnet/gpu-mnist.json.gz", "_backward_Convolution", 2, 1446),
-        ("xsp/mxnet-alexnet-jaeger.json.gz", "Convolution", 5, 4042),
+        ("xsp/mxnet-alexnet-jaeger.json.gz", "Convolution", 5, 3960),
     ],
 )
 def test_types(shared, file, kind, occurrences, total):

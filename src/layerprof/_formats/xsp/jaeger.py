@@ -1,6 +1,7 @@
 """XSP's own traces, as Jaeger exports them."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -45,6 +46,8 @@ def read(source: Source, manifest: Manifest) -> Trace:
     steps = []
     for number, run in enumerate(source.json(Export, "a Jaeger trace").data):
         found = [event for span in run.spans if (event := _event(span, number, manifest))]
+        if manifest.runtime == "mxnet":
+            found = _on_one_clock(found, manifest)
         if found:
             start = min(event.start_ns for event in found)
             steps.append((start, max(event.end_ns for event in found) - start))
@@ -52,6 +55,30 @@ def read(source: Source, manifest: Manifest) -> Trace:
     if not events:
         raise source.broken("has no layer or kernel spans. Record it at XSP's FRAMEWORK_TRACE level or deeper.")
     return as_trace(manifest, events, steps, pl.lit("forward"))
+
+
+def _on_one_clock(events: list[ListedEvent], manifest: Manifest) -> list[ListedEvent]:
+    """MXNet and CUPTI have a clock each. Where they disagree, a layer's launches fall inside its neighbour.
+
+    MXNet ends each GPU operator by waiting for its stream. So with as many waits as layers, the n-th wait lies in the
+    n-th layer, and the layers are put as early as that allows.
+    """
+    ordered = sorted(events, key=lambda event: event.start_ns)
+    layers = [event for event in ordered if event.layer]
+    waits = [event for event in ordered if event.kind == SpanKind.LAUNCH and event.name == "cudaStreamSynchronize"]
+    if not layers or len(layers) != len(waits):
+        return events
+    shift = max(wait.end_ns - layer.end_ns for layer, wait in zip(layers, waits, strict=True))
+    most = min(wait.start_ns - layer.start_ns for layer, wait in zip(layers, waits, strict=True))
+    if shift > most or shift <= 0 <= most:
+        return events
+    manifest.note(
+        f"MXNet's clock and CUDA's disagreed. The layers were moved by {shift / 1000:+,.0f} µs, so that each holds its "
+        "own wait for the GPU. No duration was changed."
+    )
+    return [
+        replace(each, start_ns=each.start_ns + shift) if each.kind == SpanKind.OPERATOR else each for each in events
+    ]
 
 
 def _event(span: Span, trace: int, manifest: Manifest) -> ListedEvent | None:
