@@ -16,10 +16,16 @@ MEGABYTES, MOST_MEGABYTES = 100, 600
 # The numbers that must differ from one copy of the events to the next.
 IDS_IN_TEXT = re.compile(r"(op_id = |seq = |ProfilerStep#)(\d+)")
 ID_SPACING = 10**7
+# A real export's other columns, by number and usual value. They decide how many events there are in a megabyte.
+UNREAD_COLUMNS = {
+    "NVTX_EVENTS": (13, "NULL"),
+    "CUPTI_ACTIVITY_KIND_RUNTIME": (3, "0"),
+    "CUPTI_ACTIVITY_KIND_KERNEL": (33, "32"),
+}
 
 
 def built_export(path):
-    """Where no export is given: two ranks of a PyTorch model under emit_nvtx, in the columns that are read."""
+    """Where no export is given: two ranks of a PyTorch model under emit_nvtx."""
     with closing(sqlite3.connect(path)) as database, database:
         database.executescript(
             """
@@ -44,6 +50,9 @@ def built_export(path):
                 database.execute("INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (?, ?, 1, ?, ?)", values)
                 values = (start + 10_000, start + 25_000, call, process, rank)
                 database.execute("INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (?, ?, 2, ?, ?, ?, 7)", values)
+        for table, (count, value) in UNREAD_COLUMNS.items():
+            for number in range(count):
+                database.execute(f"ALTER TABLE {table} ADD COLUMN unread{number} DEFAULT {value}")
     return path
 
 
