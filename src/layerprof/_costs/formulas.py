@@ -17,6 +17,7 @@ from .._model.operation import (
     Product,
     Recurrent,
     Softmax,
+    Stated,
 )
 
 #: FLOPs for each element of the input.
@@ -42,7 +43,9 @@ def cost(operation: Operation) -> Cost | None:
     for part in operation.arithmetic:
         amount = _flops(part) * part.times
         flops += amount
-        if isinstance(part, Product | Convolution | Attention | Recurrent):
+        if isinstance(part, Product | Convolution | Attention | Recurrent) or (
+            isinstance(part, Stated) and part.is_product
+        ):
             product_flops += amount
     return Cost(flops, product_flops, _moved_bytes(operation), operation.precision) if 0 <= flops < MOST_FLOPS else None
 
@@ -70,6 +73,8 @@ def _flops(part: Arithmetic) -> float:
         case Interpolation():
             # Each output is a weighted sum of the two neighbours on each axis but the batch and the channels.
             return prod(part.output) * 2 * 2 ** len(part.output[2:])
+        case Stated():
+            return part.flops
     raise TypeError(f"{type(part).__name__} has no formula")
 
 

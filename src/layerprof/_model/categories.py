@@ -14,7 +14,7 @@ _RULES = {
     r"|send|recv|hostsend|hostrecv",
     "conversion": r".*(reorder|reformat|convert|layoutoptimizer).*|(de|re|dynamic)?quantize(linear|pertensor|v2)?"
     r"|quantize.*tensor.*|quantizeperchannel|(de)?quantstub|(amp)?cast(like)?|to|tocopy|typeas|totf|todense",
-    "attention": r".*(attention|sdpa|flashattn|fmha|transformerencoderlayerfwd).*",
+    "attention": r".*(attention|sdpa|flashattn|fusedattn|fmha|transformerencoderlayerfwd).*",
     "recurrent": r"(?!.*concat).*(lstm|rnn).*|(quantized|cudnn|thnnfused)?gru(cell|blockcell)?",
     "convolution": r".*conv.*",
     "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|(l2)?normaliz.*",
@@ -32,15 +32,15 @@ _RULES = {
     r"|log(1p|2|10)?|neg(ative)?|abs|erf|reciprocal|sin|cos|tan|floor|ceil|round|sign|lerp|scale"
     r"|(max|min)imum(scalar)?|clamp(min|max)?|clipbyvalue|where|select(v2)|maskedfill|is(nan|inf|finite)"
     r"|eq|ne|[gl][te]|(not)?equal|(greater|less(er)?)(or)?(equal)?(scalar)?|(logical|bitwise)?(and|or|not|xor))"
-    r"|.*dropout.*|bernoulli|pointwise.*|elementwise|tri[lu]|trilu",
+    r"|multiply|subtract|divide|exponential|compare|.*dropout.*|bernoulli|pointwise.*|elementwise|tri[lu]|trilu",
     "control": r"if|loop(cond)?|scan|(stateless)?(while|if)|(ref)?(enter|exit|merge|switch|nextiteration)|assert|noop"
     r"|(stateful)?partitionedcall|item|localscalardense|isnonzero|shapen?|size|rank|tensor(array|list).*|variable(v2)?"
-    r"|readvariableop|varhandleop|placeholder.*|arg|retval",
+    r"|readvariableop|varhandleop|placeholder.*|arg|retval|call|conditional",
     "movement": r".*(view|reshape|transpose|permute|slice|concat|squeeze|flatten|gather|scatter|copy|memcpy|memset"
     r"|pad\dd|upsampl|resize|shuffle|identity|split|stack|index|repeat|expand|tile|spaceto|tospace|constant).*"
     r"|t|cat|(un)?pack|select|narrow|chunk|unbind|clone|contiguous|detach|alias|asstrided|(mirror)?pad(v2|circular)?|roll|flip"
     r"|(new)?(empty|zeros?|ones|full)(like|strided)?|fill|a?range|take|swapax[ei]s|broadcast(to|like|axis)|const"
-    r"|im2col|col2im|unfold|onehot|liftfresh|scalartensor|stopgradient|blockgrad|nonzero|movedim",
+    r"|im2col|col2im|unfold|onehot|liftfresh|scalartensor|stopgradient|blockgrad|nonzero|movedim|broadcast|iota",
 }
 _PATTERNS = [(category, re.compile(pattern)) for category, pattern in _RULES.items()]
 
@@ -58,7 +58,10 @@ def category(type_name: str) -> str:
     # A compiler names a kernel after every operator that it took in, but leaves products to libraries and templates.
     if generated := re.match(r"(cpp|triton_(poi|per|red|tem|for))_fused", type_name):
         return {"per": "reduction", "red": "reduction", "tem": "matmul"}.get(generated[2], "elementwise")
-    word = plain(type_name[:200])
+    # XLA's fusions go by their main instruction, and one with none is a loop over elements.
+    if type_name == "loop fusion":
+        return "elementwise"
+    word = plain(type_name[:200].removesuffix(" fusion"))
     return next((name for name, pattern in _PATTERNS if pattern.fullmatch(word)), "other")
 
 

@@ -85,6 +85,15 @@ class Interpolation(Arithmetic):
 
 
 @dataclass(frozen=True)
+class Stated(Arithmetic):
+    """A compiler's own count."""
+
+    flops: int
+    #: Whether it is of a matrix product, a convolution or attention.
+    is_product: bool
+
+
+@dataclass(frozen=True)
 class Operation:
     category: str
     #: None where the operator is unknown, or the source lacks its operands.

@@ -30,6 +30,10 @@ _OPAQUE = {
 _REWRITTEN = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/(\w+?_)?")
 #: Saving a model wraps it in calls, which are no part of the user's names.
 _CALLS = re.compile(r"^((Stateful)?PartitionedCall/)+")
+_OPTIMIZER_SCOPE = (
+    r"(?i)(^|/)(adam(w|ax|weightdecay)?|nadam|sgd|gradientdescent|rmsprop|ada(grad|delta|factor)|ftrl|lion|lamb)"
+    r"(_\d+)?/"
+)
 
 
 @dataclass
@@ -50,22 +54,27 @@ class Record:
     allocations: list[tuple[int, int]] = field(default_factory=list)
 
 
+def is_on_host(record: Record) -> bool:
+    """Whether it is the executor's record of a node, and not a GPU tracer's of a kernel or its launch."""
+    return not re.search(r"/(stream:|memcpy|sync|host:)", record.device)
+
+
 def phase(name: pl.Expr, kind: pl.Expr) -> pl.Expr:
-    keras = r"(^|/)(adam(w|ax)?|nadam|SGD|sgd|rmsprop|ada(grad|delta|factor)|ftrl|lion|lamb)/"
-    applies = kind.str.contains("^(Resource)?(Sparse)?Apply") | name.str.contains(keras)
-    optimizer = pl.when(applies).then(pl.lit("optimizer"))
+    """Keras may compute gradients inside its optimizer's scope, as in training/Adam/gradients/..."""
     return (
-        optimizer.when(name.str.contains(r"(^|/)gradient(s|_tape)(_\d+)?/"))
+        pl.when(kind.str.contains("^(Resource)?(Sparse)?Apply"))
+        .then(pl.lit("optimizer"))
+        .when(name.str.contains(r"(^|/)gradient(s|_tape)(_\d+)?/"))
         .then(pl.lit("backward"))
+        .when(name.str.contains(_OPTIMIZER_SCOPE))
+        .then(pl.lit("optimizer"))
         .otherwise(pl.lit("forward"))
     )
 
 
 def trace(manifest: Manifest, steps: Sequence[Sequence[Record]], graph: Sequence[Node] = ()) -> Trace:
     """`graph` has the user's nodes before optimisation, which give each layer's sources."""
-    host = [
-        [record for record in step if not re.search(r"/(stream:|memcpy|sync|host:)", record.device)] for step in steps
-    ]
+    host = [[record for record in step if is_on_host(record)] for step in steps]
     records = [record for step in host for record in step]
     if not records:
         raise InputError(f"{manifest.model} records no node. Run the session with trace_level=FULL_TRACE.")
@@ -83,7 +92,8 @@ def trace(manifest: Manifest, steps: Sequence[Sequence[Record]], graph: Sequence
     attributes = {node.name: node.attributes for node in graph}
     # A fused node has the name of its last member.
     attributes |= {node.name: {"activation": node.type} for node in graph if category(node.type) == "activation"}
-    rows = [row for step in host for row in _rows(step, signatures, sources, attributes)]
+    launching = set(kernels.filter(~pl.col("name").str.contains("(?i)mem(cpy|set)"))["node"])
+    rows = [row for step in host for row in _rows(step, signatures, sources, attributes, launching)]
     types: dict[str, Any] = {
         "sources": Names,
         "runtime_name": pl.String,
@@ -131,8 +141,18 @@ def _kernels(records: Sequence[Record]) -> pl.DataFrame:
 
 
 def _rows(
-    step: Sequence[Record], signatures: Signatures, sources: dict[str, list[Original]], attributes: dict[str, Any]
+    step: Sequence[Record],
+    signatures: Signatures,
+    sources: dict[str, list[Original]],
+    attributes: dict[str, Any],
+    launching: set[str],
 ) -> list[dict[str, Any]]:
+    """`launching` has the names of the nodes that have kernels."""
+    # Timelines that were joined by process number may have a step's GPU nodes under the CPU's name.
+    launchers = {record.device for record in step if record.name in launching}
+    gpus = {record.device for record in step if "gpu" in record.device.lower()}
+    if not launchers & gpus:
+        gpus |= launchers
     made: dict[tuple[str, int], Tensor] = {}
     constants = {record.name for record in step if record.type == "Const"}
     owners: dict[tuple[str, int], str] = {}
@@ -163,7 +183,7 @@ def _rows(
                 "runtime_name": None if name == record.name else record.name,
                 "type": record.type,
                 "lane": f"{record.device.rpartition('/')[2]}/{record.thread}",
-                "device": "cuda" if "gpu" in record.device.lower() else "cpu",
+                "device": "cuda" if record.device in gpus else "cpu",
                 "start_ns": record.start_ns,
                 "duration_ns": record.duration_ns,
                 "sources": None if own is None else [_CALLS.sub("", node.name) for node in own],

@@ -2,7 +2,7 @@
 
 from ..._model.operation import Convolution, Operation
 from ..._model.signatures import Shape
-from ..base import graph_operators
+from ..base import compiled, graph_operators
 from ..base.call import Call
 
 
@@ -18,4 +18,8 @@ def _channels(call: Call, weight: Shape) -> int:
     return weight[-1] * weight[-2] if "depthwise" in call.word else weight[-1]
 
 
-operation = graph_operators.by_category({"convolution": _convolution})
+_of_node = graph_operators.by_category({"convolution": _convolution})
+
+
+def operation(call: Call) -> Operation | None:
+    return compiled.operation(call) if compiled.is_compiled(call) else _of_node(call)

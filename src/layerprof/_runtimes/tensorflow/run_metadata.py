@@ -28,7 +28,7 @@ _TF = messages(
         "Buffer": "requested_bytes=1:int64 allocated_bytes=2:int64 allocator_name=3:string",
     }
 )
-_DTYPES = {
+DTYPES = {
     1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 8: "complex64", 9: "int64", 10: "bool",
     11: "int8", 12: "uint8", 13: "int32", 14: "bfloat16", 17: "uint16", 18: "complex128", 19: "float16", 22: "uint32",
     23: "uint64",
@@ -72,7 +72,7 @@ def _record(device: str, node: Any) -> Record:
     outputs = {
         each.slot: (
             [axis.size for axis in each.tensor_description.shape.dim],
-            _DTYPES.get(each.tensor_description.dtype),
+            DTYPES.get(each.tensor_description.dtype),
         )
         for each in node.output
     }

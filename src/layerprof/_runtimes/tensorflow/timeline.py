@@ -6,7 +6,7 @@ from ..._decode import chrome
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.trace import Trace
-from .nodes import Record, trace
+from .nodes import Record, is_on_host, trace
 
 
 def recognises(source: Source) -> bool:
@@ -34,4 +34,20 @@ def read(source: Source, manifest: Manifest) -> Trace:
         )
         for event, (start, duration) in zip(nodes, chrome.times(nodes).iter_rows(), strict=True)
     ]
-    return trace(manifest, [sorted(records, key=lambda record: record.start_ns)])
+    return trace(manifest, _steps(sorted(records, key=lambda record: record.start_ns)))
+
+
+def _steps(records: list[Record]) -> list[list[Record]]:
+    """People join the timelines of several steps. Each step runs _SOURCE once on each device."""
+    steps: list[list[Record]] = [[]]
+    begun: set[str] = set()
+    for record in records:
+        if record.name == "_SOURCE":
+            if record.device in begun:
+                steps.append([])
+                begun.clear()
+            begun.add(record.device)
+        steps[-1].append(record)
+    # A function that is called within a step has a _SOURCE too, but not the step's nodes.
+    nodes = [{record.name for record in step if is_on_host(record)} for step in steps]
+    return steps if all(names == nodes[0] for names in nodes) else [records]
