@@ -65,6 +65,8 @@ def _trace(source: Source, manifest: Manifest, space: Space) -> Trace:
         if is_data:
             of_operators[place] = input_pipeline.renamed(of_operators[place])
     manifest.runtime = _runtime(set(of_operators), activity.host)
+    if manifest.runtime == "jax" and not space.programs and not any(label.sources for label in of_operators):
+        manifest.note("This file has no HLO, so modules and the backward pass are unknown. Open the .xplane.pb file.")
     blocks = memory.blocks_by_execution(activity.host, executions)
     signatures = Signatures()
     calls = _calls(of_operators, executions, blocks, signatures)

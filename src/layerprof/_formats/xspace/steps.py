@@ -25,13 +25,17 @@ def find_steps(activity: Activity, work: list[Work], manifest: Manifest) -> list
     """In order. `work` is the devices', if they have any."""
     numbered = [Window(event.start_ns, event.end_ns) for event in activity.host if "step_num" in event.stats]
     on_devices = [event for device in activity.devices for event in device.steps]
-    if all(device.has_streams for device in activity.devices):
+    if not activity.devices and _lag_behind(_runs_on_cpu(work), numbered):
+        marked = []
+    elif all(device.has_streams for device in activity.devices):
         marked = numbered or _groups(activity.host, on_devices, work)
     elif on_devices:
         marked = sorted(_extents((_step_key(event), event) for event in on_devices).values())
     else:
         # The host may be many steps ahead of a TPU, and nothing ties the TPU's work to the call that queued it.
         marked = numbered if _holds_most(numbered, work) else []
+    if numbered and not marked:
+        manifest.note("The marked steps are not used: their work was queued, and ran after they had ended.")
     return marked or _program_runs(activity, work, manifest)
 
 
@@ -62,6 +66,19 @@ def _groups(host: list[Event], on_devices: list[Event], work: list[Work]) -> lis
     return [step for place, step in enumerate(steps) if place in used]
 
 
+def _runs_on_cpu(work: list[Work]) -> list[Window]:
+    runs = _extents((each.event.stats["run_id"], each.event) for each in work if "run_id" in each.event.stats)
+    return sorted(runs.values())
+
+
+def _lag_behind(runs: list[Window], steps: list[Window]) -> bool:
+    """A call of JAX returns before its program has run, so a step holds its work only if the user waits for that."""
+    if not runs or not steps:
+        return False
+    places = [(step_at(steps, run.start_ns), step_at(steps, run.end_ns)) for run in runs]
+    return any(first != last for first, last in places) or all(first is None for first, _ in places)
+
+
 def _holds_most(steps: list[Window], work: list[Work]) -> bool:
     inside = sum(each.own_ns for each in work if step_at(steps, each.issued_ns) is not None)
     return inside >= LEAST_SHARE * sum(each.own_ns for each in work)
@@ -87,7 +104,7 @@ def _program_runs(activity: Activity, work: list[Work], manifest: Manifest) -> l
     steps = list(map(Window, starts, ends))
     if not _holds_most(steps, work):
         return []
-    manifest.note(f"No step is marked, so each of the {len(steps):,} runs of {program.name} is taken as one.")
+    manifest.note(f"Each of the {len(steps):,} runs of {program.name} is taken as a step.")
     return steps
 
 
@@ -99,9 +116,7 @@ def _run_starts(activity: Activity, program: Program, work: list[Work]) -> list[
             by_device.setdefault(each.device, set()).add(each.issued_ns)
         has_runs = any(device.programs for device in activity.devices)
         return sorted(map(min, zip(*map(sorted, by_device.values()), strict=False))) if has_runs else []
-    if not activity.devices and all("run_id" in each.event.stats for each in work):
-        return sorted(
-            run.start_ns for run in _extents((each.event.stats["run_id"], each.event) for each in work).values()
-        )
+    if not activity.devices and (runs := _runs_on_cpu(work)):
+        return [run.start_ns for run in runs]
     call = f"PjitFunction({re.sub(r'^p?jit_', '', program.name)})"
     return [event.start_ns for event in activity.host if event.name == call]
