@@ -81,6 +81,18 @@ def middle(runs):
     return [statistics.median(figure) for figure in zip(*runs, strict=True)]
 
 
+def many_ranks(source, folder):
+    content = source.read_bytes()
+    trace = json.loads(gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content)
+    events = json.dumps(trace.pop("traceEvents"))
+    (folder / "ranks").mkdir()
+    for rank in range(64):
+        header = json.dumps(trace | {"distributedInfo": {"rank": rank, "world_size": 64}})
+        (folder / f"ranks/{rank}.json").write_text(f'{header[:-1]}, "traceEvents": {events}}}')
+    seconds, megabytes = ours(folder / "ranks")
+    row("A folder of 64 ranks", f"{seconds:.1f} CPU s, {megabytes:.0f} MB", "< 1 GB", megabytes < 1000)
+
+
 def main(source=None):
     section("Reading a 500 MB trace")
     with tempfile.TemporaryDirectory() as name:
@@ -114,6 +126,7 @@ def main(source=None):
             layerprof_seconds("show", folder / "a.lprof", "--table", "operators") for _ in range(5)
         )
         row("Reopening the `.lprof`", f"{again:.2f} s", "< 1.5 s", again < 1.5)
+        many_ranks(source, folder)
         small, large = (
             middle([ours(each) for _ in range(2)])[0]
             for each in (tile(source, folder / f"{size}.json", size) for size in (100, 1000))

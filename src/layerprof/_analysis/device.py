@@ -153,13 +153,17 @@ def device_means(recording: Recording) -> dict[str, Any]:
     return {name: trimmed(steps, ["all"], name, trim(recording.manifest))["mean"].first() for name in names}
 
 
+def devices_in_a_rank(recording: Recording) -> int:
+    return device_work(recording).select(pl.col("device").n_unique().over("rank").max()).item() or 1
+
+
 def has_device_clock(recording: Recording) -> bool:
     return recording.manifest.on_accelerator and bool(recording["spans"]["start_ns"].count())
 
 
 def require_device_clock(recording: Recording) -> None:
     if not has_device_clock(recording):
-        raise MissingData("This source has no GPU timeline. Use --device cuda, or record with CUDA activity on.")
+        raise MissingData("This source has no GPU timeline. Record a trace with the device's activity on.")
 
 
 def device_time(recording: Recording) -> Table:

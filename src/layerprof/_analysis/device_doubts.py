@@ -30,7 +30,10 @@ def notes(recording: Recording) -> list[Note]:
         return [Note(text, warning=True) for text in warnings]
     warnings += [*_overlong(recording), *_unseen_work(recording)]
     remarks = list(_outside_steps(recording))
-    if recording["steps"]["query_key_pairs"].count() and all_layers(recording).filter(category="attention")["flops"].count():
+    if (
+        recording["steps"]["query_key_pairs"].count()
+        and all_layers(recording).filter(category="attention")["flops"].count()
+    ):
         remarks.append("Attention's FLOPs come from the step's lengths. A layer with a sliding window does fewer.")
     return [*map(Note, remarks), *(Note(text, warning=True) for text in warnings)]
 
@@ -67,6 +70,7 @@ def _outside_steps(recording: Recording) -> Iterator[str]:
 def _overlong(recording: Recording) -> Iterator[str]:
     """Spans come stream by stream, in the order of their starts."""
     work = device_work(recording).select("name", "lane", "rank", "process", "duration_ns", end_ns)
+    work = work.filter(pl.col("duration_ns") > 0)
     same_stream = pl.all_horizontal(pl.col(name) == pl.col(name).shift(-1) for name in ("lane", "rank", "process"))
     found = work.filter(same_stream, pl.col("end_ns") - pl.col("end_ns").shift(-1) > OVERLONG_NS).sort("duration_ns")
     if found.height:

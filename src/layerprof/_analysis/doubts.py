@@ -13,7 +13,7 @@ from .._model.recording import Recording
 from .._model.schema import SpanKind
 from . import counters, device_doubts
 from .collectives import straggler
-from .device import device_steps, has_device_clock
+from .device import device_steps, devices_in_a_rank, has_device_clock
 from .layers import all_layers
 from .roofline import layer_roofline
 from .summary import figures
@@ -157,8 +157,8 @@ def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
 def _overlap(recording: Recording) -> float:
     """The steps' time with overlapping layers counted apart, over their real time. Neither is trimmed."""
     if has_device_clock(recording):
-        steps = device_steps(recording)
-        return steps.select((pl.col("device_us") + pl.col("idle_us")).sum() / pl.col("traced_us").sum()).item()
+        summed = (pl.col("device_us") / devices_in_a_rank(recording) + pl.col("idle_us")).sum()
+        return device_steps(recording).select((summed / pl.col("traced_us").sum()).fill_nan(0)).item()
     parts = (timed(recording, table).select(pl.col("host_ns").dot("weight")).item() for table in ("timings", "gaps"))
     whole = weighted(counted_steps(recording)).select(pl.col("duration_ns").dot("weight")).item()
     return sum(filter(None, parts)) / whole if whole else 0

@@ -39,6 +39,7 @@ _ADVICE = {
     "attention": "Try a shorter sequence, fewer heads, or a lower precision.",
     "pooling": "Try a channels-last layout, in which pooling vectorises.",
     "communication": "Overlap it with computation, or send larger buckets in a lower precision.",
+    "movement": "It only moves data, or waits for a copy. Keep the data where it is used, in one layout.",
     "conversion": "Keep the data in one type and on one device, and pin host memory that is copied.",
 }
 _PREFETCH = "Load the next batch while the model runs."
@@ -103,7 +104,8 @@ def _conversions(recording: Recording, layers: pl.DataFrame) -> Iterator[Finding
     )
     if (share := found["share_pct"].sum()) >= CONVERSIONS:
         evidence = f"{share:.0f}% of layer time only changes layout, type or device: {plural(found.height, 'layer')}."
-        yield _of_time("conversions", found, evidence, advice)
+        is_copying = recording.manifest.on_accelerator and found.filter(kernel_count=0)["share_pct"].sum() > share / 2
+        yield _of_time("conversions", found, evidence, _ADVICE["conversion"] if is_copying else advice)
     if recording.manifest.on_accelerator or not figures(recording)["layer_sum_us"]:
         return
     reorders = kernels.launches(recording).filter(pl.col("name").str.contains(REORDER))

@@ -16,6 +16,7 @@ from .._model.schema import LayerKind
 from .._runtimes import runtime
 from . import roofline, summary
 from .collectives import straggler
+from .device import devices_in_a_rank
 from .layers import all_layers, precision
 from .ranges import range_times
 from .times import counted_steps
@@ -129,6 +130,8 @@ def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
         yield Figure("Traced step", duration(whole), f"{steps}{ranks}, the profiler's overhead included")
     for label, time in step_parts(recording).items():
         detail = (f"{time / whole:.1%}" if whole else "") + (_largest_code(recording) if label == "Your code" else "")
+        if found["busy_us"] and label != "Device idle" and (devices := devices_in_a_rank(recording)) > 1:
+            detail = f"summed over {devices} devices"
         yield Figure(label, duration(time), detail, is_key=label in ("Data", "Your code", "Layers", "Graph replays"))
     if found["busy_us"] is not None:
         share = f"{found['busy_us'] / whole:.1%}, " if whole else ""

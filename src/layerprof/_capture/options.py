@@ -82,7 +82,7 @@ def parse_input(text: str, folder: Path = Path()) -> Input:
     if shaped := re.fullmatch(r"(\d+(?:\s*[x×,]\s*\d+)*)?(?::(\w+))?", value.strip().lower()):
         shape = [int(size) for size in re.findall(r"\d+", shaped[1] or "")]
         dtype = canonical(shaped[2]) if shaped[2] else None
-        made = [each for each in BYTES if each not in ("bfloat16", "float8", "int4", "uint4")]
+        made = [each for each in BYTES if each not in ("bfloat16", "float8", "float4", "float4x2", "int4", "uint4")]
         if shaped[2] and dtype not in made:
             raise unknown("input type", shaped[2], made)
         if math.prod(shape) > MOST_INPUT_ELEMENTS:

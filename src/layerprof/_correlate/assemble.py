@@ -107,9 +107,13 @@ def _timings(runs: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
         device_ns=pl.col("duration_ns").sum(),
         kernels=(pl.col("kind") == SpanKind.KERNEL).sum(),
     )
+    has_host_times = pl.col("host_ns").sum() > 0
     both = host.join(device.join(nesting.busy_ns(work, key), on=key), on=key, how="full", coalesce=True)
     return both.with_columns(
-        pl.col("device_ns", "busy_ns", "kernels").fill_null(0), start_ns=pl.coalesce("start_ns", "first")
+        pl.col("device_ns", "busy_ns", "kernels").fill_null(0),
+        start_ns=pl.coalesce("start_ns", "first"),
+        # A source with no host events ties its work to operators of no length.
+        host_ns=pl.when(has_host_times).then("host_ns"),
     ).sort(key)
 
 

@@ -34,11 +34,12 @@ def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.D
     device, launch = mask(spans, on_device), indexes(spans["launched_by"])
     launched, orphan = device & (launch >= 0), device & (launch < 0)
     step[launched] = take(step, launch)[launched]
-    # The device may lag behind the host, so there a step begins with the first work that it launched.
-    first = np.full(outside + 1, np.iinfo(np.int64).max)
+    # Where the device lags behind the host, a step begins there with the first work that it launched.
+    first, last = np.full(outside + 1, np.iinfo(np.int64).max), np.full(outside + 1, np.iinfo(np.int64).min)
     np.minimum.at(first, step[launched], start[launched])
-    turns = np.where(first[:-1] == np.iinfo(np.int64).max, begins, first[:-1])
-    turns[0] = begins[0]
+    np.maximum.at(last, step[launched], start[launched] + spans["duration_ns"].to_numpy()[launched])
+    lags = np.append(False, last[: outside - 1] > begins[1:]) & (first[:-1] != np.iinfo(np.int64).max)
+    turns = np.where(lags, first[:-1], begins)
     place = np.searchsorted(np.maximum.accumulate(turns), start[orphan], side="right") - 1
     step[orphan] = np.where(place < 0, outside, place)
     step[_backlog(spans, launched, orphan)] = outside
@@ -58,7 +59,9 @@ def _backlog(spans: pl.DataFrame, launched: Mask, orphan: Mask) -> Mask:
     first_of_lane = np.full(lane.max() + 1, np.iinfo(np.int64).max)
     np.minimum.at(first_of_lane, lane[launched], start[launched])
     # One stream may still be at it when another has begun the recorded work.
-    return orphan & ((start < start[launched].min()) | (flagged(spans, "is_early") & (start < first_of_lane[lane])))
+    early = orphan & ((start < start[launched].min()) | (flagged(spans, "is_early") & (start < first_of_lane[lane])))
+    # Copies alone are a step's own inputs, whose launches some runtimes do not record.
+    return early & (early & mask(spans, pl.col("kind") == SpanKind.KERNEL)).any()
 
 
 def _by_lane(spans: pl.DataFrame, marks: pl.DataFrame, by_time: Indexes) -> Indexes:

@@ -46,8 +46,8 @@ def draw(table: Table, width: int) -> Drawn:
         chosen.append(column)
     _shrink(chosen, width)
     chosen.sort(key=lambda column: (column.name != "short_name", frame.columns.index(column.name)))
-    lines = zip(*([_fit(text, column) for text in [column.name, *column.cells]] for column in chosen), strict=True)
-    header, *rows = (GAP.join(line).rstrip() for line in lines)
+    lines = zip(*([column.name, *column.cells] for column in chosen), strict=True)
+    header, *rows = (GAP.join(map(_fit, line, chosen)).rstrip() for line in lines)
     return Drawn(header, rows, [name for name in known if all(name != column.name for column in chosen)])
 
 

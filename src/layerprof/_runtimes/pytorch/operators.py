@@ -41,7 +41,9 @@ def _matmul(call: Call) -> Operation:
     left, right = call.input(first, axes=1), call.input(first + 1)
     output = [*left[:-1], right[-1]] if len(right) > 1 else left[:-1]
     fused = Elementwise(output, times=biased + ("activation" in _name(call)))
-    return call.does(Product(prod(output), left[-1]), fused, outputs=[output], operand=first)
+    # Shapes count the pairs of 4-bit values.
+    terms = left[-1] * (2 if "float4x2" in (call.signature.input_types or ())[first : first + 1] else 1)
+    return call.does(Product(prod(output), terms), fused, outputs=[output], operand=first)
 
 
 def _linear(call: Call) -> Operation:
