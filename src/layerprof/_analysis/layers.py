@@ -204,7 +204,9 @@ def _categories(recording: Recording) -> pl.Series:
     )
     inside = sources.with_columns(pl.col("name").str.replace_all(r"^.*/|_\d+$|^.*\..*$", ""))
     if (layers["kind"].is_in([LayerKind.MODULE, LayerKind.GRADIENT])).any():
-        operators = recording["spans"].filter(pl.col("kind") == SpanKind.OPERATOR).select("layer", "name").unique()
+        operators = (
+            recording["spans"].select("kind", "layer", "name").filter(kind=SpanKind.OPERATOR).drop("kind").unique()
+        )
         inside = pl.concat([inside, operators.with_columns(pl.col("name").cast(pl.String))])
     found = per_value(inside["name"].cast(pl.String), category).cast(pl.Enum(_CATEGORY_PRIORITY), strict=False)
     best = inside.with_columns(found=found).sort("found", nulls_last=True).unique("layer", keep="first")
@@ -227,7 +229,8 @@ def _categories(recording: Recording) -> pl.Series:
 
 def _by_kernels(recording: Recording) -> pl.DataFrame:
     """The category of the kernels that have most of a layer's time. A custom operator's name seldom tells."""
-    times = recording["spans"].filter(kind=SpanKind.KERNEL).group_by("layer", "name").agg(pl.col("duration_ns").sum())
+    kernels = recording["spans"].select("kind", "layer", "name", "duration_ns").filter(kind=SpanKind.KERNEL)
+    times = kernels.group_by("layer", "name").agg(pl.col("duration_ns").sum())
     found = per_value(times["name"].cast(pl.String), lambda name: category(family(name) or ""))
     times = times.with_columns(by_kernels=found).group_by("layer", "by_kernels").agg(pl.col("duration_ns").sum())
     is_most = 2 * pl.col("duration_ns") > pl.col("duration_ns").sum().over("layer")

@@ -142,7 +142,7 @@ def layer_costs(recording: Recording) -> pl.DataFrame:
         else layers.clear()
     )
     idle = idle.join(costs, on="layer", how="anti").select("layer", flops=0.0, product_flops=0.0, moved_bytes=0.0)
-    spans = recording["spans"].filter(on_device)
+    spans = recording["spans"].select("kind", "name", "layer").filter(on_device)
     on_matrix_units = pl.col("layer").is_in(spans.filter(named(spans, TF32))["layer"].implode())
     precision = (
         pl.when(on_matrix_units & (pl.col("precision") == "float32")).then(pl.lit("tf32")).otherwise("precision")

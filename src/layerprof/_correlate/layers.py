@@ -70,6 +70,8 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
 
 def _direct_launches(spans: pl.DataFrame, in_no_layer: nesting.Mask, holder: nesting.Indexes) -> pl.DataFrame:
     """A launch with no operator is a layer. It is named after the range around it or, in a module, its kernel."""
+    if not in_no_layer[spans["launched_by"].drop_nulls().to_numpy()].any():
+        return pl.DataFrame(schema={"span": pl.Int32, "type": pl.String, "kind": pl.String})
     is_range = mask(spans, pl.col("kind") == SpanKind.ANNOTATION) & ~flagged(spans, "is_frame")
     around = nesting.nearest(indexes(spans["parent"]), is_range)
     loose = in_no_layer & (np.maximum(around, holder) >= 0) & ~mask(spans, named(spans, GRAPH_LAUNCH))

@@ -100,8 +100,8 @@ def holding(parent: Indexes, wanted: Mask) -> Mask:
     """Which spans have a wanted span somewhere inside them."""
     holds = np.zeros(len(parent), dtype=bool)
     above = parent[wanted]
-    while len(above := np.unique(above[above >= 0])):
-        above = above[~holds[above]]
+    while len(above := above[above >= 0]):
+        above = pl.Series(above[~holds[above]]).unique().to_numpy()
         holds[above] = True
         above = parent[above]
     return holds

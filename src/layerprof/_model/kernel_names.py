@@ -1,5 +1,6 @@
 """Kernels' names without the template arguments that make them hundreds of characters long."""
 
+import functools
 import re
 
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
@@ -41,9 +42,10 @@ SYNC = r"^(cuda|cu|hip)(\w*Synchronize|Memcpy(WithStream|2D|[DH]to[DH])?(_v\d+)?
 BEGIN_CAPTURE, END_CAPTURE = "StreamBeginCapture", "StreamEndCapture"
 
 
+@functools.lru_cache(maxsize=4096)
 def family(name: str) -> str | None:
     """By the function's own name before its template arguments, which mention many things."""
-    parts = (function(name), name[:4000])
+    parts = (function(name)[:400], name[:400])
     if re.search(COMMUNICATION, parts[1]):
         return "collective"
     return next((each for part in parts for each, pattern in FAMILIES.items() if re.search(pattern, part)), None)

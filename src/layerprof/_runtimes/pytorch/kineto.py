@@ -14,8 +14,9 @@ from ..._model.manifest import Manifest
 from ..._model.schema import SCHEMAS, SpanKind
 from ..._model.trace import CAPTURED, Trace, named, on_device
 from . import names
-from .kineto_events import COUNTER_CATEGORY, KINDS, LEGACY_HOST, MODULE_PREFIX, Events
+from .kineto_events import Events
 from .processes import with_processes
+from .sites import COUNTER_CATEGORY, KINDS, LEGACY_HOST, MODULE_PREFIX
 
 
 def recognises(source: Source) -> bool:

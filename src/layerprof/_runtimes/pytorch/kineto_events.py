@@ -1,10 +1,9 @@
 """Decodes PyTorch's Kineto traces into columns, keeping only what layerprof uses."""
 
-import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import compress
 from typing import Any, Literal
 
 import msgspec
@@ -17,39 +16,12 @@ from ..._decode import chrome, clock
 from ..._decode.source import Source
 from ..._model.dtypes import canonical, tensor_bytes
 from ..._model.manifest import Manifest
-from ..._model.schema import DEVICE_KINDS, SpanKind, SpanKinds
+from ..._model.schema import SpanKind, SpanKinds
 from ..._model.signatures import Signature, Signatures
-from ..._model.trace import EVENTS, MESSAGES, named, on_device
-from . import names, other_devices, serving
+from ..._model.trace import MESSAGES, named, on_device
+from . import names, other_devices
+from .sites import COUNTER_CATEGORY, IGNORED, KINDS, MODULE_PREFIX, PYTHON, Role, Sites, lane_of
 
-# Categories were capitalised, and named differently, before PyTorch 1.13.
-_CATEGORIES = {
-    SpanKind.ANNOTATION: ["user_annotation"],
-    SpanKind.MODULE: ["python_function"],
-    SpanKind.OPERATOR: ["cpu_op", "Operator"],
-    SpanKind.LAUNCH: [
-        "cuda_runtime",
-        "cuda_driver",
-        "Runtime",
-        "runtime",
-        "xpu_runtime",
-        "xpu_driver",
-        "mtia_runtime",
-        "privateuse1_runtime",
-        "privateuse1_driver",
-    ],
-    SpanKind.KERNEL: ["kernel", "Kernel"],
-    SpanKind.COPY: ["gpu_memcpy", "Memcpy"],
-    SpanKind.MEMSET: ["gpu_memset", "Memset"],
-}
-KINDS = {category: kind for kind, categories in _CATEGORIES.items() for category in categories}
-MODULE_PREFIX, COUNTER_CATEGORY = "nn.Module: ", "cuda_profiler_range"
-_ALWAYS = KINDS.keys() - {"python_function"}
-#: These repeat other events' time, or are no work.
-_IGNORED = ("gpu_user_annotation", "cuda_sync", "overhead", "Trace", "external_correlation", COUNTER_CATEGORY)
-_KNOWN = {*KINDS, *_IGNORED}
-#: The legacy autograd profiler has no categories, and calls its host process this.
-LEGACY_HOST = "CPU functions"
 _ABSENT = msgspec.Raw()
 _NONE = -1
 
@@ -81,7 +53,7 @@ class Event(chrome.Event):
 
 # Nearly every event is one of the next four. Told apart by `ph` as they are decoded, they take a seventh less time.
 class Whole(chrome.Fields, tag_field="ph", tag="X"):
-    cat: Literal[(*KINDS, *_IGNORED[:-1], "")] = ""  # type: ignore[valid-type]
+    cat: Literal[(*KINDS, *IGNORED, "")] = ""  # type: ignore[valid-type]
     args: Args = Args()
 
 
@@ -126,8 +98,7 @@ class Events:
         self.cut_short = self.has_counters = False
         self.count = 0
         self._outputs = outputs
-        #: A number for each distinct category, name, process and thread.
-        self._sites: dict[tuple[str, str, Any, Any], int] = defaultdict(count().__next__)
+        self._sites = Sites()
         self._calls: dict[tuple[bytes, bytes, bytes, int], int] = {}
         self._messages: list[tuple[Any, ...]] = []
         self._unknown: list[Event] = []
@@ -138,7 +109,7 @@ class Events:
 
     def take(self, module_pattern: str) -> pl.DataFrame:
         """A trace's events. The calls of modules are those whose names match. They can be taken once."""
-        frame, sites = self._columns.taken(), self._site_table()
+        frame, sites = self._columns.taken(), self._sites.table()
         # PyTorch files some marks under operators.
         kind = (
             pl.when(on_device)
@@ -147,7 +118,7 @@ class Events:
             .then(pl.lit(SpanKind.MODULE, SpanKinds))
             .when(named(sites, f"{STEP_MARK}|{OPTIMIZER}|{DATA_LOADER}"))
             .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
-            .when(pl.col("name").is_in(self._old_ranges()) & (pl.col("kind") == SpanKind.OPERATOR))
+            .when(pl.col("name").is_in(self._sites.old_ranges()) & (pl.col("kind") == SpanKind.OPERATOR))
             .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
             .otherwise("kind")
         )
@@ -165,7 +136,7 @@ class Events:
         events = self._memory.taken().filter(
             (pl.col("device_type") != 0) == on_accelerator, pl.col("start_ns") != clock.UNKNOWN
         )
-        lane = self._site_table()["lane"].gather(events["site"])
+        lane = self._sites.table()["lane"].gather(events["site"])
         return events.select("start_ns", "bytes", pl.col("address").replace(_NONE, None), lane)
 
     def messages(self) -> pl.DataFrame:
@@ -173,30 +144,7 @@ class Events:
         return pl.DataFrame(self._messages, schema={name: MESSAGES[name] for name in names}, orient="row")
 
     def ranks(self) -> list[str]:
-        """The processes that mark steps or, if none does, those that have operators and launches."""
-        marks = re.compile("|".join([STEP_MARK, *serving.MARKS]))
-        kinds = {(str(pid), KINDS.get(category)) for category, _, pid, _ in self._sites}
-        marking = {str(pid) for _, name, pid, _ in self._sites if marks.match(name)}
-        launching = {pid for pid, kind in kinds if kind == SpanKind.LAUNCH and (pid, SpanKind.OPERATOR) in kinds}
-        return sorted(marking or launching, key=lambda pid: (len(pid), pid))
-
-    def _old_ranges(self) -> list[str]:
-        """Still older operators have no namespace either, and then the two cannot be told apart."""
-        filed = {name for category, name, _, _ in self._sites if category in ("Operator", "cpu_op")}
-        is_old = not any(category == "user_annotation" for category, *_ in self._sites) and any(
-            category == "Operator" for category, *_ in self._sites
-        )
-        if not is_old or not any(name.startswith("aten::") for name in filed):
-            return []
-        return [name for name in filed if names.is_old_range(name) and f"{name}Backward" not in filed]
-
-    def _site_table(self) -> pl.DataFrame:
-        rows = []
-        for category, name, pid, tid in self._sites:
-            thread = str(tid).removeprefix("stream ")
-            rows.append((KINDS.get(category), name, _lane(pid, tid), str(pid), thread))
-        schema = {name: EVENTS[name] for name in ("kind", "name", "lane", "device", "stream")}
-        return pl.DataFrame(rows, schema=schema, orient="row")
+        return self._sites.ranks()
 
     def _read(self, source: Source, manifest: Manifest) -> None:
         decoder = chrome.Decoder(source, Event, Whole | Instant | FlowStart | FlowEnd)
@@ -217,60 +165,63 @@ class Events:
         decoder.skipped += lone
         if unknown := self._unknown:
             self._unknown = []
-            hosts = {pid for category, _, pid, _ in self._sites if KINDS.get(category) not in (None, *DEVICE_KINDS)}
-            self._add_spans(decoder, other_devices.adopt(source, unknown, hosts, manifest))
+            self._add_spans(decoder, other_devices.adopt(source, unknown, self._sites.host_pids(), manifest))
         decoder.report(manifest)
         self.header |= decoder.header
         self.cut_short |= decoder.cut_short
 
     def _add_spans(self, decoder: chrome.Decoder[Event], events: list[Event]) -> None:
-        """This runs for millions of events. Comprehensions into arrays measured fastest."""
-        if not _KNOWN.issuperset([event.cat for event in events]):
-            self._set_aside_unknown(events)
-        events = [event for event in events if event.cat in _ALWAYS or _is_module(event)]
-        events, start, duration = decoder.with_times(events)
+        """This runs for millions of events. Comprehensions into arrays measured fastest, and each pass counts."""
+        events, site = self._wanted(events)
+        timed, start, duration = decoder.with_times(events)
+        if len(timed) < len(events):
+            events, site = timed, self._sites.numbers(timed)
         self.count += len(events)
         arguments = [event.args for event in events]
+        role = self._sites.roles(site)
+        is_operator = role & Role.OPERATOR > 0
+        # An operator may have a sequence number, and anything else a correlation id.
+        either = _integers([args.correlation if args.sequence == _NONE else args.sequence for args in arguments])
         columns = {
-            "site": self._site_numbers(events),
+            "site": site,
             "start_ns": start,
             "duration_ns": duration,
-            "correlation": _integers([args.correlation for args in arguments]),
+            "correlation": np.where(is_operator, _NONE, either),
             "order": _integers([args.order for args in arguments]).astype(np.int32),
-            "sequence": _integers([args.sequence for args in arguments]).astype(np.int32),
+            "sequence": np.where(is_operator, either, _NONE).astype(np.int32),
             "is_gradient": np.zeros(len(events), np.bool_),
             "call": np.full(len(events), _NONE, np.int32),
         }
         numbered = np.flatnonzero(columns["sequence"] != _NONE).tolist()
         columns["is_gradient"][numbered] = [arguments[place].forward_thread > 0 for place in numbered]
-        if shaped := [args for args in arguments if args.dims is not args.old_dims]:
-            columns["call"][[args.dims is not args.old_dims for args in arguments]] = list(map(self._call, shaped))
+        on_host = np.flatnonzero(is_operator).tolist()
+        if shaped := [place for place in on_host if arguments[place].dims is not arguments[place].old_dims]:
+            columns["call"][shaped] = [self._call(arguments[place]) for place in shaped]
         self._columns.extend(columns)
-        for place in [place for place, args in enumerate(arguments) if args.collective]:
-            self._messages.append(
-                (_lane(events[place].pid, events[place].tid), int(start[place]), *_message(arguments[place]))
-            )
+        for place in np.flatnonzero(role & Role.COLLECTIVE).tolist():
+            if (event := events[place]).args.collective:
+                self._messages.append((lane_of(event.pid, event.tid), int(start[place]), *_message(event.args)))
 
-    def _set_aside_unknown(self, events: list[Event]) -> None:
-        for event in events:
-            if event.pid == LEGACY_HOST:
-                event.cat = "Operator"
-            elif event.cat not in _KNOWN:
-                self._unknown.append(event)
+    def _wanted(self, events: list[Event]) -> tuple[list[Event], Any]:
+        """With their sites. Those of unknown categories are kept for later."""
+        if self._sites.has_stacks:
+            # Their names hold addresses, so each would be a new site.
+            events = [each for each in events if each.cat != PYTHON or each.name.startswith(MODULE_PREFIX)]
+        site = self._sites.numbers(events)
+        role = self._sites.roles(site)
+        self._unknown += [events[place] for place in np.flatnonzero(role == Role.UNKNOWN)]
+        is_wanted = role & Role.WANTED > 0
+        return (events, site) if is_wanted.all() else (list(compress(events, is_wanted.tolist())), site[is_wanted])
 
     def _add_memory(self, events: Sequence[Event]) -> None:
         columns = {
-            "site": self._site_numbers(events),
+            "site": self._sites.numbers(events),
             "start_ns": chrome.starts(events),
             "bytes": _integers([event.args.size for event in events]),
             "address": _integers([event.args.address for event in events]),
             "device_type": _integers([event.args.device_type for event in events]),
         }
         self._memory.extend(columns)
-
-    def _site_numbers(self, events: Sequence[Event]) -> Any:
-        sites = self._sites
-        return clock.packed("I", [sites[event.cat, event.name, event.pid, event.tid] for event in events])
 
     def _call(self, args: Args) -> int:
         made = self._outputs.get(args.function) if self._outputs else None
@@ -284,19 +235,11 @@ class Events:
         return self._calls[key]
 
 
-def _lane(pid: Any, tid: Any) -> str:
-    return f"{pid}/{str(tid).removeprefix('stream ')}"
-
-
 def _message(args: Args) -> tuple[str, int | None, str | None, int | None]:
     dtype = canonical(bytes(args.dtype).decode(errors="replace").strip('"'))
     elements = max(args.sent, args.received)
     size = tensor_bytes([[elements]], [dtype]) if 0 <= elements < 2**56 else None
     return args.collective, size, str(args.group) or None, args.group_size if 0 < args.group_size < 2**31 else None
-
-
-def _is_module(event: Event) -> bool:
-    return event.cat == "python_function" and event.name.startswith(MODULE_PREFIX)
 
 
 def _integers(values: list[int]) -> Any:
