@@ -17,6 +17,7 @@ NAMES = [
     "import_speed",
     "nsight_size",
     "diff",
+    "compare",
     "sweep",
     "workloads",
     "peers",

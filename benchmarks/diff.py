@@ -92,14 +92,14 @@ def verdicts(plain, planted):
 
     draws = [chance.sample(plain, 2 * SIDE) for _ in range(40)]
     alarms = sum(bool(named(draw[:SIDE], draw[SIDE:])) for draw in draws)
-    row("Identical models with a `slower` or `faster` layer", f"{alarms} of 40", "≤ 2", alarms <= 2)
+    row("Identical models with a `slower` or `faster` layer", f"{alarms} of 40", "≤ 1", alarms <= 1)
     found = sum(
         named(chance.sample(plain, SIDE), chance.sample(planted, SIDE)) == [(models.PLANTED, "slower")]
         for _ in range(20)
     )
     before = together(plain).table().filter(name=models.PLANTED).row(0, named=True)
-    what = f"A slowdown of 30% in a layer with {before['share_pct']:.1f}% of the time, and no other, is named"
-    row(what, f"{found} of 20", "≥ 18", found >= 18)
+    what = f"A slowdown of 15% in a layer with {before['share_pct']:.1f}% of the time, and no other, is named"
+    row(what, f"{found} of 20", "≥ 16", found >= 16)
 
 
 def large(folder):

@@ -81,7 +81,7 @@ def network():
 
 
 def slowed_network():
-    """The same, with one convolution made 30% slower."""
+    """The same, with one convolution made 15% slower."""
     model, inputs = network()
     layer = model.get_submodule(PLANTED)
     forward = layer.forward
@@ -89,7 +89,7 @@ def slowed_network():
     def slowed(x):
         start = time.perf_counter_ns()
         result = forward(x)
-        end = start + 1.3 * (time.perf_counter_ns() - start)
+        end = start + 1.15 * (time.perf_counter_ns() - start)
         while time.perf_counter_ns() < end:
             pass
         return result

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from layerprof._analysis.diff.compare import DIFF_COLUMNS
+from layerprof._analysis.diff.accuracy import OUTPUT_COLUMNS
+from layerprof._analysis.diff.compare import COMPARE_COLUMNS, DIFF_COLUMNS
 from layerprof._analysis.sweep import SWEEP_COLUMNS
 from layerprof._analysis.tables import TABLES
 from layerprof._model.categories import CATEGORIES
@@ -11,6 +12,8 @@ from layerprof._model.columns import COLUMNS
 HEADERS = {name: (each.rows, each.columns) for name, each in TABLES.items()} | {
     "sweep": ("profile in a folder", SWEEP_COLUMNS),
     "diff": ("group of layers that `layerprof diff` aligned", DIFF_COLUMNS),
+    "compare": ("group of layers that `layerprof compare` aligned", COMPARE_COLUMNS),
+    "outputs": ("output of the model, in `layerprof compare --by outputs`", OUTPUT_COLUMNS),
 }
 
 

@@ -18,7 +18,7 @@ FROZEN = Path(__file__).with_name("frozen")
 
 def interface():
     """Every public name, argument, flag and column, one to a line."""
-    callables = {name: getattr(layerprof, name) for name in ("profile", "load", "diff", "record")}
+    callables = {name: getattr(layerprof, name) for name in ("profile", "load", "diff", "record", "compare")}
     members = {
         f"Profile.{name}": member for name, member in vars(layerprof.Profile).items() if not name.startswith("_")
     }

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import operator
-from collections.abc import Mapping
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +20,7 @@ from .model_code import Reference
 from .packages import install_commands, require
 from .runtime import Context, Live
 from .runtimes import specs
+from .script.imports import when_imported
 
 MUST_RETURN = "It must return a model or (model, inputs), and for training may add a loss and an optimizer."
 #: Other languages' literals. As text, each of them is true.
@@ -25,12 +30,25 @@ MOST_LISTED = 20
 
 def from_factory(reference: Reference, context: Context) -> Live:
     try:
-        factory = _find(model_code.load(reference, context.folder), reference)
-        return _call(factory, reference.name, context)
+        with _seeded(context.request.seed):
+            factory = _find(model_code.load(reference, context.folder), reference)
+            return _call(factory, reference.name, context)
     except ModuleNotFoundError as error:
         if error.name in install_commands():
             require(error.name)
         raise
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """So that a model with random weights has the same ones in every process."""
+    random.seed(seed)
+    seeders = {spec.packages[0].name: spec.seed for spec in specs() if spec.seed}
+    seeders["numpy"] = lambda seed: sys.modules["numpy"].random.seed(seed % 2**32)
+    with ExitStack() as stack:
+        for name, seeder in seeders.items():
+            stack.enter_context(when_imported(name, functools.partial(seeder, seed)))
+        yield
 
 
 def _find(module: ModuleType, reference: Reference) -> Any:

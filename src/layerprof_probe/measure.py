@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import machine, models
+from .accuracy.examine import examine
 from .collector import old_objects_frozen
 from .loop import Loop, Progress
 from .packages import require
@@ -27,6 +28,9 @@ def measure(request: Request, live: Live | None, folder: Path, progress: Progres
         context = Context(request, folder, cleanup)
         spec, live = models.recognise(context, live)
         require(spec.packages[0].name)
+        if request.examines:
+            examine(spec, context, live)
+            return
         cleanup.enter_context(old_objects_frozen())
         workload, recorder = spec.open(context, live)
         session = Session(recorder)

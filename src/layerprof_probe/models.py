@@ -32,6 +32,10 @@ def recognise(context: Context, live: Live | None) -> tuple[Spec, Live | None]:
         live = from_factory(reference, context)
     spec = _runtime_of_name(request.model) if live is None else _runtime_of_object(live.model)
     _check_options(request, spec)
+    if ignored := [
+        flag(name) for name in request.optional if DECLARED[name].needs_support and name not in spec.options
+    ]:
+        context.warnings.append(f"{spec.title} ignored {', '.join(ignored)}. For one side only, use --with.")
     return spec, live
 
 
@@ -48,16 +52,20 @@ def local_path(model: str) -> Path | None:
     return None if _runtimes_that_fetch(model) else Path(model)
 
 
+def has_model_suffix(name: str) -> bool:
+    return any(name.lower().endswith(spec.suffixes) for spec in specs()) and not name.lower().endswith(".xplane.pb")
+
+
 def _runtimes_that_fetch(model: str) -> list[Spec]:
     prefix, colon, _ = model.partition(":")
     return [spec for spec in specs() if model in spec.built_in or (colon and prefix in spec.prefixes)]
 
 
 def _check_options(request: Request, spec: Spec) -> None:
-    if request.arg and not model_code.parse(request.model):
+    if request.arg and not model_code.parse(request.model) and "arg" not in request.optional:
         raise Refusal("--arg is for a function or a class, named as FILE.py:NAME or PACKAGE.MODULE:NAME. Leave it out.")
     for name, value in request.settings().items():
-        if DECLARED[name].needs_support and name not in spec.options:
+        if DECLARED[name].needs_support and name not in (*spec.options, *request.optional):
             given = f"{flag(name)} {value}" if isinstance(value, str) else flag(name)
             others = " and ".join(each.title for each in specs() if name in each.options)
             raise Refusal(f"{given} is for {others} models, and this one runs on {spec.title}. Leave it out.")

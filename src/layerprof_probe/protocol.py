@@ -54,6 +54,11 @@ class Request(Options):
     model: str = ""
     #: The `input` option, parsed.
     inputs: list[Input] = field(default_factory=list)
+    #: For one side of a comparison: a .npz file of the inputs that both share, and the options that it may ignore.
+    shared: str | None = None
+    optional: list[str] = field(default_factory=list)
+    #: Whether to look at the model's values, as the folder's `Examination` says, and not at its time.
+    examines: bool = False
 
 
 @dataclass(frozen=True)

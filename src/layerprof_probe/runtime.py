@@ -125,6 +125,40 @@ class Recorder(ABC):
         """Writes its traces to the folder, and returns a dataclass of whatever else it recorded."""
 
 
+#: NumPy arrays by name.
+Arrays = dict[str, Any]
+#: Is given a place, the number of an example, and the value there.
+See = Callable[[str, int, Any], None]
+
+
+class Examiner(ABC):
+    """Runs a model for its values. A place is a name, of the runtime's own making, for where a tensor is made."""
+
+    @abstractmethod
+    def inputs(self) -> Arrays:
+        """Those that it was loaded with."""
+
+    @abstractmethod
+    def outputs(self, example: Arrays) -> Arrays:
+        """Of a plain run."""
+
+    def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
+        """The outputs of a run in which places are seen. None if the runtime cannot do that."""
+        return None
+
+
+@dataclass(frozen=True)
+class Tap:
+    places: Sequence[str]
+    see: See
+    #: Whether the model is the reference, which must have every place, if need be by running unoptimised.
+    is_reference: bool = False
+    #: Gives the value with which to go on from a place, once its own has been seen.
+    substitute: Callable[[str, int], Any] | None = None
+    #: In how many pieces to hold the tensors.
+    pieces: int = 1
+
+
 @dataclass(frozen=True)
 class Package:
     """Something that a MODEL can need."""
@@ -163,6 +197,10 @@ class Spec:
     environment: Mapping[str, str] = field(default_factory=dict)
     #: Once the user's own code has imported the framework, this has its models' calls told to the observer.
     watch: Callable[[Observer], None] | None = None
+    #: Loads a model to compare its values with another's.
+    examine: Callable[[Context, Live | None], Examiner] | None = None
+    #: Seeds the framework's random numbers, once it has been imported.
+    seed: Callable[[int], object] | None = None
     #: Variables of its own that --threads sets.
     thread_variables: tuple[str, ...] = ()
 

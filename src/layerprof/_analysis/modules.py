@@ -147,3 +147,11 @@ def name_tree(recording: Recording) -> pl.DataFrame:
 def modules(recording: Recording) -> Table:
     brief = ["name", "duration_us", "self_us", "share_pct", "calls", "parameter_bytes", "type", "flops"]
     return Table.of("modules", name_tree(recording), MODULE_COLUMNS, brief)
+
+
+def parameter_bytes(recording: Recording) -> int | None:
+    """Of the whole model."""
+    try:
+        return name_tree(recording)["parameter_bytes"][0] or None
+    except MissingData:
+        return None

@@ -1,12 +1,25 @@
-"""Comparing two profiles."""
+"""Comparing two profiles, or two models."""
 
+import inspect
+import os
+import tempfile
 import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from .._analysis.diff.compare import compare
-from .._model.errors import unknown
-from .profiles import Profile, StrPath, load
+from layerprof_probe.loop import Progress
+from layerprof_probe.runtime import Live
+
+from .._analysis.diff import answer, headline
+from .._analysis.diff.compare import Comparison
+from .._analysis.diff.compare import compare as side_by_side
+from .._model.errors import InputError, unknown
+from .._model.table import Table
+from .profiles import Profile, StrPath, as_files, as_setting, load, silent, with_options
+from .sources import is_source
 
 GROUPINGS = ("layers", "modules", "categories")
 
@@ -19,8 +32,70 @@ def diff(a: Profile | StrPath, b: Profile | StrPath, by: str = "layers") -> pl.D
     if by not in GROUPINGS:
         raise unknown("grouping", by, GROUPINGS)
     first, second = (side if isinstance(side, Profile) else load(side) for side in (a, b))
-    comparison = compare(first._recording, second._recording, by)
-    for note in comparison.notes:
-        if note.warning:
-            warnings.warn(note.text, stacklevel=2)
+    comparison = side_by_side(first._recording, second._recording, by)
+    _warn(comparison)
     return comparison.table.frame
+
+
+def compare(
+    a: Any, b: Any, inputs: Any = None, *, by: str = "layers", dataset: StrPath | None = None, **options: Any
+) -> pl.DataFrame:
+    """Run two models on the same inputs: the rows that `layerprof compare` prints, with each one's time and error.
+
+    Each is a live model or a MODEL string. `by` is as for `diff`, or "outputs". The other keywords are the options of
+    `layerprof run`. Outputs that differ, and reasons for care, are raised as warnings.
+    """
+    if by not in (*GROUPINGS, "outputs"):
+        raise unknown("grouping", by, (*GROUPINGS, "outputs"))
+    settings = {name: as_setting(name, value, "compare") for name, value in options.items() if value is not None}
+    models = [_model(side, inputs) for side in (a, b)]
+    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
+        if isinstance(models[0], str) and inputs is not None:
+            settings["input"] = [*settings.get("input", ()), *as_files(inputs, Path(folder))]
+        comparison = compared(
+            models[0], models[1], settings, {}, None if dataset is None else Path(dataset), by, silent
+        )
+    if comparison.accuracy and not comparison.accuracy.are_close:
+        warnings.warn(str(answer.sentence(comparison)), stacklevel=2)
+    _warn(comparison)
+    if comparison.latency_verdict == "unsure" and comparison.speed_up is None:
+        warnings.warn(comparison.notes[-1].text, stacklevel=2)
+    return table_of(comparison, by).frame
+
+
+compare.__signature__ = with_options(inspect.signature(compare))  # type: ignore[attr-defined]
+
+
+def compared(
+    a: str | Live,
+    b: str | Live,
+    both: Mapping[str, Any],
+    only_b: Mapping[str, Any],
+    dataset: Path | None,
+    by: str,
+    progress: Progress,
+) -> Comparison:
+    from .._capture.compare.run import measure_both, sides_of
+
+    for model in (a, b):
+        if isinstance(model, str) and is_source(Path(model)):
+            raise InputError(f"{model} is a profile or a trace, and compare runs models. Use layerprof diff for it.")
+    first, second, accuracy = measure_both(sides_of(a, b, both, only_b), dataset, progress)
+    accuracy.is_live = isinstance(a, Live) or isinstance(b, Live)
+    return side_by_side(first, second, "layers" if by == "outputs" else by, accuracy)
+
+
+def table_of(comparison: Comparison, by: str) -> Table:
+    return comparison.accuracy.table() if by == "outputs" and comparison.accuracy else comparison.table
+
+
+def _model(side: Any, inputs: Any) -> str | Live:
+    if isinstance(side, Profile):
+        raise InputError("A Profile has no model to run. Use layerprof.diff for two profiles.")
+    return os.fspath(side) if isinstance(side, str | os.PathLike) else Live(side, inputs)
+
+
+def _warn(comparison: Comparison) -> None:
+    for note in headline.notes(comparison):
+        if note.warning:
+            warnings.warn(note.text, stacklevel=3)

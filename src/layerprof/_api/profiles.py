@@ -72,7 +72,7 @@ class Profile:
         return None if self._opened.is_collection else document.framed(report.of_profile(self._recording))
 
 
-def _with_options(signature: inspect.Signature) -> inspect.Signature:
+def with_options(signature: inspect.Signature) -> inspect.Signature:
     """With each option in place of `**options`, for `help` and for completion in a notebook."""
     own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
     options = [
@@ -95,7 +95,7 @@ def profile(
     from .._capture import run
     from .._capture.options import checked
 
-    settings = {name: _as_setting(name, value) for name, value in options.items() if value is not None}
+    settings = {name: as_setting(name, value) for name, value in options.items() if value is not None}
     if (loss or optimizer) and settings.get("mode") != "train":
         raise InputError('A loss and an optimizer are for training. Pass mode="train", or leave them out.')
     if callable(model) and not runtime_of_class(model):
@@ -104,15 +104,15 @@ def profile(
         return Profile(sources.Sources.of(measure_function(model, inputs, checked(settings))))
     if not isinstance(model, str | os.PathLike):
         live = Live(model, inputs, loss=loss, optimizer=optimizer)
-        return Profile(sources.Sources.of(run.measure_live(live, checked(settings), _silent)))
+        return Profile(sources.Sources.of(run.measure_live(live, checked(settings), silent)))
     if loss or optimizer:
         raise InputError("A MODEL string runs in another process, so its factory must return the loss and optimizer.")
     with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
-        settings["input"] = [*settings.get("input", ()), *_as_files(inputs, Path(folder))]
-        return Profile(sources.Sources.of(run.measure(os.fspath(model), checked(settings), _silent)))
+        settings["input"] = [*settings.get("input", ()), *as_files(inputs, Path(folder))]
+        return Profile(sources.Sources.of(run.measure(os.fspath(model), checked(settings), silent)))
 
 
-profile.__signature__ = _with_options(inspect.signature(profile))  # type: ignore[attr-defined]
+profile.__signature__ = with_options(inspect.signature(profile))  # type: ignore[attr-defined]
 
 
 def load(
@@ -125,7 +125,7 @@ def load(
     return Profile(sources.open_sources([Path(source)]).with_peaks(gpu, peak_tflops, peak_gbps))
 
 
-def _as_files(inputs: Any, folder: Path) -> list[str]:
+def as_files(inputs: Any, folder: Path) -> list[str]:
     """Arrays as --input options, since they must reach another process."""
     if not isinstance(inputs, Mapping):
         listed = () if inputs is None else inputs if isinstance(inputs, tuple | list) else (inputs,)
@@ -139,10 +139,10 @@ def _as_files(inputs: Any, folder: Path) -> list[str]:
     return options
 
 
-def _as_setting(name: str, value: Any) -> Any:
+def as_setting(name: str, value: Any, function: str = "profile") -> Any:
     """A keyword's value as the command line would give it."""
     if name not in DECLARED:
-        raise TypeError(f"profile() got an unexpected keyword argument {name!r}")
+        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
     if name == "arg" and isinstance(value, Mapping):
         return [f"{key}={each!r}" if isinstance(each, str) else f"{key}={each}" for key, each in value.items()]
     if isinstance(value, Mapping):
@@ -159,5 +159,5 @@ def _as_setting(name: str, value: Any) -> Any:
     return value
 
 
-def _silent(stage: str, done: int, total: int) -> None:
+def silent(stage: str, done: int, total: int) -> None:
     pass

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
+from layerprof_probe import models
+
 from .._analysis import sweep, tables
 from .._correlate import combine, replay
 from .._correlate.correlate import correlate
@@ -123,6 +125,17 @@ def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> S
     for reason in opened.failures.values():
         opened.single.manifest.warn(f"Left out: {reason}")
     return Sources.of(opened.single)
+
+
+def is_source(path: Path) -> bool:
+    """Whether a path is a profile or a trace, or a folder of profiles, and so no model."""
+    from .. import _formats
+
+    if path.is_dir():
+        return any(path.glob("*.lprof")) and not any(path.glob("*config.json"))
+    if not path.is_file() or models.has_model_suffix(path.name):
+        return False
+    return lprof.is_lprof(path) or any(each.recognises(Source(path)) for each in _formats.FORMATS)
 
 
 def _files(paths: Sequence[Path]) -> dict[str, Path]:

@@ -57,15 +57,21 @@ def measure_live(live: Live, options: Options, progress: Progress) -> Recording:
             "Return (model, inputs) from a function in a file, and pass 'FILE.py:FUNCTION'."
         )
     with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
-        try:
-            probe.measure(request(options, ""), live, Path(name), progress)
-        except Refusal as error:
-            raise InputError(str(error)) from None
-        except Exception as error:
-            raise ModelError(f"The model failed with {type(error).__name__}: {first_line(error)}.") from error
-        return with_peaks(
-            read_result(Path(name), getattr(live.model, "__name__", type(live.model).__name__), options), progress
-        )
+        run_in_process(request(options, ""), live, Path(name), progress)
+        return with_peaks(read_result(Path(name), live_name(live), options), progress)
+
+
+def run_in_process(asked: Request, live: Live, folder: Path, progress: Progress) -> None:
+    try:
+        probe.measure(asked, live, folder, progress)
+    except Refusal as error:
+        raise InputError(str(error)) from None
+    except Exception as error:
+        raise ModelError(f"The model failed with {type(error).__name__}: {first_line(error)}.") from error
+
+
+def live_name(live: Live) -> str:
+    return getattr(live.model, "__name__", type(live.model).__name__)
 
 
 def file_stem(model: str) -> str:

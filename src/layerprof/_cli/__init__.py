@@ -11,7 +11,7 @@ import typer
 
 from .._model.errors import InputError, ModelError
 from .._model.version import __version__
-from . import diff, doctor, files, record, run, show, sweep
+from . import compare, diff, doctor, files, record, run, show, sweep
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +25,7 @@ app.command("run", help=run.help_text())(run.run)
 app.command("import")(files.import_traces)
 app.command("show")(show.show)
 app.command("report")(files.report)
+app.command("compare")(compare.compare)
 app.command("diff")(diff.diff)
 app.command("sweep")(sweep.sweep)
 app.command("export")(files.export)
@@ -44,7 +45,7 @@ def _root(
         print(f"layerprof {__version__}")
         raise typer.Exit
     # NumPy's threads spin for a while on every core as they start. Only a model, which inherits this, needs them.
-    if context.invoked_subcommand not in ("record", "run", "sweep"):
+    if context.invoked_subcommand not in ("compare", "record", "run", "sweep"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

@@ -1,13 +1,19 @@
 """layerprof diff"""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from . import flags
 from .flags import Form, option
+
+if TYPE_CHECKING:
+    from .._analysis.diff.compare import Comparison
+    from .._analysis.diff.rules import Rule
+    from .._model.table import Table
 
 ROWS_TO_READ = 20
 
@@ -34,38 +40,69 @@ def diff(
     RULE is 'METRIC>N%', for latency, layer (any one layer's time), memory, flops or layers (their count).
     Verdicts and rules on time need at least 3 processes a side: profile with --processes 5.
     """
-    from .._analysis.diff import headline, rules
+    from .._analysis.diff import rules
     from .._analysis.diff.compare import compare
     from .._api.sources import open_sources
-    from .._render.comparison import markdown
     from .._storage import atomic
     from . import output
 
     parsed = [rules.parse(text) for text in fail_on or ()]
+    if html:
+        atomic.check_not_source(html, [a, b])
     with output.progress() as progress:
         comparison = compare(open_sources([a], progress).single, open_sources([b], progress).single, by)
-    breaches = [text for rule in parsed if (text := rules.breach(rule, comparison))]
-    if html:
+    present(comparison, comparison.table, parsed, form, top, [html] if html else [])
+
+
+def present(
+    comparison: "Comparison",
+    table: "Table",
+    asked: Sequence["Rule"],
+    form: Form,
+    top: int | None,
+    pages: Sequence[Path],
+) -> None:
+    """Prints it, writes its pages, and exits with 1 if a rule is broken."""
+    from .._analysis.diff import answer, headline, rules
+    from .._render.comparison import markdown
+    from .._storage import atomic
+    from . import output
+
+    breaches = [text for rule in asked if (text := rules.breach(rule, comparison))]
+    for page in pages:
         from .._render.web import diff_page, document
 
-        atomic.check_not_source(html, [a, b])
-        atomic.write_text(html, document.html(diff_page.document(comparison, breaches)))
-    for_reading = form in (Form.table, Form.markdown)
-    rows = comparison.table.frame.height
-    shown = comparison.table.top(top if top is not None else ROWS_TO_READ if for_reading else rows)
-    if form == Form.table:
+        atomic.write_text(page, document.html(diff_page.document(comparison, breaches)))
+    for_reading, rows = form in (Form.table, Form.markdown), table.frame.height
+    usual = ROWS_TO_READ // 2 if comparison.accuracy else ROWS_TO_READ
+    shown = table.top(top if top is not None else usual if for_reading else rows)
+    if form == Form.markdown:
+        output.write(markdown(comparison, shown, rows, breaches))
+    elif form == Form.table:
         output.labelled(headline.lines(comparison))
         output.write("\n")
-    elif not for_reading:
-        output.remark(f"Matched {headline.matched(comparison)}.")
-    if form == Form.markdown:
-        output.write(markdown(comparison, shown, breaches))
+        output.table(shown, explain=False)
+        if shown.frame.height < rows:
+            output.remark(f"These are the first {shown.frame.height} of {rows:,} rows. --top N shows more.")
+        _print_advice(comparison)
     else:
-        output.table(shown, form, explain=False)
-    if form == Form.table and shown.frame.height < rows:
-        output.remark(f"These are the {shown.frame.height} largest changes of {rows:,}. --top N shows more.")
-    output.notes(comparison.notes)
+        output.remark(answer.sentence(comparison) or f"Matched {headline.matched(comparison)}.")
+        output.table(shown, form)
+    output.notes(headline.notes(comparison))
     for text in breaches:
         output.remark(f"Rule broken: {text}", output.RED)
     if breaches:
         raise typer.Exit(1)
+
+
+def _print_advice(comparison: "Comparison") -> None:
+    from .._analysis.diff import answer
+    from .._render.cells import printable
+    from . import output
+
+    if advice := answer.advice(comparison):
+        output.write("\n")
+        output.heading("To leave in float")
+        output.table(advice.table, explain=False)
+        output.write("".join(f"{printable(line)}\n" for line in (advice.code or "").split("\n") if line))
+        output.remark(advice.text)

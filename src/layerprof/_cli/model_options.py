@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 from layerprof_probe.options import DECLARED, Options, flag
 
-from .._model.errors import InputError
+from .._model.errors import InputError, unknown
 from .flags import option, switch
 
 Command = Callable[..., None]
 
+_SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _TYPES = typing.get_type_hints(Options)
 
 
@@ -35,6 +36,30 @@ def listed_values(name: str, text: str) -> list[Any]:
         return [_value_type(name)(word.strip()) for word in text.split(",")]
     except ValueError:
         raise InputError(f"{flag(name)} {text} is not a list of whole numbers, such as 1,2,4.") from None
+
+
+def parsed_settings(texts: Sequence[str]) -> dict[str, Any]:
+    """From OPTION=VALUE, where a switch may stand alone."""
+    settings: dict[str, Any] = {}
+    for text in texts:
+        key, has_value, value = text.partition("=")
+        name = key.strip().lstrip("-").replace("-", "_").replace("prompt_length", "sequence_length")
+        if name not in DECLARED:
+            raise unknown("option", key, [flag(each)[2:] for each in DECLARED])
+        if DECLARED[name].default == ():
+            settings.setdefault(name, []).append(value)
+        elif _TYPES[name] is bool and (not has_value or value.lower() in _SWITCH):
+            settings[name] = _SWITCH.get(value.lower(), True)
+        elif _TYPES[name] is bool or not value:
+            raise InputError(
+                f"--with {text} needs a value: {'true or false' if has_value and value else DECLARED[name].metavar}."
+            )
+        else:
+            try:
+                settings[name] = _value_type(name)(value)
+            except ValueError:
+                raise InputError(f"--with {text} needs a number.") from None
+    return settings
 
 
 def _parameter(name: str, takes_list: bool) -> inspect.Parameter:

@@ -60,6 +60,7 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
     if not manifest.is_live:
         if manifest.on_accelerator and not trace.cut_short:
             step_table = unfit_steps.without_lossy(step_table, spans, manifest)
+        manifest.marks_steps = bool(marks.height)
         if manifest.on_accelerator and not marks.height:
             manifest.note("The trace marks no steps, so all of it is one, with any start-up and pauses.")
         step_table = unfit_steps.without_cold(step_table, spans, manifest)

@@ -32,6 +32,10 @@ _LABELS = {
     "parameter_bytes": "Parameters",
     "flops_coverage_pct": "FLOPs coverage",
     "layer_us": "In layers",
+    "sqnr_db": "SQNR",
+    "local_sqnr_db": "Local SQNR",
+    "top1_agreement_pct": "Top-1 agreement",
+    "max_abs_error": "Largest error",
 }
 
 
@@ -267,6 +271,7 @@ _DECLARED = [
         for column in (
             _text(f"{letter}_layers", f"{side}'s layers in the row.", Names),
             _time(f"{letter}_us", f"Their time in {side}."),
+            _count(f"{letter}_calls", f"Their calls in {side}, where traces with no step marks are compared per call."),
             _bytes(f"{letter}_bytes", f"What they newly allocate in {side}."),
             _number(f"{letter}_flops", "FLOP", f"Their FLOPs in {side}."),
             _text(f"{letter}_shapes", f"The output shapes of the longest of them in {side}.", Shapes),
@@ -282,6 +287,14 @@ _DECLARED = [
     _text("verdict", "slower, faster, same, unsure, added or removed."),
     _text("matched_by", "name, sources or order; inserted for a conversion that one side added; module or category."),
     _text("changes", "What else differs: memory, flops, shapes, precision or kernels.", Names),
+    # Comparisons of values
+    _number("sqnr_db", "dB", "A's energy over that of B's error, so far. Higher is closer, and equal values give 300."),
+    _number(
+        "local_sqnr_db", "dB", "The same for the error that this row alone adds. For int8, the median over channels."
+    ),
+    _number("cosine", "cos", "The cosine between A's values and B's, over all examples."),
+    _number("max_abs_error", "abs", "The largest difference between A's values and B's."),
+    _percent("top1_agreement_pct", "The share of rows whose largest class is the same, or of whole numbers that are."),
     # XSP's Layer Information
     Column("layer_index", pl.Int64, "id", "The layer's place in the order of execution."),
     _text("layer_name", "The layer's name."),

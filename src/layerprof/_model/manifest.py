@@ -65,6 +65,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     provider: str | None = None
     #: Whether layers ran on an accelerator, but have only the time that the host took to launch them.
     launch_times: bool = False
+    #: False for a trace that is one step only because it marks none.
+    marks_steps: bool = True
     #: The tick of the runtime's clock, where it is coarse enough to matter.
     clock_ns: int | None = None
     host: str | None = None

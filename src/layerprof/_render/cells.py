@@ -47,6 +47,8 @@ def cell(value: Any, column: Column) -> str:
         return f"{value:.2f}" if column.unit == "%" or column.name == "duration (us)" else f"{value:.15g}"
     if column.unit in ("bytes", "FLOP"):
         return size(value) if column.unit == "bytes" else quantity(value)
+    if column.unit in ("cos", "abs"):
+        return f"{value:.6f}" if column.unit == "cos" else f"{value:.3g}"
     if isinstance(value, int):
         return str(value) if column.unit == "id" else f"{value:,}"
-    return f"{value:,.1f}" if column.unit in ("µs", "%") else three_digits(value)
+    return f"{value:,.1f}" if column.unit in ("µs", "%", "dB") else three_digits(value)

@@ -2,29 +2,36 @@
 
 from collections.abc import Sequence
 
+from .._analysis.diff.answer import advice
 from .._analysis.diff.compare import Comparison
-from .._analysis.diff.headline import lines
+from .._analysis.diff.headline import lines, notes
 from .._model.table import Table
 from .cells import printable
 from .formats import as_markdown, escape_markdown
 
 
-def markdown(comparison: Comparison, shown: Table, breaches: Sequence[str]) -> str:
-    """For a pull request: the summary, then only the columns that a reviewer needs."""
+def markdown(comparison: Comparison, shown: Table, rows: int, breaches: Sequence[str]) -> str:
+    """For a pull request: the summary, then only the columns that a reviewer needs. `shown` is the head of `rows`."""
+    listed = [f"- **Rule broken:** {_text(breach)}" for breach in breaches]
+    listed += [f"- **{label}:** {_text(value)}" for label, value in lines(comparison)]
+    listed += [f"- **{'Warning' if note.warning else 'Note'}:** {_text(note.text)}" for note in notes(comparison)]
+    accuracy, hidden = comparison.accuracy, rows - shown.frame.height
+    parts = ["### Comparison" if accuracy else "### Profile diff", "\n".join(listed), _brief(shown)]
+    if hidden:
+        parts.append(f"{hidden:,} smaller row(s) are not shown.")
+    if accuracy and accuracy.outputs and shown.name != "outputs":
+        parts += ["#### Outputs", _brief(accuracy.table())]
+    if found := advice(comparison):
+        parts += ["#### To leave in float", _brief(found.table), _text(found.text)]
+        # Indented, since a name could close a fence.
+        parts += ["\n".join(f"    {printable(line)}" for line in found.code.split("\n"))] if found.code else []
+    return "\n\n".join(parts) + "\n"
 
-    def text(value: str) -> str:
-        return escape_markdown(printable(value))
 
-    listed = [f"- **Rule broken:** {text(breach)}" for breach in breaches]
-    listed += [f"- **{label}:** {text(value)}" for label, value in lines(comparison)]
-    listed += [f"- **{'Warning' if note.warning else 'Note'}:** {text(note.text)}" for note in comparison.notes]
-    columns = [name for name in shown.frame.columns if name in shown.brief]
-    hidden = comparison.table.frame.height - shown.frame.height
-    rest = f"\n{hidden:,} smaller row(s) are not shown.\n" if hidden else ""
-    return (
-        "### Profile diff\n\n"
-        + "\n".join(listed)
-        + "\n\n"
-        + as_markdown(Table(shown.name, shown.frame[columns]))
-        + rest
-    )
+def _brief(table: Table) -> str:
+    columns = [name for name in table.frame.columns if name in table.brief]
+    return as_markdown(Table(table.name, table.frame[columns])).rstrip("\n")
+
+
+def _text(value: str) -> str:
+    return escape_markdown(printable(value))

@@ -11,7 +11,7 @@ from typing import Any
 
 
 class _Finder:
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
+    def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name, self._action = name, action
         self._is_searching = False
 
@@ -37,7 +37,7 @@ class _Finder:
 
 
 @contextmanager
-def when_imported(name: str, action: Callable[[], None]) -> Iterator[None]:
+def when_imported(name: str, action: Callable[[], object]) -> Iterator[None]:
     if name in sys.modules:
         action()
         yield

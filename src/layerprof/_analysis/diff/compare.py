@@ -1,7 +1,7 @@
 """Two profiles side by side: the aligned rows, the whole, and reasons for care."""
 
-import re
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -19,19 +19,22 @@ from ..._model.schema import LayerKind
 from ..._model.table import Table
 from .. import summary
 from ..layers import all_layers, contents
-from ..modules import ROOT, parent_name
+from ..modules import ROOT, parameter_bytes, parent_name
 from ..statistics import trimmed
 from ..tables import check_measured
 from ..times import clock_is_too_coarse, counted_steps, layer_samples, trim
-from . import verdicts
+from . import verdicts, windows
+from .accuracy import Accuracy, errors, has_quantised_weights
 from .align import WAYS, align
+from .conditions import differences
 from .layer import listed
 
 DIFF_COLUMNS = [
     "name", "a_layers", "b_layers", "a_us", "b_us", "delta_us", "verdict", "change_pct", "adjusted_pct", "matched_by",
     "category", "phase", "changes", "a_bytes", "b_bytes", "delta_bytes", "a_flops", "b_flops", "delta_flops",
-    "a_shapes", "b_shapes", "a_precision", "b_precision", "a_kernels", "b_kernels",
+    "a_shapes", "b_shapes", "a_precision", "b_precision", "a_kernels", "b_kernels", "a_calls", "b_calls",
 ]  # fmt: skip
+COMPARE_COLUMNS = [*DIFF_COLUMNS, "sqnr_db", "local_sqnr_db"]
 #: Below this share of time matched on both sides, the models are taken to be unrelated.
 RELATED_PCT = 30
 #: Below this, a side's FLOPs are only a part of its work, and cannot be compared as a total.
@@ -48,13 +51,34 @@ class Comparison:
     matched_pct: tuple[float, float]
     latency_verdict: str | None
     notes: list[Note]
+    #: Each side's layers, with the `row` that each is in.
+    layers: list[pl.DataFrame]
+    accuracy: Accuracy | None = None
 
     @property
+    def is_per_call(self) -> bool:
+        return self.layers[0]["calls"].count() > 0
+
+    @cached_property
     def figures(self) -> list[dict[str, Any]]:
-        return [summary.figures(side) | {"layers": int(all_layers(side)["count"].sum())} for side in self.sides]
+        found = []
+        for side, layers in zip(self.sides, self.layers, strict=True):
+            own: dict[str, Any] = {"layers": int(layers["count"].sum()), "parameter_bytes": parameter_bytes(side)}
+            if self.is_per_call:
+                own |= {"layer_sum_us": layers["duration_us"].sum(), "flops": None}
+            found.append(summary.figures(side) | own)
+        return found
+
+    @property
+    def speed_up(self) -> tuple[float, float] | None:
+        """The 95% interval of A's latency over B's, where there are enough processes."""
+        margin = verdicts.margin_of_ratio(*map(_latencies, self.sides))
+        ratio = self.figures[0]["latency_us"] / self.figures[1]["latency_us"] if margin else 1
+        return (ratio / margin, ratio * margin) if margin else None
 
 
-def compare(a: Recording, b: Recording, by: str) -> Comparison:
+def aligned(a: Recording, b: Recording) -> list[pl.DataFrame]:
+    """Each side's layers, with the `row` that each is in, and how that was `matched_by`."""
     layers = [all_layers(side) for side in (a, b)]
     for recording, frame in zip((a, b), layers, strict=True):
         check_measured(recording)
@@ -62,16 +86,30 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
             raise InputError(
                 f"{recording.manifest.model} has no layer times to compare. Give a profile or a trace that has."
             )
+    layers = [frame.hstack(contents(side).select("kernels")) for side, frame in zip((a, b), layers, strict=True)]
+    if windows.calls_differ((a, b), layers):
+        layers = [windows.per_call(frame) for frame in layers]
+    else:
+        layers = [frame.with_columns(calls=pl.lit(None, pl.Int64)) for frame in layers]
     groups = align(listed(layers[0]), listed(layers[1]), same_form=a.manifest.runtime == b.manifest.runtime)
     ways = pl.Series("matched_by", [group.matched_by for group in groups], pl.String)
-    for side, recording in enumerate((a, b)):
+    for side in range(2):
         places = dict(sorted((place, number) for number, group in enumerate(groups) for place in group.sides[side]))
         row = pl.Series("row", list(places.values()), pl.Int64)
-        layers[side] = layers[side].with_columns(
-            row, ways.gather(row), contents(recording)["kernels"], weight_us=pl.coalesce("duration_us", "raw_us")
-        )
+        layers[side] = layers[side].with_columns(row, ways.gather(row), weight_us=pl.coalesce("duration_us", "raw_us"))
+    return layers
+
+
+def compare(a: Recording, b: Recording, by: str, accuracy: Accuracy | None = None) -> Comparison:
+    layers = aligned(a, b)
+    found = errors(accuracy.rows if accuracy else [], layers[1])
+    layers = [frame.join(found, on="row", how="left", maintain_order="left") for frame in layers]
     matched = tuple(_matched_pct(frame) for frame in layers)
-    notes = _differences(a, b)
+    notes = differences(a, b)
+    if layers[0]["calls"].count():
+        notes.append(Note("The traces mark no steps and hold different numbers of calls, so times are per call."))
+    if found.height and has_quantised_weights(layers[1]):
+        notes.append(Note("B is quantised, so a local error is the median over channels, and may be below the SQNR."))
     totals = any((frame["kind"] == LayerKind.TOTAL).any() for frame in layers)
     related = max(matched) >= RELATED_PCT and not totals
     by_layers = _rows((a, b), layers) if related else None
@@ -88,11 +126,12 @@ def compare(a: Recording, b: Recording, by: str) -> Comparison:
     latencies = [_latencies(side) for side in (a, b)]
     verdict = verdicts.of_whole(*latencies) if all(map(len, latencies)) else None
     phase = ["phase"] if rows["phase"].drop_nulls().n_unique() > 1 else []
-    brief = ["name", "delta_us", "verdict", *phase, "a_us", "b_us", "matched_by", "change_pct", "changes"]
-    table = Table.of("diff", rows.sort(-pl.col("delta_us").abs(), "row", nulls_last=True), DIFF_COLUMNS, brief)
-    return Comparison(
-        (a, b), table, by_layers, (matched[0], matched[1]), verdict, notes + _evidence(a, b, rows, verdict)
-    )
+    closeness = ["local_sqnr_db", "sqnr_db"] if accuracy else []
+    brief = ["name", "delta_us", "verdict", *phase, *closeness, "a_us", "b_us", "matched_by", "change_pct", "changes"]
+    name, columns = ("compare", COMPARE_COLUMNS) if accuracy else ("diff", DIFF_COLUMNS)
+    table = Table.of(name, rows.sort(-pl.col("delta_us").abs(), "row", nulls_last=True), columns, brief)
+    notes += _evidence(a, b, rows, verdict, accuracy)
+    return Comparison((a, b), table, by_layers, (matched[0], matched[1]), verdict, notes, layers, accuracy)
 
 
 def _matched_pct(layers: pl.DataFrame) -> float:
@@ -153,6 +192,9 @@ def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
             known_sum(pl.col("flops"))
         ),
         shapes=of_longest("output_shapes"),
+        calls=of_longest("calls"),
+        sqnr_db=pl.col("sqnr_db").min(),
+        local_sqnr_db=pl.col("local_sqnr_db").min(),
         kernels=pl.col("kernels").explode().drop_nulls().unique().sort(),
     )
     names = {name: short(name) for name in frame["kernels"].explode().drop_nulls().unique()}
@@ -184,7 +226,7 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
             pl.col("adjusted_pct").fill_nan(None),
             *(
                 pl.coalesce(f"{letter}_{name}" for letter in letters).alias(name)
-                for name in ("name", "category", "phase", "matched_by")
+                for name in ("name", "category", "phase", "matched_by", "sqnr_db", "local_sqnr_db")
             ),
             *(
                 pl.when(has[letter]).then(f"{letter}_{what}").otherwise(0).alias(f"{letter}_{what}")
@@ -229,55 +271,18 @@ def _latencies(recording: Recording) -> verdicts.Matrix:
     return trimmed(steps, ["process"], "duration_ns", trim(recording.manifest)).sort("process")["mean"].to_numpy()
 
 
-def _differences(a: Recording, b: Recording) -> list[Note]:
-    """Of the conditions, which would change times as a change in the model does."""
-
-    # Runtimes order their inputs and axes differently, and a batch size is named by itself.
-    alike = a.manifest.runtime == b.manifest.runtime and a.manifest.batch_size == b.manifest.batch_size
-
-    def conditions(recording: Recording) -> dict[str, Any]:
-        manifest = recording.manifest
-        return {
-            "machine": manifest.host and f"{manifest.host} ({manifest.machine.get('processor', 'processor unknown')})",
-            "device": manifest.device_name or manifest.device,
-            "provider": manifest.provider,
-            "threads": manifest.threads,
-            "batch size": manifest.batch_size,
-            "inputs": " ".join(re.findall(r"=([\dx]+):", " ".join(manifest.inputs))) if alike else None,
-            "mode": manifest.mode,
-            "version": manifest.runtime_version if a.manifest.runtime == b.manifest.runtime else None,
-        }
-
-    ours, theirs = conditions(a), conditions(b)
-    differing = [
-        f"{name} ({ours[name]} against {theirs[name]})"
-        for name in ours
-        if ours[name] and theirs[name] and ours[name] != theirs[name]
-    ]
-    notes = (
-        [Note(f"The two sides differ in {', '.join(differing)}, which changes times too.", True)] if differing else []
-    )
-    lost = [
-        Note(f"{letter}: {note.text}", True)
-        for letter, side in zip("AB", (a, b), strict=True)
-        for note in side.manifest.notes
-        if note.warning
-    ]
-    return notes + lost
-
-
-def _evidence(a: Recording, b: Recording, rows: pl.DataFrame, verdict: str | None) -> list[Note]:
+def _evidence(
+    a: Recording, b: Recording, rows: pl.DataFrame, verdict: str | None, accuracy: Accuracy | None
+) -> list[Note]:
     fewest = min(summary.figures(side)["processes"] for side in (a, b))
-    unsure = rows.filter(verdict="unsure").height
+    unsure, use = rows.filter(verdict="unsure").height, "use" if accuracy else "profile each side with"
     if fewest < verdicts.FEWEST_PROCESSES and unsure:
-        return [
-            Note(
-                "Times differ between processes by chance, so every verdict is unsure. Profile each side with "
-                "--processes 5."
-            )
-        ]
+        why = "Times differ between processes by chance, so with under 3 a side every verdict is unsure."
+        if not a.manifest.is_live or not b.manifest.is_live:
+            return [Note(f"{why} Record each side again, to see how much its times vary.")]
+        if accuracy and accuracy.is_live:
+            return [Note(f"{why} Live models share one process: for verdicts, name them as FILE.py:NAME.")]
+        return [Note(f"{why} {use.capitalize()} --processes 5.")]
     if unsure or verdict == "unsure":
-        return [
-            Note(f"Where a verdict is unsure, profile each side with --processes {2 * fewest}, on a quiet machine.")
-        ]
+        return [Note(f"Where a verdict is unsure, {use} --processes {2 * fewest}, on a quiet machine.")]
     return []

@@ -7,13 +7,18 @@ from typing import Any
 import polars as pl
 
 from ..._model.amounts import duration, quantity, size
+from ..._model.manifest import Note
 from .. import headline
+from . import answer
+from .accuracy import Accuracy
 from .compare import WHOLE_COVERAGE_PCT, Comparison
+from .conditions import labels
 
 FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Latency": ("latency_us", duration),
     "Layer time": ("layer_sum_us", duration),
     "Peak memory": ("peak_memory_bytes", size),
+    "Weights": ("parameter_bytes", size),
     "FLOPs": ("flops", quantity),
     "Layers": ("layers", "{:,}".format),
 }
@@ -21,6 +26,12 @@ FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 def titles(comparison: Comparison) -> list[tuple[str, str]]:
     return [(letter, headline.title(side)) for letter, side in zip("AB", comparison.sides, strict=True)]
+
+
+def short_titles(comparison: Comparison) -> list[str]:
+    """Each side by what sets it apart."""
+    words = labels(*comparison.sides)
+    return [f"{letter} ({label})" if label else letter for letter, label in zip("AB", words, strict=True)]
 
 
 def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
@@ -34,6 +45,7 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
             if name == "flops" and min(coverages) < WHOLE_COVERAGE_PCT:
                 change = f"known for only {min(coverages):.0f}% of layer time"
             verdict = f": {comparison.latency_verdict}" if name == "latency_us" else ""
+            label = "One call each" if name == "layer_sum_us" and comparison.is_per_call else label
             found.append((label, change + verdict, f"{written(before)} → {written(after)}"))
     return found
 
@@ -45,7 +57,34 @@ def matched(comparison: Comparison) -> str:
 
 def lines(comparison: Comparison) -> list[tuple[str, str]]:
     figures = [(label, f"{span}  ({change})") for label, change, span in changes(comparison)]
-    return [("Matched", matched(comparison)), *titles(comparison), *figures]
+    differing = [("Differing", " against ".join(short_titles(comparison)))] if any(labels(*comparison.sides)) else []
+    if not (sentence := answer.sentence(comparison)):
+        return [("Matched", matched(comparison)), *titles(comparison), *differing, *figures]
+    closeness = [
+        (label, f"{value}  ({detail})") for label, value, detail in (*speed_up(comparison), *answer.figures(comparison))
+    ]
+    return [
+        ("Answer", sentence),
+        *closeness,
+        *figures,
+        *titles(comparison),
+        *differing,
+        ("Matched", matched(comparison)),
+    ]
+
+
+def speed_up(comparison: Comparison) -> list[tuple[str, str, str]]:
+    a, b = (figures["latency_us"] for figures in comparison.figures)
+    interval = comparison.speed_up
+    detail = (
+        f"95% interval {interval[0]:.2f} to {interval[1]:.2f}×" if interval else "too few processes for an interval"
+    )
+    return [("Speed-up", f"{a / b:.2f}×", detail)] if a and b else []
+
+
+def notes(comparison: Comparison) -> list[Note]:
+    accuracy = comparison.accuracy or Accuracy()
+    return [*(Note(text, warning=True) for text in accuracy.faults[1:]), *accuracy.notes, *comparison.notes]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ..._model.errors import InputError, unknown
+from .accuracy import Accuracy
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .verdicts import FEWEST_PROCESSES
 
@@ -16,28 +17,43 @@ FIGURES = {
     "flops": "flops",
     "layers": "layers",
 }
+CLOSENESS = {"cosine": "cosine", "sqnr": "sqnr_db"}
 
 
 @dataclass(frozen=True)
 class Rule:
     metric: str
-    limit_pct: float
+    #: In percent, but for a figure of closeness.
+    limit: float
 
     def __str__(self) -> str:
-        return f"{self.metric}>{self.limit_pct:g}%"
+        return f"{self.metric}<{self.limit:g}" if self.metric in CLOSENESS else f"{self.metric}>{self.limit:g}%"
 
 
-def parse(text: str) -> Rule:
+def parse(text: str, with_accuracy: bool = False) -> Rule:
+    if named := re.match(rf"\s*({'|'.join(CLOSENESS)})", text.lower()):
+        if not with_accuracy:
+            raise InputError(
+                f"The rule {text!r} needs the models' outputs, which no profile has. Use layerprof compare."
+            )
+        limit = re.fullmatch(r"\s*<\s*(-?\d+\.?\d*|-?\.\d+)\s*(db)?\s*", text.lower()[named.end() :])
+        if not limit or (named[1] == "cosine" and abs(float(limit[1])) > 1):
+            raise InputError(f"The rule {text!r} is not like 'cosine<0.99' or 'sqnr<40'. Write it in quotes.")
+        return Rule(named[1], float(limit[1]))
     found = re.fullmatch(r"\s*([a-z]+)\s*>\s*(\d+\.?\d*|\.\d+)\s*%\s*", text.lower())
     if not found:
         raise InputError(f"The rule {text!r} is not METRIC>N%. Write it in quotes, as --fail-on 'latency>5%'.")
     if found[1] not in FIGURES:
-        raise unknown("metric", found[1], FIGURES)
+        raise unknown("metric", found[1], [*FIGURES, *(CLOSENESS if with_accuracy else ())])
     return Rule(found[1], float(found[2]))
 
 
 def breach(rule: Rule, comparison: Comparison) -> str | None:
     """How the rule is broken, or None if it holds."""
+    if rule.metric in CLOSENESS:
+        return _further_off(rule, comparison.accuracy or Accuracy())
+    if comparison.is_per_call and rule.metric in ("flops", "layers"):
+        raise InputError(f"The rule {rule} cannot be judged, since the traces mark no steps and differ in length.")
     for letter, figures in zip("AB", comparison.figures, strict=True):
         if figures[FIGURES[rule.metric]] is None:
             remedy = "Gate on another figure" if figures["latency_us"] else "Profile it with layerprof run"
@@ -55,11 +71,22 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
     if rule.metric == "layer":
         return _slower_layer(rule, comparison)
     before, after = (figures[FIGURES[rule.metric]] for figures in comparison.figures)
-    if after <= before * (1 + rule.limit_pct / 100) or (
+    if after <= before * (1 + rule.limit / 100) or (
         rule.metric == "latency" and comparison.latency_verdict != "slower"
     ):
         return None
     return f"{rule}: it rose {f'by {100 * (after / before - 1):.1f}%' if before else 'from 0'}."
+
+
+def _further_off(rule: Rule, accuracy: Accuracy) -> str | None:
+    if accuracy.faults:
+        return f"{rule}: {accuracy.faults[0]}"
+    figure = CLOSENESS[rule.metric]
+    if (worst := accuracy.worst(figure)) is None:
+        why = next((note.text for note in accuracy.notes if note.warning), "No outputs were compared.")
+        raise InputError(f"The rule {rule} cannot be judged. {why}")
+    value = getattr(worst, figure)
+    return f"{rule}: it is {value:.6g} for {worst.name}." if value < rule.limit else None
 
 
 def _slower_layer(rule: Rule, comparison: Comparison) -> str | None:
@@ -67,7 +94,7 @@ def _slower_layer(rule: Rule, comparison: Comparison) -> str | None:
         raise InputError(
             f"The rule {rule} cannot be judged, since the models' layers do not line up. Use latency instead."
         )
-    slower = comparison.by_layers.filter(pl.col("verdict") == "slower", pl.col("adjusted_pct") > rule.limit_pct)
+    slower = comparison.by_layers.filter(pl.col("verdict") == "slower", pl.col("adjusted_pct") > rule.limit)
     if not slower.height:
         return None
     name, change = slower.sort("delta_us").select("name", "adjusted_pct").row(-1)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
+import polars as pl
 
-from ..statistics import t_tails
+from ..statistics import t_critical, t_tails
 
 Matrix = npt.NDArray[np.float64]
 
@@ -87,3 +88,11 @@ def _verdict(change: float, error: float, degrees: int, alpha: float, least: flo
     if abs(change) >= least:
         return "unsure" if t_tails(change / error, degrees) > alpha else "slower" if change > 0 else "faster"
     return "same" if t_tails((least - abs(change)) / error, degrees) < 0.1 else "unsure"
+
+
+def margin_of_ratio(a: Matrix, b: Matrix) -> float | None:
+    """The factor either side of the ratio of two sides' latencies that makes its 95% interval."""
+    if min(len(a), len(b)) < FEWEST_PROCESSES:
+        return None
+    _, error, degrees = _compare(np.log(a)[:, None], np.log(b)[:, None])
+    return float(np.exp(error[0] * t_critical(pl.Series([degrees])).item()))

@@ -5,12 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import polars as pl
+
 from layerprof_probe.protocol import Request
 
 from ..._decode.source import Source
 from ..._model import categories
 from ..._model.manifest import Manifest
 from ..._model.operation import Operation
+from ..._model.recording import Recording
 from ..._model.signatures import Signature
 from ..._model.trace import Trace
 from .call import Call, Incomplete
@@ -26,6 +29,15 @@ class Format:
     read: Callable[[Source, Manifest], Trace]
     #: Whether a file is read along with one of this format, and not by itself.
     is_companion: Callable[[Path], bool] = lambda file: False
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an examiner can see a tensor."""
+
+    name: str
+    #: Whether it is certainly the layer's result, and not only what comes next.
+    is_result: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,12 @@ class Runtime:
     passive_modules: Collection[str] = ()
     #: A trace gives a sparse tensor's full shape, and only calls of these inside an operator show that it is sparse.
     sparse_operators: Collection[str] = ()
+
+    #: For each of its layers, where its result may be tapped, likeliest first. The flag is whether it is the reference.
+    places: Callable[[Recording, pl.DataFrame, bool], list[list[Place]]] | None = None
+    #: The name by which a quantiser is told to leave a layer in float, and the option that takes such names.
+    unquantised_name: Callable[[str], str] = lambda name: name
+    exclusion_option: str | None = None
 
     #: Patterns for the names of ranges that it marks itself: waits for data, and others that are not the user's.
     data_ranges: str | None = None

@@ -1,7 +1,7 @@
 """ONNX Runtime."""
 
 from ..base.runtime import Format, Runtime
-from . import built_in, live, operators, profile
+from . import built_in, live, operators, places, profile
 
 RUNTIME = Runtime(
     title="ONNX Runtime",
@@ -10,5 +10,8 @@ RUNTIME = Runtime(
     stage=built_in.stage,
     model_files=live.external_data,
     operation=operators.operation,
+    places=places.places,
+    unquantised_name=places.unquantised_name,
+    exclusion_option="nodes_to_exclude",
     own_categories=dict.fromkeys(("Min", "Max", "Mean", "Sum"), "elementwise"),
 )

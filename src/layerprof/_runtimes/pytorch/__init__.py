@@ -3,7 +3,7 @@
 from layerprof_probe.runtimes.pytorch import DATA_LOADER, OWN_RANGES
 
 from ..base.runtime import Format, Runtime
-from . import kineto, live, operators, serving
+from . import kineto, live, operators, places, serving
 
 RUNTIME = Runtime(
     title="PyTorch",
@@ -11,6 +11,7 @@ RUNTIME = Runtime(
     formats=[Format("kineto", kineto.recognises, kineto.read)],
     read_run=live.read,
     operation=operators.operation,
+    places=places.places,
     passive_modules=("Identity", "Sequential"),
     sparse_operators=("aten::_nnz", "aten::sparse_dim"),
     data_ranges=DATA_LOADER,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
 
 if TYPE_CHECKING:
     from ...script.observer import Observer
@@ -53,6 +53,12 @@ def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
     return workload, OnnxRecorder(context, workload.model, workload.feed)
 
 
+def _examine(context: Context, live: Live | None) -> Examiner:
+    from .examiner import OnnxExaminer
+
+    return OnnxExaminer(context)
+
+
 def _watch(observer: Observer) -> None:
     from .watcher import watch
 
@@ -77,4 +83,5 @@ SPEC = Spec(
     no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
     watch=_watch,
+    examine=_examine,
 )

@@ -32,7 +32,13 @@ def set_outputs(options: Any, trace: Path | None, optimised: Path | None) -> Non
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", WEIGHTS)
 
 
-def open_session(file: Path, settings: Settings, trace: Path | None = None, optimised: Path | None = None) -> Any:
+def open_session(
+    file: Path,
+    settings: Settings,
+    trace: Path | None = None,
+    optimised: Path | None = None,
+    keeps_weights: bool = False,
+) -> Any:
     """`optimised` is where to save the graph as it will run."""
     options = settings.session_options()
     set_outputs(options, trace, optimised)
@@ -55,7 +61,7 @@ def open_session(file: Path, settings: Settings, trace: Path | None = None, opti
             f"ONNX Runtime cannot load {file}{where}: {first_line(error)}. Check that the file is whole, that any "
             "external data lies beside it, and that ONNX Runtime is recent enough for it."
         ) from None
-    if optimised:
+    if optimised and not keeps_weights:
         optimised.with_name(WEIGHTS).unlink(missing_ok=True)
     if settings.provider not in session.get_providers():
         raise Refusal(f"ONNX Runtime could not start {settings.provider}. Check its driver and libraries.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ... import inputs
+from ... import inputs, shared_inputs
 from ...errors import Refusal
 from ...protocol import Facts
 from ...runtime import Context, Workload
@@ -22,9 +22,13 @@ class OnnxWorkload(Workload):
         self.request = context.request
         settings, file = settings_for(self.request), files.locate(context)
         self.model = Model(file, settings, open_session(file, settings))
-        slots = [_slot(declared) for declared in self.model.session.get_inputs()]
-        request = example.as_inputs(context, slots)
-        self.feed = inputs.for_graph(slots, request, lambda feed: self.model.session.run(None, feed), context.notes)
+        self.slots = slots = [_slot(declared) for declared in self.model.session.get_inputs()]
+        if self.request.shared:
+            arrays = shared_inputs.read(self.request.shared)
+            self.feed = shared_inputs.for_graph(arrays, slots, self.request.batch, context.notes)
+        else:
+            request = example.as_inputs(context, slots)
+            self.feed = inputs.for_graph(slots, request, lambda feed: self.model.session.run(None, feed), context.notes)
         self.batch = inputs.named_batch_size(self.feed, slots) or self.request.batch or inputs.batch_size(self.feed)
 
     def step(self) -> None:

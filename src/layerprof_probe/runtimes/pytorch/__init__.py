@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
 
 if TYPE_CHECKING:
     from ...script.observer import Observer
@@ -75,6 +76,17 @@ def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
     return workload, recorder
 
 
+def _examine(context: Context, live: Live | None) -> Examiner:
+    from .examiner import TorchExaminer
+
+    return TorchExaminer(context, live)
+
+
+def place(side: str, path: str, call: int) -> str:
+    """The first tensor of floats in the `input` or the `output` of a module's call."""
+    return f"{side}:{call}:{path}"
+
+
 def _watch(observer: Observer) -> None:
     from .script.watcher import Watcher
 
@@ -100,4 +112,6 @@ SPEC = Spec(
     no_telemetry={"HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_SAFETENSORS_CONVERSION": "1"},
     open=_open,
     watch=_watch,
+    examine=_examine,
+    seed=lambda seed: sys.modules["torch"].manual_seed(seed),
 )

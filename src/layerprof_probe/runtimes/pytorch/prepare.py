@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from ... import examples, inputs
+from ... import examples, inputs, shared_inputs
 from ...errors import Refusal
 from ...protocol import Request
-from ...runtime import Live
-from . import devices, files, huggingface, weights
+from ...runtime import Arrays, Live
+from . import devices, files, huggingface, tensors, weights
 from .call import Call
 
 
@@ -101,6 +101,8 @@ def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None,
     """The model's own inputs if the user changed them, and the inputs to run."""
     model = getattr(live.model, "_orig_mod", live.model)
     own = Call.of(model, live.inputs)
+    if request.shared:
+        return None, shared_call(model, own, shared_inputs.read(request.shared), request, notes)
     if request.example:
         return _example_calls(model, request.example, request, notes)
     if live.inputs is None and hasattr(model, "main_input_name"):
@@ -129,6 +131,44 @@ def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None,
     return None, own
 
 
+def shared_call(model: Any, own: Call, arrays: Arrays, request: Request, notes: list[str]) -> Call:
+    """The model's call, with another model's inputs in the places of its own."""
+    had = own.tensors()
+    slots = [inputs.Slot(name, [None] * each.ndim, tensors.dtype_name(each)) for name, each in had.items()]
+    if not had and not own.names:
+        return replace(own, args=tuple(map(torch.from_numpy, arrays.values())))
+    if not had:
+        main = getattr(model, "main_input_name", None)
+        first = [main] if isinstance(main, str) else _required(model, own) or own.names[:1]
+        slots = [inputs.Slot(name, None, "") for name in first]
+    found = shared_inputs.matched(arrays, slots, [name for name in own.names if name not in had], notes)
+    given = {name: torch.from_numpy(array) for name, array in shared_inputs.repeated(found, request.batch).items()}
+    if lacking := [slot.name for slot in slots if slot.name not in given and not shared_inputs.role(slot.name)]:
+        raise Refusal(
+            f"The shared inputs ({', '.join(inputs.describe(arrays))}) have nothing for the model's "
+            f"{', '.join(lacking)}. Give both models the same inputs, with --input or --dataset."
+        )
+    names = iter(had)
+
+    def replaced(tensor: Any) -> Any:
+        return given.get(next(names), tensor).to(tensor.device, tensor.dtype)
+
+    # NumPy saves 64-bit floats by default, which few models take.
+    added = {
+        name: each.float() if each.is_floating_point() else each for name, each in given.items() if name not in had
+    }
+    if not had and hasattr(model, "main_input_name"):
+        added = huggingface.inputs_for(model, request, added, [])
+    return own.convert(replaced).updated(added)
+
+
+def _required(model: Any, call: Call) -> list[str]:
+    if isinstance(model, torch.jit.ScriptModule):
+        return [each.name for each in model.forward.schema.arguments[1:] if not each.has_default_value()]
+    parameters = inspect.signature(model.forward).parameters
+    return [name for name in call.names if parameters[name].default is inspect.Parameter.empty]
+
+
 def _example_calls(model: Any, example: str, request: Request, notes: list[str]) -> tuple[Call | None, Call]:
     real = huggingface.from_example(model, example, request, notes)
     empty = Call.of(model, None)
@@ -144,11 +184,7 @@ def _example_calls(model: Any, example: str, request: Request, notes: list[str])
 
 def _check_described(model: Any, call: Call, request: Request) -> None:
     """A model that came with no inputs needs an --input for each parameter that has no default."""
-    if isinstance(model, torch.jit.ScriptModule):
-        needed = [each.name for each in model.forward.schema.arguments[1:] if not each.has_default_value()]
-    else:
-        parameters = inspect.signature(model.forward).parameters
-        needed = [name for name in call.names if parameters[name].default is inspect.Parameter.empty]
+    needed = _required(model, call)
     given = [spec.name or next(iter(call.names), None) for spec in request.inputs]
     is_ambiguous = len(given) != len(set(given))
     if is_ambiguous or (set(given) <= set(call.names) and not set(needed) <= set(given)):

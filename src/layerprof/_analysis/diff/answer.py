@@ -1,0 +1,121 @@
+"""The answer to a comparison, in words: is it faster, is it still right, and if not, which layer is to blame?"""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from layerprof_probe.accuracy.error import EQUAL_DB
+
+from ..._model.table import Table
+from ..._runtimes import runtime
+from . import accuracy as closeness
+from .accuracy import Accuracy
+from .compare import Comparison
+
+MOST_BLAMED = 3
+#: Below this cosine, outputs have nothing to do with each other.
+UNRELATED_COSINE = 0.2
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The quantised layers to leave in float."""
+
+    table: Table
+    #: To paste into the quantiser's call, where it takes names.
+    code: str | None
+    text: str
+
+
+def sentence(comparison: Comparison) -> str | None:
+    """Wrong answers come first, so that a faster model with them does not read as a win."""
+    if (accuracy := comparison.accuracy) is None:
+        return None
+    speed, worst = _speed(comparison), accuracy.worst("cosine")
+    if accuracy.faults:
+        return f"B cannot stand in for A. {accuracy.faults[0]}"
+    if worst is None:
+        return f"B {speed}. Their outputs were not compared."
+    if accuracy.are_close:
+        how = "the same" if accuracy.are_same else f"close (cosine {_cosine(worst.cosine)})"
+        return f"B {speed}, and its outputs are {how}."
+    if has_other_weights(comparison):
+        return "A and B have different weights, such as other random ones, so their outputs cannot be compared."
+    lowest = accuracy.worst("sqnr_db") or worst
+    figure = (
+        f"cosine {_cosine(worst.cosine)}"
+        if (worst.cosine or 0) < closeness.CLOSE_COSINE
+        else f"SQNR {lowest.sqnr_db:.1f} dB"
+    )
+    return f"B's outputs differ from A's ({figure}). It {speed}, but check that it is still right."
+
+
+def has_other_weights(comparison: Comparison) -> bool:
+    return comparison.by_layers is not None and closeness.have_other_weights(comparison.by_layers)
+
+
+def figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
+    """Each has a label, a value and a detail."""
+    if (accuracy := comparison.accuracy) is None:
+        return
+    if (worst := accuracy.worst("sqnr_db")) and worst.sqnr_db is not None:
+        sqnr = "identical" if worst.sqnr_db == EQUAL_DB else f"SQNR {worst.sqnr_db:.1f} dB"
+        agreement = "" if worst.top1_agreement_pct is None else f", top-1 agreement {worst.top1_agreement_pct:.1f}%"
+        detail = f"{worst.name}: cosine {_cosine(worst.cosine)}{agreement}; {accuracy.basis}"
+        yield "Worst output", sqnr, detail
+    yield from _blame(comparison, accuracy)
+
+
+def advice(comparison: Comparison) -> Advice | None:
+    accuracy, (a, b) = comparison.accuracy, comparison.sides
+    if not accuracy or comparison.by_layers is None or accuracy.are_same or has_other_weights(comparison):
+        return None
+    listed = closeness.to_leave_in_float(b, comparison.by_layers, comparison.layers[1])
+    if not listed.height:
+        return None
+    option, columns = runtime(b.manifest.runtime).exclusion_option, ["name", "local_sqnr_db", "cost_us"]
+    where = "" if a.manifest.runtime == b.manifest.runtime else ", which ran on another runtime"
+    text = f"The cost is a layer's time in A{where}, less that in B. The worst comes first: keep as few as you need."
+    if option:
+        text += " If B was not quantised with per_channel=True, try that first."
+    code = option and f"{option}={json.dumps(listed['name'].to_list(), indent=4, ensure_ascii=False)}"
+    return Advice(Table.of("float", listed, columns, columns), code, text)
+
+
+def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, str, str]]:
+    rows = comparison.by_layers
+    if rows is None or not rows["local_sqnr_db"].count():
+        worst = accuracy.worst("cosine")
+        if worst and (worst.cosine or 0) < UNRELATED_COSINE:
+            yield "Local error", "unknown", "the outputs are unrelated, as they would be with different weights"
+        return
+    if has_other_weights(comparison):
+        return
+    blamed = closeness.blamed(rows).select("name", "local_sqnr_db").rows()
+    share = rows.select(
+        pl.col("b_us").filter(pl.col("local_sqnr_db").is_not_null()).sum() / pl.col("b_us").sum()
+    ).item()
+    known = f"known for {share:.0%} of B's layer time" if share and not math.isnan(share) else "known for some rows"
+    if blamed:
+        others = [f"then {name} at {sqnr:.1f} dB" for name, sqnr in blamed[1:MOST_BLAMED]]
+        yield "To blame", blamed[0][0], "; ".join([f"local SQNR {blamed[0][1]:.1f} dB", *others, known])
+    elif not accuracy.are_same:
+        name, sqnr = rows.drop_nulls("local_sqnr_db").sort("local_sqnr_db").select("name", "local_sqnr_db").row(0)
+        yield "Local error", "no layer stands out", f"the largest is {name} at {sqnr:.1f} dB; {known}"
+
+
+def _speed(comparison: Comparison) -> str:
+    a, b = (figures["latency_us"] for figures in comparison.figures)
+    how = f"{a / b:.2f}× faster" if a >= b else f"{b / a:.2f}× slower"
+    if comparison.latency_verdict in ("faster", "slower"):
+        return f"is {how}"
+    return "is as fast as A" if comparison.latency_verdict == "same" else f"seems {how}, which may be chance"
+
+
+def _cosine(value: float | None) -> str:
+    """Never rounded up to a figure that it does not reach."""
+    digits = 5 if value and value > 0.999 else 3
+    return "unknown" if value is None else f"{int(round(value, 9) * 10**digits) / 10**digits:.{digits}f}"

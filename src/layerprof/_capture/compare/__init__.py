@@ -1,0 +1,1 @@
+"""Runs two models on the same inputs, for their times and for their values."""

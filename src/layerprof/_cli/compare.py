@@ -1,0 +1,79 @@
+"""layerprof compare"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from layerprof_probe import models
+
+from .._model.errors import InputError
+from . import flags
+from .diff import present
+from .flags import Form, option
+from .model_options import parsed_settings, with_model_options
+
+KEPT = ("a.lprof", "b.lprof", "compare.html")
+
+
+class By(StrEnum):
+    layers = "layers"
+    modules = "modules"
+    categories = "categories"
+    outputs = "outputs"
+
+
+@with_model_options()
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", show_default=False)],
+    b: Annotated[str | None, typer.Argument(metavar="[B]", show_default=False)] = None,
+    changes: Annotated[
+        list[str] | None, option("OPTION=VALUE", "An option for B only. Repeat it for each.", "--with")
+    ] = None,
+    dataset: Annotated[Path | None, option("DIR", "A folder of .npz files, with one example in each.")] = None,
+    by: Annotated[By, typer.Option(case_sensitive=False, help="What a row is.")] = By.layers,
+    fail_on: Annotated[
+        list[str] | None, option("RULE", "Exit with 1 if it is broken. Repeat it for each rule.")
+    ] = None,
+    form: flags.Format = Form.table,
+    top: flags.Top = None,
+    html: Annotated[Path | None, option("FILE", "Also write the comparison as a web page.")] = None,
+    output: Annotated[Path | None, option("DIR", "Keep a.lprof, b.lprof and the page here.", "-o", "--output")] = None,
+    **settings: Any,
+) -> None:
+    """Run two models on the same inputs. Is B faster, is it still right, and which layer is to blame?
+
+    A and B are MODELs, as for run, and A is the reference. With no B, B is A with the options of --with. Each side
+    has 5 processes unless --processes says otherwise. RULE is 'cosine<X' or 'sqnr<DB', on the worst output, or one of
+    diff's.
+
+    \b
+    Example: layerprof compare model.onnx int8.onnx --dataset examples
+    """
+    from .._analysis.diff import rules
+    from .._analysis.diff.verdicts import FEWEST_PROCESSES
+    from .._api.diffs import compared, table_of
+    from .._storage import atomic, lprof
+    from . import output as out
+
+    asked, only_b = [rules.parse(text, with_accuracy=True) for text in fail_on or ()], parsed_settings(changes or ())
+    if b is None and not only_b:
+        raise InputError("There is nothing to compare A with. Name a second model, or use --with OPTION=VALUE.")
+    for rule in asked:
+        if rule.metric in ("latency", "layer") and (settings["processes"] or FEWEST_PROCESSES) < FEWEST_PROCESSES:
+            raise InputError(f"The rule {rule} needs {FEWEST_PROCESSES} processes a side. Raise --processes.")
+    kept = [output / name for name in KEPT] if output else []
+    named = [each.get(name) for each in (settings, only_b) for name in ("weights", "example")]
+    read = [models.local_path(model) or Path(model) for model in (a, b or a)]
+    read += [
+        Path(text.rpartition("=")[2]) for text in [*(settings["input"] or ()), *filter(None, named)] if len(text) < 255
+    ]
+    for file in [*kept, *filter(None, [html])]:
+        atomic.check_not_source(file, [*read, *(dataset.glob("*") if dataset else ())])
+        atomic.check_writable(file)
+    with out.progress() as progress:
+        comparison = compared(a, b or a, settings, only_b, dataset, by, progress)
+    for side, file in zip(comparison.sides, kept, strict=False):
+        lprof.save(side, file)
+    present(comparison, table_of(comparison, by), asked, form, top, [*kept[2:], *filter(None, [html])])
