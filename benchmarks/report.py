@@ -12,7 +12,7 @@ from results import row, section
 
 import layerprof
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 import browser
 
 LAYERS = 100_000

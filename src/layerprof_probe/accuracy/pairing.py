@@ -36,6 +36,10 @@ class _Trial:
     shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)
     is_reshaped: bool = False
 
+    @property
+    def is_sure(self) -> bool:
+        return self.candidate.is_sure and not self.is_reshaped
+
     def value(self, store: Store, example: int, shape: tuple[int, ...]) -> Any | None:
         stored = store.get(self.candidate.other, example)
         array = None if stored is None else self.layout(stored)
@@ -46,7 +50,9 @@ class _Trial:
             array = array[:, : shape[1]]
         if array.size != math.prod(shape):
             return None
-        self.is_reshaped |= array.squeeze().shape != tuple(size for size in shape if size != 1)
+        # A product's rows may be merged into one axis, which keeps their order.
+        ours, theirs = ([size for size in each if size != 1] for each in (shape, array.shape))
+        self.is_reshaped |= ours != theirs and not (ours[-1:] == theirs[-1:] and min(len(ours), len(theirs)) <= 2)
         return array.reshape(shape)
 
 
@@ -95,28 +101,19 @@ def row_errors(
 
 
 def _chosen(trials: Sequence[_Trial], asked: Examination) -> dict[str, _Trial]:
-    """For each row its first candidate that the values bear out, by the reference's place."""
-    by_candidate: dict[Candidate, list[_Trial]] = defaultdict(list)
+    """By the reference's place: for each result, the sure pair if the values bear it out, else the closest that they do."""
+    results: dict[tuple[int, int], list[_Trial]] = defaultdict(list)
     for trial in trials:
-        if trial.shapes:
-            by_candidate[trial.candidate].append(trial)
-    pairs: dict[str, _Trial] = {}
-    rows = set()
-    for candidate in asked.candidates:
-        if candidate.row in rows or candidate.reference in pairs or candidate not in by_candidate:
-            continue
-        best = min(by_candidate[candidate], key=lambda trial: trial.error.noise)
-        if _is_borne_out(best, asked.output_sqnr_db):
-            pairs[candidate.reference] = best
-            rows.add(candidate.row)
-    return pairs
+        if trial.shapes and _is_borne_out(trial, asked.output_sqnr_db):
+            results[trial.candidate.row, trial.candidate.stretch].append(trial)
+    best = (max(listed, key=lambda each: (each.is_sure, each.error.sqnr_db or 0)) for listed in results.values())
+    return {trial.candidate.reference: trial for trial in best}
 
 
 def _is_borne_out(trial: _Trial, output_sqnr_db: float | None) -> bool:
-    is_sure = trial.candidate.is_sure and not trial.is_reshaped
     sqnr_db, cosine = trial.error.sqnr_db, trial.error.cosine
     if sqnr_db is None or cosine is None:
-        return is_sure
+        return trial.is_sure
     if output_sqnr_db is not None and sqnr_db < min(output_sqnr_db, 120) - MOST_HEALING_DB:
         return False
-    return is_sure or cosine >= LEAST_COSINE
+    return trial.is_sure or cosine >= LEAST_COSINE

@@ -13,9 +13,11 @@ def outputs_file(example: int) -> str:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A place in each model that may hold the result of one aligned row. A row's likeliest comes first."""
+    """A place in each model that may hold the same result of an aligned row."""
 
     row: int
+    #: A row whose layers do not run one after another has a result for each stretch of them.
+    stretch: int
     reference: str
     other: str
     #: Whether the names alone say that the two are the same tensor. Otherwise the values must say so.

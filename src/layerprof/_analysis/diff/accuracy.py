@@ -84,7 +84,8 @@ def errors(rows: Sequence[RowError], b_layers: pl.DataFrame) -> pl.DataFrame:
     by_channel = has_quantised_weights(b_layers)
     listed = [(each.row, each.sqnr_db, each.channel_sqnr_db if by_channel else each.local_sqnr_db) for each in rows]
     schema = {"row": pl.Int64, "sqnr_db": pl.Float64, "local_sqnr_db": pl.Float64}
-    return pl.DataFrame(listed, schema=schema, orient="row")
+    results = pl.DataFrame(listed, schema=schema, orient="row")
+    return results.group_by("row").agg(pl.col("sqnr_db").last(), pl.col("local_sqnr_db").min())
 
 
 def have_other_weights(rows: pl.DataFrame) -> bool:

@@ -1,5 +1,6 @@
 """Has both models' values looked at, and says what was found."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,8 +25,11 @@ from .side import Side
 
 #: The most examples that are tapped, the most bytes of their tensors on disk, and about the most in memory at once.
 MOST_TAPPED, TAPPED_BYTES, PIECE_BYTES = 8, 2**30, 48 * 2**20
-#: How many of a row's last places are tried on each side.
-TRIED_PLACES = 3
+#: How many of a stretch's last places are tried, and in how many of the other side's stretches.
+TRIED_PLACES, TRIED_STRETCHES = 3, 12
+
+#: For each row, its stretches of layers that run one after another, each with its places from the last back.
+Places = dict[int, list[list[Place]]]
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ def compare_values(
         a.repeat_sqnr_db = min(a.repeat_sqnr_db or 0, agreement_db(*again))
     accuracy.rows = a.rows
     names = _row_names(layers)
-    by_place = [{place.name: names[row] for row, own in side.items() for place in own} for side in places]
+    by_place = [{place.name: names[row] for row, own in side.items() for place in itertools.chain(*own)} for side in places]
     accuracy.faults = [*outputs.mismatches, *_not_finite(outputs, a, names), *_unsteady((a, b), by_place)]
     accuracy.notes = list(_notes((a, b), is_inference))
     return accuracy
@@ -79,28 +83,38 @@ def not_supported(recording: Recording) -> Accuracy:
     return Accuracy(notes=[Note(f"layerprof cannot read the outputs of {title} models, or share their inputs.", True)])
 
 
-def _places(recording: Recording, layers: pl.DataFrame, is_reference: bool) -> dict[int, list[Place]]:
-    """For each row, from its last layer back. Only the very last can be sure to have the row's result."""
+def _places(recording: Recording, layers: pl.DataFrame, is_reference: bool) -> Places:
+    """A layer that only moves values may give several results, so it is never sure which one it shows."""
     of_layers = runtime(recording.manifest.runtime).places
-    found: dict[int, list[Place]] = defaultdict(list)
     listed = of_layers(recording, layers, is_reference) if of_layers else [[]] * layers.height
-    has_later: set[int] = set()
-    for row, is_inserted, own in reversed(list(zip(layers["row"], layers["inserted"], listed, strict=True))):
-        found[row] += [Place(each.name, each.is_result and row not in has_later) for each in own]
-        if not is_inserted:
-            has_later.add(row)
-    return dict(sorted(found.items()))
+    facts = zip(layers["row"], layers["category"], layers["inserted"], listed, strict=True)
+    found: Places = defaultdict(list)
+    for row, members in itertools.groupby((each for each in facts if not each[2]), lambda each: each[0]):
+        last_first = list(members)[::-1]
+        places = [
+            Place(each.name, each.is_result and not number and category != "movement")
+            for number, (_, category, _, own) in enumerate(last_first)
+            for each in own
+        ]
+        found[row].append(places[:TRIED_PLACES])
+    return found
 
 
-def _candidates(a: dict[int, list[Place]], b: dict[int, list[Place]]) -> Iterator[Candidate]:
-    for row in (row for row in a if row in b):
-        tried = [list(enumerate(side[row][:TRIED_PLACES])) for side in (a, b)]
-        pairs = sorted(
-            ((i + j, ours, theirs) for i, ours in tried[0] for j, theirs in tried[1]), key=lambda pair: pair[0]
-        )
-        for rank, ours, theirs in pairs:
-            is_sure = (ours.is_result and theirs.is_result) or (not rank and ours.name == theirs.name)
-            yield Candidate(row, ours.name, theirs.name, is_sure)
+def _candidates(a: Places, b: Places) -> Iterator[Candidate]:
+    known = {place.name for stretches in a.values() for places in stretches for place in places}
+    for row, stretches in b.items():
+        if row not in a:
+            # A module that does another kind of work on each side is in two rows.
+            yield from (Candidate(row, 0, each.name, each.name, True) for each in stretches[-1][:1] if each.name in known)
+            continue
+        for number, ours in enumerate(a[row]):
+            is_last = number == len(a[row]) - 1
+            for their_number, theirs in list(enumerate(stretches))[-TRIED_STRETCHES:]:
+                are_last = is_last and their_number == len(stretches) - 1
+                for one, other in itertools.product(ours, theirs):
+                    is_same = one is ours[0] and one.name == other.name and len(a[row]) == len(stretches)
+                    is_sure = is_same or (are_last and one.is_result and other.is_result)
+                    yield Candidate(row, number, one.name, other.name, is_sure)
 
 
 def _row_names(layers: Sequence[pl.DataFrame]) -> dict[int, str]:
