@@ -19,11 +19,12 @@ from layerprof._capture import run
 from layerprof._decode import protobuf
 from layerprof._decode.onnx import read_graph
 from layerprof._model.errors import MissingData
+from layerprof_probe import onnx_files as files
 from layerprof_probe.measure import measure
 from layerprof_probe.options import Options
 from layerprof_probe.protocol import Request
 from layerprof_probe.runtime import Context
-from layerprof_probe.runtimes.onnxruntime import files, recorder
+from layerprof_probe.runtimes.onnxruntime import recorder
 from layerprof_probe.runtimes.onnxruntime.workload import OnnxWorkload
 
 FLOAT, INT = TensorProto.FLOAT, TensorProto.INT64

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from ..._correlate.fusion import Anchor, Original, claim, computed
 from ..._decode.onnx import Graph, Node
 from ..._model.categories import category
+from ..base.onnx_modules import module_of
 
 #: Added by the runtime to change a tensor's layout or device. They take over its name, but not its producer's work.
 _CARRIERS = re.compile(r"Reorder(In|Out)put|Memcpy(To|From)Host")
 #: The NCHWc optimiser renames tensors, and names a node after the one that it made before.
 _NCHWC = re.compile(r"(.*?)(?:_(?:bn|mul))?_nchwc(?:_token_\d+)?")
 _INLINED = "_inlfunc_"
-_WEIGHT = re.compile(r"(.+)\.weight")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
         name = label if label in nodes or not sources else (alike or sources)[-1].name
         if label.startswith(_INLINED) and sources:
             name += "/" + re.sub(rf"^{_INLINED}{re.escape(sources[-1].type)}_(token_\d+_)?", "", label)
-        modules = [_module(nodes[source.name], original) for source in sources]
+        modules = [module_of(nodes[source.name], original) for source in sources]
         found[node] = Origin(
             name,
             [source.name for source in sources],
@@ -130,9 +130,3 @@ def _filters(node: Node, alike: list[Node], graph: Graph) -> tuple[list[int], in
     ):
         return None
     return graph.weights[alike[0].inputs[1]][0], alike[0].attributes.get("group", 1)
-
-
-def _module(node: Node, graph: Graph) -> str | None:
-    """The dynamo exporter labels a convolution by the batch norm folded into it: its own path is in its weight."""
-    weights = (found[1] for name in node.inputs[1:2] if name in graph.weights and (found := _WEIGHT.fullmatch(name)))
-    return next(weights, node.scope) if node.scope is not None and "Conv" in node.type else node.scope

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ... import onnx_forms
 from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
 
 if TYPE_CHECKING:
     from ...script.observer import Observer
 
-DEMO = "demo"
-#: Graphs that layerprof puts in the folder. The second is a chain on which the profiler's cost per node is measured.
-DEMO_GRAPH, CALIBRATION_GRAPH = "demo.onnx", "calibration.onnx"
+#: layerprof puts it in the folder: a chain on which the profiler's cost per node is measured.
+CALIBRATION_GRAPH = "calibration.onnx"
 TRACE, CALIBRATION_TRACE, OPTIMISED_GRAPH = "trace.json", "calibration.json", "optimised.onnx"
 CPU_PROVIDER = "CPUExecutionProvider"
 #: Other providers' devices are named after them.
@@ -71,14 +71,10 @@ SPEC = Spec(
         Package("onnxruntime", _INSTALL, "ONNX Runtime", ("onnxruntime", "onnxruntime-gpu")),
         Package("huggingface_hub", _INSTALL),
     ),
-    forms={
-        DEMO: "MobileNet v1, built in: needs no download",
-        "FILE.onnx": "an ONNX model",
-        "hf:ORG/NAME/PATH.onnx": "an ONNX file from Hugging Face",
-    },
-    built_in=(DEMO,),
+    forms=onnx_forms.FORMS,
+    built_in=(onnx_forms.DEMO,),
     prefixes=("hf",),
-    suffixes=(".onnx",),
+    suffixes=(onnx_forms.SUFFIX,),
     options=("provider", "option", "example"),
     no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,

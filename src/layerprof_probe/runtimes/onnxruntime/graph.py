@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-#: A message's fields in order: the number, and the value as a whole number, as bytes, or as fixed bytes in a tuple.
-Fields = list[tuple[int, Any]]
+from ...protobuf import Fields, decode, encode, texts, values
 
 ELEMENT_TYPES = {
     "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9, "float16": 10,
@@ -18,52 +16,6 @@ _IR_VERSION, _GRAPH = 1, 7
 _NODE, _GRAPH_NAME, _WEIGHT, _INPUT, _OUTPUT, _WEIGHT_NAME = 1, 2, 5, 11, 12, 8
 _NODE_INPUT, _NODE_OUTPUT, _NODE_NAME, _NODE_TYPE, _ATTRIBUTE, _DOMAIN = 1, 2, 3, 4, 5, 7
 _ATTRIBUTE_NUMBER, _ATTRIBUTE_GRAPH, _ATTRIBUTE_TYPE = 3, 6, 20
-
-
-def decode(content: bytes) -> Fields:
-    fields: Fields = []
-    position = 0
-    while position < len(content):
-        tag, position = _read_number(content, position)
-        number, position = _read_number(content, position) if tag & 7 in (0, 2) else (0, position)
-        size = {0: 0, 1: 8, 5: 4}.get(tag & 7, number)
-        body, position = content[position : position + size], position + size
-        fields.append((tag >> 3, number if tag & 7 == 0 else body if tag & 7 == 2 else (body,)))
-    return fields
-
-
-def encode(fields: Iterable[tuple[int, Any]]) -> bytes:
-    parts = []
-    for number, value in fields:
-        if isinstance(value, int):
-            parts += [_number(number << 3), _number(value)]
-        elif isinstance(value, tuple):
-            parts += [_number(number << 3 | (1 if len(value[0]) == 8 else 5)), value[0]]
-        else:
-            body = value.encode() if isinstance(value, str) else value
-            parts += [_number(number << 3 | 2), _number(len(body)), body]
-    return b"".join(parts)
-
-
-def _read_number(content: bytes, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte, position = content[position], position + 1
-        value, shift = value | (byte & 127) << shift, shift + 7
-        if byte < 128:
-            return value, position
-
-
-def _number(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
-
-
-def _all(fields: Fields, number: int) -> list[Any]:
-    return [value for each, value in fields if each == number]
-
-
-def _texts(fields: Fields, number: int) -> list[str]:
-    return [value.decode() for value in _all(fields, number)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,29 +31,29 @@ class Node:
 
     @cached_property
     def inputs(self) -> list[str]:
-        return _texts(self.fields, _NODE_INPUT)
+        return texts(self.fields, _NODE_INPUT)
 
     @cached_property
     def outputs(self) -> list[str]:
-        return _texts(self.fields, _NODE_OUTPUT)
+        return texts(self.fields, _NODE_OUTPUT)
 
     @cached_property
     def type(self) -> str:
-        return "".join(_texts(self.fields, _NODE_TYPE))
+        return "".join(texts(self.fields, _NODE_TYPE))
 
     @cached_property
     def domain(self) -> str:
-        return "".join(_texts(self.fields, _DOMAIN))
+        return "".join(texts(self.fields, _DOMAIN))
 
     @cached_property
     def label(self) -> str:
-        return "".join(_texts(self.fields, _NODE_NAME)) or next(iter(self.outputs), self.type)
+        return "".join(texts(self.fields, _NODE_NAME)) or next(iter(self.outputs), self.type)
 
     @cached_property
     def reads(self) -> set[str]:
         """With what its branches and loop bodies read, some of which is their own."""
-        bodies = (body for each in _all(self.fields, _ATTRIBUTE) for body in _all(decode(each), _ATTRIBUTE_GRAPH))
-        inner = (Node(decode(node)).reads for body in bodies for node in _all(decode(body), _NODE))
+        bodies = (body for each in values(self.fields, _ATTRIBUTE) for body in values(decode(each), _ATTRIBUTE_GRAPH))
+        inner = (Node(decode(node)).reads for body in bodies for node in values(decode(body), _NODE))
         return set(self.inputs).union(*inner) - {""}
 
     def reading(self, others: Mapping[str, str]) -> Node:
@@ -120,10 +72,10 @@ class Node:
 class Graph:
     def __init__(self, content: bytes) -> None:
         self._model = decode(content)
-        graph = decode(_all(self._model, _GRAPH)[0])
-        self.weights = {_texts(decode(each), _WEIGHT_NAME)[0]: each for each in _all(graph, _WEIGHT)}
-        self.outputs = [_texts(decode(each), 1)[0] for each in _all(graph, _OUTPUT)]
-        self.nodes = list(_in_order([Node(decode(each)) for each in _all(graph, _NODE)]))
+        graph = decode(values(self._model, _GRAPH)[0])
+        self.weights = {texts(decode(each), _WEIGHT_NAME)[0]: each for each in values(graph, _WEIGHT)}
+        self.outputs = [texts(decode(each), 1)[0] for each in values(graph, _OUTPUT)]
+        self.nodes = list(_in_order([Node(decode(each)) for each in values(graph, _NODE)]))
 
     def part(self, nodes: Sequence[Node], inputs: Mapping[str, str], outputs: Collection[str]) -> bytes:
         """A model of those nodes. `inputs` has the element type of each."""
@@ -135,7 +87,7 @@ class Graph:
             graph.append((_INPUT, encode([(1, name), (2, tensor_type)])))
         graph += [(_OUTPUT, encode([(1, name)])) for name in outputs]
         # Before version 4, each weight had to be an input too.
-        version = max(4, *_all(self._model, _IR_VERSION))
+        version = max(4, *values(self._model, _IR_VERSION))
         kept = [(number, value) for number, value in self._model if number not in (_IR_VERSION, _GRAPH)]
         return encode([(_IR_VERSION, version), *kept, (_GRAPH, encode(graph))])
 

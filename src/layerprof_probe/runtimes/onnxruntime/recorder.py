@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from ... import onnx_files
 from ...protocol import Pass
 from ...runtime import Context, Recorder
-from . import CALIBRATION_GRAPH, CALIBRATION_TRACE, OPTIMISED_GRAPH, TRACE, Recorded, device_of, files
+from . import CALIBRATION_GRAPH, CALIBRATION_TRACE, OPTIMISED_GRAPH, TRACE, Recorded, device_of
 from .sessions import Model, open_session
 from .settings import Settings
 
@@ -28,7 +29,7 @@ class OnnxRecorder(Recorder):
     def __init__(self, context: Context, model: Model, feed: dict[str, Any]) -> None:
         self.folder, self.model, self.feed = context.folder, model, feed
         self.on_cpu = device_of(model.settings.provider) == "cpu"
-        self.is_large = files.size_bytes(model.file) > LARGE_BYTES
+        self.is_large = onnx_files.size_bytes(model.file) > LARGE_BYTES
         self.takes_turns = self.on_cpu and not self.is_large
         self.twin = self._open_twin() if self.takes_turns else None
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ... import inputs, shared_inputs
+from ... import graph_example, inputs, onnx_files, shared_inputs
 from ...errors import Refusal
 from ...protocol import Facts
 from ...runtime import Context, Workload
-from . import CPU_PROVIDER, device_of, example, files
+from . import CPU_PROVIDER, device_of
 from .sessions import Model, open_session
 from .settings import settings_for
 
@@ -20,14 +20,14 @@ DTYPES = {"float": "float32", "double": "float64"}
 class OnnxWorkload(Workload):
     def __init__(self, context: Context) -> None:
         self.request = context.request
-        settings, file = settings_for(self.request), files.locate(context)
+        settings, file = settings_for(self.request), onnx_files.locate(context)
         self.model = Model(file, settings, open_session(file, settings))
         self.slots = slots = [_slot(declared) for declared in self.model.session.get_inputs()]
         if self.request.shared:
             arrays = shared_inputs.read(self.request.shared)
             self.feed = shared_inputs.for_graph(arrays, slots, self.request.batch, context.notes)
         else:
-            request = example.as_inputs(context, slots)
+            request = graph_example.as_inputs(context, slots)
             self.feed = inputs.for_graph(slots, request, lambda feed: self.model.session.run(None, feed), context.notes)
         self.batch = inputs.named_batch_size(self.feed, slots) or self.request.batch or inputs.batch_size(self.feed)
 

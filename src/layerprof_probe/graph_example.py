@@ -1,4 +1,4 @@
-"""An example for an ONNX model, through the Hugging Face processor that was exported with it."""
+"""An example for a graph's file, through the Hugging Face processor that was exported with it."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ... import examples, hub
-from ...errors import Refusal
-from ...inputs import Slot
-from ...protocol import Input, Request
-from ...runtime import Context
-from . import DEMO
+from . import examples, hub
+from .errors import Refusal
+from .inputs import Slot
+from .onnx_forms import DEMO
+from .protocol import Input, Request
+from .runtime import Context
 
 PROCESSOR_FILES = ("tokenizer.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
 
