@@ -102,9 +102,17 @@ class Options:
     )
     dtype: str | None = _option(
         None,
-        "Convert the model and its inputs.",
+        "The type to compute in. The model and its inputs are converted.",
         "float16|bfloat16|float32",
         choices=("float32", "float16", "bfloat16", "half"),
+        is_axis=True,
+        labels_series=True,
+        needs_support=True,
+    )
+    runtime: str | None = _option(
+        None,
+        "What runs the model, where several can: onnxruntime (the default) or openvino for an ONNX model.",
+        "NAME",
         is_axis=True,
         labels_series=True,
         needs_support=True,

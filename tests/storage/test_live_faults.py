@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import layerprof
-from layerprof._runtimes.onnxruntime import built_in
+from layerprof._runtimes.base import onnx_models
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_damaged_file_is_refused_or_read_right(demo, tmp_path):
 def test_paths_with_spaces_and_other_scripts(cli):
     folder = cli.folder / "моя 模型 [1] #2"
     folder.mkdir()
-    (folder / "ü n.onnx").write_bytes(built_in.demo(0))
+    (folder / "ü n.onnx").write_bytes(onnx_models.demo(0))
     ascii_only = os.environ | {"TMPDIR": str(folder), "PYTHONIOENCODING": "ascii"}
     cli("run", folder / "ü n.onnx", "--runs", 1, "-o", folder / "结果 a.lprof", env=ascii_only)
     shutil.copy(folder / "结果 a.lprof", folder / "b")

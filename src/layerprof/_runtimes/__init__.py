@@ -11,6 +11,7 @@ NAMES = [
     "tensorflow",
     "mxnet",
     "tensorrt",
+    "openvino",
     "jax",
 ]
 

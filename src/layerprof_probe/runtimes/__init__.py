@@ -6,10 +6,11 @@ import importlib
 
 from ..runtime import Spec
 
-#: Where two recognise a MODEL, the earlier one runs it.
+#: Where two recognise a MODEL, the earlier one runs it, unless --runtime names the other.
 NAMES = [
     "pytorch",
     "onnxruntime",
+    "openvino",
     "tensorflow",
     "mxnet",
 ]

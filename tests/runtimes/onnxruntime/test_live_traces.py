@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import layerprof
-from layerprof._runtimes.onnxruntime import built_in
+from layerprof._runtimes.base import onnx_models
 from layerprof._runtimes.onnxruntime import profile as onnxruntime_reader
 
 
@@ -15,7 +15,7 @@ from layerprof._runtimes.onnxruntime import profile as onnxruntime_reader
 def onnx_trace(tmp_path):
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
-    session = onnxruntime.InferenceSession(built_in.demo(0), options)
+    session = onnxruntime.InferenceSession(onnx_models.demo(0), options)
     for _ in range(3):
         session.run(None, {"input": np.zeros((1, 3, 160, 160), np.float32)})
     return tmp_path / session.end_profiling()

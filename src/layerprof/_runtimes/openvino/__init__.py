@@ -1,0 +1,19 @@
+"""OpenVINO."""
+
+from ..base.onnx_models import stage_demo
+from ..base.runtime import Runtime
+from . import live, operators
+
+RUNTIME = Runtime(
+    title="OpenVINO",
+    read_run=live.read,
+    stage=stage_demo,
+    model_files=live.weights_file,
+    operation=operators.operation,
+    own_categories=operators.CATEGORIES,
+    remedies={
+        "memory": "OpenVINO does not report it by layer. For the sizes of outputs, use layerprof run.",
+        "roofline": "Use layerprof run on the .xml file, or on the ONNX file with --runtime openvino.",
+        "ranges": "layerprof record does not follow OpenVINO's calls, so only the model itself can be profiled.",
+    },
+)

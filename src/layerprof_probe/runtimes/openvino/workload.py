@@ -1,0 +1,72 @@
+"""A compiled model, and inputs for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import openvino as ov
+
+from ... import graph_example, inputs, shared_inputs
+from ...errors import out_of_memory
+from ...protocol import Facts
+from ...runtime import Arrays, Context, Workload
+from . import loading, settings
+from .failures import cannot_load, reason
+
+
+class OpenVinoWorkload(Workload):
+    def __init__(self, context: Context) -> None:
+        request, self._core = context.request, ov.Core()
+        self._properties = settings.properties(self._core, request)
+        self.file = loading.locate(context)
+        self.model = loading.read(self._core, self.file)
+        loading.resize(self.model, loading.slots(self.model, self.file), context)
+        self.slots = slots = loading.slots(self.model, self.file)
+        compiled = self.compile(has_counters=False)
+        settings.check_compiled(compiled, self._properties, context)
+        self._threads = compiled.get_property(settings.THREADS)
+        #: The request that runs its steps. Counters cannot be switched on later, so a recorder puts a twin here.
+        self.runner = compiled.create_infer_request()
+        if request.shared:
+            self.feed = shared_inputs.for_graph(shared_inputs.read(request.shared), slots, request.batch, context.notes)
+        else:
+            self.feed = inputs.for_graph(slots, graph_example.as_inputs(context, slots), self.run, context.notes)
+        self._batch = inputs.named_batch_size(self.feed, slots) or request.batch or inputs.batch_size(self.feed)
+        self._arrays = self._in_order(self.feed)
+        if self.model.get_variables():
+            context.notes.append("The model keeps a state, which is reset before each step.")
+
+    def compile(self, has_counters: bool) -> Any:
+        try:
+            return self._core.compile_model(
+                self.model, settings.DEVICE, {**self._properties, settings.COUNTERS: has_counters}
+            )
+        except RuntimeError as error:
+            if out_of_memory(error):
+                raise
+            raise cannot_load(self.file, error) from None
+
+    def run(self, feed: Arrays) -> list[Any]:
+        """The outputs for other inputs than those of a step."""
+        self.prepare_step()
+        try:
+            return list(self.runner.infer(self._in_order(feed)).to_tuple())
+        except RuntimeError as error:
+            raise RuntimeError(reason(error)) from None
+
+    def _in_order(self, feed: Arrays) -> list[Any]:
+        return [feed[slot.name] for slot in self.slots]
+
+    def prepare_step(self) -> None:
+        self.runner.reset_state()
+
+    def step(self) -> None:
+        self.runner.infer(self._arrays, share_inputs=True, share_outputs=True)
+
+    def facts(self) -> Facts:
+        return Facts(
+            ov.__version__.partition("-")[0],
+            threads=self._threads or None,
+            batch_size=self._batch,
+            inputs=inputs.describe(self.feed),
+        )
