@@ -1,4 +1,4 @@
-"""Small models on the real OpenVINO. Kernels, fusions and the default precision depend on the CPU, and are not fixed."""
+"""Small models on the real OpenVINO. Kernels, fusions and the default precision vary with the CPU."""
 
 import os
 
@@ -112,6 +112,17 @@ def test_a_transposed_convolution_and_a_recurrent_layer_have_onnx_runtimes_produ
     own = weights(w=(4, 8, 2), input=(1, 48, 8), hidden=(1, 48, 12))
     file = save(tmp_path / "speech.onnx", nodes, [("x", TensorProto.FLOAT, [1, 4, 10])], own)
     assert total(layerprof.profile(file, **EXACT)) == total(layerprof.profile(file, **QUICK)) > 0
+
+
+def test_shapes_that_change_from_step_to_step_get_a_warning(tmp_path):
+    nodes = [
+        make_node("RandomUniformLike", ["x"], ["noise"], "noise"),
+        make_node("Greater", ["noise", "x"], ["above"], "above"),
+        make_node("NonZero", ["above"], ["places"], "places"),
+        make_node("Cast", ["places"], ["y"], "cast", to=TensorProto.FLOAT),
+    ]
+    file = save(tmp_path / "random.onnx", nodes, [("x", TensorProto.FLOAT, [1, 100_000])])
+    assert any("shapes changed" in text for text in layerprof.profile(file, **EXACT).warnings)
 
 
 def test_an_ir_of_fixed_size_is_reshaped_for_a_batch_or_an_input(tmp_path):

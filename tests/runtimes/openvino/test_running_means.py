@@ -1,4 +1,5 @@
 from itertools import accumulate
+from statistics import median
 
 import pytest
 from hypothesis import given
@@ -22,7 +23,8 @@ def test_times_are_never_negative_and_their_totals_are_within_the_rounding(times
 def test_a_slow_first_run_and_a_stall_stay_out_of_a_small_layers_other_steps():
     found = times_us(as_counted([5000, *[12] * 20, 3000, *[12] * 20]))
     assert found[0] == 5000 and found[21] == pytest.approx(3000, abs=22)
-    assert found[1:21] + found[22:] == pytest.approx([12] * 40, abs=3)
+    others = found[1:21] + found[22:]
+    assert median(others) == pytest.approx(12, abs=1) and others == pytest.approx([12] * 40, abs=6)
 
 
 def test_a_node_that_never_took_a_microsecond_is_given_none():

@@ -39,7 +39,10 @@ def described(recorded: Recorded, onnx: Graph | None, signatures: Signatures) ->
         node, parts = nodes[place], [operations[each] for each in claimed]
         own = sorted({source for each in claimed for source in origins[each]}, key=lambda source: source.place)
         type_name = _type(types[place], parts)
-        name = _name(node, type_name, own)
+        name, category = _name(node, type_name, own), category_of(type_name)
+        # OpenVINO writes some ONNX nodes as several operations, of which only the last makes the user's tensor.
+        if onnx and own and category not in PRODUCTS and not any(part.tensor_names for part in parts):
+            name += f" ({type_name})"
         rows.append(
             {
                 "name": name,
@@ -47,7 +50,7 @@ def described(recorded: Recorded, onnx: Graph | None, signatures: Signatures) ->
                 "type": type_name,
                 "sources": [source.name for source in own],
                 "modules": [source.module for source in own],
-                "inserted": not own and category_of(type_name) not in PRODUCTS,
+                "inserted": not own and category in _NO_ARITHMETIC,
                 "parameter_bytes": _weight_bytes(node, unowned_weights),
                 "call": signatures.number(_call(node, types[place], parts)),
                 "counter": node.name,

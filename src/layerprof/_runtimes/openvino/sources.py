@@ -37,8 +37,9 @@ def claimed(operations: Sequence[Node], nodes: Sequence[Node], types: Mapping[in
         ends = named[place]
         for each in ends:
             kept.setdefault(str(each), number)
-        if not ends and category_of(type_name) in PRODUCTS:
-            ends = [before for each in _read_next(place, nodes, named) for before in operations[each].producers]
+        if not ends:
+            before = [each for reader in _read_next(place, nodes, named) for each in operations[reader].producers]
+            ends = [each for each in before if category_of(type_name) in PRODUCTS or operations[each].type == type_name]
         anchors.append(Anchor(type_name, [str(each) for each in ends]))
     originals = [
         Original(str(place), operations[place].type, list(map(str, operations[place].producers)), [str(place)])
@@ -55,7 +56,7 @@ def stated_names(node: Node) -> list[str]:
 
 
 def _read_next(place: int, nodes: Sequence[Node], named: Mapping[int, list[int]]) -> list[int]:
-    """A product that was rebuilt has a new name. It ends where the next node with a known name begins."""
+    """A node that was rebuilt has a new name. It ends where the next node with a known name begins."""
     reached = {place}
     for later, own in named.items():
         if reached.intersection(nodes[later].producers):

@@ -54,7 +54,7 @@ def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
     from .workload import OpenVinoWorkload
 
     workload = OpenVinoWorkload(context)
-    return workload, OpenVinoRecorder(workload)
+    return workload, OpenVinoRecorder(context, workload)
 
 
 def _examine(context: Context, live: Live | None) -> Examiner:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from ...protocol import Pass
-from ...runtime import Recorder
+from ...runtime import Context, Recorder
 from . import Counter, Recorded, graphs
 from .workload import OpenVinoWorkload
 
@@ -18,8 +18,9 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 class OpenVinoRecorder(Recorder):
-    def __init__(self, workload: OpenVinoWorkload) -> None:
-        self._workload = workload
+    def __init__(self, context: Context, workload: OpenVinoWorkload) -> None:
+        self._warnings, self._workload = context.warnings, workload
+        self._output_shapes: set[str] = set()
         self._counters: dict[str, Counter] = {}
         self.takes_turns = graphs.weight_bytes(workload.model) <= LARGE_BYTES
         self._twin: Any = None
@@ -48,6 +49,7 @@ class OpenVinoRecorder(Recorder):
     def marking_step(self) -> Iterator[None]:
         """The counters are means that cannot be reset, so they are read after every run."""
         yield
+        self._output_shapes.add(str([tensor.shape for tensor in self._twin.output_tensors]))
         latest: dict[str, Any] = {}
         # The nodes that were fused into another follow it, and may have its name.
         for entry in self._twin.profiling_info:
@@ -58,6 +60,11 @@ class OpenVinoRecorder(Recorder):
 
     def finish(self) -> Recorded:
         workload = self._workload
+        if len(self._output_shapes) > 1:
+            self._warnings.append(
+                "The outputs' shapes changed from step to step. Times are of all the steps, but OpenVINO gives shapes "
+                "only for the last, so FLOPs and the roofline may not match them."
+            )
         shapes = [workload.feed[slot.name].shape for slot in workload.slots]
         operations, nodes = graphs.as_read(workload.model, shapes), graphs.as_run(self._compiled)
         return Recorded(str(workload.file.absolute()), operations, nodes, self._counters)
