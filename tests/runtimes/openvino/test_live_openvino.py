@@ -141,6 +141,20 @@ def test_the_precision_shown_is_the_one_that_ran(cli, model):
     assert ("--dtype float32" in words(done.stdout + done.stderr)) == (default != "f32")
 
 
+def test_weights_that_are_stored_in_float16_do_not_make_it_the_precision(model, tmp_path):
+    ov.save_model(ov.Core().read_model(model), tmp_path / "small.xml", compress_to_fp16=True)
+    layers = layerprof.profile(tmp_path / "small.xml", dtype="float32", **QUICK).table("roofline")
+    assert set(layers.filter(pl.col("flops") > 0)["precision"]) == {"float32"}
+
+
+def test_an_ir_from_pytorch_has_its_module_paths(tmp_path):
+    torch = pytest.importorskip("torch")
+    net = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3)), torch.nn.Conv2d(8, 4, 3)).eval()
+    ov.save_model(ov.convert_model(net, example_input=torch.ones(1, 3, 16, 16)), tmp_path / "net.xml")
+    layers = layerprof.profile(tmp_path / "net.xml", input=["1x3x16x16"], **QUICK).table()
+    assert layers.filter(category="convolution")["module"].to_list() == ["0.0", "1"]
+
+
 def test_a_half_precision_is_either_used_or_refused(cli, model):
     compiled = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "bf16"})
     command = ("run", model, "--runtime", "openvino", "--dtype", "bfloat16", *FLAGS)

@@ -83,7 +83,7 @@ def _name(node: Node, type_name: str, own: Sequence[Source]) -> str:
 
 def _call(node: Node, stated_type: str, parts: Sequence[Node]) -> Signature:
     signature, category = graph.signature(node), category_of(stated_type)
-    attributes: dict[str, Any] = {"precision": graph.dtype(node.attributes.get("runtimePrecision", ""))}
+    attributes: dict[str, Any] = {}
     products = sum(category_of(part.type) in PRODUCTS for part in parts)
     has_other_products = category != "attention" and products > (category in PRODUCTS)
     if parts and (stated_type == SUBGRAPH or has_other_products):

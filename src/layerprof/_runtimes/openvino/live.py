@@ -23,10 +23,7 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     recorded, steps, manifest = capture.recorded(Recorded), capture.steps(Pass.LAYERS), capture.manifest
     signatures = Signatures()
     nodes = layers.described(recorded, _onnx_graph(Path(recorded.file), manifest), signatures)
-    manifest.note(
-        "OpenVINO gives only running means, in whole microseconds. Each step's times are inferred from those, so the "
-        "intervals of small layers are too narrow, and the timeline has layers end to end."
-    )
+    manifest.note("Times in each step are inferred from running means, so small layers' intervals are too narrow.")
     times_us = [running_means.times_us(recorded.counters[name].means_us)[1:] for name in nodes["counter"]]
     durations = np.rint(1000 * np.array(times_us).reshape(nodes.height, len(steps)).T).astype(np.int64)
     # Rounding may leave a tiny model's nodes with more than their step, and none must spill into the next.

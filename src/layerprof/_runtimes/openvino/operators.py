@@ -1,6 +1,5 @@
 """Where OpenVINO's nodes need more than the rules that graph runtimes share."""
 
-from dataclasses import replace
 from math import prod
 
 import msgspec
@@ -41,10 +40,7 @@ def category_of(type_name: str) -> str:
 def operation(call: Call) -> Operation | None:
     if call.type in _LOOPS:
         return None
-    found = _of_parts(call) if "parts" in call.attributes else _by_category(call)
-    if found and not found.is_free and call.attributes.get("precision"):
-        return replace(found, precision=call.attributes["precision"])
-    return found
+    return _of_parts(call) if "parts" in call.attributes else _by_category(call)
 
 
 def _of_parts(call: Call) -> Operation | None:

@@ -1,5 +1,6 @@
 """Maps the nodes that OpenVINO ran back to the operations that it read, and those to the nodes of an ONNX graph."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from ..._decode.onnx import Graph
 from ..base.onnx_modules import module_of
 from . import graph
 from .operators import PRODUCTS, category_of
+
+#: As OpenVINO's converter names what it made from a PyTorch module.
+_CONVERTED = re.compile(r"__module\.([^/]+)/")
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ def _read_next(place: int, nodes: Sequence[Node], named: Mapping[int, list[int]]
 def of_operations(operations: Sequence[Node], onnx: Graph | None) -> list[list[Source]]:
     """For each operation, the user's nodes that it came from. In an .xml file it is one itself."""
     if onnx is None:
-        return [[Source(place, each.name, each.type)] for place, each in enumerate(operations)]
+        return [[Source(place, each.name, each.type, _module(each.name))] for place, each in enumerate(operations)]
     makers = {
         tensor: Source(place, node.label, node.type, module_of(node, onnx))
         for place, node in enumerate(onnx.nodes)
@@ -84,3 +88,8 @@ def of_operations(operations: Sequence[Node], onnx: Graph | None) -> list[list[S
         for producer in operation.producers:
             leads_to[producer] += found[place]
     return found
+
+
+def _module(name: str) -> str | None:
+    found = _CONVERTED.match(name)
+    return found[1] if found else None

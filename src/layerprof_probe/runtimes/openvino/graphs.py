@@ -12,7 +12,8 @@ from . import Node, Tensor
 
 #: Those that a formula needs.
 _ATTRIBUTES = ("kernel", "mode", "equation", "causal")
-_RUNTIME_FACTS = ("layerType", "execOrder", "originalLayersNames", "primitiveType", "runtimePrecision")
+#: Not runtimePrecision, which for compressed weights is their type, though the arithmetic is in that of the data.
+_RUNTIME_FACTS = ("layerType", "execOrder", "originalLayersNames", "primitiveType")
 
 
 def weight_bytes(model: Any) -> int:
