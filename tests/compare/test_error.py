@@ -37,7 +37,9 @@ def test_a_shared_mask_is_no_fault_but_a_new_infinity_is():
 def test_windows_with_no_step_marks_are_compared_per_call(tmp_path):
     def window(calls, product_us):
         pair = [("aten::mm", 0, product_us), ("aten::relu", 50, 5)]
-        events = [traces.event("cpu_op", name, 100 * call + at, time) for call in range(calls) for name, at, time in pair]
+        events = [
+            traces.event("cpu_op", name, 100 * call + at, time) for call in range(calls) for name, at, time in pair
+        ]
         return traces.load(tmp_path, events)
 
     rows = layerprof.diff(window(7, 20), window(12, 30)).select("name", "a_us", "b_us", "a_calls", "b_calls")

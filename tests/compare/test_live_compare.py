@@ -216,7 +216,9 @@ def test_the_command_gates_labels_and_keeps_its_results(cli, tab):
         "def build():\n    return nn.Sequential(nn.Linear(32, 32), nn.GELU(), nn.Linear(32, 8)), torch.randn(4, 32)\n"
     )
     common = ["compare", "m.py:build", "--with", "dtype=bfloat16", "--processes", 1, "--runs", 2, "--threads", 1]
-    done = cli(*common, "--fail-on", "cosine<0.99", "--fail-on", "sqnr<80", "--format", "markdown", "-o", "out", status=1)
+    done = cli(
+        *common, "--fail-on", "cosine<0.99", "--fail-on", "sqnr<80", "--format", "markdown", "-o", "out", status=1
+    )
     assert done.stdout.count("Rule broken") == 1 and "A (float32) against B (bfloat16)" in done.stdout.replace("\\", "")
     assert "outputs are close" in done.stdout and "#### Outputs" in done.stdout
     assert cli.rows("diff", "out/a.lprof", "out/b.lprof")[0]["b_precision"] == "bfloat16"
@@ -228,8 +230,13 @@ def test_inputs_are_matched_by_name_then_by_order_and_shape(cli):
         inputs = [onnx.helper.make_tensor_value_info(*each) for each in (first, second)]
         result = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [None, 3])
         wide, narrow = sorted((first, second), key=lambda each: -each[2][1])
-        body = onnx.helper.make_graph([onnx.helper.make_node("Sub", [wide[0], narrow[0]], ["y"])], "g", inputs, [result])
-        onnx.save(onnx.helper.make_model(body, opset_imports=[onnx.helper.make_opsetid("", 17)], ir_version=8), cli.folder / name)
+        body = onnx.helper.make_graph(
+            [onnx.helper.make_node("Sub", [wide[0], narrow[0]], ["y"])], "g", inputs, [result]
+        )
+        onnx.save(
+            onnx.helper.make_model(body, opset_imports=[onnx.helper.make_opsetid("", 17)], ir_version=8),
+            cli.folder / name,
+        )
 
     graph("a.onnx", ("p", 1, [2, 3]), ("q", 1, [2, 1]))
     graph("b.onnx", ("u", 1, [2, 1]), ("v", 1, [2, 3]))

@@ -72,7 +72,9 @@ def compare_values(
         a.repeat_sqnr_db = min(a.repeat_sqnr_db or 0, agreement_db(*again))
     accuracy.rows = a.rows
     names = _row_names(layers)
-    by_place = [{place.name: names[row] for row, own in side.items() for place in itertools.chain(*own)} for side in places]
+    by_place = [
+        {place.name: names[row] for row, own in side.items() for place in itertools.chain(*own)} for side in places
+    ]
     accuracy.faults = [*outputs.mismatches, *_not_finite(outputs, a, names), *_unsteady((a, b), by_place)]
     accuracy.notes = list(_notes((a, b), is_inference))
     return accuracy
@@ -105,7 +107,9 @@ def _candidates(a: Places, b: Places) -> Iterator[Candidate]:
     for row, stretches in b.items():
         if row not in a:
             # A module that does another kind of work on each side is in two rows.
-            yield from (Candidate(row, 0, each.name, each.name, True) for each in stretches[-1][:1] if each.name in known)
+            yield from (
+                Candidate(row, 0, each.name, each.name, True) for each in stretches[-1][:1] if each.name in known
+            )
             continue
         for number, ours in enumerate(a[row]):
             is_last = number == len(a[row]) - 1
