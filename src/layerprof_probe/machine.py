@@ -13,6 +13,11 @@ VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
 )
+FAST_TYPES = {
+    "bfloat16": ("avx512_bf16", "amx_bf16", "bf16"),
+    "float16": ("amx_fp16", "asimdhp"),
+    "int8": ("avx512_vnni", "avx_vnni", "amx_int8", "asimddp"),
+}
 
 
 def cores() -> int:
@@ -34,10 +39,18 @@ def processor() -> str:
     return platform.processor() or platform.machine()
 
 
+def fast_types() -> list[str]:
+    """The small types whose products this CPU has instructions for. Known only on Linux."""
+    info = Path("/proc/cpuinfo")
+    words = set(info.read_text().split()) if info.exists() else set()
+    return [dtype for dtype, flags in FAST_TYPES.items() if words.intersection(flags)]
+
+
 def describe() -> dict[str, str]:
     return {
         "processor": processor(),
         "cores": str(cores()),
+        "fast types": " ".join(fast_types()),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "python": platform.python_version(),
         **{name: os.environ[name] for name in VARIABLES if name in os.environ},

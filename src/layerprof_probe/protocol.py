@@ -166,6 +166,7 @@ class RangeKind(str, Enum):
 UNNAMED = "(unnamed code)"
 #: The phase that begins when a model returns to the user's code.
 OUTSIDE = "outside"
+PHASES = ("forward", "backward", "optimizer", "prefill", "decode", OUTSIDE)
 
 
 @dataclass

@@ -30,12 +30,12 @@ def _any_known(parts: list[pl.Expr]) -> pl.Expr:
 def _per_launch(counters: pl.DataFrame) -> pl.DataFrame:
     def flops(letter: str) -> pl.Expr:
         weights = {"fma": 2, "add": 1, "mul": 1}
-        return _any_known(
-            [
-                _metric(rf"sm(sp)?__sass_thread_inst_executed_op_{letter}{op}_pred_on\.sum") * weight
-                for op, weight in weights.items()
-            ]
+        counts = (
+            _metric(rf"sm(sp)?__sass_thread_inst_executed_op_{letter}{op}_pred_on\.sum") * weight
+            for op, weight in weights.items()
         )
+        # A kind of instruction that was not counted is unknown, and not 0.
+        return pl.sum_horizontal(counts, ignore_nulls=False)
 
     frame = counters.group_by("launch", "kernel").agg(
         **{precision: flops(letter) for precision, letter in _PRECISIONS.items()},
@@ -78,6 +78,11 @@ def by_kernel(recording: Recording) -> pl.DataFrame:
     ]
     matched = pl.DataFrame(pairs, schema={"span": pl.Int32, "row": pl.Int32}, orient="row")
     return counted.select(*FIGURES, "occupancy_pct", "counted_precision")[matched["row"]].with_columns(matched["span"])
+
+
+def lacks_some_flops(recording: Recording) -> bool:
+    has_some = recording["counters"]["name"].str.contains("sass_thread_inst_executed_op_[dfh](fma|add|mul)").any()
+    return has_some and not _per_launch(recording["counters"])["counted_flops"].count()
 
 
 def weighted_occupancy(duration: str) -> pl.Expr:

@@ -169,6 +169,8 @@ def _of_device(recording: Recording) -> Iterator[str]:
         yield f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
     if recording["counters"].height:
         kernels, matched = recording["spans"].filter(kind=SpanKind.KERNEL).height, counters.by_kernel(recording).height
+        if counters.lacks_some_flops(recording):
+            yield "Only some of the counters fadd, fmul and ffma are here, so FLOPs are unknown. Import all three."
         if not kernels:
             yield "This has counters but no timed kernels. Import it together with a trace of the same model."
         elif matched < kernels:

@@ -17,25 +17,32 @@ from .marked_ranges import user_marks
 from .times import trim, weighted
 
 IDLE_COLUMNS = ["cause", "range", "duration_us", "step_pct"]
-_SAMPLES = {"step": pl.Int32, "cause": pl.String, "range": pl.String, "ns": pl.Int64}
+#: Launching a kernel takes tens of microseconds, so a gap this long is the host doing something else.
+PAUSE_US = 2000
+_KEY = {"cause": pl.String, "range": pl.String, "sync": pl.String, "is_pause": pl.Boolean}
+_SAMPLES = {"step": pl.Int32, **_KEY, "ns": pl.Int64}
 
 
 def idle(recording: Recording) -> Table:
     device.require_device_clock(recording)
-    return Table.of("idle", idle_times(recording), IDLE_COLUMNS, IDLE_COLUMNS)
+    frame = idle_times(recording).group_by("cause", "range").agg(pl.col("duration_us").sum())
+    frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / device.device_means(recording)["traced_us"])
+    return Table.of("idle", frame.sort(-pl.col("duration_us"), "cause", "range"), IDLE_COLUMNS, IDLE_COLUMNS)
 
 
 @derived
 def idle_times(recording: Recording) -> pl.DataFrame:
-    """Means over the steps that the summary's trimmed mean keeps, so that they add up to its idle time."""
+    """Means over the steps that the summary's trimmed mean keeps, so that they add up to its idle time.
+
+    `sync` is the layer or the call whose wait for the device emptied its queue. `is_pause` marks long gaps.
+    """
     place, count = pl.col("idle_us").rank("ordinal").over("rank"), pl.len().over("rank")
     dropped = (count * trim(recording.manifest)).floor()
     kept = weighted(device.device_steps(recording).filter(place > dropped, place <= count - dropped))
     parts = [_of_rank(recording, steps, work) for steps, work in device.by_clock(recording)]
     samples = pl.concat([pl.DataFrame(schema=_SAMPLES), *parts]).join(kept, on="step")
-    frame = samples.group_by("cause", "range").agg(duration_us=pl.col("ns").dot("weight") / 1000)
-    frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / device.device_means(recording)["traced_us"])
-    return frame.sort(-pl.col("duration_us"), "cause", "range")
+    frame = samples.group_by("rank", *_KEY).agg(duration_us=pl.col("ns").dot("weight") / 1000)
+    return frame.sort(-pl.col("duration_us"), "rank", *_KEY)
 
 
 def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
@@ -75,10 +82,24 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
             "step": steps["step"].gather(step),
             "cause": pl.Series(["queued", "sync", "data", "host"]).gather(cause),
             "range": _innermost(marks, at),
+            "sync": _draining(syncs, busy, at),
             "ns": until - at,
         }
     )
-    return pieces.group_by("step", "cause", "range").sum()
+    gap = np.searchsorted(busy.ends, at, side="right")
+    pieces = pieces.with_columns(gap=gap).with_columns(is_pause=pl.col("ns").sum().over("gap") >= PAUSE_US * 1000)
+    return pieces.group_by("step", *_KEY).agg(pl.col("ns").sum())
+
+
+def _draining(syncs: pl.DataFrame, busy: Intervals, times: Times) -> pl.Series:
+    """For each idle time, what the host was waiting in when the device ran out of work, if anything."""
+    syncs, last = syncs.sort("start_ns"), np.searchsorted(busy.ends, times, side="right") - 1
+    if not syncs.height or not len(busy.ends):
+        return pl.Series([None] * len(times), dtype=pl.String)
+    starts, ends = bounds(syncs)
+    call = np.searchsorted(starts, busy.ends[last], side="right") - 1
+    is_drained = (last >= 0) & (call >= 0) & (busy.ends[last] <= ends[call])
+    return syncs["operator"].gather(pl.Series(np.where(is_drained, call, -1)).replace(-1, None))
 
 
 @derived
@@ -90,7 +111,9 @@ def _syncs(recording: Recording) -> pl.DataFrame:
     is_waiting = named(spans, SYNC) | pl.col("span").is_in(copies["launched_by"].filter(outlasts).implode())
     calls = spans.filter(pl.col("kind") == SpanKind.LAUNCH, is_waiting)
     clocks = recording["steps"].select("process", "rank")[calls["step"]]
-    return calls.select("start_ns", "duration_ns", pl.col("lane").cast(pl.String)).hstack(clocks)
+    layer = recording["layers"]["name"].gather(calls["layer"])
+    operator = pl.coalesce(layer, pl.col("name").cast(pl.String))
+    return calls.select("start_ns", "duration_ns", pl.col("lane").cast(pl.String), operator=operator).hstack(clocks)
 
 
 def _innermost(marks: pl.DataFrame, times: Times) -> pl.Series:

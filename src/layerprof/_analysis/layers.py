@@ -252,3 +252,9 @@ def _memory(recording: Recording) -> pl.DataFrame:
 
     middle = conform(middle, SCHEMAS["memory"]).drop("step")
     return middle.with_columns(temp_bytes=both_sides("temp"), persistent_bytes=both_sides("persistent"))
+
+
+def is_quantised() -> pl.Expr:
+    return pl.col("precision").is_in(["int8", "uint8", "int4", "uint4"]) | pl.col("type").str.contains(
+        r"(?i)^Q(Linear|Gemm|Attention)|Integer|Quantize[dM]|NBits"
+    )

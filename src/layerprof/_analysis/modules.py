@@ -11,7 +11,7 @@ from .._model.schema import LayerKind
 from .._model.table import Table
 from .layers import single_layers
 from .ranges import framework_outside_ranges
-from .times import clock_is_too_coarse, layer_samples
+from .times import clock_is_too_coarse
 
 ROOT = "(model)"
 MOST_DEPTH = 64
@@ -104,8 +104,6 @@ def name_tree(recording: Recording) -> pl.DataFrame:
         calls = pl.when(phase="decode").then(generation.new_tokens - 1).otherwise(1).sum()
     if recording.manifest.is_script:
         # A layer is summed over the calls of its model in a step.
-        counts = layer_samples(recording).group_by("layer").agg(runs=pl.col("calls").median())
-        layers = layers.join(counts, on="layer", how="left", maintain_order="left")
         is_own = pl.col("kind") != LayerKind.GRADIENT
         calls = pl.col("runs").filter(is_own | ~is_own.any()).sum().round().cast(pl.Int64)
     by_name = layers.group_by("name", maintain_order=True).agg(

@@ -79,13 +79,18 @@ def own_code_us(recording: Recording, pass_: Pass) -> float:
     )
 
 
+def in_modules_us(recording: Recording) -> float:
+    """The own time of ranges within a model, which is part of a parent module's own."""
+    return 0 if recording.manifest.on_accelerator else float(_timed(recording).filter("in_module")["self_us"].sum())
+
+
 @derived
 def framework_outside_ranges(recording: Recording) -> pl.DataFrame:
     """As `framework_times`. What is left of a trace's step includes the ranges' own time, which is taken out."""
     times = framework_times(recording)
     if recording.manifest.is_live or recording.manifest.on_accelerator:
         return times
-    in_ranges = sum(filter(None, outside_us(recording).values()))
+    in_ranges = sum(filter(None, outside_us(recording).values())) - in_modules_us(recording)
     return times.with_columns(
         self_us=pl.when(module="").then((pl.col("self_us") - in_ranges).clip(0)).otherwise("self_us")
     )
@@ -97,10 +102,17 @@ def _timed(recording: Recording) -> pl.DataFrame:
     if not manifest.is_live:
         return _per_step(recording, marked_ranges(recording), Pass.LAYERS, trim(manifest))
     timed = _per_step(recording, conform(recording["ranges"], SAMPLES), Pass.LATENCY, trim(manifest))
-    if manifest.is_script and manifest.on_accelerator:
-        launched = _per_step(recording, marked_ranges(recording), Pass.LAYERS, trim(manifest))
-        return timed.update(launched.select("name", "kind", "device_us"), on=["name", "kind"])
-    return timed
+    profiled = Pass.LAYERS if manifest.on_accelerator else Pass.OPERATORS
+    marked = _per_step(recording, marked_ranges(recording), profiled, trim(manifest))
+    if not manifest.is_script:
+        return marked.filter("in_module")
+    # A timer cannot tell the layers within a range from its own code.
+    better = (
+        marked.select("name", "device_us")
+        if manifest.on_accelerator
+        else marked.filter("in_module").select("name", "self_us", "in_module")
+    )
+    return timed.update(better, on="name")
 
 
 def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming: float) -> pl.DataFrame:
@@ -108,7 +120,11 @@ def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming
     steps = weighted(counted_steps(recording).filter(pl.col("pass") == pass_)).select("step", "rank", "weight")
     samples = samples.join(steps, on="step").with_columns(row=pl.struct(_KEY).rank("dense"))
     found = samples.group_by("row").agg(
-        pl.col(_KEY).first(), ran=RAN, calls=pl.col("calls").mean(), is_known=pl.col("self_ns").null_count() == 0
+        pl.col(_KEY).first(),
+        pl.col("in_module").fill_null(False).all(),
+        ran=RAN,
+        calls=pl.col("calls").mean(),
+        is_known=pl.col("self_ns").null_count() == 0,
     )
     for name in _TIMES:
         means = trimmed(samples, ["row"], f"{name}_ns", trimming).select("row", "mean")
@@ -118,6 +134,7 @@ def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming
         *_KEY,
         "duration_us",
         "device_us",
+        "in_module",
         self_us=pl.when("is_known").then("self_us"),
         calls=(pl.col("calls") * pl.col("ran")).round().clip(1).cast(pl.Int64),
         sampled=pl.lit(False),

@@ -49,7 +49,14 @@ def layer_roofline(recording: Recording) -> pl.DataFrame:
         # Where the timer cost more than the layer, what is left of its time is too uncertain to divide by.
         duration_us=pl.when(pl.col("raw_us") <= 2 * pl.col("duration_us")).then("duration_us"),
     )
-    return roof.placed(work, peaks.of(recording.manifest)).with_columns(layers["duration_us"])
+    device, calls = peaks.of(recording.manifest), pl.col("runs").fill_null(1).clip(1)
+    is_weighted = pl.col("product_flops") > 0
+    own = pl.when(is_weighted).then(pl.col("parameter_bytes").fill_null(0)).otherwise(0)
+    weights = pl.min_horizontal(own * calls * pl.col("ran"), pl.col("moved_bytes").fill_null(0))
+    streamed = own.filter(pl.col("name").is_first_distinct()).sum()
+    return roof.placed(work, device, memory_us=roof.least_memory_us(device, weights, streamed, calls)).with_columns(
+        layers["duration_us"]
+    )
 
 
 def roofline(recording: Recording) -> Table:

@@ -12,7 +12,7 @@ from .._model.schema import LayerKind
 from .._model.table import Table
 from . import counters, device, kernels, roofline
 from .layers import all_layers
-from .ranges import framework_outside_ranges, outside_us, own_code_us
+from .ranges import framework_outside_ranges, in_modules_us, outside_us, own_code_us
 from .times import clock_is_too_coarse, counted_steps, low_end, memory_steps, step_us
 
 SUMMARY_COLUMNS = [
@@ -92,7 +92,9 @@ def figures(recording: Recording) -> dict[str, Any]:
         "layer_sum_us": None
         if layers["duration_us"].is_null().all() and (layers.height or recording.manifest.is_script)
         else layers["duration_us"].sum(),
-        "framework_us": framework["self_us"].sum() if framework.height else None,
+        "framework_us": max(0, float(framework["self_us"].sum()) - in_modules_us(recording))
+        if framework.height
+        else None,
         "traced_us": traced.mean if traced else None,
         "native_latency_us": native.mean if native else None,
         **outside_us(recording),

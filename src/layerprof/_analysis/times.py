@@ -133,6 +133,7 @@ def _times_as_read(recording: Recording) -> pl.DataFrame:
         estimated=(pl.col("pass") == Pass.OPERATORS).any(),
         timer=pl.col("timer_ns").mean().fill_null(0),
         kernel_count=pl.col("kernels").mean(),
+        runs=pl.col("calls").median(),
         median=pl.col("ns").median(),
     )
     times = times.join(estimate(samples, ["layer"], "ns", trim(manifest)), on="layer", how="left")

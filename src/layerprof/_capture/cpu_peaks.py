@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,18 +17,23 @@ from layerprof_probe import machine
 from .._analysis.layers import all_layers
 from .._model.manifest import Peaks
 from .._model.recording import Recording
-from .child import thread_environment
+from .child import interpreter, pack, thread_environment
 
 SOURCE = "measured where it ran"
 #: A layer can beat any true peak, as a Winograd convolution does, so the probe is not repeated for ever.
 MOST_PROBES = 6
 TOLERANCE = 1.07
+SMALL_TYPES = ("bfloat16", "float16", "int8")
+#: A type with no instructions of its own is emulated if it reaches less than this share of float32's rate.
+EMULATED_SHARE = 0.7
 
 
 class _Cached(msgspec.Struct):
     flops_per_s: dict[str, float] = {}
     bytes_per_s: dict[int, float] = {}
     probes: int = 0
+    #: By a runtime's name and a small type: the rate of its products, and how often that was measured.
+    products: dict[str, tuple[float, int]] = {}
 
 
 def measured(recording: Recording, threads: int) -> Peaks | None:
@@ -42,15 +48,49 @@ def measured(recording: Recording, threads: int) -> Peaks | None:
     best = _Cached()
     with suppress(OSError, msgspec.DecodeError):
         best = msgspec.json.decode(path.read_bytes(), type=_Cached)
-    layers = all_layers(recording).filter(pl.col("precision") == "float32", pl.col("duration_us") > 20)
-    goal = max((layers["flops"] / layers["duration_us"]).drop_nulls(), default=0) * 1e6 / TOLERANCE
-    if best.flops_per_s.get("float32", -1) < goal and best.probes < MOST_PROBES:
-        _probe(best, threads, goal)
-        # A cache that cannot be written, or is written twice at once, only costs another measurement.
+    before, goals = msgspec.json.encode(best), _goals(recording)
+    if best.flops_per_s.get("float32", -1) < goals.get("float32", 0) and best.probes < MOST_PROBES:
+        _probe(best, threads, goals.get("float32", 0))
+    usual = best.flops_per_s.get("float32", 0)
+    keys = {dtype: f"{recording.manifest.runtime} {dtype}" for dtype in SMALL_TYPES if dtype in goals}
+    known = {dtype: best.products.get(key, (-1, 0)) for dtype, key in keys.items()}
+    if due := [
+        dtype
+        for dtype, (rate, tries) in known.items()
+        if not tries or (max(rate, usual) < goals[dtype] and tries < MOST_PROBES)
+    ]:
+        for dtype, rate in _probe_products(recording, threads, due).items():
+            best.products[keys[dtype]] = (max(rate, known[dtype][0]), known[dtype][1] + 1)
+    # A cache that cannot be written, or is written twice at once, only costs another measurement.
+    if (after := msgspec.json.encode(best)) != before:
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(msgspec.json.encode(best))
-    return Peaks(SOURCE, best.flops_per_s, sorted(best.bytes_per_s.items())) if best.flops_per_s else None
+            path.write_bytes(after)
+    if not usual:
+        return None
+    rates = {dtype: best.products[key][0] for dtype, key in keys.items() if best.products.get(key, (0, 0))[0]}
+    # Any type can be converted and multiplied in float32.
+    small = {dtype: max(rate, usual) for dtype, rate in rates.items()}
+    fast = recording.manifest.machine.get("fast types", "").split()
+    emulated = [dtype for dtype, rate in rates.items() if rate < EMULATED_SHARE * usual and dtype not in fast]
+    return Peaks(SOURCE, best.flops_per_s | small, sorted(best.bytes_per_s.items()), emulated)
+
+
+def _goals(recording: Recording) -> dict[str, float]:
+    """For each precision that the model computes in, the rate that its quickest layer implies."""
+    layers = all_layers(recording).filter(pl.col("flops") > 0).drop_nulls("precision")
+    rate = (pl.col("flops") / pl.col("duration_us")).filter(pl.col("duration_us") > 20).max().fill_null(0)
+    return dict(layers.group_by(pl.col("precision").replace("uint8", "int8")).agg(rate * 1e6 / TOLERANCE).rows())
+
+
+def _probe_products(recording: Recording, threads: int, dtypes: list[str]) -> dict[str, float]:
+    """In the model's own Python, which has its framework."""
+    manifest = recording.manifest
+    with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
+        command = [interpreter(manifest.settings.get("python")), str(pack(Path(name), "product_peaks"))]
+        command += [str(manifest.runtime), str(min(threads, machine.cores())), *dtypes]
+        done = subprocess.run(command, capture_output=True, env=thread_environment(threads))
+    return {} if done.returncode else msgspec.json.decode(done.stdout.splitlines()[-1], type=dict[str, float])
 
 
 def _probe(best: _Cached, threads: int, goal: float) -> None:

@@ -44,8 +44,18 @@ def _why_not_one_job(recordings: Sequence[Recording]) -> str | None:
 
 
 def with_counters(recordings: Sequence[Recording]) -> Recording | None:
-    """Times come only from the timed profile. The counters are matched to its kernels when they are read."""
+    """Times come only from the timed profile. The counters are matched to its kernels when they are read.
+
+    Several files of counters must be of the same launches.
+    """
     counted = [each for each in recordings if each["counters"].height]
     timed = [each for each in recordings if each not in counted]
-    whole = timed[0] if len(timed) == 1 else as_ranks(timed)
-    return whole.replace(counters=counted[0]["counters"]) if whole and len(counted) == 1 else None
+    launches = {tuple(each["counters"].select("launch", "kernel").unique().sort("launch").rows()) for each in counted}
+    if len(launches) != 1:
+        return None
+    with_times = max(counted, key=lambda each: each["timings"]["device_ns"].count())
+    whole = as_ranks(timed) if len(timed) > 1 else timed[0] if timed else with_times
+    counters = pl.concat(each["counters"] for each in counted).unique(
+        ["launch", "name"], keep="first", maintain_order=True
+    )
+    return whole.replace(counters=counters) if whole else None

@@ -58,8 +58,7 @@ def _flops(part: Arithmetic) -> float:
             # A weight holds each output channel's own filter, so groups and dilation need no term of their own.
             return 2 * prod(part.positions) * (prod(part.weight) / part.channels) if part.channels else 0
         case Attention():
-            visible = part.key_length / 2 if part.causal and part.key_length == part.query_length else part.key_length
-            return 2 * part.queries * visible * (part.key_width + part.value_width)
+            return 2 * part.queries * _visible_keys(part) * (part.key_width + part.value_width)
         case Recurrent():
             return 2 * part.tokens * sum(map(prod, part.weights))
         case Elementwise():
@@ -76,6 +75,18 @@ def _flops(part: Arithmetic) -> float:
         case Stated():
             return part.flops
     raise TypeError(f"{type(part).__name__} has no formula")
+
+
+def _visible_keys(part: Attention) -> float:
+    """For an average query. A square mask counts as a half, by convention."""
+    queries, keys = part.query_length, part.key_length
+    if not part.causal or not queries:
+        return keys
+    if queries == keys:
+        return keys / 2
+    side = min(queries, keys)
+    whole_rows = (queries - side) * keys if part.from_start else (keys - side) * queries
+    return (side * (side + 1) / 2 + whole_rows) / queries
 
 
 def _moved_bytes(operation: Operation) -> float | None:

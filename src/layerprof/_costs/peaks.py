@@ -9,6 +9,9 @@ from typing import Any
 from .._model.errors import InputError, unknown
 from .._model.manifest import ANY_PRECISION, Manifest, Peaks
 
+#: A slice of a GPU, or a virtual one, has some unknown part of its peaks.
+_SHARE = re.compile(r"(?i)\bMIG\b|\bGRID\b|-\d+[QCAB]$")
+
 
 @functools.cache
 def _gpus() -> list[dict[str, Any]]:
@@ -16,6 +19,8 @@ def _gpus() -> list[dict[str, Any]]:
 
 
 def of_gpu(name: str) -> Peaks | None:
+    if _SHARE.search(name):
+        return None
     exact = [gpu for gpu in _gpus() if gpu["name"].lower() == name.lower()]
     gpu = next(iter(exact or [gpu for gpu in _gpus() if re.search(gpu["match"], name, re.IGNORECASE)]), None)
     if gpu is None:

@@ -25,14 +25,23 @@ def bandwidth(peaks: Peaks | None, moved: pl.Expr) -> pl.Expr:
     return pl.coalesce(*slowest_first, pl.lit(sweeps[-1][1] if sweeps else None, pl.Float64))
 
 
-def placed(work: pl.DataFrame, peaks: Peaks | None, compute_us: pl.Expr | None = None) -> pl.DataFrame:
+def least_memory_us(peaks: Peaks | None, weights: pl.Expr, streamed: pl.Expr, calls: pl.Expr) -> pl.Expr:
+    """Of `moved_bytes`, the `weights` were last read a whole step ago, and all that was `streamed` has passed since."""
+    rest = pl.col("moved_bytes") - weights
+    own = pl.col("moved_bytes") / calls
+    return (weights / bandwidth(peaks, pl.max_horizontal(streamed, own)) + rest / bandwidth(peaks, own)) * 1e6
+
+
+def placed(
+    work: pl.DataFrame, peaks: Peaks | None, compute_us: pl.Expr | None = None, memory_us: pl.Expr | None = None
+) -> pl.DataFrame:
     """`work` has `flops`, `moved_bytes`, `precision` and `duration_us`. Nothing is clamped to the roof.
 
     For a sum of layers, `compute_us` is their least time at their several precisions.
     """
     moved, duration = pl.col("moved_bytes"), pl.when(pl.col("duration_us") > 0).then("duration_us")
     compute = least_compute_us(peaks) if compute_us is None else compute_us
-    memory = moved / bandwidth(peaks, moved) * 1e6
+    memory = moved / bandwidth(peaks, moved) * 1e6 if memory_us is None else memory_us
     least = pl.when(compute + memory > 0).then(pl.max_horizontal(compute, memory))
     return work.with_columns(
         intensity=pl.when(moved > 0).then(pl.col("flops") / moved),

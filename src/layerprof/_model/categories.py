@@ -19,7 +19,7 @@ _RULES = {
     "convolution": r".*conv.*",
     "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|(l2)?normaliz.*",
     "pooling": r".*pool(ing)?(\dd)?(v\d|withindices|withargmax|grad)?",
-    "embedding": r".*embed.*|resourcegather",
+    "embedding": r".*(embed|lookupfunction).*|resourcegather",
     "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|(b|add|badd?b|addb|int|scaled)?mm|(add)?mv"
     r"|(batch|v|tensor)?dot|(q|bi|lazy|mkl|mkldnn|dynamicquantized|quantized|nondynamicallyquantizable)?linear(relu)?(dynamic)?"
     r"|dense|outer",

@@ -235,11 +235,11 @@ _DECLARED = [
     # Findings
     _text("finding", "The kind of finding."),
     _text("layers", "The layers that it concerns, most costly first, up to 20.", Names),
-    _time("cost_us", "The time at stake in a step."),
-    _bytes("cost_bytes", "The memory at stake."),
-    _percent("stake_pct", "The share of the time or the memory at stake, by which findings are ranked."),
+    _time("cost_us", "The most time that following the advice could win in a step."),
+    _bytes("cost_bytes", "The most memory that following the advice could win."),
+    _percent("stake_pct", "That as a share of a step or of the peak memory; with no cost, the share that it is about."),
     _text("evidence", "What was measured."),
-    _text("advice", "Something to try."),
+    _text("advice", "What to change, and the command that would test it."),
     # Training, generation, compilation and repeated blocks
     _text("recomputed", "True where a forward layer ran again in the backward pass, under checkpointing.", pl.Boolean),
     _time("first_token_us", "The time to the first new token, with no instrumentation."),

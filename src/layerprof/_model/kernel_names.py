@@ -24,13 +24,15 @@ FAMILIES = {
     "expert routing": r"(?i)^(?!triton_).*(moe|routing|topk|bitmatrix|_finalize_matmul)",
     "convolution": r"(?i)conv(?!ert)|[fdw](prop|grad)|winograd|igemm",
     "normalization": r"(?i)(rms|layer|batch|group)_?norm|bn_(fw|bw)",
-    "matmul": r"(?i)gemm|gemv|matmul|Cijk_|nvjet|cutlass|xmma|splitKreduce|marlin|wvSplitK|triton_tem",
+    "matmul": r"(?i)(?<!fb)gemm|gemv|matmul|Cijk_|nvjet|cutlass|xmma|splitKreduce|marlin|wvSplitK|triton_tem",
     "activation": r"(?i)silu|gelu|relu|swiglu|act_and_mul|softmax",
     "elementwise": r"(?i)elementwise|rotary|rope|triton_poi",
     "reduce": r"(?i)reduce|triton_(red|per)",
 }
 #: Signs that float32 products ran on matrix units.
 TF32 = r"tf32|tensorop_s\d+|_s1688"
+#: Libraries' kernels for float32 products on ordinary units.
+FLOAT32_PRODUCT = r"_s(gemm|cudnn)_|^sgemm|simt_sgemm|f32f32_f32f32"
 #: A CPU library's change of layout.
 REORDER = "reorder"
 #: The launch that replays a captured graph.

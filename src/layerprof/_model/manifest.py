@@ -28,6 +28,8 @@ class Peaks(msgspec.Struct, frozen=True):
     flops_per_s: dict[str, float]
     #: The rate from each amount of data upward, since a CPU's caches make small amounts faster.
     bytes_per_s: list[tuple[int, float]]
+    #: The precisions in which a CPU's products were slower than in float32.
+    emulated: list[str] = []
 
 
 class Cell(msgspec.Struct, frozen=True):
@@ -80,6 +82,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     inputs: list[str] = []
     #: The form that the user has the model in, where another had to be traced. The `native` pass ran it.
     native_form: str | None = None
+    #: Whether a model's convolutions were seen to have their channels last.
+    channels_last: bool = False
     #: The options of a run, as they were given.
     settings: dict[str, Any] = {}
     #: What divides a layer's name into the levels of the name tree.

@@ -39,6 +39,8 @@ class Attention(Arithmetic):
     key_width: int
     value_width: int
     causal: bool
+    #: Where there are more keys than queries: whether the mask lines up their starts, and not their ends.
+    from_start: bool = False
 
 
 @dataclass(frozen=True)

@@ -85,11 +85,14 @@ def _findings(table: Table, width: int) -> Drawn:
     """Sentences do not fit columns."""
     rows = []
     for number, row in enumerate(table.frame.iter_rows(named=True), 1):
-        stake = duration(row["cost_us"]) if row["cost_bytes"] is None else size(row["cost_bytes"])
+        most = duration(row["cost_us"]) if row["cost_us"] else row["cost_bytes"] and size(row["cost_bytes"])
+        stake = f" (up to {most})" if most else ""
         source = f"{row['source']}: " if "source" in row else ""
-        rows.append(wrap(printable(f"{number}. {source}{row['finding']} ({stake}): {row['evidence']}"), width, "   "))
-        rows.append(wrap(f"   {row['advice']}", width, "   "))
-    return Drawn("", rows if rows or table.lack else ["Nothing stands out."], [])
+        rows.append(wrap(printable(f"{number}. {source}{row['finding']}{stake}: {row['evidence']}"), width, "   "))
+        advice, _, command = printable(row["advice"]).partition(" To test it: ")
+        # A command is not wrapped, so that it can be pasted.
+        rows += [wrap(f"   {advice}", width, "   "), *([f"   To test it: {command}"] if command else [])]
+    return Drawn("", rows, [])
 
 
 def _sideways(table: Table, known: list[str], width: int) -> Drawn:

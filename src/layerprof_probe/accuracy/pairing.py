@@ -101,7 +101,7 @@ def row_errors(
 
 
 def _chosen(trials: Sequence[_Trial], asked: Examination) -> dict[str, _Trial]:
-    """By the reference's place: for each result, the sure pair if the values bear it out, else the closest that they do."""
+    """By the reference's place: for each result, the sure pair if the values agree, else the closest that does."""
     results: dict[tuple[int, int], list[_Trial]] = defaultdict(list)
     for trial in trials:
         if trial.shapes and _is_borne_out(trial, asked.output_sqnr_db):

@@ -12,6 +12,7 @@ from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.table import Table
 from ..._runtimes import runtime
+from ..layers import is_quantised
 
 OUTPUT_COLUMNS = ["name", "cosine", "sqnr_db", "max_abs_error", "top1_agreement_pct"]
 #: From this cosine and SQNR, outputs are called close.
@@ -24,7 +25,6 @@ STANDS_OUT_DB, LEADS_DB = 12, 6
 UNRELATED_DB, UNRELATED_SHARE = 3, 0.8
 FEWEST_LISTED, MOST_LISTED = 4, 8
 WEIGHTED = ["convolution", "matmul", "recurrent"]
-_INTEGERS = ["int8", "uint8", "int4", "uint4"]
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,6 @@ class Accuracy:
     def table(self) -> Table:
         frame = pl.DataFrame([vars(each) for each in self.outputs], infer_schema_length=None)
         return Table.of("outputs", frame, OUTPUT_COLUMNS, OUTPUT_COLUMNS, "No outputs were compared.")
-
-
-def is_quantised() -> pl.Expr:
-    return pl.col("precision").is_in(_INTEGERS) | pl.col("type").str.contains(
-        r"(?i)^Q(Linear|Gemm|Attention)|Integer|Quantize[dM]|NBits"
-    )
 
 
 def has_quantised_weights(layers: pl.DataFrame) -> bool:

@@ -11,8 +11,8 @@ from layerprof_probe.loop import Progress
 from layerprof_probe.options import DECLARED, flag
 from layerprof_probe.runtime import Live
 
-from ..._analysis.diff.accuracy import Accuracy, is_quantised
-from ..._analysis.layers import all_layers
+from ..._analysis.diff.accuracy import Accuracy
+from ..._analysis.layers import all_layers, is_quantised
 from ..._correlate.merge import merge
 from ..._model.amounts import plural
 from ..._model.errors import InputError

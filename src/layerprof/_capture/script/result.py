@@ -1,6 +1,7 @@
 """Reads what the probe recorded of the user's own code."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -68,6 +69,7 @@ def _manifest(
     variation = max((part.manifest for part in parts), key=lambda each: each.steps_differ).variation
     main = max(parts, key=weight).manifest
     manifest = msgspec.structs.replace(main, notes=list(dict.fromkeys(notes)), variation=variation, rank=rank)
+    manifest.world_size = None if rank is None else int(os.environ["WORLD_SIZE"])
     if others := {part.manifest.runtime for part in timed} - {main.runtime}:
         manifest.note(f"Some layers ran on {' and '.join(sorted(runtime(name).title for name in others))}.")
     if main.on_accelerator and not all(part.manifest.on_accelerator for part in timed):

@@ -1,6 +1,6 @@
 """The findings."""
 
-from ..._analysis import findings, layers
+from ..._analysis import findings
 from ..._model.recording import Recording
 from ..._model.table import Table
 from . import charts
@@ -8,12 +8,14 @@ from .blocks import Grid, Page
 
 
 def findings_page(recording: Recording, palette: charts.Colours) -> Page:
-    layers.single_layers(recording)
     table = findings.findings(recording)
     if not table.frame.height:
-        return Page("findings", "Findings", "Nothing stands out in this profile.", [])
+        return Page("findings", "Findings", table.lack, [])
     shown = ["finding", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
     grid = Grid(Table(table.name, table.frame.select(*shown, "layers"), shown))
     return Page(
-        "findings", "Findings", "Ranked by the share of time or memory at stake. Select one to see its layers.", [grid]
+        "findings",
+        "Findings",
+        "Ranked by the most time that could be won, and then by memory. Select one to see its layers.",
+        [grid],
     )

@@ -15,6 +15,7 @@ from ..._model.manifest import Manifest
 from ..._model.operation import Operation
 from ..._model.recording import Recording
 from ..._model.signatures import Signature
+from ..._model.situation import Advice, Situation
 from ..._model.trace import Trace
 from .call import Call, Incomplete
 from .capture import Capture, PassTrace
@@ -62,6 +63,8 @@ class Runtime:
     own_categories: Mapping[str, str] = field(default_factory=dict)
     #: Types of module that did no work if they ran no operator. Any other may have called native code.
     passive_modules: Collection[str] = ()
+    #: A pattern for the products that attention is made of, where it is not one operator.
+    attention_products: str | None = None
     #: A trace gives a sparse tensor's full shape, and only calls of these inside an operator show that it is sparse.
     sparse_operators: Collection[str] = ()
 
@@ -79,6 +82,8 @@ class Runtime:
     xsp_shows_input: bool = False
     #: By the name of a finding or of a table that is missing: what to do on this runtime.
     remedies: Mapping[str, str] = field(default_factory=dict)
+    #: For a finding whose remedy depends on the situation. It comes before `remedies`.
+    advise: Callable[[str, Situation], Advice | None] = lambda finding, situation: None
 
     def category(self, type_name: str) -> str:
         return self.own_categories.get(type_name) or categories.category(type_name)

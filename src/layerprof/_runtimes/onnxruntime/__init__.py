@@ -1,7 +1,7 @@
 """ONNX Runtime."""
 
 from ..base.runtime import Format, Runtime
-from . import built_in, live, operators, places, profile
+from . import advice, built_in, live, operators, places, profile
 
 RUNTIME = Runtime(
     title="ONNX Runtime",
@@ -10,6 +10,9 @@ RUNTIME = Runtime(
     stage=built_in.stage,
     model_files=live.external_data,
     operation=operators.operation,
+    attention_products=r"^(Fused|QLinear)?MatMul$|^Einsum$",
+    advise=advice.advise,
+    remedies={"too many threads": "Set SessionOptions.intra_op_num_threads to {cores}."},
     places=places.places,
     unquantised_name=places.unquantised_name,
     exclusion_option="nodes_to_exclude",

@@ -2,7 +2,7 @@
 
 from ..base.onnx_models import stage_demo
 from ..base.runtime import Runtime
-from . import live, operators
+from . import advice, live, operators
 
 RUNTIME = Runtime(
     title="OpenVINO",
@@ -11,7 +11,9 @@ RUNTIME = Runtime(
     model_files=live.weights_file,
     operation=operators.operation,
     own_categories=operators.CATEGORIES,
+    advise=advice.advise,
     remedies={
+        "too many threads": "Set INFERENCE_NUM_THREADS to {cores}.",
         "memory": "OpenVINO does not report it by layer. For the sizes of outputs, use layerprof run.",
         "roofline": "Use layerprof run on the .xml file, or on the ONNX file with --runtime openvino.",
         "ranges": "layerprof record does not follow OpenVINO's calls, so only the model itself can be profiled.",

@@ -15,7 +15,7 @@ from ..._model.schema import LayerKind, SpanKind, SpanKinds, numbered
 from ..._model.signatures import Signature
 from ..._model.trace import SUBJECTS, TimerCost, Trace
 from ..base.capture import SHAPES_PASSES, Capture, PassTrace
-from . import cpu_libraries, names
+from . import additions, cpu_libraries, names
 from .execution_trace import Outputs, read_outputs
 from .kineto_events import Events
 
@@ -25,6 +25,7 @@ WHOLE_PHASES = {"backward": "backward pass", "optimizer": "optimizer step"}
 def read(capture: Capture) -> Iterator[PassTrace]:
     recorded = capture.recorded(Recorded)
     instruments = _instruments(recorded)
+    capture.manifest.channels_last = any(each.channels_last for each in recorded.instruments)
     readings = np.fromfile(capture.folder / TIMERS, np.int64).reshape(-1, 3)
     if len(readings):
         yield PassTrace(Pass.LAYERS, _timed(capture, recorded, instruments, readings), capture.steps(Pass.LAYERS))
@@ -33,11 +34,12 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     shapes_pass = next((each for each in SHAPES_PASSES if each in recorded.traces), None)
     outputs = Outputs()
     for pass_ in sorted(map(Pass, recorded.traces), key=lambda each: each is not shapes_pass):
-        trace = _profiled(capture, recorded, instruments, pass_, has_shapes=pass_ is shapes_pass)
+        trace, called = _profiled(capture, recorded, instruments, pass_, has_shapes=pass_ is shapes_pass)
         if pass_ is shapes_pass:
             outputs.learn(trace)
         elif pass_ in (Pass.LAYERS, Pass.OPERATORS):
             outputs.add_to(trace)
+        additions.add_to(trace, recorded.instruments, called)
         yield PassTrace(pass_, trace, capture.steps(pass_))
 
 
@@ -105,7 +107,10 @@ def _with_whole_phases(
     return pl.concat([events, spans], how="diagonal_relaxed"), pl.concat([instruments, wholes], how="diagonal")
 
 
-def _profiled(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, pass_: Pass, has_shapes: bool) -> Trace:
+def _profiled(
+    capture: Capture, recorded: Recorded, instruments: pl.DataFrame, pass_: Pass, has_shapes: bool
+) -> tuple[Trace, pl.Series]:
+    """With the instrument of each subject."""
     outputs: dict[int, Signature] = {}
     for name in recorded.outputs if has_shapes else ():
         outputs |= read_outputs(capture.folder / name)
@@ -128,7 +133,7 @@ def _profiled(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, p
     if pass_ is Pass.KERNELS and recorded.printed:
         base_ns = decoded.header.get("baseTimeNanoseconds", 0)
         parts.append(cpu_libraries.events(recorded.printed, base_ns, steps["lane"][0]))
-    return Trace(
+    trace = Trace(
         capture.manifest,
         pl.concat(parts, how="diagonal"),
         called,
@@ -141,6 +146,7 @@ def _profiled(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, p
         has_all_allocations=pass_ in (Pass.MEMORY, Pass.KERNELS),
         modules=_module_tree(instruments),
     )
+    return trace, indexes
 
 
 def _instants(events: pl.DataFrame, name: str) -> pl.DataFrame:

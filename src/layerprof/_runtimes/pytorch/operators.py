@@ -6,9 +6,12 @@ operators inside them, so that each FLOP is counted once.
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
 
+from ..._model.categories import category
 from ..._model.operation import (
+    Arithmetic,
     Attention,
     Convolution,
     Elementwise,
@@ -21,9 +24,10 @@ from ..._model.operation import (
     Recurrent,
     Softmax,
 )
-from ..._model.signatures import Shape
+from ..._model.signatures import Shape, Signature
 from ..base.call import Call, also_reading, need, whole_numbers
 from . import arguments
+from .additions import MEMBERS, PACKED, STOPPED
 
 
 def _name(call: Call) -> str:
@@ -50,7 +54,47 @@ def _linear(call: Call) -> Operation:
     """The weight may be packed, and then only the output tells its size."""
     x, weight = call.input(0, axes=1), call.input(1)
     output = [*x[:-1], weight[0]] if len(weight) == 2 else call.output()
-    return call.does(Product(prod(output), x[-1]), outputs=[output])
+    found = call.does(Product(prod(output), x[-1]), outputs=[output])
+    if len(weight) == 2 or not output:
+        return found
+    is_half = "fp16" in call.type
+    return _with_packed(found, [[output[-1], x[-1]]], "float16" if is_half else "int8")
+
+
+def _with_packed(operation: Operation, weights: Sequence[Shape], dtype: str = "int8") -> Operation:
+    """Packed weights are an object, and no tensor, among the inputs. Half-precision ones are computed in float."""
+    moved = [*(operation.moved or ()), *((shape, dtype) for shape in weights)]
+    return replace(operation, moved=moved, precision="int8" if dtype == "int8" else operation.precision)
+
+
+def _packed_weights(call: Call) -> list[list[int]]:
+    weights = call.attributes.get(PACKED)
+    need(isinstance(weights, list) and weights)
+    return [whole_numbers(shape) for shape in weights or ()]
+
+
+def _packed_convolution(call: Call) -> Operation:
+    weight = _packed_weights(call)[0]
+    need(weight)
+    main = Convolution(call.input(0) if "transpose" in call.type else call.output(), weight[0], weight)
+    return _with_packed(call.does(main), [weight])
+
+
+def _packed_recurrent(call: Call) -> Operation:
+    weights = _packed_weights(call)
+    return _with_packed(call.does(Recurrent(prod(call.input(0)[:-1]), weights)), weights)
+
+
+def _generated(call: Call) -> Operation | None:
+    """A compiler's kernel does the arithmetic of the operators that it took in. What it moves is unknown."""
+    arithmetic: list[Arithmetic] = []
+    for name, inputs, types, outputs in call.attributes[MEMBERS]:
+        signature = Signature(inputs, types, outputs, [None] * len(outputs))
+        member = operation(Call(name, category(name), signature))
+        if member is None or member.arithmetic is None:
+            return None
+        arithmetic += member.arithmetic
+    return Operation(call.category, arithmetic, None, next(filter(None, call.signature.input_types or ()), None))
 
 
 def _convolution(call: Call) -> Operation:
@@ -109,7 +153,9 @@ def _attention(call: Call) -> Operation:
     need(places)
     causal = arguments.flag(call, places[0][first])
     # The backward pass has four products for the forward's two, and computes the scores again.
-    main = Attention(prod(query[:-1]), query[-2], key[-2], query[-1], value[-1], causal, times=2.5 if backward else 1)
+    main = Attention(
+        prod(query[:-1]), query[-2], key[-2], query[-1], value[-1], causal, True, times=2.5 if backward else 1
+    )
     return call.does(main, outputs=[query, key, value] if backward else [[*query[:-1], value[-1]]])
 
 
@@ -190,7 +236,8 @@ def _broadcast(shapes: Sequence[Shape]) -> list[int]:
 # A pattern must match the whole name, less its namespace and outer underscores. The first that does decides.
 _RULES: dict[str, Callable[[Call], Operation | None]] = {
     r"(add|badd|int_|scaled_)?b?mm|addmm_activation|(add)?mv|v?dot": _matmul,
-    r"mkldnn_linear|mkl_linear|linear_(pointwise|dynamic|relu)|weight_int\dpack_mm": _linear,
+    r"mkldnn_linear|mkl_linear|linear_(pointwise|relu|(relu_)?dynamic(_fp16)?)|weight_int\dpack_mm": _linear,
+    r"quantized_(lstm|gru|rnn_\w+?)(_cell_dynamic)?": _packed_recurrent,
     r"convolution": _convolution,
     r"convolution_pointwise": _fused_convolution,
     r"convolution_backward": _convolution_backward,
@@ -226,19 +273,34 @@ _COMPARISON = re.compile(r"eq|ne|[gl][te]|is(nan|inf|finite)|logical_\w+")
 _AUTOGRAD = re.compile(r"Backward\d*$|AccumulateGrad$|CopySlices$|CopyBackwards$")
 
 
+def _quantised(call: Call) -> Operation | None:
+    """These have no operators inside them, as their float namesakes do."""
+    if call.category == "convolution":
+        return _packed_convolution(call)
+    return _linear(call) if _name(call).startswith("linear") else None
+
+
 def operation(call: Call) -> Operation | None:
     name = _name(call)
     if _AUTOGRAD.search(call.type):
         only_wraps = call.category in ("movement", "conversion") or call.word in ("add", "sum", "accumulategrad")
         return call.is_free() if only_wraps else None
+    if MEMBERS in call.attributes:
+        return _generated(call)
+    if STOPPED in call.attributes:
+        return call.is_free()
+    if call.type.startswith("quantized::") and (found := _quantised(call)):
+        return found
     for pattern, rule in _PATTERNS:
         if pattern.fullmatch(name):
             return rule(call)
     computes = re.search("upsample|quantize|scatter_|index_(add|put)", name)
     if call.category in ("movement", "conversion", "control") and not computes:
         return call.is_free()
-    if not call.inputs or not call.type.startswith("aten::"):
+    if not call.inputs or not call.type.startswith(("aten::", "quantized::", "prims::")):
         return None
+    if name in ("var_mean", "fma"):
+        return call.does(Elementwise(call.input(0), times=3 if name == "var_mean" else 2))
     if call.category in ("elementwise", "activation"):
         output = call.output() if call.outputs else _broadcast(call.inputs)
         made = "bool" if _COMPARISON.fullmatch(name) and not call.type.endswith("_") else None

@@ -1,7 +1,7 @@
 """TensorFlow."""
 
 from ..base.runtime import Format, Runtime
-from . import live, operators, run_metadata, timeline
+from . import advice, live, operators, run_metadata, timeline
 
 RUNTIME = Runtime(
     title="TensorFlow",
@@ -12,4 +12,7 @@ RUNTIME = Runtime(
     read_run=live.read,
     traced_form="its frozen graph",
     operation=operators.operation,
+    attention_products=r"BatchMatMul|^_?(Mkl)?Einsum$",
+    remedies=advice.REMEDIES,
+    advise=advice.advise,
 )

@@ -107,9 +107,11 @@ def _row(name: str, milliseconds: float, layer: Layer | None, signatures: Signat
     inserted = name.startswith("Reformatting CopyNode")
     sources = re.findall(r"\[ONNX Layer: ([^\]]*)\]", layer.metadata) if layer else []
     parts = re.split(r" \+ | \|\| |, ", re.sub(r"PWN\(|(?<!\* \d)(?<!\* \d\d)(?<!\* \d\d\d)\)+(?=,|$| \+)", "", name))
+    # A compiled part of the graph is named after its first and last nodes only, which say nothing of its work.
+    stated = "Reformat" if inserted else "ForeignNode" if name.startswith("{ForeignNode[") else None
     return {
         "name": name,
-        "type": layer.layer_type if layer else "Reformat" if inserted else None,
+        "type": layer.layer_type if layer else stated,
         "sources": [] if inserted else sources or parts,
         "inserted": inserted,
         "exact_ns": milliseconds * 1e6,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from ...protobuf import Fields, decode, encode, texts, values
 
@@ -12,7 +13,7 @@ ELEMENT_TYPES = {
     "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9, "float16": 10,
     "float64": 11, "uint32": 12, "uint64": 13,
 }  # fmt: skip
-_IR_VERSION, _GRAPH = 1, 7
+_IR_VERSION, _GRAPH, _OPSET = 1, 7, 8
 _NODE, _GRAPH_NAME, _WEIGHT, _INPUT, _OUTPUT, _WEIGHT_NAME = 1, 2, 5, 11, 12, 8
 _NODE_INPUT, _NODE_OUTPUT, _NODE_NAME, _NODE_TYPE, _ATTRIBUTE, _DOMAIN = 1, 2, 3, 4, 5, 7
 _ATTRIBUTE_NUMBER, _ATTRIBUTE_GRAPH, _ATTRIBUTE_TYPE = 3, 6, 20
@@ -90,6 +91,23 @@ class Graph:
         version = max(4, *values(self._model, _IR_VERSION))
         kept = [(number, value) for number, value in self._model if number not in (_IR_VERSION, _GRAPH)]
         return encode([(_IR_VERSION, version), *kept, (_GRAPH, encode(graph))])
+
+
+def model_of(node: Node, inputs: Mapping[str, str], weights: Mapping[str, Any]) -> bytes:
+    """A model of one standard node."""
+    tensors = (
+        [
+            *((1, size) for size in array.shape),
+            (2, ELEMENT_TYPES[array.dtype.name]),
+            (_WEIGHT_NAME, name),
+            (9, array.tobytes()),
+        ]
+        for name, array in weights.items()
+    )
+    held = encode((_WEIGHT, encode(each)) for each in tensors)
+    return Graph(encode([(_IR_VERSION, 8), (_OPSET, encode([(2, 17)])), (_GRAPH, held)])).part(
+        [node], inputs, node.outputs
+    )
 
 
 def _in_order(nodes: Sequence[Node]) -> Iterator[Node]:

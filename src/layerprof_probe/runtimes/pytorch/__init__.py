@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 MARK = "layerprof#"
 #: In a trace, the instants at which a step begins and ends, and between which the profiler was being emptied.
 BEGIN, END, PAUSE, RESUME = (f"layerprof:{name}" for name in ("begin", "end", "pause", "resume"))
+#: In a trace, the instant at which checkpointing stopped recomputing.
+STOP = "layerprof:stop"
 #: A file of 64-bit integers: the end, the start and the instrument of each timed call, and of each step.
 TIMERS, STEP_INDEX = "timers.bin", -1
 #: The names of the ranges that PyTorch marks itself.
@@ -38,6 +40,11 @@ class Instrument:
     parent: str | None = None
     #: Of a compiled site: the modules that it came from, with the model itself as the empty path.
     modules: list[str] | None = None
+    #: Of a generated kernel: each operator in it, with its inputs' shapes and types and its outputs' shapes.
+    members: list[Any] | None = None
+    #: Of a quantised module: the shapes of its packed weights.
+    packed: list[list[int]] | None = None
+    channels_last: bool = False
 
 
 @dataclass

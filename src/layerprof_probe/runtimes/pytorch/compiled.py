@@ -12,6 +12,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,7 +20,7 @@ from unittest import mock
 import torch
 
 from ...protocol import Compilation
-from . import Instrument
+from . import Instrument, tensors
 from .modules import user_path
 from .patches import Wrap
 
@@ -109,6 +110,7 @@ class Compiler:
         owners = {node.name: path for node in graph.nodes if (path := self._owner(node)) is not None}
         # A generated kernel that only lays out a convolution's operands lists that convolution among its origins too.
         external = {node for handle, nodes in origins.items() if "fused" not in handle for node in nodes}
+        by_name = {node.name: node for node in graph.nodes if hasattr(node.target, "_schema")}
         setattr(module, _TABLE, self._table)
         functions = [*vars(module).values(), *vars(getattr(module, "Runner", object)).values()]
         by_line = {
@@ -125,7 +127,11 @@ class Compiler:
                 own = [node for node in nodes if node not in external] or nodes
                 call.args.insert(0, call.func)
                 call.func = ast.parse(f"{_TABLE}[{len(self.sites)}]", mode="eval").body
-                self.sites.append(_site(handle, [path for node, path in owners.items() if node in own]))
+                site = _site(handle, [path for node, path in owners.items() if node in own])
+                is_generated = "fused" in handle and not handle.startswith("triton")
+                members = [_member(by_name[node]) for node in own if node in by_name and node not in external]
+                known = members or [["aten::clone", [], [], []]]
+                self.sites.append(replace(site, members=known) if is_generated and None not in known else site)
             if calls:
                 made: dict[str, Any] = {}
                 exec(compile(ast.Module([definition], []), module.__file__, "exec"), made)
@@ -150,6 +156,16 @@ def _site_calls(definition: ast.FunctionDef, handles: dict[int, str]) -> Iterato
         following = (call for below in range(line + 1, line + 6) for call in by_line.get(below, ()))
         if found := [call for call in following if ast.unparse(call.func) in (callee, f"{callee}.run")]:
             yield handle, found[0]
+
+
+def _member(node: Any) -> list[Any] | None:
+    """None where a size is symbolic."""
+    inputs = [each for source in node.all_input_nodes for each in tensors.within(source.meta.get("val"))]
+    outputs = tensors.within(node.meta.get("val"))
+    if not all(isinstance(size, int) for each in (*inputs, *outputs) for size in each.shape):
+        return None
+    shapes = [[list(each.shape) for each in side] for side in (inputs, outputs)]
+    return [node.target._schema.name, shapes[0], list(map(tensors.dtype_name, inputs)), shapes[1]]
 
 
 def _site(handle: str, paths: list[str]) -> Instrument:

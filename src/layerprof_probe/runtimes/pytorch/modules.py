@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -43,6 +44,8 @@ def describe(modules: Sequence[tuple[str, Any]], opaque: Collection[str] = ()) -
                 type=_type_name(module),
                 leaf=leaf,
                 parameter_bytes=sum(map(tensors.size_bytes, own)) or _packed_bytes(module),
+                packed=[tensors.shape(each) for each in _packed_weights(module)] or None,
+                channels_last=any(map(_has_channels_last, own)),
             )
         )
     return described
@@ -54,12 +57,23 @@ def _type_name(module: Any) -> str:
     return getattr(module, "layerprof_type", own)
 
 
+def _has_channels_last(weight: Any) -> bool:
+    """A 1x1 filter is in both layouts at once, and tells nothing."""
+    is_filter = weight.layout == torch.strided and weight.dim() == 4
+    return bool(is_filter and weight.is_contiguous(memory_format=torch.channels_last) and not weight.is_contiguous())
+
+
+def _packed_weights(module: Any) -> list[Any]:
+    """Of a quantised convolution or recurrent layer. A linear one's follow from its output."""
+    if hasattr(module, "_all_weight_values") or hasattr(module, "_packed_weight_ih"):
+        with suppress(AttributeError, RuntimeError, IndexError, TypeError):
+            return tensors.within(module.get_weight())
+    return [module.weight()] if hasattr(module, "_packed_params") and hasattr(module, "kernel_size") else []
+
+
 def _packed_bytes(module: Any) -> int | None:
-    """A quantised module has no parameters: its weights are packed, and some kinds cannot be looked into."""
+    """A quantised module has no parameters: its weights are packed."""
     if hasattr(module, "_all_weight_values"):
-        return None
-    return (
-        sum(tensors.size_bytes(x) for _, x in tensors.find(module.state_dict()))
-        if hasattr(module, "_packed_params")
-        else 0
-    )
+        return sum(map(tensors.size_bytes, _packed_weights(module))) or None
+    held = tensors.within(module.state_dict()) if hasattr(module, "_packed_params") else []
+    return sum(map(tensors.size_bytes, held))

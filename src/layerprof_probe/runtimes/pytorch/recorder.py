@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import time
 from array import array
 from collections import defaultdict
@@ -13,16 +14,30 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...protocol import OUTSIDE, Pass
+from ...protocol import PHASES, Pass
 from ...runtime import Context, Recorder, Work
-from . import BEGIN, END, PAUSE, RESUME, STEP_INDEX, TIMERS, Instrument, Recorded, libraries, patches, survey, wrappers
+from ...script.patching import patched
+from . import (
+    BEGIN,
+    END,
+    PAUSE,
+    RESUME,
+    STEP_INDEX,
+    STOP,
+    TIMERS,
+    Instrument,
+    Recorded,
+    libraries,
+    patches,
+    survey,
+    wrappers,
+)
 from .calibration import Calibration
 from .compiled import Compiler
 from .modules import describe
 from .patches import Wrap
 from .profiler import Profiler, Wanted, can_follow_threads, compress_if_large
 
-PHASES = ("forward", "backward", "optimizer", "prefill", "decode", OUTSIDE)
 #: After this many calls of modules, the profiler is emptied at the next token, so that its memory stays bounded.
 CALLS_IN_A_PIECE = 2500
 
@@ -205,6 +220,7 @@ class TorchRecorder(Recorder):
             stack.enter_context(self._wrapped(self.calls.shaping if has_shapes else self.calls.marking))
             if pass_ is Pass.KERNELS:
                 stack.enter_context(libraries.recording(self.printed))
+            stack.enter_context(_stops_marked())
             self._start_profiler()
             try:
                 yield
@@ -240,6 +256,12 @@ class TorchRecorder(Recorder):
         else:
             compress_if_large(file)
             self.traces[self._pass.value].append(name)
+
+
+def _stops_marked() -> AbstractContextManager[object]:
+    """The profiler records an operator that checkpointing interrupts as if it had run."""
+    stop = getattr(sys.modules.get("torch.utils.checkpoint"), "_StopRecomputationError", None)
+    return patched(stop, "__init__", lambda _: lambda *args: _mark(STOP)) if stop else nullcontext()
 
 
 def _mark(name: str) -> None:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from threading import get_ident
 from typing import Any
 
-from ....protocol import OUTSIDE, Pass
+from ....protocol import OUTSIDE, PHASES, Pass
 from ....runtime import Context
 from .. import Recorded
-from ..recorder import PHASES, TorchRecorder
+from ..recorder import TorchRecorder
 from .roots import Roots
 
 OWN_PROFILER = (

@@ -1,0 +1,177 @@
+"""One profile, as the rules see it: its step, the layers that no finding has claimed, and advice that fits it."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from layerprof_probe.options import DECLARED, flag
+
+from ..._costs import peaks
+from ..._model.kernel_names import GRAPH_LAUNCH
+from ..._model.recording import Recording
+from ..._model.schema import LayerKind, SpanKind
+from ..._model.situation import Advice, Situation
+from ..._model.trace import named
+from ..._runtimes import runtime
+from .. import device
+from ..idle import idle_times
+from ..layers import precision
+from ..roofline import layer_roofline
+from ..summary import figures
+
+MOST_NAMED = 20
+#: What could win less of a step than this, in percent, cannot matter.
+LEAST_PCT = 5
+#: From this share, time for which work was queued is left out of the step.
+QUEUED_PCT = 25
+PRODUCTS = ["matmul", "convolution", "attention", "recurrent"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    finding: str
+    layers: list[str]
+    evidence: str
+    advice: str
+    #: The share of a step, or of the peak memory, that could be won.
+    stake_pct: float
+    cost_us: float | None = None
+    cost_bytes: int | None = None
+
+
+class Case:
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self.manifest = recording, recording.manifest
+        self.figures: dict[str, Any] = figures(recording)
+        every = layer_roofline(recording)
+        #: With those that are inferred from kernels' names, but without other work that is in no layer.
+        self.all_layers = every.filter((pl.col("kind") != LayerKind.UNATTRIBUTED) | pl.col("inferred"))
+        self.layers = self.all_layers.drop_nulls("duration_us")
+        total = float(every["duration_us"].sum())
+        self.step_us: float = self.figures["latency_us"] or self.figures["traced_us"] or total or 1
+        self.step = (
+            "a step" if self.figures["latency_us"] else "a traced step" if self.figures["traced_us"] else "layer time"
+        )
+        between = 0 if self.manifest.on_accelerator else self.figures["framework_us"] or 0
+        #: Times that overlap add up to more than they take, and then each counts for less.
+        self.overlap = max(1.0, (total + between) / (self.figures["busy_us"] or self.step_us))
+        #: The time between layers that no finding has claimed.
+        self.framework_us: float = between / self.overlap
+        #: The rank that the others wait for, once a finding has said so.
+        self.straggler: int | None = None
+        self._leave_out_queued_time()
+
+    def _leave_out_queued_time(self) -> None:
+        """A device that has work and does not start it is busy with what the trace cannot see, such as earlier work."""
+        if device.has_device_clock(self.recording) and self.is_one_traced_step:
+            queued = float(idle_times(self.recording).filter(cause="queued", is_pause=True)["duration_us"].sum())
+            if QUEUED_PCT <= self.pct(queued) < 100:
+                self.step_us, self.step = self.step_us - queued, "a traced step's own time"
+
+    @property
+    def is_one_traced_step(self) -> bool:
+        is_imported = not self.manifest.is_live and bool(self.figures["traced_us"])
+        return is_imported and self.figures["steps"] <= self.figures["ranks"]
+
+    def time_us(self, layers: pl.DataFrame) -> float:
+        return float(layers["duration_us"].sum()) / self.overlap
+
+    def pct(self, time_us: float) -> float:
+        return 100 * time_us / self.step_us
+
+    def share(self, time_us: float) -> str:
+        return f"{min(100, self.pct(time_us)):.0f}% of {self.step}"
+
+    def claim(
+        self,
+        finding: str,
+        evidence: str,
+        advice: str,
+        cost_us: float,
+        layers: pl.DataFrame | None = None,
+        least_pct: float = LEAST_PCT,
+    ) -> Iterator[Finding]:
+        """Nothing, if it cannot matter. `advice` is for runtimes that have none of their own."""
+        if self.pct(cost_us) >= least_pct:
+            layers = self.layers.clear() if layers is None else layers
+            self.layers = self.layers.join(layers, on="layer", how="anti", maintain_order="left")
+            cost_us = min(cost_us, self.step_us)
+            advice = self.spelt_out(self.advice(finding, Advice(advice), layers))
+            yield Finding(finding, names(layers), evidence, advice, self.pct(cost_us), cost_us)
+
+    def take_from(self, parts: pl.DataFrame) -> None:
+        """Takes a `duration_us` out of the layers of each `name`, where a finding has claimed only that part."""
+        claimed = pl.col("name").replace_strict(parts["name"], parts["duration_us"], default=0.0)
+        left = (1 - claimed / pl.col("duration_us").sum().over("name")).fill_nan(1).clip(0, 1)
+        self.layers = self.layers.with_columns(pl.col("duration_us") * left)
+
+    def advice(self, finding: str, otherwise: Advice, layers: pl.DataFrame) -> Advice:
+        own = runtime(self.manifest.runtime)
+        situation = replace(
+            self.situation,
+            category=main(layers, "category"),
+            types=by_time(layers, "type"),
+            precision=main(layers.filter(pl.col("product_flops") > 0), "precision") or self.situation.precision,
+        )
+        fixed = Advice(own.remedies[finding]) if finding in own.remedies else otherwise
+        return own.advise(finding, situation) or fixed
+
+    def spelt_out(self, advice: Advice) -> str:
+        return advice.text + self.trial(*advice.trial)
+
+    def trial(self, *arguments: str) -> str:
+        """The command that would test a change. A live model has only its class's name, which no command can take."""
+        model = self.manifest.model
+        if not arguments or self.manifest.origin != "run" or not re.search(r"[:./]|^demo$", model):
+            return ""
+        options = []
+        for name, value in self.manifest.settings.items():
+            if name in DECLARED and name not in ("processes", "timeout"):
+                for each in value if isinstance(value, list) else [value]:
+                    options += [flag(name)] if each is True else [flag(name), str(each)]
+        return f" To test it: {shlex.join(['layerprof', 'compare', model, *arguments, *options])}"
+
+    @cached_property
+    def situation(self) -> Situation:
+        spans, layers, limits = self.recording["spans"], self.all_layers, peaks.of(self.manifest)
+        rates = limits.flops_per_s if limits and self.manifest.on_accelerator else {}
+        faster = [name for name, rate in rates.items() if rate > 1.5 * rates.get("float32", rates.get("tf32", rate))]
+        has_generated = layers["type"].str.contains(r"^(triton|cpp)_\w*fused").any()
+        return Situation(
+            on_accelerator=self.manifest.on_accelerator,
+            precision=precision(self.recording),
+            faster_types=faster
+            if self.manifest.on_accelerator
+            else self.manifest.machine.get("fast types", "").split(),
+            is_training="backward" in layers["phase"],
+            is_serving=self.recording["steps"]["phase"].count() > 0,
+            is_compiled=self.manifest.compilation is not None or has_generated,
+            uses_graphs=spans.filter(pl.col("kind") == SpanKind.LAUNCH, named(spans, GRAPH_LAUNCH)).height > 0,
+            has_channels_last=self.manifest.channels_last,
+        )
+
+    def running(self, pattern: str, kind: SpanKind = SpanKind.OPERATOR) -> pl.Expr:
+        """Whether a layer has an operator, or a kernel, whose name matches."""
+        spans = self.recording["spans"]
+        matching = spans.filter(pl.col("kind") == kind, named(spans, pattern))["layer"].drop_nulls()
+        return pl.col("layer").is_in(matching.unique().implode())
+
+
+def names(layers: pl.DataFrame) -> list[str]:
+    longest = layers.sort("duration_us", descending=True, nulls_last=True, maintain_order=True)
+    return longest["name"].drop_nulls().unique(maintain_order=True).head(MOST_NAMED).to_list()
+
+
+def main(layers: pl.DataFrame, column: str) -> str | None:
+    """The value with most of the layers' time."""
+    return next(iter(by_time(layers, column)), None)
+
+
+def by_time(layers: pl.DataFrame, column: str) -> list[str]:
+    totals = layers.drop_nulls(column).group_by(column).agg(pl.col("duration_us").sum())
+    return totals.sort(-pl.col("duration_us"), column)[column].to_list()

@@ -1,0 +1,45 @@
+"""What advice must fit."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Situation:
+    on_accelerator: bool
+    #: The element type of most of the arithmetic, and those that the device has faster units for.
+    precision: str | None
+    faster_types: Collection[str]
+    is_training: bool
+    is_serving: bool
+    is_compiled: bool
+    uses_graphs: bool
+    has_channels_last: bool
+    #: Of the layers that a finding is about: the category with most of their time, and their types, by time.
+    category: str | None = None
+    types: Sequence[str] = ()
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.precision in ("int8", "uint8", "int4", "uint4", "float8", "float4", "float4x2")
+
+    @property
+    def is_about_products(self) -> bool:
+        return self.category in ("matmul", "convolution", "recurrent", "attention")
+
+    @property
+    def faster_half(self) -> str | None:
+        """A 16-bit type that would be faster than the present one."""
+        halves = [each for each in ("bfloat16", "float16") if each in self.faster_types]
+        return halves[0] if halves and self.precision in ("float32", "tf32") else None
+
+
+@dataclass(frozen=True)
+class Advice:
+    text: str
+    #: What to give `layerprof compare` after the model, to try it: a second model, or --with and an option.
+    trial: tuple[str, ...] = ()
+
+
+#: Where no change of type or of runtime is left to try.
+LESS_WORK = Advice("Only less work will shrink it: smaller inputs, or a narrower or shallower model.")

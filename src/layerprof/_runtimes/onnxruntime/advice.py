@@ -1,0 +1,49 @@
+"""What to change for ONNX Runtime, for each finding."""
+
+from ..._model.situation import LESS_WORK, Advice, Situation
+
+_OPTIMISER = "python -m onnxruntime.transformers.optimizer --input MODEL --output fused.onnx"
+
+
+def advise(finding: str, case: Situation) -> Advice | None:
+    if finding in ("where the time is", "float32 products", "dominant layer", "memory-bound decoding"):
+        return _lower_precision(case) if case.is_about_products and case.precision else None
+    if finding in ("slow once quantised", "quantisation overhead"):
+        return Advice(_requantise(case), ("requantised.onnx",))
+    if finding == "unfused attention":
+        return Advice(f"Fuse it, with: {_OPTIMISER}", ("fused.onnx",))
+    if finding == "unfused operators":
+        how = "Export with opset 20 or later, in which normalisations and GELU are single nodes"
+        return Advice(f"{how}. For a transformer, run: {_OPTIMISER}", ("fused.onnx",))
+    if finding == "emulated precision":
+        return Advice("Export the model in float32, or quantise that to int8.", ("float32.onnx",))
+    if finding == "conversions":
+        return Advice("Export with one type and one layout throughout, so that the graph needs no conversion here.")
+    if finding in ("swarm of tiny operators", "framework overhead"):
+        return Advice("Use a larger batch, or export with fixed shapes, so that shape arithmetic is folded away.")
+    return None
+
+
+def _lower_precision(case: Situation) -> Advice:
+    if case.on_accelerator and case.precision in ("float32", "tf32"):
+        return Advice("Convert it with onnxruntime.transformers.float16.convert_float_to_float16.", ("half.onnx",))
+    if case.is_quantised or case.on_accelerator or case.category == "attention":
+        return LESS_WORK
+    if case.category == "convolution":
+        how = 'quantize_static(MODEL, "int8.onnx", calibration_reader, per_channel=True)'
+    else:
+        kind = "LSTM" if case.category == "recurrent" else "MatMul"
+        how = f'quantize_dynamic(MODEL, "int8.onnx", per_channel=True, op_types_to_quantize=["{kind}"])'
+    return Advice(f"Quantise it to int8, with onnxruntime.quantization.{how}, and check the outputs.", ("int8.onnx",))
+
+
+def _requantise(case: Situation) -> str:
+    if "ConvInteger" in case.types:
+        return (
+            'Dynamic quantisation does not suit convolutions. Use quantize_static, or op_types_to_quantize=["MatMul"].'
+        )
+    if any(each.startswith("Dynamic") for each in case.types):
+        return "Use quantize_static, which finds its scales once, or leave small products out with nodes_to_exclude."
+    return (
+        'Quantise again with op_types_to_quantize=["MatMul", "Gemm", "Conv"]. For a transformer, use quantize_dynamic.'
+    )
