@@ -18,6 +18,7 @@ NAMES = [
     "nsight_size",
     "diff",
     "compare",
+    "findings",
     "openvino_runtime",
     "sweep",
     "workloads",

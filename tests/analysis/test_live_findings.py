@@ -82,7 +82,7 @@ def test_saved_activations_are_a_finding_of_memory():
     assert "checkpoint" in found["activations"]["advice"]
 
 
-@pytest.mark.parametrize("factory", [models.mlp, models.transformer, models.recurrent])
+@pytest.mark.parametrize("factory", [models.mlp, models.transformer])
 def test_a_healthy_model_is_told_where_its_time_is(factory):
     found = findings(*factory())
     assert {each["finding"] for each in found} == {"where the time is"}, found
@@ -98,5 +98,6 @@ def test_a_healthy_export_is_told_what_would_shrink_it(factory, tmp_path):
 
 def test_a_layout_or_type_that_is_in_use_is_not_proposed():
     assert not any("memory_format" in each["advice"] for each in findings(*models.convolutions(256, 7, True)))
+    assert not any("memory_format" in each["advice"] for each in findings(*models.recurrent()))
     model, (x,) = models.mlp()
     assert not any("to(torch.bfloat16)" in each["advice"] for each in findings(model.bfloat16(), x.to(torch.bfloat16)))

@@ -64,8 +64,8 @@ def test_a_packed_convolution_has_the_products_of_the_float_one():
     model.qconfig = quantization.get_default_qconfig()
     observed = quantization.prepare(model)
     observed(x)
-    row = table(quantization.convert(observed), x, name="layers").filter(name="1").row(0, named=True)
-    assert (row["product_flops"], row["precision"]) == (2 * 16 * 10 * 10 * 4 * 9, "int8")
+    row = table(quantization.convert(observed), x).filter(name="1").row(0, named=True)
+    assert (row["flops"], row["precision"]) == (2 * 16 * 10 * 10 * 4 * 9, "int8")
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])

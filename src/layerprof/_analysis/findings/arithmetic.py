@@ -119,7 +119,7 @@ def dominant(case: Case) -> Iterator[Finding]:
     for layer in case.layers.filter(is_large, ~pl.col("inferred")).iter_slices(1):
         time_us, advice = case.time_us(layer), _ADVICE.get(layer["category"][0], _OTHERWISE)
         evidence = f"{case.share(time_us)} is in the one layer {layer['name'][0]}{_place(layer)}.{caveat}"
-        yield from case.claim("dominant layer", evidence, advice, time_us, layer, NOTABLE_PCT)
+        yield from case.claim("dominant layer", evidence, advice, time_us, layer, LARGE_PCT)
 
 
 def below_roof(case: Case) -> Iterator[Finding]:

@@ -1,7 +1,6 @@
 """Findings about how a model's work is cut into calls, and what it does besides its arithmetic."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 
@@ -11,11 +10,12 @@ from ..._model.amounts import duration, plural
 from ..._model.kernel_names import REORDER
 from ..._model.node_names import LAYOUT_CHANGE
 from ..._model.schema import LayerKind
+from ..._model.situation import Advice
 from ..._runtimes import runtime
 from .. import kernels
 from ..ranges import framework_outside_ranges
 from ..remedies import remedy
-from .case import MOST_NAMED, Case, Finding, by_time
+from .case import LEAST_PCT, Case, Finding, by_time, names
 from .whole_step import SPEED_UP
 
 TINY_US, TINY_PCT, SWARM = 20, 0.05, 60
@@ -104,17 +104,22 @@ def conversions(case: Case) -> Iterator[Finding]:
     yield from case.claim("conversions", evidence, "Keep the data in one type and layout, on one device.", cost, found)
     if case.manifest.on_accelerator:
         return
+    yield from _hidden_reorders(case)
+
+
+def _hidden_reorders(case: Case) -> Iterator[Finding]:
     reorders = kernels.launches(case.recording).filter(pl.col("name").str.contains(REORDER))
     reorders = reorders.filter(pl.col("layer_name").is_in(case.layers["name"].implode()))
-    if reorders.height:
-        cost = float(reorders["duration_us"].sum()) / reorders["step"].n_unique() / case.overlap
-        library, within = reorders["name"][0].split()[0], by_time(reorders, "layer_name")
-        evidence = f"{case.share(cost)} is {library} reordering data, within {plural(len(within), 'layer')}."
-        for each in case.claim("hidden reorders", evidence, "Keep one layout through the model.", cost):
-            case.take_from(
-                reorders.group_by(name="layer_name").agg(pl.col("duration_us").sum() / reorders["step"].n_unique())
-            )
-            yield replace(each, layers=within[:MOST_NAMED])
+    if not reorders.height:
+        return
+    parts = reorders.group_by(name="layer_name").agg(pl.col("duration_us").sum() / reorders["step"].n_unique())
+    cost, library = case.time_us(parts), reorders["name"][0].split()[0]
+    evidence = f"{case.share(cost)} is {library} reordering data, within {plural(parts.height, 'layer')}."
+    within = case.layers.join(parts, on="name", how="semi")
+    advice = case.advice("hidden reorders", Advice("Keep one layout through the model."), within)
+    if case.pct(cost) >= LEAST_PCT:
+        case.take_from(parts)
+        yield Finding("hidden reorders", names(parts), evidence, case.spelt_out(advice), case.pct(cost), cost)
 
 
 def unfused_operators(case: Case) -> Iterator[Finding]:

@@ -47,6 +47,10 @@ def _lower_precision(case: Situation) -> Advice | None:
 
 
 def _layout(case: Situation) -> Advice:
+    if case.category != "convolution":
+        return Advice(
+            "The weights are packed again at each call. Use a larger batch, or a runtime that packs them once."
+        )
     if case.has_channels_last:
         return Advice("It is channels-last already. Use a larger batch, over which each weight's reordering is shared.")
     return Advice(_CHANNELS_LAST)
