@@ -1,5 +1,6 @@
 """Does following a finding's advice win time, and no more than its bound? And does any layer beat its roof?"""
 
+import logging
 import shlex
 import subprocess
 import sys
@@ -114,6 +115,8 @@ def roofs(folder):
 
 def main():
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as name:
         advice(Path(name))
         roofs(Path(name))

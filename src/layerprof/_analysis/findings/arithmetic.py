@@ -91,7 +91,11 @@ def decoding(case: Case) -> Iterator[Finding]:
     )
     advice = "Decode more sequences at once, or quantise the weights."
     if case.pct(time_us) >= LARGE_PCT:
-        yield from case.claim("memory-bound decoding", evidence, advice, time_us * (1 - 1 / MOST_GAIN), found)
+        # Smaller weights speed up the prompt's products too.
+        found = case.layers.filter(category="matmul")
+        yield from case.claim(
+            "memory-bound decoding", evidence, advice, case.time_us(found) * (1 - 1 / MOST_GAIN), found
+        )
 
 
 def float32_products(case: Case) -> Iterator[Finding]:

@@ -62,6 +62,9 @@ class Case:
         self.overlap = max(1.0, (total + between) / (self.figures["busy_us"] or self.step_us))
         #: The time between layers that no finding has claimed.
         self.framework_us: float = between / self.overlap
+        outside = (self.figures["data_us"] or 0) + (self.figures["code_us"] or 0)
+        is_summed = self.figures["latency_us"] and not self.manifest.on_accelerator
+        self.unaccounted_us: float = max(0, self.step_us - total - between - outside) if is_summed else 0
         #: The rank that the others wait for, once a finding has said so.
         self.straggler: int | None = None
         self._leave_out_queued_time()
@@ -100,9 +103,18 @@ class Case:
         if self.pct(cost_us) >= least_pct:
             layers = self.layers.clear() if layers is None else layers
             self.layers = self.layers.join(layers, on="layer", how="anti", maintain_order="left")
-            cost_us = min(cost_us, self.step_us)
+            cost_us = min(cost_us + self._claim_surroundings(layers), self.step_us)
             advice = self.spelt_out(self.advice(finding, Advice(advice), layers))
             yield Finding(finding, names(layers), evidence, advice, self.pct(cost_us), cost_us)
+
+    def _claim_surroundings(self, layers: pl.DataFrame) -> float:
+        """With a layer goes the time to call it and to free its memory, which is between layers or unaccounted for."""
+        calls = (float(each["runs"].fill_null(1).sum()) for each in (layers, self.layers))
+        shares = [_part(*calls), _part(self.time_us(layers), self.time_us(self.layers))]
+        claimed = max(shares) * (self.framework_us + self.unaccounted_us)
+        self.framework_us *= 1 - max(shares)
+        self.unaccounted_us *= 1 - max(shares)
+        return claimed
 
     def take_from(self, parts: pl.DataFrame) -> None:
         """Takes a `duration_us` out of the layers of each `name`, where a finding has claimed only that part."""
@@ -160,6 +172,10 @@ class Case:
         spans = self.recording["spans"]
         matching = spans.filter(pl.col("kind") == kind, named(spans, pattern))["layer"].drop_nulls()
         return pl.col("layer").is_in(matching.unique().implode())
+
+
+def _part(taken: float, left: float) -> float:
+    return taken / (taken + left) if taken else 0
 
 
 def names(layers: pl.DataFrame) -> list[str]:

@@ -150,6 +150,7 @@ def overhead(case: Case) -> Iterator[Finding]:
     advice = "Make fewer and larger calls: use a larger batch, or compile the model."
     small = case.layers.filter(pl.col("duration_us") < TINY_US * pl.col("runs").fill_null(1))
     if case.pct(cost) >= FRAMEWORK_PCT:
+        case.framework_us = 0
         yield from case.claim("framework overhead", evidence, advice, cost + case.time_us(small), small)
 
 
@@ -168,16 +169,19 @@ def _own_code(case: Case) -> Iterator[Finding]:
 def _swarm(case: Case) -> Iterator[Finding]:
     light = pl.col("category").is_in(["movement", "elementwise", "control", "conversion"])
     tiny = (pl.col("duration_us") < TINY_US) | (light & (pl.col("share_pct") < TINY_PCT))
-    # Views are free, and every model has many.
-    working = case.layers.filter(pl.col("moved_bytes").ne_missing(0), pl.col("kernel_count").ne_missing(0))
-    found = working.with_columns(tiny=tiny, run=tiny.rle_id()).filter("tiny", pl.len().over("run") >= SWARM)
+    # Views are free, and every model has many, so they neither make a swarm nor end one.
+    works = pl.col("moved_bytes").ne_missing(0) & pl.col("kernel_count").ne_missing(0)
+    marked = case.layers.with_columns(tiny=tiny | ~works).with_columns(run=pl.col("tiny").rle_id())
+    is_swarm = pl.col("tiny") & (works.sum().over("run") >= SWARM)
+    # A loop's results are joined by the layer after it, which goes if the loop does.
+    swarm = marked.filter(is_swarm | (is_swarm.shift(fill_value=False) & (pl.col("category") == "movement")))
+    found = swarm.filter("tiny", works)
     if not found.height:
         return
     kinds = found.drop_nulls("type").group_by("type").len().sort(-pl.col("len").cast(pl.Int64), "type").head(3).rows()
-    between_us = case.framework_us * found.height / working.height
-    cost, listed = case.time_us(found) + between_us, ", ".join(f"{count} {kind}" for kind, count in kinds)
-    evidence = f"{case.share(cost)} is in {found.height:,} tiny layers that run one after another ({listed})."
+    listed = ", ".join(f"{count} {kind}" for kind, count in kinds)
+    with_calls = case.time_us(swarm) + case.framework_us * swarm.height / case.layers.height
+    evidence = f"{case.share(with_calls)} is in {found.height:,} tiny layers that run one after another ({listed})."
     advice = "Replace the loop that makes them with one batched operation, or compile the model to fuse them."
-    for each in case.claim("swarm of tiny operators", evidence, advice, cost, found, least_pct=SWARM_PCT):
-        case.framework_us -= between_us
-        yield each
+    if case.pct(with_calls) >= SWARM_PCT:
+        yield from case.claim("swarm of tiny operators", evidence, advice, case.time_us(swarm), swarm, least_pct=0)

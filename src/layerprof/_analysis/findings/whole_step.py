@@ -31,12 +31,11 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
     if case.manifest.on_accelerator or not stated.isdecimal() or threads <= (cores := max(1, int(stated) // ranks)):
         return
     roof_us = float((case.layers["duration_us"] * case.layers["pct_of_roof"].clip(0, 100)).sum()) / 100
-    cost = case.time_us(case.layers) + case.framework_us - roof_us / case.overlap
+    cost = case.time_us(case.layers) - roof_us / case.overlap
     each = f" for each of {ranks} ranks" if ranks > 1 else ""
     evidence = f"It ran on {threads} threads, and the machine has {plural(cores, 'core')}{each}."
     advice = remedy(case.recording, "too many threads", "Use {cores} threads.").format(cores=cores)
     for found in case.claim("too many threads", evidence, "", cost, case.layers):
-        case.framework_us = 0
         yield replace(found, advice=advice + case.trial("--with", f"threads={cores}"))
 
 
