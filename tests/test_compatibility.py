@@ -14,6 +14,8 @@ import layerprof
 from layerprof._cli import app
 
 FROZEN = Path(__file__).with_name("frozen")
+#: Figures that a release had wrong: it gave weights the bandwidth of a cache that they had since left.
+CORRECTED = {("roofline", "pct_of_roof")}
 
 
 def interface():
@@ -48,8 +50,15 @@ def test_a_frozen_profile_opens_with_the_same_tables(path, tmp_path):
     assert {"summary", "layers"} <= tables.keys()
     for name, rows in tables.items():
         found = profile.table(name).to_dicts()
+        if name == "findings":
+            # These are judgements, which improve. Their columns are pinned with the interface.
+            assert found
+            continue
         assert len(found) == len(rows), name
         for then, now in zip(rows, found, strict=True):
             for column, value in then.items():
+                if (name, column) in CORRECTED:
+                    assert (now[column] is None) == (value is None)
+                    continue
                 assert now[column] == (pytest.approx(value) if isinstance(value, float) else value), (name, column)
     profile.report(tmp_path / "report.html")

@@ -40,8 +40,9 @@ def test_idle_time_has_its_cause_and_its_range(tmp_path):
         ("queued", None, 10, 1),
     ]
     assert profile.table("findings").select("finding", "cost_us").rows() == [
-        ("host-bound", 320),
         ("waiting for data", 300),
+        ("host-bound", 320 - 130),
+        ("syncs", 30 + 130),
     ]
 
 

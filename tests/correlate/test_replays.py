@@ -61,7 +61,7 @@ def test_with_its_capture_each_kernel_has_its_operator_module_and_shapes(cli, ca
     profile = layerprof.load(cli.folder / "both.lprof")
     layers = profile.table()
     assert layers.select("name", "duration_us", "host_us", "inferred").rows()[:3] == [
-        (f"Part_{place}", 100 + 10 * place, 0, False) for place in range(3)
+        (f"Part_{place}", 100 + 10 * place, None, False) for place in range(3)
     ]
     assert layers["flops"][0] == 2 * 8 * 64 * 32
     assert profile.table("kernels")["operator"].to_list() == OPERATORS * 2

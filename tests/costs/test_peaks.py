@@ -42,6 +42,6 @@ def counters(folder, instruction, count):
 def test_flops_are_unknown_until_all_three_instructions_are_counted(cli):
     files = [counters(cli.folder, *each) for each in (("ffma", 100), ("fadd", 50), ("fmul", 30))]
     assert "Import all three" in " ".join(cli("show", files[0]).stderr.split())
-    assert cli.rows("show", files[0], "--table", "kernels")[0].get("counted_flops") is None
+    assert cli.rows("show", files[0], "--table", "kernels")[0]["flops"] is None
     cli("import", *files, "-o", "all.lprof")
-    assert cli.rows("show", "all.lprof", "--table", "kernels")[0]["counted_flops"] == 280
+    assert cli.rows("show", "all.lprof", "--table", "kernels")[0]["flops"] == 280

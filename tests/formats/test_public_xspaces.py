@@ -69,7 +69,7 @@ def test_cases(shared, file, expected):
 
 def test_five_joined_timelines_are_five_steps_on_the_gpu(shared):
     profile = layerprof.load(shared / "traces/tensorflow/tf1-gpu-mnist-5-steps.json.gz")
-    assert profile.table("summary")["steps"].item() == 5
+    assert profile.table("summary")["steps"].item() == 4  # The first is cold, and set aside.
     assert profile.table().filter(type="MatMul").height == 9
     assert "fell back to the CPU" not in profile.table("findings")["finding"]
 

@@ -12,6 +12,7 @@ from .._model.recording import Recording
 from .._model.schema import LayerKind
 from .._model.trace import end_ns
 from .device import backlog, device_means, device_work, has_device_clock, windows
+from .idle import PAUSE_US
 from .intervals import Intervals
 from .layers import all_layers
 from .remedies import remedy
@@ -91,7 +92,7 @@ def _unseen_work(recording: Recording) -> Iterator[str]:
     start, launched = first["start_ns"].to_numpy(), recording["spans"][first["launched_by"]].select(end_ns).item()
     begin = start.clip(max=max(launched, steps["begin"][0]))
     waited_us = (start - begin - Intervals.of(device_work(recording)).within(begin, start))[0] / 1000
-    if 100 * waited_us > NOTABLE_PCT * device_means(recording)["traced_us"] * steps.height:
+    if waited_us > PAUSE_US and 100 * waited_us > NOTABLE_PCT * device_means(recording)["traced_us"] * steps.height:
         yield (
             f"The main stream's first kernel was queued for {duration(waited_us)} while nothing in the file ran. That "
             "counts as idle, but the device was most likely finishing work from before the recording. "

@@ -67,6 +67,7 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
         launches["start_ns"].drop_nulls().to_numpy(),
         *bounds(marks),
         *bounds(syncs),
+        _caught_up(syncs),
     ]
     cuts = np.unique(np.concatenate(edges))
     at, until = cuts[:-1], cuts[1:]
@@ -91,6 +92,11 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
     return pieces.group_by("step", *_KEY).agg(pl.col("ns").sum())
 
 
+def _caught_up(syncs: pl.DataFrame) -> Times:
+    """Without a wait, the host would be ahead by its length. Any idle time past that is not the wait's fault."""
+    return bounds(syncs)[1] + syncs["duration_ns"].to_numpy()
+
+
 def _draining(syncs: pl.DataFrame, busy: Intervals, times: Times) -> pl.Series:
     """For each idle time, what the host was waiting in when the device ran out of work, if anything."""
     syncs, last = syncs.sort("start_ns"), np.searchsorted(busy.ends, times, side="right") - 1
@@ -98,7 +104,7 @@ def _draining(syncs: pl.DataFrame, busy: Intervals, times: Times) -> pl.Series:
         return pl.Series([None] * len(times), dtype=pl.String)
     starts, ends = bounds(syncs)
     call = np.searchsorted(starts, busy.ends[last], side="right") - 1
-    is_drained = (last >= 0) & (call >= 0) & (busy.ends[last] <= ends[call])
+    is_drained = (last >= 0) & (call >= 0) & (busy.ends[last] <= ends[call]) & (times < _caught_up(syncs)[call])
     return syncs["operator"].gather(pl.Series(np.where(is_drained, call, -1)).replace(-1, None))
 
 

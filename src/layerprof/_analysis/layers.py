@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from .._model.categories import category
+from .._model.categories import QUANTISED, category
 from .._model.columns import COLUMNS, known_sum
 from .._model.errors import MissingData
 from .._model.kernel_names import family
@@ -255,6 +255,4 @@ def _memory(recording: Recording) -> pl.DataFrame:
 
 
 def is_quantised() -> pl.Expr:
-    return pl.col("precision").is_in(["int8", "uint8", "int4", "uint4"]) | pl.col("type").str.contains(
-        r"(?i)^Q(Linear|Gemm|Attention)|Integer|Quantize[dM]|NBits"
-    )
+    return pl.col("precision").is_in(["int8", "uint8", "int4", "uint4"]) | pl.col("type").str.contains(QUANTISED)

@@ -49,7 +49,7 @@ def compare(
     diff's.
 
     \b
-    Example: layerprof compare model.onnx int8.onnx --dataset examples
+    Example: layerprof compare models.py:build --with dtype=bfloat16 --dataset examples
     """
     from .._analysis.diff import rules
     from .._analysis.diff.verdicts import FEWEST_PROCESSES

@@ -70,13 +70,19 @@ def add_capture(trace: Trace, capture: Trace) -> None:
         is_sure = is_in_turn or all(graphs[each].events.equals(graphs[number].events) for each in fitting)
         unsure += not is_sure
         first_id = next_id + replay * 2**24
-        copies.append(_copy(graphs[number], launches[replay], first_id, with_shapes=is_sure))
+        graph = _without_spare_launch(graphs[number], kernels.height)
+        copies.append(_copy(graph, launches[replay], first_id, with_shapes=is_sure))
         links.append(kernels.select("row", correlation=first_id + pl.Series(fitting[number], dtype=pl.Int64)))
     if not copies:
         raise Mismatch(_why_not(graphs, replays))
     linked = events.update(pl.concat(links), on="row").drop("row")
     trace.events = pl.concat([linked, *copies], how="diagonal_relaxed")
     _report(trace, graphs, len(copies), len(replays), unsure)
+
+
+def _without_spare_launch(graph: Graph, count: int) -> Graph:
+    """A capture's last launch may be no part of its graph, and would look like one whose kernel was lost."""
+    return Graph(graph.events.filter(pl.col("node").fill_null(0) < count), graph.nodes.head(count))
 
 
 def _graphs(capture: Trace, trace: Trace) -> list[Graph]:

@@ -8,6 +8,9 @@ CATEGORIES = (
     "reduction", "embedding", "movement", "conversion", "control", "communication", "other",
 )  # fmt: skip
 
+#: Types that compute in integers, whatever their inputs are.
+QUANTISED = r"(?i)^Q(Linear|Gemm|Attention)|Integer|Quantize[dM]|NBits"
+
 # Each pattern must match the whole of a plain name (see `plain`). The first that does decides.
 _RULES = {
     "communication": r".*(nccl|rccl|gloo|allreduce|allgather|reducescatter|alltoall|recordparamcomms|collective).*"

@@ -183,5 +183,8 @@ def _swarm(case: Case) -> Iterator[Finding]:
     with_calls = case.time_us(swarm) + case.framework_us * swarm.height / case.layers.height
     evidence = f"{case.share(with_calls)} is in {found.height:,} tiny layers that run one after another ({listed})."
     advice = "Replace the loop that makes them with one batched operation, or compile the model to fuse them."
-    if case.pct(with_calls) >= SWARM_PCT:
+    lacks_calls = case.figures["framework_us"] is None
+    if lacks_calls:
+        evidence += " The cost of calling them comes on top, and is not in this source."
+    if lacks_calls or case.pct(with_calls) >= SWARM_PCT:
         yield from case.claim("swarm of tiny operators", evidence, advice, case.time_us(swarm), swarm, least_pct=0)

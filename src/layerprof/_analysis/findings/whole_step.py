@@ -73,6 +73,7 @@ def idle_device(case: Case) -> Iterator[Finding]:
     evidence = f"The device is idle for {case.share(cost)}, while the host waits for the {main(data, 'range')}."
     yield from case.claim("waiting for data", evidence, PREFETCH, cost, least_pct=WAITING_PCT)
 
+    is_host_bound = case.pct(float(causes.filter(cause="host")["duration_us"].sum())) >= HOST_BOUND_PCT
     synced = late.drop_nulls("sync")
     cost, where = float(synced["duration_us"].sum()), ", ".join(by_time(synced, "sync")[:3])
     evidence = (
@@ -83,7 +84,8 @@ def idle_device(case: Case) -> Iterator[Finding]:
         late = late.filter(pl.col("sync").is_null())
         yield found
 
-    yield from _host_bound(case, late.filter(cause="host"))
+    if is_host_bound:
+        yield from _host_bound(case, late.filter(cause="host"))
 
     queued = float(causes.filter(cause="queued", is_pause=True)["duration_us"].sum())
     if case.pct(queued) >= QUEUED_PCT and not case.is_one_traced_step:
@@ -100,7 +102,7 @@ def _host_bound(case: Case, late: pl.DataFrame) -> Iterator[Finding]:
     if case.situation.uses_graphs:
         advice = "Graphs are already in use. Use a larger batch, or shorten or overlap the host's work between them."
     slowest = names(case.all_layers.with_columns(duration_us="host_us"))[:5]
-    for found in case.claim("host-bound", evidence, advice, cost, least_pct=HOST_BOUND_PCT):
+    for found in case.claim("host-bound", evidence, advice, cost):
         if 2 * float(pauses["duration_us"].sum()) <= cost:
             yield replace(found, layers=slowest)
         else:
