@@ -9,6 +9,7 @@ import results
 
 NAMES = [
     "accuracy",
+    "jax_runtime",
     "awkward",
     "cost",
     "scripts",

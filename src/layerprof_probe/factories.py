@@ -73,7 +73,7 @@ def _find(module: ModuleType, reference: Reference) -> Any:
 def _call(factory: Any, name: str, context: Context) -> Live:
     # A model is callable too, but calling it would run it.
     packages = {kind.__module__.partition(".")[0] for kind in type(factory).__mro__}
-    if any(packages.intersection(spec.class_packages) for spec in specs()):
+    if not inspect.isclass(factory) and any(packages.intersection(spec.class_packages) for spec in specs()):
         raise Refusal(f"{name} is a model that is already built. Name its class, or a function that returns it.")
     parameters = inspect.signature(factory).parameters
     keywords, batch = _keywords(context), context.request.batch
@@ -94,10 +94,17 @@ def _call(factory: Any, name: str, context: Context) -> Live:
     if isinstance(made, Mapping):
         raise Refusal(f"What {name} returned {WEIGHTS_ONLY}")
     if isinstance(made, (tuple, list)) and 2 <= len(made) <= 4:
-        return Live(made[0], made[1], keywords["batch_size"] if is_sized else None, *made[2:])
-    if not callable(made):
+        live = Live(made[0], made[1], keywords["batch_size"] if is_sized else None, *made[2:])
+    elif callable(made):
+        live = Live(made)
+    else:
         raise Refusal(f"{name} returned a {type(made).__name__}. {MUST_RETURN}")
-    return Live(made)
+    if inspect.isfunction(live.model) and not any(spec.claims(live) for spec in specs()):
+        raise Refusal(
+            f"{name} returned a plain function, and nothing shows which framework runs it. Return a model, or the "
+            "function compiled by its framework. For any other code, use layerprof record."
+        )
+    return live
 
 
 def _keywords(context: Context) -> dict[str, Any]:

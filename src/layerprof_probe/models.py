@@ -31,7 +31,7 @@ def recognise(context: Context, live: Live | None) -> tuple[Spec, Live | None]:
     request = context.request
     if live is None and (reference := model_code.parse(request.model)):
         live = from_factory(reference, context)
-    spec = _chosen(request, _runtimes_of_name(request.model) if live is None else [_runtime_of_object(live.model)])
+    spec = _chosen(request, _runtimes_of_name(request.model) if live is None else [_runtime_of_object(live)])
     if ignored := [flag(name) for name in request.optional if not _follows(spec, request, name)]:
         context.warnings.append(f"{spec.title} ignored {', '.join(ignored)}. For one side only, use --with.")
     return spec, live
@@ -131,10 +131,15 @@ def runtime_of_class(model: Any) -> Spec | None:
     return next((spec for spec in specs() if not packages.isdisjoint(spec.class_packages)), None)
 
 
-def _runtime_of_object(model: Any) -> Spec:
+def runtime_of_live(live: Live) -> Spec | None:
+    return runtime_of_class(live.model) or next((spec for spec in specs() if spec.claims(live)), None)
+
+
+def _runtime_of_object(live: Live) -> Spec:
+    model = live.model
     if isinstance(model, Mapping):
         raise Refusal(f"What was given as the model {WEIGHTS_ONLY}")
-    if spec := runtime_of_class(model):
+    if spec := runtime_of_live(live):
         return spec
     titles = ", ".join(spec.title for spec in specs() if spec.class_packages)
     raise Refusal(

@@ -189,6 +189,8 @@ class Spec:
     folder_markers: tuple[str, ...] = ()
     #: A live model is recognised by the top-level packages that its classes come from.
     class_packages: tuple[str, ...] = ()
+    #: Whether a live model that no runtime knows by its class is this one's, as a plain function may be.
+    claims: Callable[[Live], bool] = lambda live: False
     #: Those that it can follow, of the options that need support.
     options: tuple[str, ...] = ()
     #: Set before any framework is imported: layerprof sends nothing, and neither may they on its behalf.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from layerprof_probe.models import runtime_of_class
+from layerprof_probe.models import runtime_of_live
 from layerprof_probe.options import DECLARED
 from layerprof_probe.runtime import Live
 
@@ -89,8 +89,9 @@ def profile(
 
     A live model runs in this process on `inputs` (a tensor, a tuple or a dict), and is left as it was found.
     A MODEL string runs in a child process, on arrays or on inputs as for --input. In training, `loss` takes the
-    model's output and returns a scalar. Any other callable is called again and again on `inputs`, and the models that
-    it runs are found as `record` finds them.
+    model's output and returns a scalar. A function is a live model too if a runtime compiles functions, and `inputs`
+    holds that runtime's arrays. Any other callable is called again and again on `inputs`, and the models that it runs
+    are found as `record` finds them.
     """
     from .._capture import run
     from .._capture.options import checked
@@ -98,7 +99,7 @@ def profile(
     settings = {name: as_setting(name, value) for name, value in options.items() if value is not None}
     if (loss or optimizer) and settings.get("mode") != "train":
         raise InputError('A loss and an optimizer are for training. Pass mode="train", or leave them out.')
-    if callable(model) and not runtime_of_class(model):
+    if callable(model) and not runtime_of_live(Live(model, inputs)):
         from .._capture.script.in_process import measure_function
 
         return Profile(sources.Sources.of(measure_function(model, inputs, checked(settings))))

@@ -13,6 +13,7 @@ NAMES = [
     "openvino",
     "tensorflow",
     "mxnet",
+    "jax",
 ]
 
 

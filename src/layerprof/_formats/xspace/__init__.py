@@ -1,1 +1,1 @@
-"""The XSpace, which TensorFlow and JAX both write."""
+"""An imported XSpace: whose it is, where its steps are, and what only TensorFlow records in one."""

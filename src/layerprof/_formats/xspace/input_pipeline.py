@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from .events import Event, running_at
-from .labels import Label
-from .work import Work
+from ..._decode.xspace.events import Event, running_at
+from ..._decode.xspace.labels import Label
+from ..._decode.xspace.work import Work
 
 PREFIX = "tf.data/"
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from ..._decode.xspace.events import Event
+from ..._decode.xspace.hlo import MOST_TENSORS, parse_shape
+from ..._decode.xspace.work import Work
 from ..._model.signatures import Tensor
 from ..._runtimes.tensorflow.run_metadata import DTYPES
-from .events import Event
-from .hlo import MOST_TENSORS, parse_shape
-from .work import Work
 
 
 @dataclass

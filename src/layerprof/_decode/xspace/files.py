@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Container
 from typing import Any
 
-from ..._decode import chrome
-from ..._decode.protobuf import messages, parse, text
-from ..._decode.source import Source
 from ..._model.manifest import Manifest
+from .. import chrome
+from ..protobuf import messages, parse, text
+from ..source import Source
 from .events import EVENT_STATS, MOST_TEXT, Event, Line, Plane, Space
 
 _X = messages(

@@ -3,22 +3,24 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..._model.dtypes import canonical
 from ..._model.signatures import Signature, Tensor
-from ..._runtimes.base import compiled
-from ..._runtimes.jax.op_names import Origin, origin
-from . import hlo
+from . import hlo, phases
 from .events import Event
+from .op_names import Origin, module_path, origin
 
 _NODE = re.compile(r"([\w.][\w./>-]*):([A-Z_]\w*)(#.*)?")
 #: Nodes that TensorFlow adds to pass tensors between functions and devices, and constants. XSP leaves them out too.
 _FRAMEWORK_TYPE = re.compile(r"_(Device)?(Arg|Retval)|_(Host)?(Send|Recv)|(Host)?Const")
 _PROGRAM_TITLE = re.compile(r"(.*)\((-?\d{1,20})\)", re.DOTALL)
 #: Their stated cost is that of the instructions inside them.
-_CONTAINERS = ("while", "conditional", "call")
+CONTAINERS = ("while", "conditional", "call")
+_PRODUCTS = ("dot", "convolution")
+_PRODUCT_PRIMITIVE = re.compile(r"dot_general|conv_general|(Batch)?MatMul|Einsum|(Depthwise)?Conv\d")
 #: In a tensor's layout.
 _IN_HOST_MEMORY = "S(5)"
 
@@ -40,10 +42,27 @@ class Label:
     type: str
     #: Of an instruction. None for a node.
     program: Program | None = None
-    is_backward: bool = False
+    #: None unless its program shows that it comes after the forward pass.
+    phase: str | None = None
     #: What an instruction was compiled from. The last is the main one.
     sources: Sequence[Origin] = field(default=(), compare=False)
     signature: Signature | None = field(default=None, compare=False)
+    #: The user's scopes that it is named after: its main source's, or those that all its products are in.
+    scopes: tuple[str, ...] = field(default=(), compare=False)
+    #: Whether it is a fusion of products from different modules.
+    spans_modules: bool = field(default=False, compare=False)
+    #: Whether it has no source, and has the scopes of the operation that uses its result.
+    borrows_scopes: bool = field(default=False, compare=False)
+
+    @property
+    def has_origin(self) -> bool:
+        return bool(self.sources) or self.borrows_scopes
+
+    @property
+    def modules(self) -> list[str]:
+        """One for each source. The last is taken as the layer's own."""
+        scopes = [*(source.scopes for source in self.sources[:-1]), self.scopes] if self.has_origin else []
+        return [module_path(each) for each in scopes]
 
     @property
     def is_layer(self) -> bool:
@@ -58,12 +77,18 @@ class Labels:
         self._protos = {Program.titled(title): content for title, content in protos.items()}
         self._programs = {program.id: program for program in self._protos}
         self._instructions: dict[Program, dict[str, hlo.Instruction]] = {}
+        self._phases: dict[Program, dict[str, str]] = {}
         self._by_kernel: dict[Program, dict[str, str]] = {}
         self._known: dict[tuple[Program, str], Label] = {}
         #: The names of programs whose HloProto could not be decoded.
         self.damaged: list[str] = []
         #: How many kernels of replayed graphs were matched with an instruction by their own name.
         self.named_by_kernel = 0
+
+    @property
+    def instructions(self) -> list[Label]:
+        """Those that have been asked for."""
+        return list(self._known.values())
 
     def of(self, event: Event) -> Label | None:
         """Of an event on the host or on a stream."""
@@ -76,7 +101,7 @@ class Labels:
             self.named_by_kernel += 1
         if (program, name) not in self._known:
             instruction = self._listed(program).get(name) or hlo.Instruction(name, _unnumbered(name))
-            self._known[program, name] = _instruction(instruction, program, event.stats.get("name", ""), event)
+            self._known[program, name] = self._label(instruction, program, event.stats.get("name", ""), event)
         return self._known[program, name]
 
     def of_instruction(self, event: Event, run: Event | None) -> Label:
@@ -88,8 +113,16 @@ class Labels:
             instruction = instruction or hlo.Instruction(name, _unnumbered(name))
             # This stat is NAME:TYPE, and JAX leaves the type empty.
             op_name = event.stats.get("tf_op", "").rsplit(":", 1)[0]
-            self._known[program, event.name] = _instruction(instruction, program, op_name, event)
+            # A TPU's convolutions stand for other products, in ways that only its compiler can count.
+            instruction = replace(instruction, arithmetic=None)
+            self._known[program, event.name] = self._label(instruction, program, op_name, event)
         return self._known[program, event.name]
+
+    def _label(self, instruction: hlo.Instruction, program: Program, op_name: str, event: Event) -> Label:
+        if program not in self._phases:
+            self._phases[program] = phases.after_gradients(self._listed(program))
+        label = _instruction(instruction, program, op_name, event)
+        return replace(label, phase=label.phase or self._phases[program].get(instruction.name))
 
     def _fusion_of_kernel(self, program: Program, kernel: str) -> str | None:
         """The kernels of a replayed graph name only the graph. But a fusion's kernel is named after the fusion."""
@@ -161,21 +194,43 @@ def _instruction(instruction: hlo.Instruction, program: Program, op_name: str, e
     members = [found for member in instruction.members if (found := origin(member.op_name))]
     own = origin(instruction.op_name) or origin(op_name)
     # A fusion has the name of its last member, but a product is its real work, whatever was fused after that.
-    has_product = instruction.main_opcode in ("dot", "convolution")
+    has_product = instruction.main_opcode in _PRODUCTS
     product = origin(instruction.members[-1].op_name) if has_product else None
     main = product or own or (members[-1] if members else None)
     others = {each.path: each for each in members if main and each.path != main.path}
     # The start of an asynchronous operation returns its operands again, and the buffer that its end returns.
     signature = _signature(instruction.inputs, None if instruction.opcode.endswith("-start") else instruction.outputs)
-    signature.attributes = compiled.attributes(*_stated_cost(instruction, event))
+    stated_flops, stated_bytes = _stated_cost(instruction, event)
+    signature.attributes = {"stated_flops": stated_flops, "stated_bytes": stated_bytes}
+    if instruction.arithmetic:
+        signature.attributes |= {**instruction.arithmetic._asdict(), "moved_bytes": instruction.moved_bytes}
+    products = [found for each in instruction.members if each.opcode in _PRODUCTS and (found := origin(each.op_name))]
+    spans_modules = len({module_path(each.scopes) for each in products}) > 1
+    namesake = main or _first_user(instruction)
+    scopes = _shared_scopes(products) if spans_modules else namesake.scopes if namesake else ()
     return Label(
-        name="/".join((*main.scopes, instruction.name)) if main else instruction.name,
-        type=_type(instruction, main, event.stats.get("hlo_category", "")),
+        name="/".join((*scopes, instruction.name)),
+        type=_type(instruction, namesake, event.stats.get("hlo_category", "")),
         program=program,
-        is_backward=bool(main and main.is_backward),
+        phase=phases.BACKWARD if namesake and namesake.is_backward else None,
         sources=[*others.values(), main] if main else (),
         signature=signature,
+        scopes=scopes,
+        spans_modules=spans_modules,
+        borrows_scopes=main is None and bool(scopes),
     )
+
+
+def _first_user(instruction: hlo.Instruction) -> Origin | None:
+    """A product that feeds another kind of operation is no part of that one."""
+    user = origin(instruction.user_op_name)
+    is_product = (instruction.main_opcode or instruction.opcode) in _PRODUCTS
+    return None if user and is_product and not _PRODUCT_PRIMITIVE.match(user.primitive) else user
+
+
+def _shared_scopes(origins: Sequence[Origin]) -> tuple[str, ...]:
+    levels = zip(*(each.scopes for each in origins), strict=False)
+    return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def _type(instruction: hlo.Instruction, main: Origin | None, stated_category: str) -> str:
@@ -188,6 +243,9 @@ def _type(instruction: hlo.Instruction, main: Origin | None, stated_category: st
     # A TPU runs every matrix product as a convolution.
     if main and re.match(r"dot_general|(Batch)?MatMul|Einsum", main.primitive):
         return found.replace("convolution", "dot")
+    # A CPU divides a long reduction into windows.
+    if main and re.fullmatch(r"reduce_(?!window)\w+|arg(max|min)|cum\w+", main.primitive):
+        return found.replace("reduce-window", "reduce")
     return found
 
 
@@ -196,7 +254,7 @@ def _stated_cost(instruction: hlo.Instruction, event: Event) -> tuple[int | None
     flops, moved_bytes = event.amount("model_flops") or event.amount("flops"), event.amount("bytes_accessed")
     if flops is None:
         return None, None
-    if instruction.opcode in _CONTAINERS:
+    if instruction.opcode in CONTAINERS:
         return 0, 0
     # XLA cannot see inside a custom call, and says 0 unless its author gave an estimate.
     if instruction.opcode == "custom-call" and not flops:

@@ -7,7 +7,10 @@ from typing import NamedTuple
 _OWN_CALL = re.compile(r"^(p?jit|pmap)\([^()]*\)|\bjit\((main|_[^()]*)\)")
 #: A transformation wraps the scope that follows it.
 _TRANSFORMATION = re.compile(r"\b\w+\(|\)")
-_OWN_SCOPE = re.compile(r"checkpoint|remat\d?|rematted_computation|shard_map|closed_call|custom_[jv]\w+_call\w*|p?jit")
+_OWN_SCOPE = re.compile(
+    r"checkpoint|remat\d?|rematted_computation|shard_map|closed_call|custom_[jv]\w+_call\w*|p?jit"
+    r"|dynamic_(update_)?index_in_dim"
+)
 _CONTROL_FLOW = re.compile(r"(?<![^/])(while/(body|cond)|cond/branch_\d+_fun)/")
 
 
@@ -16,6 +19,8 @@ class Origin(NamedTuple):
     scopes: tuple[str, ...]
     primitive: str
     is_backward: bool
+    #: Whether it is in the forward or the backward pass of a gradient.
+    is_differentiated: bool
 
     @property
     def path(self) -> str:
@@ -33,4 +38,9 @@ def origin(op_name: str) -> Origin | None:
     if not primitive:
         return None
     kept = tuple(scope for scope in scopes if scope and not _OWN_SCOPE.fullmatch(scope))
-    return Origin(kept, primitive, is_backward="transpose(" in name)
+    return Origin(kept, primitive, is_backward="transpose(" in name, is_differentiated="jvp(" in name)
+
+
+def module_path(scopes: tuple[str, ...]) -> str:
+    """An einsum opens a scope that is named after its equation, and is no module."""
+    return ".".join(scope for scope in scopes if "->" not in scope)

@@ -1,14 +1,16 @@
 """Everything that took time, each piece with its layer and with what started it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..._model.schema import SpanKind
 from .events import Event, running_at
-from .labels import Label, Labels
+from .labels import CONTAINERS, Label, Labels
 from .planes import Activity, Device
 
 _ASYNC_COPIES = ("copy-start", "copy-done")
+_END = "end: "
 
 
 @dataclass
@@ -31,12 +33,27 @@ class Work:
 
 def on_host(activity: Activity, labels: Labels) -> list[Work]:
     """The executions of nodes and instructions, in order."""
-    found = []
+    found: list[Work] = []
+    unfinished: dict[str, list[Work]] = defaultdict(list)
     for event in activity.host:
-        is_other = "correlation_id" in event.stats or "addr" in event.stats or event.name.startswith("end: ")
-        if not is_other and (label := labels.of(event)):
+        if event.name.startswith(_END):
+            if begun := unfinished.get(event.name.removeprefix(_END)):
+                _finish(begun.pop(), event)
+        elif "correlation_id" not in event.stats and "addr" not in event.stats and (label := labels.of(event)):
             found.append(Work(event, label, event.start_ns))
+            if label.program and label.type not in CONTAINERS:
+                unfinished[event.name].append(found[-1])
     return found
+
+
+def _finish(work: Work, end: Event) -> None:
+    """An instruction that XLA shares out among threads lasts until its end is marked, long after its own event.
+
+    The thread that began it may run others meanwhile, which are no part of it. So it gets a lane of its own.
+    """
+    event = work.event
+    if end.start_ns > event.end_ns:
+        work.event = event._replace(duration_ns=end.start_ns - event.start_ns, lane=f"{event.lane} {event.name}")
 
 
 def on_devices(activity: Activity, labels: Labels) -> list[Work]:

@@ -1,14 +1,18 @@
 """XLA's compiled programs: each instruction's kind, shapes and origin, from an HloProto or from its line of text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from math import prod
 from typing import Any, NamedTuple
 
-from ..._decode.protobuf import messages, parse, text
-from ..._model.dtypes import canonical
+from ..._model.dtypes import canonical, tensor_bytes
 from ..._model.signatures import Tensor
+from ..protobuf import messages, parse, text
+from . import counts
+from .users import DEEPEST_FUSION, FirstUsers
 
 _HLO = messages(
     {
@@ -16,7 +20,12 @@ _HLO = messages(
         "Module": "computations=3:Computation*",
         "Computation": "instructions=2:Instruction* id=5:int64",
         "Instruction": "name=1:string opcode=2:string shape=3:Shape metadata=7:Metadata target=28:string id=35:int64 "
-        "operand_ids=36:int64* called_ids=38:int64*",
+        "operand_ids=36:int64* called_ids=38:int64* window=15:Window convolution_axes=16:ConvolutionAxes "
+        "dot_axes=30:DotAxes parameter_number=9:int64 settings=43:bytes",
+        "Window": "axes=1:WindowAxis*",
+        "WindowAxis": "size=1:int64 input_dilation=6:int64",
+        "ConvolutionAxes": "kernel_output=4:int64 input_spatial=11:int64* output_spatial=12:int64*",
+        "DotAxes": "contracted=1:int64*",
         "Metadata": "op_name=2:string",
         "Shape": "element_type=2:int32 dimensions=3:int64* members=4:Shape*",
     }
@@ -36,7 +45,7 @@ _MAIN_OPCODES = (
 #: These compute nothing, and keep the name of whatever they were made for.
 _PASSIVE_OPCODES = ("parameter", "constant", "bitcast", "tuple", "get-tuple-element")
 #: Each execution repeats what is said of its instruction, so that is bounded. A loop's state has thousands of tensors.
-MOST_TENSORS, MOST_AXES, MOST_MEMBERS, MOST_NAME, _DEEPEST_FUSION = 64, 32, 64, 1000, 8
+MOST_TENSORS, MOST_AXES, MOST_MEMBERS, MOST_NAME = 64, 32, 64, 1000
 
 _TEXT = re.compile(r"%?([\w.-]+) = (.*?) ([a-z][a-z0-9-]*)\((.*)", re.DOTALL)
 _TEXT_TENSOR = re.compile(r"\b([a-z][a-z0-9]*)\[([^\[\]]*)\]")
@@ -54,6 +63,8 @@ class Instruction:
     opcode: str
     #: The framework's name for what it was compiled from.
     op_name: str = ""
+    #: That of the first operation that uses its result.
+    user_op_name: str = ""
     #: The function that a custom call runs.
     target: str = ""
     #: What a fusion computes. The last is the one that says most about it.
@@ -61,6 +72,11 @@ class Instruction:
     #: None where they are unknown, or too many.
     inputs: list[Tensor] | None = None
     outputs: list[Tensor] | None = None
+    #: Their names.
+    operands: tuple[str, ...] = ()
+    #: A fusion's is that of its members. None where it is unknown.
+    arithmetic: counts.Arithmetic | None = None
+    moved_bytes: int | None = None
 
     @property
     def main_opcode(self) -> str | None:
@@ -76,20 +92,28 @@ def from_proto(content: bytes) -> dict[str, Instruction] | None:
     proto = parse(_HLO.Proto, content)
     if proto is None:
         return None
-    bodies = _Bodies(proto.module.computations)
+    computations = {each.id: each for each in proto.module.computations}
+    bodies, first_users = _Bodies(computations), FirstUsers(computations)
     found = {}
     for computation in proto.module.computations:
         results = {each.id: _tensors(each.shape) for each in computation.instructions}
-        for each in computation.instructions:
+        users = first_users.within(computation.id).by_id
+        for each, operands in _with_operands(computation):
             name, opcode = _name(each.name), _name(each.opcode)
+            body = bodies.of(each, operands)
+            inputs = _joined(results.get(operand) for operand in each.operand_ids)
             found[name] = Instruction(
                 name,
                 opcode,
                 op_name=_name(each.metadata.op_name),
+                user_op_name=_name(users.get(each.id, "")),
                 target=_name(each.target),
-                members=bodies.members(each) if opcode == "fusion" else (),
-                inputs=_joined(results.get(operand) for operand in each.operand_ids),
+                members=body.members,
+                inputs=inputs,
                 outputs=results[each.id],
+                operands=tuple(_name(operand.name) for operand in operands),
+                arithmetic=body.arithmetic,
+                moved_bytes=_moved_bytes(each, body, inputs, results[each.id]),
             )
     return found
 
@@ -112,28 +136,82 @@ def from_text(line: str) -> Instruction | None:
     )
 
 
+class _Body(NamedTuple):
+    """What an instruction does: by itself or, if it is a fusion, through its members."""
+
+    members: tuple[Member, ...]
+    arithmetic: counts.Arithmetic | None
+    #: By an operand's place, how many elements are read. One that is read more than once may exceed its size.
+    reads: Counter[int]
+    #: The bytes of its result that an update in place leaves as they were.
+    kept_bytes: int = 0
+
+
 class _Bodies:
     """Fusions may nest and may share a body, so each body is gone through once."""
 
-    def __init__(self, computations: Iterable[Any]) -> None:
-        self._computations = {each.id: each for each in computations}
-        self._members: dict[int, tuple[Member, ...]] = {}
+    def __init__(self, computations: dict[int, Any]) -> None:
+        self._computations = computations
+        self._bodies: dict[int, _Body] = {}
 
-    def members(self, fusion: Any, depth: int = 0) -> tuple[Member, ...]:
-        body = next(iter(fusion.called_ids), None)
-        if body is None or body not in self._computations or depth > _DEEPEST_FUSION:
-            return ()
-        if body not in self._members:
+    def of(self, proto: Any, operands: list[Any], depth: int = 0) -> _Body:
+        if proto.opcode != "fusion":
+            reads = Counter({place: counts.elements_read(proto, place, each) for place, each in enumerate(operands)})
+            return _Body((), counts.arithmetic(proto, operands), reads, _kept_bytes(proto, operands))
+        body, unknown = next(iter(proto.called_ids), None), _Body((), None, Counter())
+        if body is None or body not in self._computations or depth > DEEPEST_FUSION:
+            return unknown
+        if body not in self._bodies:
             # Only in a damaged file does a body call itself.
-            self._members[body] = ()
-            found: dict[Member, None] = {}
-            for each in self._computations[body].instructions:
-                if each.opcode == "fusion":
-                    found |= dict.fromkeys(self.members(each, depth + 1))
-                elif each.opcode not in _PASSIVE_OPCODES:
-                    found[Member(_name(each.opcode), _name(each.metadata.op_name))] = None
-            self._members[body] = tuple(sorted(found, key=_importance)[-MOST_MEMBERS:])
-        return self._members[body]
+            self._bodies[body] = unknown
+            self._bodies[body] = self._fused(self._computations[body], depth)
+        return self._bodies[body]
+
+    def _fused(self, computation: Any, depth: int) -> _Body:
+        members: dict[Member, None] = {}
+        parts = []
+        reads: Counter[int] = Counter()
+        for each, operands in _with_operands(computation):
+            parts.append(part := self.of(each, operands, depth + 1))
+            members |= dict.fromkeys(part.members)
+            if each.opcode not in ("fusion", *_PASSIVE_OPCODES):
+                members[Member(_name(each.opcode), _name(each.metadata.op_name))] = None
+            for place, operand in enumerate(operands):
+                if operand.opcode == "parameter":
+                    reads[operand.parameter_number] += part.reads[place]
+        return _Body(
+            tuple(sorted(members, key=_importance)[-MOST_MEMBERS:]),
+            counts.total(part.arithmetic for part in parts),
+            reads,
+            max((part.kept_bytes for part in parts), default=0),
+        )
+
+
+def _with_operands(computation: Any) -> Iterable[tuple[Any, list[Any]]]:
+    by_id = {each.id: each for each in computation.instructions}
+    for each in computation.instructions:
+        yield each, [by_id[operand] for operand in each.operand_ids if operand in by_id]
+
+
+def _kept_bytes(proto: Any, operands: list[Any]) -> int:
+    if proto.opcode != "dynamic-update-slice" or len(operands) < 2:
+        return 0
+    return (_bytes(_tensors(proto.shape)) or 0) - (_bytes(_tensors(operands[1].shape)) or 0)
+
+
+def _moved_bytes(proto: Any, body: _Body, inputs: list[Tensor] | None, outputs: list[Tensor] | None) -> int | None:
+    if body.arithmetic is None or inputs is None or outputs is None or len(inputs) != len(proto.operand_ids):
+        return None
+    read = _bytes([([min(prod(shape), body.reads[place])], dtype) for place, (shape, dtype) in enumerate(inputs)])
+    # A library's later results are its workspace.
+    written = _bytes(outputs[:1] if proto.opcode == "custom-call" else outputs)
+    if read is None or written is None:
+        return None
+    return read + (written - body.kept_bytes if 0 <= body.kept_bytes < written else written)
+
+
+def _bytes(tensors: list[Tensor] | None) -> int | None:
+    return None if tensors is None else tensor_bytes([each[0] for each in tensors], [each[1] for each in tensors])
 
 
 def _importance(member: Member) -> int:

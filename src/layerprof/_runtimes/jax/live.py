@@ -1,0 +1,74 @@
+"""Reads what the probe recorded from JAX."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from layerprof_probe.protocol import Pass
+from layerprof_probe.runtimes.jax import STEP_MARK, Recorded
+
+from ..._decode.xspace import files, reading, tables
+from ..._decode.xspace.events import Space
+from ..._decode.xspace.labels import CONTAINERS
+from ..._decode.xspace.spans import tie
+from ..._decode.xspace.steps import Window, step_at
+from ..._decode.xspace.work import Work
+from ..._model.errors import InputError
+from ..._model.signatures import Signatures
+from ..._model.trace import Trace
+from ..base.capture import Capture, PassTrace
+
+#: From this ratio of the instructions' summed time to the time in which any ran, their overlap gets a note.
+OVERLAP = 1.05
+
+
+def read(capture: Capture) -> Iterator[PassTrace]:
+    manifest = capture.manifest
+    spaces = [files.from_protobuf(capture.source(name), manifest) for name in capture.recorded(Recorded).traces]
+    found = reading.read(_joined(spaces), manifest)
+    steps = [Window(event.start_ns, event.end_ns) for event in found.activity.host if event.name == STEP_MARK]
+    executions, device_work = _within(steps, found.executions), _within(steps, found.device_work)
+    if not executions and not device_work:
+        raise InputError("JAX ran no instruction in a step. The function must return what it computes.")
+    if not device_work and _overlap(executions) > OVERLAP:
+        manifest.note(
+            "XLA ran layers at the same time, so their times add up to more than a step. Use --threads 1 for times "
+            "that add up."
+        )
+    spans, signatures = tie(executions, device_work, steps), Signatures()
+    labels = [span.label for span in spans if span.label]
+    trace = Trace(
+        manifest,
+        tables.events(spans, tables.calls(labels, signatures)),
+        tables.subjects(labels, pl.col("phase").fill_null("forward")),
+        steps=tables.steps(steps),
+        signatures=signatures,
+    )
+    yield PassTrace(Pass.LAYERS, trace, capture.steps(Pass.LAYERS))
+
+
+def _joined(spaces: Sequence[Space]) -> Space:
+    """Each trace's clock starts at zero, so each is moved to follow the one before."""
+    whole, offset_ns = Space([]), 0
+    for space in spaces:
+        lines = [line for plane in space.planes for line in plane.lines]
+        for line in lines:
+            line.events[:] = [event._replace(start_ns=event.start_ns + offset_ns) for event in line.events]
+        offset_ns = max((event.end_ns + 1 for line in lines for event in line.events), default=offset_ns)
+        whole.planes += space.planes
+        whole.programs |= space.programs
+    return whole
+
+
+def _within(steps: list[Window], work: list[Work]) -> list[Work]:
+    """Between steps, the probe copies the arguments that were donated."""
+    return [each for each in work if step_at(steps, each.issued_ns) is not None]
+
+
+def _overlap(executions: list[Work]) -> float:
+    summed = busy = reached = 0
+    for event in (each.event for each in executions if each.label and each.label.type not in CONTAINERS):
+        summed += event.duration_ns
+        busy += max(0, event.end_ns - max(reached, event.start_ns))
+        reached = max(reached, event.end_ns)
+    return summed / busy if busy else 1

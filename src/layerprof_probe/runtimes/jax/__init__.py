@@ -1,0 +1,49 @@
+"""JAX: a compiled function, run plain and under XLA's profiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from . import functions
+
+#: The name of each step's event in a trace.
+STEP_MARK = "layerprof step"
+#: XLA sizes its CPU thread pools by the first of these that is set.
+THREAD_VARIABLES = ("PJRT_NPROC", "NPROC")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    #: A file of XSpace for each time that the profiler was on.
+    traces: list[str]
+
+
+def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
+    from .recorder import TraceRecorder
+    from .workload import FunctionWorkload
+
+    assert live
+    workload = FunctionWorkload(context, live)
+    return workload, TraceRecorder(context, on_cpu=workload.device.platform == "cpu")
+
+
+def _examine(context: Context, live: Live | None) -> Examiner:
+    from .examiner import FunctionExaminer
+
+    assert live
+    return FunctionExaminer(context, live)
+
+
+SPEC = Spec(
+    name="jax",
+    packages=(
+        Package("jax", "pip install jax (the extra layerprof[jax])", "JAX", ("jax",)),
+        Package("flax", "pip install flax"),
+    ),
+    class_packages=functions.PACKAGES,
+    claims=functions.is_of_jax,
+    thread_variables=THREAD_VARIABLES[:1],
+    open=_open,
+    examine=_examine,
+)

@@ -1,0 +1,139 @@
+"""A call that can be run again and again, and that leaves the user's arguments as they were."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...errors import first_line, out_of_memory
+from . import flax_modules
+from .call import Call, is_array
+
+
+class Program:
+    """The arguments are kept as a list of leaves, so that donated ones can be replaced."""
+
+    def __init__(self, call: Call, device: Any | None) -> None:
+        self._function, self._device = call.function, device
+        self._take(call)
+        self._has_state = any(map(flax_modules.is_stateful, self._originals))
+        #: Makes a function of no arguments from the leaves.
+        self._bind: Callable[[list[Any]], Callable[[], Any]] = self._as_given
+        self._may_donate = False
+        #: How it is run, where that is not simply as it came.
+        self.note: str | None = None
+        self.is_whole = True
+
+    def start(self) -> Any:
+        """The first run, which compiles."""
+        if _is_jitted(self._function):
+            if self._has_state:
+                # An earlier trace would have no scopes for the modules.
+                getattr(self._function, "jitted_fn", self._function).clear_cache()
+            self._may_donate = self._donates()
+            return self._first_run()
+        try:
+            self._bind = self._jitted()
+            result = self._first_run()
+        except Exception as error:
+            if out_of_memory(error):
+                raise
+            self.is_whole = False
+            self.note = (
+                f"jax.jit cannot compile the function ({type(error).__name__}: {first_line(error)}), so it ran as it "
+                "is. Only its jitted parts have paths and a backward phase, and its Python is framework time."
+            )
+        else:
+            jit = "nnx.jit, whose own Python is framework time" if self._has_state else "jax.jit"
+            self.note = f"The function was not jitted, so it was compiled with {jit}."
+            return result
+        self._bind, self._may_donate = self._as_given, True
+        return self._first_run()
+
+    def run_on(self, call: Call) -> Any:
+        """With other arrays in the same arguments."""
+        self._take(call)
+        return self._first_run()
+
+    def run(self) -> Any:
+        result = self._run()
+        arrays = [leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array)]
+        # A step that only updates its arguments returns nothing to wait for.
+        jax.block_until_ready(arrays or jax.live_arrays())
+        return result
+
+    def replace_donated(self) -> None:
+        if not self._may_donate:
+            return
+        if places := [place for place, leaf in enumerate(self._leaves) if _is_deleted(leaf)]:
+            for place in places:
+                self._leaves[place] = _copied(self._originals[place])
+            jax.block_until_ready([self._leaves[place] for place in places])
+            self._run = self._bind(self._leaves)
+
+    def _take(self, call: Call) -> None:
+        arguments = (tuple(call.positional.values()), call.keywords)
+        leaves, self._structure = jax.tree.flatten(arguments, is_leaf=flax_modules.is_stateful)
+        self._originals = _changed(leaves, functools.partial(_placed, self._device))
+
+    def _first_run(self) -> Any:
+        self._leaves = _changed(self._originals, _copied) if self._may_donate else self._originals
+        self._run: Callable[[], Any] = self._bind(self._leaves)
+        return self.run()
+
+    def _as_given(self, leaves: list[Any]) -> Callable[[], Any]:
+        args, keywords = jax.tree.unflatten(self._structure, leaves)
+        return functools.partial(self._function, *args, **keywords)
+
+    def _donates(self) -> bool:
+        lowered = self._function
+        if hasattr(lowered, "lower"):
+            args, keywords = jax.tree.unflatten(self._structure, self._originals)
+            lowered = lowered.lower(*args, **keywords)
+        return any(each.donated for each in jax.tree.leaves(lowered.args_info))
+
+    def _jitted(self) -> Callable[[list[Any]], Callable[[], Any]]:
+        """Python's own values stay static, since the function may branch on them."""
+        leaves = self._originals
+        places = [place for place, leaf in enumerate(leaves) if is_array(leaf) or flax_modules.is_stateful(leaf)]
+
+        def step(*traced: Any) -> Any:
+            given = dict(zip(places, traced))
+            return self._as_given([given.get(place, leaf) for place, leaf in enumerate(leaves)])()
+
+        jit = sys.modules["flax.nnx"].jit if self._has_state else jax.jit
+        jitted = jit(step)
+        return lambda current: functools.partial(jitted, *(current[place] for place in places))
+
+
+def _is_jitted(function: Any) -> bool:
+    """By jax.jit or nnx.jit, or compiled ahead of time."""
+    is_staged = hasattr(function, "lower") and hasattr(getattr(function, "jitted_fn", function), "clear_cache")
+    return is_staged or isinstance(function, jax.stages.Compiled)
+
+
+def _changed(leaves: list[Any], change: Callable[[Any], Any]) -> list[Any]:
+    clones = iter(flax_modules.cloned([leaf for leaf in leaves if flax_modules.is_stateful(leaf)], change))
+    return [next(clones) if flax_modules.is_stateful(leaf) else change(leaf) for leaf in leaves]
+
+
+def _placed(device: Any | None, leaf: Any) -> Any:
+    """NumPy's arrays would otherwise be sent to the device in every step."""
+    if isinstance(leaf, jax.Array) and device is not None:
+        # One that is already on devices of that kind keeps its sharding.
+        is_there = all(each.platform == device.platform for each in leaf.devices())
+        return leaf if is_there else jax.device_put(leaf, device)
+    return jax.device_put(leaf, device) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _copied(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, jax.Array) else leaf
+
+
+def _is_deleted(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and leaf.is_deleted()

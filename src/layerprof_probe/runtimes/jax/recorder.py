@@ -1,0 +1,44 @@
+"""XLA's profiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import jax
+
+from ...errors import Refusal, first_line
+from ...protocol import Pass
+from ...runtime import Context, Recorder
+from . import STEP_MARK, Recorded
+
+
+class TraceRecorder(Recorder):
+    def __init__(self, context: Context, on_cpu: bool) -> None:
+        self._folder = context.folder
+        self._traces: list[str] = []
+        # An accelerator's tracer is slow to start, and may leave its hooks in the driver.
+        self.takes_turns = on_cpu
+
+    @contextmanager
+    def recording(self, pass_: Pass) -> Iterator[None]:
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = 0
+        # The HLO is that of every program in the process, so it is written only once.
+        options.enable_hlo_proto = not self._traces
+        folder = self._folder / f"trace-{len(self._traces)}"
+        try:
+            jax.profiler.start_trace(folder, profiler_options=options)
+        except RuntimeError as error:
+            raise Refusal(f"JAX's profiler did not start: {first_line(error)}. Stop any other trace first.") from None
+        try:
+            yield
+        finally:
+            jax.profiler.stop_trace()
+        self._traces += [str(file.relative_to(self._folder)) for file in folder.rglob("*.xplane.pb")]
+
+    def marking_step(self) -> AbstractContextManager[object]:
+        return jax.profiler.TraceAnnotation(STEP_MARK)
+
+    def finish(self) -> Recorded:
+        return Recorded(self._traces)

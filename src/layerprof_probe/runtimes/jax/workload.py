@@ -1,0 +1,121 @@
+"""A JAX function. One step is one call, and the wait for its result."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+import jax
+
+from ... import inputs, machine, shared_inputs
+from ...errors import Refusal
+from ...protocol import Compilation, Facts
+from ...runtime import Arrays, Context, Live, Workload
+from . import THREAD_VARIABLES, call, flax_modules
+from .program import Program
+
+_COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
+
+
+class FunctionWorkload(Workload):
+    def __init__(self, context: Context, live: Live) -> None:
+        self._request, self._notes, self._live = context.request, context.notes, live
+        self._threads = _threads(self._request.threads)
+        self._asked_device = _device(self._request.device)
+        if self._asked_device:
+            context.cleanup.enter_context(jax.default_device(self._asked_device))
+        self._compiles = self._recompiles = 0
+        jax.monitoring.register_event_duration_secs_listener(self._count_compiles)
+        context.cleanup.callback(jax.monitoring.unregister_event_duration_listener, self._count_compiles)
+
+        self._own = call.of(live, context)
+        own_inputs = call.on_host(self._own.inputs())
+        if self._request.shared:
+            self.start(self.fitted(shared_inputs.read(self._request.shared)))
+        elif self._request.inputs and live.inputs is not None:
+            inputs.overridden(own_inputs, self._request, self.start, sized=live.batch is not None)
+        else:
+            if live.batch is None:
+                inputs.check_batch(own_inputs, self._request)
+            self.start({})
+        if self._program.note:
+            (context.notes if self._program.is_whole else context.warnings).append(self._program.note)
+
+    def start(self, given: Arrays) -> None:
+        """Compiles the function for these inputs, in place of its own."""
+        self.call = self._own.with_inputs(given) if given else self._own
+        self._program = Program(self.call, self._asked_device)
+        compiles, began = self._compiles, time.perf_counter_ns()
+        with flax_modules.scoped_modules(getattr(self._live.model, "__name__", "__call__")):
+            result = self._program.start()
+        self._compile_ns = time.perf_counter_ns() - began if self._compiles > compiles else None
+        arrays = (leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array))
+        devices = (device for array in arrays for device in array.devices())
+        self.device = next(devices, self._asked_device or jax.devices()[0])
+
+    def result_for(self, given: Arrays) -> Any:
+        """Without compiling again, if the shapes have been seen."""
+        return self._program.run_on(self._own.with_inputs(given))
+
+    def fitted(self, example: Arrays) -> Arrays:
+        """Another model's inputs as this one's. The function is compiled again for other sizes, so any will do."""
+        own = call.on_host(self._own.inputs())
+        slots = [inputs.Slot(name, [None] * array.ndim, array.dtype.name) for name, array in own.items()]
+        return shared_inputs.for_graph(example, slots, self._request.batch, self._notes)
+
+    def prepare_step(self) -> None:
+        self._program.replace_donated()
+
+    def step(self) -> None:
+        compiles = self._compiles
+        self._program.run()
+        self._recompiles += self._compiles - compiles
+
+    def facts(self) -> Facts:
+        on_cpu, compile_ns = self.device.platform == "cpu", self._compile_ns
+        return Facts(
+            jax.__version__,
+            device=_kind(self.device),
+            device_name=None if on_cpu else self.device.device_kind,
+            threads=self._threads,
+            batch_size=self._live.batch or self._request.batch or self._evident_batch(),
+            inputs=inputs.describe(self.call.inputs()),
+            compilation=None if compile_ns is None else Compilation(compile_ns, recompiles=self._recompiles),
+        )
+
+    def _evident_batch(self) -> int | None:
+        """A weight may be an argument of its own too, so the inputs must agree on their first axis."""
+        sizes = {array.shape[0] for array in self.call.inputs().values() if array.ndim > 1}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    def _count_compiles(self, event: str, seconds: float, **details: Any) -> None:
+        self._compiles += event == _COMPILED_EVENT
+
+
+def _threads(asked: int | None) -> int:
+    """A child process has the request's in its environment. The user's own process has fixed them already."""
+    settings = (os.environ.get(name, "") for name in THREAD_VARIABLES)
+    threads = next((int(each) for each in settings if each.isdecimal() and int(each)), machine.cores())
+    if asked not in (None, threads):
+        raise Refusal(
+            f"JAX fixes its threads when it starts, and has {threads} in this process, not {asked}. Set "
+            f"{THREAD_VARIABLES[0]}={asked} before Python starts, or profile a FILE.py:FUNCTION."
+        )
+    return threads
+
+
+def _device(name: str | None) -> Any | None:
+    try:
+        return jax.local_devices(backend=name)[0] if name else None
+    except RuntimeError:
+        remedy = "Install jax[cuda12] and check the driver, or use --device cpu."
+        raise Refusal(
+            f"JAX finds no {name} device. {remedy if name == 'cuda' else 'Add cpu to JAX_PLATFORMS.'}"
+        ) from None
+
+
+def _kind(device: Any) -> str:
+    if device.platform != "gpu":
+        return device.platform
+    return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
