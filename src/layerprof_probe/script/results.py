@@ -29,7 +29,7 @@ NO_FORWARD = (
     "code, and its FLOPs are left out. For its layers, record without compiling, or make it a module."
 )
 #: Runtimes with no folder here, whose models a script may run all the same.
-OTHER_RUNTIMES = {"openvino": "OpenVINO", "tensorrt": "TensorRT", "ai_edge_litert": "LiteRT"}
+OTHER_RUNTIMES = {"tensorrt": "TensorRT", "ai_edge_litert": "LiteRT"}
 #: Enough for each pass to have one.
 FEW_STEPS = 4
 #: Models stalled in a step if they took this many times as long as in its peers, and few steps did so.

@@ -6,6 +6,7 @@ from . import live, operators
 RUNTIME = Runtime(
     title="JAX",
     read_run=live.read,
+    traced_form="the jitted function",
     operation=operators.operation,
     own_categories={
         "select": "elementwise",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...errors import first_line, out_of_memory
+from ...errors import Refusal
 from . import flax_modules
 from .call import Call, is_array
 
@@ -21,38 +22,24 @@ class Program:
     def __init__(self, call: Call, device: Any | None) -> None:
         self._function, self._device = call.function, device
         self._take(call)
-        self._has_state = any(map(flax_modules.is_stateful, self._originals))
+        self.has_modules = any(map(flax_modules.is_stateful, self._originals))
+        self.is_jitted = _is_jitted(call.function)
         #: Makes a function of no arguments from the leaves.
         self._bind: Callable[[list[Any]], Callable[[], Any]] = self._as_given
-        self._may_donate = False
-        #: How it is run, where that is not simply as it came.
-        self.note: str | None = None
-        self.is_whole = True
+        self._may_donate = True
 
     def start(self) -> Any:
-        """The first run, which compiles."""
-        if _is_jitted(self._function):
-            if self._has_state:
+        """The first run of the function as it came."""
+        if self.is_jitted:
+            if self.has_modules and hasattr(self._function, "lower"):
                 # An earlier trace would have no scopes for the modules.
                 getattr(self._function, "jitted_fn", self._function).clear_cache()
             self._may_donate = self._donates()
-            return self._first_run()
-        try:
-            self._bind = self._jitted()
-            result = self._first_run()
-        except Exception as error:
-            if out_of_memory(error):
-                raise
-            self.is_whole = False
-            self.note = (
-                f"jax.jit cannot compile the function ({type(error).__name__}: {first_line(error)}), so it ran as it "
-                "is. Only its jitted parts have paths and a backward phase, and its Python is framework time."
-            )
-        else:
-            jit = "nnx.jit, whose own Python is framework time" if self._has_state else "jax.jit"
-            self.note = f"The function was not jitted, so it was compiled with {jit}."
-            return result
-        self._bind, self._may_donate = self._as_given, True
+        return self._first_run()
+
+    def start_jitted(self) -> Any:
+        """The first run of a plain function as one program."""
+        self._bind, self._may_donate = self._jitted(), False
         return self._first_run()
 
     def run_on(self, call: Call) -> Any:
@@ -62,10 +49,16 @@ class Program:
 
     def run(self) -> Any:
         result = self._run()
-        arrays = [leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array)]
+        arrays = arrays_in(result)
         # A step that only updates its arguments returns nothing to wait for.
         jax.block_until_ready(arrays or jax.live_arrays())
         return result
+
+    def keeps_arrays(self, before: list[Any]) -> bool:
+        """Whether any array that is not among those is still held, other than by the arguments."""
+        gc.collect()
+        known = {id(array) for array in (*before, *jax.tree.leaves(self._leaves))}
+        return any(id(array) not in known for array in jax.live_arrays())
 
     def replace_donated(self) -> None:
         if not self._may_donate:
@@ -79,6 +72,11 @@ class Program:
     def _take(self, call: Call) -> None:
         arguments = (tuple(call.positional.values()), call.keywords)
         leaves, self._structure = jax.tree.flatten(arguments, is_leaf=flax_modules.is_stateful)
+        if any(map(_is_deleted, leaves)):
+            raise Refusal(
+                "An argument has been deleted, as one is when it is donated to a jitted function. Give the arrays "
+                "that its last call returned."
+            )
         self._originals = _changed(leaves, functools.partial(_placed, self._device))
 
     def _first_run(self) -> Any:
@@ -106,9 +104,26 @@ class Program:
             given = dict(zip(places, traced))
             return self._as_given([given.get(place, leaf) for place, leaf in enumerate(leaves)])()
 
-        jit = sys.modules["flax.nnx"].jit if self._has_state else jax.jit
-        jitted = jit(step)
+        if self.has_modules:
+            jitted = sys.modules["flax.nnx"].jit(step)
+        else:
+            jitted = _jit_without_constants(step, [leaves[place] for place in places], self._device)
         return lambda current: functools.partial(jitted, *(current[place] for place in places))
+
+
+def arrays_in(result: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array)]
+
+
+def _jit_without_constants(function: Callable[..., Any], args: list[Any], device: Any | None) -> Callable[..., Any]:
+    """The arrays in its closure become arguments. As constants, XLA would do the work on them while compiling."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    held = [jax.device_put(each, device) for each in traced.consts]
+
+    def step(held: list[Any], *args: Any) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, held, *args))
+
+    return functools.partial(jax.jit(step), held)
 
 
 def _is_jitted(function: Any) -> bool:

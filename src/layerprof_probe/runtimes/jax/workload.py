@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from typing import Any
 
 import jax
@@ -12,8 +11,7 @@ from ... import inputs, machine, shared_inputs
 from ...errors import Refusal
 from ...protocol import Compilation, Facts
 from ...runtime import Arrays, Context, Live, Workload
-from . import THREAD_VARIABLES, call, flax_modules
-from .program import Program
+from . import THREAD_VARIABLES, call, flax_modules, forms
 
 _COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
 
@@ -39,20 +37,22 @@ class FunctionWorkload(Workload):
             if live.batch is None:
                 inputs.check_batch(own_inputs, self._request)
             self.start({})
-        if self._program.note:
-            (context.notes if self._program.is_whole else context.warnings).append(self._program.note)
+        if self._form.note:
+            context.notes.append(self._form.note)
+        if self._form.warning:
+            context.warnings.append(self._form.warning)
+        self.has_native_form = self._form.plain is not None
 
     def start(self, given: Arrays) -> None:
         """Compiles the function for these inputs, in place of its own."""
         self.call = self._own.with_inputs(given) if given else self._own
-        self._program = Program(self.call, self._asked_device)
-        compiles, began = self._compiles, time.perf_counter_ns()
+        compiles = self._compiles
         with flax_modules.scoped_modules(getattr(self._live.model, "__name__", "__call__")):
-            result = self._program.start()
-        self._compile_ns = time.perf_counter_ns() - began if self._compiles > compiles else None
-        arrays = (leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array))
-        devices = (device for array in arrays for device in array.devices())
-        self.device = next(devices, self._asked_device or jax.devices()[0])
+            self._form = forms.started(self.call, self._asked_device)
+        self._program = self._form.program
+        # A function that the user has already run is not compiled again.
+        self._compile_ns = self._form.first_ns if self._compiles > compiles else None
+        self.device = self._form.device or self._asked_device or jax.devices()[0]
 
     def result_for(self, given: Arrays) -> Any:
         """Without compiling again, if the shapes have been seen."""
@@ -66,11 +66,17 @@ class FunctionWorkload(Workload):
 
     def prepare_step(self) -> None:
         self._program.replace_donated()
+        if self._form.plain:
+            self._form.plain.replace_donated()
 
     def step(self) -> None:
         compiles = self._compiles
         self._program.run()
         self._recompiles += self._compiles - compiles
+
+    def native_step(self) -> None:
+        assert self._form.plain
+        self._form.plain.run()
 
     def facts(self) -> Facts:
         on_cpu, compile_ns = self.device.platform == "cpu", self._compile_ns
@@ -81,6 +87,7 @@ class FunctionWorkload(Workload):
             threads=self._threads,
             batch_size=self._live.batch or self._request.batch or self._evident_batch(),
             inputs=inputs.describe(self.call.inputs()),
+            native_form="no jax.jit" if self.has_native_form else None,
             compilation=None if compile_ns is None else Compilation(compile_ns, recompiles=self._recompiles),
         )
 
