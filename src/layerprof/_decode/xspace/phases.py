@@ -1,9 +1,10 @@
 """The phase of each instruction of a training step. JAX marks the forward and backward passes, but not the update."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 from .hlo import Instruction
-from .op_names import origin
+from .op_names import Origin, origin
 
 BACKWARD, OPTIMIZER = "backward", "optimizer"
 
@@ -17,8 +18,7 @@ def after_gradients(instructions: Mapping[str, Instruction]) -> dict[str, str]:
     phases: dict[str, str] = {}
     inferred = {}
     for name, each in instructions.items():
-        own = origin(each.op_name)
-        origins = [found for member in each.members if (found := origin(member.op_name))] + ([own] if own else [])
+        origins = _origins(each)
         before = {phases[operand] for operand in each.operands if operand in phases}
         if any(found.is_backward for found in origins):
             before.add(BACKWARD)
@@ -30,4 +30,23 @@ def after_gradients(instructions: Mapping[str, Instruction]) -> dict[str, str]:
             phases[name] = BACKWARD
         elif not origins[-1].is_differentiated:
             phases[name] = inferred[name] = OPTIMIZER
-    return inferred
+    return inferred | dict.fromkeys(_only_for_optimizer(instructions, phases), OPTIMIZER)
+
+
+def _only_for_optimizer(instructions: Mapping[str, Instruction], phases: Mapping[str, str]) -> Iterator[str]:
+    """A step count or a learning rate comes from no gradient, but nothing else uses it."""
+    used_in: dict[str, set[str | None]] = defaultdict(set)
+    for name, each in reversed(list(instructions.items())):
+        phase = phases.get(name)
+        if not phase and used_in[name] == {OPTIMIZER} and not any(own.is_differentiated for own in _origins(each)):
+            phase = OPTIMIZER
+            yield name
+        # A program's results are gathered in a tuple, whatever their phase.
+        for operand in each.operands if each.opcode != "tuple" else ():
+            used_in[operand].add(phase)
+
+
+def _origins(instruction: Instruction) -> list[Origin]:
+    """Its own is the last."""
+    op_names = [*(member.op_name for member in instruction.members), instruction.op_name]
+    return [found for op_name in op_names if (found := origin(op_name))]

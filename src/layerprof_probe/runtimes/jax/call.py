@@ -57,6 +57,10 @@ def is_array(value: Any) -> bool:
     return isinstance(value, (jax.Array, np.ndarray))
 
 
+def is_deleted(value: Any) -> bool:
+    return isinstance(value, jax.Array) and value.is_deleted()
+
+
 def named_arrays(name: str, tree: Any) -> dict[str, Any]:
     """Random keys are left out: NumPy has no type for them."""
     leaves = jax.tree.leaves_with_path(tree, is_leaf=flax_modules.is_stateful)
@@ -91,6 +95,11 @@ def of(live: Live, context: Context) -> Call:
             "For training, make the function the whole step."
         )
     model, given = live.model, _described(context) if live.inputs is None else live.inputs
+    if any(map(is_deleted, jax.tree.leaves(given))):
+        raise Refusal(
+            "An argument has been deleted, as one is when it is donated to a jitted function. Give the arrays that "
+            "its last call returned."
+        )
     if flax_modules.is_linen(model):
         return _of_linen(model, given, context)
     if isinstance(model, functools.partial):

@@ -11,9 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...errors import Refusal
 from . import flax_modules
-from .call import Call, is_array
+from .call import Call, is_array, is_deleted
 
 
 class Program:
@@ -63,7 +62,7 @@ class Program:
     def replace_donated(self) -> None:
         if not self._may_donate:
             return
-        if places := [place for place, leaf in enumerate(self._leaves) if _is_deleted(leaf)]:
+        if places := [place for place, leaf in enumerate(self._leaves) if is_deleted(leaf)]:
             for place in places:
                 self._leaves[place] = _copied(self._originals[place])
             jax.block_until_ready([self._leaves[place] for place in places])
@@ -72,11 +71,6 @@ class Program:
     def _take(self, call: Call) -> None:
         arguments = (tuple(call.positional.values()), call.keywords)
         leaves, self._structure = jax.tree.flatten(arguments, is_leaf=flax_modules.is_stateful)
-        if any(map(_is_deleted, leaves)):
-            raise Refusal(
-                "An argument has been deleted, as one is when it is donated to a jitted function. Give the arrays "
-                "that its last call returned."
-            )
         self._originals = _changed(leaves, functools.partial(_placed, self._device))
 
     def _first_run(self) -> Any:
@@ -148,7 +142,3 @@ def _placed(device: Any | None, leaf: Any) -> Any:
 
 def _copied(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, jax.Array) else leaf
-
-
-def _is_deleted(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and leaf.is_deleted()
