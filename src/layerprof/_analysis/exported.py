@@ -33,7 +33,7 @@ def with_modules(layers: pl.DataFrame) -> pl.DataFrame:
 
 def _paths(name: str | None, sources: list[str] | None, modules: list[str | None] | None) -> tuple[str | None, ...]:
     """The path that the exporter recorded for the node's main source, and the one in that source's name."""
-    by_source = dict(zip(sources or [name], modules or (), strict=False))
+    by_source = dict(zip(sources or [name or ""], modules or (), strict=False))
     names = [name or "", *reversed(sources or ())]
     recorded = (by_source.get(each) for each in names)
     named = map(node_names.module_path, names)

@@ -124,6 +124,15 @@ def test_bfloat16_has_the_same_products():
     function, arguments = models.mlp()
     profile = run(function, jax.tree.map(lambda array: array.astype(jnp.bfloat16), arguments))
     assert products(profile) == FIRST + SECOND and "bfloat16" in set(profile.table()["dtype"])
+    ran = set(profile.table("roofline").filter(category="matmul")["precision"])
+    assert ("ran its products in float32" in said(profile)) == (ran == {"float32"})
+
+
+def test_only_pooling_is_pooling_though_xla_divides_sums_into_windows():
+    sums = run(lambda x: (jnp.cumsum(x, 1), x.sum(1)), jnp.ones((8, 256)))
+    assert "pooling" not in set(sums.table()["category"])
+    pooled = run(lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 2), (1, 2), "VALID"), jnp.ones((8, 256)))
+    assert pooled.table().select("category", "flops").rows() == [("pooling", 8 * 256)]
 
 
 def test_arguments_may_be_pytrees_keywords_and_plain_values():

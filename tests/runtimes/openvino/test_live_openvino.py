@@ -90,6 +90,20 @@ def test_it_lines_up_with_onnx_runtime(model, profile):
     assert heavy.height == 3 and set(heavy["matched_by"]) <= {"name", "sources"}
 
 
+def test_the_pieces_of_a_quantised_product_all_line_up_with_it(model, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    file = tmp_path / "int8.onnx"
+    quantize_dynamic(model, file, op_types_to_quantize=["MatMul"])
+    rows = layerprof.diff(layerprof.profile(file, **QUICK), layerprof.profile(file, **EXACT))
+    assert rows.filter(category="matmul")["matched_by"].to_list() == ["sources"]
+    assert rows["matched_by"].null_count() == 0
+
+
+def test_a_reorder_has_the_module_of_the_layer_that_it_is_for(profile):
+    assert set(profile.table()["module"]) <= {"stem", "grouped", "pool", "mean", "head", None}
+
+
 def test_attention_has_both_its_products_however_it_is_fused(tmp_path):
     nodes = [
         make_node("Transpose", ["k"], ["keys"], "keys", perm=[0, 1, 3, 2]),

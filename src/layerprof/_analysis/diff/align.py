@@ -97,7 +97,10 @@ def _by_names(groups: _Groups) -> None:
             one.category != other.category and not re.search("[a-zA-Z]", one.name or "")
         ):
             continue
-        if len(ours) != len(theirs) and one.kind == LayerKind.COMPILED:
+        # A runtime may split one node into pieces, each of which has it as a source.
+        whole, pieces = sorted((ours, theirs), key=len)
+        is_split = len(whole) == 1 and all(groups.layers[each].sources for each in pieces)
+        if len(ours) != len(theirs) and (one.kind == LayerKind.COMPILED or is_split):
             groups.join(ours + theirs, "sources")
         for pair in zip(ours, theirs, strict=False):
             same = groups.layers[pair[0]].name == groups.layers[pair[1]].name

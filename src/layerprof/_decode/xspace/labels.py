@@ -243,8 +243,9 @@ def _type(instruction: hlo.Instruction, main: Origin | None, stated_category: st
     # A TPU runs every matrix product as a convolution.
     if main and re.match(r"dot_general|(Batch)?MatMul|Einsum", main.primitive):
         return found.replace("convolution", "dot")
-    # A CPU divides a long reduction into windows.
-    if main and re.fullmatch(r"reduce_(?!window)\w+|arg(max|min)|cum\w+", main.primitive):
+    # A CPU divides a long reduction into windows, and may leave those with no name.
+    is_added = main is None and instruction.arithmetic is not None
+    if is_added or (main and re.fullmatch(r"reduce_(?!window)\w+|arg(max|min)|cum\w+", main.primitive)):
         return found.replace("reduce-window", "reduce")
     return found
 

@@ -6,7 +6,7 @@ from ..._model.amounts import plural
 from ..._model.manifest import Manifest
 from . import planes, work
 from .events import Space
-from .labels import Labels
+from .labels import Label, Labels
 
 #: XLA's CPU backend names the fusions that it hands to the YNNPACK library so.
 _LIBRARY_FUSION = "ynn_fusion"
@@ -41,7 +41,22 @@ def read(space: Space, manifest: Manifest) -> Reading:
             f"{plural(borrowed, 'layer')} that XLA left unnamed took the path of the operation that uses the result. "
             "Their sources column is empty."
         )
+    if not device_work and (narrow := _widened(labels.instructions)):
+        manifest.note(f"The program has {narrow} tensors, but XLA ran its products in float32 on this CPU.")
     return Reading(activity, executions, device_work, unread)
+
+
+def _widened(labels: list[Label]) -> str | None:
+    """The 16-bit type that a program has, if none of its products reads one."""
+    anywhere: set[str | None] = set()
+    in_products: set[str | None] = set()
+    for label in labels:
+        if label.signature:
+            anywhere.update(label.signature.input_types or ())
+            if label.signature.attributes.get("multiply_adds"):
+                in_products.update(label.signature.input_types or ())
+    narrow = [each for each in ("bfloat16", "float16") if each in anywhere]
+    return narrow[0] if narrow and in_products == {"float32"} else None
 
 
 def _describe_spanning(names: list[str]) -> str:

@@ -34,7 +34,7 @@ def described(recorded: Recorded, onnx: Graph | None, signatures: Signatures) ->
     types = {place: recorded.counters[nodes[place].name].type for place in timed}
     origins = sources.of_operations(operations, onnx)
     unowned_weights = set(range(len(nodes))) - graph.varying(nodes)
-    rows = []
+    rows: dict[int, dict[str, Any]] = {}
     for place, claimed in sources.claimed(operations, nodes, types).items():
         node, parts = nodes[place], [operations[each] for each in claimed]
         own = sorted({source for each in claimed for source in origins[each]}, key=lambda source: source.place)
@@ -43,22 +43,32 @@ def described(recorded: Recorded, onnx: Graph | None, signatures: Signatures) ->
         # OpenVINO writes some ONNX nodes as several operations, of which only the last makes the user's tensor.
         if onnx and own and category not in PRODUCTS and not any(part.tensor_names for part in parts):
             name += f" ({type_name})"
-        rows.append(
-            {
-                "name": name,
-                "runtime_name": None if name == node.name else node.name,
-                "type": type_name,
-                "sources": [source.name for source in own],
-                "modules": [source.module for source in own],
-                "inserted": not own and category in _NO_ARITHMETIC,
-                "parameter_bytes": _weight_bytes(node, unowned_weights),
-                "call": signatures.number(_call(node, types[place], parts)),
-                "counter": node.name,
-                "kernel": _kernel(node),
-            }
-        )
+        rows[place] = {
+            "name": name,
+            "runtime_name": None if name == node.name else node.name,
+            "type": type_name,
+            "sources": [source.name for source in own],
+            "modules": [source.module for source in own],
+            "inserted": not own and category in _NO_ARITHMETIC,
+            "parameter_bytes": _weight_bytes(node, unowned_weights),
+            "call": signatures.number(_call(node, types[place], parts)),
+            "counter": node.name,
+            "kernel": _kernel(node),
+        }
         unowned_weights.difference_update(node.producers)
-    return pl.DataFrame(rows, schema=_COLUMNS)
+    _name_reorders(rows, nodes)
+    return pl.DataFrame(list(rows.values()), schema=_COLUMNS)
+
+
+def _name_reorders(rows: dict[int, dict[str, Any]], nodes: Sequence[Node]) -> None:
+    """After the layer that each is for. OpenVINO joins the names on both sides of one, which reads as a false path."""
+    readers = {producer: place for place in reversed(rows) for producer in nodes[place].producers}
+    named = {place: row["name"].removesuffix(f" ({row['type']})") for place, row in rows.items() if row["sources"]}
+    for place, row in rows.items():
+        if row["inserted"] and row["type"] == "Reorder":
+            beside = [each for each in (readers.get(place, place), *nodes[place].producers) if each in named]
+            if beside:
+                row |= {"name": f"{named[beside[0]]} (Reorder)", "runtime_name": nodes[place].name}
 
 
 def _type(stated: str, parts: Sequence[Node]) -> str:

@@ -50,7 +50,8 @@ def scoped_modules(method: str) -> Iterator[None]:
 
 
 def _subclasses(kind: type) -> set[type]:
-    return {each for child in kind.__subclasses__() for each in (child, *_subclasses(child))}
+    children: list[type] = kind.__subclasses__()
+    return {each for child in children for each in (child, *_subclasses(child))}
 
 
 class _Scopes:

@@ -19,13 +19,15 @@ class Program:
     """The arguments are kept as a list of leaves, so that donated ones can be replaced."""
 
     def __init__(self, call: Call, device: Any | None) -> None:
-        self._function, self._device = call.function, device
+        self._function: Any = call.function
+        self._device = device
         self._take(call)
         self.has_modules = any(map(flax_modules.is_stateful, self._originals))
         self.is_jitted = _is_jitted(call.function)
         #: Makes a function of no arguments from the leaves.
         self._bind: Callable[[list[Any]], Callable[[], Any]] = self._as_given
         self._may_donate = True
+        self._run: Callable[[], Any]
 
     def start(self) -> Any:
         """The first run of the function as it came."""
@@ -75,7 +77,7 @@ class Program:
 
     def _first_run(self) -> Any:
         self._leaves = _changed(self._originals, _copied) if self._may_donate else self._originals
-        self._run: Callable[[], Any] = self._bind(self._leaves)
+        self._run = self._bind(self._leaves)
         return self.run()
 
     def _as_given(self, leaves: list[Any]) -> Callable[[], Any]:
