@@ -53,7 +53,7 @@ def op(name, opcode, start_us, duration_us, **stats):
 )
 def test_a_kernel_names_its_node_or_was_launched_inside_it(load, form, stats):
     host = {"thread": [event("model/dense/MatMul:MatMul", 10, 20, display="MatMul"), launch(15, 1)]}
-    gpu = {"Stream #7": [kernel(40, 60, 1, **stats)], "TensorFlow Ops": [event("model/dense/MatMul:MatMul", 40, 60)]}
+    gpu = {"Stream #7": [kernel(17, 60, 1, **stats)], "TensorFlow Ops": [event("model/dense/MatMul:MatMul", 17, 60)]}
     profile = load(form({HOST: host, GPU: gpu}))
     assert rows(profile, "name", "type", "duration_us", "host_us") == [("model/dense/MatMul", "MatMul", 60, 20)]
     assert profile.warnings == []

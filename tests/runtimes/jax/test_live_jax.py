@@ -32,7 +32,7 @@ def products(profile, **where):
 
 
 def said(profile):
-    return " ".join([*profile.warnings, *profile._recording.manifest.notes])
+    return " ".join(note.text for note in profile._recording.manifest.notes)
 
 
 def sources(profile):
@@ -82,6 +82,13 @@ def test_a_training_step_has_phases_and_its_donated_arguments_survive():
     assert not any(leaf.is_deleted() for leaf in jax.tree.leaves(arguments))
 
 
+def test_each_gradient_of_a_convolution_costs_what_its_forward_pass_does():
+    block, x = models.ConvBlock(8), jnp.ones((2, 16, 16, 4))
+    gradients = jax.grad(lambda *arguments: (block.apply(*arguments) ** 2).sum(), argnums=(0, 1))
+    profile = run(jax.jit(gradients), (block.init(models.KEY, x), x))
+    assert products(profile) == 3 * (2 * 2 * 7 * 7 * 9 * 8 * (4 + 8))
+
+
 @pytest.mark.parametrize(("factory", "turns"), [(models.scan, 12), (models.loop, 7)])
 def test_a_loops_body_counts_once_for_each_turn(factory, turns):
     profile = run(*factory())
@@ -124,7 +131,7 @@ def test_bfloat16_has_the_same_products():
     function, arguments = models.mlp()
     profile = run(function, jax.tree.map(lambda array: array.astype(jnp.bfloat16), arguments))
     assert products(profile) == FIRST + SECOND and "bfloat16" in set(profile.table()["dtype"])
-    ran = set(profile.table("roofline").filter(category="matmul")["precision"])
+    ran = set(profile.table("roofline").filter(pl.col("type").str.starts_with("dot"))["precision"])
     assert ("ran its products in float32" in said(profile)) == (ran == {"float32"})
 
 
@@ -169,6 +176,19 @@ def test_a_function_that_cannot_be_jitted_runs_as_it_is():
 
     profile = run(branching, models.mlp()[1])
     assert "TracerBoolConversionError" in said(profile) and products(profile) == FIRST + SECOND
+
+
+def test_a_function_that_compiles_in_every_step_has_all_its_flops():
+    profile = run(lambda x: float(jax.jit(lambda y: y @ y.T)(x).sum()), jnp.ones((8, 32)))
+    assert products(profile) == pytest.approx(2 * 8 * 8 * 32)
+    assert "recompiles" in set(profile.table("findings")["finding"])
+
+
+def test_a_function_from_pmap_or_compiled_ahead_is_run_as_it_is():
+    x = jnp.ones((1, 32, 32))
+    for function in (jax.pmap(lambda x: x @ x), jax.jit(lambda x: x @ x).lower(x).compile()):
+        profile = run(function, x)
+        assert products(profile) == 2 * 32**3 and "jax.jit" not in said(profile)
 
 
 def test_a_step_waits_for_its_result():

@@ -39,7 +39,7 @@ def test_doctor_lists_it(cli):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        (("--input", "4x5"), "It runs on x=8x32:float32"),
+        (("--input", "4x5"), "It runs on x=1x32:float32"),
         (("--mode", "train"), "this one runs on JAX"),
     ],
 )

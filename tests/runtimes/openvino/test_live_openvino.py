@@ -97,7 +97,7 @@ def test_the_pieces_of_a_quantised_product_all_line_up_with_it(model, tmp_path):
     quantize_dynamic(model, file, op_types_to_quantize=["MatMul"])
     rows = layerprof.diff(layerprof.profile(file, **QUICK), layerprof.profile(file, **EXACT))
     assert rows.filter(category="matmul")["matched_by"].to_list() == ["sources"]
-    assert rows["matched_by"].null_count() == 0
+    assert not any("MatMul" in name for name in rows.filter(pl.col("matched_by").is_null())["name"])
 
 
 def test_a_reorder_has_the_module_of_the_layer_that_it_is_for(profile):

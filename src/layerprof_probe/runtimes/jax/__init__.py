@@ -25,7 +25,7 @@ def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
 
     assert live
     workload = FunctionWorkload(context, live)
-    return workload, TraceRecorder(context, on_cpu=workload.device.platform == "cpu")
+    return workload, TraceRecorder(context, workload)
 
 
 def _examine(context: Context, live: Live | None) -> Examiner:

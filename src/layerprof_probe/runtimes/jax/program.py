@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -32,9 +33,10 @@ class Program:
     def start(self) -> Any:
         """The first run of the function as it came."""
         if self.is_jitted:
-            if self.has_modules and hasattr(self._function, "lower"):
+            jitted = getattr(self._function, "jitted_fn", self._function)
+            if self.has_modules and hasattr(jitted, "clear_cache"):
                 # An earlier trace would have no scopes for the modules.
-                getattr(self._function, "jitted_fn", self._function).clear_cache()
+                jitted.clear_cache()
             self._may_donate = self._donates()
         return self._first_run()
 
@@ -123,9 +125,8 @@ def _jit_without_constants(function: Callable[..., Any], args: list[Any], device
 
 
 def _is_jitted(function: Any) -> bool:
-    """By jax.jit or nnx.jit, or compiled ahead of time."""
-    is_staged = hasattr(function, "lower") and hasattr(getattr(function, "jitted_fn", function), "clear_cache")
-    return is_staged or isinstance(function, jax.stages.Compiled)
+    """By jax.jit, jax.pmap or nnx.jit, or compiled ahead of time."""
+    return inspect.isroutine(getattr(function, "lower", None)) or isinstance(function, jax.stages.Compiled)
 
 
 def _changed(leaves: list[Any], change: Callable[[Any], Any]) -> list[Any]:

@@ -11,21 +11,22 @@ from ...errors import Refusal, first_line
 from ...protocol import Pass
 from ...runtime import Context, Recorder
 from . import STEP_MARK, Recorded
+from .workload import FunctionWorkload
 
 
 class TraceRecorder(Recorder):
-    def __init__(self, context: Context, on_cpu: bool) -> None:
-        self._folder = context.folder
+    def __init__(self, context: Context, workload: FunctionWorkload) -> None:
+        self._folder, self._workload = context.folder, workload
         self._traces: list[str] = []
         # An accelerator's tracer is slow to start, and may leave its hooks in the driver.
-        self.takes_turns = on_cpu
+        self.takes_turns = workload.device.platform == "cpu"
 
     @contextmanager
     def recording(self, pass_: Pass) -> Iterator[None]:
         options = jax.profiler.ProfileOptions()
         options.python_tracer_level = 0
-        # The HLO is that of every program in the process, so it is written only once.
-        options.enable_hlo_proto = not self._traces
+        # The HLO is that of every program in the process, so it is written again only if there are new ones.
+        options.enable_hlo_proto = not self._traces or self._workload.recompiles > 0
         folder = self._folder / f"trace-{len(self._traces)}"
         try:
             jax.profiler.start_trace(folder, profiler_options=options)

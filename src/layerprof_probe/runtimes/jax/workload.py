@@ -23,7 +23,7 @@ class FunctionWorkload(Workload):
         self._asked_device = _device(self._request.device)
         if self._asked_device:
             context.cleanup.enter_context(jax.default_device(self._asked_device))
-        self._compiles = self._recompiles = 0
+        self._compiles = self.recompiles = 0
         jax.monitoring.register_event_duration_secs_listener(self._count_compiles)
         context.cleanup.callback(jax.monitoring.unregister_event_duration_listener, self._count_compiles)
 
@@ -72,7 +72,7 @@ class FunctionWorkload(Workload):
     def step(self) -> None:
         compiles = self._compiles
         self._program.run()
-        self._recompiles += self._compiles - compiles
+        self.recompiles += self._compiles - compiles
 
     def native_step(self) -> None:
         assert self._form.plain
@@ -88,7 +88,7 @@ class FunctionWorkload(Workload):
             batch_size=self._live.batch or self._request.batch or self._evident_batch(),
             inputs=inputs.describe(self.call.inputs()),
             native_form="no jax.jit" if self.has_native_form else None,
-            compilation=None if compile_ns is None else Compilation(compile_ns, recompiles=self._recompiles),
+            compilation=None if compile_ns is None else Compilation(compile_ns, recompiles=self.recompiles),
         )
 
     def _evident_batch(self) -> int | None:
