@@ -11,7 +11,7 @@ EVENT_STATS = frozenset({
     "correlation_id", "kernel_details", "memcpy_details", "memset_details",
     "tf_op", "annotation", "level 0", "shape", "eager_op", "is_func", "id",
     "hlo_op", "hlo_module", "hlo_category", "name", "program_id", "run_id", "flops", "model_flops", "bytes_accessed",
-    "step_num", "step_name", "group_id",
+    "device_ordinal", "step_num", "step_name", "group_id",
     "allocator_name", "allocation_bytes", "bytes_allocated", "addr", "region_type", "data_type",
 })  # fmt: skip
 #: Many events share a name, too, so a longer one is cut.

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from math import prod
@@ -44,6 +44,7 @@ _MAIN_OPCODES = (
 )  # fmt: skip
 #: These compute nothing, and keep the name of whatever they were made for.
 _PASSIVE_OPCODES = ("parameter", "constant", "bitcast", "tuple", "get-tuple-element")
+_MOST_PASSIVE = 3
 #: Each execution repeats what is said of its instruction, so that is bounded. A loop's state has thousands of tensors.
 MOST_TENSORS, MOST_AXES, MOST_MEMBERS, MOST_NAME = 64, 32, 64, 1000
 
@@ -116,6 +117,16 @@ def from_proto(content: bytes) -> dict[str, Instruction] | None:
                 moved_bytes=_moved_bytes(each, body, inputs, results[each.id]),
             )
     return found
+
+
+def producers(instruction: Instruction, listed: Mapping[str, Instruction]) -> frozenset[str]:
+    """The names of its operands, and of the instructions behind any that compute nothing."""
+    found = latest = set(instruction.operands)
+    for _ in range(_MOST_PASSIVE):
+        passive = (listed[name] for name in latest if name in listed and listed[name].opcode in _PASSIVE_OPCODES)
+        latest = {name for each in passive for name in each.operands[:MOST_TENSORS]}
+        found = found | latest
+    return frozenset(found)
 
 
 def from_text(line: str) -> Instruction | None:

@@ -53,6 +53,8 @@ class Label:
     spans_modules: bool = field(default=False, compare=False)
     #: Whether it has no source, and has the scopes of the operation that uses its result.
     borrows_scopes: bool = field(default=False, compare=False)
+    #: The names of instructions that must end before it begins.
+    producers: frozenset[str] = field(default=frozenset(), compare=False)
 
     @property
     def has_origin(self) -> bool:
@@ -122,7 +124,8 @@ class Labels:
         if program not in self._phases:
             self._phases[program] = phases.after_gradients(self._listed(program))
         label = _instruction(instruction, program, op_name, event)
-        return replace(label, phase=label.phase or self._phases[program].get(instruction.name))
+        phase = label.phase or self._phases[program].get(instruction.name)
+        return replace(label, phase=phase, producers=hlo.producers(instruction, self._listed(program)))
 
     def _fusion_of_kernel(self, program: Program, kernel: str) -> str | None:
         """The kernels of a replayed graph name only the graph. But a fusion's kernel is named after the fusion."""

@@ -34,26 +34,48 @@ class Work:
 def on_host(activity: Activity, labels: Labels) -> list[Work]:
     """The executions of nodes and instructions, in order."""
     found: list[Work] = []
-    unfinished: dict[str, list[Work]] = defaultdict(list)
+    unfinished = _Unfinished()
     for event in activity.host:
         if event.name.startswith(_END):
-            if begun := unfinished.get(event.name.removeprefix(_END)):
-                _finish(begun.pop(), event)
+            unfinished.end(event.name.removeprefix(_END), event.start_ns)
         elif "correlation_id" not in event.stats and "addr" not in event.stats and (label := labels.of(event)):
             found.append(Work(event, label, event.start_ns))
-            if label.program and label.type not in CONTAINERS:
-                unfinished[event.name].append(found[-1])
+            if label.program:
+                unfinished.begin(found[-1], label)
     return found
 
 
-def _finish(work: Work, end: Event) -> None:
+class _Unfinished:
     """An instruction that XLA shares out among threads lasts until its end is marked, long after its own event.
 
-    The thread that began it may run others meanwhile, which are no part of it. So it gets a lane of its own.
+    That mark may be late: the thread that makes it may first run what was waiting for the result.
     """
-    event = work.event
-    if end.start_ns > event.end_ns:
-        work.event = event._replace(duration_ns=end.start_ns - event.start_ns, lane=f"{event.lane} {event.name}")
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, list[Work]] = defaultdict(list)
+        #: By run and name, the last execution that nothing has yet followed.
+        self._latest: dict[tuple[object, str], Work] = {}
+        #: By an execution's id, when something first began that had to wait for it.
+        self._ended_by: dict[int, int] = {}
+
+    def begin(self, work: Work, label: Label) -> None:
+        event = work.event
+        run = event.stats.get("run_id"), event.stats.get("device_ordinal")
+        for name in (*label.producers, event.name):
+            if earlier := self._latest.pop((run, name), None):
+                self._ended_by[id(earlier)] = event.start_ns
+        if label.type not in CONTAINERS:
+            self._latest[run, event.name] = work
+            self._by_name[event.name].append(work)
+
+    def end(self, name: str, marked_ns: int) -> None:
+        if not self._by_name.get(name):
+            return
+        work = self._by_name[name].pop()
+        event, end_ns = work.event, self._ended_by.pop(id(work), marked_ns)
+        if end_ns > event.end_ns:
+            # The thread that began it may run others meanwhile, which are no part of it. So it gets its own lane.
+            work.event = event._replace(duration_ns=end_ns - event.start_ns, lane=f"{event.lane} {event.name}")
 
 
 def on_devices(activity: Activity, labels: Labels) -> list[Work]:
