@@ -29,7 +29,9 @@ def measure(name, threads):
     counted, expected = layers["product_flops"].sum(), MODELS[name](BATCH)
     row(f"{title}: product FLOPs", f"{counted:,.0f}", f"{expected:,}", counted == expected)
     named = layers.filter(pl.col("module").is_not_null())["share_pct"].sum()
-    row(f"{title}: layer time with a module path", f"{named:.1f}%", "≥ 90%", named >= 90)
+    inner = layers.filter(pl.col("module").str.contains(".", literal=True))["share_pct"].sum()
+    result = f"{named:.1f}% ({inner:.1f}% below the outermost module)"
+    row(f"{title}: layer time with a module path", result, "≥ 90%", named >= 90)
 
 
 def main():

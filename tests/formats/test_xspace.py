@@ -213,6 +213,19 @@ def test_jax_on_a_cpu_has_a_step_for_each_run(load):
     assert rows(profile, "steps", "device", table="summary") == [(4, "cpu")]
 
 
+@pytest.mark.parametrize(("marked_us", "lasts_us"), [(20, 20), (45, 30)])
+def test_a_threaded_instruction_lasts_until_its_mark_or_its_results_first_use(load, marked_us, lasts_us):
+    listed = [
+        instruction("dot.1", "dot", id=1),
+        instruction("bitcast.2", "bitcast", id=2, operands=[1]),
+        instruction("tanh.3", "tanh", id=3, operands=[2]),
+    ]
+    begun = [event("dot.1", 0, 2, hlo_op="dot.1", run_id=0, **OF_PROGRAM)]
+    later = [event("tanh.3", 30, 10, hlo_op="tanh.3", run_id=0, **OF_PROGRAM), event("end: dot.1", marked_us, 1)]
+    profile = load(xspace({HOST: {"one": begun, "other": later}}, {"jit_f(5)": hlo_proto(listed)}))
+    assert rows(profile, "name", "duration_us") == [("dot.1", lasts_us), ("tanh.3", 10)]
+
+
 @pytest.mark.parametrize(("marks", "traced_us"), [([(0, 8), (10, 8)], 8), ([(0, 1), (1, 2)], 7)])
 def test_marks_are_steps_only_if_the_work_was_waited_for(load, marks, traced_us):
     work = [event("tanh.3", 10 * run + 2, 4, hlo_op="tanh.3", run_id=run, **OF_PROGRAM) for run in range(2)]
