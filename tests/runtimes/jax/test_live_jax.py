@@ -133,6 +133,7 @@ def test_bfloat16_has_the_same_products():
     assert products(profile) == FIRST + SECOND and "bfloat16" in set(profile.table()["dtype"])
     ran = set(profile.table("roofline").filter(pl.col("type").str.starts_with("dot"))["precision"])
     assert ("ran its products in float32" in said(profile)) == (ran == {"float32"})
+    assert not any("lower precision" in str(row) for row in profile.table("findings").rows())
 
 
 def test_only_pooling_is_pooling_though_xla_divides_sums_into_windows():
