@@ -39,8 +39,8 @@ def by_its_command(before, finding):
     """The same model, with what the finding's own command would change."""
     advice = before.table("findings").filter(finding=finding)["advice"][0]
     words = shlex.split(advice.partition("To test it: ")[2])
-    name, value = words[words.index("--with") + 1].split("=")
-    return run(words[2], **{name: {"true": True}.get(value, int(value) if value.isdecimal() else value)})
+    name, _, value = words[words.index("--with") + 1].partition("=")
+    return run(words[2], **{name: int(value) if value else True})
 
 
 def remedies(folder):

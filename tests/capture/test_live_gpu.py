@@ -62,7 +62,7 @@ def test_a_run_with_no_kernels_is_an_error(as_if_on_gpu, tmp_path):
 
 
 def test_onnx_runtime_with_no_kernels_keeps_its_latency_shapes_and_memory(tmp_path):
-    measure(run._staged(Request(model="demo", runs=2), tmp_path), None, tmp_path, lambda *state: None)
+    measure(run.staged(Request(model="demo", runs=2), tmp_path), None, tmp_path, lambda *state: None)
     result = json.loads((tmp_path / RESULT).read_text())
     result["facts"] |= {"device": "cuda", "provider": "CUDAExecutionProvider"}
     result["recorded"]["calibration_ns"] = None

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
 import atexit
+import functools
 import gc
 import os
 import signal
@@ -12,6 +13,7 @@ import typer
 from .._model.errors import InputError, ModelError
 from .._model.version import __version__
 from . import compare, diff, doctor, files, record, run, show, sweep
+from .help import Command
 
 app = typer.Typer(
     add_completion=False,
@@ -20,16 +22,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("record", context_settings={"allow_interspersed_args": False})(record.record)
-app.command("run", help=run.help_text())(run.run)
-app.command("import")(files.import_traces)
-app.command("show")(show.show)
-app.command("report")(files.report)
-app.command("compare")(compare.compare)
-app.command("diff")(diff.diff)
-app.command("sweep")(sweep.sweep)
-app.command("export")(files.export)
-app.command("doctor")(doctor.doctor)
+command = functools.partial(app.command, cls=Command)
+command("record", context_settings={"allow_interspersed_args": False})(record.record)
+command("run", help=run.help_text())(run.run)
+command("compare")(compare.compare)
+command("show")(show.show)
+command("report")(files.report)
+command("import")(files.import_traces)
+command("diff")(diff.diff)
+command("sweep")(sweep.sweep)
+command("export")(files.export)
+command("doctor")(doctor.doctor)
 
 
 @app.callback(invoke_without_command=True)

@@ -42,14 +42,12 @@ def compare(
     output: Annotated[Path | None, option("DIR", "Keep a.lprof, b.lprof and the page here.", "-o", "--output")] = None,
     **settings: Any,
 ) -> None:
-    """Run two models on the same inputs. Is B faster, is it still right, and which layer is to blame?
+    """Run two models: is the second faster, and still right?
 
-    A and B are MODELs, as for run, and A is the reference. With no B, B is A with the options of --with. Each side
-    has 5 processes unless --processes says otherwise. RULE is 'cosine<X' or 'sqnr<DB', on the worst output, or one of
-    diff's.
+    A and B are MODELs, as for run. Both get the same inputs, and A is the reference. With no B, B is A with the options
+    of --with. Each side has 5 processes unless --processes says otherwise.
 
-    \b
-    Example: layerprof compare models.py:build --with dtype=bfloat16 --dataset examples
+    RULE is 'cosine<X' or 'sqnr<DB', on the worst output, or one of diff's.
     """
     from .._analysis.diff import rules
     from .._analysis.diff.verdicts import FEWEST_PROCESSES

@@ -30,12 +30,10 @@ def record(
     ] = None,
     no_report: flags.NoReport = False,
 ) -> None:
-    """Profile your own script, unmodified: its models, its data loading and its other code.
+    """Profile your own script, unmodified.
 
-    The script's output and exit status are its own, and the summary goes to stderr. Options go before the script.
-
-    \b
-    Example: layerprof record --stop train.py --epochs 3
+    It times the script's models, its data loading and its other code. The script's output and exit status are its own,
+    and the summary goes to stderr. Options go before the script.
     """
     from .._capture.options import check_whole_number
     from .._capture.script import process

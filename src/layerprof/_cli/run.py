@@ -14,7 +14,7 @@ from .show import print_result
 
 
 def help_text() -> str:
-    forms = "\n".join(f"  {form:<24}{meaning}" for form, meaning in models.forms().items())
+    forms = "\n".join(f"  {form:<23}{meaning}" for form, meaning in models.forms().items())
     return f"Profile a model, layer by layer.\n\n\b\nMODEL is one of:\n{forms}"
 
 

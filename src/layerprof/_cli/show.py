@@ -58,6 +58,11 @@ def show(
     else:
         print_warnings(opened)
     output.table(shown, form)
+    is_first_look = form == Form.table and not (table or fold or search or sort) and top is None
+    if is_first_look and not opened.is_collection and (findings := opened.table("findings")).frame.height:
+        output.write("\n")
+        output.heading("Findings")
+        output.table(findings)
 
 
 def print_warnings(opened: "Sources") -> None:

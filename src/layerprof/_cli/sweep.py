@@ -27,9 +27,11 @@ def sweep(
     each_machine: Annotated[bool, switch("--each-machine", "Repeat each cell on each machine of the cluster.")] = False,
     **options: Any,
 ) -> None:
-    """Profile a grid of models, batch sizes, shapes, threads and devices. Run again, it does only what is missing.
+    """Profile a grid of models, runtimes, batch sizes and shapes.
 
-    Where an option takes a list, each value is tried. Without --threads, a cell uses all the machine's cores.
+    Where an option takes a list, each value is tried. A second run does only what is missing.
+
+    Without --threads, a cell uses all the machine's cores.
     """
     from .._api.sources import open_sources
     from .._api.sweeps import Sweep

@@ -20,13 +20,14 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def elide(text: str, width: int) -> str:
-    """A path loses its start, since its end tells layers apart. Anything else loses its end."""
+def elide(text: str, width: int, is_name: bool = False) -> str:
+    """The end of a name tells layers apart, so a path loses its start, and another name its middle."""
     if cell_len(text) <= width:
         return text
     if _PATH.fullmatch(text):
         return "…" + set_cell_size(text[::-1], width - 1)[::-1]
-    return set_cell_size(text, width - 1) + "…"
+    end = set_cell_size(text[::-1], width // 2)[::-1] if is_name else ""
+    return set_cell_size(text, width - 1 - cell_len(end)) + "…" + end
 
 
 def shapes(listed: Sequence[Sequence[int]]) -> str:

@@ -78,7 +78,7 @@ def _shrink(columns: list[_Column], width: int) -> None:
 def _fit(text: str, column: _Column) -> str:
     if COLUMNS[column.name].numeric:
         return text.rjust(column.width)
-    return set_cell_size(elide(text, column.width), column.width)
+    return set_cell_size(elide(text, column.width, is_name=column.name in ("name", "layer")), column.width)
 
 
 def _findings(table: Table, width: int) -> Drawn:

@@ -133,7 +133,7 @@ def test_a_large_model_is_never_open_twice_and_has_the_same_layers(tmp_path, mon
     monkeypatch.setattr("layerprof_probe.runtimes.onnxruntime.workload.open_session", open_alone)
     (tmp_path / "work").mkdir()
     measure(
-        run._staged(Request(model=str(file), runs=2), tmp_path / "work"), None, tmp_path / "work", lambda *state: None
+        run.staged(Request(model=str(file), runs=2), tmp_path / "work"), None, tmp_path / "work", lambda *state: None
     )
     profile = layerprof.Profile(Sources.of(run.read_result(tmp_path / "work", "m", Options())))
     assert profile.table().select(columns).equals(expected)

@@ -81,13 +81,13 @@ def _below_roof(case: Situation) -> Advice | None:
 def _fusion(case: Situation) -> Advice:
     if case.is_compiled or case.is_serving:
         return Advice("Use a larger batch, or write the loop that makes these calls as one batched operation.")
-    return Advice("Fuse them, with torch.compile(model).", ("--with", "compile=true"))
+    return Advice("Fuse them, with torch.compile(model).", ("--with", "compile"))
 
 
 def _fewer_calls(case: Situation) -> Advice:
     if case.is_compiled or case.is_serving:
         return _fusion(case)
-    return Advice("Fuse the calls with torch.compile(model), or use a larger batch.", ("--with", "compile=true"))
+    return Advice("Fuse the calls with torch.compile(model), or use a larger batch.", ("--with", "compile"))
 
 
 def _host_bound(case: Situation) -> Advice | None:

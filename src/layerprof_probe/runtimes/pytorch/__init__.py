@@ -108,7 +108,7 @@ SPEC = Spec(
         Package("safetensors", "pip install safetensors"),
     ),
     forms={
-        "hf:ORG/NAME": "a Hugging Face model or its saved folder; @REVISION may follow",
+        "hf:ORG/NAME": "a Hugging Face model, or its folder; also @REVISION",
         "FILE.pt2": "a program from torch.export",
     },
     prefixes=("hf",),
