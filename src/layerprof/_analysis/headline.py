@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
+from layerprof_probe.protocol import PHASES, UNNAMED, Pass, RangeKind
 
 from .._correlate.assemble import GRAPH_REPLAY
 from .._model.amounts import duration, plural, quantity, size
@@ -104,13 +104,19 @@ def _largest_code(recording: Recording) -> str:
     rows = range_times(recording).filter(
         pl.col("kind") != RangeKind.DATA, pl.col("name") != UNNAMED, pl.col("self_us") > 0
     )
-    named = rows.head(1).select("name", "self_us", "sampled").rows()
+    # Samples come from other steps, and on a busy machine may come to more than the whole.
+    rows = rows.head(1).filter(pl.col("self_us") <= 1.1 * (summary.figures(recording)["code_us"] or 0))
+    named = rows.select("name", "self_us", "sampled").rows()
     return "".join(f"; {name} {'about ' * sampled}{duration(time)}" for name, time, sampled in named)
 
 
 def phases(recording: Recording) -> list[Figure]:
     """One for each, where there are several."""
     rows = roofline.phases(recording).frame.drop_nulls("phase").select("phase", "duration_us", "bound", "pct_of_roof")
+    # A trace that is cut by time may begin in any phase.
+    rows = rows.sort(
+        pl.col("phase").replace_strict(PHASES, range(len(PHASES)), default=len(PHASES)), maintain_order=True
+    )
     return [
         Figure(phase.capitalize(), f"{duration(time)} in layers", _place(bound, reached), is_key=False)
         for phase, time, bound, reached in (rows.rows() if rows.height > 1 else [])

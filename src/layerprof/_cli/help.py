@@ -9,8 +9,8 @@ GROUPS = {
     "The model": ["--arg", "--weights", "--fetch", "--trust-remote-code", "--allow-pickle"],
     "Inputs": ["--input", "--example", "--dataset", "--shape", "--batch", "--sequence-length", "--seed"],
     "How it runs": [
-        "--mode", "--new-tokens", "--device", "--threads", "--dtype", "--compile", "--runtime", "--provider", "--option",
-        "--python",
+        "--mode", "--new-tokens", "--device", "--threads", "--dtype", "--compile", "--runtime", "--provider",
+        "--option", "--python",
     ],
     "Measuring": ["--skip", "--steps", "--stop", "--runs", "--warmup", "--processes", "--timeout"],
     "On a cluster": ["--scheduler", "--each-machine"],

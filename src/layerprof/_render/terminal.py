@@ -1,5 +1,6 @@
 """A table in the terminal: as many of its columns as fit, with long names cut."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from .._model.table import Table
 from .cells import cell, elide, printable
 
 GAP = "  "
+#: The space between a figure and its unit or its label, where a line should not end.
+_BELONG_TOGETHER = re.compile(r"(?<=\d) (?=([µm]?s|dB|[KMG]iB|threads?)\b)|(?<=batch) (?=\d)")
 #: How narrow the first column and the other text columns may be made, to fit in one more.
 NAME_WIDTH, MODEL_WIDTH, TEXT_WIDTH = 34, 20, 14
 
@@ -52,7 +55,9 @@ def draw(table: Table, width: int) -> Drawn:
 
 
 def wrap(text: str, width: int, indent: str = "  ") -> str:
-    return textwrap.fill(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    joined = _BELONG_TOGETHER.sub("\0", text)
+    lines = textwrap.fill(joined, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    return lines.replace("\0", " ")
 
 
 def _column(table: Table, name: str, narrowest: int) -> _Column:
