@@ -31,7 +31,7 @@ def read(content):
         read_plan(path, {})
     with suppress(layerprof.InputError):
         profile = layerprof.load(path)
-        for name in ("summary", "operators", "xsp-layers", "modules"):
+        for name in ("summary", "operators", "kernel-names", "xsp-layers", "modules"):
             with suppress(layerprof.InputError):
                 profile.table(name)
 

@@ -4,23 +4,28 @@ from pathlib import Path
 
 from .._decode import chrome
 from .._decode.source import Source
+from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.trace import Trace
-from .._runtimes import all_runtimes
+from .._runtimes import all_runtimes, runtime
 from .._runtimes.base.runtime import Format
 from .nsight import compute, systems
 from .xsp import jaeger, tables
 from .xspace import reader as xspace
 
+_OF_RUNTIMES = [each for known in all_runtimes() for each in known.formats]
+#: A log is searched to its end, and another tool's file may quote one, so these are tried after all the others.
+_LOGS = [each for each in _OF_RUNTIMES if each.printed_by]
 #: The first to recognise a file reads it, so binary formats come first and loose text last.
 FORMATS = [
     Format("nsight-systems", systems.recognises, systems.read),
     Format("xspace", xspace.recognises, xspace.read),
-    *(each for runtime in all_runtimes() for each in runtime.formats),
+    *(each for each in _OF_RUNTIMES if each not in _LOGS),
     Format("xspace-json", xspace.recognises_json, xspace.read_json),
     Format("xsp-jaeger", jaeger.recognises, jaeger.read),
     Format("nsight-compute", compute.recognises, compute.read),
     Format("xsp-table", tables.recognises, tables.read),
+    *_LOGS,
 ]
 
 
@@ -29,8 +34,31 @@ def read(source: Source) -> Trace:
         raise source.broken("is an export of layerprof's, for Perfetto. Open the profile that it was made from.")
     for each in FORMATS:
         if each.recognises(source):
-            return each.read(source, Manifest(origin=each.name, model=source.path.name))
+            return _read_log(source) if each in _LOGS else _read_as(each, source)
     raise source.broken(_why_not(source))
+
+
+def _read_as(chosen: Format, source: Source) -> Trace:
+    return chosen.read(source, Manifest(origin=chosen.name, model=source.path.name))
+
+
+def _read_log(source: Source) -> Trace:
+    """A CI job may have run several tools. That is ambiguous only if more than one printed its table."""
+    traces, errors = [], []
+    for each in _LOGS:
+        try:
+            if each.recognises(source):
+                traces.append(_read_as(each, source))
+        except InputError as error:
+            errors.append(str(error))
+    if not traces:
+        raise InputError(" ".join(dict.fromkeys(errors)))
+    if len(traces) > 1:
+        titles = " and ".join(runtime(trace.manifest.runtime).title for trace in traces)
+        raise source.broken(f"holds tables from {titles}. Save each tool's output in a file of its own.")
+    for reason in errors:
+        traces[0].manifest.warn(f"Another tool's output was left out: {reason}")
+    return traces[0]
 
 
 def is_companion(file: Path) -> bool:
@@ -49,7 +77,7 @@ def _why_not(source: Source) -> str:
     if source.magic.startswith(b"PK"):
         return "is a ZIP archive, but not a profile. Unpack it, and give the files inside."
     if chrome.is_trace(source):
-        titles = ", ".join(runtime.title for runtime in all_runtimes() if runtime.formats)
+        titles = ", ".join(each.title for each in all_runtimes() if set(each.formats) - set(_LOGS))
         return f"is a Chrome trace with no events of a known runtime ({titles}). Give the framework's own trace."
     what = "JSON, but not" if head[:1] in b"[{" else "not"
     return f"is {what} a profile, trace or table that layerprof reads. To profile a model, use layerprof run."

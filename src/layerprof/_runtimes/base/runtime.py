@@ -30,6 +30,8 @@ class Format:
     read: Callable[[Source, Manifest], Trace]
     #: Whether a file is read along with one of this format, and not by itself.
     is_companion: Callable[[Path], bool] = lambda file: False
+    #: The program that prints it, if it is a log, whose table may be anywhere among other text.
+    printed_by: str | None = None
 
 
 @dataclass(frozen=True)

@@ -104,18 +104,26 @@ def _layer_information(source: Source, manifest: Manifest) -> dict[str, Layer]:
 
 
 def _row(name: str, milliseconds: float, layer: Layer | None, signatures: Signatures) -> dict[str, Any]:
+    return describe(name, layer) | {
+        "name": name,
+        "exact_ns": milliseconds * 1e6,
+        "signature": signatures.number(signature(layer)) if layer else None,
+    }
+
+
+def describe(name: str, layer: Layer | None) -> dict[str, Any]:
+    """A layer's `type`, its `sources`, and whether it was `inserted`."""
     inserted = name.startswith("Reformatting CopyNode")
-    sources = re.findall(r"\[ONNX Layer: ([^\]]*)\]", layer.metadata) if layer else []
-    parts = re.split(r" \+ | \|\| |, ", re.sub(r"PWN\(|(?<!\* \d)(?<!\* \d\d)(?<!\* \d\d\d)\)+(?=,|$| \+)", "", name))
+    sources = re.findall(r"\[ONNX Layer: ([^\]]{0,1000})\]", layer.metadata) if layer else []
+    parts = re.split(
+        r" \+ | \|\| |, ", re.sub(r"PWN\(|(?<!\* \d)(?<!\* \d\d)(?<!\* \d\d\d)\){1,200}(?=,|$| \+)", "", name)
+    )
     # A compiled part of the graph is named after its first and last nodes only, which say nothing of its work.
     stated = "Reformat" if inserted else "ForeignNode" if name.startswith("{ForeignNode[") else None
     return {
-        "name": name,
         "type": layer.layer_type if layer else stated,
         "sources": [] if inserted else sources or parts,
         "inserted": inserted,
-        "exact_ns": milliseconds * 1e6,
-        "signature": signatures.number(_signature(layer)) if layer else None,
     }
 
 
@@ -125,7 +133,7 @@ def _element_type(tensor: Tensor) -> str | None:
     return next(filter(None, map(canonical, words)), None)
 
 
-def _signature(layer: Layer) -> Signature:
+def signature(layer: Layer) -> Signature:
     def side(tensors: list[Tensor]) -> list[Any]:
         if any(-1 in each.dimensions for each in tensors):
             return [None, None]
