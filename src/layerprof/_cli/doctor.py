@@ -9,6 +9,7 @@ def doctor(python: flags.Python = None) -> None:
 
     from .._capture.doctor import survey
     from .._model.version import __version__
+    from .._runtimes import all_runtimes
     from . import output
 
     found = survey(python)
@@ -17,6 +18,10 @@ def doctor(python: flags.Python = None) -> None:
     output.heading("Runtimes")
     output.labelled(found.found.items())
     output.labelled((runtime, f"not found. Add it with: {remedy}") for runtime, remedy in found.missing.items())
+    output.heading("Logs, read with no framework")
+    output.labelled(
+        (runtime.title, each.printed_by) for runtime in all_runtimes() for each in runtime.formats if each.printed_by
+    )
     output.heading("Devices")
     output.labelled([("cpu", f"{machine.processor()}, {machine.cores()} cores")])
     output.labelled(("cuda", gpu) for gpu in found.gpus or ["not found (nvidia-smi lists no GPU)"])

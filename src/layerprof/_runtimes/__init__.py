@@ -13,6 +13,7 @@ NAMES = [
     "tensorrt",
     "openvino",
     "jax",
+    "litert",
 ]
 
 
