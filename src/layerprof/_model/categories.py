@@ -20,7 +20,7 @@ _RULES = {
     "attention": r".*(attention|sdpa|flashattn|fusedattn|fmha|transformerencoderlayerfwd).*",
     "recurrent": r"(?!.*concat).*(lstm|rnn).*|(quantized|cudnn|thnnfused)?gru(cell|blockcell)?",
     "convolution": r".*conv.*",
-    "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|(l2)?normaliz.*",
+    "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|mvn|(l2)?normaliz.*",
     "pooling": r".*pool(ing)?(\dd)?(v\d|withindices|withargmax|grad)?",
     "embedding": r".*(embed|lookupfunction).*|resourcegather",
     "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|(b|add|badd?b|addb|int|scaled)?mm|(add)?mv"
@@ -35,7 +35,7 @@ _RULES = {
     r"|log(1p|2|10)?|neg(ative)?|abs|erf|reciprocal|sin|cos|tan|floor|ceil|round|sign|lerp|scale"
     r"|(max|min)imum(scalar)?|clamp(min|max)?|clipbyvalue|where|select(v2)|maskedfill|is(nan|inf|finite)"
     r"|eq|ne|[gl][te]|(not)?equal|(greater|less(er)?)(or)?(equal)?(scalar)?|(logical|bitwise)?(and|or|not|xor))"
-    r"|multiply|subtract|divide|exponential|compare|.*dropout.*|bernoulli|pointwise.*|elementwise|tri[lu]|trilu",
+    r"|multiply|subtract|divide|exponential|compare|.*dropout.*|bernoulli|pointwise.*|elementwise|eltwise|tri[lu]|trilu",
     "control": r"if|loop(cond)?|scan|(stateless)?(while|if)|(ref)?(enter|exit|merge|switch|nextiteration)|assert|noop"
     r"|(stateful)?partitionedcall|item|localscalardense|isnonzero|shapen?|size|rank|tensor(array|list).*|variable(v2)?"
     r"|readvariableop|varhandleop|placeholder.*|arg|retval|call|conditional",

@@ -27,10 +27,18 @@ _IN_PLACE = ["elementwise", "activation", "movement"]
 
 
 def recognises(source: Source) -> bool:
-    return (
-        delimited.find_separator(source.head.decode(errors="replace").replace("\r", "\n"), _HEADERS, least=2)
-        is not None
-    )
+    head = source.head.decode(errors="replace").replace("\r", "\n")
+    separator = delimited.find_separator(head, _HEADERS, least=2)
+    if separator is None:
+        return False
+    return any(_is_header(line.split(separator)) for line in head.split("\n", 200)[:200])
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Other tools' tables have a layer's name and type too, beside columns of their own."""
+    keys = set(map(delimited.header_key, cells)) - {""}
+    known = {_HEADERS[key] for key in keys if key in _HEADERS}
+    return len(known) >= 2 and (len(known) == len(keys) or known != {"layer_name", "layer_type"})
 
 
 def read(source: Source, manifest: Manifest) -> Trace:

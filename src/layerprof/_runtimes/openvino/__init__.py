@@ -1,11 +1,12 @@
 """OpenVINO."""
 
 from ..base.onnx_models import stage_demo
-from ..base.runtime import Runtime
-from . import advice, live, operators
+from ..base.runtime import Format, Runtime
+from . import advice, counters, live, operators
 
 RUNTIME = Runtime(
     title="OpenVINO",
+    formats=[Format("openvino-log", counters.recognises, counters.read, counters.is_companion, "benchmark_app")],
     read_run=live.read,
     stage=stage_demo,
     model_files=live.weights_file,
