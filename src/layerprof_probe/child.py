@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import json
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -25,7 +26,7 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-    _die_with_parent()
+    _die_with_parent(folder)
     fields = json.loads((folder / REQUEST).read_text(encoding="utf-8"))
     request = Request(**{**fields, "inputs": [Input(**spec) for spec in fields["inputs"]]})
     failure = None
@@ -54,13 +55,14 @@ def model_traceback(error: BaseException) -> str:
     return "".join(summary.format()).rstrip()
 
 
-def _die_with_parent() -> None:
+def _die_with_parent(folder: Path) -> None:
     """The parent holds our standard input open, so its end means that the parent is gone, even by SIGKILL."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def wait() -> None:
         os.read(lifeline, 1)
+        shutil.rmtree(folder, ignore_errors=True)
         if hasattr(os, "killpg"):
             os.killpg(0, signal.SIGKILL)
         os._exit(1)

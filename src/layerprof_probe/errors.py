@@ -9,6 +9,15 @@ WEIGHTS_ONLY = (
     "it, as FILE.py:NAME. Load the weights there, or give their file with --weights."
 )
 
+_NO_MEMORY = re.compile(
+    r"MemoryError|\bOOM\b|(?i:out.of.memory|bad_alloc|bad allocation|(can't|cannot|failed to|unable to) allocate)"
+)
+#: A traceback's frames with their code, folders, and the names of files, any of which a user may have called `oom`.
+_NOT_THE_MESSAGE = re.compile(
+    r"""^  File ".*(\n    .*)*|[/\\][^\n'":]{0,400}[/\\][^\s'":]*|[^\s'":]{0,255}[/\\][^\s'":]*|[\w-]{1,255}\.[a-z]+\b""",
+    re.MULTILINE,
+)
+
 
 class Refusal(Exception):
     """The request cannot be met. The message names the cause and the remedy."""
@@ -22,5 +31,4 @@ def first_line(error: BaseException) -> str:
 
 def out_of_memory(error: object) -> bool:
     """Whether an error, or the text of one, is any framework's way of saying so."""
-    words = r"MemoryError|out.of.memory|\bOOM\b|bad_alloc|bad allocation|(can't|cannot|failed to|unable to) allocate"
-    return re.search(words, f"{type(error).__name__} {error}", re.IGNORECASE) is not None
+    return _NO_MEMORY.search(_NOT_THE_MESSAGE.sub(" ", f"{type(error).__name__} {error}")) is not None

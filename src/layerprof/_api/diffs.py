@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ from layerprof_probe.runtime import Live
 from .._analysis.diff import answer, headline
 from .._analysis.diff.compare import Comparison
 from .._analysis.diff.compare import compare as side_by_side
+from .._capture.scratch import scratch_folder
 from .._model.errors import InputError, unknown
 from .._model.table import Table
 from .profiles import Profile, StrPath, as_files, as_setting, load, silent, with_options
@@ -49,9 +49,9 @@ def compare(
         raise unknown("grouping", by, (*GROUPINGS, "outputs"))
     settings = {name: as_setting(name, value, "compare") for name, value in options.items() if value is not None}
     models = [_model(side, inputs) for side in (a, b)]
-    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
+    with scratch_folder() as folder:
         if isinstance(models[0], str) and inputs is not None:
-            settings["input"] = [*settings.get("input", ()), *as_files(inputs, Path(folder))]
+            settings["input"] = [*settings.get("input", ()), *as_files(inputs, folder)]
         comparison = compared(
             models[0], models[1], settings, {}, None if dataset is None else Path(dataset), by, silent
         )

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from layerprof_probe.models import runtime_of_live
 from layerprof_probe.options import DECLARED
 from layerprof_probe.runtime import Live
 
-from .._analysis import doubts, headline
+from .._analysis import doubts, headline, tables
 from .._model.dtypes import canonical
 from .._model.errors import InputError
 from .._model.recording import Recording
@@ -37,18 +37,30 @@ class Profile:
 
     def table(self, name: str = "layers") -> pl.DataFrame:
         """One of the tables that `layerprof show --table` prints."""
-        return self._opened.table(name).frame
+        table = self._opened.table(name)
+        for reason in self._opened.left_out.values():
+            warnings.warn(f"Left out: {reason}", stacklevel=2)
+        return table.frame
 
     @property
     def warnings(self) -> list[str]:
-        """What was lost or repaired, and reasons to doubt the figures."""
-        if self._opened.is_collection:
-            return list(self._opened.failures.values())
-        return [note.text for note in doubts.notes(self._recording) if note.warning]
+        """What was lost or repaired, and reasons to doubt the figures. In a collection, each names its source."""
+        if not self._opened.is_collection:
+            return _warnings_of(self._recording)
+        found = list(self._opened.failures.values())
+        for source, recording in self._opened.recordings.items():
+            try:
+                tables.check_measured(recording)
+                found += [f"{source}: {text}" for text in _warnings_of(recording)]
+            except InputError as error:
+                found.append(f"{source}: {error}")
+        return found
 
     def save(self, path: StrPath) -> None:
-        """Write a .lprof file. An earlier file at the path is replaced only by a complete one."""
-        lprof.save(self._recording, Path(path))
+        """Write a .lprof file. It replaces only an earlier profile, and only once it is complete."""
+        # A profile that was read from one file loses nothing by being saved to it again.
+        read = self._opened.files if len(self._opened.files) > 1 else []
+        lprof.save(self._recording, Path(path), read)
 
     def report(self, path: StrPath) -> None:
         """Write the web report: one offline file if the path ends in .html, else a site in that folder."""
@@ -70,6 +82,10 @@ class Profile:
         from .._render.web import document, report
 
         return None if self._opened.is_collection else document.framed(report.of_profile(self._recording))
+
+
+def _warnings_of(recording: Recording) -> list[str]:
+    return [note.text for note in doubts.notes(recording) if note.warning]
 
 
 def with_options(signature: inspect.Signature) -> inspect.Signature:
@@ -95,6 +111,7 @@ def profile(
     """
     from .._capture import run
     from .._capture.options import checked
+    from .._capture.scratch import scratch_folder
 
     settings = {name: as_setting(name, value) for name, value in options.items() if value is not None}
     if (loss or optimizer) and settings.get("mode") != "train":
@@ -108,8 +125,8 @@ def profile(
         return Profile(sources.Sources.of(run.measure_live(live, checked(settings), silent)))
     if loss or optimizer:
         raise InputError("A MODEL string runs in another process, so its factory must return the loss and optimizer.")
-    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
-        settings["input"] = [*settings.get("input", ()), *as_files(inputs, Path(folder))]
+    with scratch_folder() as folder:
+        settings["input"] = [*settings.get("input", ()), *as_files(inputs, folder)]
         return Profile(sources.Sources.of(run.measure(os.fspath(model), checked(settings), silent)))
 
 

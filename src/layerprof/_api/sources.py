@@ -1,8 +1,8 @@
-"""Opens a SOURCE: a profile, a trace, a table, or a folder of them."""
+"""Opens a SOURCE: a profile, a trace, a table, or a folder or an archive of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import polars as pl
 
@@ -14,11 +14,13 @@ from .._correlate.correlate import correlate
 from .._correlate.merge import from_zero
 from .._costs import peaks
 from .._decode.source import Progress, Source
-from .._model.errors import InputError, MissingData
+from .._model.errors import InputError, MissingData, readable
 from .._model.recording import Recording
 from .._model.table import Table
 from .._model.trace import Trace
 from .._storage import lprof
+from .._storage.guard import Output, written_as
+from . import listing
 
 
 @dataclass
@@ -32,6 +34,11 @@ class Sources:
     failures: dict[str, str] = field(default_factory=dict)
     #: The latency within which the sweep table picks the best batch size.
     budget_us: float | None = None
+    #: Why each of a collection's profiles that has no rows in the latest table has none.
+    left_out: dict[str, str] = field(default_factory=dict)
+    #: Where each profile was read from, by its name, and all the files that were read.
+    origins: dict[str, Path] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
 
     @staticmethod
     def of(recording: Recording) -> "Sources":
@@ -61,58 +68,120 @@ class Sources:
             return tables.table(self.single, name or tables.default(self.single))
         name = name or "layers"
         tables.check(name)
-        found = {}
+        found, self.left_out = {}, {}
         for source, recording in self.recordings.items():
             try:
                 found[source] = tables.table(recording, name)
             except InputError as error:
-                self.failures[source] = f"{source}: {error}" if isinstance(error, MissingData) else str(error)
+                self.left_out[source] = f"{source}: {error}" if isinstance(error, MissingData) else str(error)
         if not found:
-            raise InputError(self.failures[next(iter(self.recordings))])
+            raise InputError(self.left_out[next(iter(self.recordings))])
         frame = pl.concat(each.frame.select(pl.lit(source).alias("source"), pl.all()) for source, each in found.items())
         return Table(name, frame, ["source", *next(iter(found.values())).brief])
 
 
+@dataclass
+class _Batch:
+    """Several files as they are read, by names that tell them apart."""
+
+    joining: bool
+    found: dict[str, Recording] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    #: Traces that replay or capture a graph, which wait for each other.
+    graphs: dict[str, Trace] = field(default_factory=dict)
+    origins: dict[str, Path] = field(default_factory=dict)
+
+    def add(self, name: str, source: Source) -> None:
+        read = _read(source)
+        self.origins[name] = source.path.absolute()
+        if self.joining and isinstance(read, Trace) and (replay.has_capture(read) or replay.has_replay(read)):
+            self.graphs[name] = read
+        else:
+            self.found[name] = _correlated(read)
+
+    def add_all(self, prefix: str, sources: dict[str, Source]) -> None:
+        """One that cannot be read does not stop the others."""
+        for name, source in sources.items():
+            try:
+                self.add(prefix + name, _only_file(source))
+            except InputError as error:
+                self.failures[prefix + name] = readable(str(error))
+
+
 def open_sources(paths: Sequence[Path], progress: Progress | None = None, joining: bool = False) -> Sources:
     """With `joining`, a file of counters or a graph's capture among the paths is joined to the timed trace."""
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"There is no file or folder {path}. Check the path.")
-    if len(paths) == 1 and not paths[0].is_dir():
-        return Sources.of(_finished(_correlated(_read(paths[0], progress))))
-    title = ", ".join(path.resolve().name for path in paths[:3]) + (", …" if len(paths) > 3 else "")
-    found, failures, graphs = {}, {}, {}
-    for name, file in _files(paths).items():
-        try:
-            read = _read(file, progress)
-            if joining and isinstance(read, Trace) and (replay.has_capture(read) or replay.has_replay(read)):
-                graphs[name] = read
-            else:
-                found[name] = _correlated(read)
-        except InputError as error:
-            if file in paths:
-                raise
-            failures[name] = str(error)
-    found |= _with_captures(graphs)
+    named = {path: None if path.is_dir() else listing.opened(path, progress) for path in paths}
+    if len(named) > 1 or joining:
+        named = {path: each for path, each in named.items() if not (each and listing.is_companion(each))} or named
+    batch, has_folder = _Batch(joining), None in named.values()
+    files = [path for path in paths if not path.is_dir()]
+    for path, source in named.items():
+        name = readable(str(path))
+        inside = listing.in_archive(source) if source else listing.in_folder(path, progress)
+        files += [each.path for each in (inside or {}).values() if each.is_on_disk]
+        if inside is not None and (source is None or len(inside) > 1):
+            batch.add_all(f"{name}/" if len(named) > 1 else "", inside)
+        elif source:
+            batch.add(name, next(iter(inside.values())) if inside else source)
+    names = [source.name if source else readable(path.resolve().name) for path, source in named.items()]
+    title = ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
+    opened = _combined(batch, title, is_one=joining or (len(named) == 1 and not has_folder))
+    if not opened.is_collection:
+        opened.origins = dict.fromkeys(opened.recordings, paths[0].absolute())
+    opened.files = [file.absolute() for file in files]
+    return opened
+
+
+def _combined(batch: _Batch, title: str, is_one: bool) -> Sources:
+    """With `is_one`, a profile that is found alone is not a collection of one."""
+    found, failures = batch.found | _with_captures(batch.graphs), batch.failures
     if not found:
         why = next(iter(failures.values()), "It is empty.")
         raise InputError(f"{title} holds no profile, trace or table that can be read. {why}")
-    if joining and len(found) == 1 and not failures:
-        return Sources.of(_finished(*found.values()))
-    if joining and (whole := combine.with_counters(list(found.values()))):
-        return Sources.of(_finished(whole))
-    if whole := combine.as_ranks(list(found.values())):
-        whole.manifest.model = title
-        for reason in failures.values():
-            whole.manifest.warn(f"Left out: {reason}")
-        return Sources.of(from_zero(whole))
-    return Sources(title, {name: _finished(each) for name, each in found.items()}, True, failures)
+    if is_one and len(found) == 1:
+        return Sources.of(_warned(_finished(*found.values()), failures.values()))
+    if batch.joining and (whole := combine.with_counters(list(found.values()))):
+        return Sources.of(_warned(_finished(whole), failures.values()))
+    if whole := _as_job(title, found.values()):
+        return Sources.of(_warned(whole, failures.values()))
+    if not batch.joining:
+        found = _with_jobs_joined(found, batch)
+    recordings = {name: _finished(each) for name, each in found.items()}
+    return Sources(title, recordings, True, failures, origins=batch.origins)
+
+
+def _with_jobs_joined(found: dict[str, Recording], batch: _Batch) -> dict[str, Recording]:
+    """A subfolder that holds the ranks of one job is one profile, as it is when it is opened by itself."""
+    folders = {folder for name in found for folder in PurePath(name).parents if folder.name}
+    places = {name: at for at, name in enumerate(found)}
+    found = dict(found)
+    for folder in sorted(folders, key=lambda folder: (len(folder.parts), folder)):
+        ranks = [name for name in found if folder in PurePath(name).parents]
+        if whole := _as_job(folder.name, [found[name] for name in ranks]):
+            job, depth = folder.as_posix(), len(PurePath(ranks[0]).parts) - len(folder.parts)
+            reasons = [why for name, why in batch.failures.items() if folder in PurePath(name).parents]
+            found = {name: each for name, each in found.items() if name not in ranks} | {job: _warned(whole, reasons)}
+            places[job], batch.origins[job] = places[ranks[0]], batch.origins[ranks[0]].parents[depth - 1]
+    return {name: found[name] for name in sorted(found, key=places.__getitem__)}
+
+
+def _as_job(title: str, ranks: Iterable[Recording]) -> Recording | None:
+    whole = combine.as_ranks(list(ranks))
+    if whole is None:
+        return None
+    whole.manifest.model = title
+    return from_zero(whole)
+
+
+def _warned(recording: Recording, reasons: Iterable[str]) -> Recording:
+    for reason in reasons:
+        recording.manifest.warn(f"Left out: {reason}")
+    return recording
 
 
 def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> Sources:
     """The one profile that the files make together."""
-    files = [path for path in paths if not (path.is_file() and _is_companion(path))] or paths
-    opened = open_sources(files, progress, joining=True)
+    opened = open_sources(paths, progress, joining=True)
     if len(sizes := combine.job_sizes(list(opened.recordings.values()))) > 1:
         raise InputError(
             f"These are ranks of different jobs, of {' and '.join(map(str, sizes))} ranks. Import each job apart."
@@ -122,9 +191,7 @@ def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> S
             "These files are not one profile: they are neither traces with distinct ranks, nor a timed trace with its "
             "counters or its graph's capture. Import each by itself, or give them all to layerprof report."
         )
-    for reason in opened.failures.values():
-        opened.single.manifest.warn(f"Left out: {reason}")
-    return Sources.of(opened.single)
+    return opened
 
 
 def is_source(path: Path) -> bool:
@@ -135,31 +202,29 @@ def is_source(path: Path) -> bool:
         return any(path.glob("*.lprof")) and not any(path.glob("*config.json"))
     if not path.is_file() or models.has_model_suffix(path.name):
         return False
-    return lprof.is_lprof(path) or any(each.recognises(Source(path)) for each in _formats.FORMATS)
+    return written_as(Source(path)) is Output.PROFILE or _formats.is_known(Source(path))
 
 
-def _files(paths: Sequence[Path]) -> dict[str, Path]:
-    """By a name that tells them apart. Hidden files, reports and a trace's companions are not sources."""
-    files = {}
-    for path in paths:
-        listed = (file for file in sorted(path.rglob("*")) if not _is_ours_or_hidden(file.relative_to(path)))
-        for file in listed if path.is_dir() else [path]:
-            if file.is_file() and not _is_companion(file):
-                files[file.relative_to(path).as_posix() if len(paths) == 1 else str(file)] = file
-    return files
+def _only_file(source: Source) -> Source:
+    """An archive of several files in a folder is most often a copy of files that are there too."""
+    inside = listing.in_archive(source) or {source.name: source}
+    if len(inside) > 1:
+        raise source.broken(f"is an archive of {len(inside)} files. To read them, give it by itself or unpack it.")
+    return next(iter(inside.values()))
 
 
-def _is_ours_or_hidden(file: Path) -> bool:
-    return file.suffix == ".html" or any(part.startswith(".") or part == "assets" for part in file.parts)
-
-
-def _read(path: Path, progress: Progress | None) -> Recording | Trace:
-    if lprof.is_lprof(path):
-        return lprof.load(path)
+def _read(source: Source) -> Recording | Trace:
+    match written_as(source):
+        case Output.PROFILE:
+            return lprof.load(source)
+        case Output.EXPORT:
+            raise source.broken("is an export of layerprof's, for Perfetto. Open the profile that it was made from.")
+        case Output.PAGE:
+            raise source.broken("is a report. Open it in a browser, or give the profile that it was made from.")
     # The readers take a tenth of a second to import, which opening a saved profile should not wait for.
     from .. import _formats
 
-    return _formats.read(Source(path, progress))
+    return _formats.read(source)
 
 
 def _correlated(read: Recording | Trace) -> Recording:
@@ -181,14 +246,6 @@ def _with_captures(traces: dict[str, Trace]) -> dict[str, Recording]:
         if len(reasons) == len(own):
             raise InputError(f"{reasons[0]} Record the capture of the same model, settings and batch size.")
     return {name: correlate(trace) for name, trace in traces.items() if name not in captures}
-
-
-def _is_companion(file: Path) -> bool:
-    if lprof.is_lprof(file):
-        return False
-    from .. import _formats
-
-    return _formats.is_companion(file)
 
 
 def _finished(recording: Recording) -> Recording:

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from .._capture.sweep import cluster
 from .._capture.sweep.cells import Job, machine_alone
-from .._decode.source import Progress
+from .._decode.source import Progress, Source
 from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.recording import Recording
-from .._storage import atomic, lprof
+from .._storage import guard, lprof
 
 
 class Sweep:
     """The folder is the only state, so a sweep that is stopped, or run twice at once, loses and doubles nothing."""
 
     def __init__(self, folder: Path, retry: bool, progress: Progress, announce: Callable[[Manifest], None]) -> None:
-        atomic.check_writable(folder / "cell.lprof")
+        guard.check_folder(folder, folder)
         self.folder, self.retry, self.progress, self.announce = folder, retry, progress, announce
         self.files: list[Path] = []
         self.measured = 0
@@ -70,7 +70,7 @@ class Sweep:
         """Whether the folder has the cell, or has it now that it is known to be too large to try."""
         status = None
         with suppress(InputError):
-            cell = lprof.load(self.folder / job.file).manifest.cell
+            cell = lprof.load(Source(self.folder / job.file)).manifest.cell
             status = cell.status if cell and cell.fingerprint == job.cell.fingerprint else None
         limit = self._too_large.get(job.series)
         too_large = limit is not None and (job.options.batch or 0) > limit

@@ -11,6 +11,9 @@ import zipfile
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 import layerprof_probe
 from layerprof_probe.loop import Progress
@@ -22,6 +25,8 @@ from .._model.errors import MODEL_FAILED, InputError, ModelError
 POLL_SECONDS = 0.2
 LOG_LINES = 30
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+Answer = TypeVar("Answer")
 
 
 def interpreter(python: str | None) -> str:
@@ -63,6 +68,12 @@ def run_probe(request: Request, folder: Path, progress: Progress, working_folder
             _kill(child)
     if not (folder / RESULT).exists() or child.returncode:
         raise _failure(child.returncode, folder, command[0])
+
+
+def read_answer(file: Path, shape: type[Answer]) -> Answer:
+    """The probe's JSON may quote a file's name that is not UTF-8, which msgspec refuses."""
+    text = json.dumps(json.loads(file.read_bytes()), ensure_ascii=False)
+    return msgspec.json.decode(text.encode(errors="replace"), type=shape)
 
 
 def pack(folder: Path, module: str) -> Path:

@@ -1,13 +1,11 @@
 """Measures a model: runs the probe once or more, and reads what it recorded."""
 
 import re
-import tempfile
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from layerprof_probe import measure as probe
@@ -26,9 +24,10 @@ from .._model.recording import Recording
 from .._runtimes import all_runtimes, runtime
 from .._runtimes.base.capture import Capture
 from . import cpu_peaks
-from .child import run_probe
+from .child import read_answer, run_probe
 from .options import request
 from .passes import join_passes
+from .scratch import check_not_full, scratch_folder
 
 
 def measure(model: str, options: Options, progress: Progress, working_folder: Path | None = None) -> Recording:
@@ -40,8 +39,7 @@ def measure(model: str, options: Options, progress: Progress, working_folder: Pa
         def report(stage: str, done: int, total: int, prefix: str = prefix) -> None:
             progress(prefix + stage, done, total)
 
-        with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
-            folder = Path(name)
+        with scratch_folder() as folder:
             run_probe(staged(request(options, model), folder), folder, report, working_folder)
             report("Reading the recording", 0, 0)
             recording = read_result(folder, model, options)
@@ -56,9 +54,9 @@ def measure_live(live: Live, options: Options, progress: Progress) -> Recording:
             "processes, python and timeout need a child process, which a live model cannot be sent to. "
             "Return (model, inputs) from a function in a file, and pass 'FILE.py:FUNCTION'."
         )
-    with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
-        run_in_process(request(options, ""), live, Path(name), progress)
-        return with_peaks(read_result(Path(name), live_name(live), options), progress)
+    with scratch_folder() as folder:
+        run_in_process(request(options, ""), live, folder, progress)
+        return with_peaks(read_result(folder, live_name(live), options), progress)
 
 
 def run_in_process(asked: Request, live: Live, folder: Path, progress: Progress) -> None:
@@ -113,7 +111,8 @@ def as_notes(notes: Iterable[str], warnings: Iterable[str]) -> list[Note]:
 
 
 def read_result(folder: Path, model: str, options: Options) -> Recording:
-    result = msgspec.json.decode((folder / RESULT).read_bytes(), type=Result)
+    check_not_full(folder)
+    result = read_answer(folder / RESULT, Result)
     reader = runtime(result.runtime)
     assert reader.read_run
     manifest = manifest_of(

@@ -4,16 +4,16 @@ import atexit
 import functools
 import gc
 import os
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from .._model.errors import InputError, ModelError
+from .._model.errors import InputError, ModelError, readable
 from .._model.version import __version__
 from . import compare, diff, doctor, files, record, run, show, sweep
 from .help import Command
+from .stopping import stopped_quietly
 
 app = typer.Typer(
     add_completion=False,
@@ -56,15 +56,14 @@ def main() -> None:
     # A command is short and makes few cycles, so collecting as often as usual, or at its end, only slows it.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # Leaving by an exception lets the child process and any partial file be cleared away.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        try:
-            app(prog_name="layerprof")
-        finally:
-            sys.stdout.flush()
+        with stopped_quietly():
+            try:
+                app(prog_name="layerprof")
+            finally:
+                sys.stdout.flush()
     except (InputError, ModelError) as error:
         _fail(str(error), 2 if isinstance(error, InputError) else 3)
     except OSError as error:
@@ -76,5 +75,5 @@ def main() -> None:
 def _fail(message: str, status: int) -> None:
     from .output import error
 
-    error(message)
+    error(readable(message))
     sys.exit(status)

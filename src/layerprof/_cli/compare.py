@@ -6,8 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from layerprof_probe import models
-
 from .._model.errors import InputError
 from . import flags
 from .diff import present
@@ -52,7 +50,7 @@ def compare(
     from .._analysis.diff import rules
     from .._analysis.diff.verdicts import FEWEST_PROCESSES
     from .._api.diffs import compared, table_of
-    from .._storage import atomic, lprof
+    from .._storage import guard, lprof
     from . import output as out
 
     asked, only_b = [rules.parse(text, with_accuracy=True) for text in fail_on or ()], parsed_settings(changes or ())
@@ -62,16 +60,15 @@ def compare(
         if rule.metric in ("latency", "layer") and (settings["processes"] or FEWEST_PROCESSES) < FEWEST_PROCESSES:
             raise InputError(f"The rule {rule} needs {FEWEST_PROCESSES} processes a side. Raise --processes.")
     kept = [output / name for name in KEPT] if output else []
-    named = [each.get(name) for each in (settings, only_b) for name in ("weights", "example")]
-    read = [models.local_path(model) or Path(model) for model in (a, b or a)]
-    read += [
-        Path(text.rpartition("=")[2]) for text in [*(settings["input"] or ()), *filter(None, named)] if len(text) < 255
-    ]
-    for file in [*kept, *filter(None, [html])]:
-        atomic.check_not_source(file, [*read, *(dataset.glob("*") if dataset else ())])
-        atomic.check_writable(file)
+    pages = [*kept[2:], *filter(None, [html])]
+    for file in kept[:2]:
+        guard.check(file, guard.Output.PROFILE, is_named=False)
+        if html and html.resolve() == file.resolve():
+            raise InputError(f"-o saves a profile as {file}. Choose another name for --html.")
+    for page in pages:
+        guard.check(page, guard.Output.PAGE, is_named=page == html)
     with out.progress() as progress:
         comparison = compared(a, b or a, settings, only_b, dataset, by, progress)
     for side, file in zip(comparison.sides, kept, strict=False):
         lprof.save(side, file)
-    present(comparison, table_of(comparison, by), asked, form, top, [*kept[2:], *filter(None, [html])])
+    present(comparison, table_of(comparison, by), asked, form, top, pages)

@@ -43,12 +43,12 @@ def diff(
     from .._analysis.diff import rules
     from .._analysis.diff.compare import compare
     from .._api.sources import open_sources
-    from .._storage import atomic
+    from .._storage import guard
     from . import output
 
     parsed = [rules.parse(text) for text in fail_on or ()]
     if html:
-        atomic.check_not_source(html, [a, b])
+        guard.check(html, guard.Output.PAGE, [a, b])
     with output.progress() as progress:
         comparison = compare(open_sources([a], progress).single, open_sources([b], progress).single, by)
     present(comparison, comparison.table, parsed, form, top, [html] if html else [])
@@ -72,7 +72,7 @@ def present(
     for page in pages:
         from .._render.web import diff_page, document
 
-        atomic.write_text(page, document.html(diff_page.document(comparison, breaches)))
+        atomic.write_page(page, document.html(diff_page.document(comparison, breaches)))
     for_reading, rows = form in (Form.table, Form.markdown), table.frame.height
     usual = ROWS_TO_READ // 2 if comparison.accuracy else ROWS_TO_READ
     shown = table.top(top if top is not None else usual if for_reading else rows)

@@ -23,13 +23,13 @@ def import_traces(
     Several files make one profile if they are the ranks of a job, a timed trace and a file of counters, or a
     graph's replay and its capture.
     """
+    from .._api.listing import files_on_disk
     from .._api.sources import import_sources
     from .._correlate.steps import without_first
-    from .._storage import atomic, lprof
+    from .._storage import guard, lprof
     from . import output as out
 
-    atomic.check_not_source(output, traces)
-    atomic.check_writable(output)
+    guard.check(output, guard.Output.PROFILE, list(files_on_disk(traces)))
     with out.progress() as progress:
         recording = import_sources(traces, progress).with_peaks(gpu, peak_tflops, peak_gbps).single
         recording = recording if skip is None else without_first(recording, skip)
@@ -66,12 +66,12 @@ def export(
     """Write a Chrome trace with layer names, for Perfetto."""
     from .._api.reports import write_export
     from .._api.sources import open_sources
-    from .._storage.atomic import check_not_source
+    from .._storage import guard
     from . import output as out
 
-    check_not_source(output, [source])
+    guard.check(output, guard.Output.EXPORT, [source])
     with out.progress() as progress:
         opened = open_sources([source], progress)
-        write_export(opened.single, output)
+        write_export(opened, output)
     print_warnings(opened)
     out.remark(f"Wrote {output}. Open it in Perfetto.")

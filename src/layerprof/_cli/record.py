@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +35,7 @@ def record(
     and the summary goes to stderr. Options go before the script.
     """
     from .._capture.options import check_whole_number
+    from .._capture.scratch import scratch_folder
     from .._capture.script import process
     from . import output as out
 
@@ -45,13 +45,13 @@ def record(
         hint = "Leave out python." if Path(command[0]).name.startswith("python") else "For a module, use -m."
         raise InputError(f"There is no script {command[0]}. {hint}")
     rank = _rank()
-    saving.check(_destination(output, command[0], rank), command[0])
-    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder:
-        status = process.run_script(ScriptRequest(skip, steps, stop, command, is_module), python, Path(folder))
+    saving.check(_destination(output, command[0], rank), command[0], with_report=not no_report and rank is None)
+    with scratch_folder() as folder:
+        status = process.run_script(ScriptRequest(skip, steps, stop, command, is_module), python, folder)
         try:
-            process.check_has_result(Path(folder), status)
+            process.check_has_result(folder, status)
             with redirect_stdout(sys.stderr):
-                _save(Path(folder), command[0], _destination(output, command[0], rank), rank, not no_report)
+                _save(folder, command[0], _destination(output, command[0], rank), rank, not no_report)
         except InputError as error:
             *quoted, last = str(error).split("\n")
             out.error("\n".join([*quoted, f"No profile was saved. {last}"]))

@@ -27,13 +27,13 @@ def run(
     no_report: flags.NoReport = False,
     **settings: Any,
 ) -> None:
-    from .._capture.options import checked, named_files
+    from .._capture.options import checked
     from .._capture.run import measure
     from .._storage import lprof
     from . import output as out
 
     options = checked(settings)
-    saving.check(output, model, [models.local_path(model) or Path(model), *named_files(options).values()])
+    saving.check(output, model, with_report=not no_report)
     with out.progress() as progress:
         recording = measure(model, options, progress)
     path = output or saving.unused_name(model)

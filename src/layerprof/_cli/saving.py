@@ -1,7 +1,6 @@
 """Where a new measurement is saved."""
 
 import itertools
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,16 +10,16 @@ if TYPE_CHECKING:
     from .._model.recording import Recording
 
 
-def check(output: Path | None, model: str, read: Sequence[Path] = ()) -> None:
-    """Fail now, and not after a long measurement. Neither the profile nor its report may replace a file in `read`."""
-    from .._storage import atomic
+def check(output: Path | None, model: str, with_report: bool) -> None:
+    """Fail now, and not after a long measurement."""
+    from .._storage import guard
 
-    if output and output.suffix.lower() == ".html":
-        raise InputError(f"-o names the profile, and the report goes beside it. Use -o {output.with_suffix('.lprof')}.")
-    if output:
-        atomic.check_not_source(output, [Path(model), *read])
-        atomic.check_not_source(output.parent / f"{output.stem}.html", read)
-    atomic.check_writable(output or unused_name(model))
+    path = output or unused_name(model)
+    if path.suffix.lower() in guard.Output.PAGE.suffixes:
+        raise InputError(f"-o names the profile, and the report goes beside it. Use -o {path.with_suffix('.lprof')}.")
+    guard.check(path, guard.Output.PROFILE)
+    if with_report:
+        guard.check(path.with_suffix(".html"), guard.Output.PAGE, is_named=False)
 
 
 def unused_name(model: str, folder: Path = Path()) -> Path:

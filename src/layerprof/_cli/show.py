@@ -75,7 +75,7 @@ def print_warnings(opened: "Sources") -> None:
         return
     for source, recording in opened.recordings.items():
         output.notes(Note(f"{source}: {note.text}", warning=True) for note in recording.manifest.notes if note.warning)
-    output.notes(Note(f"Left out: {reason}", warning=True) for reason in opened.failures.values())
+    output.notes(Note(f"Left out: {reason}", warning=True) for reason in (opened.failures | opened.left_out).values())
 
 
 def print_result(recording: "Recording") -> None:

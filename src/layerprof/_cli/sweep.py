@@ -36,6 +36,7 @@ def sweep(
     from .._api.sources import open_sources
     from .._api.sweeps import Sweep
     from .._capture.sweep import plan
+    from .._model.manifest import Note
     from . import output as out
 
     given = {name: value for name, value in {**options, "shapes": shapes}.items() if value is not None}
@@ -44,8 +45,12 @@ def sweep(
         raise InputError("--each-machine needs a cluster. Give --scheduler ADDRESS.")
     if len(models) > 1 and any(model.lower().endswith(".toml") for model in models):
         raise InputError("Give either one plan or some models, not both.")
-    is_plan = models[0].lower().endswith(".toml")
-    jobs = plan.read_plan(Path(models[0]), settings) if is_plan else plan.expand({"models": models}, settings)
+    if models[0].lower().endswith(".toml"):
+        settings, notes = plan.from_working_folder(settings, Path(models[0]).parent)
+        out.notes(map(Note, notes))
+        jobs = plan.read_plan(Path(models[0]), settings)
+    else:
+        jobs = plan.expand({"models": models}, settings)
     with out.progress() as progress:
         running = Sweep(output, retry_failed, progress, _announce)
         if scheduler:

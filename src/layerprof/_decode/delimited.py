@@ -70,7 +70,11 @@ class Numbers:
             return None
         digits = _SPACERS.sub("", cell)
         if self.decimal is None and re.search("[.,]", digits):
-            raise ValueError("its mark could be a decimal or a thousands one. Save it with no thousands separators")
+            whole = re.sub("[.,]", "", digits)
+            raise ValueError(
+                f"its mark could be a decimal or a thousands one. If it is decimal, add a zero to this one number "
+                f"({digits}0). If not, save the file with no thousands separators ({whole})"
+            )
         decimal, group = (",", ".") if self.decimal == "," else (".", ",")
         if not re.fullmatch(
             rf"\+?(\d*|\d{{1,3}}([{group}]\d{{2,3}})*[{group}]\d{{3}})([{decimal}]\d*)?([eE][-+]?\d+)?", digits
@@ -95,5 +99,8 @@ def _decimal_mark(fractions: list[str], wholes: list[str], separator: str) -> st
         return max(votes, key=votes.__getitem__)
     marks = {mark for cell in fractions for mark in ".," if mark in cell} or {"."}
     ungrouped = any(re.fullmatch(r"\d{4,}", cell) for cell in fractions)
+    # Whole numbers with no separators show a file that a program wrote, and programs write a decimal point.
+    if marks == {"."} and any(re.fullmatch(r"\d{5,}", cell) for cell in wholes):
+        return "."
     usual = "," if separator == ";" else "."
     return marks.pop() if len(marks) == 1 and (ungrouped or usual in marks or not fractions) else None

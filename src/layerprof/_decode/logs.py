@@ -52,7 +52,7 @@ def mentions(source: Source, marks: re.Pattern[bytes]) -> bool:
     if _JSON.match(source.head) or source.head[:1024].count(b"\0") > _STRAY_NULS:
         return False
     tail = b""
-    for chunk in Source(source.path).chunks():
+    for chunk in source.again().chunks():
         window = tail + chunk
         if marks.search(window):
             return True

@@ -1,7 +1,7 @@
-"""A file's content as readers see it: unzipped, as bytes or as text."""
+"""A file's content as readers see it: unpacked, as bytes or as text."""
 
 import codecs
-import zlib
+import copy
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -11,11 +11,14 @@ from typing import Annotated, TypeVar
 import charset_normalizer
 import msgspec
 
-from .._model.errors import InputError
+from .._model.errors import InputError, readable
+from . import compression
 
 CHUNK_BYTES = 256 * 1024
-#: Limits on what a gzip file may unpack to. Real traces unpack 10 to 40 times.
+#: Limits on what a compressed file or an archive may unpack to. Real traces unpack 10 to 40 times.
 MOST_BYTES, MOST_RATIO, RATIO_FROM_BYTES = 64 * 2**30, 500, 256 * 2**20
+#: A browser or a server may compress a file that is compressed already.
+MOST_LAYERS = 3
 #: A format that must be held whole, as protobuf must, is refused past protobuf's own limit.
 MOST_WHOLE_BYTES = 2 * 2**30
 #: What PowerShell and spreadsheets write. A table has too few words for more code pages to be told apart.
@@ -29,25 +32,54 @@ Progress = Callable[[str, int, int], None]
 
 
 class Source:
+    is_on_disk = True
+
     def __init__(self, path: Path, progress: Progress | None = None) -> None:
         self.path = path
         self.progress = progress
-        #: Set once the end has been reached, if a gzip stream stopped early or was damaged.
+        #: Set once the end has been reached, if packed data stopped early or was damaged.
         self.cut_short = False
+
+    @property
+    def name(self) -> str:
+        return readable(self.path.name)
+
+    @property
+    def packed_size(self) -> int:
+        """Of the outermost file, so that packing a packed file does not multiply the limit."""
+        return self.path.stat().st_size
+
+    @property
+    def plain_file(self) -> Path | None:
+        """The path, if a library that opened it would find the content as it is."""
+        if self.is_on_disk and not compression.codec_of(next(self.again()._stored(), b"")):
+            return self.path
+        return None
+
+    def beside(self, name: str) -> "Source | None":
+        """Another file in the same folder."""
+        file = self.path.parent / name
+        return Source(file) if file.is_file() else None
+
+    def again(self) -> "Source":
+        """For a reading that reports neither progress nor damage to this one."""
+        other = copy.copy(self)
+        other.progress, other.cut_short = None, False
+        return other
 
     @cached_property
     def magic(self) -> bytes:
         """The first bytes, by which a binary format is told."""
-        return _start(Source(self.path)._unzipped())
+        return next(self.again().unpacked(), b"")
 
     @cached_property
     def head(self) -> bytes:
         """The start of `chunks`, by which a text format is told."""
-        return _start(Source(self.path).chunks())
+        return next(_gathered(self.again().chunks()), b"")
 
     def chunks(self) -> Iterator[bytes]:
         """JSON as UTF-8. Stray bytes in it are left for the decoder to repair and count."""
-        chunks = self._unzipped()
+        chunks = self.unpacked()
         first = next(chunks, b"")
         encoding = encoding_of(first[:SAMPLE_BYTES])
         if encoding.startswith(("utf_16", "utf_32")):
@@ -59,12 +91,12 @@ class Source:
     @cached_property
     def content(self) -> bytes:
         content = bytearray()
-        for chunk in self._unzipped():
+        for chunk in self.unpacked():
             content += chunk
             if len(content) > MOST_WHOLE_BYTES:
                 raise self.broken("is over 2 GiB, the limit for this format. Record fewer steps.")
         if self.cut_short:
-            raise self.broken("is a gzip file that is cut short or damaged. Copy it again.")
+            raise self.broken("is a compressed file that is cut short or damaged. Copy it again.")
         return bytes(content)
 
     @cached_property
@@ -83,51 +115,61 @@ class Source:
             raise self.broken(f"is {what} that is cut short or damaged ({error}). Export it again.") from None
 
     def broken(self, why: str) -> InputError:
-        return InputError(f"{self.path} {why}")
+        return InputError(readable(f"{self.path} {why}"))
+
+    def check_unpacked_size(self, size: int, packed: int) -> None:
+        if size > RATIO_FROM_BYTES and size > min(MOST_BYTES, MOST_RATIO * packed, MOST_RATIO * self.packed_size):
+            raise self.broken(f"unpacks to over 64 GiB or {MOST_RATIO} times its size. Unpack it if it is a trace.")
+
+    def unpacked(self) -> Iterator[bytes]:
+        """In chunks that are not empty."""
+        taken = 0
+
+        def counted() -> Iterator[bytes]:
+            nonlocal taken
+            for chunk in self._stored():
+                taken += len(chunk)
+                yield chunk
+
+        def limited(chunks: Iterator[bytes]) -> Iterator[bytes]:
+            given = 0
+            for chunk in chunks:
+                given += len(chunk)
+                self.check_unpacked_size(given, taken)
+                yield chunk
+
+        chunks = _gathered(self._until_damage(counted()))
+        for _ in range(MOST_LAYERS):
+            first = next(chunks, b"")
+            chunks = chain([first] if first else [], chunks)
+            if not (codec := compression.codec_of(first)):
+                break
+            chunks = _gathered(limited(self._until_damage(compression.unpacked(codec, chunks))))
+        yield from chunks
+
+    def _until_damage(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except compression.CutShort:
+            self.cut_short = True
 
     def _stored(self) -> Iterator[bytes]:
         try:
-            size, done = self.path.stat().st_size, 0
-            with self.path.open("rb") as file:
-                while chunk := file.read(CHUNK_BYTES):
-                    done += len(chunk)
-                    if self.progress:
-                        self.progress(f"Reading {self.path.name}", done, size)
-                    yield chunk
+            size, chunks = self._read()
+            done = 0
+            for chunk in chunks:
+                done += len(chunk)
+                if self.progress:
+                    self.progress(f"Reading {self.name}", done, size)
+                yield chunk
             if self.progress:
                 self.progress("Tying events to layers", 0, 0)
         except OSError as error:
             raise self.broken(f"cannot be read: {error.strerror}. Check the path and its permissions.") from None
 
-    def _unzipped(self) -> Iterator[bytes]:
-        stored = self._stored()
-        packed = next(stored, b"")
-        if not packed.startswith(b"\x1f\x8b"):
-            yield packed
-            yield from stored
-            return
-        stream, taken, given = zlib.decompressobj(wbits=31), len(packed), 0
-        while True:
-            try:
-                chunk = stream.decompress(packed, CHUNK_BYTES)
-            except zlib.error:
-                break
-            given += len(chunk)
-            if given > MOST_BYTES or given > max(RATIO_FROM_BYTES, MOST_RATIO * taken):
-                raise self.broken(f"unpacks to over 64 GiB or {MOST_RATIO} times its size. Unzip it if it is a trace.")
-            if chunk:
-                yield chunk
-            packed = stream.unused_data if stream.eof else stream.unconsumed_tail
-            if not packed and (stream.eof or not chunk):
-                packed = next(stored, b"")
-                taken += len(packed)
-                if not packed:
-                    break
-            if stream.eof:
-                if not packed.startswith(b"\x1f"):
-                    break
-                stream = zlib.decompressobj(wbits=31)
-        self.cut_short = not stream.eof
+    def _read(self) -> tuple[int, Iterator[bytes]]:
+        """The size and the chunks of what is stored."""
+        return self.path.stat().st_size, _file_chunks(self.path)
 
 
 def encoding_of(content: bytes) -> str:
@@ -135,10 +177,20 @@ def encoding_of(content: bytes) -> str:
     return match.encoding if match else "utf_8"
 
 
-def _start(chunks: Iterator[bytes]) -> bytes:
-    start = b""
-    for chunk in chunks:
-        start += chunk
-        if len(start) >= CHUNK_BYTES:
-            break
-    return start
+def _file_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Small pieces joined into chunks."""
+    held, size = [], 0
+    for piece in pieces:
+        held.append(piece)
+        size += len(piece)
+        if size >= CHUNK_BYTES:
+            yield b"".join(held)
+            held, size = [], 0
+    if size:
+        yield b"".join(held)

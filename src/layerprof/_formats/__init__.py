@@ -1,7 +1,5 @@
 """Tells a file's format from its content, and reads it. The tools here are not runtimes, but may record any."""
 
-from pathlib import Path
-
 from .._decode import chrome
 from .._decode.source import Source
 from .._model.errors import InputError
@@ -9,6 +7,7 @@ from .._model.manifest import Manifest
 from .._model.trace import Trace
 from .._runtimes import all_runtimes, runtime
 from .._runtimes.base.runtime import Format
+from . import unsupported
 from .nsight import compute, systems
 from .xsp import jaeger, tables
 from .xspace import reader as xspace
@@ -29,9 +28,12 @@ FORMATS = [
 ]
 
 
+def is_known(source: Source) -> bool:
+    """Whether a reader claims the file, though it may yet find it broken."""
+    return any(each.recognises(source) for each in FORMATS)
+
+
 def read(source: Source) -> Trace:
-    if b'"writer":"layerprof"' in source.head[:100]:
-        raise source.broken("is an export of layerprof's, for Perfetto. Open the profile that it was made from.")
     for each in FORMATS:
         if each.recognises(source):
             return _read_log(source) if each in _LOGS else _read_as(each, source)
@@ -39,7 +41,7 @@ def read(source: Source) -> Trace:
 
 
 def _read_as(chosen: Format, source: Source) -> Trace:
-    return chosen.read(source, Manifest(origin=chosen.name, model=source.path.name))
+    return chosen.read(source, Manifest(origin=chosen.name, model=source.name))
 
 
 def _read_log(source: Source) -> Trace:
@@ -61,21 +63,20 @@ def _read_log(source: Source) -> Trace:
     return traces[0]
 
 
-def is_companion(file: Path) -> bool:
+def is_companion(source: Source) -> bool:
     """Whether a file is read along with another, and not by itself."""
-    return any(each.is_companion(file) for each in FORMATS)
+    return any(each.is_companion(source) for each in FORMATS)
 
 
 def _why_not(source: Source) -> str:
     head = source.head.lstrip()
     if not head:
+        again = source.again()
+        if not any(again.unpacked()) and again.cut_short:
+            return "is a compressed file that is cut short or damaged. Copy it again."
         return "is empty. Check that whatever wrote it had finished."
-    if head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the file itself. Fetch it with: git lfs pull"
-    if source.magic.startswith(b"NVIDIA Tegra Profiler") or source.path.suffix in (".nsys-rep", ".ncu-rep"):
-        return "is in Nsight's own format. Convert it with nsys export --type sqlite, or ncu --import FILE --csv."
-    if source.magic.startswith(b"PK"):
-        return "is a ZIP archive, but not a profile. Unpack it, and give the files inside."
+    if what := unsupported.describe(source):
+        return what
     if chrome.is_trace(source):
         titles = ", ".join(each.title for each in all_runtimes() if set(each.formats) - set(_LOGS))
         return f"is a Chrome trace with no events of a known runtime ({titles}). Give the framework's own trace."

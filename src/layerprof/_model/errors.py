@@ -19,6 +19,14 @@ class MissingData(InputError):
     """A profile lacks what a table needs. The message says how to capture it."""
 
 
+def readable(name: str) -> str:
+    """A file's name, or text that has one, with any byte that is not UTF-8 written as an escape, such as \\xe9."""
+    try:
+        return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return name.encode(errors="backslashreplace").decode()
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that is not among the known ones, with the closest suggested."""
     choices = list(known)

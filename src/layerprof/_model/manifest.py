@@ -1,12 +1,12 @@
 """What a profile says about itself."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from layerprof_probe.protocol import Compilation, Generation, Pattern, Variation
 
-from .errors import MODEL_FAILED
+from .errors import MODEL_FAILED, readable
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -51,6 +51,12 @@ class Cell(msgspec.Struct, frozen=True):
         return self.error and self.error.removesuffix(f"\n{MODEL_FAILED}").rpartition("\n")[2]
 
 
+def _readable_setting(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_readable_setting, value))
+    return readable(value) if isinstance(value, str) else value
+
+
 class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     layerprof_version: str = __version__
@@ -87,7 +93,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     #: The options of a run, as they were given.
     settings: dict[str, Any] = {}
     #: What divides a layer's name into the levels of the name tree.
-    separator: str = "/"
+    separator: Annotated[str, msgspec.Meta(min_length=1)] = "/"
     cell: Cell | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
@@ -95,6 +101,10 @@ class Manifest(msgspec.Struct, kw_only=True):
     variation: Variation | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []
+
+    def __post_init__(self) -> None:
+        self.model = readable(self.model)
+        self.settings = {name: _readable_setting(value) for name, value in self.settings.items()}
 
     @property
     def is_script(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from .columns import COLUMNS
-from .errors import MissingData, unknown
+from .errors import InputError, MissingData, unknown
 from .schema import Names, Shapes, conform
 
 
@@ -37,6 +37,8 @@ class Table:
             for name, dtype in self.frame.schema.items()
             if dtype in (pl.String, Names)
         ]
+        if not words:
+            raise InputError(f"The {self.name} table has only numbers, so there is no text to search. Use --sort.")
         found = (word.str.to_lowercase().str.contains(text.lower(), literal=True) for word in words)
         return replace(self, frame=self.frame.filter(pl.any_horizontal(found)))
 

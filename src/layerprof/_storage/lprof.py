@@ -3,18 +3,20 @@
 import io
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
+from .._decode.source import Source
 from .._model.errors import InputError
 from .._model.manifest import FORMAT_VERSION, Manifest
 from .._model.recording import Recording
 from .._model.schema import REFERENCES, REQUIRED_TABLES, SCHEMAS, conform
 from .atomic import replacing
+from .guard import MANIFEST, Output
 
-MANIFEST = "manifest.json"
 _DAMAGE = (
     OSError,
     zipfile.BadZipFile,
@@ -40,8 +42,8 @@ class _Version(msgspec.Struct):
     format_version: int
 
 
-def save(recording: Recording, path: Path) -> None:
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+def save(recording: Recording, path: Path, read: Collection[Path] = ()) -> None:
+    with replacing(path, Output.PROFILE, read) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(MANIFEST, msgspec.json.format(msgspec.json.encode(recording.manifest)))
         for name in SCHEMAS:
             parquet = io.BytesIO()
@@ -49,19 +51,13 @@ def save(recording: Recording, path: Path) -> None:
             archive.writestr(f"{name}.parquet", parquet.getvalue())
 
 
-def is_lprof(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            start = file.read(4096)
-    except OSError:
-        return False
-    return start.startswith(b"PK") and (MANIFEST.encode() in start or b".parquet" in start)
-
-
-def load(path: Path) -> Recording:
+def load(source: Source) -> Recording:
     """The bytes are read now, so the file may then be replaced. Each table is decoded when it is first used."""
+    path = source.path
     try:
-        archive = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
+        file = source.plain_file
+        archive = zipfile.ZipFile(io.BytesIO(file.read_bytes() if file else source.content))
+        source.check_unpacked_size(sum(member.file_size for member in archive.infolist()), source.packed_size)
         if archive.getinfo(MANIFEST).file_size > MOST_MANIFEST_BYTES:
             raise ValueError("its manifest is over 64 MiB")
         # Opening checks each name against its second copy, so that a damaged name does not pass for an absent table.

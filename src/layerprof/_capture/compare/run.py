@@ -1,6 +1,5 @@
 """The order of a comparison: A's inputs and outputs, then the two sides' times in turn, then their values."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..options import checked, parse_input
 from ..run import with_peaks
+from ..scratch import scratch_folder
 from .side import Side
 from .values import FirstLook, compare_values, not_supported
 
@@ -56,8 +56,7 @@ def measure_both(
     if differing:
         first, second = _times(sides, [None, None], progress)
         return first, second, Accuracy(notes=[Note(f"B has its own {differing[0]}, so the inputs differ.", True)])
-    with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         examined = a.examine(Examination(examples), folder / "a", _titled("A's outputs", progress))
         look = FirstLook(examples or [str(folder / "a" / INPUTS)], folder / "a", examined)
         shared = (

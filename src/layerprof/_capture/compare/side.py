@@ -1,12 +1,9 @@
 """One of the two models, and how to run the probe on it."""
 
 import json
-import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from layerprof_probe import models
 from layerprof_probe.accuracy.protocol import EXAMINATION, Examination, Examined
@@ -18,9 +15,10 @@ from layerprof_probe.runtime import Live
 
 from ..._model.errors import InputError, ModelError
 from ..._model.recording import Recording
-from ..child import run_probe
+from ..child import read_answer, run_probe
 from ..options import request
 from ..run import live_name, read_result, run_in_process, staged
+from ..scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -40,17 +38,17 @@ class Side:
 
     def time(self, shared: Path | None, progress: Progress) -> Recording:
         """In one process."""
-        with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
-            self._run(self._request(shared), Path(name), progress)
+        with scratch_folder() as folder:
+            self._run(self._request(shared), folder, progress)
             title = self.model if isinstance(self.model, str) else live_name(self.model)
-            return read_result(Path(name), title, self.options)
+            return read_result(folder, title, self.options)
 
     def examine(self, asked: Examination, folder: Path, progress: Progress) -> Examined:
         folder.mkdir()
         (folder / EXAMINATION).write_text(json.dumps(asdict(asked)), encoding="utf-8")
         shared = Path(asked.examples[0]) if asked.examples else None
         self._run(self._request(shared, examines=True, mode="infer"), folder, progress)
-        return msgspec.json.decode((folder / RESULT).read_bytes(), type=Examined)
+        return read_answer(folder / RESULT, Examined)
 
     def _request(self, shared: Path | None, **changes: Any) -> Request:
         options = replace(self.options, input=(), example=None) if shared else self.options

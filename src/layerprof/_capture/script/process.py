@@ -16,6 +16,7 @@ from layerprof_probe.protocol import FAILURE, REQUEST, SCRIPT_RESULT, Request, S
 from ..._model.errors import InputError
 from ..child import interpreter, pack
 from ..run import staged
+from ..scratch import check_not_full
 
 FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 #: How long a signal that was sent to the whole group may take to end the witness.
@@ -39,6 +40,7 @@ def run_script(request: ScriptRequest, python: str | None, folder: Path) -> int:
 
 def check_has_result(folder: Path, status: int) -> None:
     if not (folder / SCRIPT_RESULT).exists() and not (folder / FAILURE).exists():
+        check_not_full(folder)
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         raise InputError(
             f"The script's process {how} before anything was saved, as after os._exit(), a crash, or a Python older "

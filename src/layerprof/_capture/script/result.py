@@ -19,14 +19,22 @@ from ..._model.recording import Recording
 from ..._model.schema import SCHEMAS
 from ..._runtimes import runtime
 from ..._runtimes.base.capture import Capture
+from ..child import read_answer
 from ..passes import join_passes, step_frame
 from ..run import as_notes, manifest_of
+from ..scratch import check_not_full, room_checked
 
 
 def read(folder: Path, title: str, rank: int | None = None) -> Recording:
+    with room_checked(folder):
+        check_not_full(folder)
+        return _read(folder, title, rank)
+
+
+def _read(folder: Path, title: str, rank: int | None) -> Recording:
     if (folder / FAILURE).exists():
         raise InputError(Failure(**json.loads((folder / FAILURE).read_text(encoding="utf-8"))).message)
-    result = msgspec.json.decode((folder / SCRIPT_RESULT).read_bytes(), type=ScriptResult)
+    result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
     with collector_paused():
         parts = [_of_part(folder, part, result, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]

@@ -20,7 +20,7 @@ from layerprof_probe.loop import Progress
 from layerprof_probe.models import local_path
 from layerprof_probe.options import DECLARED, Options
 
-from ..._model.errors import InputError, ModelError
+from ..._model.errors import InputError, ModelError, readable
 from ..._model.manifest import Cell, Manifest
 from ..._model.recording import Recording
 from ..._runtimes import all_runtimes
@@ -146,7 +146,7 @@ class Job:
         return copies / "model" if copies else self.folder
 
     def unmeasured(self, status: str, error: str) -> Recording:
-        cell = msgspec.structs.replace(self.cell, status=status, error=error)
+        cell = msgspec.structs.replace(self.cell, status=status, error=readable(error))
         facts: dict[str, Any] = {
             "batch_size": self.options.batch,
             "threads": self.options.threads,
@@ -170,8 +170,9 @@ class Job:
             return self.unmeasured(
                 "out-of-memory" if isinstance(error, ModelError) and out_of_memory(str(error)) else "failed", str(error)
             )
-        manifest = recording.manifest
-        manifest.model, manifest.settings, manifest.cell = self.model, self.options.settings(), self.cell
+        recording.manifest = msgspec.structs.replace(
+            recording.manifest, model=self.model, settings=self.options.settings(), cell=self.cell
+        )
         return recording
 
 

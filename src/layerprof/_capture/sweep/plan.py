@@ -1,6 +1,7 @@
 """From a TOML plan, or from options in the same shape, to the grid of cells. A mistake is found before any runs."""
 
 import itertools
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -25,6 +26,7 @@ KEYS: dict[str, Any] = {
     "input": str | list[str],
     "shapes": list[str | list[str]],
 }
+PATH_KEYS = ("input", "shapes", "weights", "example", "python")
 MOST_CELLS = 100_000
 
 
@@ -39,6 +41,37 @@ def read_plan(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
         return expand(plan, overrides, path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def from_working_folder(overrides: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], list[str]]:
+    """The command line's options, with their paths as a plan in `folder` would give them. Also, notes for the user."""
+    notes = []
+
+    def moved(option: str, text: str) -> str:
+        name, equals, path = text.partition("=")
+        if option not in ("input", "shapes") or not equals or _exists(Path(text)):
+            name, equals, path = "", "", text
+        if Path(path).is_absolute():
+            return text
+        # A folder that shares its name with a word of an example, or with a shape, is not what was meant.
+        if _exists(Path(path)) and (option == "python" or Path(path).is_file()):
+            # An environment's python is a link, which must not be followed.
+            return name + equals + os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
+        if _exists(folder / path) and not _exists(Path(path)):
+            notes.append(f"{path} is not in the working folder, so {folder / path}, beside the plan, is used.")
+        return text
+
+    changed = {
+        option: moved(option, value) if isinstance(value, str) else [moved(option, text) for text in value]
+        for option, value in overrides.items()
+        if option in PATH_KEYS
+    }
+    return dict(overrides) | changed, notes
+
+
+def _exists(path: Path) -> bool:
+    """An example's sentence can be too long for a path, which Path.exists takes for an error."""
+    return os.path.exists(path)  # noqa: PTH110
 
 
 def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path | None = None) -> list[Job]:

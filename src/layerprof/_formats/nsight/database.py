@@ -62,10 +62,8 @@ _IS_NOT_WORK = re.compile(r"CUPTI_ACTIVITY_KIND_(SYNCHRONIZATION|CUDA_EVENT|OVER
 
 
 def connect(source: Source) -> sqlite3.Connection:
-    with source.path.open("rb") as file:
-        is_plain = file.read(len(MAGIC)) == MAGIC
-    if is_plain:
-        database = sqlite3.connect(f"{source.path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    if file := source.plain_file:
+        database = sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
     else:
         database = sqlite3.connect(":memory:")
         database.deserialize(source.content)

@@ -14,6 +14,7 @@ from ..._model.schema import LayerKind, Shapes, numbered
 from ..._model.trace import MEMORY, SUBJECTS, Trace, only_declared
 
 _HEADERS = {delimited.header_key(name): name for name in XSP_LAYERS + XSP_TYPES}
+_COMMON_HEADERS = {"layer_name", "layer_type", "type", "duration (us)"}
 #: Percentages are computed from the other columns, never copied.
 _NUMBERS = [name for name in _HEADERS.values() if COLUMNS[name].numeric and COLUMNS[name].unit != "%"]
 _SHOWING = re.compile(r"showing ([\d,. ]+) to ([\d,. ]+) of ([\d,. ]+) entries", re.IGNORECASE)
@@ -35,10 +36,14 @@ def recognises(source: Source) -> bool:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """Other tools' tables have a layer's name and type too, beside columns of their own."""
+    """Other tools' tables have a name, a type and a duration too, among columns of their own."""
     keys = set(map(delimited.header_key, cells)) - {""}
     known = {_HEADERS[key] for key in keys if key in _HEADERS}
-    return len(known) >= 2 and (len(known) == len(keys) or known != {"layer_name", "layer_type"})
+    if len(known) < 2 or ("name" in keys and "layer_name" not in known):
+        return False
+    if known - _COMMON_HEADERS or len(known) == len(keys):
+        return True
+    return "duration (us)" in known and len(known) > len(keys) / 2
 
 
 def read(source: Source, manifest: Manifest) -> Trace:
@@ -102,8 +107,6 @@ def _records(source: Source, manifest: Manifest, text: str, separator: str) -> t
         if len(known := list(filter(None, names))) >= 2:
             if len(set(known)) < len(known):
                 raise source.broken(f"line {line}: the header names a column twice. Remove one of the two.")
-            if "name" in map(delimited.header_key, cells) and "layer_name" not in known:
-                raise source.broken("is not one of XSP's two tables. Open the .lprof file, or save --table xsp-layers.")
             header = names
         elif showing := _SHOWING.search(",".join(filled)):
             promised = int("0" + re.sub(r"\D", "", showing[3]))

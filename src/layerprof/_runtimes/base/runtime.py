@@ -29,7 +29,7 @@ class Format:
     recognises: Callable[[Source], bool]
     read: Callable[[Source, Manifest], Trace]
     #: Whether a file is read along with one of this format, and not by itself.
-    is_companion: Callable[[Path], bool] = lambda file: False
+    is_companion: Callable[[Source], bool] = lambda source: False
     #: The program that prints it, if it is a log, whose table may be anywhere among other text.
     printed_by: str | None = None
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from ..._decode import delimited, logs
@@ -43,9 +42,10 @@ def recognises(source: Source) -> bool:
     return logs.mentions(source, _MARKS)
 
 
-def is_companion(file: Path) -> bool:
+def is_companion(source: Source) -> bool:
     """Whether a file is the report of settings and latency that lies beside a report of counters."""
-    return file.name == _SETTINGS_FILE and any(file.parent.glob("benchmark_*_counters_report.csv"))
+    reports = (f"benchmark_{kind}_counters_report.csv" for kind in ("average", "detailed"))
+    return source.name == _SETTINGS_FILE and any(map(source.beside, reports))
 
 
 def read(source: Source, manifest: Manifest) -> Trace:
@@ -53,7 +53,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
     manifest.runtime = "openvino"
     # A report has whole names, so it is preferred where a log has both.
     if tables := list(_reported_tables(source, manifest, log)):
-        _describe_report(manifest, source.path)
+        _describe_report(manifest, source)
     elif tables := list(_printed_tables(source, manifest, log)):
         _describe_log(source, manifest, log)
     else:
@@ -244,9 +244,9 @@ def _describe_log(source: Source, manifest: Manifest, log: list[Line]) -> None:
         manifest.warn(f"The printed table cuts the names of {plural(cut, 'row')} short. {_RECORD}")
 
 
-def _describe_report(manifest: Manifest, file: Path) -> None:
-    report, beside = _REPORT_FILE.match(file.name), file.with_name(_SETTINGS_FILE)
-    settings = Source(beside).text() if report and beside.is_file() else ""
+def _describe_report(manifest: Manifest, source: Source) -> None:
+    report, beside = _REPORT_FILE.match(source.name), source.beside(_SETTINGS_FILE)
+    settings = beside.text() if report and beside else ""
     # Every run writes that file again, so it may be of a later run than these counters.
     if report and f"report_type;{report[1]}" in settings:
         _set_device(manifest, logs.stated(settings, r"target device;([^;\n]{1,80})"))

@@ -1,12 +1,12 @@
 """TensorRT's profile from `trtexec --exportProfile`, with the layer information of `--exportLayerInfo` beside it."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import polars as pl
 
+from ..._decode import compression
 from ..._decode.source import Source
 from ..._model.dtypes import canonical
 from ..._model.manifest import Manifest, Note
@@ -54,10 +54,19 @@ def is_graph(source: Source) -> bool:
     return re.match(rb'\s*\{\s*"Layers"\s*:', source.head) is not None
 
 
-def is_companion(file: Path) -> bool:
+def is_companion(source: Source) -> bool:
     """Whether a file is layer information that is read along with its profile, and not by itself."""
-    profile = file.with_name("profile".join(file.name.rsplit("graph", 1)))
-    return profile != file and profile.is_file() and is_graph(Source(file))
+    return _partner(source, "graph", "profile") is not None and is_graph(source)
+
+
+def _partner(source: Source, own: str, other: str) -> Source | None:
+    """The file whose name has the other word in place of this one's. Either may be compressed."""
+    start, word, end = source.path.name.rpartition(own)
+    if not word:
+        return None
+    plain = end.rpartition(".")[0] if end.endswith(compression.SUFFIXES) else end
+    ends = [end, plain, *(plain + suffix for suffix in compression.SUFFIXES)]
+    return next(filter(None, (source.beside(start + other + each) for each in ends)), None)
 
 
 def read(source: Source, manifest: Manifest) -> Trace:
@@ -88,10 +97,8 @@ def read(source: Source, manifest: Manifest) -> Trace:
 
 
 def _layer_information(source: Source, manifest: Manifest) -> dict[str, Layer]:
-    name = "graph".join(source.path.name.rsplit("profile", 1))
-    beside = (source.path.with_name(each) for each in (name, name.removesuffix(".gz"), f"{name}.gz"))
-    file = next((each for each in beside if each != source.path and each.is_file()), None)
-    layers = Source(file).json(Graph, "TensorRT layer information").layers if file and is_graph(Source(file)) else []
+    graph = _partner(source, "profile", "graph")
+    layers = graph.json(Graph, "TensorRT layer information").layers if graph and is_graph(graph) else []
     known = {layer.name: layer for layer in layers if isinstance(layer, Layer)}
     if not known:
         manifest.notes.append(

@@ -1,0 +1,80 @@
+"""Decides whether an output may take the place of a file that exists. Every write asks here."""
+
+import os
+from collections.abc import Collection
+from enum import Enum
+from pathlib import Path
+
+from .._decode.source import Source
+from .._model.errors import InputError
+
+MANIFEST = "manifest.json"
+_PAGE_MARK = b'<meta name="generator" content="layerprof'
+
+
+class Output(Enum):
+    PROFILE = "a profile", (".lprof",)
+    PAGE = "a report", (".html", ".htm")
+    EXPORT = "an export", (".json",)
+
+    def __init__(self, title: str, suffixes: tuple[str, ...]) -> None:
+        self.title, self.suffixes = title, suffixes
+
+
+def written_as(source: Source) -> Output | None:
+    """Which of layerprof's outputs a file is, by its content."""
+    start = source.magic
+    if start.startswith(b"PK"):
+        # Its first member's name, since a profile may be damaged further on, or be a member of some other archive.
+        first = start[30 : 30 + int.from_bytes(start[26:28], "little")]
+        is_ours = first == MANIFEST.encode() and (b".parquet" in start or b"format_version" in start)
+        return Output.PROFILE if is_ours or (first.endswith(b".parquet") and b"/" not in first) else None
+    if _PAGE_MARK in start[:1024]:
+        return Output.PAGE
+    return Output.EXPORT if b'"writer":"layerprof"' in start[:100] else None
+
+
+def check(path: Path, kind: Output, read: Collection[Path] = (), is_named: bool = True) -> None:
+    """Refuses a path that cannot be written, or must not be. Ask before a long measurement too.
+
+    `read` has the files that the output is made from. `is_named` is false for a name that the user did not give.
+    """
+    check_folder(path.parent, path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if why := _why_kept(path, kind, read, is_named):
+        raise InputError(f"Cannot write {path}: it would replace {why}. Choose another name, or move that file away.")
+
+
+def check_folder(folder: Path, output: Path) -> None:
+    absolute = folder.absolute()
+    nearest = next(each for each in (absolute, *absolute.parents) if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write {output}: {nearest} is not a folder that can be written to. Write elsewhere.")
+
+
+def _why_kept(path: Path, kind: Output, read: Collection[Path], is_named: bool) -> str | None:
+    if not path.exists():
+        return None
+    # /dev/stdout is a link, which may lead to a plain file.
+    if not path.is_file() or path.absolute().parent == Path("/dev"):
+        return "a device or a pipe"
+    if any(each.exists() and path.samefile(each) for each in read):
+        return "a file that is being read"
+    if not os.access(path, os.W_OK):
+        return "a file that is read-only"
+    if not path.stat().st_size:
+        return None
+    existing = Source(path)
+    if earlier := written_as(existing):
+        return None if earlier is kind else f"{earlier.title} with {kind.title}"
+    # A file with the right name, which is nothing else that is known, may be what is left of an earlier output.
+    if is_named and path.suffix.lower() in kind.suffixes and not _is_someones_work(existing):
+        return None
+    return "a file that layerprof did not write"
+
+
+def _is_someones_work(existing: Source) -> bool:
+    from .. import _formats
+
+    return existing.head.lstrip().startswith((b"<", b"{", b"[")) or _formats.is_known(existing)
