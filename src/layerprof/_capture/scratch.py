@@ -18,12 +18,18 @@ _NO_ROOM = re.compile(r"No space left on device|[Qq]uota exceeded|File too large
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Removed at the end, however that comes."""
+    with temporary_folder() as folder, room_checked(folder):
+        yield folder
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Removed at the end, however that comes. Errors pass through unchanged, as the user's own must."""
     try:
         made = tempfile.TemporaryDirectory(prefix="layerprof-", ignore_cleanup_errors=True)
     except OSError as error:
         raise InputError(f"Cannot make a temporary folder: {error}. Set TMPDIR to a folder with room.") from None
-    with made as name, room_checked(Path(name)):
+    with made as name:
         yield Path(name)
 
 

@@ -15,8 +15,10 @@ from .compression import CutShort
 from .source import CHUNK_BYTES, MOST_WHOLE_BYTES, Source
 
 MOST_MEMBERS = 256
-#: Reaching a tar's member means unpacking all before it, so small ones are kept.
+#: Reaching a tar's member means unpacking all before it, so the start, which tells its format, is kept.
 _KEPT_BYTES = 2**20
+#: tarfile holds a member's extended headers in memory, whatever size they claim.
+_MOST_HEADER_BYTES = 64 * 1024
 #: Python unpacks ZIP's rarer methods with no limit on memory.
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _DAMAGE = (
@@ -121,27 +123,28 @@ def _zip_chunks(source: Source, member: zipfile.ZipInfo) -> Iterator[bytes]:
 def _tar_members(source: Source) -> Iterator[tuple[str, int, Chunks]]:
     """Links are not followed."""
     again = source.again()
-    stream = _Stream(again.unpacked())
+    chunks = again.unpacked()
+    stream = _Stream(chunks)
     with tarfile.open(fileobj=stream, mode="r|") as archive:
         for member in archive:
-            if not member.isfile() or member.issparse():
-                continue
-            chunks = partial(_tar_chunks, source, member.offset_data, member.size)
-            if member.size <= _KEPT_BYTES and (file := archive.extractfile(member)):
-                chunks = partial(_slices, file.read())
-            yield member.name, member.size, chunks
+            stream.limit = archive.offset + _MOST_HEADER_BYTES
+            if member.isfile() and not member.issparse() and (file := archive.extractfile(member)):
+                yield member.name, member.size, partial(_tar_chunks, source, member, file.read(_KEPT_BYTES))
         # An archive ends in empty blocks, but tarfile takes any end of the data for that.
         if stream.given < archive.offset + tarfile.BLOCKSIZE:
             raise CutShort
     # A checksum comes last.
-    while stream.read(CHUNK_BYTES):
+    for _ in chunks:
         pass
     if again.cut_short:
         raise CutShort
 
 
-def _tar_chunks(source: Source, start: int, size: int) -> Iterator[bytes]:
-    position, end = 0, start + size
+def _tar_chunks(source: Source, member: tarfile.TarInfo, kept: bytes) -> Iterator[bytes]:
+    yield from _slices(kept)
+    position, start, end = 0, member.offset_data + len(kept), member.offset_data + member.size
+    if start >= end:
+        return
     for chunk in source.again().unpacked():
         yield chunk[max(0, start - position) : end - position]
         position += len(chunk)
@@ -157,9 +160,11 @@ def _slices(content: bytes | bytearray) -> Iterator[bytes]:
 class _Stream(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._chunk = chunks, io.BytesIO()
-        self.given = 0
+        self.given, self.limit = 0, _MOST_HEADER_BYTES
 
     def read(self, size: int = -1) -> bytes:
+        if self.given > self.limit:
+            raise CutShort
         if not (piece := self._chunk.read(size)):
             self._chunk = io.BytesIO(next(self._chunks, b""))
             piece = self._chunk.read(size)

@@ -1,15 +1,19 @@
 """Decides whether an output may take the place of a file that exists. Every write asks here."""
 
 import os
+import re
 from collections.abc import Collection
 from enum import Enum
 from pathlib import Path
 
 from .._decode.source import Source
 from .._model.errors import InputError
+from .._model.schema import SCHEMAS
 
 MANIFEST = "manifest.json"
-_PAGE_MARK = b'<meta name="generator" content="layerprof'
+_TABLES = [f"{name}.parquet".encode() for name in SCHEMAS]
+_PAGE_START = re.compile(rb'(?is)<!doctype html>.{0,1024}<meta name="generator" content="layerprof')
+_EXPORT_START = re.compile(rb'\{[^\[]{0,100}"writer":"layerprof"')
 
 
 class Output(Enum):
@@ -27,11 +31,11 @@ def written_as(source: Source) -> Output | None:
     if start.startswith(b"PK"):
         # Its first member's name, since a profile may be damaged further on, or be a member of some other archive.
         first = start[30 : 30 + int.from_bytes(start[26:28], "little")]
-        is_ours = first == MANIFEST.encode() and (b".parquet" in start or b"format_version" in start)
-        return Output.PROFILE if is_ours or (first.endswith(b".parquet") and b"/" not in first) else None
-    if _PAGE_MARK in start[:1024]:
+        has_manifest = first == MANIFEST.encode() and any(word in start for word in (b"format_version", *_TABLES))
+        return Output.PROFILE if has_manifest or first in _TABLES else None
+    if _PAGE_START.match(start):
         return Output.PAGE
-    return Output.EXPORT if b'"writer":"layerprof"' in start[:100] else None
+    return Output.EXPORT if _EXPORT_START.match(start) else None
 
 
 def check(path: Path, kind: Output, read: Collection[Path] = (), is_named: bool = True) -> None:

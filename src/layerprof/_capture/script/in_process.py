@@ -1,10 +1,8 @@
 """Records a block of code, or a function, in this process."""
 
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from layerprof_probe.errors import first_line
@@ -16,6 +14,7 @@ from layerprof_probe.script.observer import Observer
 from ..._model.errors import InputError, ModelError
 from ..._model.recording import Recording
 from ..run import staged, with_peaks
+from ..scratch import temporary_folder
 from . import result
 
 RUNS, WARMUP = 20, 3
@@ -28,9 +27,9 @@ def observing(request: ScriptRequest, runs: int | None = None) -> Iterator[Obser
     if not _only_one.acquire(blocking=False):
         raise InputError("A recording is already under way in this process. End it first.")
     try:
-        with tempfile.TemporaryDirectory(prefix="layerprof-") as name:
-            staged(Request(), Path(name))
-            observer = Observer(request, Path(name), runs)
+        with temporary_folder() as folder:
+            staged(Request(), folder)
+            observer = Observer(request, folder, runs)
             try:
                 observer.start()
                 yield observer

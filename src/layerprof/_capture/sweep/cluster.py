@@ -2,18 +2,17 @@
 
 import logging
 import platform
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ..._model.errors import InputError
 from ..._model.manifest import Manifest
 from ..._model.recording import Recording
 from ..._model.schema import SCHEMAS
+from ..scratch import scratch_folder
 from .cells import Job, machine_alone
 
 CONNECT_SECONDS, POLL_SECONDS = 4, 0.2
@@ -21,11 +20,14 @@ CONNECT_SECONDS, POLL_SECONDS = 4, 0.2
 
 def run_remotely(job: Job, files: dict[str, bytes]) -> tuple[Manifest, dict[str, Any]]:
     """On a worker."""
-    with tempfile.TemporaryDirectory(prefix="layerprof-") as folder, machine_alone():
-        for name, content in files.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content)
-        recording = job.run(lambda *state: None, Path(folder))
+    try:
+        with scratch_folder() as folder, machine_alone():
+            for name, content in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+            recording = job.run(lambda *state: None, folder)
+    except InputError as error:
+        recording = job.unmeasured("failed", str(error))
     return recording.manifest, {name: recording[name] for name in SCHEMAS}
 
 
