@@ -14,7 +14,9 @@ _NO_MEMORY = re.compile(
 )
 #: A traceback's frames with their code, folders, and the names of files, any of which a user may have called `oom`.
 _NOT_THE_MESSAGE = re.compile(
-    r"""^  File ".*(\n    .*)*|[/\\][^\n'":]{0,400}[/\\][^\s'":]*|[^\s'":]{0,255}[/\\][^\s'":]*|[\w-]{1,255}\.[a-z]+\b""",
+    r'^  File ".*(\n    .*)*'
+    r"""|[/\\][^\n'":]{0,400}[/\\][^\s'":]*|[^\s'":]{0,255}[/\\][^\s'":]*"""
+    r"|[\w-]{1,255}\.[a-z]+\b",
     re.MULTILINE,
 )
 

@@ -34,3 +34,13 @@ def write(path, events, **header):
 
 def load(folder, events, **header):
     return layerprof.load(write(folder / "trace.json", events, **header))
+
+
+def one_operator(path, name="aten::mm", duration=10, **header):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return write(path, [event("cpu_op", name, 0, duration)], **header)
+
+
+def contents(folder):
+    """To see that a command changed nothing."""
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
