@@ -33,4 +33,4 @@ def first_line(error: BaseException) -> str:
 
 def out_of_memory(error: object) -> bool:
     """Whether an error, or the text of one, is any framework's way of saying so."""
-    return _NO_MEMORY.search(_NOT_THE_MESSAGE.sub(" ", f"{type(error).__name__} {error}")) is not None
+    return _NO_MEMORY.search(_NOT_THE_MESSAGE.sub(" ", f"{type(error).__name__}\n{error}")) is not None

@@ -57,6 +57,22 @@ def test_a_plan_gives_each_model_its_own_inputs_and_a_failure_stops_nothing(cli)
     assert cli.rows("show", "out", "--table", "summary")[0]["processes"] == 1
 
 
+def test_a_failure_under_a_folder_named_oom_is_not_for_memory(cli):
+    (cli.folder / "oom").mkdir()
+    (cli.folder / "oom/m.py").write_text("def model():\n    raise ValueError(__file__)\n")
+    cli("sweep", "oom/m.py:model", "--batch", "1,2", "-o", "out", status=3)
+    assert cells(cli) == [(1, "failed"), (2, "failed")]
+
+
+def test_an_input_on_the_command_line_is_from_the_working_folder(cli):
+    (cli.folder / "plans").mkdir()
+    (cli.folder / "plans/p.toml").write_text('models = ["demo"]\nthreads = 1\n')
+    np.save(cli.folder / "x.npy", np.zeros((1, 3, 160, 160), "float32"))
+    np.save(cli.folder / "plans/x.npy", np.zeros(7))
+    cli("sweep", "plans/p.toml", "--input", "x.npy", "-o", "out", *QUICK)
+    assert cells(cli) == [(1, "ok")]
+
+
 def test_two_sweeps_share_a_folder_and_never_the_machine(cli, log):
     (cli.folder / "hold").touch()
     sweeps = [

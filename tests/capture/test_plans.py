@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from layerprof._capture.sweep import plan as plans
+from layerprof_probe.errors import out_of_memory
 
 
 def test_an_option_that_the_runtime_lacks_is_refused_before_anything_runs(cli):
@@ -39,3 +40,37 @@ def test_a_job_travels_with_no_path_object(tmp_path):
     (tmp_path / "m.onnx").unlink()
     arrived = pickle.loads(sent)
     assert arrived.cell == job.cell and arrived.located(Path("copies"))[0] == str(Path("copies/model/m.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("present", "used", "is_noted"),
+    [(["x.npy", "plans/x.npy"], "x.npy", False), (["x.npy"], "x.npy", False), (["plans/x.npy"], "plans/x.npy", True)],
+)
+@pytest.mark.parametrize("written", ["x.npy", "input=x.npy"])
+def test_a_path_on_the_command_line_is_from_the_working_folder(tmp_path, monkeypatch, present, used, is_noted, written):
+    monkeypatch.chdir(tmp_path)
+    Path("plans").mkdir()
+    Path("plans/p.toml").write_text('models = ["demo"]')
+    for name in present:
+        Path(name).write_text(name)
+    settings, notes = plans.from_working_folder({"input": [written]}, Path("plans"))
+    [job] = plans.read_plan(Path("plans/p.toml"), settings)
+    assert job.files["input0.npy"].read_text() == used
+    assert len(notes) == is_noted
+
+
+@pytest.mark.parametrize(
+    ("error", "is_for_memory"),
+    [
+        ("RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 4503599627370496 bytes", True),
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", True),
+        ("/onnxruntime_src/core/bfc_arena.cc:376 AllocateRawInternal Failed to allocate memory for buffer", True),
+        ("OOM when allocating tensor with shape[8] on /job:localhost/replica:0/device:GPU:0", True),
+        ('  File "/data/OOM/m.py", line 2, in out_of_memory\n    retry_on(MemoryError)\nValueError: no', False),
+        ("FileNotFoundError: No such file or directory: '/data/oom/out of memory/weights.pt'", False),
+        ("FileNotFoundError: No such file or directory: 'out-of-memory.pt'", False),
+        (r"OSError: cannot open C:\OOM\weights.pt", False),
+    ],
+)
+def test_only_the_errors_own_words_tell_of_memory(error, is_for_memory):
+    assert out_of_memory(error) == is_for_memory

@@ -70,6 +70,8 @@ def test_every_saved_form_gives_the_same_table(load, form):
         ("entrée – tête", "cp1252"),
         ("свёртка/слой", "cp1251"),
         ("слой", "cp1251"),
+        ("vgg_19/conv1/Свертка_1", "cp1251"),
+        ("блок1/вход", "cp1251"),
         ("卷积", "utf-8"),
         ("卷积", "utf-16-le"),
         ("слой", "utf-16-be"),

@@ -35,12 +35,12 @@ def test_a_kill_during_a_save(demo, earlier):
     assert subprocess.run([sys.executable, "-c", code, demo, earlier]).returncode == -signal.SIGKILL
 
 
-@pytest.mark.parametrize("command", ["import", "export"])
-def test_a_full_disk(cli, demo, earlier, command):
+@pytest.mark.parametrize(("command", "name"), [("import", "earlier.lprof"), ("export", "new.json")])
+def test_a_full_disk(cli, demo, earlier, command, name):
     def limited():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
-    assert "Cannot write earlier.lprof" in cli(command, demo, "-o", earlier.name, status=2, preexec_fn=limited).stderr
+    assert f"{name}: File too large" in cli(command, demo, "-o", name, status=2, preexec_fn=limited).stderr
     assert len(list(cli.folder.iterdir())) == 1
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from .._model.errors import InputError, ModelError, readable
+from .._model.errors import InputError, ModelError
 from .._model.version import __version__
 from . import compare, diff, doctor, files, record, run, show, sweep
 from .help import Command
@@ -75,5 +75,5 @@ def main() -> None:
 def _fail(message: str, status: int) -> None:
     from .output import error
 
-    error(readable(message))
+    error(message)
     sys.exit(status)

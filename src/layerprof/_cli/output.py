@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from .._model.errors import readable
 from .._model.manifest import Note
 from .._model.table import Table
 from .._render import formats, terminal
@@ -46,7 +47,7 @@ def labelled(lines: Iterable[tuple[str, str]]) -> None:
 
 
 def remark(text: str, style: str = "") -> None:
-    wrapped = terminal.wrap(printable(text), width())
+    wrapped = terminal.wrap(printable(readable(text)), width())
     print(styled(wrapped, style, sys.stderr) if style else wrapped, file=sys.stderr)
 
 
@@ -60,7 +61,7 @@ def notes(listed: Iterable[Note]) -> None:
 
 def error(message: str) -> None:
     """The last line is ours. Any before it are the model's own traceback or output."""
-    *quoted, last = message.split("\n")
+    *quoted, last = readable(message).split("\n")
     for line in quoted:
         print(printable(line.expandtabs()), file=sys.stderr)
     print(styled("Error:", RED, sys.stderr), printable(last), file=sys.stderr)

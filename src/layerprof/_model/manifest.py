@@ -11,6 +11,9 @@ from .version import __version__
 
 FORMAT_VERSION = 1
 ANY_PRECISION = "any"
+#: Checked when a file is read, since people edit manifests.
+Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Rate = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -25,9 +28,9 @@ class Peaks(msgspec.Struct, frozen=True):
 
     source: str
     #: By precision, or for ANY_PRECISION.
-    flops_per_s: dict[str, float]
+    flops_per_s: dict[str, Rate]
     #: The rate from each amount of data upward, since a CPU's caches make small amounts faster.
-    bytes_per_s: list[tuple[int, float]]
+    bytes_per_s: list[tuple[Whole, Rate]]
     #: The precisions in which a CPU's products were slower than in float32.
     emulated: list[str] = []
 
@@ -76,15 +79,15 @@ class Manifest(msgspec.Struct, kw_only=True):
     #: False for a trace that is one step only because it marks none.
     marks_steps: bool = True
     #: The tick of the runtime's clock, where it is coarse enough to matter.
-    clock_ns: int | None = None
+    clock_ns: Whole | None = None
     host: str | None = None
     machine: dict[str, str] = {}
     #: The rank in a distributed job and the job's size, where a trace states them.
-    rank: int | None = None
-    world_size: int | None = None
+    rank: Whole | None = None
+    world_size: Whole | None = None
     mode: str | None = None
-    batch_size: int | None = None
-    threads: int | None = None
+    batch_size: Whole | None = None
+    threads: Whole | None = None
     inputs: list[str] = []
     #: The form that the user has the model in, where another had to be traced. The `native` pass ran it.
     native_form: str | None = None
