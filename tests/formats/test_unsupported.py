@@ -63,6 +63,7 @@ FILES = {
     "workbook": (zipped("[Content_Types].xml", "xl/workbook.xml"), "spreadsheet.*CSV"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
     "web page": (b"<!DOCTYPE html><title>Sign in</title>", "web page.*raw file"),
+    "benchmark_app json": (b'{"report_type": "average", "avg_performance": {"nodes": []}}', "without -json_stats"),
     "trtexec times": (b'[{"startEnqMs": 0, "startComputeMs": 1, "computeMs": 2}]', "--exportTimes.*--dumpProfile"),
 }
 

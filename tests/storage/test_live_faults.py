@@ -104,3 +104,13 @@ def test_paths_with_spaces_and_other_scripts(cli):
     shutil.copy(folder / "结果 a.lprof", folder / "b")
     cli("report", folder, "-o", cli.folder / "сайт 1")
     assert len(cli.rows("diff", folder / "b", folder / "结果 a.lprof")) > 20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' names are always Unicode")
+def test_a_model_whose_name_is_not_utf_8(cli):
+    name = os.fsdecode(b"caf\xe9")
+    (cli.folder / f"{name}.onnx").write_bytes(onnx_models.demo(0))
+    assert "caf\\xe9.onnx, which is not UTF-8" in cli.refused("run", f"{name}.onnx")
+    (cli.folder / f"{name}.py").write_text("import torch\ndef model(): return torch.nn.ReLU(), (torch.ones(4),)\n")
+    cli("run", f"{name}.py:model", "--runs", 1, "-o", f"{name}.lprof")
+    assert layerprof.load(cli.folder / f"{name}.lprof").table("summary")["model"][0] == "caf\\xe9.py:model"

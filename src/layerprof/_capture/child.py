@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,7 +21,7 @@ from layerprof_probe.loop import Progress
 from layerprof_probe.protocol import FAILURE, PROGRESS, REQUEST, RESULT, Failure, Request
 from layerprof_probe.runtimes import specs
 
-from .._model.errors import MODEL_FAILED, InputError, ModelError
+from .._model.errors import MODEL_FAILED, InputError, ModelError, readable
 
 POLL_SECONDS = 0.2
 LOG_LINES = 30
@@ -67,7 +68,8 @@ def run_probe(request: Request, folder: Path, progress: Progress, working_folder
         finally:
             _kill(child)
     if not (folder / RESULT).exists() or child.returncode:
-        raise _failure(child.returncode, folder, command[0])
+        failure = _failure(child.returncode, folder, command[0])
+        raise _refused_path(failure, [request.model, str(folder)]) or failure
 
 
 def read_answer(file: Path, shape: type[Answer]) -> Answer:
@@ -131,6 +133,14 @@ def _failure(status: int, folder: Path, python: str) -> Exception:
     name = signal.Signals(-status).name
     hint = " The system does that when it runs out of memory: try a smaller --batch." if name == "SIGKILL" else ""
     return ModelError(f"{tail}The model's process was killed by {name}.{hint}")
+
+
+def _refused_path(failure: Exception, paths: list[str]) -> InputError | None:
+    """The frameworks' native code takes only UTF-8, and calls any other path an argument of the wrong type."""
+    odd = [path for path in paths if readable(path) != path]
+    if odd and re.search(r"incompatible \w+ arguments", str(failure)):
+        return InputError(f"The framework cannot use the path {readable(odd[0])}, which is not UTF-8. Rename it.")
+    return None
 
 
 def _log_tail(folder: Path) -> str:

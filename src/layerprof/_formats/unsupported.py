@@ -96,6 +96,11 @@ _KINDS = [
         [rb'"startComputeMs"'],
     ),
     Kind(
+        "a JSON report of OpenVINO's benchmark_app, which may lack most layers",
+        "Run benchmark_app with -report_type average_counters and without -json_stats, and give the CSV report.",
+        [rb'"(avg|detailed)_performance"\s*:|"configuration_setup"\s*:'],
+    ),
+    Kind(
         "a PyTorch execution trace, which has no times",
         _PYTORCH,
         [rb'"nodes"\s*:', rb"\[pytorch\|profiler\|execution_"],

@@ -55,7 +55,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
     if tables := list(_reported_tables(source, manifest, log)):
         _describe_report(manifest, source)
     elif tables := list(_printed_tables(source, manifest, log)):
-        _describe_log(source, manifest, log)
+        _describe_log(source, manifest, log, tables[0])
     else:
         raise source.broken(f"is output of benchmark_app with no table of counters. {_RECORD}")
     return logs.trace(source, manifest, _layers(source, manifest, tables))
@@ -229,7 +229,7 @@ def _layer(name: str, type_name: str, kernel: str, milliseconds: float) -> logs.
     )
 
 
-def _describe_log(source: Source, manifest: Manifest, log: list[Line]) -> None:
+def _describe_log(source: Source, manifest: Manifest, log: list[Line], table: list[Row]) -> None:
     firsts = [line.number for line in log if re.search(r"counts (sorted )?for 0-th infer request", line.text)]
     if len(firsts) > 1:
         raise logs.several_runs(source, "benchmark_app", firsts)
@@ -240,7 +240,7 @@ def _describe_log(source: Source, manifest: Manifest, log: list[Line]) -> None:
     if found := re.search(rf"Average:\s++({NUMBER}) (ms|us)", run):
         requests = logs.stated(run, r"\b(\d{1,6}) inference requests")
         _note_latency(manifest, float(found[1]) * (1000 if found[2] == "ms" else 1), requests)
-    if cut := sum("... " in line.text.partition("layerType: ")[0] for line in rows):
+    if cut := sum(row.name.endswith("...") for row in table):
         manifest.warn(f"The printed table cuts the names of {plural(cut, 'row')} short. {_RECORD}")
 
 
