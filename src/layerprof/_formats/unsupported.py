@@ -88,7 +88,7 @@ _KINDS = [
     Kind(
         "a table of Ascend's profiler, which has kernels but no layers",
         "Give the trace_view.json that torch_npu.profiler writes beside it.",
-        [rb"Accelerator Core|\bAI_CORE\b|\bAI_VECTOR_CORE\b"],
+        [rb"Accelerator Core|[,;\t]AI_(VECTOR_)?CORE[,;\t]"],
     ),
     Kind(
         "the output of trtexec --exportTimes, which has whole runs but no layers",

@@ -119,4 +119,4 @@ def test_public_logs(shared, name, count, total):
 
 
 def test_doctor_lists_the_logs(cli):
-    assert "TensorRT trtexec LiteRT benchmark_model" in " ".join(cli("doctor").stdout.split())
+    assert "TensorRT trtexec OpenVINO benchmark_app LiteRT benchmark_model" in " ".join(cli("doctor").stdout.split())
