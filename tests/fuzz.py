@@ -18,10 +18,12 @@ import atheris
 PARSERS = ["_decode", "_formats", "_runtimes", "_storage", "_costs", "_correlate", "_api"]
 with atheris.instrument_imports(include=[f"layerprof.{name}" for name in PARSERS]):
     import layerprof
-    from layerprof import _formats  # noqa: F401  It is otherwise imported too late to be instrumented.
+    from layerprof import _formats
+    from layerprof._api import listing
     from layerprof._api.profiles import load
     from layerprof._capture.sweep.plan import read_plan
     from layerprof._decode.onnx import read_graph
+    from layerprof._decode.source import Source
     from layerprof._storage import site
 
 FOLDER = Path(tempfile.mkdtemp())
@@ -47,16 +49,26 @@ def read(content):
     path.write_bytes(content)
     read_graph(path)
     with suppress(layerprof.InputError):
-        read_plan(path, {})
+        if b"models" in content:
+            read_plan(path, {})
+        elif b'"files"' in content or content.startswith(b"<!doctype"):
+            read_as_site(content)
+        elif sum(content) % 4:
+            parse(Source(path))
+        else:
+            # Only now and then, since a table takes far longer than parsing does.
+            load(path).table(TABLES[sum(content) % len(TABLES)])
+
+
+def parse(source):
+    for each in (listing.in_archive(source) or {source.name: source}).values():
+        _formats.read(each)
+
+
+def read_as_site(content):
     for name in (site.LEDGER, site.INDEX):
-        with suppress(layerprof.InputError):
-            (FOLDER / name).symlink_to(path)
-            site.Site(FOLDER, []).addresses({"a": path})
-        (FOLDER / name).unlink()
-    with suppress(layerprof.InputError):
-        profile = load(path)
-        # One table an input, since they take far longer than reading does.
-        profile.table(TABLES[sum(content) % len(TABLES)])
+        (FOLDER / name).write_bytes(content)
+    site.Site(FOLDER, []).addresses({"a": FOLDER / "input"})
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import codecs
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -173,6 +174,11 @@ class Source:
 
 
 def encoding_of(content: bytes) -> str:
+    # charset-normalizer takes valid UTF-8 for a code page if it has emoji, as CI logs do. UTF-16 has NULs.
+    if b"\0" not in content[:SAMPLE_BYTES]:
+        with suppress(UnicodeDecodeError):
+            content.decode()
+            return "utf_8"
     match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS).best()
     return match.encoding if match else "utf_8"
 

@@ -59,6 +59,11 @@ def test_separators_in_names_and_decimal_commas(tmp_path):
     assert columns(load(tmp_path, report("1,5", "a/Relu;a/Conv")), "name", "duration_us") == [("a/Relu;a/Conv", 1500)]
 
 
+def test_utf_8_is_not_taken_for_a_code_page(tmp_path):
+    name = "Losu 👨\u200d🎨 ✅"
+    assert (name,) in columns(load(tmp_path, REPORT.replace("Convert_67;", f"{name};")), "name")
+
+
 def test_older_releases_print_microseconds(tmp_path):
     text = (
         "conv 1  EXECUTED  layerType: Convolution  realTime: 706  cpu: 3  execType: convolution_gpu_bfyx__f16\n"
