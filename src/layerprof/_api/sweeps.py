@@ -1,6 +1,6 @@
 """Fills a folder with the cells of a sweep that it lacks, here or on a cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -62,7 +62,8 @@ class Sweep:
                         if not self._is_settled(job):
                             workers.start(job, machine, machines[machine])
                             break
-                self.progress("Measuring" if machines else "Waiting for a worker", len(self.files), total)
+                left = [*pending, *(job for job, _ in workers.running.values())]
+                self.progress(_stage(left, machines.keys()), len(self.files), total)
                 for job, recording in workers.finished():
                     self._save(job, recording)
 
@@ -93,3 +94,10 @@ class Sweep:
         self.files.append(self.folder / job.file)
         if status == "out-of-memory" and job.options.batch:
             self._too_large[job.series] = min(job.options.batch, self._too_large.get(job.series, job.options.batch))
+
+
+def _stage(left: list[Job], machines: Collection[str]) -> str:
+    """A cell that must run on one machine waits for it, however long it is gone."""
+    if gone := sorted({job.host for job in left if job.host and job.host not in machines}):
+        return f"Waiting for a worker on {', '.join(gone)}"
+    return "Measuring" if machines else "Waiting for a worker"
