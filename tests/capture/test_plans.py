@@ -62,7 +62,10 @@ def test_a_path_on_the_command_line_is_from_the_working_folder(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("error", "is_for_memory"),
     [
-        ("RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 4503599627370496 bytes", True),
+        (
+            "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 4503599627370496 bytes",
+            True,
+        ),
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", True),
         ("/onnxruntime_src/core/bfc_arena.cc:376 AllocateRawInternal Failed to allocate memory for buffer", True),
         ("OOM when allocating tensor with shape[8] on /job:localhost/replica:0/device:GPU:0", True),

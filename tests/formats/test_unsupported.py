@@ -98,7 +98,11 @@ def test_layerprofs_own_outputs(cli):
     cli("export", "t.json", "-o", "export.json")
     cli("report", "t.json", "-o", "report.html")
     (cli.folder / "table.csv").write_text(cli("show", "t.json", "--format", "csv").stdout)
-    for name, message in (("export.json", "an export"), ("report.html", "a report"), ("table.csv", "layerprof printed")):
+    for name, message in (
+        ("export.json", "an export"),
+        ("report.html", "a report"),
+        ("table.csv", "layerprof printed"),
+    ):
         with pytest.raises(layerprof.InputError, match=message):
             layerprof.load(cli.folder / name)
 
