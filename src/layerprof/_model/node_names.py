@@ -8,6 +8,8 @@ NUMBERED = re.compile(r"(node_)?[A-Za-z_]+_\d+|\(Unnamed Layer.*")
 CONVERTER = re.compile(r"_(De)?[qQ]uantizeLinear(_\d+)?$|_quantized_cast$")
 #: A node that an optimiser added, to change a tensor's layout.
 LAYOUT_CHANGE = "LayoutOptimizer"
+#: No model nests deeper, and work on a path grows with the square of its depth.
+_MOST_LEVELS = 200
 _QUANTISED = re.compile(r"(_MatMul)?_quant(_.*)?$")
 
 
@@ -22,7 +24,7 @@ def stated_type(name: str) -> str:
 
 def module_path(name: str) -> str | None:
     """One exporter writes blocks.0.conv as /blocks/blocks.0/conv/Conv: a numbered child repeats its parent."""
-    if not name.startswith("/") or CONVERTER.search(name):
+    if not name.startswith("/") or name.count("/") > _MOST_LEVELS or CONVERTER.search(name):
         return None
     parts: list[str] = []
     for scope in name.split("/")[1:-1]:

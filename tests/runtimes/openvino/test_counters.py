@@ -64,6 +64,10 @@ def test_utf_8_is_not_taken_for_a_code_page(tmp_path):
     assert (name,) in columns(load(tmp_path, REPORT.replace("Convert_67;", f"{name};")), "name")
 
 
+def test_a_name_of_endless_levels_is_no_modules_path(tmp_path):
+    assert columns(load(tmp_path, report(1, "/a" * 50_000)), "module", "duration_us") == [(None, 1000)]
+
+
 def test_older_releases_print_microseconds(tmp_path):
     text = (
         "conv 1  EXECUTED  layerType: Convolution  realTime: 706  cpu: 3  execType: convolution_gpu_bfyx__f16\n"
