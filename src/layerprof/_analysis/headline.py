@@ -15,7 +15,7 @@ from .._model.recording import Recording
 from .._model.schema import LayerKind
 from .._runtimes import runtime
 from . import roofline, summary
-from .collectives import straggler
+from .collectives import Straggler, straggler
 from .device import devices_in_a_rank
 from .layers import all_layers, precision
 from .ranges import range_times
@@ -85,6 +85,13 @@ def step_parts(recording: Recording) -> dict[str, float]:
     return {label: time for label, time in parts.items() if time is not None}
 
 
+def notable_straggler(recording: Recording) -> Straggler | None:
+    found = summary.figures(recording)
+    whole = found["latency_us"] or found["traced_us"]
+    last = straggler(recording) if found["ranks"] > 1 and whole else None
+    return last if last and last.wait_us >= STRAGGLING * whole else None
+
+
 def _unattributed_us(recording: Recording) -> dict[str, float]:
     """Device work in no layer has rows among the layers, but is not their time."""
     strays = all_layers(recording).filter(kind=LayerKind.UNATTRIBUTED)
@@ -147,7 +154,7 @@ def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
         for label, on_host in _outside(found).items():
             if on_host and whole and on_host >= whole / 100:
                 yield Figure(label, duration(on_host), "on the host, while the device may be busy", is_key=False)
-    if found["ranks"] > 1 and whole and (last := straggler(recording)) and last.wait_us >= STRAGGLING * whole:
+    if last := notable_straggler(recording):
         size_of_job = recording.manifest.world_size or 0
         among = f", among these {found['ranks']} of {size_of_job}" if size_of_job > found["ranks"] else ""
         waiting = f"each other rank waits {duration(last.wait_us)} a step for it{among}"

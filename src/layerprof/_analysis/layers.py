@@ -155,6 +155,10 @@ def single_layers(recording: Recording) -> pl.DataFrame:
     return all_layers(recording)
 
 
+def has_phases(recording: Recording) -> bool:
+    return all_layers(recording)["phase"].drop_nulls().n_unique() > 1
+
+
 def layers(recording: Recording) -> Table:
     phase = ["phase"] if all_layers(recording)["phase"].n_unique() > 1 else []
     brief = ["name", "duration_us", "share_pct", *phase, "type", "index", "output_shapes", "allocated_bytes", "flops"]

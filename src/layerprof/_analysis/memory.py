@@ -1,17 +1,26 @@
 """The `memory` table: what is in use over a step, and which layers own it at the peak."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import polars as pl
 
+from .._model.amounts import size
 from .._model.errors import MissingData
 from .._model.recording import Recording
 from .._model.table import Table
-from .layers import single_layers
+from .layers import has_phases, single_layers
+from .modules import ROOT, name_tree
 from .remedies import remedy
+from .summary import figures
 
 MEMORY_COLUMNS = [
     "index", "name", "in_use_bytes", "retained_bytes", "live_at_peak_bytes", "type", "phase", "output_bytes",
     "allocated_bytes", "peak_bytes", "temp_bytes", "persistent_bytes",
 ]  # fmt: skip
+#: A layer's figures are those of its middle step, and the peak is that of the highest.
+NEAR_PEAK = 0.99
+MOST_HOLDERS = 12
 
 
 def memory(recording: Recording) -> Table:
@@ -20,3 +29,65 @@ def memory(recording: Recording) -> Table:
         how = remedy(recording, "memory", "Profile the model with layerprof run.")
         raise MissingData(f"This source records no memory. {how}")
     return Table.of("memory", frame, MEMORY_COLUMNS, ["name", *MEMORY_COLUMNS[2:5], "allocated_bytes", "index"])
+
+
+@dataclass(frozen=True)
+class Peak:
+    bytes: int
+    #: The row in `layers` of the layer that reaches it, where that is known.
+    row: int | None
+    sentence: str
+
+
+def peak(recording: Recording) -> Peak | None:
+    most = figures(recording)["peak_memory_bytes"]
+    if not most:
+        return None
+    layers = single_layers(recording).with_row_index("row")
+    stated = f"The peak is {size(most)} (excluding weights)"
+    level, near = pl.col("in_use_bytes"), NEAR_PEAK * most
+    if layers["live_at_peak_bytes"].count():
+        # The block that made the peak is alive at it, and nothing allocated later is.
+        highest = pl.max_horizontal(level, level.shift(fill_value=0) + pl.col("peak_bytes"))
+        found = layers.filter(pl.col("live_at_peak_bytes") > 0, highest >= near).tail(1)
+    else:
+        found = layers.filter(level >= most).head(1)
+    if not found.height:
+        return Peak(most, None, f"{stated}. No layer is known to reach it.")
+    layer = found.row(0, named=True)
+    phase = f" ({layer['phase']})" if has_phases(recording) and layer["phase"] else ""
+    sentence = f"{stated}, inside layer {layer['index']}, {layer['name'] or 'which has no name'}{phase}."
+    if layer["in_use_bytes"] is not None and layer["in_use_bytes"] < near:
+        sentence += f" By the end of that layer, {size(layer['in_use_bytes'])} is in use."
+    return Peak(most, layer["row"], sentence)
+
+
+def holders(recording: Recording) -> pl.DataFrame:
+    """The layers that hold memory at the peak, each with its `row`, and the `holder` module that it is totalled in.
+
+    That is a module at the deepest level of the name tree which leaves few enough of them to read.
+    """
+    layers = single_layers(recording).with_row_index("row").filter(pl.col("live_at_peak_bytes") > 0)
+    layers = layers.select("row", "name", "type", "phase", "live_at_peak_bytes")
+    try:
+        parents = dict(name_tree(recording).select("name", "parent").rows())
+    except MissingData:
+        return layers.with_columns(holder="name")
+    paths = [_path(name, parents) for name in layers["name"]]
+    chosen = [path[0] for path in paths]
+    for depth in range(1, max(map(len, paths), default=0)):
+        deeper = [path[min(depth, len(path) - 1)] for path in paths]
+        if len(set(deeper)) > MOST_HOLDERS:
+            break
+        chosen = deeper
+    return layers.with_columns(holder=pl.Series(chosen, dtype=pl.String))
+
+
+def _path(name: str, parents: Mapping[str, str | None]) -> list[str]:
+    """The modules around a layer, outermost first. One with none around it but the model stands for itself."""
+    around = []
+    above = parents.get(name)
+    while above and above != ROOT:
+        around.append(above)
+        above = parents.get(above)
+    return around[::-1] or [name]

@@ -1,5 +1,6 @@
 """The `modules` table: the tree that the layers' names form."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -9,12 +10,13 @@ from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.schema import LayerKind
 from .._model.table import Table
-from .layers import single_layers
+from .layers import has_phases, single_layers
 from .ranges import framework_outside_ranges
 from .times import clock_is_too_coarse
 
 ROOT = "(model)"
 MOST_DEPTH = 64
+PHASES = ("forward", "backward", "prefill", "decode")
 MODULE_COLUMNS = [
     "name",
     "depth",
@@ -26,6 +28,7 @@ MODULE_COLUMNS = [
     "flops",
     "type",
     "layer_us",
+    *(f"{phase}_us" for phase in PHASES),
 ]
 
 
@@ -39,6 +42,7 @@ class _Node:
     self_us: float = 0.0
     duration_us: float = 0.0
     layer_us: float = 0.0
+    phase_us: Counter[str] = field(default_factory=Counter)
     parameter_bytes: int | None = None
     flops: float | None = None
     #: False for a layer with no time, and for what holds one.
@@ -83,6 +87,8 @@ class _Tree:
             node.duration_us = node.self_us + sum(child.duration_us for child in node.children)
             node.is_timed &= all(child.is_timed for child in node.children)
             node.layer_us += sum(child.layer_us for child in node.children)
+            for child in node.children:
+                node.phase_us.update(child.phase_us)
             for figure in ("parameter_bytes", "flops"):
                 known = [value for each in (node, *node.children) if (value := getattr(each, figure)) is not None]
                 # Known zeros beside an unknown are no reason to say 0.
@@ -121,6 +127,9 @@ def name_tree(recording: Recording) -> pl.DataFrame:
         node.type, node.calls, node.flops, node.is_timed = kind, count, flops, duration is not None
         node.self_us = node.layer_us = duration or 0.0
         node.parameter_bytes = None if stored.height else weights
+    by_phase = layers.group_by("name", "phase", maintain_order=True).agg(pl.col("duration_us").sum())
+    for name, phase, duration in by_phase.iter_rows():
+        tree.node(name).phase_us[phase] += duration
     # On an accelerator the layers' times are the device's, and a parent's time on the host overlaps them.
     if not recording.manifest.on_accelerator:
         for name, count, own_us in (
@@ -134,17 +143,23 @@ def name_tree(recording: Recording) -> pl.DataFrame:
             node = tree.node(name)
             node.type, node.parameter_bytes = kind, weights
     nodes = tree.totalled()
-    schema = {name: COLUMNS[name].dtype for name in MODULE_COLUMNS if name != "share_pct"} | {"parent": pl.String}
+    schema = {name: COLUMNS[name].dtype for name in MODULE_COLUMNS if hasattr(nodes[0], name)} | {"parent": pl.String}
     frame = pl.DataFrame({name: [getattr(node, name) for node in nodes] for name in schema}, schema=schema)
+    phases = {f"{phase}_us": phase for phase in PHASES if phase in nodes[0].phase_us}
+    frame = frame.with_columns(
+        pl.Series(name, [node.phase_us[phase] for node in nodes], pl.Float64) for name, phase in phases.items()
+    )
     # Another module may have used the weights of one that was never called, or called it where that cannot be seen.
     is_known = pl.Series([node.is_timed and (node.name in seen or not node.depth) for node in nodes])
-    frame = frame.with_columns(pl.when(is_known).then(pl.col("duration_us", "self_us", "layer_us")))
+    frame = frame.with_columns(pl.when(is_known).then(pl.col("duration_us", "self_us", "layer_us", *phases)))
     return frame.with_columns(share_pct=(100 * pl.col("layer_us") / pl.col("layer_us").first()).fill_nan(None))
 
 
 def modules(recording: Recording) -> Table:
-    brief = ["name", "duration_us", "self_us", "share_pct", "calls", "parameter_bytes", "type", "flops"]
-    return Table.of("modules", name_tree(recording), MODULE_COLUMNS, brief)
+    tree = name_tree(recording)
+    phases = [f"{phase}_us" for phase in PHASES if f"{phase}_us" in tree] if has_phases(recording) else []
+    brief = ["name", "duration_us", *phases, "self_us", "share_pct", "calls", "parameter_bytes", "type", "flops"]
+    return Table.of("modules", tree, MODULE_COLUMNS, brief)
 
 
 def parameter_bytes(recording: Recording) -> int | None:

@@ -1,5 +1,6 @@
 """Many profiles together: the `sweep` table, and how a series of batch sizes scales."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import polars as pl
 from layerprof_probe.options import DECLARED
 from layerprof_probe.protocol import Pass
 
+from .._model.amounts import duration, plural
 from .._model.columns import COLUMNS
 from .._model.manifest import Manifest
 from .._model.recording import Recording
@@ -34,7 +36,7 @@ SWEEP_COLUMNS = [
     "source",
     "error",
 ]
-SCALING_COLUMNS = ["model", "name", "type", "growth", "excess_us", "smallest_us", "largest_us", "series"]
+SCALING_COLUMNS = ["series_name", "name", "phase", "type", "growth", "excess_us", "smallest_us", "largest_us"]
 #: XSP's rule: the optimal batch size is the smallest at which doubling raises throughput by no more than this.
 LEAST_GAIN = 1.05
 _SHOWN_SETTINGS = [name for name, declared in DECLARED.items() if declared.labels_series]
@@ -83,7 +85,7 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
         settings=pl.concat_str(version, "settings", separator=", ", ignore_nulls=True).replace("", None),
     )
     frame = frame.join(
-        _choices(frame.drop_nulls("throughput_per_s"), budget_us), on="source", how="left", maintain_order="left"
+        _choices(points(frame), budget_us), on="source", how="left", maintain_order="left"
     )
     frame = frame.with_columns(pl.col("optimal", "highest_throughput").fill_null(False))
     varying = [name for name in ("threads", "settings", "host", "device") if frame[name].drop_nulls().n_unique() > 1]
@@ -95,14 +97,17 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
 
 
 def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:
-    """Where the next batch size is not twice this one, its gain is scaled to that of a doubling."""
+    """Where the next batch size is not twice this one, its gain is scaled to that of a doubling.
+
+    One batch size alone is no evidence of an optimum.
+    """
     place, rate, batch = pl.int_range(pl.len()), pl.col("throughput_per_s"), pl.col("batch_size")
     gain = (rate.shift(-1) / rate) ** (1 / (batch.shift(-1) / batch).log(2))
-    enough = ((gain <= LEAST_GAIN + 1e-12) & (batch.shift(-1) > batch)).fill_null(True)
+    enough = (gain <= LEAST_GAIN + 1e-12).fill_null(True)
     affordable = pl.when(pl.col("latency_us") <= (budget_us or 0)).then(rate)
     return measured.select(
         "source",
-        optimal=(place == enough.arg_max()).over("series"),
+        optimal=((place == enough.arg_max()) & (pl.len() > 1)).over("series"),
         highest_throughput=(place == rate.arg_max()).over("series"),
         best_in_budget=(place == affordable.arg_max()).over("series").fill_null(False)
         if budget_us
@@ -113,8 +118,8 @@ def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:
 def scaling(table: Table, recordings: Mapping[str, Recording]) -> Table:
     """Each layer from a series' smallest batch to its largest: by how much it lags behind the model as a whole."""
     key, parts = ["phase", "kind", "name", "type", "occurrence"], []
-    for series in table.frame.filter(status="ok").drop_nulls("batch_size").partition_by("series"):
-        if series["batch_size"].n_unique() < 2:
+    for series in points(table.frame.with_columns(series_name=series_names(table.frame))).partition_by("series"):
+        if series.height < 2:
             continue
         small, large = (all_layers(recordings[series["source"][end]]) for end in (0, -1))
         both = small.select(*key, smallest_us="duration_us").join(
@@ -123,23 +128,65 @@ def scaling(table: Table, recordings: Mapping[str, Recording]) -> Table:
         whole = pl.col("largest_us").sum() / pl.col("smallest_us").sum()
         parts.append(
             both.with_columns(
-                model=pl.lit(series["model"][0]),
-                series=series["series"][0],
+                series_name=pl.lit(series["series_name"][0]),
                 growth=pl.when(pl.col("smallest_us") > 0).then(pl.col("largest_us") / pl.col("smallest_us")),
                 excess_us=pl.col("largest_us") - whole * pl.col("smallest_us"),
             )
             .sort(-pl.col("excess_us"), "name")
             .head(20)
         )
-    frame = pl.concat(parts).sort("series", maintain_order=True) if parts else pl.DataFrame()
-    return Table.of("scaling", frame, SCALING_COLUMNS, SCALING_COLUMNS)
+    frame = pl.concat(parts) if parts else pl.DataFrame()
+    has_phases = parts and frame["phase"].n_unique() > 1
+    return Table.of("scaling", frame, SCALING_COLUMNS, [name for name in SCALING_COLUMNS if has_phases or name != "phase"])
 
 
-def labelled(measured: pl.DataFrame) -> pl.DataFrame:
-    """Each series by its model, and by whatever else tells it from that model's others."""
-    facts = {"host": "{}", "device": "{}", "threads": "{} threads", "settings": "{}"}
-    measured = measured.with_columns(pl.col(*facts).first().over("series"))
-    parts = (
-        pl.when(pl.col(name).n_unique().over("model") > 1).then(pl.format(words, name)) for name, words in facts.items()
-    )
-    return measured.with_columns(label=pl.concat_str("model", *parts, separator=", ", ignore_nulls=True))
+def points(frame: pl.DataFrame) -> pl.DataFrame:
+    """The measured rows, with one for each batch size of a series: of several runs, that with the middle latency."""
+    measured = frame.drop_nulls("throughput_per_s").sort("series", "batch_size", "latency_us", "source")
+    return measured.filter((pl.int_range(pl.len()) == (pl.len() - 1) // 2).over("series", "batch_size"))
+
+
+def series_names(frame: pl.DataFrame) -> pl.Series:
+    """For each row of the table, its series by what tells it from the others."""
+    firsts = frame.unique("series", keep="first", maintain_order=True).to_dicts()
+    words = {row["series"]: _words(row) for row in firsts}
+    has_several_models = frame["model"].n_unique() > 1
+    names = {}
+    for row in firsts:
+        namesakes = [words[each["series"]] for each in firsts if each["model"] == row["model"]]
+        own = [word for word in words[row["series"]] if not all(word in each for each in namesakes)]
+        if len(namesakes) > 1 and not own:
+            own = ["defaults"]
+        names[row["series"]] = ", ".join([row["model"], *own] if has_several_models or not own else own)
+    repeated = Counter(names.values())
+    names = {series: name if repeated[name] == 1 else f"{name} (series {series})" for series, name in names.items()}
+    return frame["series"].replace_strict(names, return_dtype=pl.String)
+
+
+def _words(row: Mapping[str, Any]) -> list[str]:
+    threads = row["threads"] and plural(row["threads"], "thread")
+    facts = [row["runtime"], row["host"], row["device"], threads, *(row["settings"] or "").split(", ")]
+    return [fact for fact in facts if fact]
+
+
+def profile_names(frame: pl.DataFrame, recordings: Mapping[str, Recording]) -> pl.Series:
+    """For each row of the table, a name to list it by. A sweep names its files by a hash, and a user by their meaning."""
+    batch = pl.format("batch {}", "batch_size")
+    is_cell = pl.col("source").is_in([source for source, each in recordings.items() if each.manifest.cell])
+    series = pl.when(pl.col("series").n_unique() > 1).then(series_names(frame))
+    described = pl.concat_str(series, batch, separator=", ", ignore_nulls=True)
+    is_telling = is_cell & (described != "") & described.is_unique()
+    return frame.select(profile=pl.when(is_telling).then(described).otherwise("source")).to_series()
+
+
+def verdict(series: pl.DataFrame) -> str:
+    """What the `points` of one series say about its batch size."""
+    rows = series.to_dicts()
+    place = next(place for place, row in enumerate(rows) if row["optimal"])
+    best = rows[place]
+    stated = f"batch {best['batch_size']}, at {best['throughput_per_s']:,.1f} a second and {duration(best['latency_us'])} a step"
+    if best is rows[-1]:
+        return f"Throughput still rises at the largest batch tried: {stated}. Try larger ones."
+    following = rows[place + 1]
+    gain = following["throughput_per_s"] / best["throughput_per_s"] - 1
+    return f"The optimal is {stated}. Batch {following['batch_size']} changes throughput by {gain:+.1%}."

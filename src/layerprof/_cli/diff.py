@@ -1,6 +1,7 @@
 """layerprof diff"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -51,6 +52,7 @@ def diff(
         guard.check(html, guard.Output.PAGE, [a, b])
     with output.progress() as progress:
         comparison = compare(open_sources([a], progress).single, open_sources([b], progress).single, by)
+    comparison = replace(comparison, files=(str(a), str(b)))
     present(comparison, comparison.table, parsed, form, top, [html] if html else [])
 
 

@@ -34,14 +34,14 @@ def sentence(comparison: Comparison) -> str | None:
     """Wrong answers come first, so that a faster model with them does not read as a win."""
     if (accuracy := comparison.accuracy) is None:
         return None
-    speed, worst = _speed(comparison), accuracy.worst("cosine")
+    pace, worst = speed(comparison), accuracy.worst("cosine")
     if accuracy.faults:
         return f"B cannot stand in for A. {accuracy.faults[0]}"
     if worst is None:
-        return f"B {speed}. Their outputs were not compared."
+        return f"B {pace}. Their outputs were not compared."
     if accuracy.are_close:
         how = "the same" if accuracy.are_same else f"close (cosine {_cosine(worst.cosine)})"
-        return f"B {speed}, and its outputs are {how}."
+        return f"B {pace}, and its outputs are {how}."
     if has_other_weights(comparison):
         return "A and B have different weights, such as other random ones, so their outputs cannot be compared."
     lowest = accuracy.worst("sqnr_db") or worst
@@ -50,7 +50,7 @@ def sentence(comparison: Comparison) -> str | None:
         if (worst.cosine or 0) < closeness.CLOSE_COSINE
         else f"SQNR {lowest.sqnr_db:.1f} dB"
     )
-    return f"B's outputs differ from A's ({figure}). It {speed}, but check that it is still right."
+    return f"B's outputs differ from A's ({figure}). It {pace}, but check that it is still right."
 
 
 def has_other_weights(comparison: Comparison) -> bool:
@@ -107,7 +107,7 @@ def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, st
         yield "Local error", "no layer stands out", f"the largest is {name} at {sqnr:.1f} dB; {known}"
 
 
-def _speed(comparison: Comparison) -> str:
+def speed(comparison: Comparison) -> str:
     a, b = (figures["latency_us"] for figures in comparison.figures)
     how = f"{a / b:.2f}× faster" if a >= b else f"{b / a:.2f}× slower"
     if comparison.latency_verdict in ("faster", "slower"):

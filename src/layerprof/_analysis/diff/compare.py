@@ -54,6 +54,8 @@ class Comparison:
     #: Each side's layers, with the `row` that each is in.
     layers: list[pl.DataFrame]
     accuracy: Accuracy | None = None
+    #: The files that the sides were read from.
+    files: tuple[str, str] | None = None
 
     @property
     def is_per_call(self) -> bool:

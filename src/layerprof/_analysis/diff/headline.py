@@ -1,12 +1,14 @@
 """A diff's summary in words, for the terminal, Markdown and the web page alike."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from ..._model.amounts import duration, quantity, size
+from ..._model.amounts import duration, plural, quantity, size
 from ..._model.manifest import Note
 from .. import headline
 from . import answer
@@ -14,6 +16,8 @@ from .accuracy import Accuracy
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .conditions import labels
 
+#: The verdicts that claim a change.
+CHANGED = ("slower", "faster", "added", "removed")
 FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Latency": ("latency_us", duration),
     "Layer time": ("layer_sum_us", duration),
@@ -25,7 +29,21 @@ FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def titles(comparison: Comparison) -> list[tuple[str, str]]:
-    return [(letter, headline.title(side)) for letter, side in zip("AB", comparison.sides, strict=True)]
+    files = [f"{file}: " for file in comparison.files] if comparison.files else ["", ""]
+    sides = zip("AB", files, comparison.sides, strict=True)
+    return [(letter, file + headline.title(side)) for letter, file, side in sides]
+
+
+def names(comparison: Comparison) -> tuple[str, str]:
+    """A short name for each side, which tells it from the other if anything does."""
+    a, b = (side.manifest.model for side in comparison.sides)
+    if comparison.files:
+        first, second = (Path(file).name for file in comparison.files)
+        return (first, second) if first != second else comparison.files
+    if a != b:
+        return a, b
+    first, second = (f"{a} ({label})" if label else a for label in labels(*comparison.sides))
+    return first, second
 
 
 def short_titles(comparison: Comparison) -> list[str]:
@@ -87,6 +105,32 @@ def notes(comparison: Comparison) -> list[Note]:
     return [*(Note(text, warning=True) for text in accuracy.faults[1:]), *accuracy.notes, *comparison.notes]
 
 
+def sentences(comparison: Comparison) -> list[str]:
+    """The whole, and then the rows that really changed."""
+    a, b = comparison.figures
+    if whole := answer.sentence(comparison):
+        found = [whole]
+    elif a["latency_us"] and b["latency_us"]:
+        found = [f"B {answer.speed(comparison)}."]
+    elif a["layer_sum_us"] and b["layer_sum_us"]:
+        found = [f"B's layers take {duration(b['layer_sum_us'])}, and A's {duration(a['layer_sum_us'])}."]
+    else:
+        found = []
+    counts = Counter(comparison.table.frame["verdict"])
+    counted = ", ".join(f"{counts[each]:,} {each}" for each in (*CHANGED, "same", "unsure") if counts[each])
+    return [*found, f"Of {plural(counts.total(), 'row')}: {counted}."]
+
+
+class Step(NamedTuple):
+    label: str
+    delta_us: float
+    #: For one row of the table: its number, its verdict, its phase where there are several, and its change.
+    row: int | None = None
+    verdict: str | None = None
+    phase: str | None = None
+    change_pct: float | None = None
+
+
 @dataclass(frozen=True)
 class Bridge:
     """From A's total to B's, in microseconds."""
@@ -95,25 +139,48 @@ class Bridge:
     name: str
     start: float
     end: float
-    #: The table's first rows, and then whatever else changed.
-    rows: list[tuple[str, float]]
-    rest: list[tuple[str, float]]
+    #: The rows that changed most, real changes first, and then whatever else changed.
+    steps: list[Step]
+    explanation: str = ""
 
 
 def bridge(comparison: Comparison, most_rows: int) -> Bridge:
     a, b = comparison.figures
-    parts = ["name", "phase"] if "phase" in comparison.table.brief else ["name"]
-    deltas = comparison.table.frame.select(
-        pl.concat_str(parts, separator=" · ", ignore_nulls=True), "delta_us"
-    ).drop_nulls("delta_us")
-    rows, rest = deltas.head(most_rows).rows(), []
-    if deltas.height > most_rows:
-        rest.append((f"{deltas.height - most_rows:,} other rows", float(deltas["delta_us"][most_rows:].sum())))
+    steps = _row_steps(comparison, most_rows)
     if a["latency_us"] is None or b["latency_us"] is None:
-        return Bridge("layer time", a["layer_sum_us"], b["layer_sum_us"], rows, rest)
+        return Bridge("layer time", a["layer_sum_us"], b["layer_sum_us"], steps)
+    start, end = a["latency_us"], b["latency_us"]
     if a["layer_sum_us"] is None or b["layer_sum_us"] is None:
-        untimed = b["latency_us"] - a["latency_us"] - float(deltas["delta_us"].sum())
-        return Bridge("latency", a["latency_us"], b["latency_us"], rows, [*rest, ("too quick to time", untimed)])
-    for label, name in (("framework", "framework_us"), ("remainder", "unattributed_us")):
-        rest.append((label, (b[name] or 0) - (a[name] or 0)))
-    return Bridge("latency", a["latency_us"], b["latency_us"], rows, rest)
+        untimed = Step("Too quick to time", end - start - sum(step.delta_us for step in steps))
+        return Bridge("latency", start, end, [*steps, untimed])
+    outside = {"Framework": "framework_us"}
+    if a["busy_us"] is None and b["busy_us"] is None:
+        outside |= {"Data": "data_us", "Your code": "code_us"}
+    changes = {label: (b[name] or 0) - (a[name] or 0) for label, name in outside.items()}
+    steps += [Step(label, change) for label, change in changes.items() if change]
+    if abs(remainder := end - start - sum(step.delta_us for step in steps)) < 0.001:
+        return Bridge("latency", start, end, steps)
+    explanation = (
+        "Latency and layers are timed in separate steps, so their changes do not add up exactly. "
+        "The remainder is that difference, and belongs to no layer."
+    )
+    return Bridge("latency", start, end, [*steps, Step("Remainder", remainder)], explanation)
+
+
+def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
+    rows = comparison.table.frame.with_row_index("row").drop_nulls("delta_us")
+    if "phase" not in comparison.table.brief:
+        rows = rows.with_columns(phase=None)
+    is_real = pl.col("verdict").is_in(CHANGED)
+    real = rows.filter(is_real).head(most_rows)
+    # Beside real changes, only doubtful ones that are as large deserve a row.
+    least = real["delta_us"].abs().max() or 0
+    doubtful = rows.filter(pl.col("verdict") == "unsure", pl.col("delta_us").abs() >= least / 10)
+    shown = pl.concat([real, doubtful]).head(most_rows)
+    columns = [pl.col("name").fill_null("(no name)"), "delta_us", "row", "verdict", "phase", "change_pct"]
+    steps = [Step(*row) for row in shown.select(columns).rows()]
+    rest = rows.join(shown, on="row", how="anti")
+    for words, part in (("that changed", rest.filter(is_real)), ("with no clear change", rest.filter(~is_real))):
+        if part.height:
+            steps.append(Step(f"{plural(part.height, 'other row' if steps else 'row')} {words}", float(part["delta_us"].sum())))
+    return steps

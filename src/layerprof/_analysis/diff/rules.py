@@ -97,6 +97,8 @@ def _slower_layer(rule: Rule, comparison: Comparison) -> str | None:
     slower = comparison.by_layers.filter(pl.col("verdict") == "slower", pl.col("adjusted_pct") > rule.limit)
     if not slower.height:
         return None
-    name, change = slower.sort("delta_us").select("name", "adjusted_pct").row(-1)
+    name, change, adjusted = slower.sort("delta_us").select("name", "change_pct", "adjusted_pct").row(-1)
     others = f", and {slower.height - 1} more" if slower.height > 1 else ""
+    if change is None or change <= rule.limit:
+        return f"{rule}: {name} is {adjusted:.0f}% slower once noise and drift are allowed for (adjusted_pct){others}."
     return f"{rule}: {name} is {change:.0f}% slower{others}."

@@ -1,0 +1,118 @@
+"""What a profile comes to, in a sentence or two, and the same for each of its layers."""
+
+import polars as pl
+
+from .._model.amounts import duration, plural
+from .._model.recording import Recording
+from .._model.schema import LayerKind
+from . import device, headline, summary
+from .idle import idle_times
+from .layers import all_layers, types
+from .roofline import layer_roofline
+
+BUSY = "Busy"
+#: For each cause of a device's idle time, its label, and how a sentence gives it.
+IDLE_CAUSES = {
+    "data": ("Idle: waiting for data", "waiting for data"),
+    "host": ("Idle: not yet launched", "waiting for the host to launch work"),
+    "sync": ("Idle: synchronising", "while the host synchronises with it"),
+    "queued": ("Idle: work is queued", "although work is queued"),
+}
+_PARTS = {"Data": "waiting for data", "Your code": "in your code", "Layers": "in layers", "Framework": "in the framework"}
+#: A smaller share of a step is not worth a place in the sentence.
+LEAST_SHARE = 0.05
+
+
+def sentences(recording: Recording) -> list[str]:
+    """The most important first."""
+    found = []
+    if last := headline.notable_straggler(recording):
+        found.append(f"Rank {last.rank} is the straggler: each other rank waits {duration(last.wait_us)} a step for it.")
+    found += _of_device(recording) if device_parts(recording) else _of_step(recording)
+    return [*found, *_of_types(recording)]
+
+
+def device_parts(recording: Recording) -> dict[str, float]:
+    """A traced step on a device, in microseconds by label: busy, and then idle by cause."""
+    busy = summary.figures(recording)["busy_us"]
+    if busy is None or not summary.figures(recording)["traced_us"]:
+        return {}
+    return {BUSY: busy} | {IDLE_CAUSES[cause][0]: time for cause, time in _idle_by_cause(recording)}
+
+
+def rank_parts(recording: Recording) -> pl.DataFrame:
+    """Each `rank`'s mean step, in the parts of `device.STEP_PARTS`."""
+    parts = (value.mean().alias(name) for name, value in device.STEP_PARTS.items())
+    return device.device_steps(recording).group_by("rank").agg(*parts).sort("rank")
+
+
+def _idle_by_cause(recording: Recording) -> list[tuple[str, float]]:
+    causes = idle_times(recording).group_by("cause").agg(pl.col("duration_us").sum())
+    return causes.sort(-pl.col("duration_us"), "cause").rows()
+
+
+def _of_device(recording: Recording) -> list[str]:
+    figures = summary.figures(recording)
+    whole = figures["traced_us"]
+    found = [f"The device is busy for {_percent(figures['busy_us'] / whole)} of a traced step of {duration(whole)}."]
+    if causes := _idle_by_cause(recording):
+        idle, (cause, time) = sum(time for _, time in causes), causes[0]
+        part = "all" if duration(time) == duration(idle) else duration(time)
+        found.append(f"It is idle for {duration(idle)}, {part} of it {IDLE_CAUSES[cause][1]}.")
+    return found
+
+
+def _of_step(recording: Recording) -> list[str]:
+    figures, parts = summary.figures(recording), headline.step_parts(recording)
+    whole = figures["latency_us"] or figures["traced_us"]
+    if not whole or figures["framework_us"] is None:
+        if figures["latency_us"]:
+            return [f"A step takes {duration(whole)}."]
+        count = all_layers(recording).filter(pl.col("kind") != LayerKind.UNATTRIBUTED)["count"].sum()
+        time = parts.get("Layers")
+        return [f"A step has {duration(time)} in {plural(int(count), 'layer')}."] if time and count else []
+    large = sorted((label for label in _PARTS if parts.get(label, 0) >= LEAST_SHARE * whole), key=lambda each: -parts[each])
+    # Layers are timed in other steps than the latency. Shares that overshoot would read as a mistake.
+    overshoots = sum(parts[label] for label in large) > whole
+    amounts = {label: duration(parts[label]) if overshoots else _percent(parts[label] / whole) for label in large}
+    shares = ", ".join(f"{amount} {_PARTS[label]}" for label, amount in amounts.items())
+    step = f"A {'step' if figures['latency_us'] else 'traced step'} takes {duration(whole)}"
+    if not shares:
+        return [f"{step}."]
+    return [f"{step}.", f"Timed in separate steps, it has {shares}."] if overshoots else [f"{step}: {shares}."]
+
+
+def _of_types(recording: Recording) -> list[str]:
+    """Said only where the layers are most of the story."""
+    figures, rows = summary.figures(recording), types(recording).frame.drop_nulls(["type", "share_pct"])
+    whole = figures["latency_us"] or figures["traced_us"] or 0
+    if rows.height < 2 or (figures["layer_sum_us"] or 0) < whole / 2 or (figures["attributed_pct"] or 100) < 95:
+        return []
+    kind, share = rows.select("type", "share_pct").row(0)
+    return [f"The slowest type is {kind}, with {_percent(share / 100)} of layer time."]
+
+
+def _percent(share: float) -> str:
+    """Never rounded to all or nothing."""
+    return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def of_layers(recording: Recording) -> pl.Series:
+    """What limits each layer, as far as its place on the roofline tells. Null where nothing is known."""
+    reached, bound = pl.col("pct_of_roof"), pl.col("bound")
+    share = pl.when(reached < 1).then(pl.lit("under 1")).otherwise(reached.round().cast(pl.Int64, strict=False).cast(pl.String))
+    peak = pl.when(bound == "compute").then(pl.lit("arithmetic rate")).otherwise(pl.lit("memory bandwidth"))
+    reading = (
+        pl.when("above_roof").then(pl.lit(" It did less work than was counted, or found its data in a cache."))
+        .when(reached >= 60).then(pl.lit(" Only less work, or a lower precision, can make it much faster."))
+        .when(reached < 10).then(pl.lit(" So most of its time goes to something else."))
+        .otherwise(pl.lit(""))
+    )  # fmt: skip
+    placed = pl.format("{}-bound, at {}% of the roof that the device's {} sets.{}", bound.str.to_titlecase(), share, peak, reading)
+    sentence = (
+        pl.when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
+        .when(reached.is_not_null() & bound.is_not_null()).then(placed)
+        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown, since a peak or its memory traffic is."))
+        .when(pl.col("flops") == 0).then(pl.lit("It does no arithmetic."))
+    )  # fmt: skip
+    return layer_roofline(recording).select(sentence).to_series()
