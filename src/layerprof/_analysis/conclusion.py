@@ -1,13 +1,16 @@
 """What a profile comes to, in a sentence or two, and the same for each of its layers."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import polars as pl
 
-from .._model.amounts import duration, plural
+from .._model.amounts import duration, plural, size
 from .._model.recording import Recording
 from .._model.schema import LayerKind
 from . import device, headline, summary
 from .idle import idle_times
-from .layers import all_layers, types
+from .layers import all_layers, has_phases, types
 from .roofline import layer_roofline
 
 BUSY = "Busy"
@@ -16,7 +19,7 @@ IDLE_CAUSES = {
     "data": ("Idle: waiting for data", "waiting for data"),
     "host": ("Idle: not yet launched", "waiting for the host to launch work"),
     "sync": ("Idle: synchronising", "while the host synchronises with it"),
-    "queued": ("Idle: work is queued", "although work is queued"),
+    "queued": ("Idle: work is queued", "with work already queued"),
 }
 _PARTS = {"Data": "waiting for data", "Your code": "in your code", "Layers": "in layers", "Framework": "in the framework"}
 #: A smaller share of a step is not worth a place in the sentence.
@@ -25,11 +28,49 @@ LEAST_SHARE = 0.05
 
 def sentences(recording: Recording) -> list[str]:
     """The most important first."""
-    found = []
-    if last := headline.notable_straggler(recording):
-        found.append(f"Rank {last.rank} is the straggler: each other rank waits {duration(last.wait_us)} a step for it.")
-    found += _of_device(recording) if device_parts(recording) else _of_step(recording)
-    return [*found, *_of_types(recording)]
+    of_step = _of_device(recording) if device_parts(recording) else _of_step(recording)
+    return [*of_ranks(recording), *of_step, *_of_types(recording)]
+
+
+def of_ranks(recording: Recording) -> list[str]:
+    stated = [each for each in headline.figures(recording) if each.label == "Straggler"]
+    return [f"The straggler is {each.value}: {each.detail}." for each in stated]
+
+
+def basis(recording: Recording) -> str:
+    """What a figure for a step is."""
+    ranks = summary.figures(recording)["ranks"]
+    return f"per step, as a mean over {ranks} ranks" if ranks > 1 else "per step"
+
+
+def phases_together(recording: Recording) -> str:
+    """For figures that cannot be divided by phase."""
+    if not has_phases(recording):
+        return ""
+    *first, last = all_layers(recording)["phase"].drop_nulls().unique(maintain_order=True)
+    return f"{', '.join(first).capitalize()} and {last} together."
+
+
+def stake(finding: Mapping[str, Any]) -> str:
+    """What a row of `findings` could win."""
+    if finding["cost_bytes"]:
+        return f"up to {size(finding['cost_bytes'])}"
+    return f"up to {duration(finding['cost_us'])} a step" if finding["cost_us"] else ""
+
+
+def in_layers_us(recording: Recording) -> float:
+    return headline.step_parts(recording).get("Layers", 0)
+
+
+def true_layers(recording: Recording) -> tuple[pl.DataFrame, str]:
+    """The `row`s of `layers` without the device work that is in no layer, and the words that say what that is."""
+    rows = all_layers(recording).with_row_index("row")
+    is_stray = (pl.col("kind") == LayerKind.UNATTRIBUTED) & ~pl.col("inferred")
+    time = float(rows.filter(is_stray)["duration_us"].sum())
+    words = [f"{duration(time)} of device work is in no layer, and is left out."] if time else []
+    if rows["inferred"].any():
+        words.append("The kernels of graph replays are grouped by their names alone.")
+    return rows.filter(~is_stray), " ".join(words)
 
 
 def device_parts(recording: Recording) -> dict[str, float]:
@@ -98,21 +139,24 @@ def _percent(share: float) -> str:
 
 
 def of_layers(recording: Recording) -> pl.Series:
-    """What limits each layer, as far as its place on the roofline tells. Null where nothing is known."""
+    """What limits each layer, as far as its place on the roofline tells."""
     reached, bound = pl.col("pct_of_roof"), pl.col("bound")
     share = pl.when(reached < 1).then(pl.lit("under 1")).otherwise(reached.round().cast(pl.Int64, strict=False).cast(pl.String))
     peak = pl.when(bound == "compute").then(pl.lit("arithmetic rate")).otherwise(pl.lit("memory bandwidth"))
     reading = (
         pl.when("above_roof").then(pl.lit(" It did less work than was counted, or found its data in a cache."))
         .when(reached >= 60).then(pl.lit(" Only less work, or a lower precision, can make it much faster."))
-        .when(reached < 10).then(pl.lit(" So most of its time goes to something else."))
+        .when(reached < 10).then(pl.lit(" So that limit is not what makes it slow."))
         .otherwise(pl.lit(""))
     )  # fmt: skip
-    placed = pl.format("{}-bound, at {}% of the roof that the device's {} sets.{}", bound.str.to_titlecase(), share, peak, reading)
+    placed = pl.format("{}-bound: the device's {} sets its roof, and it reaches {}% of that.{}", bound.str.to_titlecase(), peak, share, reading)
     sentence = (
-        pl.when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
+        pl.when("inferred").then(pl.lit("These kernels of a graph replay are grouped by their names alone."))
+        .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
         .when(reached.is_not_null() & bound.is_not_null()).then(placed)
-        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown, since a peak or its memory traffic is."))
+        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown: the device's peak or its memory traffic is missing."))
+        .when(pl.col("flops") > 0).then(pl.lit("Its bound is unknown: it is too quick to time well."))
         .when(pl.col("flops") == 0).then(pl.lit("It does no arithmetic."))
+        .otherwise(pl.lit("Its bound is unknown: this source gives no FLOPs for it."))
     )  # fmt: skip
     return layer_roofline(recording).select(sentence).to_series()

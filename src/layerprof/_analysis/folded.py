@@ -48,7 +48,7 @@ def folded(recording: Recording) -> Table:
 
 @derived
 def folds(recording: Recording) -> pl.DataFrame:
-    """The table's columns, and as `members` each fold's rows in `layers`."""
+    """The table's columns, and as rows in `layers` each fold's `members` and its `slowest`."""
     layers = single_layers(recording).with_row_index("row")
     names = layers["name"].to_list()
     first_rows = list(range(layers.height))
@@ -69,6 +69,7 @@ def folds(recording: Recording) -> pl.DataFrame:
             pl.col("index", "type", "phase", "output_shapes").first(),
             name=pl.col("folded").first(),
             members="row",
+            slowest=pl.col("row").sort_by("duration_us").last(),
             blocks=pl.len(),
             mean_us=time.mean(),
             least_us=time.min(),

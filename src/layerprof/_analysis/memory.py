@@ -20,7 +20,8 @@ MEMORY_COLUMNS = [
 ]  # fmt: skip
 #: A layer's figures are those of its middle step, and the peak is that of the highest.
 NEAR_PEAK = 0.99
-MOST_HOLDERS = 12
+MOST_HOLDERS = 10
+_HELD = "live_at_peak_bytes"
 
 
 def memory(recording: Recording) -> Table:
@@ -37,6 +38,8 @@ class Peak:
     #: The row in `layers` of the layer that reaches it, where that is known.
     row: int | None
     sentence: str
+    #: The words of the sentence that name that layer.
+    layer: str = ""
 
 
 def peak(recording: Recording) -> Peak | None:
@@ -55,32 +58,47 @@ def peak(recording: Recording) -> Peak | None:
     if not found.height:
         return Peak(most, None, f"{stated}. No layer is known to reach it.")
     layer = found.row(0, named=True)
-    phase = f" ({layer['phase']})" if has_phases(recording) and layer["phase"] else ""
-    sentence = f"{stated}, inside layer {layer['index']}, {layer['name'] or 'which has no name'}{phase}."
+    named = f"layer {layer['index']}" + (f", {layer['name']}" if layer["name"] else "")
+    what = ", ".join(filter(None, [layer["type"], layer["phase"] if has_phases(recording) else None]))
+    sentence = f"{stated}, inside {named}" + (f" ({what})." if what else ".")
     if layer["in_use_bytes"] is not None and layer["in_use_bytes"] < near:
         sentence += f" By the end of that layer, {size(layer['in_use_bytes'])} is in use."
-    return Peak(most, layer["row"], sentence)
+    return Peak(most, layer["row"], sentence, named)
 
 
-def holders(recording: Recording) -> pl.DataFrame:
-    """The layers that hold memory at the peak, each with its `row`, and the `holder` module that it is totalled in.
+def _holders(recording: Recording) -> pl.DataFrame:
+    return single_layers(recording).select("name", "phase", _HELD).filter(pl.col(_HELD) > 0)
 
-    That is a module at the deepest level of the name tree which leaves few enough of them to read.
-    """
-    layers = single_layers(recording).with_row_index("row").filter(pl.col("live_at_peak_bytes") > 0)
-    layers = layers.select("row", "name", "type", "phase", "live_at_peak_bytes")
+
+def held_by_phase(recording: Recording) -> pl.DataFrame:
+    """What is alive at the peak, by the `phase` that allocated it."""
+    return _holders(recording).group_by("phase").agg(pl.col(_HELD).sum()).sort(-pl.col(_HELD), "phase")
+
+
+def held_by_module(recording: Recording) -> pl.DataFrame:
+    """The same by module, with its `row` in `modules` and its `phases`, at the deepest level that has few enough."""
+    layers = _holders(recording)
     try:
-        parents = dict(name_tree(recording).select("name", "parent").rows())
+        tree = name_tree(recording).select("name", "parent").with_row_index("row")
     except MissingData:
-        return layers.with_columns(holder="name")
+        return layers.clear()
+    parents = dict(tree.select("name", "parent").rows())
     paths = [_path(name, parents) for name in layers["name"]]
     chosen = [path[0] for path in paths]
     for depth in range(1, max(map(len, paths), default=0)):
         deeper = [path[min(depth, len(path) - 1)] for path in paths]
-        if len(set(deeper)) > MOST_HOLDERS:
+        if len(set(deeper)) > MOST_HOLDERS and len(set(chosen)) > 1:
             break
         chosen = deeper
-    return layers.with_columns(holder=pl.Series(chosen, dtype=pl.String))
+    phases = pl.col("phase").drop_nulls().unique(maintain_order=True).head(None if has_phases(recording) else 0)
+    totals = layers.with_columns(name=pl.Series(chosen, dtype=pl.String)).group_by("name")
+    return totals.agg(pl.col(_HELD).sum(), phases=phases).join(tree, on="name").sort(-pl.col(_HELD), "row")
+
+
+def unowned(recording: Recording) -> str:
+    """Where the layers' holdings fall short of the peak, the words that say so."""
+    most, held = figures(recording)["peak_memory_bytes"] or 0, int(_holders(recording)[_HELD].sum())
+    return f"{size(most - held)} more belongs to no layer." if held < NEAR_PEAK * most else ""
 
 
 def _path(name: str, parents: Mapping[str, str | None]) -> list[str]:

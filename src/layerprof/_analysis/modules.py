@@ -99,7 +99,7 @@ class _Tree:
 
 @derived
 def name_tree(recording: Recording) -> pl.DataFrame:
-    """The table's columns, and each node's `parent`."""
+    """The table's columns, each node's `parent`, and its time in every phase, such as `optimizer_us`."""
     layers, is_coarse = single_layers(recording), clock_is_too_coarse(recording)
     if layers["name"].has_nulls() or (layers["duration_us"].has_nulls() and not is_coarse):
         raise MissingData("Some layers in this source have no name or no time. Save its table with those columns.")
@@ -145,7 +145,7 @@ def name_tree(recording: Recording) -> pl.DataFrame:
     nodes = tree.totalled()
     schema = {name: COLUMNS[name].dtype for name in MODULE_COLUMNS if hasattr(nodes[0], name)} | {"parent": pl.String}
     frame = pl.DataFrame({name: [getattr(node, name) for node in nodes] for name in schema}, schema=schema)
-    phases = {f"{phase}_us": phase for phase in PHASES if phase in nodes[0].phase_us}
+    phases = {f"{phase}_us": phase for phase in nodes[0].phase_us if phase}
     frame = frame.with_columns(
         pl.Series(name, [node.phase_us[phase] for node in nodes], pl.Float64) for name, phase in phases.items()
     )
@@ -160,6 +160,29 @@ def modules(recording: Recording) -> Table:
     phases = [f"{phase}_us" for phase in PHASES if f"{phase}_us" in tree] if has_phases(recording) else []
     brief = ["name", "duration_us", *phases, "self_us", "share_pct", "calls", "parameter_bytes", "type", "flops"]
     return Table.of("modules", tree, MODULE_COLUMNS, brief)
+
+
+def laid_out(recording: Recording) -> pl.DataFrame:
+    """The nodes that take time, each with its `row`, its `level`, and its `start_us` within its parent's span.
+
+    Where there are several phases, each has a tree of its own, of the time in its layers.
+    """
+    tree = name_tree(recording).with_row_index("row")
+    tree = tree.with_columns(is_leaf=~pl.col("name").is_in(tree["parent"].drop_nulls().implode()))
+    phases = single_layers(recording)["phase"].drop_nulls().unique(maintain_order=True)
+    times = {phase: f"{phase}_us" for phase in phases} if has_phases(recording) else {None: "duration_us"}
+    parts = []
+    for phase, column in times.items():
+        nodes = tree.filter(pl.col(column) > 0).select(
+            "row", "name", "parent", "type", "is_leaf", level="depth", duration_us=column, phase=pl.lit(phase, pl.String)
+        )
+        starts: list[float] = []
+        filled: dict[str | None, float] = {}
+        for name, parent, time in nodes.select("name", "parent", "duration_us").iter_rows():
+            starts.append(filled.get(parent, 0))
+            filled[name], filled[parent] = starts[-1], starts[-1] + time
+        parts.append(nodes.with_columns(start_us=pl.Series(starts, dtype=pl.Float64)))
+    return pl.concat(parts)
 
 
 def parameter_bytes(recording: Recording) -> int | None:

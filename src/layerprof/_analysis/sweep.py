@@ -14,7 +14,7 @@ from .._model.columns import COLUMNS
 from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.table import Table
-from .layers import all_layers
+from .layers import all_layers, types
 from .statistics import TRIM, trimmed
 
 SWEEP_COLUMNS = [
@@ -42,13 +42,15 @@ LEAST_GAIN = 1.05
 _SHOWN_SETTINGS = [name for name, declared in DECLARED.items() if declared.labels_series]
 
 
+def settings_of(manifest: Manifest) -> str:
+    """The inputs and options that can set a series apart."""
+    given = {name: manifest.settings[name] for name in _SHOWN_SETTINGS if name in manifest.settings}
+    return ", ".join(" ".join(value) if isinstance(value, list) else f"{name}={value}" for name, value in given.items())
+
+
 def _facts(source: str, manifest: Manifest) -> dict[str, Any]:
     facts = {name: getattr(manifest, name) for name in ("model", "runtime", "host", "batch_size", "device", "threads")}
-    given = {name: manifest.settings[name] for name in _SHOWN_SETTINGS if name in manifest.settings}
-    settings = ", ".join(
-        " ".join(value) if isinstance(value, list) else f"{name}={value}" for name, value in given.items()
-    )
-    cell = manifest.cell
+    settings, cell = settings_of(manifest), manifest.cell
     series = (
         cell.series if cell else repr([value for name, value in facts.items() if name != "batch_size"] + [settings])
     )
@@ -140,6 +142,14 @@ def scaling(table: Table, recordings: Mapping[str, Recording]) -> Table:
     return Table.of("scaling", frame, SCALING_COLUMNS, [name for name in SCALING_COLUMNS if has_phases or name != "phase"])
 
 
+def type_shares(series: pl.DataFrame, recordings: Mapping[str, Recording]) -> pl.DataFrame:
+    """Each `type`'s `share_pct` at each `batch_size` of one series' `points`."""
+    return pl.concat(
+        types(recordings[source]).frame.select("type", "share_pct", batch_size=pl.lit(batch))
+        for source, batch in series.select("source", "batch_size").rows()
+    )
+
+
 def points(frame: pl.DataFrame) -> pl.DataFrame:
     """The measured rows, with one for each batch size of a series: of several runs, that with the middle latency."""
     measured = frame.drop_nulls("throughput_per_s").sort("series", "batch_size", "latency_us", "source")
@@ -189,4 +199,4 @@ def verdict(series: pl.DataFrame) -> str:
         return f"Throughput still rises at the largest batch tried: {stated}. Try larger ones."
     following = rows[place + 1]
     gain = following["throughput_per_s"] / best["throughput_per_s"] - 1
-    return f"The optimal is {stated}. Batch {following['batch_size']} changes throughput by {gain:+.1%}."
+    return f"The optimum is {stated}. Batch {following['batch_size']} changes throughput by {gain:+.1%}."

@@ -8,11 +8,13 @@ import polars as pl
 from layerprof_probe.protocol import Pass
 
 from .._correlate.nesting import starts_layer
+from .._model.errors import MissingData
 from .._model.recording import Recording
 from .._model.schema import DEVICE_KINDS, SpanKind
 from .._model.trace import end_ns, on_device
 from .layers import has_phases, single_layers
 from .marked_ranges import user_marks
+from .modules import ROOT, name_tree
 from .times import counted_steps
 
 _COLUMNS = [
@@ -93,8 +95,33 @@ def typical_steps(recording: Recording, ranks: list[int] | None = None) -> Itera
     for step, rank, phase in middle.select("step", "rank", "phase").rows():
         own = every.filter(pl.col("step") == step, pl.col("start_ns").is_not_null())
         if own.height:
+            own = own.with_columns(name=_module_paths(recording, own))
             parts = [_ranges(recording, step), _phases(own) if has_phases(recording) else own.clear(), own]
             yield StepView(rank, phase, _on_tracks(recording, pl.concat(parts, how="diagonal_relaxed")))
+
+
+def _module_paths(recording: Recording, spans: pl.DataFrame) -> pl.Series:
+    """The spans' names, with each module's as in the name tree.
+
+    A trace names a module without its parents, and a model by its class. The first layer inside tells which it is.
+    """
+    try:
+        parents = dict(name_tree(recording).select("name", "parent").rows())
+    except MissingData:
+        return spans["name"]
+    layers = spans.filter(kind="layer").select("lane", inner="name", inner_ns="start_ns").sort("inner_ns")
+    modules = spans.with_row_index("place").filter(kind=SpanKind.MODULE).sort("start_ns")
+    modules = modules.join_asof(
+        layers, left_on="start_ns", right_on="inner_ns", by="lane", strategy="forward", check_sortedness=False
+    )
+    names = spans["name"].to_list()
+    inner = pl.when(pl.col("inner_ns") <= end_ns).then("inner")
+    for place, name, path in modules.filter(~pl.col("name").is_in(list(parents))).select("place", "name", inner).rows():
+        last = name.rpartition(" ")[2]
+        while path and path != last and not path.endswith(f".{last}"):
+            path = parents.get(path)
+        names[place] = path or name or ROOT
+    return pl.Series(names, dtype=pl.String)
 
 
 def _ranges(recording: Recording, step: int) -> pl.DataFrame:

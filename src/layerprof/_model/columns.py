@@ -142,6 +142,7 @@ _DECLARED = [
     _text("type", "The runtime's own name for the operation or the module."),
     _text("category", "The kind of work, under a name that all runtimes share."),
     _text("phase", "forward, backward, optimizer, prefill or decode."),
+    _text("phases", "The phases that it ran in, longest first.", Names),
     _text("sources", "The original layers behind this one.", Names),
     _text("module", "The module that an exported or compiled model's node came from, such as blocks.3.up."),
     _text("inserted", "True where the runtime added the layer, such as a change of layout.", pl.Boolean),
@@ -187,7 +188,7 @@ _DECLARED = [
     _count("calls", "The times it ran: per step for a module or a range, in all for an operator or a kernel.", "sum"),
     _time("layer_us", "The time of the layers beneath it, without framework time.", "sum"),
     *(
-        _time(f"{phase}_us", f"The time of its layers in the {phase} phase. Null if the profile has no such phase.", "sum")
+        _time(f"{phase}_us", f"The time of its layers or launches in the {phase} phase, if the profile has one.", "sum")
         for phase in ("forward", "backward", "optimizer", "prefill", "decode")
     ),
     _time("self_us", "Its time less that of its children: a module's framework time, a range's own code.", "sum"),

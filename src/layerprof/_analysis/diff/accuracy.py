@@ -103,4 +103,4 @@ def to_leave_in_float(b: Recording, rows: pl.DataFrame, b_layers: pl.DataFrame) 
     leads = pl.col("local_sqnr_db") <= pl.col("local_sqnr_db").min() + LEADS_DB
     found = found.filter(leads | (pl.int_range(pl.len()) < FEWEST_LISTED)).head(MOST_LISTED)
     names = pl.Series(map(runtime(b.manifest.runtime).unquantised_name, found["node"]), dtype=pl.String)
-    return found.select("local_sqnr_db", name=names, cost_us=-pl.col("delta_us") / pl.len().over("row"))
+    return found.select("row", "local_sqnr_db", name=names, cost_us=-pl.col("delta_us") / pl.len().over("row"))

@@ -28,6 +28,8 @@ class Advice:
     #: To paste into the quantiser's call, where it takes names.
     code: str | None
     text: str
+    #: For each, the aligned row that it is in.
+    rows: list[int]
 
 
 def sentence(comparison: Comparison) -> str | None:
@@ -82,7 +84,7 @@ def advice(comparison: Comparison) -> Advice | None:
     if option:
         text += " If B was not quantised with per_channel=True, try that first."
     code = option and f"{option}={json.dumps(listed['name'].to_list(), indent=4, ensure_ascii=False)}"
-    return Advice(Table.of("float", listed, columns, columns), code, text)
+    return Advice(Table.of("float", listed, columns, columns), code, text, listed["row"].to_list())
 
 
 def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, str, str]]:

@@ -1,5 +1,6 @@
 """A diff's summary in words, for the terminal, Markdown and the web page alike."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ import polars as pl
 from ..._model.amounts import duration, plural, quantity, size
 from ..._model.manifest import Note
 from .. import headline
+from ..relations import found_in
+from . import accuracy as closeness
 from . import answer
 from .accuracy import Accuracy
 from .compare import WHOLE_COVERAGE_PCT, Comparison
@@ -29,9 +32,14 @@ FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def titles(comparison: Comparison) -> list[tuple[str, str]]:
-    files = [f"{file}: " for file in comparison.files] if comparison.files else ["", ""]
-    sides = zip("AB", files, comparison.sides, strict=True)
-    return [(letter, file + headline.title(side)) for letter, file, side in sides]
+    found = []
+    for letter, file, side in zip("AB", comparison.files or ("", ""), comparison.sides, strict=True):
+        title, model = headline.title(side), side.manifest.model
+        if file:
+            # A trace's model is named after its file.
+            title = file + title.removeprefix(model) if Path(file).name == model else f"{file}: {title}"
+        found.append((letter, title))
+    return found
 
 
 def names(comparison: Comparison) -> tuple[str, str]:
@@ -78,12 +86,12 @@ def lines(comparison: Comparison) -> list[tuple[str, str]]:
     differing = [("Differing", " against ".join(short_titles(comparison)))] if any(labels(*comparison.sides)) else []
     if not (sentence := answer.sentence(comparison)):
         return [("Matched", matched(comparison)), *titles(comparison), *differing, *figures]
-    closeness = [
+    of_values = [
         (label, f"{value}  ({detail})") for label, value, detail in (*speed_up(comparison), *answer.figures(comparison))
     ]
     return [
         ("Answer", sentence),
-        *closeness,
+        *of_values,
         *figures,
         *titles(comparison),
         *differing,
@@ -129,6 +137,9 @@ class Step(NamedTuple):
     verdict: str | None = None
     phase: str | None = None
     change_pct: float | None = None
+    #: In a comparison of values: the error that it adds, and whether that stands out.
+    local_sqnr_db: float | None = None
+    is_blamed: bool = False
 
 
 @dataclass(frozen=True)
@@ -171,16 +182,37 @@ def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
     rows = comparison.table.frame.with_row_index("row").drop_nulls("delta_us")
     if "phase" not in comparison.table.brief:
         rows = rows.with_columns(phase=None)
+    if not comparison.accuracy or answer.has_other_weights(comparison):
+        rows = rows.with_columns(local_sqnr_db=pl.lit(None, pl.Float64))
+    blamed = closeness.blamed(rows).head(answer.MOST_BLAMED)["row"]
+    rows = rows.with_columns(is_blamed=pl.col("row").is_in(blamed.implode()))
     is_real = pl.col("verdict").is_in(CHANGED)
-    real = rows.filter(is_real).head(most_rows)
-    # Beside real changes, only doubtful ones that are as large deserve a row.
-    least = real["delta_us"].abs().max() or 0
+    real = rows.filter(is_real)
+    # Beside real changes, only doubtful ones that are of their order deserve a row.
+    least = real.select(pl.col("delta_us").abs().max()).item() or 0
     doubtful = rows.filter(pl.col("verdict") == "unsure", pl.col("delta_us").abs() >= least / 10)
-    shown = pl.concat([real, doubtful]).head(most_rows)
-    columns = [pl.col("name").fill_null("(no name)"), "delta_us", "row", "verdict", "phase", "change_pct"]
-    steps = [Step(*row) for row in shown.select(columns).rows()]
+    shown = pl.concat([rows.filter("is_blamed").sort("local_sqnr_db"), real, doubtful])
+    shown = shown.unique("row", keep="first", maintain_order=True).head(most_rows)
+    steps = [Step(*row) for row in shown.select(pl.col("name").fill_null("(no name)"), *Step._fields[1:]).rows()]
     rest = rows.join(shown, on="row", how="anti")
     for words, part in (("that changed", rest.filter(is_real)), ("with no clear change", rest.filter(~is_real))):
         if part.height:
-            steps.append(Step(f"{plural(part.height, 'other row' if steps else 'row')} {words}", float(part["delta_us"].sum())))
+            change = float(part["delta_us"].sum())
+            verdict = None if words != "that changed" else "slower" if change > 0 else "faster"
+            steps.append(Step(f"{plural(part.height, 'other row' if steps else 'row')} {words}", change, verdict=verdict))
     return steps
+
+
+def named_in(comparison: Comparison, text: str) -> list[tuple[str, int]]:
+    """The table's rows that a sentence names. One that is named by a plain word counts only where a name stands."""
+    found = found_in(text, comparison.table.frame["name"])
+    places = r"(^|: |then |largest is ){}($| is | at )"
+    return [(name, row) for name, row in found if not name.isalpha() or re.search(places.format(name), text)]
+
+
+def table_rows(comparison: Comparison, aligned: list[int]) -> list[int | None]:
+    """For aligned rows, the table's rows that hold B's layers of them."""
+    owners = comparison.table.frame.select(name="b_layers").with_row_index("place").explode("name")
+    places = dict(owners.select("name", "place").reverse().rows())
+    names = dict(comparison.layers[1].select("row", "name").rows())
+    return [places.get(names[row]) for row in aligned]

@@ -54,15 +54,18 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
         return _further_off(rule, comparison.accuracy or Accuracy())
     if comparison.is_per_call and rule.metric in ("flops", "layers"):
         raise InputError(f"The rule {rule} cannot be judged, since the traces mark no steps and differ in length.")
-    for letter, figures in zip("AB", comparison.figures, strict=True):
+    for letter, side, figures in zip("AB", comparison.sides, comparison.figures, strict=True):
         if figures[FIGURES[rule.metric]] is None:
-            remedy = "Gate on another figure" if figures["latency_us"] else "Profile it with layerprof run"
+            remedy = "Gate on another figure" if side.manifest.is_live else "Gate on a figure that its file has, such as layers"
             raise InputError(f"The rule {rule} cannot be judged: {letter} has no {rule.metric} figure. {remedy}.")
         if rule.metric in ("latency", "layer") and figures["processes"] < FEWEST_PROCESSES:
-            raise InputError(
-                f"The rule {rule} needs {FEWEST_PROCESSES} processes a side, and {letter} has {figures['processes']}. "
-                "Profile each side with --processes 5."
+            remedy = (
+                "Profile each side with --processes 5"
+                if side.manifest.origin == "run"
+                else "One recording cannot tell a change from chance: gate on a figure that is not a time, such as layers"
             )
+            has = f"{letter} has {figures['processes']}"
+            raise InputError(f"The rule {rule} needs {FEWEST_PROCESSES} processes a side, and {has}. {remedy}.")
         if rule.metric == "flops" and (coverage := figures["flops_coverage_pct"] or 0) < WHOLE_COVERAGE_PCT:
             raise InputError(
                 f"The rule {rule} cannot be judged: only {coverage:.0f}% of {letter}'s layer time has known FLOPs. "

@@ -1,124 +1,227 @@
 """What a page is made of. A new page is one function that returns a `Page` of these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import msgspec
 import polars as pl
 
-from ..._model.columns import COLUMNS
-from ..._model.manifest import Note
-from ..._model.schema import Names, Shapes
+from ..._analysis.relations import mention
 from ..._model.table import Table
 
-#: Columns that get a bar in each cell.
-BARS = {
-    "duration_us",
-    "layer_duration (us)",
-    "duration (us)",
-    "occurrences",
-    "layer_allocated_bytes",
-    "self_us",
-    "total_us",
-    "allocated memory (bytes)",
-    "allocated_bytes",
-    "device_us",
-    "latency_us",
-    "live_at_peak_bytes",
-    "cost_us",
-}
+#: How much of a wide screen a block needs.
+Width = Literal["whole", "half", "third"]
+
+
+class Ref(NamedTuple):
+    """A name that selects a row of a table. With no row, or where the report lacks that table, it is plain text."""
+
+    text: str
+    table: str = ""
+    row: int | None = None
+    #: Where it leads, if not to a row.
+    address: str = ""
+
+
+Text = str | Sequence[str | Ref]
+
+
+def linked(text: str, refs: Iterable[Ref]) -> Text:
+    """The text, with a link where it first has each of the names."""
+    parts: list[str | Ref] = [text]
+    for ref in sorted(refs, key=lambda each: -len(each.text)):
+        for place, part in enumerate(parts):
+            if isinstance(part, str) and (found := mention(ref.text, part)):
+                parts[place : place + 1] = [part[: found.start()], ref, part[found.end() :]]
+                break
+    return parts
+
+
+class Key(NamedTuple):
+    """An entry of a legend."""
+
+    label: str
+    colour: str
+    #: Plotly's name for the dashes of a line.
+    dash: str = ""
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The conclusion, which opens a page."""
+
+    sentences: Sequence[Text]
+    advice: Text = ""
+    is_warning: bool = False
+    kind = "lead"
 
 
 @dataclass(frozen=True)
 class Figures:
     """Headline figures, large. Each has a label, a value and a line of detail."""
 
-    items: Sequence[tuple[str, str, str]]
+    items: Sequence[tuple[str, Text, Text]]
     kind = "figures"
 
 
 @dataclass(frozen=True)
 class Facts:
     title: str
-    items: Sequence[tuple[str, str]]
+    items: Sequence[tuple[str, Text]]
+    #: Something to paste.
+    code: str = ""
     kind = "facts"
 
 
 @dataclass(frozen=True)
 class Notes:
-    notes: Sequence[Note]
+    #: Each with whether it is a warning.
+    notes: Sequence[tuple[Text, bool]]
     title: str = ""
     kind = "notes"
 
 
 @dataclass(frozen=True)
+class Card:
+    """A finding."""
+
+    title: Ref
+    stake: str
+    evidence: Text
+    advice: str
+    command: str
+    layers: Sequence[Ref]
+
+
+@dataclass(frozen=True)
+class Cards:
+    title: str
+    cards: Sequence[Card]
+    caption: Text = ""
+    kind = "cards"
+
+
+class Segment(NamedTuple):
+    """A stretch of a bar. Its start and width are in percent of the room that the bar has."""
+
+    start: float
+    width: float
+    colour: str
+    hint: str = ""
+    label: str = ""
+    is_doubtful: bool = False
+
+
+class Measure(NamedTuple):
+    value: str
+    segments: Sequence[Segment] = ()
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: Ref
+    #: One for each heading of the block, or just one.
+    measures: Sequence[Measure]
+    tags: Sequence[str] = ()
+    style: Literal["", "strong", "faint"] = ""
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Named bars. They are plain HTML, so their names wrap and are links, and they need no library."""
+
+    title: str
+    bars: Sequence[Bar]
+    legend: Sequence[Key] = ()
+    caption: Text = ""
+    width: Width = "half"
+    layout: Literal["ranking", "stacks", "columns"] = "ranking"
+    headings: Sequence[str] = ()
+    kind = "bars"
+
+
+@dataclass(frozen=True)
 class Chart:
-    """Plotly's traces and layout. A mark's `customdata` is a row of the table on the page `finds`."""
+    """Plotly's traces and layout. A mark's `customdata` is a row of the table that it `selects`."""
 
     title: str
     traces: list[dict[str, Any]]
     layout: dict[str, Any]
-    finds: str = ""
+    selects: str = ""
     caption: str = ""
-    #: How much of a wide screen it needs.
-    width: Literal["whole", "half", "third"] = "whole"
+    width: Width = "whole"
+    #: The first traces, in their order.
+    legend: Sequence[Key] = ()
     kind = "chart"
 
-    def payload(self) -> bytes:
-        return msgspec.json.encode({"traces": self.traces, "layout": self.layout, "finds": self.finds})
+
+@dataclass(frozen=True)
+class SpanView:
+    """Spans on tracks, in the order of `track`, `level` and `start_us`.
+
+    Each also has a `name`, `label`, `detail`, `colour` and `duration_us`. It has its row in each of the `tables`, as a
+    column of that name, and `opens` says which of them a click selects.
+    """
+
+    spans: pl.DataFrame
+    tables: Sequence[str]
+    caption: str = ""
+    rank: int | None = None
+    phase: str | None = None
+
+
+@dataclass(frozen=True)
+class Spans:
+    """A timeline or a flame graph. The reader chooses among its views by rank and phase."""
+
+    title: str
+    views: Sequence[SpanView]
+    axis: str
+    legend: Sequence[Key]
+    #: Whether a link to one of its rows zooms in on that.
+    zooms: bool = False
+    kind = "spans"
+
+
+class Link(NamedTuple):
+    """For each row of a grid, a row of another table; or a list of them, under a `title`."""
+
+    table: str
+    rows: pl.Series
+    title: str = ""
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table to search, sort and download. Its brief columns show at first; a selected row shows all."""
+    """A table to search, sort and download. Its brief columns show at first, and a row's panel shows all."""
 
     table: Table
+    #: What a row is, as in "Layer".
+    noun: str
+    #: The column that names a row, and the figure that stays beside it on a narrow screen.
+    label: str
+    figure: str
     title: str = ""
-    #: Columns with a list to choose one value from.
+    caption: str = ""
+    #: Columns with a list to choose one value from, besides the phase and the rank.
     filters: Sequence[str] = ()
-    #: For each row, the address that its first column leads to.
-    links: Sequence[str] | None = None
     colours: Mapping[str, str] = field(default_factory=dict)
+    #: The table with the same rows, whose panel a row opens.
+    selects: str = ""
+    #: For a column whose cells name rows of another table.
+    links: Mapping[str, Link] = field(default_factory=dict)
+    #: For each row, the page of a site that its name leads to.
+    addresses: Sequence[str] | None = None
+    #: For a row's panel: a sentence, the figures to show first, and lists of related rows.
+    sentences: pl.Series | None = None
+    key_figures: Sequence[str] = ()
+    related: Sequence[Link] = ()
+    #: To show in place of the rows.
+    cards: Sequence[Card] = ()
     kind = "grid"
 
-    def payload(self) -> bytes:
-        frame = self.table.frame
-        columns = [
-            {
-                "name": each.name,
-                "label": COLUMNS[each.name].label,
-                "unit": COLUMNS[each.name].unit,
-                "meaning": COLUMNS[each.name].meaning,
-                "kind": "number"
-                if COLUMNS[each.name].numeric
-                else "shapes"
-                if each.dtype == Shapes
-                else "list"
-                if each.dtype == Names
-                else "flag"
-                if each.dtype == pl.Boolean
-                else "text",
-                "known": each.null_count() < len(each),
-                "shown": each.name in self.table.brief,
-                "bar": each.name in BARS,
-                "filter": each.name in self.filters,
-                "values": msgspec.Raw(each.implode().to_frame("v").write_ndjson().rstrip()[len('{"v":') : -1].encode()),
-            }
-            for each in frame
-        ]
-        return msgspec.json.encode(
-            {
-                "name": self.table.name,
-                "rows": frame.height,
-                "columns": columns,
-                "links": self.links,
-                "colours": self.colours,
-            }
-        )
 
-
-Block = Figures | Facts | Notes | Chart | Grid
+Block = Lead | Figures | Facts | Notes | Cards | Bars | Chart | Spans | Grid
 
 
 @dataclass(frozen=True)

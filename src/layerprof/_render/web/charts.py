@@ -1,36 +1,24 @@
-"""The few kinds of chart that pages share, as Plotly's JSON."""
+"""What the charts with two axes share, as Plotly's JSON."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
 from ..._model import amounts
-from ..._model.amounts import duration
 from ..._model.columns import COLUMNS
 from ..cells import cell, elide, printable
-from .blocks import Chart
+from .blocks import Chart, Key
+from .colours import GREY, PHASES, Colours
 
-#: Okabe and Ito's colours, which stay apart under each kind of colour blindness, and a grey for all else.
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
-GREY = "#949ba5"
-#: For marks that are of no type, since the palette's colours mean types.
-SLATE = "#5d7290"
 #: Past this many marks a chart is slow and no clearer, so it is thinned, and says so.
-MOST_MARKS = 2000
+MOST_MARKS = 1000
 
 _LARGER_UNITS: dict[str, list[tuple[float, str]]] = {
     "µs": [(1e6, "s"), (1e3, "ms")],
     "bytes": [(2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")],
 }
-
-Colours = Mapping[str, str]
-
-
-def colours(names: Sequence[str]) -> dict[str, str]:
-    """The first few names, which should be those that matter most, get a colour of their own."""
-    return dict.fromkeys(names, GREY) | dict(zip(names, PALETTE, strict=False))
 
 
 def text(value: object, width: int = 110) -> str:
@@ -41,18 +29,21 @@ def text(value: object, width: int = 110) -> str:
 def amount(value: Any, column: str) -> str:
     declared = COLUMNS[column]
     if value is not None and declared.unit in ("µs", "bytes"):
-        return duration(value) if declared.unit == "µs" else amounts.size(value)
-    return text(cell(value, declared)) + ("%" if declared.unit == "%" and value is not None else "")
+        return amounts.duration(value) if declared.unit == "µs" else amounts.size(value)
+    unit = {"%": "%", "dB": " dB", "/s": " /s"}.get(declared.unit, "") if value is not None else ""
+    return cell(value, declared) + unit
 
 
 def hovers(frame: pl.DataFrame, title: str, columns: Sequence[str]) -> list[str]:
+    if "phase" in frame and frame["phase"].count():
+        columns = [*columns, "phase"]
+
     def lines(row: dict[str, Any]) -> list[str]:
         known = (name for name in columns if row[name] is not None and name != title)
-        return [f"<b>{text(row[title])}</b>", *(f"{COLUMNS[name].label}: {amount(row[name], name)}" for name in known)]
+        figures = (f"{COLUMNS[name].label}: {text(amount(row[name], name))}" for name in known)
+        return [f"<b>{text(row[title])}</b>", *figures]
 
-    return [
-        "<br>".join(lines(row)) for row in frame.select(dict.fromkeys([title, *columns]).keys()).iter_rows(named=True)
-    ]
+    return ["<br>".join(lines(row)) for row in frame.select(list(dict.fromkeys([title, *columns]))).to_dicts()]
 
 
 def scale(values: pl.Series, unit: str) -> tuple[float, str]:
@@ -62,99 +53,70 @@ def scale(values: pl.Series, unit: str) -> tuple[float, str]:
 
 
 def with_rows(frame: pl.DataFrame) -> pl.DataFrame:
-    """Each row's number in its table, by which a mark finds it."""
+    """Each row's number in its table, by which a mark selects it."""
     return frame if "row" in frame else frame.with_row_index("row")
 
 
-def by_type(frame: pl.DataFrame, palette: Colours) -> list[tuple[dict[str, Any], pl.DataFrame]]:
-    """The start of a trace, and its rows, for each type that has a colour and for all the others together."""
+def by_type(frame: pl.DataFrame, palette: Colours) -> list[tuple[Key, pl.DataFrame]]:
+    """The rows of each type that has a colour, and of all the others together."""
     named = [name for name, colour in palette.items() if colour != GREY]
-    parts = [(text(name, 30), palette[name], frame.filter(type=name)) for name in named]
-    parts.append(("other types", GREY, frame.filter(~pl.col("type").is_in(named).fill_null(False))))
-    return [
-        ({"name": name, "marker": {"color": colour}, "hoverinfo": "text", "customdata": rows["row"].to_list()}, rows)
-        for name, colour, rows in parts
-        if rows.height
-    ]
+    parts = [(Key(elide(name, 60), palette[name]), frame.filter(type=name)) for name in named]
+    parts.append((Key("other types", GREY), frame.filter(~pl.col("type").is_in(named).fill_null(False))))
+    return [(key, rows) for key, rows in parts if rows.height]
 
 
-def ranking(
-    title: str, frame: pl.DataFrame, label: str, value: str, palette: Colours, finds: str, most: int = 12
-) -> Chart:
-    """The largest rows, as bars that lie under one another."""
-    known = with_rows(frame).drop_nulls(value)
-    top = known.sort(value, descending=True, maintain_order=True).head(most)
-    size, unit = scale(top[value], COLUMNS[value].unit)
-    kinds = top["type"] if "type" in top else [None] * top.height
-    trace: dict[str, Any] = {
-        "type": "bar",
-        "orientation": "h",
-        "x": (top[value] / size).to_list(),
-        "y": list(range(top.height)),
-        "marker": {"color": [palette.get(kind or "", GREY if palette else SLATE) for kind in kinds]},
-        "text": [amount(each, value) for each in top[value]],
-        "textposition": "outside",
-        "cliponaxis": False,
-        "hovertext": hovers(top, label, [name for name in dict.fromkeys(["type", value, "share_pct"]) if name in top]),
-        "hoverinfo": "text",
-        "customdata": top["row"].to_list(),
-    }
-    caption = f"The {top.height} largest of {known.height:,}." if known.height > top.height else ""
-    return Chart(
-        title,
-        [trace],
-        rows_layout(top[label].to_list(), unit),
-        finds,
-        caption,
-        width="third" if label == "type" else "half",
-    )
+def marks(rows: pl.DataFrame, title: str, columns: Sequence[str]) -> dict[str, Any]:
+    """What lets a trace's marks be read and selected."""
+    return {"hovertext": hovers(rows, title, columns), "hoverinfo": "text", "customdata": rows["row"].to_list()}
 
 
-def rows_layout(labels: Sequence[object], unit: str) -> dict[str, Any]:
-    """For bars that lie under one another, each at its own place whatever its label."""
-    return {
-        "height": 50 + 24 * max(len(labels), 3),
-        "margin": {"r": 60},
-        "xaxis": {"title": {"text": unit}, "fixedrange": True},
-        "yaxis": {
-            "tickvals": list(range(len(labels))),
-            "ticktext": [text(each, 44) for each in labels],
-            "autorange": "reversed",
-            "fixedrange": True,
-            "showgrid": False,
-            "zeroline": False,
-            "ticklabelstandoff": 6,
-        },
-        "meta": {"shortLabels": [text(each, 24) for each in labels]},
-    }
-
-
-def per_layer(title: str, layers: pl.DataFrame, value: str, palette: Colours, finds: str, caption: str = "") -> Chart:
+def per_layer(title: str, layers: pl.DataFrame, value: str, palette: Colours, caption: str = "") -> Chart:
     """A bar for each layer in the order of execution. Time gets its 95% interval."""
     shown, width, thinning = thinned(with_rows(layers).drop_nulls(value), value)
     size, unit = scale(shown[value], COLUMNS[value].unit)
-    traces = []
-    for trace, rows in by_type(shown, palette):
-        trace |= {"type": "bar", "x": rows["x"].to_list(), "y": (rows[value] / size).to_list(), "width": 0.85 * width}
-        trace["hovertext"] = hovers(rows, "name", ["type", value, "output_shapes"])
+    traces, parts = [], by_type(shown, palette)
+    for key, rows in parts:
+        trace = {"type": "bar", "x": rows["x"].to_list(), "y": (rows[value] / size).to_list(), "width": 0.85 * width}
+        trace |= {"marker": {"color": key.colour}} | marks(rows, "name", ["index", "type", value, "output_shapes"])
         if value == "duration_us" and rows["high_us"].count():
             above, below = ((rows[end] - rows[value]).abs() / size for end in ("high_us", "low_us"))
             trace["error_y"] = {"array": above.to_list(), "arrayminus": below.to_list(), "width": 0, "thickness": 1}
         traces.append(trace)
-    layout = {
-        "height": 300,
-        "barmode": "overlay",
+    layout, phases = along_layers(shown, width, unit)
+    legend = [*(key for key, _ in parts), *phases]
+    return Chart(title, traces, layout | {"barmode": "overlay"}, "layers", f"{caption} {thinning}".strip(), legend=legend)
+
+
+def along_layers(shown: pl.DataFrame, width: int, unit: str) -> tuple[dict[str, Any], list[Key]]:
+    """The layout for `thinned` layers, with a strip above them for their phases, and any legend that this needs."""
+    layout: dict[str, Any] = {
+        "height": 270,
         "hovermode": "closest",
-        "showlegend": True,
         "xaxis": {
             "title": {"text": "layer, in the order of execution"},
             "showgrid": False,
             # Plotly would pad the axis by the gap between two bars of one type.
             "range": [min(shown["x"], default=0) - width, max(shown["x"], default=0) + width],
+            **({"dtick": 1} if shown.height < 8 else {}),
         },
         "yaxis": {"title": {"text": unit}, "rangemode": "tozero"},
     }
-    return Chart(title, traces, layout, finds, f"{caption} {thinning}".strip())
+    phased = shown.drop_nulls("phase")
+    if phased["phase"].n_unique() < 2:
+        return layout, []
+    stretches = phased.group_by(run=pl.col("phase").rle_id(), maintain_order=True).agg(
+        pl.col("phase").first(), first=pl.col("x").min() - width / 2, last=pl.col("x").max() + width / 2
+    )
+    whole, named = shown.height * width, set()
+    layout |= {"shapes": [], "margin": {"t": 26}}
+    for _, phase, first, last in stretches.rows():
+        strip = {"type": "rect", "x0": first, "x1": last, "yref": "paper", "y0": 1.01, "y1": 1.1, "line": {"width": 0}}
+        if last - first > whole / 4:
+            strip["label"] = {"text": text(phase), "font": {"color": "#fff"}}
+            named.add(phase)
+        layout["shapes"].append(strip | {"fillcolor": PHASES.get(phase, GREY)})
+    every = stretches["phase"].unique(maintain_order=True)
+    return layout, [] if named == set(every) else [Key(f"{each} (top strip)", PHASES.get(each, GREY)) for each in every]
 
 
 def thinned(layers: pl.DataFrame, value: str) -> tuple[pl.DataFrame, int, str]:

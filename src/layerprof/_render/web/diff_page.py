@@ -1,4 +1,4 @@
-"""A diff as a web page: a waterfall from A to B, and the aligned table."""
+"""A diff or a comparison as a web page: the answer, the rows that really changed, and the aligned table."""
 
 from collections.abc import Sequence
 
@@ -6,101 +6,151 @@ import polars as pl
 
 from layerprof_probe.accuracy.error import EQUAL_DB
 
+from ..._analysis import relations
 from ..._analysis.diff import answer, headline
 from ..._analysis.diff.compare import Comparison
 from ..._model.amounts import duration
-from ..._model.manifest import Note
+from ..._model.table import Table
+from ..cells import elide
 from . import charts
-from .blocks import Block, Chart, Document, Facts, Figures, Grid, Notes, Page
+from .bars import LONGEST_NAME
+from .blocks import Bar, Bars, Block, Chart, Document, Facts, Figures, Grid, Key, Lead, Link, Measure, Notes, Page, Ref, Segment, Text, linked
+from .colours import ERROR, FASTER, GREY, SLOWER
 
-MOST_ROWS = 12
-_COLOURS = {"slower": "#d55e00", "faster": "#0072b2"}
+MOST_ROWS = 10
+#: An error's bar is full at 0 dB, and empty from here up, where it is smaller than float16's rounding.
+NEGLIGIBLE_DB = 80
+_KEYS = {
+    "slower": Key("slower, or added", SLOWER),
+    "faster": Key("faster, or removed", FASTER),
+    "unsure": Key("no clear change", GREY),
+}
+_DIRECTION = {"slower": "slower", "added": "slower", "faster": "faster", "removed": "faster"}
 
 
 def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
-    accuracy, sentence = comparison.accuracy, answer.sentence(comparison)
-    notes = [Note(f"Rule broken: {text}", warning=True) for text in breaches] + headline.notes(comparison)
-    matched = ("Matched", f"{min(comparison.matched_pct):.1f}%", headline.matched(comparison))
-    blocks: list[Block] = [Figures([matched, *headline.changes(comparison)]), Notes(notes)]
-    if accuracy and sentence:
-        closeness = list(answer.figures(comparison))
-        large = [each for each in closeness if each[0] == "Worst output"]
-        changes = [each for each in headline.changes(comparison) if each[0] in ("Latency", "Peak memory", "Weights")]
-        lesser = [(label, f"{value} ({detail})") for label, value, detail in (*closeness[len(large) :], matched)]
-        blocks = [
-            Notes([Note(sentence, warning=not accuracy.are_close)]),
-            Figures([*headline.speed_up(comparison), *large, *changes]),
-            Facts("", lesser),
-            Notes(notes),
-            *_time_and_error(comparison),
-        ]
-    blocks += [
-        _waterfall(comparison),
-        Grid(comparison.table, "Aligned rows, largest change first", filters=["verdict", "category"]),
+    accuracy, table = comparison.accuracy, comparison.table
+
+    def with_links(text: str) -> Text:
+        return linked(text, [Ref(name, table.name, row) for name, row in headline.named_in(comparison, text)])
+
+    key, lesser = _figures(comparison)
+    notes = [(with_links(each.text), each.warning) for each in headline.notes(comparison)]
+    blocks: list[Block] = [
+        Lead(headline.sentences(comparison), is_warning=accuracy is not None and not accuracy.are_close),
+        Notes([(with_links(f"Rule broken: {text}"), True) for text in breaches]),
+        Figures([(label, with_links(value), with_links(detail)) for label, value, detail in key]),
+        _changes(comparison),
+        Notes(notes),
+        *_time_and_error(comparison),
+        _rows(table),
     ]
     if accuracy and accuracy.outputs:
-        blocks.append(Grid(accuracy.table(), "Outputs"))
+        blocks.append(Grid(accuracy.table(), "Output", "name", "sqnr_db", "Outputs"))
     if advice := answer.advice(comparison):
-        blocks += [
-            Grid(advice.table, "To leave in float"),
-            Facts("", [("To paste", advice.code or ""), ("Cost", advice.text)][not advice.code :]),
-        ]
-    blocks.append(Facts("The two sides", headline.titles(comparison)))
-    title = " → ".join(dict.fromkeys(side.manifest.model for side in comparison.sides))
+        rows = pl.Series(headline.table_rows(comparison, advice.rows), dtype=pl.Int64)
+        related = [Link(table.name, relations.as_lists(rows), "Its row in the comparison")]
+        grid = Grid(advice.table, "Layer", "name", "local_sqnr_db", "To leave in float", advice.text, related=related)
+        blocks += [grid, Facts("To paste into the quantiser's call", [], advice.code or "")]
+    more = [(label, with_links(f"{value} ({detail})")) for label, value, detail in lesser]
+    blocks.append(Facts("The two sides", [*headline.titles(comparison), ("Matched", headline.matched(comparison)), *more]))
+    a, b = headline.names(comparison)
     subtitle = "What changed from {} to {}".format(*headline.short_titles(comparison))
-    return Document(title, subtitle, [Page("diff", "Comparison" if accuracy else "Diff", "", blocks)])
+    return Document(f"A: {a} → B: {b}", subtitle, [Page("diff", "Comparison" if accuracy else "Diff", "", blocks)])
+
+
+def _figures(comparison: Comparison) -> tuple[list[tuple[str, str, str]], list[tuple[str, str, str]]]:
+    """Those to show large, and the rest."""
+    every = [*headline.speed_up(comparison), *answer.figures(comparison), *headline.changes(comparison)]
+    large = ["Speed-up", "Worst output", "To blame", "Latency", "Peak memory"]
+    large += ["Weights"] if comparison.accuracy else ["Layer time", "One call each", "Layers"]
+    return [each for each in every if each[0] in large], [each for each in every if each[0] not in large]
+
+
+def _rows(table: Table) -> Grid:
+    first = ["name", "phase", "verdict", "a_us", "b_us", "delta_us", "change_pct", "local_sqnr_db", "sqnr_db"]
+    first = [name for name in first if name in table.frame]
+    return Grid(
+        Table(table.name, table.frame.select(*first, pl.exclude(first)), table.brief),
+        "Row",
+        "name",
+        "delta_us",
+        "Aligned rows, largest change first",
+        filters=["verdict", "category"],
+        key_figures=["verdict", "delta_us", "change_pct", "local_sqnr_db"],
+    )
+
+
+def _changes(comparison: Comparison) -> Bars:
+    """Bars grow from a line, to the left for less time. A comparison's rows have their error beside that."""
+    bridge = headline.bridge(comparison, MOST_ROWS)
+    changes = [0, *(step.delta_us for step in bridge.steps)]
+    span = (max(changes) - min(changes)) or 1
+    zero = -100 * min(changes) / span
+    has_errors = any(step.local_sqnr_db is not None for step in bridge.steps)
+
+    def total(letter: str, time: float | None) -> Bar:
+        measures = [Measure("unknown" if time is None else duration(time)), *([Measure("")] if has_errors else [])]
+        return Bar(Ref(f"{letter}'s {bridge.name}"), measures, style="strong")
+
+    bars = []
+    for step in bridge.steps:
+        direction = _DIRECTION.get(step.verdict or "", "unsure")
+        width = 100 * abs(step.delta_us) / span
+        start = zero if step.delta_us > 0 else zero - width
+        segments = [Segment(zero, 0, GREY), Segment(start, width, _KEYS[direction].colour, is_doubtful=direction == "unsure")]
+        share = "" if step.change_pct is None or step.verdict == "removed" else f" ({step.change_pct:+.0f}%)"
+        measures = [Measure(f"{'+' if step.delta_us > 0 else ''}{duration(step.delta_us)}{share}", segments)]
+        if has_errors:
+            measures.append(_error(step.local_sqnr_db))
+        name = Ref(elide(step.label, LONGEST_NAME), comparison.table.name, step.row)
+        tags = [each for each in (step.phase, step.verdict, "to blame" if step.is_blamed else None) if each]
+        bars.append(Bar(name, measures, tags, "faint" if direction == "unsure" and not step.is_blamed else ""))
+    used = {_DIRECTION.get(step.verdict or "", "unsure") for step in bridge.steps}
+    legend = [key for direction, key in _KEYS.items() if direction in used]
+    headings = ["Change in time"]
+    if has_errors:
+        headings.append("Its own error")
+        legend.append(Key("error: a longer bar is a lower local SQNR", ERROR))
+    every = [total("A", bridge.start), *bars, total("B", bridge.end)]
+    return Bars(f"From A's {bridge.name} to B's", every, legend, bridge.explanation, "whole", "columns", headings)
+
+
+def _error(sqnr_db: float | None) -> Measure:
+    if sqnr_db is None or sqnr_db >= EQUAL_DB:
+        return Measure("" if sqnr_db is None else "none")
+    width = 100 * min(1, max(0, 1 - sqnr_db / NEGLIGIBLE_DB))
+    return Measure(f"{sqnr_db:.1f} dB", [Segment(0, width, ERROR)])
 
 
 def _time_and_error(comparison: Comparison) -> list[Chart]:
+    if not comparison.accuracy:
+        return []
     rows = charts.with_rows(comparison.table.frame).drop_nulls(["local_sqnr_db", "delta_us"])
     rows = rows.filter(pl.col("local_sqnr_db") < EQUAL_DB).sort("local_sqnr_db").head(charts.MOST_MARKS)
-    if not rows.height:
+    if rows.height <= MOST_ROWS:
         return []
     size, unit = charts.scale(rows["delta_us"].abs(), "µs")
-    trace = {
-        "type": "scatter",
-        "mode": "markers",
-        "x": (rows["delta_us"] / size).to_list(),
-        "y": rows["local_sqnr_db"].to_list(),
-        "marker": {"size": 9, "opacity": 0.8, "color": [_COLOURS.get(each, charts.GREY) for each in rows["verdict"]]},
-        "hovertext": charts.hovers(rows, "name", ["delta_us", "verdict", "local_sqnr_db", "sqnr_db"]),
-        "hoverinfo": "text",
-        "customdata": rows["row"].to_list(),
-    }
+    rows = rows.with_columns(direction=pl.col("verdict").replace_strict(_DIRECTION, default="unsure"))
+    traces, legend = [], []
+    for direction, key in _KEYS.items():
+        if (own := rows.filter(direction=direction)).height:
+            symbol = "circle-open" if direction == "unsure" else "circle"
+            trace = {
+                "type": "scatter",
+                "mode": "markers",
+                "x": (own["delta_us"] / size).to_list(),
+                "y": own["local_sqnr_db"].to_list(),
+                "marker": {"size": 9, "opacity": 0.85, "color": key.colour, "symbol": symbol},
+            }
+            traces.append(trace | charts.marks(own, "name", ["delta_us", "verdict", "local_sqnr_db", "sqnr_db"]))
+            legend.append(key)
     layout = {
-        "height": 340,
+        "height": 320,
         "hovermode": "closest",
         "xaxis": {"title": {"text": f"B's time less A's, {unit}"}},
         "yaxis": {"title": {"text": "local SQNR, dB"}, "autorange": "reversed"},
     }
-    caption = "Higher adds more error, and further left saves more time. Blue is faster, and orange slower."
-    return [Chart("Each row's change in time and its own error", [trace], layout, "diff", caption)]
-
-
-def _waterfall(comparison: Comparison) -> Chart:
-    bridge = headline.bridge(comparison, MOST_ROWS)
-    name, steps = bridge.name, bridge.rows + bridge.rest
-    bars = [(f"A's {name}", bridge.start), *steps, (f"B's {name}", bridge.end)]
-    size, unit = charts.scale(pl.Series([bridge.start, bridge.end]), "µs")
-    places = list(range(len(bars)))
-    trace = {
-        "type": "waterfall",
-        "orientation": "h",
-        "measure": ["absolute", *["relative"] * len(steps), "absolute"],
-        "x": [value / size for _, value in bars],
-        "y": places,
-        "text": [
-            ("+" if value > 0 and 0 < place <= len(steps) else "") + duration(value)
-            for place, (_, value) in enumerate(bars)
-        ],
-        "textposition": "outside",
-        "cliponaxis": False,
-        "hovertext": [charts.text(label) for label, _ in bars],
-        "hoverinfo": "text",
-        "customdata": [None, *range(len(bridge.rows))],
-        "increasing": {"marker": {"color": _COLOURS["slower"]}},
-        "decreasing": {"marker": {"color": _COLOURS["faster"]}},
-        "totals": {"marker": {"color": charts.GREY}},
-        "connector": {"line": {"color": charts.GREY, "width": 1}},
-    }
-    return Chart(f"From A's {name} to B's", [trace], charts.rows_layout([label for label, _ in bars], unit), "diff")
+    caption = "Higher adds more error, and further left saves more time."
+    title = "Every row's change in time and its own error"
+    return [Chart(title, traces, layout, comparison.table.name, caption, legend=legend)]

@@ -1,39 +1,29 @@
-"""Pages as one HTML file. The libraries come, compressed, from the Python packages that ship them."""
+"""Pages as one HTML file. Plotly comes, compressed, from the Python package that ships it."""
 
-import base64
 import functools
-import gzip
 import importlib.util
-import json
+import re
 from html import escape
 from pathlib import Path
 
 import jinja2
 
 from ..._model.version import __version__
+from ..cells import printable
 from .blocks import Document
+from .payload import Payload, pack
 
 STATIC = Path(__file__).with_name("static")
-LIBRARIES = {
-    "plotly": ("plotly", "package_data/plotly.min.js"),
-    "tables": ("itables", "html/dt_bundle.js"),
-    "tableStyle": ("itables", "html/dt_bundle.css"),
-}
-SCRIPTS = ("values.js", "grid.js", "chart.js", "app.js")
-
-
-def pack(content: bytes) -> str:
-    """Base64 has no character that HTML treats specially, so nothing in the content can end its element."""
-    return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+SCRIPTS = ("values.js", "data.js", "view.js", "search.js", "grid.js", "panel.js", "chart.js", "spans.js", "painter.js", "app.js")
 
 
 @functools.cache
 def assets() -> dict[str, str]:
     """What every report needs: inside a single file, and once in a site's `assets` folder."""
-    packed = {name: pack(_shipped(*where).read_bytes()) for name, where in LIBRARIES.items()}
+    plotly = pack(_shipped("plotly", "package_data/plotly.min.js").read_bytes())
     return {
         "report.css": _own("report.css"),
-        "libraries.js": f"const LIBRARIES = {json.dumps(packed)};\n",
+        "libraries.js": f'const PLOTLY = "{plotly}";\n',
         "report.js": "\n".join(map(_own, SCRIPTS)),
     }
 
@@ -42,10 +32,10 @@ def html(document: Document, shared: bool = False, index: bool = False) -> str:
     """With `shared`, it is a page of a site: it links to the assets and, unless it is the `index`, to that."""
     return _template().render(
         document=document,
+        payload=Payload(document),
         assets=None if shared else assets(),
         back=shared and not index,
         version=__version__,
-        pack=pack,
     )
 
 
@@ -56,8 +46,20 @@ def framed(document: Document) -> str:
 
 @functools.cache
 def _template() -> jinja2.Template:
-    options = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True, "undefined": jinja2.StrictUndefined}
-    return jinja2.Environment(**options).from_string(_own("report.html"))  # type: ignore[arg-type]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(STATIC),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["levels"] = _levels
+    return environment.get_template("report.html")
+
+
+def _levels(name: str) -> list[str]:
+    """A long path may break after each of its levels."""
+    return re.split(r"(?<=[./])(?=\D)", printable(name))
 
 
 def _own(name: str) -> str:

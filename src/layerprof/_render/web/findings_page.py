@@ -1,21 +1,52 @@
 """The findings."""
 
-from ..._analysis import findings
+import polars as pl
+
+from ..._analysis import conclusion, findings, layers, ranges, relations
 from ..._model.recording import Recording
 from ..._model.table import Table
-from . import charts
-from .blocks import Grid, Page
+from .blocks import Card, Grid, Link, Page, Ref, linked
+from .colours import Colours
 
 
-def findings_page(recording: Recording, palette: charts.Colours) -> Page:
+def findings_page(recording: Recording, palette: Colours) -> Page:
     table = findings.findings(recording)
     if not table.frame.height:
-        return Page("findings", "Findings", table.lack, [])
+        return Page("findings", "Findings", table.lack or "Nothing stands out in this profile.", [])
     shown = ["finding", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
-    grid = Grid(Table(table.name, table.frame.select(*shown, "layers"), shown))
-    return Page(
-        "findings",
-        "Findings",
-        "Ranked by the most time that could be won, and then by memory. Select one to see its layers.",
-        [grid],
+    pairs = relations.finding_pairs(recording)
+    grid = Grid(
+        Table(table.name, table.frame.select(*shown, "layers"), shown),
+        "Finding",
+        "finding",
+        "cost_us",
+        sentences=table.frame["evidence"],
+        key_figures=["cost_us", "cost_bytes", "stake_pct"],
+        related=[
+            Link(name, relations.listed(pairs, "findings", name, table.frame.height), name.capitalize())
+            for name in ("layers", "ranges")
+        ],
+        cards=cards(recording),
     )
+    return Page("findings", "Findings", "Ranked by the most time that could be won, and then by memory.", [grid])
+
+
+def cards(recording: Recording) -> list[Card]:
+    every, pairs = layers.all_layers(recording), relations.finding_pairs(recording)
+    own_code = ranges.ranges(recording).frame["name"]
+    found = []
+    for number, row in enumerate(findings.findings(recording).frame.to_dicts()):
+        own = pairs.filter(pl.col("findings") == number)
+        named = [Ref(every["name"][each], "layers", each) for each in own["layers"].drop_nulls()]
+        code = [Ref(own_code[each], "ranges", each) for each in own["ranges"].drop_nulls()]
+        advice, _, command = row["advice"].partition(" To test it: ")
+        title = Ref(row["finding"][:1].upper() + row["finding"][1:], "findings", number)
+        evidence = linked(row["evidence"], [*named, *code])
+        if layers.has_phases(recording):
+            named = [ref._replace(text=_with_phase(ref.text, every["phase"][ref.row or 0])) for ref in named]
+        found.append(Card(title, conclusion.stake(row), evidence, advice, command, named))
+    return found
+
+
+def _with_phase(name: str, phase: str | None) -> str:
+    return f"{name} ({phase})" if phase else name

@@ -1,35 +1,46 @@
-"""XSP's two pages, and memory."""
+"""XSP's two pages."""
+
+from contextlib import suppress
 
 import polars as pl
 
-from ..._analysis import layers, memory, xsp
+from ..._analysis import conclusion, layers, relations, roofline, xsp
+from ..._analysis.findings import findings
 from ..._model.columns import XSP_LAYERS, XSP_TYPES
+from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table
-from . import charts
-from .blocks import Block, Chart, Grid, Page
+from . import bars, charts
+from .blocks import Block, Grid, Link, Page
+from .colours import Colours
 
 #: Our columns that XSP's already hold.
 _IN_XSP = ["index", "name", "type", "duration_us", "allocator", "temp_bytes", "persistent_bytes"]
+_PLACE = ["bound", "pct_of_roof", "gflops_per_s", "intensity"]
+_TIME = "layer_duration (us)"
 
 
-def layer_information(recording: Recording, palette: charts.Colours) -> Page:
+def layer_information(recording: Recording, palette: Colours) -> Page:
     own = layers.layers(recording).frame
-    theirs = xsp.xsp_layers(recording).frame.with_columns(own["duration_us"].alias("layer_duration (us)"))
+    theirs = xsp.xsp_layers(recording).frame.with_columns(own["duration_us"].alias(_TIME))
     ours = own.drop(*_IN_XSP, "share_pct").with_columns(layers.contents(recording).get_columns())
-    frame = pl.concat([theirs[:, :5], own.select("share_pct"), theirs[:, 5:], ours], how="horizontal")
-    shown = _shown_first(recording, own)
-    spread = "Thin lines are 95% intervals." if own["high_us"].count() else ""
-    blocks: list[Block] = [
-        charts.per_layer("Time per layer", own, "duration_us", palette, "layers", spread),
-        Grid(Table("layers", frame, shown), colours=palette, filters=["phase"] if "phase" in shown else []),
-    ]
-    return Page(
-        "layers",
-        "Layer Information",
-        "Each layer in the order of execution, per step. Select one to see all about it.",
-        blocks,
+    more = roofline.layer_roofline(recording).select(*_PLACE, "live_at_peak_bytes")
+    frame = pl.concat([theirs[:, :5], own.select("share_pct"), theirs[:, 5:], ours, more], how="horizontal")
+    grid = Grid(
+        Table("layers", frame, _shown_first(recording, own)),
+        "Layer",
+        "layer_name",
+        _TIME,
+        colours=palette,
+        links={"layer_type": Link("types", relations.type_pairs(recording)["types"]), **_module_link(recording)},
+        sentences=conclusion.of_layers(recording),
+        key_figures=[_TIME, "share_pct", "bound", "pct_of_roof"],
+        related=_related(recording, own.height),
     )
+    spread = "Thin lines are 95% intervals." if own["high_us"].count() else ""
+    chart = charts.per_layer("Time per layer", own, "duration_us", palette, spread)
+    intro = f"Each layer in the order of execution, {conclusion.basis(recording)}. Select one to see all about it."
+    return Page("layers", "Layer Information", intro, [chart, grid])
 
 
 def _shown_first(recording: Recording, own: pl.DataFrame) -> list[str]:
@@ -41,62 +52,54 @@ def _shown_first(recording: Recording, own: pl.DataFrame) -> list[str]:
             shown.append("input_shapes")
     if recording.manifest.on_accelerator:
         shown += ["host_us", "kernel_count"]
-    if own["phase"].n_unique() > 1:
-        shown.append("phase")
     return shown
 
 
-def layer_aggregated_information(recording: Recording, palette: charts.Colours) -> Page:
+def _module_link(recording: Recording) -> dict[str, Link]:
+    with suppress(MissingData):
+        return {"module": Link("modules", relations.module_pairs(recording)["module"])}
+    return {}
+
+
+def _related(recording: Recording, height: int) -> list[Link]:
+    def link(title: str, table: str, pairs: pl.DataFrame) -> Link:
+        return Link(table, relations.listed(pairs, "layers", table, height), title)
+
+    found = [link("Findings", "findings", relations.finding_pairs(recording))] if findings(recording).frame.height else []
+    with suppress(MissingData):
+        found.append(link("Module", "modules", relations.module_pairs(recording).rename({"module": "modules"})))
+    return [
+        *found,
+        link("Repeated as", "folded", relations.fold_pairs(recording)),
+        link("Operators", "operators", relations.operator_pairs(recording)),
+        link("Kernels", "kernels", relations.launch_pairs(recording)),
+    ]
+
+
+def layer_aggregated_information(recording: Recording, palette: Colours) -> Page:
     own = layers.types(recording).frame.drop("occurrences")
     frame = xsp.xsp_types(recording).frame.join(own, on="type", maintain_order="left", nulls_equal=True)
-    titles = {"duration_us": "Time by type", "occurrences": "Count by type", XSP_TYPES[5]: "Memory by type"}
-    plotted = frame.drop("share_pct")
+    pairs = relations.type_pairs(recording)
+    by_phase = relations.time_by_phase(recording, pairs, "types", frame.height)
+    together = conclusion.phases_together(recording)
     blocks: list[Block] = [
-        charts.ranking(title, plotted, "type", column, palette, "types")
-        for column, title in titles.items()
+        bars.ranking("Time by type", frame.hstack(by_phase), "type", "duration_us", "types", palette, width="third")
+    ]
+    blocks += [
+        bars.ranking(title, frame, "type", column, "types", palette, caption=together, width="third")
+        for column, title in {"occurrences": "Count by type", XSP_TYPES[5]: "Memory by type"}.items()
         if frame[column].count()
     ]
     frame = frame.with_columns(pl.col("duration_us").alias("duration (us)")).drop("duration_us", "share_pct")
-    blocks.append(Grid(Table("types", frame, [*XSP_TYPES, "category", "flops"]), colours=palette))
-    return Page("types", "Layer Aggregated Information", "The layers of each type together, per step.", blocks)
-
-
-def memory_page(recording: Recording, palette: charts.Colours) -> Page:
-    table = memory.memory(recording)
-    frame = table.frame.with_columns(layers.all_layers(recording)["output_shapes"])
-    blocks: list[Block] = []
-    if frame["in_use_bytes"].count():
-        blocks.append(_in_use(frame))
-    value = "allocated_bytes" if frame["allocated_bytes"].count() else "output_bytes"
-    title = "Newly allocated by each layer" if value == "allocated_bytes" else "Size of each layer's outputs"
-    blocks.append(charts.per_layer(title, frame, value, palette, "memory"))
-    owners = charts.with_rows(frame).filter(pl.col("live_at_peak_bytes") > 0)
-    if owners.height:
-        blocks.append(
-            charts.ranking("Who holds the memory at the peak", owners, "name", "live_at_peak_bytes", palette, "memory")
-        )
-    grid = Grid(Table(table.name, table.frame, table.frame.columns), colours=palette)
-    return Page("memory", "Memory", "Weights and inputs are left out.", [*blocks, grid])
-
-
-def _in_use(frame: pl.DataFrame) -> Chart:
-    shown, _, thinning = charts.thinned(charts.with_rows(frame).drop_nulls("in_use_bytes"), "in_use_bytes")
-    size, unit = charts.scale(shown["in_use_bytes"], "bytes")
-    trace = {
-        "type": "scatter",
-        "mode": "lines",
-        "fill": "tozeroy",
-        "line": {"shape": "hvh", "color": "#7389a8", "width": 1.5},
-        "x": shown["x"].to_list(),
-        "y": (shown["in_use_bytes"] / size).to_list(),
-        "hovertext": charts.hovers(shown, "name", ["in_use_bytes", "allocated_bytes"]),
-        "hoverinfo": "text",
-        "customdata": shown["row"].to_list(),
-    }
-    layout = {
-        "height": 250,
-        "hovermode": "x",
-        "xaxis": {"title": {"text": "layer, in the order of execution"}, "showgrid": False},
-        "yaxis": {"title": {"text": unit}},
-    }
-    return Chart("In use over the step", [trace], layout, "memory", f"At the end of each layer. {thinning}".strip())
+    shown = [*XSP_TYPES, *(each.name for each in by_phase), "category", "flops"]
+    grid = Grid(
+        Table("types", frame.hstack(by_phase), shown),
+        "Type",
+        "type",
+        "duration (us)",
+        colours=palette,
+        key_figures=["duration (us)", "duration percentage (%)", "occurrences"],
+        related=[Link("layers", relations.listed(pairs, "types", "layers", frame.height), "Layers")],
+    )
+    intro = f"The layers of each type together, {conclusion.basis(recording)}."
+    return Page("types", "Layer Aggregated Information", intro, [*blocks, grid])

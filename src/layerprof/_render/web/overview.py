@@ -1,128 +1,142 @@
-"""The page that a colleague sees first."""
+"""The page that a colleague sees first. It opens with the conclusion."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
 from layerprof_probe.protocol import Pass
 
-from ..._analysis import doubts, findings, headline, layers, ranges, summary
+from ..._analysis import conclusion, doubts, headline, layers, ranges, relations, summary
+from ..._analysis.findings import findings
 from ..._analysis.times import counted_steps
-from ..._model.amounts import duration
 from ..._model.errors import MissingData
 from ..._model.manifest import Note
 from ..._model.recording import Recording
-from . import charts
-from .blocks import Block, Chart, Facts, Figures, Notes, Page
+from . import bars, charts, device_pages, findings_page
+from .blocks import Block, Card, Cards, Chart, Facts, Figures, Key, Lead, Notes, Page, Ref, Text, linked
+from .colours import GREY, SLATE, Colours
 
+MOST_CARDS = 3
 _PART_COLOURS = {
-    "Data": "#d98f4e",
-    "Your code": "#6fae8f",
-    "Layers": charts.SLATE,
-    "Remainder": "#c9b79c",
+    "Data": "#c9772e",
+    "Your code": "#3f8f6b",
+    "Layers": SLATE,
+    "Framework": "#8fa3bd",
+    "Device idle": "#c9772e",
+    "Remainder": "#b5a184",
     "Graph replays": "#8f7fc0",
-    "In no layer": charts.GREY,
 }
 
 
-def page(recording: Recording, palette: charts.Colours, missing: Mapping[str, MissingData]) -> Page:
+def page(recording: Recording, palette: Colours, missing: Mapping[str, MissingData]) -> Page:
     figures, notes = summary.figures(recording), doubts.notes(recording)
-    listed = headline.figures(recording)
+    listed, cards = headline.figures(recording), findings_page.cards(recording)
+    # A script's first note says what was taken as a step.
+    first = 1 if recording.manifest.is_script else 0
     blocks: list[Block] = [
-        Figures([(each.label, each.value, each.detail) for each in listed if each.is_key]),
-        # A script's first note says what was taken as a step.
-        Notes([*notes[: recording.manifest.is_script], *(each for each in notes if each.warning)]),
+        _lead(recording, cards),
+        Figures([(each.label, each.value, _linked(recording, each.detail)) for each in listed if each.is_key]),
+        *_division(recording),
+        _notes(recording, [*notes[:first], *(each for each in notes[first:] if each.warning)]),
+        _first_findings(recording, cards),
+        *_slowest(recording, palette, has_layers="Layer Information" not in missing),
+        Facts("Phases", [(each.label, each.text) for each in headline.phases(recording)]),
     ]
-    if figures["framework_us"] is not None:
-        blocks.append(_parts(headline.step_parts(recording), on_device=figures["busy_us"] is not None))
-    if (own := ranges.ranges(recording).frame)["self_us"].sum() > (figures["layer_sum_us"] or 0) / 10:
-        blocks.append(charts.ranking("Slowest outside models", own, "name", "self_us", {}, "ranges", most=6))
-    if "Layer Information" in missing:
-        types = layers.types(recording).frame
-        blocks.append(charts.ranking("Slowest types", types, "type", "duration_us", palette, "", most=10))
-    else:
-        every = layers.all_layers(recording)
-        if every["phase"].n_unique() > 1:
-            every = every.with_columns(name=pl.coalesce(pl.format("{} ({})", "name", "phase"), "name"))
-        blocks.append(charts.ranking("Slowest layers", every, "name", "duration_us", palette, "layers", most=10))
-    blocks.append(Facts("Phases", [(each.label, each.text) for each in headline.phases(recording)]))
-    blocks.append(Facts("Findings", _first_findings(recording)))
     if figures["traced_us"] and figures["steps"] > 1:
         blocks.append(_samples(recording))
-    lesser = [(each.label, each.text) for each in listed if not each.is_key]
-    remarks = [each for each in notes[recording.manifest.is_script :] if not each.warning]
+    remarks = [each for each in notes[first:] if not each.warning]
     for reason in dict.fromkeys(map(str, missing.values())):
         titles = [title for title, error in missing.items() if str(error) == reason]
         remarks.append(Note(f"No page for {', '.join(titles)}. {reason}"))
-    return Page(
-        "overview",
-        "Overview",
-        "",
-        [
-            *blocks,
-            Facts("The step", lesser),
-            Facts("Model and machine", _facts(recording)),
-            Notes(remarks, "Notes"),
-        ],
-    )
-
-
-def _first_findings(recording: Recording) -> list[tuple[str, str]]:
-    rows = findings.findings(recording).frame.head(3).select("finding", "evidence", "advice").rows()
-    return [(finding[0].upper() + finding[1:], f"{evidence}\n{advice}") for finding, evidence, advice in rows]
-
-
-def _parts(parts: dict[str, float], on_device: bool) -> Chart:
-    scale, unit = charts.scale(pl.Series(parts.values(), dtype=pl.Float64), "µs")
-    traces = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "x": [value / scale],
-            "y": [0],
-            "name": f"{label} {duration(value)}",
-            "marker": {"color": _PART_COLOURS.get(label, "#a9b8cc")},
-            "hoverinfo": "name",
-            "hoverlabel": {"namelength": -1},
-        }
-        for label, value in parts.items()
+    blocks += [
+        Facts("The step", [(each.label, _linked(recording, each.text)) for each in listed if not each.is_key]),
+        Facts("Model and machine", _facts(recording)),
+        _notes(recording, remarks, "Notes"),
     ]
-    layout = {
-        "height": 125,
-        "barmode": "relative",
-        "xaxis": {"title": {"text": unit}, "fixedrange": True},
-        "yaxis": {"visible": False, "fixedrange": True},
-    }
+    return Page("overview", "Overview", "", blocks)
+
+
+def _linked(recording: Recording, text: str) -> Text:
+    return linked(text, [Ref(*each) for each in relations.named_in(recording, text)])
+
+
+def _notes(recording: Recording, notes: Sequence[Note], title: str = "") -> Notes:
+    return Notes([(_linked(recording, each.text), each.warning) for each in notes], title)
+
+
+def _lead(recording: Recording, cards: Sequence[Card]) -> Lead:
+    kinds = [Ref(name, "types", row) for row, name in enumerate(relations.type_names(recording)) if name]
+    sentences = [linked(each, [ref for ref in kinds if f" is {ref.text}," in each]) for each in conclusion.sentences(recording)]
+    # The sentences are about time, and so must their advice be.
+    if not cards or findings(recording).frame["cost_bytes"][0]:
+        return Lead(sentences)
+    stake = f" ({cards[0].stake})" if cards[0].stake else ""
+    return Lead(sentences, [cards[0].title, f"{stake}. {cards[0].advice}"])
+
+
+def _division(recording: Recording) -> list[Block]:
+    if on_device := device_pages.busy_and_idle(recording):
+        return [on_device, *filter(None, [device_pages.by_rank(recording)])]
+    parts = headline.step_parts(recording)
+    if summary.figures(recording)["framework_us"] is None:
+        return []
     caption = "Framework time is inside the model but in no layer."
-    if on_device:
-        caption = "Layers are the sum over all streams."
     if "Remainder" in parts:
         caption += " The remainder is the latency less the other parts, and may be negative: nothing is scaled to fit."
-    return Chart("Where a step's time goes", traces, layout, caption=caption)
+    return [bars.divided("Where a step's time goes", parts, _PART_COLOURS, caption)]
+
+
+def _first_findings(recording: Recording, cards: Sequence[Card]) -> Cards:
+    caption: Text = findings(recording).lack
+    if len(cards) > MOST_CARDS:
+        caption = [Ref(f"All {len(cards)} findings", address="#page=findings")]
+    return Cards("Findings", cards[:MOST_CARDS], caption)
+
+
+def _slowest(recording: Recording, palette: Colours, has_layers: bool) -> list[Block]:
+    found: list[Block] = []
+    own = ranges.ranges(recording).frame
+    if not recording.manifest.on_accelerator and own["self_us"].sum() > conclusion.in_layers_us(recording) / 10:
+        found.append(bars.ranking("Slowest in your code", own, "name", "self_us", "ranges", most=6))
+    if not has_layers:
+        types = layers.types(recording).frame
+        types = types.with_columns(row=relations.rows_named(types["type"], relations.type_names(recording)))
+        return [*found, bars.ranking("Slowest types", types, "type", "duration_us", "types", palette)]
+    rows, left_out = conclusion.true_layers(recording)
+    return [*found, bars.ranking("Slowest layers", rows, "name", "duration_us", "layers", palette, caption=left_out)]
 
 
 def _samples(recording: Recording) -> Chart:
     steps = counted_steps(recording).sort("process", "rank", "start_ns")
     passes = {
-        Pass.LATENCY: ("no instrumentation", charts.SLATE, "circle"),
-        Pass.LAYERS: ("timing layers", charts.GREY, "x-thin-open"),
+        Pass.LATENCY: ("no instrumentation", SLATE, "circle"),
+        Pass.LAYERS: ("timing layers", GREY, "x-thin-open"),
     }
     scale, unit = charts.scale(steps["duration_ns"] / 1000, "µs")
-    traces = []
+    traces, legend = [], []
     for name, (label, colour, symbol) in passes.items():
-        if len(times := steps.filter(pl.col("pass") == name)["duration_ns"] / 1000 / scale):
+        own = steps.filter(pl.col("pass") == name)
+        if own.height:
+            times = (own["duration_ns"] / 1000 / scale).to_list()
             marker = {"color": colour, "symbol": symbol, "size": 7}
-            traces.append(
-                {"type": "scatter", "mode": "markers", "name": label, "x0": 1, "y": times.to_list(), "marker": marker}
-            )
+            hovers = [_step_hover(rank, phase, time, own) for rank, phase, time in own.select("rank", "phase", "duration_ns").rows()]
+            trace = {"type": "scatter", "mode": "markers", "x0": 1, "y": times, "marker": marker}
+            traces.append(trace | {"hovertext": hovers, "hoverinfo": "text"})
+            legend.append(Key(f"{label} ({'dots' if symbol == 'circle' else 'crosses'})", colour))
+    ranks = ", rank after rank" if steps["rank"].n_unique() > 1 else ""
+    longest = max(len(each["y"]) for each in traces)  # type: ignore[arg-type]
     layout = {
-        "height": 290,
-        "showlegend": True,
-        "xaxis": {"title": {"text": "step"}, "fixedrange": True},
-        "yaxis": {"title": {"text": unit}, "rangemode": "tozero", "fixedrange": True},
+        "height": 220,
+        "xaxis": {"title": {"text": f"step{ranks}"}, "fixedrange": True, **({"dtick": 1} if longest < 8 else {})},
+        "yaxis": {"title": {"text": f"{unit} on the host"}, "rangemode": "tozero", "fixedrange": True},
     }
     mean = "plain mean, since steps differ" if recording.manifest.steps_differ else "20% trimmed mean"
-    return Chart("Every step's time", traces, layout, caption=f"Figures are their {mean}.", width="third")
+    return Chart("Every step's time", traces, layout, "", f"Figures are their {mean}.", "half", legend)
+
+
+def _step_hover(rank: int, phase: str | None, duration_ns: int, steps: pl.DataFrame) -> str:
+    parts = [f"rank {rank}" if steps["rank"].n_unique() > 1 else None, phase, charts.amount(duration_ns / 1000, "duration_us")]
+    return charts.text(", ".join(filter(None, parts)))
 
 
 def _facts(recording: Recording) -> list[tuple[str, str]]:

@@ -2,36 +2,49 @@
 
 from collections.abc import Callable, Mapping
 
-from ..._analysis import headline, layers, tables
+import polars as pl
+
+from ..._analysis import headline, layers, sweep, tables
 from ..._model.amounts import plural
 from ..._model.errors import MissingData
-from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.table import Table
-from . import charts, device_pages, findings_page, layer_pages, overview, roofline_page, structure_pages
+from . import (
+    colours,
+    device_pages,
+    findings_page,
+    layer_pages,
+    memory_page,
+    overview,
+    roofline_page,
+    span_pages,
+    structure_pages,
+)
 from .blocks import Document, Grid, Notes, Page
+from .sweep_pages import SweepPages
 
 #: A page whose function raises MissingData is left out, and the overview gives the message. None leaves it out
 #: where there is nothing to capture.
-PAGES: dict[str, Callable[[Recording, charts.Colours], Page | None]] = {
+PAGES: dict[str, Callable[[Recording, colours.Colours], Page | None]] = {
     "Findings": findings_page.findings_page,
     "Your Code": structure_pages.ranges_page,
     "Layer Information": layer_pages.layer_information,
     "Layer Aggregated Information": layer_pages.layer_aggregated_information,
     "Folded Blocks": structure_pages.folded_page,
-    "Modules": structure_pages.modules_page,
-    "Memory": layer_pages.memory_page,
+    "Modules": span_pages.modules_page,
+    "Memory": memory_page.memory_page,
     "Roofline": roofline_page.roofline_page,
     "Operators": structure_pages.operators_page,
     "Kernels": device_pages.kernels_page,
     "Device Time": device_pages.device_page,
-    "Timeline": structure_pages.timeline_page,
+    "Collectives": device_pages.collectives_page,
+    "Timeline": span_pages.timeline_page,
 }
 
 
 def of_profile(recording: Recording) -> Document:
     tables.check_measured(recording)
-    palette = charts.colours(layers.types(recording).frame["type"].drop_nulls().to_list())
+    palette = colours.of_types(layers.types(recording).frame["type"].drop_nulls().to_list())
     pages, missing = [], {}
     for title, build in PAGES.items():
         try:
@@ -39,18 +52,28 @@ def of_profile(recording: Recording) -> Document:
         except MissingData as error:
             missing[title] = error
     manifest = recording.manifest
-    return Document(
-        manifest.model, headline.setting(recording), [overview.page(recording, palette, missing), *filter(None, pages)]
-    )
+    subtitle = ", ".join(filter(None, [headline.setting(recording), manifest.cell and sweep.settings_of(manifest)]))
+    return Document(manifest.model, subtitle, [overview.page(recording, palette, missing), *filter(None, pages)])
 
 
 def index(
-    title: str, summaries: Table, links: Mapping[str, str], failures: Mapping[str, str], more: list[Page]
+    title: str, summaries: Table, links: Mapping[str, str], failures: Mapping[str, str], sweeps: SweepPages
 ) -> Document:
     """`links` has the address of each source's page."""
+    rows = summaries.frame.with_columns(profile=pl.col("source").replace(sweeps.names))
+    label = "source" if (rows["profile"] == rows["source"]).all() else "profile"
+    order = pl.col("source").replace_strict({source: place for place, source in enumerate(sweeps.names)})
+    rows = rows.sort("model", order, "source").select(label, pl.exclude("profile", label))
     filters = ["model", "runtime", "host", "batch_size"]
-    shown = ["source", *filters, "device", "latency_us", "throughput_per_s", "layer_sum_us", "peak_memory_bytes"]
-    rows = summaries.frame.sort("model", "batch_size", "source")
-    grid = Grid(Table("profiles", rows, shown), filters=filters, links=[links[source] for source in rows["source"]])
-    unread = Notes([Note(reason, warning=True) for reason in failures.values()], "Files with no report")
-    return Document(title, plural(len(links), "profile"), [Page("profiles", "Profiles", "", [grid, unread]), *more])
+    shown = [label, *filters, "device", "latency_us", "throughput_per_s", "layer_sum_us", "peak_memory_bytes"]
+    grid = Grid(
+        Table("profiles", rows, shown),
+        "Profile",
+        label,
+        "latency_us" if rows["latency_us"].count() else "layer_sum_us",
+        filters=filters,
+        addresses=[links[source] for source in rows["source"]],
+    )
+    unread = Notes([(reason, True) for reason in failures.values()], "Files with no report")
+    first = Page("profiles", "Profiles", "", [sweeps.lead, grid, unread])
+    return Document(title, plural(len(links), "profile"), [first, *sweeps.pages])

@@ -1,99 +1,148 @@
-// Navigation, the theme and the keyboard. The page and its searches are kept in the URL.
+// Draws the view whenever it changes, and takes the links, the keys and the theme.
 
-const sections = new Map([...document.querySelectorAll("section")].map((section) => [section.dataset.page, section]));
-const details = document.getElementById("details");
-const grids = new Map();
-const charts = new Map();
-let state = new URLSearchParams();
+const widgets = new Map();
+let shownPage = null;
+let drawing = Promise.resolve();
+let waiting = 0;
 
-function remember(method) {
-  // In a notebook's frame there is no URL to keep it in.
-  if (location.protocol !== "about:") history[method](null, "", `#${state}`);
+function widgetsOf(section) {
+  if (!widgets.has(section)) {
+    const all = (selector, Kind) => [...section.querySelectorAll(selector)].map((holder, place) => new Kind(holder, place));
+    widgets.set(section, { charts: all(".chart", Chart), spans: all(".spans", Spans), grids: all(".grid", Grid) });
+  }
+  return widgets.get(section);
 }
 
-function searchKey(place) {
-  return place ? `search${place + 1}` : "search";
-}
-
-async function showGrid(holder, place) {
-  const key = searchKey(place);
-  const onSearch = (text) => {
-    text ? state.set(key, text) : state.delete(key);
-    remember("replaceState");
-  };
-  if (!grids.has(holder)) grids.set(holder, Grid.create(holder, state.get(key) ?? "", onSearch));
-  const grid = await grids.get(holder);
-  grid.search(state.get(key) ?? "");
-  return grid;
-}
-
-async function show() {
-  const current = sections.get(state.get("page")) ?? sections.values().next().value;
-  state.set("page", current.dataset.page);
+// A cause says why the view changed:
+//   opener: the user selected something there, so the focus enters the panel;
+//   reveals: nothing may hide the selection;  showsRow: the window scrolls to it;
+//   isArrival: the page has just been opened.
+view.onChange = (cause) => {
   delete document.body.dataset.ready;
-  details.hidden = true;
-  for (const section of sections.values()) section.hidden = section !== current;
+  waiting += 1;
+  drawing = drawing.then(() => draw(cause)).catch(reportError);
+  // Charts come last, and hold nothing up: a table is usable while their library is still unpacking.
+  drawing
+    .then(() => Promise.all(widgetsOf(sections.get(view.page)).charts.map((chart) => chart.update())))
+    .finally(() => --waiting || (document.body.dataset.ready = view.page));
+  return drawing;
+};
+
+async function draw(cause) {
+  const section = sections.get(view.page);
+  if (view.page !== shownPage) {
+    cause = { ...cause, isArrival: true };
+    showPage(section);
+  }
+  const isFirst = !widgets.has(section);
+  const { spans, grids } = widgetsOf(section);
+  await panel.update();
+  await Promise.all([...spans, ...grids].map((widget) => widget.update(cause)));
+  showLinks(section);
+  if (cause.opener) {
+    if (!panel.node.contains(cause.opener) && cause.opener.isConnected) panel.opener = cause.opener;
+    panel.node.focus({ preventScroll: true });
+  }
+  // On a narrow screen the panel lies over the lower half, and must not cover what was selected.
+  const seen = cause.showsRow ? (grids.find((grid) => grid.chosen)?.chosen ?? spans[0]?.stage) : cause.opener;
+  if (seen?.isConnected) seen.scrollIntoView({ block: "nearest" });
+  if (isFirst) setTimeout(() => prepareSearches(grids), 100);
+}
+
+async function prepareSearches(grids) {
+  while (waiting) await new Promise((next) => setTimeout(next, 50));
+  for (const grid of grids) await grid.prepareSearch();
+}
+
+function showPage(section) {
+  shownPage = view.page;
+  for (const each of sections.values()) each.hidden = each !== section;
   for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.dataset.page === current.dataset.page ? "page" : null;
+    link.ariaCurrent = link.dataset.page === view.page ? "page" : null;
     if (link.ariaCurrent) link.parentElement.scrollLeft = link.offsetLeft - 60;
   }
-  // Tables first: they are usable while the larger charting library is still unpacking.
-  const shown = await Promise.all([...current.querySelectorAll(".grid")].map(showGrid));
-  for (const holder of current.querySelectorAll(".chart")) {
-    if (!charts.has(holder)) charts.set(holder, Chart.create(holder, pick));
-    await charts.get(holder);
+  scrollTo(0, 0);
+}
+
+function showLinks(section) {
+  for (const link of section.querySelectorAll(".bars a")) {
+    link.closest("li").classList.toggle("chosen", link.hash.endsWith(`select=${view.get("select")}`));
   }
-  if (!current.hidden) document.body.dataset.ready = current.dataset.page;
-  return shown;
+  for (const link of document.querySelectorAll("a.profile")) link.hash = new URLSearchParams({ from: view.fragment });
+  const back = document.querySelector(".back");
+  if (back) back.href = `index.html#${view.get("from")}`;
 }
 
-function go(page) {
-  const samePage = page === state.get("page");
-  state = new URLSearchParams({ page });
-  remember(samePage ? "replaceState" : "pushState");
-  return show();
+// A link to a row stays on this page if that has the row's table. One that names its page goes there.
+function follow(link) {
+  const { page, ...changes } = Object.fromEntries(new URLSearchParams(link.getAttribute("href").slice(1)));
+  const selection = parseSelection(changes.select ?? "");
+  if (!selection) return view.go(page, changes).then(() => link.offsetParent || sections.get(page).querySelector("h2").focus());
+  const isHere = places.some((place) => place.page === view.page && place.table === selection.table && !place.values);
+  const stays = isHere && !link.dataset.page;
+  return view.go(stays ? view.page : page, changes, { opener: link, reveals: true, showsRow: !stays || !link.closest(".bars") });
 }
 
-async function pick(page, row, stay) {
-  if (!sections.has(page)) return;
-  if (stay) return (await grids.get(sections.get(page).querySelector(".grid"))).choose(row);
-  (await go(page))[0].find(row);
+function onClick(event) {
+  for (const open of document.querySelectorAll("details[open]")) open.open = open.contains(event.target);
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.defaultPrevented || opensElsewhere(event)) return;
+  event.preventDefault();
+  follow(link);
 }
 
-function setTheme(dark) {
-  document.documentElement.classList.toggle("dark", dark);
-  document.getElementById("theme").textContent = dark ? "Light theme" : "Dark theme";
-  for (const chart of charts.values()) chart.then((each) => each.draw());
+function onKey(event) {
+  const open = document.querySelector("details[open]");
+  if (event.key === "Escape" && (open || view.selection)) {
+    // Or the browser would clear the search as well.
+    event.preventDefault();
+    if (!open) return panel.close();
+    open.open = false;
+    open.querySelector("summary").focus();
+  } else if (event.key === "/" && event.target.type !== "search" && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    sections.get(view.page).querySelector("input[type=search]")?.focus();
+  }
 }
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const themeButton = document.getElementById("theme");
+
+function isDark() {
+  const { theme } = document.documentElement.dataset;
+  return theme ? theme === "dark" : prefersDark.matches;
+}
+
+function showTheme() {
+  document.documentElement.classList.toggle("dark", isDark());
+  themeButton.textContent = isDark() ? "Light theme" : "Dark theme";
+}
+
+themeButton.onclick = () => {
+  document.documentElement.dataset.theme = isDark() ? "light" : "dark";
+  try {
+    localStorage.setItem("layerprof-theme", document.documentElement.dataset.theme);
+  } catch {}
+  showTheme();
+  view.onChange({});
+};
 
 function fromUrl() {
-  state = new URLSearchParams(location.hash.slice(1));
-  show();
+  view.read();
+  view.onChange({ isArrival: true, showsRow: view.selection !== null });
 }
 
-for (const link of document.querySelectorAll("nav a")) {
-  link.addEventListener("click", (event) => {
-    if (event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
-    go(link.dataset.page);
-  });
-}
-document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") {
-    details.hidden = true;
-    for (const open of document.querySelectorAll("details[open]")) open.open = false;
-  } else if (event.key === "/" && event.target.type !== "search") {
-    event.preventDefault();
-    sections.get(state.get("page")).querySelector("input[type=search]")?.focus();
-  }
+showTheme();
+drawing = readContents();
+drawing.then(() => {
+  document.addEventListener("click", onClick);
+  document.addEventListener("keydown", onKey);
+  addEventListener("hashchange", fromUrl);
+  prefersDark.onchange = () => {
+    showTheme();
+    view.onChange({});
+  };
+  let width = document.documentElement.clientWidth;
+  addEventListener("resize", () => width !== (width = document.documentElement.clientWidth) && view.onChange({}));
+  fromUrl();
 });
-document.addEventListener("click", (event) => {
-  for (const open of document.querySelectorAll("details[open]")) open.open = open.contains(event.target);
-});
-details.querySelector("button").onclick = () => (details.hidden = true);
-document.getElementById("theme").onclick = () => setTheme(!document.documentElement.classList.contains("dark"));
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.onchange = () => setTheme(prefersDark.matches);
-window.addEventListener("hashchange", fromUrl);
-setTheme(prefersDark.matches);
-fromUrl();

@@ -1,7 +1,11 @@
-// A chart. Its traces and layout come from Python; only the theme and the fit to the screen are added here.
+// A chart with two axes. Its traces and layout come from Python; the theme, the selection and the keys are added here.
+
+// A click waits this long, since it may be the first half of the double click that resets the zoom.
+const DOUBLE_CLICK_MS = 300;
+const isTouched = matchMedia("(pointer: coarse)");
 
 const plotly = once(async () => {
-  const script = element("script", { src: await unpackedScript(LIBRARIES.plotly) });
+  const script = element("script", { src: URL.createObjectURL(await unzipped(PLOTLY).blob()) });
   await new Promise((loaded) => {
     script.onload = loaded;
     document.head.append(script);
@@ -10,48 +14,110 @@ const plotly = once(async () => {
 });
 
 class Chart {
-  static async create(holder, onPick) {
-    const chart = new Chart();
-    chart.holder = holder;
-    chart.data = JSON.parse(await unpack(holder.dataset.packed));
-    await chart.draw();
-    holder.on("plotly_click", ({ points: [point] }) => {
-      const row = point?.customdata;
-      // In a tree a click on a branch zooms, so only a leaf leaves the chart for its row.
-      const isBranch = point?.data.type === "icicle" && point.data.parents.includes(point.id);
-      if (chart.data.finds && Number.isInteger(row)) onPick(chart.data.finds, row, isBranch);
-    });
-    new ResizeObserver(() => holder.offsetWidth && holder.offsetWidth !== chart.width && chart.draw()).observe(holder);
-    return chart;
+  constructor(holder) {
+    this.holder = holder;
+    this.readout = holder.parentElement.querySelector(".readout");
+    this.switches = [...holder.parentElement.querySelectorAll(".legend button")];
+    for (const each of this.switches) {
+      each.onclick = () => {
+        each.ariaPressed = String(each.ariaPressed === "false");
+        this.update();
+      };
+    }
+    this.built = Promise.all([piece(holder.dataset.piece), plotly()]).then(([data]) => this.build(data));
   }
 
-  async draw() {
-    const Plotly = await plotly();
-    const style = getComputedStyle(document.documentElement);
-    const [text, faint, line, card] = ["text", "faint", "line", "card"].map((name) => style.getPropertyValue(`--${name}`).trim());
-    const axis = { gridcolor: line, zerolinecolor: line, linecolor: line, automargin: true, title: { standoff: 8 } };
-    const template = {
-      data: { bar: [{ error_x: { color: faint }, error_y: { color: faint } }], icicle: [{ marker: { line: { color: card } } }] },
-      layout: {
-        font: { family: "system-ui, sans-serif", size: 12, color: text },
-        paper_bgcolor: "rgba(0,0,0,0)",
-        plot_bgcolor: "rgba(0,0,0,0)",
-        margin: { l: 10, r: 10, t: 10, b: 10 },
-        legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
-        hoverlabel: { align: "left", bgcolor: card, bordercolor: faint, font: { color: text } },
-        modebar: { bgcolor: card, color: faint, activecolor: text },
-        shapedefaults: { line: { color: faint } },
-        xaxis: axis,
-        yaxis: axis,
-      },
+  build(data) {
+    this.data = data;
+    const marks = data.traces.flatMap((trace, curveNumber) => {
+      return (trace.customdata ?? []).map((row, pointNumber) => {
+        return { row, curveNumber, pointNumber, x: trace.x[pointNumber], y: trace.y[pointNumber] };
+      });
+    });
+    this.marks = tables.has(data.selects) ? marks.sort((a, b) => a.x - b.x || a.y - b.y) : [];
+    this.cursor = -1;
+    this.holder.role = "img";
+    this.holder.ariaLabel = this.holder.parentElement.ariaLabel;
+    if (!this.marks.length) return;
+    this.holder.role = "application";
+    this.holder.tabIndex = 0;
+    this.holder.ariaDescription = "The arrow keys move between marks, and Enter selects one.";
+    this.holder.onkeydown = (event) => this.onKey(event);
+    this.holder.onblur = () => {
+      this.readout.textContent = "";
+      Plotly.Fx.unhover(this.holder);
     };
-    this.width = this.holder.offsetWidth || this.width;
-    const layout = { ...structuredClone(this.data.layout), template, width: this.width };
-    // On a phone, long labels and a legend of many lines would leave no room for the marks.
-    if (this.width < 500 && layout.meta?.shortLabels) layout.yaxis.ticktext = layout.meta.shortLabels;
-    if (this.width < 500 && this.data.traces.length > 1) layout.height += 20 * this.data.traces.length;
-    const config = { displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]] };
-    if (layout.xaxis?.fixedrange || !layout.xaxis) config.displayModeBar = false;
-    await Plotly.react(this.holder, this.data.traces, layout, config);
   }
+
+  async update() {
+    await this.built;
+    const { selection } = view;
+    const chosen = selection?.table === this.data.selects && this.marks.findLast((mark) => mark.row === selection.row);
+    const hidden = this.switches.map((each) => each.ariaPressed === "false");
+    const asked = JSON.stringify([this.holder.offsetWidth, themeColour("text"), chosen, hidden]);
+    if (asked === this.asked || !this.holder.offsetWidth) return;
+    const isFirst = !this.asked;
+    this.asked = asked;
+    if (chosen) this.cursor = this.marks.indexOf(chosen);
+    const ring = { symbol: "circle-open", size: 18, color: themeColour("text"), line: { width: 2 } };
+    const traces = [
+      ...this.data.traces.map((trace, place) => ({ ...trace, visible: !hidden[place] })),
+      { mode: "markers", x: chosen ? [chosen.x] : [], y: chosen ? [chosen.y] : [], marker: ring, hoverinfo: "skip", cliponaxis: false },
+    ];
+    // The same `uirevision` keeps the user's zoom. On a touch screen a drag must scroll the page.
+    const fit = { width: this.holder.offsetWidth, uirevision: 1, showlegend: false, dragmode: isTouched.matches ? false : "zoom" };
+    const layout = { ...structuredClone(this.data.layout), template: chartTheme(), ...fit };
+    const zooms = !layout.xaxis.fixedrange && !isTouched.matches;
+    const modeBarButtons = [["zoom2d", "pan2d", "resetScale2d"]];
+    const config = { displaylogo: false, showTips: false, modeBarButtons, displayModeBar: zooms && "hover", doubleClickDelay: DOUBLE_CLICK_MS };
+    await Plotly.react(this.holder, traces, layout, config);
+    if (isFirst && this.marks.length) this.listen();
+  }
+
+  listen() {
+    this.holder.on("plotly_click", ({ points: [point] }) => {
+      clearTimeout(this.click);
+      const isDouble = performance.now() - this.doubled < DOUBLE_CLICK_MS;
+      if (Number.isInteger(point?.customdata) && !isDouble) this.click = setTimeout(() => this.select(point.customdata), DOUBLE_CLICK_MS);
+    });
+    this.holder.on("plotly_doubleclick", () => {
+      clearTimeout(this.click);
+      this.doubled = performance.now();
+    });
+  }
+
+  select(row) {
+    if (this.holder.offsetWidth) view.select(this.data.selects, row, this.holder, { reveals: true });
+  }
+
+  onKey(event) {
+    const last = this.marks.length - 1;
+    const steps = { ArrowRight: 1, ArrowLeft: -1, ArrowUp: 1, ArrowDown: -1, PageDown: 20, PageUp: -20, End: last + 1, Home: -last };
+    if (event.target !== this.holder || !(event.key in steps || (event.key === "Enter" && this.cursor >= 0))) return;
+    event.preventDefault();
+    if (event.key === "Enter") return this.select(this.marks[this.cursor].row);
+    this.cursor = Math.max(0, Math.min(last, this.cursor + steps[event.key]));
+    const { curveNumber, pointNumber } = this.marks[this.cursor];
+    Plotly.Fx.hover(this.holder, [{ curveNumber, pointNumber }]);
+    const text = this.data.traces[curveNumber].hovertext[pointNumber].replaceAll("<br>", " · ").replace(/<\/?b>/g, "");
+    this.readout.textContent = text.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&");
+  }
+}
+
+function chartTheme() {
+  const [text, faint, line, card] = ["text", "faint", "line", "card"].map(themeColour);
+  const axis = { gridcolor: line, zerolinecolor: faint, linecolor: line, automargin: true, title: { standoff: 8, font: { size: 12 } } };
+  return {
+    data: { bar: [{ error_y: { color: faint } }] },
+    layout: {
+      font: { family: "system-ui, sans-serif", size: 12, color: text },
+      paper_bgcolor: "rgba(0,0,0,0)",
+      plot_bgcolor: "rgba(0,0,0,0)",
+      margin: { l: 10, r: 10, t: 10, b: 10 },
+      hoverlabel: { align: "left", bgcolor: card, bordercolor: faint, font: { color: text } },
+      modebar: { bgcolor: card, color: faint, activecolor: text },
+      xaxis: axis,
+      yaxis: axis,
+    },
+  };
 }
