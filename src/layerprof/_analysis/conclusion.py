@@ -21,7 +21,12 @@ IDLE_CAUSES = {
     "sync": ("Idle: synchronising", "while the host synchronises with it"),
     "queued": ("Idle: work is queued", "with work already queued"),
 }
-_PARTS = {"Data": "waiting for data", "Your code": "in your code", "Layers": "in layers", "Framework": "in the framework"}
+_PARTS = {
+    "Data": "waiting for data",
+    "Your code": "in your code",
+    "Layers": "in layers",
+    "Framework": "in the framework",
+}
 #: A smaller share of a step is not worth a place in the sentence.
 LEAST_SHARE = 0.05
 
@@ -112,7 +117,9 @@ def _of_step(recording: Recording) -> list[str]:
         count = all_layers(recording).filter(pl.col("kind") != LayerKind.UNATTRIBUTED)["count"].sum()
         time = parts.get("Layers")
         return [f"A step has {duration(time)} in {plural(int(count), 'layer')}."] if time and count else []
-    large = sorted((label for label in _PARTS if parts.get(label, 0) >= LEAST_SHARE * whole), key=lambda each: -parts[each])
+    large = sorted(
+        (label for label in _PARTS if parts.get(label, 0) >= LEAST_SHARE * whole), key=lambda each: -parts[each]
+    )
     # Layers are timed in other steps than the latency. Shares that overshoot would read as a mistake.
     overshoots = sum(parts[label] for label in large) > whole
     amounts = {label: duration(parts[label]) if overshoots else _percent(parts[label] / whole) for label in large}
@@ -141,7 +148,11 @@ def _percent(share: float) -> str:
 def of_layers(recording: Recording) -> pl.Series:
     """What limits each layer, as far as its place on the roofline tells."""
     reached, bound = pl.col("pct_of_roof"), pl.col("bound")
-    share = pl.when(reached < 1).then(pl.lit("under 1")).otherwise(reached.round().cast(pl.Int64, strict=False).cast(pl.String))
+    share = (
+        pl.when(reached < 1)
+        .then(pl.lit("under 1"))
+        .otherwise(reached.round().cast(pl.Int64, strict=False).cast(pl.String))
+    )
     peak = pl.when(bound == "compute").then(pl.lit("arithmetic rate")).otherwise(pl.lit("memory bandwidth"))
     reading = (
         pl.when("above_roof").then(pl.lit(" It did less work than was counted, or found its data in a cache."))
@@ -149,7 +160,13 @@ def of_layers(recording: Recording) -> pl.Series:
         .when(reached < 10).then(pl.lit(" So that limit is not what makes it slow."))
         .otherwise(pl.lit(""))
     )  # fmt: skip
-    placed = pl.format("{}-bound: the device's {} sets its roof, and it reaches {}% of that.{}", bound.str.to_titlecase(), peak, share, reading)
+    placed = pl.format(
+        "{}-bound: the device's {} sets its roof, and it reaches {}% of that.{}",
+        bound.str.to_titlecase(),
+        peak,
+        share,
+        reading,
+    )
     sentence = (
         pl.when("inferred").then(pl.lit("These kernels of a graph replay are grouped by their names alone."))
         .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))

@@ -90,7 +90,7 @@ def held_by_module(recording: Recording) -> pl.DataFrame:
         if len(set(deeper)) > MOST_HOLDERS and len(set(chosen)) > 1:
             break
         chosen = deeper
-    phases = pl.col("phase").drop_nulls().unique(maintain_order=True).head(None if has_phases(recording) else 0)
+    phases = pl.col("phase").filter(pl.lit(has_phases(recording))).drop_nulls().unique(maintain_order=True)
     totals = layers.with_columns(name=pl.Series(chosen, dtype=pl.String)).group_by("name")
     return totals.agg(pl.col(_HELD).sum(), phases=phases).join(tree, on="name").sort(-pl.col(_HELD), "row")
 

@@ -174,7 +174,14 @@ def laid_out(recording: Recording) -> pl.DataFrame:
     parts = []
     for phase, column in times.items():
         nodes = tree.filter(pl.col(column) > 0).select(
-            "row", "name", "parent", "type", "is_leaf", level="depth", duration_us=column, phase=pl.lit(phase, pl.String)
+            "row",
+            "name",
+            "parent",
+            "type",
+            "is_leaf",
+            level="depth",
+            duration_us=column,
+            phase=pl.lit(phase, pl.String),
         )
         starts: list[float] = []
         filled: dict[str | None, float] = {}

@@ -86,9 +86,7 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
         series=pl.col("row").min().over("key", "content").rank("dense"),
         settings=pl.concat_str(version, "settings", separator=", ", ignore_nulls=True).replace("", None),
     )
-    frame = frame.join(
-        _choices(points(frame), budget_us), on="source", how="left", maintain_order="left"
-    )
+    frame = frame.join(_choices(points(frame), budget_us), on="source", how="left", maintain_order="left")
     frame = frame.with_columns(pl.col("optimal", "highest_throughput").fill_null(False))
     varying = [name for name in ("threads", "settings", "host", "device") if frame[name].drop_nulls().n_unique() > 1]
     early = ["status"] if (frame["status"] != "ok").any() else []
@@ -139,7 +137,9 @@ def scaling(table: Table, recordings: Mapping[str, Recording]) -> Table:
         )
     frame = pl.concat(parts) if parts else pl.DataFrame()
     has_phases = parts and frame["phase"].n_unique() > 1
-    return Table.of("scaling", frame, SCALING_COLUMNS, [name for name in SCALING_COLUMNS if has_phases or name != "phase"])
+    return Table.of(
+        "scaling", frame, SCALING_COLUMNS, [name for name in SCALING_COLUMNS if has_phases or name != "phase"]
+    )
 
 
 def type_shares(series: pl.DataFrame, recordings: Mapping[str, Recording]) -> pl.DataFrame:

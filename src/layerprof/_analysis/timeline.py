@@ -155,11 +155,13 @@ def _on_tracks(recording: Recording, spans: pl.DataFrame) -> pl.DataFrame:
         .when(kind == "layer").then(pl.lit(f"Layers{host}") + thread)
         .otherwise(pl.format("Device {}", stream) if on_accelerator else pl.lit("Library kernels"))
     )  # fmt: skip
-    order = {"phase": 0, "range": 1, SpanKind.MODULE: 2, "layer": 3}
+    order = {"phase": 0, "range": 1, str(SpanKind.MODULE): 2, "layer": 3}
     spans = spans.with_columns(pl.col("duration_ns").fill_null(0).clip(0), track=track.fill_null("Device"))
     spans = spans.sort(
         kind.replace_strict(order, default=4),
-        pl.when(is_work).then(-pl.col("duration_ns").sum().over("track")).otherwise(pl.col("start_ns").min().over("track")),
+        pl.when(is_work)
+        .then(-pl.col("duration_ns").sum().over("track"))
+        .otherwise(pl.col("start_ns").min().over("track")),
         "track",
         "start_ns",
         -pl.col("duration_ns"),
@@ -173,7 +175,9 @@ def _on_tracks(recording: Recording, spans: pl.DataFrame) -> pl.DataFrame:
 
 def _thread_names(spans: pl.DataFrame) -> dict[str, str]:
     """Threads are numbered in the order that they start work, since their ids mean nothing to a reader."""
-    lanes = spans.drop_nulls("lane").group_by("lane").agg(pl.col("start_ns").min(), pl.col("phase").drop_nulls().unique())
+    lanes = (
+        spans.drop_nulls("lane").group_by("lane").agg(pl.col("start_ns").min(), pl.col("phase").drop_nulls().unique())
+    )
     if lanes.height < 2:
         return {}
     return {

@@ -282,7 +282,9 @@ def _evidence(
         why = "Times differ between processes by chance, so with under 3 a side every verdict is unsure."
         if any(side.manifest.is_script or not side.manifest.is_live for side in (a, b)):
             advice = "To see how large chance is, record one side twice in the same way, and diff those two files."
-            return [Note(f"Times differ between runs by chance, so with one run a side every verdict is unsure. {advice}")]
+            return [
+                Note(f"Times differ between runs by chance, so with one run a side every verdict is unsure. {advice}")
+            ]
         if accuracy and accuracy.is_live:
             return [Note(f"{why} Live models share one process: for verdicts, name them as FILE.py:NAME.")]
         return [Note(f"{why} {use.capitalize()} --processes 5.")]

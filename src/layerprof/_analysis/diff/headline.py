@@ -199,7 +199,9 @@ def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
         if part.height:
             change = float(part["delta_us"].sum())
             verdict = None if words != "that changed" else "slower" if change > 0 else "faster"
-            steps.append(Step(f"{plural(part.height, 'other row' if steps else 'row')} {words}", change, verdict=verdict))
+            steps.append(
+                Step(f"{plural(part.height, 'other row' if steps else 'row')} {words}", change, verdict=verdict)
+            )
     return steps
 
 

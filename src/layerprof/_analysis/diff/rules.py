@@ -56,7 +56,11 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
         raise InputError(f"The rule {rule} cannot be judged, since the traces mark no steps and differ in length.")
     for letter, side, figures in zip("AB", comparison.sides, comparison.figures, strict=True):
         if figures[FIGURES[rule.metric]] is None:
-            remedy = "Gate on another figure" if side.manifest.is_live else "Gate on a figure that its file has, such as layers"
+            remedy = (
+                "Gate on another figure"
+                if side.manifest.is_live
+                else "Gate on a figure that its file has, such as layers"
+            )
             raise InputError(f"The rule {rule} cannot be judged: {letter} has no {rule.metric} figure. {remedy}.")
         if rule.metric in ("latency", "layer") and figures["processes"] < FEWEST_PROCESSES:
             remedy = (

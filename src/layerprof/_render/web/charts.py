@@ -84,7 +84,9 @@ def per_layer(title: str, layers: pl.DataFrame, value: str, palette: Colours, ca
         traces.append(trace)
     layout, phases = along_layers(shown, width, unit)
     legend = [*(key for key, _ in parts), *phases]
-    return Chart(title, traces, layout | {"barmode": "overlay"}, "layers", f"{caption} {thinning}".strip(), legend=legend)
+    return Chart(
+        title, traces, layout | {"barmode": "overlay"}, "layers", f"{caption} {thinning}".strip(), legend=legend
+    )
 
 
 def along_layers(shown: pl.DataFrame, width: int, unit: str) -> tuple[dict[str, Any], list[Key]]:

@@ -8,7 +8,13 @@ GREY = "#949ba5"
 #: For marks that are of no type, since the palette's colours mean types.
 SLATE = "#5d7290"
 BRANCH, RANGE = "#c3cbd6", "#b9d8c5"
-PHASES = {"forward": "#5d7290", "backward": "#a678c8", "optimizer": "#b39b5a", "prefill": "#5d7290", "decode": "#a678c8"}
+PHASES = {
+    "forward": "#5d7290",
+    "backward": "#a678c8",
+    "optimizer": "#b39b5a",
+    "prefill": "#5d7290",
+    "decode": "#a678c8",
+}
 SLOWER, FASTER, ERROR = "#d55e00", "#0072b2", "#a678c8"
 
 Colours = Mapping[str, str]

@@ -68,7 +68,7 @@ def by_rank(recording: Recording) -> Bars | None:
     if len(ranks) < 2:
         return None
     last = headline.notable_straggler(recording)
-    late = last and last.rank
+    late = last.rank if last else None
     shown = sorted(sorted(ranks, key=lambda row: row["rank"] != late)[:MOST_STACKS], key=lambda row: row["rank"])
     rows = [
         (
@@ -78,7 +78,9 @@ def by_rank(recording: Recording) -> Bars | None:
         )
         for row in shown
     ]
-    caption = "A rank that arrives first at a collective waits inside it, so a straggler communicates for the least time."
+    caption = (
+        "A rank that arrives first at a collective waits inside it, so a straggler communicates for the least time."
+    )
     if len(ranks) > len(shown):
         caption += f" These are {len(shown)} of {len(ranks):,} ranks."
     return bars.stacks("Each rank's mean step", rows, _STEP_COLOURS, caption)

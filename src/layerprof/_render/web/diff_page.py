@@ -14,7 +14,26 @@ from ..._model.table import Table
 from ..cells import elide
 from . import charts
 from .bars import LONGEST_NAME
-from .blocks import Bar, Bars, Block, Chart, Document, Facts, Figures, Grid, Key, Lead, Link, Measure, Notes, Page, Ref, Segment, Text, linked
+from .blocks import (
+    Bar,
+    Bars,
+    Block,
+    Chart,
+    Document,
+    Facts,
+    Figures,
+    Grid,
+    Key,
+    Lead,
+    Link,
+    Measure,
+    Notes,
+    Page,
+    Ref,
+    Segment,
+    Text,
+    linked,
+)
 from .colours import ERROR, FASTER, GREY, SLOWER
 
 MOST_ROWS = 10
@@ -53,7 +72,9 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
         grid = Grid(advice.table, "Layer", "name", "local_sqnr_db", "To leave in float", advice.text, related=related)
         blocks += [grid, Facts("To paste into the quantiser's call", [], advice.code or "")]
     more = [(label, with_links(f"{value} ({detail})")) for label, value, detail in lesser]
-    blocks.append(Facts("The two sides", [*headline.titles(comparison), ("Matched", headline.matched(comparison)), *more]))
+    blocks.append(
+        Facts("The two sides", [*headline.titles(comparison), ("Matched", headline.matched(comparison)), *more])
+    )
     a, b = headline.names(comparison)
     subtitle = "What changed from {} to {}".format(*headline.short_titles(comparison))
     return Document(f"A: {a} → B: {b}", subtitle, [Page("diff", "Comparison" if accuracy else "Diff", "", blocks)])
@@ -98,7 +119,10 @@ def _changes(comparison: Comparison) -> Bars:
         direction = _DIRECTION.get(step.verdict or "", "unsure")
         width = 100 * abs(step.delta_us) / span
         start = zero if step.delta_us > 0 else zero - width
-        segments = [Segment(zero, 0, GREY), Segment(start, width, _KEYS[direction].colour, is_doubtful=direction == "unsure")]
+        segments = [
+            Segment(zero, 0, GREY),
+            Segment(start, width, _KEYS[direction].colour, is_doubtful=direction == "unsure"),
+        ]
         share = "" if step.change_pct is None or step.verdict == "removed" else f" ({step.change_pct:+.0f}%)"
         measures = [Measure(f"{'+' if step.delta_us > 0 else ''}{duration(step.delta_us)}{share}", segments)]
         if has_errors:

@@ -14,7 +14,18 @@ from .blocks import Document
 from .payload import Payload, pack
 
 STATIC = Path(__file__).with_name("static")
-SCRIPTS = ("values.js", "data.js", "view.js", "search.js", "grid.js", "panel.js", "chart.js", "spans.js", "painter.js", "app.js")
+SCRIPTS = (
+    "values.js",
+    "data.js",
+    "view.js",
+    "search.js",
+    "grid.js",
+    "panel.js",
+    "chart.js",
+    "spans.js",
+    "painter.js",
+    "app.js",
+)
 
 
 @functools.cache

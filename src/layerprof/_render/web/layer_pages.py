@@ -65,7 +65,9 @@ def _related(recording: Recording, height: int) -> list[Link]:
     def link(title: str, table: str, pairs: pl.DataFrame) -> Link:
         return Link(table, relations.listed(pairs, "layers", table, height), title)
 
-    found = [link("Findings", "findings", relations.finding_pairs(recording))] if findings(recording).frame.height else []
+    found = (
+        [link("Findings", "findings", relations.finding_pairs(recording))] if findings(recording).frame.height else []
+    )
     with suppress(MissingData):
         found.append(link("Module", "modules", relations.module_pairs(recording).rename({"module": "modules"})))
     return [

@@ -65,7 +65,7 @@ def _in_use(frame: pl.DataFrame, peak: memory.Peak | None) -> Chart:
         line = {"color": SLOWER, "dash": "dot", "width": 1}
         rule = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": level, "y1": level, "line": line}
         layout["shapes"] = [*layout.get("shapes", ()), rule]
-        layout["yaxis"]["range"] = [0, 1.2 * max(level, *curve["y"])]
+        layout["yaxis"]["range"] = [0, 1.2 * max([level, *(shown["in_use_bytes"] / scale)])]
         legend.append(Key(f"peak, {size(peak.bytes)}", SLOWER, "dot"))
         if peak.row is not None:
             traces.append(_peak_mark(frame[peak.row], level, f"peak, {size(peak.bytes)}", frame))

@@ -119,7 +119,10 @@ def _samples(recording: Recording) -> Chart:
         if own.height:
             times = (own["duration_ns"] / 1000 / scale).to_list()
             marker = {"color": colour, "symbol": symbol, "size": 7}
-            hovers = [_step_hover(rank, phase, time, own) for rank, phase, time in own.select("rank", "phase", "duration_ns").rows()]
+            hovers = [
+                _step_hover(rank, phase, time, own)
+                for rank, phase, time in own.select("rank", "phase", "duration_ns").rows()
+            ]
             trace = {"type": "scatter", "mode": "markers", "x0": 1, "y": times, "marker": marker}
             traces.append(trace | {"hovertext": hovers, "hoverinfo": "text"})
             legend.append(Key(f"{label} ({'dots' if symbol == 'circle' else 'crosses'})", colour))
@@ -135,7 +138,11 @@ def _samples(recording: Recording) -> Chart:
 
 
 def _step_hover(rank: int, phase: str | None, duration_ns: int, steps: pl.DataFrame) -> str:
-    parts = [f"rank {rank}" if steps["rank"].n_unique() > 1 else None, phase, charts.amount(duration_ns / 1000, "duration_us")]
+    parts = [
+        f"rank {rank}" if steps["rank"].n_unique() > 1 else None,
+        phase,
+        charts.amount(duration_ns / 1000, "duration_us"),
+    ]
     return charts.text(", ".join(filter(None, parts)))
 
 

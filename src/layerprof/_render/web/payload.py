@@ -67,7 +67,9 @@ class Payload:
             "selects": grid.selects or grid.table.name,
             "sentences": None if grid.sentences is None else self._values(grid.sentences),
             "related": list(filter(None, map(self._link, grid.related))),
-            **{name: getattr(grid, name) for name in ("noun", "label", "figure", "key_figures", "colours", "addresses")},
+            **{
+                name: getattr(grid, name) for name in ("noun", "label", "figure", "key_figures", "colours", "addresses")
+            },
         }
 
     def _column(self, grid: Grid, values: pl.Series) -> dict[str, Any]:

@@ -52,7 +52,8 @@ def of_profile(recording: Recording) -> Document:
         except MissingData as error:
             missing[title] = error
     manifest = recording.manifest
-    subtitle = ", ".join(filter(None, [headline.setting(recording), manifest.cell and sweep.settings_of(manifest)]))
+    own = sweep.settings_of(manifest) if manifest.cell else ""
+    subtitle = ", ".join(filter(None, [headline.setting(recording), own]))
     return Document(manifest.model, subtitle, [overview.page(recording, palette, missing), *filter(None, pages)])
 
 

@@ -51,7 +51,11 @@ def _tree(recording: Recording, palette: Colours) -> list[Spans]:
         return []
     # A parent is never shorter than its child, so the longest nodes still form a tree.
     shown, caption = _longest(every, MOST_NODES, "nodes")
-    own = relations.module_pairs(recording).select(row="own", layers="layers", phase="phase").unique(["row", "phase"], keep="first")
+    own = (
+        relations.module_pairs(recording)
+        .select(row="own", layers="layers", phase="phase")
+        .unique(["row", "phase"], keep="first")
+    )
     if not layers.has_phases(recording):
         own = own.with_columns(phase=pl.lit(None, pl.String)).unique("row", keep="first")
     shown = shown.join(own, on=["row", "phase"], how="left", nulls_equal=True, maintain_order="left").with_columns(
@@ -70,14 +74,18 @@ def _tree(recording: Recording, palette: Colours) -> list[Spans]:
 
 def timeline_page(recording: Recording, palette: Colours) -> Page:
     last = headline.notable_straggler(recording)
-    every = sorted(recording["steps"]["rank"].drop_nulls().unique(), key=lambda rank: (not last or rank != last.rank, rank))
+    every = sorted(
+        recording["steps"]["rank"].drop_nulls().unique(), key=lambda rank: (not last or rank != last.rank, rank)
+    )
     steps = list(timeline.typical_steps(recording, every[:MOST_RANKS] if len(every) > MOST_RANKS else None))
     if not steps:
         raise MissingData("This source has no start times. Profile the model with layerprof run to get them.")
     # The first is shown until the reader chooses.
     steps.sort(key=lambda step: not last or step.rank != last.rank)
-    views = [_view(recording, step, palette, len(every) > 1, last and last.rank) for step in steps]
-    drawn = pl.concat(step.spans.filter(pl.col("kind").is_in(["layer", *DEVICE_KINDS])).select("type") for step in steps)
+    views = [_view(recording, step, palette, len(every) > 1, last.rank if last else None) for step in steps]
+    drawn = pl.concat(
+        step.spans.filter(pl.col("kind").is_in(["layer", *map(str, DEVICE_KINDS)])).select("type") for step in steps
+    )
     legend = [key for key, _ in charts.by_type(drawn, palette)]
     kinds = {kind for step in steps for kind in step.spans["kind"].unique()}
     legend += [Key(f"{kind}s", colour) for kind, colour in (("module", BRANCH), ("range", RANGE)) if kind in kinds]
@@ -97,7 +105,9 @@ def _view(
     kind = pl.col("kind")
     is_work = kind.is_in(DEVICE_KINDS)
     spans, thinning = _longest(step.spans.filter(pl.col("level") < MOST_LEVELS), MOST_SPANS, "spans")
-    launches = relations.launch_pairs(recording).with_row_index("launches").select("span", "kernels", "launches", "short_name")
+    launches = (
+        relations.launch_pairs(recording).with_row_index("launches").select("span", "kernels", "launches", "short_name")
+    )
     spans = spans.join(launches, on="span", how="left", maintain_order="left")
     module_rows = pl.lit(None, pl.UInt32)
     with suppress(MissingData):
@@ -105,7 +115,7 @@ def _view(
     phase = ["phase"] if layers.has_phases(recording) else []
     spans = spans.with_columns(
         layers=pl.when(kind != SpanKind.MODULE).then("row"),
-        modules=pl.when(kind.is_in([SpanKind.MODULE, "layer"])).then(module_rows),
+        modules=pl.when(kind.is_in(["layer", str(SpanKind.MODULE)])).then(module_rows),
         ranges=pl.when(kind == "range").then(relations.rows_named(spans["name"], ranges.ranges(recording).frame["name"])),
         launches=pl.when(pl.col("launches") < MOST_LAUNCHES).then("launches"),
         name=pl.coalesce("short_name", "name", pl.lit("(no name)")),

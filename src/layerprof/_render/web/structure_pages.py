@@ -31,7 +31,11 @@ def ranges_page(recording: Recording, palette: Colours) -> Page | None:
         links={"within": Link("ranges", around)},
         key_figures=["duration_us", "self_us", "step_pct"],
         related=[
-            Link("findings", relations.listed(relations.finding_pairs(recording), "ranges", "findings", frame.height), "Findings"),
+            Link(
+                "findings",
+                relations.listed(relations.finding_pairs(recording), "ranges", "findings", frame.height),
+                "Findings",
+            ),
             Link("ranges", relations.listed(inside, "around", "inner", frame.height), "Called within it"),
         ],
     )

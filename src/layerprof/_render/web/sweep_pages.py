@@ -36,11 +36,15 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
     if not scaled and (frame["status"] == "ok").all():
         return SweepPages(names, Lead([]), [])
     named = "{series}: {verdict}" if len(every) > 1 else "{verdict}"
-    lead = Lead([named.format(series=each["series_name"][0], verdict=sweep.verdict(each)) for each in scaled[:MOST_VERDICTS]])
+    lead = Lead(
+        [named.format(series=each["series_name"][0], verdict=sweep.verdict(each)) for each in scaled[:MOST_VERDICTS]]
+    )
     shown = sorted(every, key=lambda each: each.height < 2)[:MOST_SERIES] if scaled else []
     titles = {"throughput_per_s": "Throughput", "latency_us": "Latency", "peak_memory_bytes": "Peak memory"}
     blocks: list[Block] = [
-        _by_batch(title, shown, column) for column, title in titles.items() if any(each[column].count() for each in shown)
+        _by_batch(title, shown, column)
+        for column, title in titles.items()
+        if any(each[column].count() for each in shown)
     ]
     intro = "A star marks the optimal batch size: the smallest at which doubling raises throughput by no more than 5%."
     if len(every) > MOST_SERIES:
@@ -123,7 +127,12 @@ def _by_batch(title: str, series: list[pl.DataFrame], column: str) -> Chart:
     layout = {
         "height": 280,
         "hovermode": "closest",
-        "xaxis": {"type": "log", "title": {"text": "batch size"}, "tickvals": batches, "ticktext": list(map(str, batches))},
+        "xaxis": {
+            "type": "log",
+            "title": {"text": "batch size"},
+            "tickvals": batches,
+            "ticktext": list(map(str, batches)),
+        },
         "yaxis": _from_zero("per second" if unit == "/s" else unit, (together[column] / size).to_list()),
     }
     return Chart(title, traces, layout, "sweep", width="third", legend=legend)
