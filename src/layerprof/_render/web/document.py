@@ -70,7 +70,7 @@ def _template() -> jinja2.Template:
 
 def _levels(name: str) -> list[str]:
     """A long path may break after each of its levels."""
-    return re.split(r"(?<=[./])(?=\D)", printable(name))
+    return re.split(r"(?<=[./])(?=\D)|(?<=[^\W_]_)(?=[^\W\d])", printable(name))
 
 
 def _own(name: str) -> str:

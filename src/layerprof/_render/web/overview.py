@@ -131,7 +131,7 @@ def _samples(recording: Recording) -> Chart:
     layout = {
         "height": 220,
         "xaxis": {"title": {"text": f"step{ranks}"}, "fixedrange": True, **({"dtick": 1} if longest < 8 else {})},
-        "yaxis": {"title": {"text": f"{unit} on the host"}, "rangemode": "tozero", "fixedrange": True},
+        "yaxis": {"title": {"text": f"{unit} on the host" if recording.manifest.on_accelerator else unit}, "rangemode": "tozero", "fixedrange": True},
     }
     mean = "plain mean, since steps differ" if recording.manifest.steps_differ else "20% trimmed mean"
     return Chart("Every step's time", traces, layout, "", f"Figures are their {mean}.", "half", legend)

@@ -75,10 +75,11 @@ def _chart(
         drawn.append((Key("whole model (star)", GREY), trace | {"hovertext": ["The whole model"], "hoverinfo": "text"}))
     if drawn and device:
         drawn += _roofs(device, shown)
-    axes = {"xaxis": "FLOPs per byte", "yaxis": "GFLOP/s"}
-    layout = {"height": 400, "hovermode": "closest"} | {
-        axis: {"type": "log", "minorloglabels": "complete", "nticks": 7, "title": {"text": text}}
-        for axis, text in axes.items()
+    layout = {
+        "height": 400,
+        "hovermode": "closest",
+        "xaxis": _log_axis("FLOPs per byte", [x for _, trace in drawn for x in trace["x"]]),
+        "yaxis": _log_axis("GFLOP/s", [y for _, trace in drawn for y in trace["y"]]),
     }
     caption = "Area is time."
     if device:
@@ -86,6 +87,12 @@ def _chart(
     if placed.height > shown.height:
         caption += f" Thinned: the {shown.height:,} longest of {placed.height:,}."
     return Chart(title, [trace for _, trace in drawn], layout, selects, caption, legend=[key for key, _ in drawn])
+
+
+def _log_axis(title: str, values: list[float]) -> dict[str, Any]:
+    """Powers of ten alone, where it has at least two of them."""
+    is_wide = values and max(values) > 100 * min(values)
+    return {"type": "log", "title": {"text": title}, **({"dtick": 1} if is_wide else {"minorloglabels": "complete"})}
 
 
 def _points(x: list[float], y: list[float], marker: dict[str, Any]) -> dict[str, Any]:

@@ -144,8 +144,8 @@ def _view(
 
 def _longest(spans: pl.DataFrame, most: int, noun: str) -> tuple[pl.DataFrame, str]:
     """In the order that a `SpanView` needs, and with the words that say if some are left out."""
-    order = pl.int_range(pl.len()).min().over("track" if "track" in spans else "phase")
-    shown = spans.with_columns(order=order).sort(-pl.col("duration_us"), "level", maintain_order=True).head(most)
+    order = pl.col("order").min().over("track" if "track" in spans else "phase")
+    shown = spans.with_row_index("order").with_columns(order).sort(-pl.col("duration_us"), "level", maintain_order=True).head(most)
     caption = f"Thinned: the {most:,} longest of {spans.height:,} {noun}." if spans.height > most else ""
     return shown.sort("order", "level", "start_us"), caption
 

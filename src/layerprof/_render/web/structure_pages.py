@@ -98,7 +98,8 @@ def folded_page(recording: Recording, palette: Colours) -> Page | None:
         key_figures=["duration_us", "share_pct", "blocks"],
         related=[Link("layers", folds["members"], "Members")],
     )
-    ranking = bars.ranking("Time of all repeats together", table.frame, "name", "duration_us", "folded", palette)
+    repeated = table.frame.with_row_index("row").filter(pl.col("blocks") > 1)
+    ranking = bars.ranking("Time of all repeats together", repeated, "name", "duration_us", "folded", palette)
     intro = (
         "Layers that do the same work, and whose names differ only in numbers, as one row with their spread. "
         "Select one to see its members."

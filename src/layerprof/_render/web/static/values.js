@@ -18,7 +18,7 @@ function button(text, onclick, properties = {}) {
 
 // A long path may break after each of its levels.
 function breakable(text) {
-  return text.split(/(?<=[./])(?=\D)/).flatMap((level, place) => (place ? [element("wbr"), level] : [level]));
+  return text.split(/(?<=[./])(?=\D)|(?<=[a-z\d]_)(?=[a-z])/i).flatMap((level, place) => (place ? [element("wbr"), level] : [level]));
 }
 
 function themeColour(name) {
