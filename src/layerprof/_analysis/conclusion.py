@@ -57,10 +57,16 @@ def phases_together(recording: Recording) -> str:
 
 
 def stake(finding: Mapping[str, Any]) -> str:
-    """What a row of `findings` could win."""
-    if finding["cost_bytes"]:
-        return f"up to {size(finding['cost_bytes'])}"
-    return f"up to {duration(finding['cost_us'])} a step" if finding["cost_us"] else ""
+    """What a row of `findings` could win, of a step or of the peak memory."""
+    if finding["cost_us"]:
+        return f"up to {duration(finding['cost_us'])}"
+    return f"up to {size(finding['cost_bytes'])}" if finding["cost_bytes"] else ""
+
+
+def advice_and_command(finding: Mapping[str, Any]) -> tuple[str, str]:
+    """The command is the one that would test the advice, if there is one."""
+    advice, _, command = finding["advice"].partition(" To test it: ")
+    return advice, command
 
 
 def in_layers_us(recording: Recording) -> float:

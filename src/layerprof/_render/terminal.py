@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, set_cell_size
 
-from .._model.amounts import duration, size
+from .._analysis import conclusion
 from .._model.columns import COLUMNS
 from .._model.table import Table
 from .cells import cell, elide, printable
@@ -90,11 +90,10 @@ def _findings(table: Table, width: int) -> Drawn:
     """Sentences do not fit columns."""
     rows = []
     for number, row in enumerate(table.frame.iter_rows(named=True), 1):
-        most = duration(row["cost_us"]) if row["cost_us"] else row["cost_bytes"] and size(row["cost_bytes"])
-        stake = f" (up to {most})" if most else ""
+        stake = f" ({most})" if (most := conclusion.stake(row)) else ""
         source = f"{row['source']}: " if "source" in row else ""
         rows.append(wrap(printable(f"{number}. {source}{row['finding']}{stake}: {row['evidence']}"), width, "   "))
-        advice, _, command = printable(row["advice"]).partition(" To test it: ")
+        advice, command = map(printable, conclusion.advice_and_command(row))
         # A command is not wrapped, so that it can be pasted.
         rows += [wrap(f"   {advice}", width, "   "), *([f"   To test it: {command}"] if command else [])]
     return Drawn("", rows, [])

@@ -12,7 +12,7 @@ from .colours import Colours
 def findings_page(recording: Recording, palette: Colours) -> Page:
     table = findings.findings(recording)
     if not table.frame.height:
-        return Page("findings", "Findings", table.lack or "Nothing stands out in this profile.", [])
+        return Page("findings", "Findings", table.lack, [])
     shown = ["finding", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
     pairs = relations.finding_pairs(recording)
     grid = Grid(
@@ -28,7 +28,7 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         ],
         cards=cards(recording),
     )
-    return Page("findings", "Findings", "Ranked by the most time that could be won, and then by memory.", [grid])
+    return Page("findings", "Findings", "Ranked by the most time that could be won in a step, and then by memory.", [grid])
 
 
 def cards(recording: Recording) -> list[Card]:
@@ -39,7 +39,7 @@ def cards(recording: Recording) -> list[Card]:
         own = pairs.filter(pl.col("findings") == number)
         named = [Ref(every["name"][each], "layers", each) for each in own["layers"].drop_nulls()]
         code = [Ref(own_code[each], "ranges", each) for each in own["ranges"].drop_nulls()]
-        advice, _, command = row["advice"].partition(" To test it: ")
+        advice, command = conclusion.advice_and_command(row)
         title = Ref(row["finding"][:1].upper() + row["finding"][1:], "findings", number)
         evidence = linked(row["evidence"], [*named, *code])
         if layers.has_phases(recording):
