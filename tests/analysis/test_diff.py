@@ -104,5 +104,5 @@ def test_the_web_page(cli, tab):
     first = cli.rows("diff", "a", "b", "--html", "diff.html")[0]["name"]
     tab.open(cli.folder / "diff.html")
     assert "From A's latency to B's" in tab.section.inner_text()
-    tab.click_mark(tab.page.locator(".chart .point path").nth(1))
+    tab.click(tab.figure("From A").locator("a").first)
     tab.expect(tab.section.locator("tr.chosen")).to_contain_text(first)

@@ -48,35 +48,33 @@ def test_search_sort_and_download(tab, report, demo, tmp_path):
     assert pl.read_csv(saved).columns[:5] == XSP_LAYERS[:5] and set(XSP_LAYERS) <= set(pl.read_csv(saved).columns)
     assert pl.read_csv(saved)["layer_duration (us)"].to_list() == wanted["duration_us"].to_list()
     assert layerprof.load(saved).table().height == 13
-    tab.page.reload()
-    expect(tab.section.locator(".dt-info")).to_contain_text("Showing 1 to 13 of 13 entries")
+    assert tab.reload().info().startswith("Showing 1 to 13 of 13 entries")
     tab.go("types")
     assert pl.read_csv(tab.download(saved)).columns[:7] == XSP_TYPES
-    tab.page.go_back()
+    tab.back("layers")
     expect(tab.section.locator("input[type=search]")).to_have_value("POINTWISE/conv")
 
 
-def test_clicking_a_mark_finds_its_row(tab, report, demo):
+def test_a_ranked_name_leads_to_its_row(tab, report, demo):
     slowest = layerprof.load(demo).table().sort("duration_us", descending=True, maintain_order=True)["name"][0]
     tab.open(report)
-    tab.click_mark(tab.page.locator("[aria-label='Slowest layers'] .point path").first)
+    tab.click(tab.figure("Slowest layers").locator("a").first)
     expect(tab.section.locator("tr.chosen")).to_contain_text(slowest)
-    expect(tab.page.locator("#details")).to_contain_text(slowest.replace("conv", "relu6"))
+    expect(tab.page.locator("#panel")).to_contain_text(slowest.replace("conv", "relu6"))
 
 
 def test_keyboard_columns_and_meanings(tab, report):
     tab.open(report, "page=layers")
     tab.page.keyboard.press("/")
     tab.page.keyboard.type("head/")
-    tab.section.locator("tbody tr").first.focus()
-    for key in ("ArrowDown", "Enter"):
-        tab.page.keyboard.press(key)
-    assert tab.page.locator("#details h3").inner_text() == tab.column("layer_name")[1]
-    tab.page.keyboard.press("Escape")
+    tab.ready().section.locator("tbody tr").first.focus()
+    tab.press("ArrowDown", "Enter")
+    assert tab.selected() == tab.column("layer_name")[1]
+    tab.press("Escape")
     tab.section.get_by_text("Columns", exact=True).click()
     assert "temp" not in tab.section.locator(".chooser").inner_text().lower()
     tab.section.get_by_label("Category").check()
-    assert "matmul" in tab.column("category")
+    assert "matmul" in tab.reload().column("category")
     assert "all runtimes" in tab.section.locator("th[data-column=category]").get_attribute("title")
 
 
@@ -88,6 +86,10 @@ def test_hostile_names_stay_text_everywhere(tab, cli):
     assert "No page for Memory" in tab.section.inner_text() and "memory" not in tab.visit_all()
     tab.go("layers")
     assert tab.column("layer_name") == HOSTILE and tab.page.locator("img").count() == 0
+    for row, name in enumerate(HOSTILE):
+        assert tab.click(tab.section.locator("tbody tr").nth(row)).selected() == name
+        tab.visit_all()
+        assert tab.page.locator("img").count() == 0 and tab.go("layers").selected() == name
     saved = tab.download(cli.folder / "saved.csv")
     assert ",'=cmd()," in saved.read_text() and layerprof.load(saved).table()["name"].to_list() == HOSTILE
     assert "\x1b" not in cli("show", saved).stdout
@@ -99,10 +101,20 @@ def test_a_large_table_is_paged_and_its_chart_says_that_it_is_thinned(tab, tmp_p
     table_of(tmp_path / "big.csv", [[n, f"layer{n}", "Add", None, 9000 if n == 4321 else n % 7] for n in range(5000)])
     layerprof.load(tmp_path / "big.csv").report(tmp_path / "big.html")
     tab.open(tmp_path / "big.html")
-    tab.click_mark(tab.page.locator("[aria-label='Slowest layers'] .point path").first)
+    tab.click(tab.figure("Slowest layers").locator("a").first)
     expect(tab.section.locator("tr.chosen")).to_contain_text("layer4321")
     assert tab.info() == "Showing 4,301 to 4,400 of 5,000 entries" and "Thinned" in tab.section.inner_text()
     assert pl.read_csv(tab.download(tmp_path / "all.csv")).height == 5000
+    scroller = tab.grid().locator(".scroller")
+    for change, first in (
+        (lambda: tab.click(tab.grid().get_by_text("Next")), "layer4400"),
+        (lambda: tab.reload(), "layer4400"),
+        (lambda: tab.sort("layer_duration (us)"), "layer4321"),
+        (lambda: tab.search("layer1"), "layer13"),
+    ):
+        scroller.evaluate("node => node.scrollTop = 900")
+        change()
+        assert (tab.column("layer_name")[0], scroller.evaluate("node => node.scrollTop")) == (first, 0)
 
 
 def test_a_site_lists_what_it_could_not_read_and_reports_the_rest(tab, cli, demo):
@@ -115,7 +127,7 @@ def test_a_site_lists_what_it_could_not_read_and_reports_the_rest(tab, cli, demo
     assert [row["source"] for row in cli.rows("show", "runs", "--table", "summary")] == ["index.lprof", "page #1.csv"]
     tab.open(cli.folder / "site/index.html")
     assert "cut.lprof is a damaged profile" in tab.section.inner_text()
-    tab.section.get_by_label("Runtime", exact=True).first.select_option("onnxruntime")
+    tab.search("onnxruntime")
     assert tab.column("source") == ["index.lprof"]
     tab.section.get_by_role("link").click()
     tab.page.wait_for_selector("body[data-ready=overview]")

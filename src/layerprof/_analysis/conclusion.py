@@ -177,7 +177,7 @@ def of_layers(recording: Recording) -> pl.Series:
         pl.when("inferred").then(pl.lit("These kernels of a graph replay are grouped by their names alone."))
         .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
         .when(reached.is_not_null() & bound.is_not_null()).then(placed)
-        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown: the device's peak or its memory traffic is missing."))
+        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown: a peak or its memory traffic is missing."))
         .when(pl.col("flops") > 0).then(pl.lit("Its bound is unknown: it is too quick to time well."))
         .when(pl.col("flops") == 0).then(pl.lit("It does no arithmetic."))
         .otherwise(pl.lit("Its bound is unknown: this source gives no FLOPs for it."))

@@ -36,9 +36,21 @@ SWEEP_COLUMNS = [
     "source",
     "error",
 ]
-SCALING_COLUMNS = ["series_name", "name", "phase", "type", "growth", "excess_us", "smallest_us", "largest_us"]
+SCALING_COLUMNS = [
+    "series_name",
+    "name",
+    "phase",
+    "type",
+    "growth",
+    "excess_us",
+    "smallest_us",
+    "largest_us",
+    "index",
+    "source",
+]
 #: XSP's rule: the optimal batch size is the smallest at which doubling raises throughput by no more than this.
 LEAST_GAIN = 1.05
+_FACTS = ["runtime", "host", "device", "threads", "settings"]
 _SHOWN_SETTINGS = [name for name, declared in DECLARED.items() if declared.labels_series]
 
 
@@ -116,30 +128,33 @@ def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:
 
 
 def scaling(table: Table, recordings: Mapping[str, Recording]) -> Table:
-    """Each layer from a series' smallest batch to its largest: by how much it lags behind the model as a whole."""
+    """Each layer from a series' smallest batch to its largest: by how much it lags behind the model as a whole.
+
+    Its `index` and `source` are those of the largest.
+    """
     key, parts = ["phase", "kind", "name", "type", "occurrence"], []
     for series in points(table.frame.with_columns(series_name=series_names(table.frame))).partition_by("series"):
         if series.height < 2:
             continue
         small, large = (all_layers(recordings[series["source"][end]]) for end in (0, -1))
         both = small.select(*key, smallest_us="duration_us").join(
-            large.select(*key, largest_us="duration_us"), on=key, nulls_equal=True
+            large.select(*key, "index", largest_us="duration_us"), on=key, nulls_equal=True
         )
         whole = pl.col("largest_us").sum() / pl.col("smallest_us").sum()
         parts.append(
             both.with_columns(
                 series_name=pl.lit(series["series_name"][0]),
+                source=pl.lit(series["source"][-1]),
                 growth=pl.when(pl.col("smallest_us") > 0).then(pl.col("largest_us") / pl.col("smallest_us")),
                 excess_us=pl.col("largest_us") - whole * pl.col("smallest_us"),
             )
+            .filter(pl.col("excess_us") > 0)
             .sort(-pl.col("excess_us"), "name")
             .head(20)
         )
     frame = pl.concat(parts) if parts else pl.DataFrame()
-    has_phases = parts and frame["phase"].n_unique() > 1
-    return Table.of(
-        "scaling", frame, SCALING_COLUMNS, [name for name in SCALING_COLUMNS if has_phases or name != "phase"]
-    )
+    brief = ["series_name", "name", "type", "growth", "excess_us", "smallest_us", "largest_us"]
+    return Table.of("scaling", frame, SCALING_COLUMNS, brief if len(parts) > 1 else brief[1:])
 
 
 def type_shares(series: pl.DataFrame, recordings: Mapping[str, Recording]) -> pl.DataFrame:
@@ -158,29 +173,29 @@ def points(frame: pl.DataFrame) -> pl.DataFrame:
 
 def series_names(frame: pl.DataFrame) -> pl.Series:
     """For each row of the table, its series by what tells it from the others."""
-    firsts = frame.unique("series", keep="first", maintain_order=True).to_dicts()
-    words = {row["series"]: _words(row) for row in firsts}
+    known = frame.group_by("series", maintain_order=True).agg(pl.col("model", *_FACTS).drop_nulls().first()).to_dicts()
     has_several_models = frame["model"].n_unique() > 1
     names = {}
-    for row in firsts:
-        namesakes = [words[each["series"]] for each in firsts if each["model"] == row["model"]]
-        own = [word for word in words[row["series"]] if not all(word in each for each in namesakes)]
-        if len(namesakes) > 1 and not own:
-            own = ["defaults"]
+    for row in known:
+        own = _differences(row, [each for each in known if each["model"] == row["model"]])
         names[row["series"]] = ", ".join([row["model"], *own] if has_several_models or not own else own)
     repeated = Counter(names.values())
     names = {series: name if repeated[name] == 1 else f"{name} (series {series})" for series, name in names.items()}
     return frame["series"].replace_strict(names, return_dtype=pl.String)
 
 
-def _words(row: Mapping[str, Any]) -> list[str]:
-    threads = row["threads"] and plural(row["threads"], "thread")
-    facts = [row["runtime"], row["host"], row["device"], threads, *(row["settings"] or "").split(", ")]
-    return [fact for fact in facts if fact]
+def _differences(series: Mapping[str, Any], namesakes: list[dict[str, Any]]) -> list[str]:
+    """A fact that a failed cell never learnt is no difference, but a setting that was left out is one."""
+    differing = [name for name in _FACTS[:-1] if series[name] and len({each[name] for each in namesakes} - {None}) > 1]
+    words = [plural(series[name], "thread") if name == "threads" else series[name] for name in differing]
+    settings = [(each["settings"] or "").split(", ") for each in namesakes]
+    given = (series["settings"] or "").split(", ")
+    words += [word for word in given if word and not all(word in each for each in settings)]
+    return words or (["defaults"] if len(namesakes) > 1 else [])
 
 
 def profile_names(frame: pl.DataFrame, recordings: Mapping[str, Recording]) -> pl.Series:
-    """For each row of the table, a name to list it by. A sweep names its files by a hash, and a user by their meaning."""
+    """For each row of the table, a name to list it by. A sweep's files are named by a hash."""
     batch = pl.format("batch {}", "batch_size")
     is_cell = pl.col("source").is_in([source for source, each in recordings.items() if each.manifest.cell])
     series = pl.when(pl.col("series").n_unique() > 1).then(series_names(frame))
@@ -194,7 +209,8 @@ def verdict(series: pl.DataFrame) -> str:
     rows = series.to_dicts()
     place = next(place for place, row in enumerate(rows) if row["optimal"])
     best = rows[place]
-    stated = f"batch {best['batch_size']}, at {best['throughput_per_s']:,.1f} a second and {duration(best['latency_us'])} a step"
+    rate = f"{best['throughput_per_s']:,.1f} a second"
+    stated = f"batch {best['batch_size']}, at {rate} and {duration(best['latency_us'])} a step"
     if best is rows[-1]:
         return f"Throughput still rises at the largest batch tried: {stated}. Try larger ones."
     following = rows[place + 1]

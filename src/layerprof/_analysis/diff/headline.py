@@ -21,6 +21,8 @@ from .conditions import labels
 
 #: The verdicts that claim a change.
 CHANGED = ("slower", "faster", "added", "removed")
+#: For a row to have a bar of its own: how many times less a doubtful change counts, and its least share of the largest.
+DOUBT, LEAST_SHOWN = 3, 0.03
 FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Latency": ("latency_us", duration),
     "Layer time": ("layer_sum_us", duration),
@@ -187,12 +189,12 @@ def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
     blamed = closeness.blamed(rows).head(answer.MOST_BLAMED)["row"]
     rows = rows.with_columns(is_blamed=pl.col("row").is_in(blamed.implode()))
     is_real = pl.col("verdict").is_in(CHANGED)
-    real = rows.filter(is_real)
-    # Beside real changes, only doubtful ones that are of their order deserve a row.
-    least = real.select(pl.col("delta_us").abs().max()).item() or 0
-    doubtful = rows.filter(pl.col("verdict") == "unsure", pl.col("delta_us").abs() >= least / 10)
-    shown = pl.concat([rows.filter("is_blamed").sort("local_sqnr_db"), real, doubtful])
-    shown = shown.unique("row", keep="first", maintain_order=True).head(most_rows)
+    change = pl.col("delta_us").abs()
+    # A doubtful change must be several times as large as a real one to take its place.
+    weight = pl.when(is_real).then(change).when(verdict="unsure").then(change / DOUBT)
+    shown = rows.filter(pl.col("is_blamed") | (weight > LEAST_SHOWN * weight.max()))
+    shown = shown.sort("is_blamed", weight, descending=True, nulls_last=True, maintain_order=True).head(most_rows)
+    shown = shown.sort("is_blamed", is_real, change, descending=True, maintain_order=True)
     steps = [Step(*row) for row in shown.select(pl.col("name").fill_null("(no name)"), *Step._fields[1:]).rows()]
     rest = rows.join(shown, on="row", how="anti")
     for words, part in (("that changed", rest.filter(is_real)), ("with no clear change", rest.filter(~is_real))):

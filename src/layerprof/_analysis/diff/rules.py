@@ -66,7 +66,7 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
             remedy = (
                 "Profile each side with --processes 5"
                 if side.manifest.origin == "run"
-                else "One recording cannot tell a change from chance: gate on a figure that is not a time, such as layers"
+                else "One recording cannot tell a change in time from chance: gate on another figure, such as layers"
             )
             has = f"{letter} has {figures['processes']}"
             raise InputError(f"The rule {rule} needs {FEWEST_PROCESSES} processes a side, and {has}. {remedy}.")

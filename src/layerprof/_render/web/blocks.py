@@ -42,7 +42,7 @@ class Key(NamedTuple):
 
     label: str
     colour: str
-    #: Plotly's name for the dashes of a line.
+    #: Plotly's name for the dashes of a line, or "hatched" for doubtful bars.
     dash: str = ""
 
 

@@ -58,7 +58,9 @@ def busy_and_idle(recording: Recording) -> Bars | None:
     parts = conclusion.device_parts(recording)
     if not parts:
         return None
-    colours = {conclusion.BUSY: SLATE} | {label: _CAUSE_COLOURS[cause] for cause, (label, _) in conclusion.IDLE_CAUSES.items()}
+    colours = {conclusion.BUSY: SLATE} | {
+        label: _CAUSE_COLOURS[cause] for cause, (label, _) in conclusion.IDLE_CAUSES.items()
+    }
     caption = "Streams that overlap count once. A profiler slows the host, so an untraced step may be idle for less."
     return bars.divided("The device in a traced step: busy, and idle by cause", parts, colours, caption)
 

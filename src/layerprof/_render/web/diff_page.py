@@ -42,7 +42,7 @@ NEGLIGIBLE_DB = 80
 _KEYS = {
     "slower": Key("slower, or added", SLOWER),
     "faster": Key("faster, or removed", FASTER),
-    "unsure": Key("no clear change", GREY),
+    "unsure": Key("no clear change", GREY, "hatched"),
 }
 _DIRECTION = {"slower": "slower", "added": "slower", "faster": "faster", "removed": "faster"}
 
@@ -168,7 +168,7 @@ def _time_and_error(comparison: Comparison) -> list[Chart]:
                 "marker": {"size": 9, "opacity": 0.85, "color": key.colour, "symbol": symbol},
             }
             traces.append(trace | charts.marks(own, "name", ["delta_us", "verdict", "local_sqnr_db", "sqnr_db"]))
-            legend.append(key)
+            legend.append(key._replace(dash=""))
     layout = {
         "height": 320,
         "hovermode": "closest",

@@ -28,7 +28,9 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         ],
         cards=cards(recording),
     )
-    return Page("findings", "Findings", "Ranked by the most time that could be won in a step, and then by memory.", [grid])
+    return Page(
+        "findings", "Findings", "Ranked by the most time that could be won in a step, and then by memory.", [grid]
+    )
 
 
 def cards(recording: Recording) -> list[Card]:

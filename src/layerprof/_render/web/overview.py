@@ -66,7 +66,9 @@ def _notes(recording: Recording, notes: Sequence[Note], title: str = "") -> Note
 
 def _lead(recording: Recording, cards: Sequence[Card]) -> Lead:
     kinds = [Ref(name, "types", row) for row, name in enumerate(relations.type_names(recording)) if name]
-    sentences = [linked(each, [ref for ref in kinds if f" is {ref.text}," in each]) for each in conclusion.sentences(recording)]
+    sentences = [
+        linked(each, [ref for ref in kinds if f" is {ref.text}," in each]) for each in conclusion.sentences(recording)
+    ]
     # The sentences are about time, and so must their advice be.
     if not cards or findings(recording).frame["cost_bytes"][0]:
         return Lead(sentences)
@@ -131,7 +133,11 @@ def _samples(recording: Recording) -> Chart:
     layout = {
         "height": 220,
         "xaxis": {"title": {"text": f"step{ranks}"}, "fixedrange": True, **({"dtick": 1} if longest < 8 else {})},
-        "yaxis": {"title": {"text": f"{unit} on the host" if recording.manifest.on_accelerator else unit}, "rangemode": "tozero", "fixedrange": True},
+        "yaxis": {
+            "title": {"text": f"{unit} on the host" if recording.manifest.on_accelerator else unit},
+            "rangemode": "tozero",
+            "fixedrange": True,
+        },
     }
     mean = "plain mean, since steps differ" if recording.manifest.steps_differ else "20% trimmed mean"
     return Chart("Every step's time", traces, layout, "", f"Figures are their {mean}.", "half", legend)

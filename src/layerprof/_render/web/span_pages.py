@@ -113,17 +113,19 @@ def _view(
     with suppress(MissingData):
         module_rows = pl.lit(relations.rows_named(spans["name"], modules.name_tree(recording)["name"]))
     phase = ["phase"] if layers.has_phases(recording) else []
+    range_rows = relations.rows_named(spans["name"], ranges.ranges(recording).frame["name"])
+    launcher = pl.format("launched by {}", "layer_name")
     spans = spans.with_columns(
         layers=pl.when(kind != SpanKind.MODULE).then("row"),
         modules=pl.when(kind.is_in(["layer", str(SpanKind.MODULE)])).then(module_rows),
-        ranges=pl.when(kind == "range").then(relations.rows_named(spans["name"], ranges.ranges(recording).frame["name"])),
+        ranges=pl.when(kind == "range").then(range_rows),
         launches=pl.when(pl.col("launches") < MOST_LAUNCHES).then("launches"),
         name=pl.coalesce("short_name", "name", pl.lit("(no name)")),
     ).with_columns(
         label=pl.when(kind == SpanKind.MODULE).then(_end("name", _LAST_LEVEL))
         .when(kind == "layer").then(_end("name", _LAST_TWO))
         .otherwise("name"),
-        detail=pl.when(is_work).then(pl.concat_str(pl.format("launched by {}", "layer_name"), *phase, separator=", ", ignore_nulls=True))
+        detail=pl.when(is_work).then(pl.concat_str(launcher, *phase, separator=", ", ignore_nulls=True))
         .when(kind == "layer").then(pl.concat_str("type", *phase, separator=", ", ignore_nulls=True))
         .otherwise(kind),
         colour=pl.when(kind == SpanKind.MODULE).then(pl.lit(BRANCH))
@@ -145,7 +147,12 @@ def _view(
 def _longest(spans: pl.DataFrame, most: int, noun: str) -> tuple[pl.DataFrame, str]:
     """In the order that a `SpanView` needs, and with the words that say if some are left out."""
     order = pl.col("order").min().over("track" if "track" in spans else "phase")
-    shown = spans.with_row_index("order").with_columns(order).sort(-pl.col("duration_us"), "level", maintain_order=True).head(most)
+    shown = (
+        spans.with_row_index("order")
+        .with_columns(order)
+        .sort(-pl.col("duration_us"), "level", maintain_order=True)
+        .head(most)
+    )
     caption = f"Thinned: the {most:,} longest of {spans.height:,} {noun}." if spans.height > most else ""
     return shown.sort("order", "level", "start_us"), caption
 

@@ -35,7 +35,7 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
     scaled = [each for each in every if each.height > 1]
     if not scaled and (frame["status"] == "ok").all():
         return SweepPages(names, Lead([]), [])
-    named = "{series}: {verdict}" if len(every) > 1 else "{verdict}"
+    named = "{series}: {verdict}" if frame["series"].n_unique() > 1 else "{verdict}"
     lead = Lead(
         [named.format(series=each["series_name"][0], verdict=sweep.verdict(each)) for each in scaled[:MOST_VERDICTS]]
     )
@@ -53,7 +53,7 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
         intro += " Where a batch size was run more than once, the charts have the middle run."
     found = [Page("sweep", "Batch Size", intro if scaled else "", [lead, *blocks, _grid(table, frame, links)])]
     if scaled:
-        found.append(_scaling(table, scaled[:MOST_SERIES], recordings))
+        found.append(_scaling(table, scaled[:MOST_SERIES], recordings, links))
     return SweepPages(names, lead, found)
 
 
@@ -72,7 +72,9 @@ def _grid(table: Table, frame: pl.DataFrame, links: Mapping[str, str]) -> Grid:
     )
 
 
-def _scaling(table: Table, series: list[pl.DataFrame], recordings: Mapping[str, Recording]) -> Page:
+def _scaling(
+    table: Table, series: list[pl.DataFrame], recordings: Mapping[str, Recording], links: Mapping[str, str]
+) -> Page:
     shares = [sweep.type_shares(each, recordings) for each in series]
     largest = pl.concat(shares).group_by("type").agg(pl.col("share_pct").sum()).sort(-pl.col("share_pct"), "type")
     palette = colours.of_types(largest["type"].drop_nulls().to_list())
@@ -83,8 +85,14 @@ def _scaling(table: Table, series: list[pl.DataFrame], recordings: Mapping[str, 
     if (paths := _roofline_paths(series, recordings)).traces:
         blocks.append(paths)
     worst = sweep.scaling(table, recordings)
-    title = "The layers that scale worst"
-    blocks.append(Grid(worst, "Layer", "name", "excess_us", title, filters=["series_name"], colours=palette))
+    addresses = [
+        f"{links[source]}#page=layers&select=layers:{index}" if source in links else ""
+        for source, index in worst.frame.select("source", "index").rows()
+    ]
+    title, filters = "The layers that scale worst", ["series_name"]
+    blocks.append(
+        Grid(worst, "Layer", "name", "excess_us", title, filters=filters, colours=palette, addresses=addresses)
+    )
     return Page("scaling", "Scaling", "How the work shifts as the batch grows.", blocks)
 
 

@@ -45,7 +45,7 @@ async function draw(cause) {
   }
   // On a narrow screen the panel lies over the lower half, and must not cover what was selected.
   const seen = cause.showsRow ? (grids.find((grid) => grid.chosen)?.chosen ?? spans[0]?.stage) : cause.opener;
-  if (seen?.isConnected) seen.scrollIntoView({ block: "nearest" });
+  if (seen?.isConnected) seen.scrollIntoView({ block: seen === cause.opener || !seen.dataset.row ? "nearest" : "center" });
   if (isFirst) setTimeout(() => prepareSearches(grids), 100);
 }
 
@@ -68,7 +68,9 @@ function showLinks(section) {
   for (const link of section.querySelectorAll(".bars a")) {
     link.closest("li").classList.toggle("chosen", link.hash.endsWith(`select=${view.get("select")}`));
   }
-  for (const link of document.querySelectorAll("a.profile")) link.hash = new URLSearchParams({ from: view.fragment });
+  for (const link of document.querySelectorAll("a.profile")) {
+    link.hash = new URLSearchParams({ ...Object.fromEntries(new URLSearchParams(link.hash.slice(1))), from: view.fragment });
+  }
   const back = document.querySelector(".back");
   if (back) back.href = `index.html#${view.get("from")}`;
 }

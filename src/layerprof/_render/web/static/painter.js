@@ -33,7 +33,7 @@ class Painter {
     this.lines.forEach((line, place) => {
       line.y = y += line.startsTrack && line.track ? TITLE_PX : 0;
       // Most bars of a track's last line are too narrow for a name, so the longest are named beneath it.
-      line.hasCallouts = (this.lines[place + 1]?.startsTrack ?? true) && line.stop - line.first > 3;
+      line.hasCallouts = this.lines[place + 1]?.startsTrack ?? true;
       y += BAR_PX + (line.hasCallouts ? CALLOUT_PX : 0);
     });
     this.height = y + 4;
@@ -106,8 +106,7 @@ class Painter {
     const placed = [];
     this.context.fillStyle = themeColour("faint");
     for (const { span, left, width } of bars) {
-      const whole = this.spans.label[span];
-      const text = whole.length > LONGEST_CALLOUT ? `${whole.slice(0, LONGEST_CALLOUT - 1)}…` : whole;
+      const text = shortened(this.spans.label[span]);
       const [x, room] = [left + Math.min(width / 2, 3), this.context.measureText(text).width + 6];
       const from = x + room > this.width ? x - room : x;
       if (from < 0 || placed.some((other) => from < other.to + 10 && other.from < from + room + 10)) continue;
@@ -150,6 +149,12 @@ class Painter {
     const other = this.lines[this.lines.indexOf(line) + down];
     return other ? this.nearest(other, this.spans.start_us[span]).span : span;
   }
+}
+
+// A path loses its start, since its end tells layers apart. Anything else loses its end.
+function shortened(name) {
+  if (name.length <= LONGEST_CALLOUT) return name;
+  return /^[^ (<]*[./][^ (<]*$/.test(name) ? `…${name.slice(1 - LONGEST_CALLOUT)}` : `${name.slice(0, LONGEST_CALLOUT - 1)}…`;
 }
 
 function inkOn(colour) {

@@ -36,10 +36,11 @@ const panel = {
 async function describe(table, row) {
   const sentences = { values: table.sentences };
   await load([...table.known, ...table.known.map((column) => column.link), ...table.related, sentences]);
-  const kind = [table.noun, ...["layer_index", "layer_type", "type", "phase"].map((name) => valueAt(table.column(name), row))];
+  const [index, xspType, type, phase] = ["layer_index", "layer_type", "type", "phase"].map((name) => valueAt(table.column(name), row));
+  const kind = [`${table.noun} ${index ?? ""}`.trim(), xspType ?? type, table.column("phase")?.filter && phase];
   const title = rowName(table, row);
   const close = button("✕", () => panel.close(), { ariaLabel: "Close", className: "close" });
-  const words = kind.filter((each) => each !== null && each !== title).join(" · ").replace(/ · (?=\d+( |$))/, " ");
+  const words = kind.filter((each) => each && each !== title).join(" · ");
   const keys = table.key_figures.map(table.column).filter((column) => valueAt(column, row) !== null);
   const figure = (column) => element("div", { title: column.meaning }, element("dt", {}, column.label), element("dd", {}, briefText(column.values[row], column)));
   const sentence = valueAt(sentences, row);
@@ -75,23 +76,23 @@ async function placeLinks(table, row) {
   await load(own);
   const found = new Map(own.filter((place) => !place.values || place.values.includes(row)).map((place) => [place.page, place]));
   const links = [...found.values()].map(({ page, title }) => {
-    const link = element("a", { href: `#page=${page}&select=${table.name}:${row}` }, title);
+    const link = element("a", { href: `#page=${page}&select=${table.name}:${row}` }, sections.size > 1 ? title : "its table");
     link.dataset.page = page;
     return link;
   });
   const address = table.addresses?.[row];
-  return address ? [siteLink(address, "Open its report")] : sections.size > 1 ? ["Show in ", ...links] : links.map((link) => Object.assign(link, { textContent: "Show in its table" }));
+  return address ? [siteLink(address, "Open its report")] : ["Show in ", ...links];
 }
 
 async function relatedList(related, rows) {
   if (!rows.length) return [];
   const target = tables.get(related.table);
-  const [phase, advice] = ["phase", "advice"].map(target.column);
-  await load([target.label, target.figure, phase, advice]);
+  const [phase, evidence] = ["phase", "evidence"].map(target.column);
+  await load([target.label, target.figure, phase, evidence]);
   const item = (row) => {
     const name = element("span", {}, selectionLink(target.name, row, ...breakable(rowName(target, row))));
     if (phase?.filter && valueAt(phase, row)) name.append(" ", element("small", {}, phase.values[row]));
-    if (advice) name.append(`: ${advice.values[row]}`);
+    if (evidence) name.append(`: ${evidence.values[row]}`);
     const figure = WITH_FIGURES.includes(target.name) ? briefText(valueAt(target.figure, row), target.figure) : "";
     return element("li", {}, name, element("span", { className: "value" }, figure));
   };
