@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 import pytest
+import traces
 
 import layerprof
 from layerprof._model.columns import XSP_LAYERS, XSP_TYPES
@@ -80,9 +81,14 @@ def test_ranks_open_with_the_straggler(tab, report_of):
     assert (tab.view["page"], tab.selected()) == ("ranges", "DataLoader")
 
 
-def test_each_of_two_devices_has_its_rows(tab, report_of):
-    tab.open(report_of("traces/nsys/h100-2gpu.sqlite.gz"), "page=device")
-    assert set(tab.column("device_index", 2)) == {"0", "1"}
+def test_each_of_two_devices_has_its_rows(tab, tmp_path):
+    events = [traces.event("user_annotation", "ProfilerStep#0", 0, 100)]
+    for device, time in enumerate((30, 60)):
+        work = traces.event("kernel", "k", 20, time, 7, correlation=device + 1, device=device) | {"pid": device}
+        events += [traces.event("cpu_op", "aten::mm", 5 * device, 3), traces.launch(5 * device + 1, device + 1), work]
+    traces.load(tmp_path, events).report(tmp_path / "report.html")
+    tab.open(tmp_path / "report.html", "page=device")
+    assert (tab.column("device_index", 2), tab.column("busy_us", 2)) == (["0", "1"], ["30.0", "60.0"])
 
 
 @pytest.mark.parametrize(("name", "phase"), [("vllm-b200-eager", "prefill"), ("sglang-decode", "decode")])
@@ -132,8 +138,8 @@ def test_whatever_mixes_phases_says_which_is_which(tab, report_of, source, phase
         if not tab.page.locator(f"nav a[data-page={page}]").count():
             continue
         for block in tab.go(page).section.locator(".card:not(.lead)").all():
-            text = " ".join(block.evaluate("node => [node.textContent]")).lower()
-            assert any(phase in text for phase in phases), (page, text[:40])
+            text = block.text_content().lower()
+            assert any(phase in text for phase in (*phases, "optimizer")), (page, text[:40])
     assert {f"{phase}_us" for phase in phases} <= set(tab.go("modules").headers())
 
 

@@ -98,16 +98,8 @@ def test_a_diff_names_its_files_and_gives_one_figure_for_one_slowdown(cli, tab):
     before, after = 1000 * random.lognormal(0, 0.01, (2, 5, 8))
     after[:, 2] *= 3.5
     after[:, 5] *= [0.6, 3, 0.7, 2.5, 1]
-    for name, times in (("before", before), ("after", after)):
-        profile = measured(times)
-        recording = profile._recording
-        # Something slows the plain steps of one side that no layer sees.
-        plain = recording["steps"]["pass"] == "latency"
-        recording["steps"].replace_column(
-            recording["steps"].get_column_index("duration_ns"),
-            recording["steps"]["duration_ns"] + plain * (500_000 if name == "after" else 0),
-        )
-        profile.save(cli.folder / f"{name}.lprof")
+    measured(before).save(cli.folder / "before.lprof")
+    measured(after, unseen_us=500).save(cli.folder / "after.lprof")
     cli("diff", "before.lprof", "after.lprof", "--html", "diff.html", "--fail-on", "layer>20%", status=1)
     tab.open(cli.folder / "diff.html")
     assert tab.page.locator("h1").text_content() == "A: before.lprof → B: after.lprof"

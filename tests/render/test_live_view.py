@@ -17,7 +17,7 @@ def seen(tab):
 
 def test_a_reload_a_pasted_link_and_back_restore_the_view(tab, report_of):
     tab.open(report_of("train"), "page=layers")
-    tab.search("linear")
+    tab.search("conv")
     tab.choose("Phase", "backward")
     tab.sort(TIME)
     tab.click(tab.section.locator("tbody tr").nth(2))
@@ -37,7 +37,7 @@ def test_released_links_work_and_nonsense_is_ignored(tab, report_of):
     assert set(tab.open(report_of("resnet50"), "page=kernels&search2=sgemm").column("short_name", 1)) == {"MKL SGEMM"}
     tab.open(report_of("resnet50"), "page=layers&sort=no:desc&select=layers:9999&filter=x&start=-5&rank=7&columns=,")
     assert tab.info() == "Showing 1 to 203 of 203 entries" and tab.panel.is_hidden()
-    assert tab.open(report_of("resnet50"), "page=constructor&select=__proto__:0").view["page"] == "overview"
+    assert tab.open(report_of("resnet50"), "page=constructor&select=__proto__:0").ready("overview").panel.is_hidden()
     assert tab.open(report_of("resnet50"), "page=timeline&zoom=9e99,x").section.locator(".inside").count() > 5
 
 
@@ -57,7 +57,7 @@ def test_search_finds_an_index_and_a_shape(tab, report_of, shape):
 
 
 def test_a_layers_panel_says_why_and_leads_to_its_module_kernels_and_timeline(tab, report_of):
-    tab.open(report_of("resnet50"), "page=layers&search=166").click(tab.section.locator("tbody tr a"))
+    tab.open(report_of("resnet50"), "page=layers&search=166").click(tab.section.locator("tbody tr a").first)
     why = tab.panel.locator(".why").inner_text()
     assert tab.selected() == PEAK_LAYER and why.startswith("Compute-bound") and "37%" in why
     assert "aten::conv2d" in tab.related("Operators").all_text_contents()

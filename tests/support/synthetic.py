@@ -11,12 +11,16 @@ from layerprof._model.manifest import Manifest
 from layerprof._model.recording import Recording
 
 
-def measured(times_us, peak=None, names=None, **facts):
-    """`times_us` has a row for each process and a column for each layer. A step is the sum of its layers."""
+def measured(times_us, peak=None, names=None, unseen_us=0, **facts):
+    """`times_us` has a row for each process and a column for each layer. A step is the sum of its layers.
+
+    A plain step takes `unseen_us` more.
+    """
     nanoseconds = (np.atleast_2d(times_us) * 1000).round().astype(np.int64)
     processes, count = nanoseconds.shape
     steps = pl.DataFrame({"process": range(processes), "duration_ns": nanoseconds.sum(axis=1), "peak_bytes": peak})
     steps = pl.concat(steps.with_columns(pl.lit(name).alias("pass")) for name in ("layers", "latency"))
+    steps = steps.with_columns(pl.col("duration_ns") + 1000 * unseen_us * (pl.col("pass") == "latency"))
     step, layer = np.indices(nanoseconds.shape).reshape(2, -1)
     names = names or [f"layer{number}" for number in range(count)]
     layers = pl.DataFrame(

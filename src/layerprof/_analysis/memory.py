@@ -92,7 +92,12 @@ def held_by_module(recording: Recording) -> pl.DataFrame:
         chosen = deeper
     phases = pl.col("phase").filter(pl.lit(has_phases(recording))).drop_nulls().unique(maintain_order=True)
     totals = layers.with_columns(name=pl.Series(chosen, dtype=pl.String)).group_by("name")
-    return totals.agg(pl.col(_HELD).sum(), phases=phases).join(tree, on="name").sort(-pl.col(_HELD), "row")
+    held = totals.agg(pl.col(_HELD).sum(), phases=phases).join(tree, on="name").sort(-pl.col(_HELD), "row")
+    if held.height <= MOST_HOLDERS:
+        return held
+    rest = held.slice(MOST_HOLDERS - 1)
+    others = rest.select(pl.col(_HELD).sum(), name=pl.lit(f"{rest.height:,} others"))
+    return pl.concat([held.head(MOST_HOLDERS - 1), others], how="diagonal")
 
 
 def unowned(recording: Recording) -> str:

@@ -199,10 +199,10 @@ def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
     rest = rows.join(shown, on="row", how="anti")
     for words, part in (("that changed", rest.filter(is_real)), ("with no clear change", rest.filter(~is_real))):
         if part.height:
-            change = float(part["delta_us"].sum())
-            verdict = None if words != "that changed" else "slower" if change > 0 else "faster"
+            total = float(part["delta_us"].sum())
+            verdict = None if words != "that changed" else "slower" if total > 0 else "faster"
             steps.append(
-                Step(f"{plural(part.height, 'other row' if steps else 'row')} {words}", change, verdict=verdict)
+                Step(f"{plural(part.height, 'other row' if steps else 'row')} {words}", total, verdict=verdict)
             )
     return steps
 
