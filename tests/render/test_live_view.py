@@ -199,3 +199,10 @@ def test_a_swipe_on_a_chart_scrolls_the_page(phone, report_of, page, target):
     driver.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     phone.page.wait_for_function("before => scrollY > before + 50", arg=before)
     assert "zoom" not in phone.view
+
+
+@pytest.mark.skipif(browser.IS_FIREFOX, reason="only Chromium's driver makes touches")
+def test_a_tap_selects_a_mark(phone, report_of):
+    bars = phone.open(report_of("xsp-layers"), "page=layers").section.locator(".chart .point path").all()
+    phone.page.touchscreen.tap(*phone.middle(max(bars, key=lambda bar: bar.bounding_box()["height"])))
+    phone.expect(phone.panel.locator("h3")).to_contain_text("fc6")

@@ -53,6 +53,9 @@ class Tab:
     expect = staticmethod(expect)
 
     def __init__(self, browser, **options):
+        if IS_FIREFOX:
+            # It cannot emulate media features, which Playwright sets unless told not to.
+            options |= dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
         self.page = browser.new_page(**options)
         self.page.set_default_timeout(60_000)
         self.faults = []
@@ -163,6 +166,8 @@ class Tab:
         before = self.view.get("select")
         x, y = self.middle(mark)
         self.page.mouse.move(x, y)
+        # Plotly clicks what it has had time to see the pointer over.
+        self.page.wait_for_timeout(400)
         self.page.mouse.click(x, y, delay=50)
         self.page.wait_for_function("old => new URLSearchParams(location.hash).get('select') !== old", arg=before)
         return self.ready()

@@ -75,15 +75,22 @@ class Chart {
   }
 
   listen() {
-    this.holder.on("plotly_click", ({ points: [point] }) => {
+    const later = (row) => {
       clearTimeout(this.click);
+      this.click = setTimeout(() => Number.isInteger(row()) && this.select(row()), DOUBLE_CLICK_MS);
+    };
+    this.holder.on("plotly_click", ({ points: [point] }) => {
       const isDouble = performance.now() - this.doubled < DOUBLE_CLICK_MS;
-      if (Number.isInteger(point?.customdata) && !isDouble) this.click = setTimeout(() => this.select(point.customdata), DOUBLE_CLICK_MS);
+      if (!isDouble) later(() => point?.customdata);
     });
     this.holder.on("plotly_doubleclick", () => {
       clearTimeout(this.click);
       this.doubled = performance.now();
     });
+    // Where nothing can be dragged, Plotly takes a tap only as a hover.
+    this.holder.on("plotly_hover", ({ points: [point] }) => (this.hovered = point?.customdata));
+    this.holder.on("plotly_unhover", () => (this.hovered = null));
+    this.holder.addEventListener("click", () => isTouched.matches && later(() => this.hovered));
   }
 
   select(row) {
