@@ -17,6 +17,7 @@ class Remote(torch.utils.data.Dataset):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 1))
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     for batch in torch.utils.data.DataLoader(Remote(), batch_size=4, num_workers=int(sys.argv[1])):
