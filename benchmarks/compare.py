@@ -51,13 +51,19 @@ PLANTED = [
 ]
 
 
+class Encoder(transformers.BertModel):
+    def forward(self, input_ids):
+        """The TorchScript exporter passes every default by position, which Transformers 5 cannot take."""
+        return super().forward(input_ids=input_ids)
+
+
 def loaded(name):
     torch.manual_seed(0)
     if name == RESNET:
         model = transformers.AutoModelForImageClassification.from_pretrained(name, return_dict=False)
         return model.eval(), torch.randn(1, 3, 224, 224)
     ids = transformers.AutoTokenizer.from_pretrained(name)(sentences()[0], return_tensors="pt")["input_ids"]
-    return transformers.AutoModel.from_pretrained(name, return_dict=False).eval(), ids
+    return Encoder.from_pretrained(name, return_dict=False).eval(), ids
 
 
 def sentences():
