@@ -68,6 +68,14 @@ def test_operators_that_are_slow_once_quantised_are_named(tmp_path):
     assert "op_types_to_quantize" in first["advice"]
 
 
+def test_a_quantised_model_whose_products_stay_in_float_is_not_told_to_quantise(tmp_path):
+    plain = models.exported(models.transformer, tmp_path / "m.onnx", tokens=8)
+    quantised = models.quantised_statically(plain, tmp_path / "q.onnx")
+    found = findings(quantised, option=["session.disable_quant_qdq=1", "graph_optimization_level=disable"])
+    assert found[0]["finding"] == "quantisation overhead", found
+    assert not any(each["advice"].startswith("Quantise it") for each in found)
+
+
 def test_dynamic_quantisation_does_not_suit_convolutions(tmp_path):
     quantize_dynamic(
         models.exported(models.convolutions, tmp_path / "m.onnx"), tmp_path / "q.onnx", weight_type=QuantType.QUInt8

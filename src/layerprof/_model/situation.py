@@ -15,6 +15,7 @@ class Situation:
     is_compiled: bool
     uses_graphs: bool
     has_channels_last: bool
+    has_quantised_layers: bool
     #: Of the layers that a finding is about: the category with most of their time, and their types, by time.
     category: str | None = None
     types: Sequence[str] = ()

@@ -11,7 +11,7 @@ from ..._model.kernel_names import FLOAT32_PRODUCT
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import LESS_WORK, Advice
 from ..layers import is_quantised
-from .case import PRODUCTS, Case, Finding, by_time, main, names
+from .case import CONVERTS_TO_INTEGERS, LEAST_PCT, PRODUCTS, Case, Finding, by_time, main, names
 
 #: Shares of a step, in percent, from which each finding is worth a reader's attention.
 DOMINANT_PCT, NOTABLE_PCT, LARGE_PCT, MOST_PCT = 25, 10, 20, 40
@@ -55,25 +55,31 @@ def emulated(case: Case) -> Iterator[Finding]:
 
 def quantisation(case: Case) -> Iterator[Finding]:
     """Leaving a layer in float also saves converting to it and from it."""
-    converting = case.layers.filter(pl.col("category") == "conversion", pl.col("type").str.contains("(?i)quant"))
-    is_light = ~pl.col("category").is_in([*PRODUCTS, "conversion", "movement"]) & (
-        pl.col("pct_of_roof").fill_null(0) < 20
-    )
-    slow = case.layers.filter(is_quantised(), is_light | (pl.col("type") == "ConvInteger"))
+    converting = case.layers.filter(CONVERTS_TO_INTEGERS)
+    is_light = ~pl.col("category").is_in([*PRODUCTS, "conversion", "movement"])
+    is_slow = is_light & (pl.col("pct_of_roof").fill_null(0) < 2 * FAR_BELOW_ROOF_PCT)
+    slow = case.layers.filter(is_quantised(), is_slow | (pl.col("type") == "ConvInteger"))
     slow_us, converting_us = case.time_us(slow), case.time_us(converting)
-    if case.pct(slow_us) >= LARGE_PCT:
-        kinds = " and ".join(by_time(slow, "type")[:2])
-        evidence = f"{case.share(slow_us)} is in {kinds}, and other layers that gain nothing from int8."
+    if slow_us > converting_us and case.pct(slow_us + converting_us) >= LARGE_PCT:
+        kinds = ", ".join(by_time(slow, "type")[:3])
+        evidence = f"{case.share(slow_us)} is in layers that gain nothing from int8 ({kinds})."
         if case.pct(converting_us) >= 1:
             evidence += f" Quantising and dequantising take {case.pct(converting_us):.0f}% more."
         advice, both = "Quantise only the products, and leave these in float.", pl.concat([slow, converting])
         yield from case.claim("slow once quantised", evidence, advice, slow_us + converting_us, both)
-    else:
+    elif case.pct(converting_us) >= NOTABLE_PCT:
         evidence = (
             f"{case.share(converting_us)} only quantises and dequantises, in {plural(converting.height, 'layer')}."
         )
+        in_float = case.layers.filter(pl.col("category").is_in(PRODUCTS), precision="float32")
+        if case.pct(case.time_us(in_float)) >= LARGE_PCT:
+            evidence += f" Products that still run in float32 take {case.pct(case.time_us(in_float)):.0f}% more."
+            converting = pl.concat([converting, in_float])
+        if case.pct(slow_us) >= LEAST_PCT:
+            evidence += f" {main(slow, 'type')} and the like take {case.pct(slow_us):.0f}%, and gain nothing from int8."
+            converting = pl.concat([converting, slow])
         advice = "Quantise longer runs of layers, so that values stay in int8 between them."
-        yield from case.claim("quantisation overhead", evidence, advice, converting_us, converting, NOTABLE_PCT)
+        yield from case.claim("quantisation overhead", evidence, advice, case.time_us(converting), converting)
 
 
 def decoding(case: Case) -> Iterator[Finding]:

@@ -20,7 +20,7 @@ from ..._model.trace import named
 from ..._runtimes import runtime
 from .. import device
 from ..idle import idle_times
-from ..layers import precision
+from ..layers import is_quantised, precision
 from ..roofline import layer_roofline
 from ..summary import figures
 
@@ -29,6 +29,7 @@ MOST_NAMED = 20
 LEAST_PCT = 5
 #: From this share, time for which work was queued is left out of the step.
 QUEUED_PCT = 25
+CONVERTS_TO_INTEGERS = (pl.col("category") == "conversion") & pl.col("type").str.contains("(?i)quant")
 PRODUCTS = ["matmul", "convolution", "attention", "recurrent"]
 
 
@@ -58,16 +59,21 @@ class Case:
             "a step" if self.figures["latency_us"] else "a traced step" if self.figures["traced_us"] else "layer time"
         )
         between = 0 if self.manifest.on_accelerator else self.figures["framework_us"] or 0
-        #: Times that overlap add up to more than they take, and then each counts for less.
-        self.overlap = max(1.0, (total + between) / (self.figures["busy_us"] or self.step_us))
+        #: What the layers' times are divided by, to make them parts of a step.
+        self.overlap = self._overlap(total + between)
         #: The time between layers that no finding has claimed.
         self.framework_us: float = between / self.overlap
-        outside = (self.figures["data_us"] or 0) + (self.figures["code_us"] or 0)
-        is_summed = self.figures["latency_us"] and not self.manifest.on_accelerator
-        self.unaccounted_us: float = max(0, self.step_us - total - between - outside) if is_summed else 0
         #: The rank that the others wait for, once a finding has said so.
         self.straggler: int | None = None
         self._leave_out_queued_time()
+
+    def _overlap(self, measured_us: float) -> float:
+        """Layers that run at once add up to more than they take. On a busy machine, whose pauses the layers' trimmed
+        means leave out, they add up to less, and a finding's bound must allow for that."""
+        in_models_us = self.step_us - (self.figures["data_us"] or 0) - (self.figures["code_us"] or 0)
+        if self.figures["latency_us"] and not self.manifest.on_accelerator and min(measured_us, in_models_us) > 0:
+            return measured_us / in_models_us
+        return max(1.0, measured_us / (self.figures["busy_us"] or self.step_us))
 
     def _leave_out_queued_time(self) -> None:
         """A device that has work and does not start it is busy with what the trace cannot see, such as earlier work."""
@@ -108,12 +114,11 @@ class Case:
             yield Finding(finding, names(layers), evidence, advice, self.pct(cost_us), cost_us)
 
     def _claim_surroundings(self, layers: pl.DataFrame) -> float:
-        """With a layer goes the time to call it and to free its memory, which is between layers or unaccounted for."""
+        """With a layer goes the time to call it and to free its memory, which is between layers."""
         calls = (float(each["runs"].fill_null(1).sum()) for each in (layers, self.layers))
         shares = [_part(*calls), _part(self.time_us(layers), self.time_us(self.layers))]
-        claimed = max(shares) * (self.framework_us + self.unaccounted_us)
-        self.framework_us *= 1 - max(shares)
-        self.unaccounted_us *= 1 - max(shares)
+        claimed = max(shares) * self.framework_us
+        self.framework_us -= claimed
         return claimed
 
     def take_from(self, parts: pl.DataFrame) -> None:
@@ -164,6 +169,7 @@ class Case:
             is_serving=self.recording["steps"]["phase"].count() > 0,
             is_compiled=self.manifest.compilation is not None or has_generated,
             uses_graphs=spans.filter(pl.col("kind") == SpanKind.LAUNCH, named(spans, GRAPH_LAUNCH)).height > 0,
+            has_quantised_layers=layers.filter(is_quantised() | CONVERTS_TO_INTEGERS).height > 0,
             has_channels_last=self.manifest.channels_last,
         )
 

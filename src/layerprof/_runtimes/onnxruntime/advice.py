@@ -10,6 +10,8 @@ def advise(finding: str, case: Situation) -> Advice | None:
         return _lower_precision(case) if case.is_about_products and case.precision else None
     if finding in ("slow once quantised", "quantisation overhead"):
         return Advice(_requantise(case), ("requantised.onnx",))
+    if finding == "unfused attention" and case.has_quantised_layers:
+        return Advice(f"Fuse the float model, and quantise that again: {_OPTIMISER}", ("requantised.onnx",))
     if finding == "unfused attention":
         return Advice(f"Fuse it, with: {_OPTIMISER}", ("fused.onnx",))
     if finding == "unfused operators":
@@ -29,6 +31,9 @@ def _lower_precision(case: Situation) -> Advice:
         return Advice("Convert it with onnxruntime.transformers.float16.convert_float_to_float16.", ("half.onnx",))
     if case.is_quantised or case.on_accelerator or case.category == "attention":
         return LESS_WORK
+    if case.has_quantised_layers:
+        how = "These were left in float. Add their type to op_types_to_quantize, if their error allows."
+        return Advice(how, ("requantised.onnx",))
     if case.category == "convolution":
         how = 'quantize_static(MODEL, "int8.onnx", calibration_reader, per_channel=True)'
     else:
@@ -44,6 +49,5 @@ def _requantise(case: Situation) -> str:
         )
     if any(each.startswith("Dynamic") for each in case.types):
         return "Use quantize_static, which finds its scales once, or leave small products out with nodes_to_exclude."
-    return (
-        'Quantise again with op_types_to_quantize=["MatMul", "Gemm", "Conv"]. For a transformer, use quantize_dynamic.'
-    )
+    how = 'op_types_to_quantize=["MatMul", "Gemm", "Conv"] and activation_type=QuantType.QUInt8'
+    return f"Quantise the float model again: a transformer with quantize_dynamic, and any other with {how}."
