@@ -109,7 +109,8 @@ def test_a_diff_names_its_files_and_gives_one_figure_for_one_slowdown(cli, tab):
     real, doubtful = (rows.filter(has_text=name) for name in ("layer2", "layer5"))
     assert f"+{banner}%" in real.inner_text() and "unsure" in doubtful.inner_text()
     assert (real.locator(".doubtful").count(), doubtful.locator(".doubtful").count()) == (0, 1)
-    assert "+500 µs" in rows.filter(has_text="Remainder").inner_text()
+    # A trimmed mean of the steps is not quite the sum of the layers' trimmed means.
+    assert 450 < int(re.search(r"\+(\d+) µs", rows.filter(has_text="Remainder").inner_text())[1]) < 550
     assert "The remainder is that difference" in tab.section.inner_text()
     for width in (1280, 390):
         tab.page.set_viewport_size({"width": width, "height": 800})

@@ -70,7 +70,7 @@ def test_a_layers_panel_says_why_and_leads_to_its_module_kernels_and_timeline(ta
     kernel = tab.back("layers").related("Kernels").first.text_content()
     tab.click(tab.related("Kernels").first)
     assert (tab.view["page"], tab.selected()) == ("kernels", kernel)
-    tab.click(tab.panel.get_by_text("Show more"))
+    tab.click(tab.panel.get_by_role("button", name="Show more"))
     tab.click(tab.related("Launched by these layers").filter(has_text=PEAK_LAYER))
     tab.click(tab.panel.get_by_role("link", name="Timeline"))
     start, end = map(float, tab.view["zoom"].split(","))

@@ -11,7 +11,8 @@ from .._model.columns import Column
 from .._model.schema import Names, Shapes
 
 UNKNOWN = "-"
-_PATH = re.compile(r"(?=.*([./]|_fwd|\d$))[^<(, ]*( [~!])?")
+# A long name with no separator is a kernel's, whose start says what it does.
+_PATH = re.compile(r"(?=.*[./]|.{0,80}(_fwd|\d$))[^<(, ]*( [~!])?")
 # Control characters would move the cursor, and the bidirectional ones would reorder what follows.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 

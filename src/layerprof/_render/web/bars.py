@@ -42,8 +42,14 @@ def ranking(
         else:
             colour = palette.get(row.get("type") or "", GREY) if palette else PHASES.get(row.get("phase") or "", SLATE)
             segments = [Segment(0, 100 * row[value] / longest, colour)]
-        name = Ref(elide(row[label] or "(no name)", LONGEST_NAME), selects, row["row"])
-        bars.append(Bar(name, [Measure(amount(row[value], value), segments)], _tags(row, label, frame)))
+        name = Ref(elide(row[label] or "(no name)", LONGEST_NAME, is_name=True), selects, row["row"])
+        tags = _tags(row, label, frame)
+        if (
+            "index" in row
+            and sum((each[label], each.get("phase")) == (row[label], row.get("phase")) for each in top) > 1
+        ):
+            tags.append(f"layer {row['index']}")
+        bars.append(Bar(name, [Measure(amount(row[value], value), segments)], tags))
     count = f"The {len(top)} largest of {known.height:,}." if known.height > len(top) else ""
     legend = [Key(phase, PHASES[phase]) for phase in phases] if len(phases) > 1 else []
     return Bars(title, bars, legend, f"{count} {caption}".strip(), width)

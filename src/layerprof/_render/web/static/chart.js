@@ -75,22 +75,22 @@ class Chart {
   }
 
   listen() {
-    const later = (row) => {
-      clearTimeout(this.click);
-      this.click = setTimeout(() => Number.isInteger(row()) && this.select(row()), DOUBLE_CLICK_MS);
-    };
     this.holder.on("plotly_click", ({ points: [point] }) => {
-      const isDouble = performance.now() - this.doubled < DOUBLE_CLICK_MS;
-      if (!isDouble) later(() => point?.customdata);
+      if (performance.now() - this.doubled < DOUBLE_CLICK_MS || !Number.isInteger(point?.customdata)) return;
+      clearTimeout(this.click);
+      this.click = setTimeout(() => this.select(point.customdata), DOUBLE_CLICK_MS);
     });
     this.holder.on("plotly_doubleclick", () => {
       clearTimeout(this.click);
       this.doubled = performance.now();
     });
-    // Where nothing can be dragged, Plotly takes a tap only as a hover.
-    this.holder.on("plotly_hover", ({ points: [point] }) => (this.hovered = point?.customdata));
-    this.holder.on("plotly_unhover", () => (this.hovered = null));
-    this.holder.addEventListener("click", () => isTouched.matches && later(() => this.hovered));
+    // Plotly takes a tap as a hover or a click, and the mouse events that follow it as a double click.
+    let tapped;
+    for (const name of ["plotly_hover", "plotly_click"]) this.holder.on(name, ({ points }) => (tapped = points[0]?.customdata));
+    this.holder.addEventListener("pointerdown", () => (tapped = null), true);
+    this.holder.addEventListener("pointerup", (event) => {
+      if (event.pointerType === "touch") setTimeout(() => Number.isInteger(tapped) && this.select(tapped), DOUBLE_CLICK_MS);
+    });
   }
 
   select(row) {
