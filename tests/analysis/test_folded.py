@@ -49,3 +49,8 @@ def test_layers_that_do_other_work_are_not_repeats(shared):
     recording = layerprof.load(shared / "released/75e8b8d/resnet50.lprof")._recording
     weights = all_layers(recording)["parameter_bytes"]
     assert all(weights[members].n_unique() == 1 for members in folds(recording)["members"])
+
+
+def test_with_no_input_shapes_a_product_that_follows_another_shape_is_no_repeat(shared):
+    names = layerprof.load(shared / "xsp-pages/tf-gpu-vgg19-layers.txt").table("folded")["name"].to_list()
+    assert {"vgg_19/fc6/convolution", "vgg_19/conv4/conv4_{2-4}/convolution"} <= set(names)

@@ -54,6 +54,13 @@ def test_too_many_threads_come_with_the_command_that_tests_fewer(cli):
     )
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_slow_optimizer_comes_first_and_is_not_told_what_it_does_already(fused):
+    first = findings(f"{SUPPORT / 'slow_models.py'}:large_embedding", mode="train", arg=[f"fused={fused}"])[0]
+    assert first["finding"] == "slow optimizer", first
+    assert "sparse=True" in first["advice"] and ("fused=True" in first["advice"]) != fused
+
+
 def test_decoding_is_memory_bound_and_quantised_weights_are_not_told_to_quantise():
     options = {"mode": "generate", "new_tokens": 12, "runs": 2}
     first = findings(*models.language_model(), **options)[0]

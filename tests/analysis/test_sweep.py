@@ -1,6 +1,8 @@
+import polars as pl
 from synthetic import measured
 
 import layerprof
+from layerprof._analysis.sweep import series_names, verdict
 
 XSP_LATENCIES_MS = [6.21, 6.83, 8.51, 12.80, 21.90, 40.03, 74.03, 142.89, 275.05]
 
@@ -32,3 +34,16 @@ def test_the_largest_batch_is_optimal_if_the_rule_never_fires(tmp_path):
     for batch in (1, 2, 8):
         measured([[1000]], batch_size=batch).save(tmp_path / f"{batch}")
     assert layerprof.load(tmp_path).table("sweep")["optimal"].to_list() == [False, False, True]
+
+
+def test_an_optimum_does_not_hide_a_later_rise(tmp_path):
+    for batch, latency in {1: 100, 2: 200, 4: 200}.items():
+        measured([latency], batch_size=batch).save(tmp_path / f"{batch}.lprof")
+    assert verdict(layerprof.load(tmp_path).table("sweep")).endswith("by +0.0%, but batch 4 by +100.0%.")
+
+
+def test_a_runtime_names_its_series_once():
+    runtimes = ["onnxruntime", "openvino"]
+    facts = {"series": [1, 2], "runtime": runtimes, "settings": [f"runtime={each}" for each in runtimes]}
+    frame = pl.DataFrame(facts | {"model": "demo", "host": "a", "device": "cpu", "threads": 1})
+    assert series_names(frame).to_list() == runtimes

@@ -189,6 +189,14 @@ def test_outputs_that_differ_in_number_pass_no_rule():
     assert "A has 2 outputs (0, 1), and B has 1 output" in answer.sentence(found) and is_broken("sqnr<1", found)
 
 
+def test_one_wrong_example_is_not_hidden_by_the_others(tmp_path):
+    for number in range(4):
+        np.savez(tmp_path / f"{number}.npz", x=np.full((2, 8), 100 if number != 2 else -1, np.float32))
+    found = comparison(nn.Sequential(nn.LeakyReLU(0.5)), nn.Sequential(nn.ReLU()), torch.ones(2, 8), tmp_path)
+    assert "close overall" in answer.sentence(found) and "not on 1 of 4 examples" in answer.sentence(found)
+    assert ("Worst example", "SQNR 0.0 dB", "2.npz: cosine 0.000") in list(answer.figures(found))
+
+
 def test_other_random_weights_are_called_that():
     assert "different weights" in answer.sentence(comparison(transformer(0)[0], *transformer(1)))
 

@@ -172,11 +172,9 @@ def test_counters_join_a_timed_trace_and_give_it_no_times(shared, cli):
 def test_findings_of_the_published_pages(shared):
     first = layerprof.load(shared / "xsp-pages/tf-gpu-vgg19-layers.txt").table("findings").row(0, named=True)
     assert "fc6" in first["layers"][0]
-    swarm = (
-        layerprof.load(shared / "xsp-pages/mxnet-ssd512-layers.txt")
-        .table("findings")
-        .filter(finding="swarm of tiny operators")
-    )
+    findings = layerprof.load(shared / "xsp-pages/mxnet-ssd512-layers.txt").table("findings")
+    assert "98% of layer time is in convolutions" in findings["evidence"][0]
+    swarm = findings.filter(finding="swarm of tiny operators")
     assert "slice_axis" in swarm["evidence"].item() and "Concat" in swarm["evidence"].item()
 
 

@@ -126,3 +126,19 @@ def quantised_statically(path, output, **options):
     reader = type("Reader", (), {"get_next": lambda self: next(examples, None)})()
     quantization.quantize_static(path, output, reader, activation_type=quantization.QuantType.QUInt8, **options)
     return output
+
+
+def large_embedding(fused=False):
+    model = nn.Sequential(nn.Embedding(40_000, 64), nn.Linear(64, 8))
+    optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
+    return (
+        model,
+        (
+            torch.randint(
+                40_000,
+                (32, 16),
+            ),
+        ),
+        torch.mean,
+        optimizer,
+    )

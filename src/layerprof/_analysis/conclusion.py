@@ -10,7 +10,7 @@ from .._model.recording import Recording
 from .._model.schema import LayerKind
 from . import device, headline, summary
 from .idle import idle_times
-from .layers import all_layers, has_phases, types
+from .layers import all_layers, has_phases, phase_names, types
 from .roofline import layer_roofline
 
 BUSY = "Busy"
@@ -52,7 +52,7 @@ def phases_together(recording: Recording) -> str:
     """For figures that cannot be divided by phase."""
     if not has_phases(recording):
         return ""
-    *first, last = all_layers(recording)["phase"].drop_nulls().unique(maintain_order=True)
+    *first, last = phase_names(recording)
     return f"{', '.join(first).capitalize()} and {last} together."
 
 

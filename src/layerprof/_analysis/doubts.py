@@ -1,6 +1,7 @@
 """Reasons to doubt a profile's figures, each with a remedy."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
@@ -24,6 +25,19 @@ from .work import step_costs
 NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT, OVERLAP, UNEQUAL = 0.05, 1.5, 10, 1.05, 1.25
 #: A script with this many steps had room for every pass that it could use.
 FEW_STEPS = 5
+
+
+def warnings_of(recordings: Mapping[str, Recording]) -> list[Note]:
+    """What several profiles were saved with: each warning once, after the names of those that have it."""
+    owners = defaultdict(list)
+    for name, recording in recordings.items():
+        for text in dict.fromkeys(note.text for note in recording.manifest.notes if note.warning):
+            owners[text].append(name)
+    found = []
+    for text, names in owners.items():
+        named = " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more"
+        found.append(Note(f"{named}: {text}", warning=True))
+    return found
 
 
 def notes(recording: Recording) -> list[Note]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from .._model.categories import PRODUCTS
 from .._model.columns import COLUMNS
 from .._model.recording import Recording, derived
 from .._model.table import Table
@@ -81,7 +82,11 @@ def folds(recording: Recording) -> pl.DataFrame:
 
 def _alike(layers: pl.DataFrame) -> list[list[int]]:
     """Layers that do the same work, and whose names differ only in numbers. Weights and FLOPs tell 1×1 from 3×3."""
+    # Where a source has only outputs, the layer before stands for a product's input.
+    lacks_input = pl.col("input_shapes").is_null() & pl.col("flops").is_null() & pl.col("category").is_in(PRODUCTS)
+    layers = layers.with_columns(before=pl.when(lacks_input).then(pl.col("output_shapes").shift()))
     groups = layers.drop_nulls("name").group_by(
+        "before",
         "phase",
         "kind",
         "type",

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from layerprof_probe.protocol import PHASES, UNNAMED, Pass, RangeKind
+from layerprof_probe.protocol import UNNAMED, Pass, RangeKind
 
 from .._correlate.assemble import GRAPH_REPLAY
 from .._model.amounts import duration, plural, quantity, size
@@ -17,7 +17,7 @@ from .._runtimes import runtime
 from . import roofline, summary
 from .collectives import Straggler, straggler
 from .device import devices_in_a_rank
-from .layers import all_layers, precision
+from .layers import all_layers, by_phase, precision
 from .ranges import range_times
 from .times import counted_steps
 
@@ -120,10 +120,7 @@ def _largest_code(recording: Recording) -> str:
 def phases(recording: Recording) -> list[Figure]:
     """One for each, where there are several."""
     rows = roofline.phases(recording).frame.drop_nulls("phase").select("phase", "duration_us", "bound", "pct_of_roof")
-    # A trace that is cut by time may begin in any phase.
-    rows = rows.sort(
-        pl.col("phase").replace_strict(PHASES, range(len(PHASES)), default=len(PHASES)), maintain_order=True
-    )
+    rows = by_phase(rows)
     return [
         Figure(phase.capitalize(), f"{duration(time)} in layers", _place(bound, reached), is_key=False)
         for phase, time, bound, reached in (rows.rows() if rows.height > 1 else [])
@@ -156,7 +153,11 @@ def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
                 yield Figure(label, duration(on_host), "on the host, while the device may be busy", is_key=False)
     if last := notable_straggler(recording):
         size_of_job = recording.manifest.world_size or 0
-        among = f", among these {found['ranks']} of {size_of_job}" if size_of_job > found["ranks"] else ""
+        among = (
+            f"; only {found['ranks']} of the job's {size_of_job} ranks were given"
+            if size_of_job > found["ranks"]
+            else ""
+        )
         waiting = f"each other rank waits {duration(last.wait_us)} a step for it{among}"
         yield Figure("Straggler", f"rank {last.rank}", waiting)
     if found["overhead_ratio"]:

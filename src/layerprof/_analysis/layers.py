@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import polars as pl
 
+from layerprof_probe.protocol import PHASES
+
 from .._model.categories import QUANTISED, category
 from .._model.columns import COLUMNS, known_sum
 from .._model.errors import MissingData
@@ -153,6 +155,16 @@ def single_layers(recording: Recording) -> pl.DataFrame:
     if (recording["layers"]["kind"] == LayerKind.TOTAL).any():
         raise MissingData("This source has only totals by type. See --table types, or read its Layer Information page.")
     return all_layers(recording)
+
+
+def by_phase(rows: pl.DataFrame) -> pl.DataFrame:
+    """In the order of a step. A trace that is cut by time may begin in any phase."""
+    place = pl.col("phase").replace_strict(PHASES, range(len(PHASES)), default=len(PHASES))
+    return rows.sort(place, maintain_order=True)
+
+
+def phase_names(recording: Recording) -> list[str]:
+    return by_phase(all_layers(recording).select("phase").drop_nulls().unique(maintain_order=True))["phase"].to_list()
 
 
 def has_phases(recording: Recording) -> bool:

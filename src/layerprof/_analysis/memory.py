@@ -58,7 +58,7 @@ def peak(recording: Recording) -> Peak | None:
     if not found.height:
         return Peak(most, None, f"{stated}. No layer is known to reach it.")
     layer = found.row(0, named=True)
-    named = f"layer {layer['index']}" + (f", {layer['name']}" if layer["name"] else "")
+    named = f"layer {layer['index']}" + (f", “{layer['name']}”" if layer["name"] else "")
     what = ", ".join(filter(None, [layer["type"], layer["phase"] if has_phases(recording) else None]))
     sentence = f"{stated}, inside {named}" + (f" ({what})." if what else ".")
     if layer["in_use_bytes"] is not None and layer["in_use_bytes"] < near:

@@ -10,7 +10,7 @@ from .._model.errors import MissingData
 from .._model.recording import Recording, derived
 from .._model.schema import LayerKind
 from .._model.table import Table
-from .layers import has_phases, single_layers
+from .layers import by_phase, has_phases, single_layers
 from .ranges import framework_outside_ranges
 from .times import clock_is_too_coarse
 
@@ -169,7 +169,7 @@ def laid_out(recording: Recording) -> pl.DataFrame:
     """
     tree = name_tree(recording).with_row_index("row")
     tree = tree.with_columns(is_leaf=~pl.col("name").is_in(tree["parent"].drop_nulls().implode()))
-    phases = single_layers(recording)["phase"].drop_nulls().unique(maintain_order=True)
+    phases = by_phase(single_layers(recording).select("phase"))["phase"].drop_nulls().unique(maintain_order=True)
     times = {phase: f"{phase}_us" for phase in phases} if has_phases(recording) else {None: "duration_us"}
     parts = []
     for phase, column in times.items():

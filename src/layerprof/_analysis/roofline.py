@@ -55,7 +55,8 @@ def layer_roofline(recording: Recording) -> pl.DataFrame:
     weights = pl.min_horizontal(own * calls * pl.col("ran"), pl.col("moved_bytes").fill_null(0))
     streamed = own.filter(pl.col("name").is_first_distinct()).sum()
     return roof.placed(work, device, memory_us=roof.least_memory_us(device, weights, streamed, calls)).with_columns(
-        layers["duration_us"]
+        layers["duration_us"],
+        bound=pl.when(roof.only_streams(device, weights)).then(pl.lit("memory")).otherwise("bound"),
     )
 
 

@@ -96,22 +96,32 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
     version = pl.when(pl.col("content").n_unique().over("key") > 1).then("version " + pl.col("content").str.head(6))
     frame = frame.with_row_index("row").with_columns(
         series=pl.col("row").min().over("key", "content").rank("dense"),
+        has_choice=pl.col("batch_size").drop_nulls().n_unique().over("key") > 1,
         settings=pl.concat_str(version, "settings", separator=", ", ignore_nulls=True).replace("", None),
     )
     frame = frame.join(_choices(points(frame), budget_us), on="source", how="left", maintain_order="left")
     frame = frame.with_columns(pl.col("optimal", "highest_throughput").fill_null(False))
-    varying = [name for name in ("threads", "settings", "host", "device") if frame[name].drop_nulls().n_unique() > 1]
+    varying = _varying(frame)
     early = ["status"] if (frame["status"] != "ok").any() else []
     if budget_us:
         early.append("best_in_budget")
-    brief = ["model", "batch_size", "latency_us", *early, "optimal", *varying, "throughput_per_s", "status"]
+    brief = ["batch_size", "latency_us", *early, "optimal", *varying, "throughput_per_s"]
+    # One model's name tells no row from another, and would take the room of what does.
+    brief = ["model", *brief, "status"] if frame["model"].n_unique() > 1 or not varying else brief
     return Table.of("sweep", frame, SWEEP_COLUMNS, [*dict.fromkeys(brief), "peak_memory_bytes"])
+
+
+def _varying(frame: pl.DataFrame) -> list[str]:
+    """The columns that tell the series apart. A runtime that was asked for is among the settings too."""
+    own = frame.with_columns(pl.col("settings").str.replace(r"runtime=\w+", "").replace("", None))
+    names = ("runtime", "threads", "settings", "host", "device")
+    return [name for name in names if own[name].drop_nulls().n_unique() > 1]
 
 
 def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:
     """Where the next batch size is not twice this one, its gain is scaled to that of a doubling.
 
-    One batch size alone is no evidence of an optimum.
+    Where only one batch size was tried, there is no evidence of an optimum.
     """
     place, rate, batch = pl.int_range(pl.len()), pl.col("throughput_per_s"), pl.col("batch_size")
     gain = (rate.shift(-1) / rate) ** (1 / (batch.shift(-1) / batch).log(2))
@@ -119,7 +129,7 @@ def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:
     affordable = pl.when(pl.col("latency_us") <= (budget_us or 0)).then(rate)
     return measured.select(
         "source",
-        optimal=((place == enough.arg_max()) & (pl.len() > 1)).over("series"),
+        optimal=(place == enough.arg_max()).over("series") & pl.col("has_choice"),
         highest_throughput=(place == rate.arg_max()).over("series"),
         best_in_budget=(place == affordable.arg_max()).over("series").fill_null(False)
         if budget_us
@@ -190,7 +200,8 @@ def _differences(series: Mapping[str, Any], namesakes: list[dict[str, Any]]) -> 
     words = [plural(series[name], "thread") if name == "threads" else series[name] for name in differing]
     settings = [(each["settings"] or "").split(", ") for each in namesakes]
     given = (series["settings"] or "").split(", ")
-    words += [word for word in given if word and not all(word in each for each in settings)]
+    own = [word for word in given if word and not all(word in each for each in settings)]
+    words += [word for word in own if word.removeprefix("runtime=") not in words]
     return words or (["defaults"] if len(namesakes) > 1 else [])
 
 
@@ -215,4 +226,9 @@ def verdict(series: pl.DataFrame) -> str:
         return f"Throughput still rises at the largest batch tried: {stated}. Try larger ones."
     following = rows[place + 1]
     gain = following["throughput_per_s"] / best["throughput_per_s"] - 1
-    return f"The optimum is {stated}. Batch {following['batch_size']} changes throughput by {gain:+.1%}."
+    sentence = f"The optimum is {stated}. Batch {following['batch_size']} changes throughput by {gain:+.1%}"
+    highest = max(rows, key=lambda row: row["throughput_per_s"])
+    most = highest["throughput_per_s"] / best["throughput_per_s"]
+    if most > LEAST_GAIN and highest is not following:
+        return f"{sentence}, but batch {highest['batch_size']} by {most - 1:+.1%}."
+    return f"{sentence}."

@@ -184,7 +184,7 @@ def import_sources(paths: Sequence[Path], progress: Progress | None = None) -> S
     opened = open_sources(paths, progress, joining=True)
     if len(sizes := combine.job_sizes(list(opened.recordings.values()))) > 1:
         raise InputError(
-            f"These are ranks of different jobs, of {' and '.join(map(str, sizes))} ranks. Import each job apart."
+            f"These are ranks of different jobs, of {' and '.join(map(str, sizes))} ranks. Import each job separately."
         )
     if len(opened.recordings) > 1:
         raise InputError(

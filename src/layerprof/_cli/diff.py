@@ -71,6 +71,7 @@ def present(
     from . import output
 
     breaches = [text for rule in asked if (text := rules.breach(rule, comparison))]
+    kept = rules.not_broken(asked, comparison)
     for page in pages:
         from .._render.web import diff_page, document
 
@@ -79,7 +80,7 @@ def present(
     usual = ROWS_TO_READ // 2 if comparison.accuracy else ROWS_TO_READ
     shown = table.top(top if top is not None else usual if for_reading else rows)
     if form == Form.markdown:
-        output.write(markdown(comparison, shown, rows, breaches))
+        output.write(markdown(comparison, shown, rows, breaches, kept))
     elif form == Form.table:
         output.labelled(headline.lines(comparison))
         output.write("\n")
@@ -91,6 +92,8 @@ def present(
         output.remark(answer.sentence(comparison) or f"Matched {headline.matched(comparison)}.")
         output.table(shown, form)
     output.notes(headline.notes(comparison))
+    if kept and form != Form.markdown:
+        output.remark(f"Rules not broken: {'; '.join(kept)}.")
     for text in breaches:
         output.remark(f"Rule broken: {text}", output.RED)
     if breaches:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .._model.recording import Recording
 
 SLOWEST = 10
+#: Tables whose figures could be taken for a step's, as those of the summary above them are.
+TOTALS = ("collectives", "shapes")
 
 
 def show(
@@ -58,6 +60,8 @@ def show(
     else:
         print_warnings(opened)
     output.table(shown, form)
+    if form == Form.table and shown.name in TOTALS and shown.frame.height:
+        output.remark("These are totals over all that was recorded, and not for one step.")
     is_first_look = form == Form.table and not (table or fold or search or sort) and top is None
     if is_first_look and not opened.is_collection and (findings := opened.table("findings")).frame.height:
         output.write("\n")
@@ -73,8 +77,7 @@ def print_warnings(opened: "Sources") -> None:
     if not opened.is_collection and opened.single["timings"].height:
         output.notes(note for note in doubts.notes(opened.single) if note.warning)
         return
-    for source, recording in opened.recordings.items():
-        output.notes(Note(f"{source}: {note.text}", warning=True) for note in recording.manifest.notes if note.warning)
+    output.notes(doubts.warnings_of(opened.recordings))
     output.notes(Note(f"Left out: {reason}", warning=True) for reason in (opened.failures | opened.left_out).values())
 
 

@@ -33,6 +33,8 @@ def sweep(
 
     Without --threads, a cell uses all the machine's cores.
     """
+    from .._analysis.doubts import warnings_of
+    from .._analysis.sweep import profile_names
     from .._api.sources import open_sources
     from .._api.sweeps import Sweep
     from .._capture.sweep import plan
@@ -57,16 +59,22 @@ def sweep(
             running.run_on(scheduler, jobs, each_machine)
         else:
             running.run_here(jobs)
-    table = open_sources(running.files).with_budget(budget).table("sweep")
+    opened = open_sources(running.files).with_budget(budget)
+    table = opened.table("sweep")
     out.table(table, explain=False)
+    names = profile_names(table.frame, opened.recordings)
+    cells = {name: opened.recordings[source] for name, source in zip(names, table.frame["source"], strict=True)}
+    out.notes(warnings_of(cells))
     out.remark(f"Ran {running.measured} of {len(running.files)} cells. For charts: layerprof report {output} -o site")
     if not (table.frame["status"] == "ok").any():
         raise ModelError(f"No cell could be measured. The first said: {table.frame['error'][0]}")
 
 
 def _announce(manifest: "Manifest") -> None:
+    from .._analysis.sweep import settings_of
     from . import output
 
     assert manifest.cell
     reason = f" ({manifest.cell.reason})" if manifest.cell.reason else ""
-    output.remark(f"{manifest.model}, batch {manifest.batch_size or 'as given'}: {manifest.cell.status}{reason}")
+    words = [manifest.model, settings_of(manifest), f"batch {manifest.batch_size or 'as given'}"]
+    output.remark(f"{', '.join(filter(None, words))}: {manifest.cell.status}{reason}")

@@ -12,8 +12,9 @@ from .._model.schema import SpanKind
 from .._model.trace import named, on_device
 from . import nesting
 
-#: A first step is cold if it takes this many times the middle one of the rest, or the second figure if one follows.
-COLD_RATIO, COLD_RATIO_OF_TWO = 2, 5
+#: A first step is cold if it takes this many times the middle one of the rest, or the second figure where the evidence
+#: is weak: only one step follows, or the difference is within a scheduler's jitter.
+COLD_RATIO, CLEAR_COLD_RATIO, JITTER_NS = 2, 5, 1_000_000
 #: Steps differ if layers that only some of them ran have this share of the time.
 DIFFERING_SHARE = 0.1
 #: No clock is wrong by this much.
@@ -77,7 +78,8 @@ def without_cold(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) -
     if whole.height < 2:
         return steps
     first, usual = whole["duration_ns"][0], whole.select(pl.col("duration_ns").slice(1).median()).item()
-    if first <= usual * (COLD_RATIO if whole.height > 2 else COLD_RATIO_OF_TWO) or _has_other_shapes(whole, spans):
+    ratio = COLD_RATIO if whole.height > 2 and first - usual > JITTER_NS else CLEAR_COLD_RATIO
+    if first <= usual * ratio or _has_other_shapes(whole, spans):
         return steps
     manifest.note(
         f"The first step took {duration(first / 1000)}, and later ones {duration(usual / 1000)}. It is set aside as "

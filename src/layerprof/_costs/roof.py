@@ -1,5 +1,7 @@
 """Places work on a device's roofline."""
 
+import math
+
 import polars as pl
 
 from .._model.manifest import ANY_PRECISION, Peaks
@@ -30,6 +32,13 @@ def least_memory_us(peaks: Peaks | None, weights: pl.Expr, streamed: pl.Expr, ca
     rest = pl.col("moved_bytes") - weights
     own = pl.col("moved_bytes") / calls
     return (weights / bandwidth(peaks, pl.max_horizontal(streamed, own)) + rest / bandwidth(peaks, own)) * 1e6
+
+
+def only_streams(peaks: Peaks | None, weights: pl.Expr) -> pl.Expr:
+    """A product that uses each weight once, and would wait for them from main memory, though a cache may keep up."""
+    moved = pl.col("moved_bytes")
+    from_main_memory = moved / bandwidth(peaks, pl.lit(math.inf)) * 1e6
+    return (weights > moved / 2) & (pl.col("flops") <= 2 * weights) & (from_main_memory > least_compute_us(peaks))
 
 
 def placed(

@@ -11,6 +11,9 @@ CATEGORIES = (
 #: Types that compute in integers, whatever their inputs are.
 QUANTISED = r"(?i)^Q(Linear|Gemm|Attention)|Integer|Quantize[dM]|NBits"
 
+#: The categories whose work is mostly matrix products.
+PRODUCTS = ("matmul", "convolution", "attention", "recurrent")
+
 # Each pattern must match the whole of a plain name (see `plain`). The first that does decides.
 _RULES = {
     "communication": r".*(nccl|rccl|gloo|allreduce|allgather|reducescatter|alltoall|recordparamcomms|collective).*"

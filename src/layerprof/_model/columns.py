@@ -118,7 +118,7 @@ _DECLARED = [
     _text("host", "The name of the machine."),
     _count("batch_size", "The size of the inputs' first axis."),
     _count("threads", "The threads that the runtime could use within one operator."),
-    _count("steps", "The steps that the layers' times come from, warm-up apart."),
+    _count("steps", "The steps that the layers' times come from (excluding warm-up)."),
     _count("processes", "The fresh processes that the measurement was repeated in."),
     _time("latency_us", "One step with no instrumentation. Unknown for a trace, whose steps are all instrumented."),
     _time("latency_low_us", "The low end of the latency's 95% interval."),
@@ -134,7 +134,7 @@ _DECLARED = [
     _percent("explained_pct", "Layers, framework time, data and the user's code, as a share of the latency."),
     _number("overhead_ratio", "×", "A step while its layers were being timed, over the latency."),
     _time("timer_us", "The calibrated cost of the timers, which was subtracted from layers and framework time."),
-    _bytes("peak_memory_bytes", "The most memory in use during a step, weights and inputs apart."),
+    _bytes("peak_memory_bytes", "The most memory in use during a step (excluding weights and inputs)."),
     _percent("flops_coverage_pct", "The share of layer time whose FLOPs have a formula."),
     # Layers
     Column("index", pl.Int64, "id", "The layer's place in the order of execution."),
@@ -165,7 +165,7 @@ _DECLARED = [
     _bytes("output_bytes", "The size of the outputs, whether new or not.", "sum"),
     _bytes("allocated_bytes", "Newly allocated and still alive at the layer's end: 0 if it works in place.", "sum"),
     _bytes("peak_bytes", "The layer's highest use of memory above the level at its start.", "max"),
-    _bytes("in_use_bytes", "In use at the layer's end, weights and inputs apart.", "max"),
+    _bytes("in_use_bytes", "In use at the layer's end (excluding weights and inputs).", "max"),
     _bytes(
         "retained_bytes",
         "Allocated by the layer and alive when its phase ends: results, caches, saved activations.",

@@ -10,9 +10,11 @@ from .cells import printable
 from .formats import as_markdown, escape_markdown
 
 
-def markdown(comparison: Comparison, shown: Table, rows: int, breaches: Sequence[str]) -> str:
+def markdown(comparison: Comparison, shown: Table, rows: int, breaches: Sequence[str], kept: Sequence[str]) -> str:
     """For a pull request: the summary, then only the columns that a reviewer needs. `shown` is the head of `rows`."""
     listed = [f"- **Rule broken:** {_text(breach)}" for breach in breaches]
+    if kept:
+        listed.append(f"- **Rules not broken:** {_text('; '.join(kept))}")
     listed += [f"- **{label}:** {_text(value)}" for label, value in lines(comparison)]
     listed += [f"- **{'Warning' if note.warning else 'Note'}:** {_text(note.text)}" for note in notes(comparison)]
     accuracy, hidden = comparison.accuracy, rows - shown.frame.height

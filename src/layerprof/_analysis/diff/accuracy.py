@@ -35,10 +35,17 @@ class Output:
     max_abs_error: float | None = None
     top1_agreement_pct: float | None = None
 
+    @property
+    def is_close(self) -> bool:
+        """A cosine is blind to scale, so the error must be as small as that cosine implies."""
+        return (self.cosine or 0) >= CLOSE_COSINE and (self.sqnr_db or 0) >= LEAST_CLOSE_DB
+
 
 @dataclass
 class Accuracy:
     outputs: list[Output] = field(default_factory=list)
+    #: Each example's worst output, named by the example's file, since the outputs' figures pool all examples.
+    examples: list[Output] = field(default_factory=list)
     rows: list[RowError] = field(default_factory=list)
     #: Why the outputs cannot be trusted to agree, whatever their figures. Any of these breaks an accuracy rule.
     faults: list[str] = field(default_factory=list)
@@ -58,11 +65,7 @@ class Accuracy:
 
     @property
     def are_close(self) -> bool:
-        """A cosine is blind to scale, so the error must be as small as that cosine implies."""
-        is_close = (
-            (each.cosine or 0) >= CLOSE_COSINE and (each.sqnr_db or 0) >= LEAST_CLOSE_DB for each in self.outputs
-        )
-        return not self.faults and all(is_close)
+        return not self.faults and all(each.is_close for each in self.outputs)
 
     def table(self) -> Table:
         frame = pl.DataFrame([vars(each) for each in self.outputs], infer_schema_length=None)

@@ -41,6 +41,9 @@ def sentence(comparison: Comparison) -> str | None:
         return f"B cannot stand in for A. {accuracy.faults[0]}"
     if worst is None:
         return f"B {pace}. Their outputs were not compared."
+    if accuracy.are_close and (far := sum(not each.is_close for each in accuracy.examples)):
+        some = f"{far:,} of {len(accuracy.examples):,} examples"
+        return f"B {pace}. Its outputs are close overall (cosine {_cosine(worst.cosine)}), but not on {some}."
     if accuracy.are_close:
         how = "the same" if accuracy.are_same else f"close (cosine {_cosine(worst.cosine)})"
         return f"B {pace}, and its outputs are {how}."
@@ -68,6 +71,9 @@ def figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
         agreement = "" if worst.top1_agreement_pct is None else f", top-1 agreement {worst.top1_agreement_pct:.1f}%"
         detail = f"{worst.name}: cosine {_cosine(worst.cosine)}{agreement}; {accuracy.basis}"
         yield "Worst output", sqnr, detail
+    if accuracy.examples and not accuracy.are_same and not accuracy.faults:
+        example = min(accuracy.examples, key=lambda each: each.sqnr_db or 0)
+        yield "Worst example", f"SQNR {example.sqnr_db:.1f} dB", f"{example.name}: cosine {_cosine(example.cosine)}"
     yield from _blame(comparison, accuracy)
 
 
@@ -81,8 +87,10 @@ def advice(comparison: Comparison) -> Advice | None:
     option, columns = runtime(b.manifest.runtime).exclusion_option, ["name", "local_sqnr_db", "cost_us"]
     where = "" if a.manifest.runtime == b.manifest.runtime else ", which ran on another runtime"
     text = f"The cost is a layer's time in A{where}, less that in B. The worst comes first: keep as few as you need."
+    if not closeness.blamed(comparison.by_layers).height:
+        text = f"No layer stands out, so each of these would help only a little. {text}"
     if option:
-        text += " If B was not quantised with per_channel=True, try that first."
+        text += " Add them to any that you left out before. If B was not quantised with per_channel=True, try that."
     code = option and f"{option}={json.dumps(listed['name'].to_list(), indent=4, ensure_ascii=False)}"
     return Advice(Table.of("float", listed, columns, columns), code, text, listed["row"].to_list())
 

@@ -7,6 +7,7 @@ from ..._model.amounts import plural
 from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._runtimes import runtime
+from ..doubts import warnings_of
 from ..layers import precision
 
 
@@ -64,10 +65,4 @@ def differences(a: Recording, b: Recording) -> list[Note]:
     notes = (
         [Note(f"The two sides differ in {', '.join(differing)}, which changes times too.", True)] if differing else []
     )
-    lost = [
-        Note(f"{letter}: {note.text}", True)
-        for letter, side in zip("AB", (a, b), strict=True)
-        for note in side.manifest.notes
-        if note.warning
-    ]
-    return notes + lost
+    return notes + warnings_of({"A": a, "B": b})

@@ -18,6 +18,7 @@ from . import answer
 from .accuracy import Accuracy
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .conditions import labels
+from .verdicts import LEAST_WHOLE_CHANGE, WHOLE_ALPHA
 
 #: The verdicts that claim a change.
 CHANGED = ("slower", "faster", "added", "removed")
@@ -80,7 +81,7 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
 
 def matched(comparison: Comparison) -> str:
     a, b = comparison.matched_pct
-    return f"{a:.1f}% of A's layer time and {b:.1f}% of B's, inserted layers apart"
+    return f"{a:.1f}% of A's layer time and {b:.1f}% of B's (excluding inserted layers)"
 
 
 def lines(comparison: Comparison) -> list[tuple[str, str]]:
@@ -107,6 +108,8 @@ def speed_up(comparison: Comparison) -> list[tuple[str, str, str]]:
     detail = (
         f"95% interval {interval[0]:.2f} to {interval[1]:.2f}×" if interval else "too few processes for an interval"
     )
+    if interval and comparison.latency_verdict == "unsure" and not interval[0] <= 1 <= interval[1]:
+        detail += f"; a verdict needs {1 - WHOLE_ALPHA:.0%} confidence and a change of {LEAST_WHOLE_CHANGE:.0%}"
     return [("Speed-up", f"{a / b:.2f}×", detail)] if a and b else []
 
 

@@ -1,6 +1,7 @@
 """The rules of --fail-on. One that cannot be judged is an error, never a pass."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -83,6 +84,16 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
     ):
         return None
     return f"{rule}: it rose {f'by {100 * (after / before - 1):.1f}%' if before else 'from 0'}."
+
+
+def not_broken(asked: Sequence[Rule], comparison: Comparison) -> list[str]:
+    """A slowdown that may be chance breaks no rule, and is no clean pass either."""
+    a, b = (figures["latency_us"] for figures in comparison.figures)
+    found = []
+    for rule in (rule for rule in asked if not breach(rule, comparison)):
+        is_doubtful = rule.metric == "latency" and b > a * (1 + rule.limit / 100)
+        found.append(f"{rule} (it rose by {100 * (b / a - 1):.1f}%, which may be chance)" if is_doubtful else str(rule))
+    return found
 
 
 def _further_off(rule: Rule, accuracy: Accuracy) -> str | None:

@@ -21,6 +21,7 @@ RULES = [
     whole_step.outside_models,
     whole_step.communication,
     whole_step.idle_device,
+    whole_step.optimizer,
     structure.compilation,
     structure.fallbacks,
     arithmetic.emulated,
@@ -49,7 +50,12 @@ def _of_time(case: Case) -> list[Finding]:
     has_only_totals = (case.recording["layers"]["kind"] == LayerKind.TOTAL).any()
     found = [] if has_only_totals else [each for rule in RULES for each in rule(case)]
     found += arithmetic.where_the_time_is(case, is_alone=all(each.stake_pct < NOTABLE_PCT for each in found))
-    return sorted(found, key=lambda each: -(each.cost_us or 0))
+    return sorted(found, key=lambda each: (_is_slight(each), -(each.cost_us or 0)))
+
+
+def _is_slight(finding: Finding) -> bool:
+    """It must not come before "where the time is", which may have no bound."""
+    return bool(finding.cost_us) and finding.stake_pct < structure.SWARM_PCT
 
 
 def _why_unknown(recording: Recording) -> str:

@@ -7,11 +7,12 @@ import polars as pl
 
 from ..._costs import peaks
 from ..._model.amounts import plural
+from ..._model.categories import PRODUCTS
 from ..._model.kernel_names import FLOAT32_PRODUCT
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import LESS_WORK, Advice
 from ..layers import is_quantised
-from .case import CONVERTS_TO_INTEGERS, LEAST_PCT, PRODUCTS, Case, Finding, by_time, main, names
+from .case import CONVERTS_TO_INTEGERS, LEAST_PCT, Case, Finding, by_time, main, names
 
 #: Shares of a step, in percent, from which each finding is worth a reader's attention.
 DOMINANT_PCT, NOTABLE_PCT, LARGE_PCT, MOST_PCT = 25, 10, 20, 40

@@ -30,7 +30,6 @@ LEAST_PCT = 5
 #: From this share, time for which work was queued is left out of the step.
 QUEUED_PCT = 25
 CONVERTS_TO_INTEGERS = (pl.col("category") == "conversion") & pl.col("type").str.contains("(?i)quant")
-PRODUCTS = ["matmul", "convolution", "attention", "recurrent"]
 
 
 @dataclass(frozen=True)
@@ -159,6 +158,8 @@ class Case:
         rates = limits.flops_per_s if limits and self.manifest.on_accelerator else {}
         faster = [name for name, rate in rates.items() if rate > 1.5 * rates.get("float32", rates.get("tf32", rate))]
         has_generated = layers["type"].str.contains(r"^(triton|cpp)_\w*fused").any()
+        weights = layers.filter(pl.col("phase").ne_missing("backward"))
+        in_tables = int(weights.filter(category="embedding")["parameter_bytes"].sum())
         return Situation(
             on_accelerator=self.manifest.on_accelerator,
             precision=precision(self.recording),
@@ -170,6 +171,8 @@ class Case:
             is_compiled=self.manifest.compilation is not None or has_generated,
             uses_graphs=spans.filter(pl.col("kind") == SpanKind.LAUNCH, named(spans, GRAPH_LAUNCH)).height > 0,
             has_quantised_layers=layers.filter(is_quantised() | CONVERTS_TO_INTEGERS).height > 0,
+            # An embedding that a product shares, as in a language model, is under this share.
+            is_mostly_embeddings=3 * in_tables > 2 * int(weights["parameter_bytes"].sum()),
             has_channels_last=self.manifest.channels_last,
         )
 

@@ -1,4 +1,4 @@
-"""Findings about a step as a whole: threads, data, the user's code, an idle device and communication."""
+"""Findings about a step as a whole: threads, data, the user's code, the optimizer, an idle device and communication."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,9 +17,9 @@ from ..remedies import remedy
 from .case import LEAST_PCT, QUEUED_PCT, Case, Finding, by_time, main, names
 
 #: Shares of a step, in percent. A profiler's own cost leaves a device idle too, so that needs more.
-WAITING_PCT, HOST_BOUND_PCT = 10, 30
+WAITING_PCT, OPTIMIZER_PCT, HOST_BOUND_PCT = 10, 25, 30
 PREFETCH = "Load the next batch in other processes, while the model runs."
-SPEED_UP = "Do its work once and keep the result, do it for a whole batch at once, or move it to the data workers."
+SPEED_UP = "Do it less often, do it once and keep the result, do it for a whole batch, or move it to the data workers."
 
 
 def too_many_threads(case: Case) -> Iterator[Finding]:
@@ -54,6 +54,19 @@ def outside_models(case: Case) -> Iterator[Finding]:
         elif name != UNNAMED and not is_model_unseen:
             evidence = f"{case.share(own)} is in {name}{f' ({location})' if location else ''}{most}, and in no layer."
             yield from case.claim("slow code", evidence, SPEED_UP, own, least_pct=WAITING_PCT)
+
+
+def optimizer(case: Case) -> Iterator[Finding]:
+    """A dense update reads and writes every row of an embedding, however few of them the batch used."""
+    found = case.layers.filter(phase="optimizer")
+    if case.pct(case.time_us(found)) < OPTIMIZER_PCT:
+        return
+    evidence = f"{case.share(case.time_us(found))} is the optimizer's update of the weights."
+    if case.situation.is_mostly_embeddings:
+        evidence += " Most of those are in embeddings, of which a batch uses few rows."
+        found = pl.concat([found, case.layers.filter(phase="backward", category="embedding")])
+    advice = "Update less often, with a larger batch or by accumulating gradients, or train fewer weights."
+    yield from case.claim("slow optimizer", evidence, advice, case.time_us(found), found)
 
 
 def idle_device(case: Case) -> Iterator[Finding]:

@@ -17,16 +17,21 @@ from ..._model.amounts import plural
 
 
 class Outputs:
-    def __init__(self, folders: Sequence[Path], examples: int) -> None:
+    def __init__(self, folders: Sequence[Path], examples: Sequence[str]) -> None:
         #: Differences in the number or the shapes of the outputs, in words.
         self.mismatches: dict[str, None] = {}
         #: For each side with NaN or infinity, the first output that has it.
         self.not_finite: dict[str, str] = {}
+        #: Where there are several examples, the figures of each one's worst output.
+        self.examples: list[Output] = []
         self._errors: dict[str, Error] = defaultdict(Error)
         self._agreeing: dict[str, list[int]] = defaultdict(lambda: [0, 0])
         self._names: dict[str, None] = {}
-        for number in range(examples):
-            self._add(*(shared_inputs.read(str(folder / outputs_file(number))) for folder in folders))
+        for number, example in enumerate(examples):
+            a, b = (shared_inputs.read(str(folder / outputs_file(number))) for folder in folders)
+            self._add(a, b)
+            if len(examples) > 1 and (worst := _worst_error(a, b)):
+                self.examples.append(Output(Path(example).name, worst.cosine, worst.sqnr_db))
 
     def listed(self) -> list[Output]:
         """One that has no counterpart has no figures."""
@@ -56,6 +61,15 @@ class Outputs:
             if (same := _agreement(a[name], b[other])) is not None:
                 self._agreeing[name][0] += int(same.sum())
                 self._agreeing[name][1] += same.size
+
+
+def _worst_error(a: Arrays, b: Arrays) -> Error | None:
+    errors = []
+    for name, other in _paired(a, b).items():
+        if a[name].shape == b[other].shape:
+            errors.append(Error())
+            errors[-1].add(a[name], b[other])
+    return min((each for each in errors if not each.not_finite), key=lambda each: each.sqnr_db or 0, default=None)
 
 
 def _paired(a: Arrays, b: Arrays) -> dict[str, str]:

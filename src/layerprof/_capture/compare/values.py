@@ -60,8 +60,8 @@ def compare_values(
     b = sides[1].examine(replace(asked, places=wanted), folder / "b", progress)
     if not b.is_supported:
         return not_supported(recordings[1])
-    outputs = Outputs([first.folder, folder / "b"], len(first.examples))
-    accuracy, a = Accuracy(outputs.listed()), first.examined
+    outputs = Outputs([first.folder, folder / "b"], first.examples)
+    accuracy, a = Accuracy(outputs.listed(), outputs.examples), first.examined
     if b.tapped_sqnr_db is not None:
         worst = accuracy.worst("sqnr_db")
         # Where an output has no counterpart, the rest say nothing of how far off a layer may be.

@@ -65,5 +65,7 @@ def _describe_spanning(names: list[str]) -> str:
         "named after the module that holds them all, and its sources column lists them."
     )
     if any(_LIBRARY_FUSION in name for name in names):
-        text += " To time them apart, in a different program, set XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type="
+        text += (
+            " To time them separately, in a different program, set XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type="
+        )
     return text

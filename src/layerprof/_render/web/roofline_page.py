@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from ..._analysis import kernels, roofline, summary
+from ..._analysis.layers import by_phase
 from ..._costs import peaks
 from ..._model.manifest import ANY_PRECISION, Peaks
 from ..._model.recording import Recording
@@ -22,7 +23,7 @@ def roofline_page(recording: Recording, palette: Colours) -> Page:
     table, device = roofline.roofline(recording), peaks.of(recording.manifest)
     rows = charts.with_rows(table.frame)
     if rows["phase"].drop_nulls().n_unique() > 1:
-        parts = rows.partition_by("phase", as_dict=True, maintain_order=True).items()
+        parts = by_phase(rows).partition_by("phase", as_dict=True, maintain_order=True).items()
         drawn = [
             replace(_chart((phase or "no phase").capitalize(), own, palette, device, "layers"), width="half")
             for (phase,), own in parts

@@ -9,11 +9,12 @@ import polars as pl
 from layerprof_probe.runtimes.openvino import Node, Recorded
 
 from ..._decode.onnx import Graph
+from ..._model.categories import PRODUCTS
 from ..._model.dtypes import tensor_bytes
 from ..._model.schema import SCHEMAS
 from ..._model.signatures import Signature, Signatures
 from . import graph, sources
-from .operators import PRODUCTS, SUBGRAPH, Part, category_of
+from .operators import SUBGRAPH, Part, category_of
 from .sources import Source
 
 _STORED = ("name", "runtime_name", "type", "sources", "modules", "inserted", "parameter_bytes")

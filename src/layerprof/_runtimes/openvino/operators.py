@@ -12,7 +12,6 @@ from ..base.call import Call, need
 
 #: A kernel that OpenVINO generates for several operations.
 SUBGRAPH = "Subgraph"
-PRODUCTS = ("convolution", "matmul", "attention", "recurrent")
 CATEGORIES = {
     **dict.fromkeys((SUBGRAPH, "PowerStatic", "MulAdd", "Eltwise", "Select", "RoPE"), "elementwise"),
     **dict.fromkeys(("MVN", "RMS"), "normalization"),

@@ -9,9 +9,10 @@ from layerprof_probe.runtimes.openvino import Node
 
 from ..._correlate.fusion import Anchor, Original, claim
 from ..._decode.onnx import Graph
+from ..._model.categories import PRODUCTS
 from ..base.onnx_modules import module_of
 from . import graph
-from .operators import PRODUCTS, category_of
+from .operators import category_of
 
 #: As OpenVINO's converter names what it made from a PyTorch module.
 _CONVERTED = re.compile(r"__module\.([^/]+)/")

@@ -81,7 +81,7 @@ def _below_roof(case: Situation) -> Advice | None:
 def _fusion(case: Situation) -> Advice:
     if case.is_compiled or case.is_serving:
         return Advice("Use a larger batch, or write the loop that makes these calls as one batched operation.")
-    return Advice("Fuse them, with torch.compile(model).", ("--with", "compile"))
+    return Advice("Fuse such layers, with torch.compile(model).", ("--with", "compile"))
 
 
 def _fewer_calls(case: Situation) -> Advice:
@@ -122,6 +122,15 @@ def _conversions(case: Situation) -> Advice:
     return Advice("Convert the model and its inputs once, before the loop, and take .to() and .float() out of forward.")
 
 
+def _optimizer(case: Situation) -> Advice | None:
+    ways = []
+    if not any("fused" in each.lower() for each in case.types):
+        ways.append("Make the optimizer with fused=True, which Adam, AdamW, SGD and Adagrad take.")
+    if case.is_mostly_embeddings:
+        ways.append("To update only the rows in use, give nn.Embedding sparse=True, and its weights to SparseAdam.")
+    return Advice(" ".join(ways)) if ways else None
+
+
 def _communication(case: Situation) -> Advice:
     if case.is_serving or not case.is_training:
         return Advice("Use fewer ranks for one model, or a faster link between them.")
@@ -143,6 +152,7 @@ _BY_FINDING: dict[str, Callable[[Situation], Advice | None]] = {
     "unfused operators": _fusion,
     "swarm of tiny operators": _fewer_calls,
     "framework overhead": _fewer_calls,
+    "slow optimizer": _optimizer,
     "host-bound": _host_bound,
     "memory-bound decoding": _decoding,
     "conversions": _conversions,
