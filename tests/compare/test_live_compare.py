@@ -265,3 +265,20 @@ def test_bad_usage_is_refused(cli, demo):
     assert "cosine<0.99" in cli.refused("compare", "demo", "demo", "--fail-on", "cosine>0.99")
     assert "layerprof compare" in cli.refused("diff", demo, demo, "--fail-on", "sqnr<40")
     assert pl.DataFrame(cli.rows("diff", demo, demo))["a_calls"].is_null().all()
+
+
+class Joined(nn.Module):
+    def __init__(self, join):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.last, self.join = nn.Linear(8, 8), nn.Linear(8, 8), join
+
+    def forward(self, x):
+        return self.last(torch.relu(self.join(x, self.first(x))))
+
+
+def test_an_untapped_operator_shares_the_blame_and_shows_its_new_type():
+    found = comparison(Joined(torch.add), Joined(torch.sub), torch.randn(4, 8))
+    _, name, detail = next(each for each in answer.figures(found) if each[0] == "To blame")
+    assert name == "aten::relu" and "includes any error of aten::add" in detail
+    assert found.table.frame.filter(name="aten::add")["changes"].to_list() == [["type"]]

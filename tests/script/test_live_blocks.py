@@ -178,3 +178,12 @@ def test_a_block_with_no_steps_raises_only_when_its_profile_is_asked_for():
         layerprof.record().__enter__()
     with pytest.raises(layerprof.InputError, match="model was seen"):
         _ = recording.profile
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_anomaly_detection_is_named_once(is_on):
+    model = mlp()
+    with layerprof.record(skip=1, steps=6) as recording, torch.autograd.set_detect_anomaly(is_on):
+        for _ in range(8):
+            model(X).sum().backward()
+    assert sum("anomaly detection is on" in each for each in recording.profile.warnings) == is_on

@@ -111,10 +111,14 @@ def _largest_code(recording: Recording) -> str:
     rows = range_times(recording).filter(
         pl.col("kind") != RangeKind.DATA, pl.col("name") != UNNAMED, pl.col("self_us") > 0
     )
+    whole = summary.figures(recording)["code_us"] or 0
+    if not rows.height or not whole:
+        return ""
+    name, time, sampled = rows.select("name", "self_us", "sampled").row(0)
+    if time <= whole:
+        return f"; {name} {'about ' * sampled}{duration(time)}"
     # Samples come from other steps, and on a busy machine may come to more than the whole.
-    rows = rows.head(1).filter(pl.col("self_us") <= 1.1 * (summary.figures(recording)["code_us"] or 0))
-    named = rows.select("name", "self_us", "sampled").rows()
-    return "".join(f"; {name} {'about ' * sampled}{duration(time)}" for name, time, sampled in named)
+    return f"; mostly {name}" if time <= 1.1 * whole else ""
 
 
 def phases(recording: Recording) -> list[Figure]:

@@ -307,7 +307,7 @@ _DECLARED = [
     _percent("adjusted_pct", "The change that verdicts judge: of the quicker steps, less drift common to all layers."),
     _text("verdict", "slower, faster, same, unsure, added or removed."),
     _text("matched_by", "name, sources or order; inserted for a conversion that one side added; module or category."),
-    _text("changes", "What else differs: memory, flops, shapes, precision or kernels.", Names),
+    _text("changes", "What else differs: memory, flops, shapes, precision, kernels or type.", Names),
     # Comparisons of values
     _number("sqnr_db", "dB", "A's energy over that of B's error, so far. Higher is closer, and equal values give 300."),
     _number(

@@ -55,7 +55,7 @@ def sentence(comparison: Comparison) -> str | None:
         if (worst.cosine or 0) < closeness.CLOSE_COSINE
         else f"SQNR {lowest.sqnr_db:.1f} dB"
     )
-    return f"B's outputs differ from A's ({figure}). It {pace}, but check that it is still right."
+    return f"B's outputs differ from A's ({figure}), so check that it is still right. It {pace}."
 
 
 def has_other_weights(comparison: Comparison) -> bool:
@@ -90,7 +90,7 @@ def advice(comparison: Comparison) -> Advice | None:
     if not closeness.blamed(comparison.by_layers).height:
         text = f"No layer stands out, so each of these would help only a little. {text}"
     if option:
-        text += " Add them to any that you left out before. If B was not quantised with per_channel=True, try that."
+        text += " Add them to any that you left out before. " + runtime(b.manifest.runtime).requantising(b.manifest)
     code = option and f"{option}={json.dumps(listed['name'].to_list(), indent=4, ensure_ascii=False)}"
     return Advice(Table.of("float", listed, columns, columns), code, text, listed["row"].to_list())
 
@@ -111,10 +111,22 @@ def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, st
     known = f"known for {share:.0%} of B's layer time" if share and not math.isnan(share) else "known for some rows"
     if blamed:
         others = [f"then {name} at {sqnr:.1f} dB" for name, sqnr in blamed[1:MOST_BLAMED]]
-        yield "To blame", blamed[0][0], "; ".join([f"local SQNR {blamed[0][1]:.1f} dB", *others, known])
+        details = [f"local SQNR {blamed[0][1]:.1f} dB", *_untapped_before(rows), *others, known]
+        yield "To blame", blamed[0][0], "; ".join(details)
     elif not accuracy.are_same:
         name, sqnr = rows.drop_nulls("local_sqnr_db").sort("local_sqnr_db").select("name", "local_sqnr_db").row(0)
         yield "Local error", "no layer stands out", f"the largest is {name} at {sqnr:.1f} dB; {known}"
+
+
+def _untapped_before(rows: pl.DataFrame) -> list[str]:
+    """A row with no error of its own passes it to the next one that is tapped."""
+    before = rows.filter(pl.col("row") < closeness.blamed(rows)["row"][0]).sort("row")
+    untapped = before.filter(pl.col("local_sqnr_db").is_not_null().cum_sum(reverse=True) == 0, pl.col("b_us") > 0)
+    names = untapped.filter(~pl.col("category").is_in(["movement", "conversion", "control"]))["name"].drop_nulls()
+    if not len(names):
+        return []
+    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+    return [f"that includes any error of {names[-1]}{more}, just before it"]
 
 
 def speed(comparison: Comparison) -> str:
@@ -122,7 +134,9 @@ def speed(comparison: Comparison) -> str:
     how = f"{a / b:.2f}× faster" if a >= b else f"{b / a:.2f}× slower"
     if comparison.latency_verdict in ("faster", "slower"):
         return f"is {how}"
-    return "is as fast as A" if comparison.latency_verdict == "same" else f"seems {how}, which may be chance"
+    if comparison.latency_verdict == "same":
+        return "is as fast as A"
+    return "seems as fast as A" if how.startswith("1.00") else f"seems {how}, which may be chance"
 
 
 def _cosine(value: float | None) -> str:

@@ -47,7 +47,7 @@ class Comparison:
     table: Table
     #: The rows by layer, which the rules are about. None for unrelated models.
     by_layers: pl.DataFrame | None
-    #: Each side's share of time that was matched, inserted layers apart.
+    #: Each side's share of time that was matched, excluding inserted layers.
     matched_pct: tuple[float, float]
     latency_verdict: str | None
     notes: list[Note]
@@ -184,7 +184,7 @@ def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
     known_us = pl.col("weight_us").filter(pl.col("flops").is_not_null()).sum()
     frame = layers.group_by("row").agg(
         pl.col("matched_by").first(),
-        *map(of_longest, ("category", "precision")),
+        *map(of_longest, ("category", "precision", "type")),
         phase=pl.when(pl.col("phase").n_unique() == 1).then(pl.col("phase").first()),
         name=of_longest("label" if "label" in layers else "name"),
         layers="name",
@@ -222,6 +222,8 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
 
     differs = {"memory": delta("bytes") != 0, "flops": delta("flops").abs() > 0.01 * pl.col("a_flops")}
     differs |= {name: pl.col(f"a_{name}") != pl.col(f"b_{name}") for name in ("shapes", "precision", "kernels")}
+    if sides[0].manifest.runtime == sides[1].manifest.runtime and "label" not in layers[0]:
+        differs["type"] = pl.col("a_type") != pl.col("b_type")
     return (
         rows.join(judged, on="row", how="left", maintain_order="left")
         .with_columns(

@@ -155,10 +155,12 @@ def where_the_time_is(case: Case, is_alone: bool) -> Iterator[Finding]:
     """No fault, but the largest kind of work that is left. It has a cost only where a lower precision could win one."""
     category = main(case.layers, "category")
     found = case.layers.filter(pl.col("category") == category) if category else case.layers
+    precision = main(found, "precision") if category in PRODUCTS else None
+    if precision:
+        found = found.filter((pl.col("precision") == precision).fill_null(True))
     time_us = case.time_us(found)
     if not time_us or (case.pct(time_us) < MOST_PCT and not is_alone):
         return
-    precision = main(found, "precision") if category in PRODUCTS else None
     what = " ".join(filter(None, [precision, _WORDS.get(category or "other", f"{category}")]))
     if types := ", ".join(by_time(found.filter(~pl.col("inferred")), "type")[:2]):
         what += f" ({types})"

@@ -75,6 +75,8 @@ class Runtime:
     #: The name by which a quantiser is told to leave a layer in float, and the option that takes such names.
     unquantised_name: Callable[[str], str] = lambda name: name
     exclusion_option: str | None = None
+    #: What else may make a quantised model more accurate, on the machine of a manifest.
+    requantising: Callable[[Manifest], str] = lambda manifest: ""
 
     #: Patterns for the names of ranges that it marks itself: waits for data, and others that are not the user's.
     data_ranges: str | None = None

@@ -16,5 +16,6 @@ RUNTIME = Runtime(
     places=places.places,
     unquantised_name=places.unquantised_name,
     exclusion_option="nodes_to_exclude",
+    requantising=advice.requantising,
     own_categories=dict.fromkeys(("Min", "Max", "Mean", "Sum"), "elementwise"),
 )

@@ -1,5 +1,6 @@
 """What to change for ONNX Runtime, for each finding."""
 
+from ..._model.manifest import Manifest
 from ..._model.situation import LESS_WORK, Advice, Situation
 
 _OPTIMISER = "python -m onnxruntime.transformers.optimizer --input MODEL --output fused.onnx"
@@ -24,6 +25,16 @@ def advise(finding: str, case: Situation) -> Advice | None:
     if finding in ("swarm of tiny operators", "framework overhead"):
         return Advice("Use a larger batch, or export with fixed shapes, so that shape arithmetic is folded away.")
     return None
+
+
+def requantising(manifest: Manifest) -> str:
+    """Without VNNI, x86 sums pairs of uint8 by int8 products in 16 bits, which can saturate."""
+    advice, machine = "If B was not quantised with per_channel=True, try that.", manifest.machine
+    is_x86 = machine.get("system", "").endswith("x86_64") and not manifest.on_accelerator
+    if is_x86 and "int8" not in machine.get("fast types", ""):
+        advice += " This CPU has no VNNI, so int8 products can overflow: if many layers have a low SQNR, first try "
+        advice += "reduce_range=True, or weight_type=QuantType.QUInt8."
+    return advice
 
 
 def _lower_precision(case: Situation) -> Advice:

@@ -159,7 +159,7 @@ _BY_FINDING: dict[str, Callable[[Situation], Advice | None]] = {
     "hidden reorders": _layout,
     "exposed communication": _communication,
     "waiting for data": _saying(
-        "Give the DataLoader num_workers, or more of them, and do less in the dataset's __getitem__."
+        "Give the DataLoader num_workers, or more of them, and do less in __getitem__ and collate_fn."
     ),
     "syncs": _saying(
         "Keep values on the device: call .item(), .cpu() and print only every so many steps, and copy inputs with "

@@ -28,6 +28,10 @@ from .roots import Root, Roots
 #: Methods that are a model's call, though `Module.__call__` does not see them.
 ENTRIES = ("forward", "generate")
 _GENERATION = "transformers.generation.utils"
+ANOMALY_DETECTION = (
+    "Autograd's anomaly detection is on. It slows every operator, and that time is inside the layers' times. Remove "
+    "set_detect_anomaly or detect_anomaly, and record again before you follow other advice."
+)
 _NOT_THE_USERS = re.compile(OWN_RANGES)
 
 
@@ -189,6 +193,8 @@ class Watcher:
     def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if get_ident() in patches.threads_inside or _is_being_traced():
             return original(*args, **kwargs)
+        if torch.is_anomaly_enabled() and ANOMALY_DETECTION not in self._observer.warnings:
+            self._observer.warnings.append(ANOMALY_DETECTION)
 
         def describe() -> Call:
             """With no optimizer, a step must still hold both a forward pass and its own backward pass."""
