@@ -72,8 +72,9 @@ def low_end(manifest: Manifest, mean: Number, margin: Number) -> Number:
 def step_us(recording: Recording, pass_: Pass, column: str = "duration_ns") -> Estimate | None:
     steps = counted_steps(recording).filter(pl.col("pass") == pass_)
     time, variation = pl.col(column) / 1000, recording.manifest.variation
-    if variation and variation.period:
-        # The differences within a period are no uncertainty, so each place in it is moved onto the mean.
+    if variation and variation.period and steps.height >= 2 * variation.period * steps["process"].n_unique():
+        # The differences within a period are no uncertainty, so each place in it is moved onto the mean. With only
+        # one period, that would leave no scatter at all.
         steps = steps.with_columns(place=pl.int_range(pl.len()).over("process") % variation.period)
         time += time.mean().over("process") - time.mean().over("process", "place")
     found = estimate(steps.with_columns(time), ["pass"], column, trim(recording.manifest))

@@ -15,6 +15,7 @@ from torch import nn
 
 import layerprof
 from layerprof._analysis import summary
+from layerprof_probe.protocol import Pattern, Variation
 from layerprof_probe.runtimes.pytorch import recorder
 
 WIDTH = 32
@@ -193,10 +194,16 @@ def test_a_generation_that_is_recorded_in_pieces_gives_the_same_figures(monkeypa
     assert pieces.table("summary")["peak_memory_bytes"].item() == whole.table("summary")["peak_memory_bytes"].item()
 
 
-def test_few_scattered_runs_give_no_impossible_bound():
+@pytest.mark.parametrize("period", [None, 3])
+def test_few_scattered_runs_give_no_impossible_bound(period):
     recording = measured(lambda self, x: self.net(x), net=linear(), options={"runs": 3})[0]._recording
+    recording.manifest.variation = Variation(Pattern.PERIODIC if period else Pattern.SAME, period)
     is_plain = ~pl.col("warmup") & (pl.col("pass") == "latency")
-    slow = pl.when(is_plain).then(2 * 10**9 + (is_plain.cum_sum() == 3) * 4 * 10**9).otherwise("duration_ns")
+    slow = (
+        pl.when(is_plain)
+        .then(2 * 10**9 + (is_plain.cum_sum() == 3).cast(pl.Int64) * 4 * 10**9)
+        .otherwise("duration_ns")
+    )
     recording = recording.replace(steps=recording["steps"].with_columns(duration_ns=slow))
     found = summary.figures(recording)
     assert 1e6 < found["latency_low_us"] < found["latency_us"] < found["latency_high_us"]

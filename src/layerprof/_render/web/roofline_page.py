@@ -91,9 +91,13 @@ def _chart(
 
 
 def _log_axis(title: str, values: list[float]) -> dict[str, Any]:
-    """Powers of ten alone, where it has at least two of them."""
+    """Powers of ten alone, where it has at least two of them. Otherwise 1, 2 and 5 times each."""
     is_wide = values and max(values) > 100 * min(values)
-    return {"type": "log", "title": {"text": title}, **({"dtick": 1} if is_wide else {"minorloglabels": "complete"})}
+    return {
+        "type": "log",
+        "title": {"text": title},
+        **({"dtick": 1} if is_wide else {"dtick": "D2", "minorloglabels": "complete"}),
+    }
 
 
 def _points(x: list[float], y: list[float], marker: dict[str, Any]) -> dict[str, Any]:
