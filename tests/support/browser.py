@@ -10,6 +10,7 @@ import sys
 from contextlib import contextmanager
 from urllib.parse import parse_qsl
 
+import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
@@ -151,6 +152,8 @@ class Tab:
         return self.panel.locator(f'ul[aria-label="{title}"] a')
 
     def download(self, path):
+        if IS_FIREFOX:
+            pytest.skip("Firefox saves the file, but its driver does not report the download")
         with self.page.expect_download() as started:
             self.section.get_by_text("Download as CSV").first.click()
         started.value.save_as(path)
