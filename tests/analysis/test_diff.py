@@ -1,10 +1,13 @@
 import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from synthetic import adds_up, measured
 
 import layerprof
+from layerprof._analysis.diff.align import align
+from layerprof._analysis.diff.layer import Layer
 
 
 def test_tensorrt_precisions_align_by_name_and_the_quantised_one_by_order(shared):
@@ -106,3 +109,18 @@ def test_the_web_page(cli, tab):
     assert "From A's latency to B's" in tab.section.inner_text()
     tab.click(tab.figure("From A").locator("a").first)
     tab.expect(tab.section.locator("tr.chosen")).to_contain_text(first)
+
+
+@pytest.mark.parametrize("is_compiled_first", [False, True])
+def test_a_kernel_with_a_scrap_of_a_product_does_not_chain_layers_together(is_compiled_first):
+    def layer(name, kind, category, sources=None):
+        return Layer(name, category, kind, "forward", 0, "", category, sources, sources, False, None)
+
+    eager = [layer("up", "module", "matmul"), layer("act", "module", "activation"), layer("down", "module", "matmul")]
+    compiled = [
+        layer("up/addmm", "compiled", "matmul", ["up"]),
+        layer("up/fused", "compiled", "elementwise", ["up", "act"]),
+        layer("down/addmm", "compiled", "matmul", ["down"]),
+    ]
+    groups = align(*((compiled, eager) if is_compiled_first else (eager, compiled)), same_form=True)
+    assert [group.sides for group in groups] == [([0], [0]), ([1], [1]), ([2], [2])]

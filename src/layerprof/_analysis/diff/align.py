@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ..._model.categories import is_batch_norm, is_dropout
+from ..._model.categories import PRODUCTS, is_batch_norm, is_dropout
 from ..._model.node_names import NUMBERED
 from ..._model.schema import LayerKind
 from ..sequences import common
@@ -14,7 +14,7 @@ from .layer import Layer
 
 #: How a group was matched, surest first. It is labelled with the least sure way that it needed.
 WAYS = ("name", "sources", "order")
-_HEAVY = ("convolution", "matmul", "attention", "recurrent", "pooling")
+_HEAVY = (*PRODUCTS, "pooling")
 
 
 @dataclass
@@ -100,7 +100,9 @@ def _by_names(groups: _Groups) -> None:
         # A runtime may split one node into pieces, each of which has it as a source.
         whole, pieces = sorted((ours, theirs), key=len)
         is_split = len(whole) == 1 and all(groups.layers[each].sources for each in pieces)
-        if len(ours) != len(theirs) and (one.kind == LayerKind.COMPILED or is_split):
+        # A compiler's kernels hold scraps of their neighbours, which would chain eager layers into one group.
+        compiled = (one.kind, other.kind).count(LayerKind.COMPILED)
+        if len(ours) != len(theirs) and (compiled == 2 or (is_split and not compiled)):
             groups.join(ours + theirs, "sources")
         for pair in zip(ours, theirs, strict=False):
             same = groups.layers[pair[0]].name == groups.layers[pair[1]].name
