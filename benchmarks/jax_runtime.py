@@ -19,7 +19,7 @@ MODELS = {"cnn": jax_factories.cnn_products, "transformer": jax_factories.transf
 def measure(name, threads):
     profile = layerprof.profile(f"{jax_factories.__file__}:{name}", batch=BATCH, threads=threads)
     summary, layers = profile.table("summary").row(0, named=True), profile.table()
-    title, explained = f"Flax {name}, {threads} thread(s)", summary["explained_pct"]
+    title, explained = f"Flax {name}, {threads} thread{'s' * (threads > 1)}", summary["explained_pct"]
     result = (
         f"{explained:.1f}% of {summary['latency_us'] / 1000:.1f} ms, "
         f"{100 * summary['layer_sum_us'] / summary['latency_us']:.1f}% in layers; "
