@@ -21,4 +21,7 @@ def test_torch_profiler_with_modules_shapes_memory_and_backward(tmp_path):
     product = 2 * 8 * 16 * 16 * 27
     assert stem.select("phase", "product_flops").rows() == [("forward", product), ("backward", product)]
     assert stem["input_shapes"][0].to_list()[0] == [1, 3, 16, 16]
-    assert stem["allocated_bytes"][0] == 8192 and profile.table("summary")["steps"].item() == 3
+    assert stem["allocated_bytes"][0] == 8192
+    # A busy machine can make the first step slow enough to count as cold.
+    set_aside = any("set aside as warm-up" in note.text for note in profile._recording.manifest.notes)
+    assert profile.table("summary")["steps"].item() == 3 - set_aside

@@ -54,7 +54,7 @@ def test_tensorflow_xspace(tmp_path):
             with tf.profiler.experimental.Trace("step", step_num=step, _r=1):
                 function(IMAGE)
     profile = layerprof.load(next(tmp_path.rglob("*.xplane.pb")))
-    set_aside = "set aside as warm-up" in repr(profile)
+    set_aside = any("set aside as warm-up" in note.text for note in profile._recording.manifest.notes)
     assert profile.table("summary").select("steps", "runtime").row(0) == (3 - set_aside, "tensorflow")
     heavy = profile.table().filter(profile.table()["category"].is_in(["convolution", "matmul"]))
     assert [name.split("/")[1][:4] for name in heavy["name"]] == ["conv", "logi"]
