@@ -44,3 +44,8 @@ def one_operator(path, name="aten::mm", duration=10, **header):
 def contents(folder):
     """To see that a command changed nothing."""
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def cold_steps(profile):
+    """1 if the profile says that it set its first step aside, as a busy machine can cause, or else 0."""
+    return int(any("set aside as warm-up" in note.text for note in profile._recording.manifest.notes))

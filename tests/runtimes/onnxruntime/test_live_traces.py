@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
+from traces import cold_steps
 
 import layerprof
 from layerprof._runtimes.base import onnx_models
@@ -24,8 +25,7 @@ def onnx_trace(tmp_path):
 def test_onnx_runtime(onnx_trace, monkeypatch):
     nodes = [event for event in json.loads(onnx_trace.read_text()) if event["cat"] == "Node"]
     profile = layerprof.load(onnx_trace)
-    set_aside = any("set aside as warm-up" in note.text for note in profile._recording.manifest.notes)
-    assert profile.table("summary").select("steps", "runtime").row(0) == (3 - set_aside, "onnxruntime")
+    assert profile.table("summary").select("steps", "runtime").row(0) == (3 - cold_steps(profile), "onnxruntime")
     assert profile.table().height == len(nodes) / 3
     assert profile.table("operators")["self_us"].sum() == sum(event["dur"] for event in nodes)
     monkeypatch.setattr(onnxruntime_reader, "EVENT_CAP", len(nodes))

@@ -2,6 +2,7 @@
 
 import factories
 import torch
+from traces import cold_steps
 
 import layerprof
 
@@ -22,6 +23,4 @@ def test_torch_profiler_with_modules_shapes_memory_and_backward(tmp_path):
     assert stem.select("phase", "product_flops").rows() == [("forward", product), ("backward", product)]
     assert stem["input_shapes"][0].to_list()[0] == [1, 3, 16, 16]
     assert stem["allocated_bytes"][0] == 8192
-    # A busy machine can make the first step slow enough to count as cold.
-    set_aside = any("set aside as warm-up" in note.text for note in profile._recording.manifest.notes)
-    assert profile.table("summary")["steps"].item() == 3 - set_aside
+    assert profile.table("summary")["steps"].item() == 3 - cold_steps(profile)
