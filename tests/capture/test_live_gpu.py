@@ -20,6 +20,8 @@ from layerprof_probe.runtimes.pytorch import TIMERS, devices, files
 from layerprof_probe.runtimes.pytorch.call import Call
 
 META = torch.device("meta")
+#: A plain step on the pretended GPU. Its kernels are made up, so what this CPU took says nothing about it.
+PLAIN_US = 100
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
 
 
@@ -29,6 +31,9 @@ def as_if_on_gpu(tmp_path):
     result = json.loads((tmp_path / RESULT).read_text())
     steps = [step for step in result["steps"] if step["pass_"] not in ("layers", "survey")]
     result["steps"] = [step | {"pass_": step["pass_"].replace("operators", "layers")} for step in steps]
+    for step in result["steps"]:
+        if step["pass_"] == "latency":
+            step["duration_ns"] = PLAIN_US * 1000
     result["facts"] |= {"device": "cuda", "device_name": "Tesla T4"}
     recorded = result["recorded"]
     recorded |= {"printed": []}
@@ -52,7 +57,7 @@ def test_layers_get_their_kernels_time(as_if_on_gpu, tmp_path):
     assert layers["duration_us"].to_list() == [7 * (kind == "Conv2d") for kind in layers["type"]]
     assert (summary["layer_sum_us"], summary["busy_us"], summary["attributed_pct"]) == (21, 21, 100)
     assert profile.table("kernel-names")["calls"].to_list() == [3 * summary["steps"]] and summary["bound"] is not None
-    assert summary["framework_us"] == summary["latency_us"] - 21
+    assert (summary["latency_us"], summary["framework_us"]) == (PLAIN_US, PLAIN_US - 21)
     assert profile.table("findings")["finding"][0] == "host-bound"
 
 
