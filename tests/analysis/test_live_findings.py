@@ -57,8 +57,25 @@ def test_too_many_threads_come_with_the_command_that_tests_fewer(cli):
 @pytest.mark.parametrize("fused", [False, True])
 def test_a_slow_optimizer_comes_first_and_is_not_told_what_it_does_already(fused):
     first = findings(f"{SUPPORT / 'slow_models.py'}:large_embedding", mode="train", arg=[f"fused={fused}"])[0]
-    assert first["finding"] == "slow optimizer", first
+    # Whether a fused update or the gradient takes longer depends on what fresh memory costs on the machine.
+    assert first["finding"] == "slow optimizer" or (fused and first["finding"] == "dense gradients"), first
     assert "sparse=True" in first["advice"] and ("fused=True" in first["advice"]) != fused
+
+
+def test_a_large_embeddings_gradient_comes_first_when_the_optimizer_is_quick():
+    model, ids = models.embedding(200_000)
+    first = findings(model, ids, mode="train", optimizer=torch.optim.SGD(model[1].parameters()))[0]
+    assert (first["finding"], first["layers"][0]) == ("dense gradients", "0") and "sparse=True" in first["advice"]
+
+
+@pytest.mark.parametrize("case", ["sparse already", "most rows in use", "frozen"])
+def test_sparse_gradients_are_not_proposed_where_they_win_nothing(case):
+    model, ids = models.embedding(500 if case == "most rows in use" else 40_000, sparse=case == "sparse already")
+    model[0].requires_grad_(case != "frozen")
+    found = findings(model, ids, mode="train", optimizer=torch.optim.Adagrad(model.parameters()))
+    advice = " ".join(each["advice"] for each in found)
+    assert found and "sparse=True" not in advice
+    assert case != "sparse already" or "fused=True" not in advice
 
 
 def test_decoding_is_memory_bound_and_quantised_weights_are_not_told_to_quantise():

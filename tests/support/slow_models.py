@@ -129,16 +129,9 @@ def quantised_statically(path, output, **options):
 
 
 def large_embedding(fused=False):
-    model = nn.Sequential(nn.Embedding(40_000, 64), nn.Linear(64, 8))
-    optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
-    return (
-        model,
-        (
-            torch.randint(
-                40_000,
-                (32, 16),
-            ),
-        ),
-        torch.mean,
-        optimizer,
-    )
+    model, ids = embedding()
+    return model, ids, torch.mean, torch.optim.AdamW(model.parameters(), fused=fused)
+
+
+def embedding(rows=40_000, sparse=False):
+    return nn.Sequential(nn.Embedding(rows, 64, sparse=sparse), nn.Linear(64, 8)), (torch.randint(rows, (32, 16)),)

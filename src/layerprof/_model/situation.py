@@ -16,8 +16,9 @@ class Situation:
     uses_graphs: bool
     has_channels_last: bool
     has_quantised_layers: bool
-    #: Whether most of the weights that the layers read are tables to look rows up in.
-    is_mostly_embeddings: bool
+    #: Whether most of the weights are in embeddings that get a gradient for every row, though a batch uses few.
+    trains_unused_rows: bool
+    has_sparse_gradients: bool
     #: Of the layers that a finding is about: the category with most of their time, and their types, by time.
     category: str | None = None
     types: Sequence[str] = ()

@@ -22,6 +22,7 @@ RULES = [
     whole_step.communication,
     whole_step.idle_device,
     whole_step.optimizer,
+    whole_step.dense_gradients,
     structure.compilation,
     structure.fallbacks,
     arithmetic.emulated,

@@ -30,6 +30,10 @@ LEAST_PCT = 5
 #: From this share, time for which work was queued is left out of the step.
 QUEUED_PCT = 25
 CONVERTS_TO_INTEGERS = (pl.col("category") == "conversion") & pl.col("type").str.contains("(?i)quant")
+#: An embedding of which a batch reads under a quarter.
+_IS_LARGE_TABLE = (pl.col("category") == "embedding") & (
+    pl.col("parameter_bytes") > 4 * pl.col("output_bytes").fill_null(0)
+)
 
 
 @dataclass(frozen=True)
@@ -159,7 +163,11 @@ class Case:
         faster = [name for name, rate in rates.items() if rate > 1.5 * rates.get("float32", rates.get("tf32", rate))]
         has_generated = layers["type"].str.contains(r"^(triton|cpp)_\w*fused").any()
         weights = layers.filter(pl.col("phase").ne_missing("backward"))
-        in_tables = int(weights.filter(category="embedding")["parameter_bytes"].sum())
+        in_tables = int(weights.filter(_IS_LARGE_TABLE)["parameter_bytes"].sum())
+        # An embedding that a product shares, as in a language model, is under this share.
+        is_mostly_tables = 3 * in_tables > 2 * int(weights["parameter_bytes"].sum())
+        gradients = layers.filter(phase="backward", category="embedding")
+        is_sparse = gradients.height > 0 and gradients.filter(self.running("(?i)sparse")).height > 0
         return Situation(
             on_accelerator=self.manifest.on_accelerator,
             precision=precision(self.recording),
@@ -171,8 +179,8 @@ class Case:
             is_compiled=self.manifest.compilation is not None or has_generated,
             uses_graphs=spans.filter(pl.col("kind") == SpanKind.LAUNCH, named(spans, GRAPH_LAUNCH)).height > 0,
             has_quantised_layers=layers.filter(is_quantised() | CONVERTS_TO_INTEGERS).height > 0,
-            # An embedding that a product shares, as in a language model, is under this share.
-            is_mostly_embeddings=3 * in_tables > 2 * int(weights["parameter_bytes"].sum()),
+            trains_unused_rows=is_mostly_tables and gradients.height > 0 and not is_sparse,
+            has_sparse_gradients=is_sparse,
             has_channels_last=self.manifest.channels_last,
         )
 

@@ -62,11 +62,23 @@ def optimizer(case: Case) -> Iterator[Finding]:
     if case.pct(case.time_us(found)) < OPTIMIZER_PCT:
         return
     evidence = f"{case.share(case.time_us(found))} is the optimizer's update of the weights."
-    if case.situation.is_mostly_embeddings:
+    if case.situation.trains_unused_rows:
         evidence += " Most of those are in embeddings, of which a batch uses few rows."
         found = pl.concat([found, case.layers.filter(phase="backward", category="embedding")])
     advice = "Update less often, with a larger batch or by accumulating gradients, or train fewer weights."
     yield from case.claim("slow optimizer", evidence, advice, case.time_us(found), found)
+
+
+def dense_gradients(case: Case) -> Iterator[Finding]:
+    """With a quick optimizer, most of the cost of an embedding's unused rows is in making their gradient."""
+    gradients = case.layers.filter(phase="backward", category="embedding")
+    if not gradients.height or not case.situation.trains_unused_rows:
+        return
+    found = pl.concat([gradients, case.layers.filter(phase="optimizer")])
+    cost = case.time_us(found)
+    evidence = f"{case.share(cost)} makes and applies gradients for whole embeddings, of which a batch uses few rows."
+    advice = "Use sparse gradients, which hold only the rows in use."
+    yield from case.claim("dense gradients", evidence, advice, cost, found, OPTIMIZER_PCT)
 
 
 def idle_device(case: Case) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..._model.situation import LESS_WORK, Advice, Situation
 
 _CHANNELS_LAST = "Make the model and its inputs channels-last, with .to(memory_format=torch.channels_last)."
+_SPARSE = "To update only the rows in use, give nn.Embedding sparse=True, and its weights to SparseAdam or SGD."
 _EXPORT = Advice("Export it with torch.onnx.export, and run it in ONNX Runtime.", ("model.onnx",))
 #: The modules that dynamic quantisation replaces. It leaves others as they are, such as Transformers' Conv1D.
 _QUANTISABLE = {"Linear": ("Linear", "aten::linear"), "LSTM": ("LSTM", "aten::lstm"), "GRU": ("GRU", "aten::gru")}
@@ -124,10 +125,11 @@ def _conversions(case: Situation) -> Advice:
 
 def _optimizer(case: Situation) -> Advice | None:
     ways = []
-    if not any("fused" in each.lower() for each in case.types):
+    # Fused optimizers refuse sparse gradients.
+    if not case.has_sparse_gradients and not any("fused" in each.lower() for each in case.types):
         ways.append("Make the optimizer with fused=True, which Adam, AdamW, SGD and Adagrad take.")
-    if case.is_mostly_embeddings:
-        ways.append("To update only the rows in use, give nn.Embedding sparse=True, and its weights to SparseAdam.")
+    if case.trains_unused_rows:
+        ways.append(_SPARSE)
     return Advice(" ".join(ways)) if ways else None
 
 
@@ -153,6 +155,7 @@ _BY_FINDING: dict[str, Callable[[Situation], Advice | None]] = {
     "swarm of tiny operators": _fewer_calls,
     "framework overhead": _fewer_calls,
     "slow optimizer": _optimizer,
+    "dense gradients": lambda case: Advice(_SPARSE),
     "host-bound": _host_bound,
     "memory-bound decoding": _decoding,
     "conversions": _conversions,
