@@ -7,12 +7,14 @@ BIN := $(VENV)/bin
 OLD_PYTHON := $(shell for p in python3.11 python3.10 python3.9; do $$p -c "" 2>/dev/null && echo $$p && break; done)
 MXNET := $(if $(and $(OLD_PYTHON),$(filter x86_64,$(shell uname -m))),mxnet-env)
 
-.PHONY: demo test quick check bench mxnet-env
+.PHONY: demo test quick check bench test-env mxnet-env
 
 demo: $(VENV)/.demo
 	$(BIN)/layerprof run demo -o demo.lprof
 
-test: $(VENV)/.dev $(MXNET)
+# The tests start many processes, each of which would compile the source where PYTHONDONTWRITEBYTECODE is set.
+test: test-env
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 quick: $(VENV)/.quick
@@ -27,6 +29,8 @@ check: $(VENV)/.dev
 bench: $(VENV)/.dev $(MXNET) .venv-peers/.ready
 	$(BIN)/python -m pip install --quiet torchlens==2.36.1
 	$(BIN)/python benchmarks
+
+test-env: $(VENV)/.dev $(MXNET)
 
 mxnet-env: .venv-mxnet/.ready
 

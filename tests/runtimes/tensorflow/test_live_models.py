@@ -87,7 +87,10 @@ def test_mobilenet_matches_the_published_page(shared):
 
 
 def test_vgg19_matches_the_published_page_up_to_layout(shared):
-    ours = [shape for shape, _ in shapes_and_bytes(layerprof.profile("keras:VGG19", runs=1, warmup=1), "Conv|Pool")]
+    # The classifier is not compared, and freezing its weights would take 10 GB.
+    model = tf.keras.applications.VGG19(weights=None, include_top=False)
+    profile = layerprof.profile(model, np.zeros((1, 224, 224, 3), np.float32), runs=1, warmup=1)
+    ours = [shape for shape, _ in shapes_and_bytes(profile, "Conv|Pool")]
     theirs = [[n, h, w, c] for (n, c, h, w), _ in published(shared, "tf-gpu-vgg19", "Conv|Pool")]
     assert len(ours) == 21 and ours == theirs[:21]
 
