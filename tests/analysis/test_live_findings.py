@@ -11,6 +11,8 @@ from places import SUPPORT
 import layerprof
 
 QUICK = {"threads": 1, "runs": 8, "warmup": 2}
+#: Enough steps that a few stalls of the machine are trimmed from a layer's mean.
+STEADY_RUNS = 25
 #: These say where time or memory is, and blame nothing.
 NO_DIAGNOSIS = {"where the time is", "dominant layer"}
 
@@ -19,6 +21,7 @@ def findings(model, inputs=None, **options):
     return layerprof.profile(model, inputs, **QUICK | options).table("findings").to_dicts()
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("factory", "cause", "evidence", "advice"),
     [
@@ -114,16 +117,17 @@ def test_saved_activations_are_a_finding_of_memory():
     assert "checkpoint" in found["activations"]["advice"]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("factory", [models.mlp, models.transformer])
 def test_a_healthy_model_is_told_where_its_time_is(factory):
-    found = findings(*factory())
+    found = findings(*factory(), runs=STEADY_RUNS)
     assert {each["finding"] for each in found} == {"where the time is"}, found
     assert "float32" in found[0]["evidence"] and "-bound" in found[0]["evidence"]
 
 
 @pytest.mark.parametrize("factory", [models.mlp, models.convolutions])
 def test_a_healthy_export_is_told_what_would_shrink_it(factory, tmp_path):
-    found = findings(models.exported(factory, tmp_path / "m.onnx"))
+    found = findings(models.exported(factory, tmp_path / "m.onnx"), runs=STEADY_RUNS)
     assert {each["finding"] for each in found} <= NO_DIAGNOSIS, found
     assert "onnxruntime.quantization" in found[0]["advice"] and "layerprof compare" in found[0]["advice"]
 
