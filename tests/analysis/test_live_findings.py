@@ -96,7 +96,8 @@ def test_operators_that_are_slow_once_quantised_are_named(tmp_path):
 
 
 def test_a_quantised_model_whose_products_stay_in_float_is_not_told_to_quantise(tmp_path):
-    plain = models.exported(models.transformer, tmp_path / "m.onnx", tokens=8)
+    # Narrower nodes can be too quick for the clock, and then there are no findings.
+    plain = models.exported(models.transformer, tmp_path / "m.onnx", width=1024, tokens=8)
     quantised = models.quantised_statically(plain, tmp_path / "q.onnx")
     found = findings(quantised, option=["session.disable_quant_qdq=1", "graph_optimization_level=disable"])
     assert found[0]["finding"] == "quantisation overhead", found

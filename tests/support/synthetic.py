@@ -35,5 +35,11 @@ def measured(times_us, peak=None, names=None, unseen_us=0, **facts):
 
 def adds_up(rows, a, b):
     for letter, side in (("a", a), ("b", b)):
-        assert rows[f"{letter}_us"].sum() == pytest.approx(side.table()["duration_us"].sum())
+        # A node that was too quick to time has no time, and then neither has its row.
+        untimed = rows.filter(pl.col(f"{letter}_us").is_null())[f"{letter}_layers"]
+        assert all(
+            side.table().filter(pl.col("name").is_in(row.implode()))["duration_us"].has_nulls() for row in untimed
+        )
+        timed = side.table().filter(~pl.col("name").is_in(untimed.explode().drop_nulls().implode()))
+        assert rows[f"{letter}_us"].sum() == pytest.approx(timed["duration_us"].sum())
         assert sorted(rows[f"{letter}_layers"].explode().drop_nulls()) == sorted(side.table()["name"])
