@@ -155,7 +155,7 @@ _BY_FINDING: dict[str, Callable[[Situation], Advice | None]] = {
     "swarm of tiny operators": _fewer_calls,
     "framework overhead": _fewer_calls,
     "slow optimizer": _optimizer,
-    "dense gradients": lambda case: Advice(_SPARSE),
+    "dense gradients": _saying(_SPARSE),
     "host-bound": _host_bound,
     "memory-bound decoding": _decoding,
     "conversions": _conversions,
