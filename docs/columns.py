@@ -4,8 +4,8 @@ from pathlib import Path
 
 from layerprof._analysis.diff.accuracy import OUTPUT_COLUMNS
 from layerprof._analysis.diff.compare import COMPARE_COLUMNS, DIFF_COLUMNS
-from layerprof._analysis.sweep import SWEEP_COLUMNS
-from layerprof._analysis.tables import TABLES
+from layerprof._analysis.tables.catalogue import TABLES
+from layerprof._analysis.tables.sweep import SWEEP_COLUMNS
 from layerprof._model.categories import CATEGORIES
 from layerprof._model.columns import COLUMNS
 

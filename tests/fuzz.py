@@ -21,9 +21,9 @@ with atheris.instrument_imports(include=[f"layerprof.{name}" for name in PARSERS
     from layerprof import _formats
     from layerprof._api import listing
     from layerprof._api.profiles import load
-    from layerprof._capture.sweep.plan import read_plan
-    from layerprof._decode.onnx import read_graph
     from layerprof._decode.source import Source
+    from layerprof._measure.sweep.plan import read_plan
+    from layerprof._runtimes.shared.onnx.graph import read_graph
     from layerprof._storage import site
 
 FOLDER = Path(tempfile.mkdtemp())

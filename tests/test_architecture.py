@@ -18,7 +18,7 @@ OWN_NAMES = re.compile(
 )
 
 
-@pytest.mark.parametrize("package", ["_analysis", "_render", "_api", "_correlate", "_costs", "_capture", "_cli"])
+@pytest.mark.parametrize("package", ["_analysis", "_render", "_api", "_correlate", "_costs", "_measure", "_cli"])
 def test_shared_code_names_no_runtime_or_operator(package):
     files = list((ROOT / "src/layerprof" / package).rglob("*.py"))
     assert files

@@ -12,9 +12,9 @@ import threading
 import traceback
 from pathlib import Path
 
-from .errors import Refusal
 from .measure import measure
-from .protocol import FAILURE, PROGRESS, REQUEST, Failure, Input, Request
+from .protocol.errors import Refusal
+from .protocol.messages import FAILURE, PROGRESS, REQUEST, Failure, Input, Request
 from .runtimes import specs
 
 

@@ -8,15 +8,16 @@ import platform
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import machine, models
+from . import machine
 from .accuracy.examine import examine
-from .collector import old_objects_frozen
-from .loop import Loop, Progress
-from .packages import require
-from .protocol import RESULT, Request, Result
-from .runtime import Context, Live
+from .loading import models
+from .loading.packages import require
+from .protocol.messages import RESULT, Request, Result
 from .runtimes import specs
-from .session import Session
+from .runtimes.base import Context, Live
+from .timing.collector import old_objects_frozen
+from .timing.loop import Loop, Progress
+from .timing.session import Session
 
 
 def measure(request: Request, live: Live | None, folder: Path, progress: Progress) -> None:

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from synthetic import measured
 
 import layerprof
-from layerprof._analysis.folded import folds
-from layerprof._analysis.layers import all_layers
+from layerprof._analysis.tables.folded import folds
+from layerprof._analysis.tables.layers import all_layers
 
 
 def test_repeated_blocks_fold_and_an_odd_one_stands_out(cli):

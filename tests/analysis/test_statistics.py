@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from layerprof._analysis.statistics import estimate, t_critical, trimmed
+from layerprof._analysis.measures.statistics import estimate, t_critical, trimmed
 
 
 def test_the_trimmed_mean_drops_a_fifth_from_each_end():

@@ -2,7 +2,7 @@ import polars as pl
 from synthetic import measured
 
 import layerprof
-from layerprof._analysis.sweep import series_names, verdict
+from layerprof._analysis.tables.sweep import series_names, verdict
 
 XSP_LATENCIES_MS = [6.21, 6.83, 8.51, 12.80, 21.90, 40.03, 74.03, 142.89, 275.05]
 

@@ -10,7 +10,7 @@ import pytest
 from traces import event, kernel, launch, one_operator, write
 
 import layerprof
-from layerprof._analysis.tables import TABLES
+from layerprof._analysis.tables.catalogue import TABLES
 
 LATIN_1 = os.fsdecode(b"caf\xe9")
 COUNTERS = (

@@ -14,7 +14,7 @@ from torch import nn
 import layerprof
 from layerprof._analysis.diff import answer, rules
 from layerprof._api.diffs import compared
-from layerprof_probe.runtime import Live
+from layerprof_probe.runtimes.base import Live
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUICK = {"runs": 1, "warmup": 1, "threads": 1}

@@ -8,8 +8,8 @@ import pytest
 from xspaces import event, hlo_proto, instruction, trace_json, xspace
 
 import layerprof
-from layerprof._decode.xspace import hlo
-from layerprof._decode.xspace.op_names import origin
+from layerprof._runtimes.shared.xla import hlo
+from layerprof._runtimes.shared.xla.op_names import origin
 
 HOST, GPU, TPU = "/host:CPU", "/device:GPU:0", "/device:TPU:0"
 BOTH_FORMS = pytest.mark.parametrize("form", [xspace, trace_json])

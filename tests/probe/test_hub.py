@@ -1,7 +1,7 @@
 import pytest
 
-from layerprof_probe import hub
-from layerprof_probe.errors import Refusal
+from layerprof_probe.loading import hub
+from layerprof_probe.protocol.errors import Refusal
 
 
 @pytest.mark.parametrize(

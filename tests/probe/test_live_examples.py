@@ -8,9 +8,10 @@ import transformers as hf
 from PIL import Image
 
 import layerprof
-from layerprof_probe import examples, hub, media
-from layerprof_probe.errors import Refusal
-from layerprof_probe.protocol import Request
+from layerprof_probe.inputs import examples, media
+from layerprof_probe.loading import hub
+from layerprof_probe.protocol.errors import Refusal
+from layerprof_probe.protocol.messages import Request
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "sat", "down"]

@@ -132,7 +132,7 @@ def test_a_keras_class_takes_its_inputs_from_the_options(tmp_path):
 def test_a_plan_finds_its_package_and_weights_here_and_on_a_worker(project, monkeypatch, model):
     import torch
 
-    from layerprof._capture.sweep import cluster, plan
+    from layerprof._measure.sweep import cluster, plan
 
     torch.save({"body.0.weight": torch.ones(2, 2), "body.0.bias": torch.ones(2)}, "best.pt")
     settings = 'arg = ["width=2"]\ninput = "1x2"\nweights = "best.pt"\nruns = 1\nthreads = 1\n'

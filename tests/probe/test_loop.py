@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerprof_probe.loop import Loop
-from layerprof_probe.protocol import Facts, Pass, Pattern, Request, Variation
-from layerprof_probe.runtime import Context, Recorder, Work, Workload
-from layerprof_probe.session import Session
+from layerprof_probe.protocol.messages import Facts, Pass, Pattern, Request, Variation
+from layerprof_probe.runtimes.base import Context, Recorder, Work, Workload
+from layerprof_probe.timing.loop import Loop
+from layerprof_probe.timing.session import Session
 
 MS = 10**6
 

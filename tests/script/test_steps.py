@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerprof_probe.protocol import UNNAMED, Pass, RangeKind, RangeTime
+from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind, RangeTime
 from layerprof_probe.script.calls import Rank, Signal
 from layerprof_probe.script.ledger import Ledger
 from layerprof_probe.script.results import rare_work

@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import layerprof
-from layerprof._runtimes.base import onnx_models
+from layerprof._runtimes.shared.onnx import models as onnx_models
 
 
 @pytest.fixture

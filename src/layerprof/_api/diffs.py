@@ -9,13 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from layerprof_probe.loop import Progress
-from layerprof_probe.runtime import Live
+from layerprof_probe.runtimes.base import Live
+from layerprof_probe.timing.loop import Progress
 
 from .._analysis.diff import answer, headline
 from .._analysis.diff.compare import Comparison
 from .._analysis.diff.compare import compare as side_by_side
-from .._capture.scratch import scratch_folder
+from .._measure.scratch import scratch_folder
 from .._model.errors import InputError, unknown
 from .._model.table import Table
 from .profiles import Profile, StrPath, as_files, as_setting, load, silent, with_options
@@ -75,7 +75,7 @@ def compared(
     by: str,
     progress: Progress,
 ) -> Comparison:
-    from .._capture.compare.run import measure_both, sides_of
+    from .._measure.compare.run import measure_both, sides_of
 
     for model in (a, b):
         if isinstance(model, str) and is_source(Path(model)):

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from layerprof_probe.models import runtime_of_live
-from layerprof_probe.options import DECLARED
-from layerprof_probe.runtime import Live
+from layerprof_probe.loading.models import runtime_of_live
+from layerprof_probe.protocol.options import DECLARED
+from layerprof_probe.runtimes.base import Live
 
-from .._analysis import doubts, headline, tables
+from .._analysis.tables import catalogue
+from .._analysis.text import headline
+from .._analysis.text.warnings import notes
 from .._model.dtypes import canonical
 from .._model.errors import InputError
 from .._model.recording import Recording
@@ -50,7 +52,7 @@ class Profile:
         found = list(self._opened.failures.values())
         for source, recording in self._opened.recordings.items():
             try:
-                tables.check_measured(recording)
+                catalogue.check_measured(recording)
                 found += [f"{source}: {text}" for text in _warnings_of(recording)]
             except InputError as error:
                 found.append(f"{source}: {error}")
@@ -85,7 +87,7 @@ class Profile:
 
 
 def _warnings_of(recording: Recording) -> list[str]:
-    return [note.text for note in doubts.notes(recording) if note.warning]
+    return [note.text for note in notes(recording) if note.warning]
 
 
 def with_options(signature: inspect.Signature) -> inspect.Signature:
@@ -109,15 +111,15 @@ def profile(
     holds that runtime's arrays. Any other callable is called again and again on `inputs`, and the models that it runs
     are found as `record` finds them.
     """
-    from .._capture import run
-    from .._capture.options import checked
-    from .._capture.scratch import scratch_folder
+    from .._measure import run
+    from .._measure.options import checked
+    from .._measure.scratch import scratch_folder
 
     settings = {name: as_setting(name, value) for name, value in options.items() if value is not None}
     if (loss or optimizer) and settings.get("mode") != "train":
         raise InputError('A loss and an optimizer are for training. Pass mode="train", or leave them out.')
     if callable(model) and not runtime_of_live(Live(model, inputs)):
-        from .._capture.script.in_process import measure_function
+        from .._measure.script.in_process import measure_function
 
         return Profile(sources.Sources.of(measure_function(model, inputs, checked(settings))))
     if not isinstance(model, str | os.PathLike):

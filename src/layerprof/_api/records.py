@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 
-from layerprof_probe.protocol import ScriptRequest
+from layerprof_probe.protocol.messages import ScriptRequest
 from layerprof_probe.script.observer import MARK
 
-from .._capture.options import check_whole_number
-from .._capture.script import in_process
+from .._measure.options import check_whole_number
+from .._measure.script import in_process
 from .._model.errors import InputError
 from .profiles import Profile
 from .sources import Sources

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from .._analysis import timeline
+from .._analysis.tables import timeline
 from .._decode.source import Progress
 from .._model.errors import InputError
 from .._render import chrome_trace

@@ -6,9 +6,9 @@ from pathlib import Path, PurePath
 
 import polars as pl
 
-from layerprof_probe import models
+from layerprof_probe.loading import models
 
-from .._analysis import sweep, tables
+from .._analysis.tables import catalogue, sweep
 from .._correlate import combine, replay
 from .._correlate.correlate import correlate
 from .._correlate.merge import from_zero
@@ -65,13 +65,13 @@ class Sources:
         if name == "sweep":
             return sweep.sweep(self.recordings, self.budget_us)
         if not self.is_collection:
-            return tables.table(self.single, name or tables.default(self.single))
+            return catalogue.table(self.single, name or catalogue.default(self.single))
         name = name or "layers"
-        tables.check(name)
+        catalogue.check(name)
         found, self.left_out = {}, {}
         for source, recording in self.recordings.items():
             try:
-                found[source] = tables.table(recording, name)
+                found[source] = catalogue.table(recording, name)
             except InputError as error:
                 self.left_out[source] = f"{source}: {error}" if isinstance(error, MissingData) else str(error)
         if not found:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._capture.sweep import cluster
-from .._capture.sweep.cells import Job, machine_alone
 from .._decode.source import Progress, Source
+from .._measure.sweep import cluster
+from .._measure.sweep.cells import Job, machine_alone
 from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.recording import Recording

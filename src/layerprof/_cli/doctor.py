@@ -7,7 +7,7 @@ def doctor(python: flags.Python = None) -> None:
     """List the runtimes and devices found, and how to add others."""
     from layerprof_probe import machine
 
-    from .._capture.doctor import survey
+    from .._measure.doctor import survey
     from .._model.version import __version__
     from .._runtimes import all_runtimes
     from . import output

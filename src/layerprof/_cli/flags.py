@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from layerprof_probe.options import DECLARED
+from layerprof_probe.protocol.options import DECLARED
 
 
 def option(metavar: str, text: str, *names: str) -> Any:

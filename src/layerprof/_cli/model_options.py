@@ -5,7 +5,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from layerprof_probe.options import DECLARED, Options, flag
+from layerprof_probe.protocol.options import DECLARED, Options, flag
 
 from .._model.errors import InputError, unknown
 from .flags import option, switch

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from layerprof_probe.protocol import ScriptRequest
+from layerprof_probe.protocol.messages import ScriptRequest
 
 from .._model.errors import InputError
 from . import flags, saving
@@ -34,9 +34,9 @@ def record(
     It times the script's models, its data loading and its other code. The script's output and exit status are its own,
     and the summary goes to stderr. Options go before the script.
     """
-    from .._capture.options import check_whole_number
-    from .._capture.scratch import scratch_folder
-    from .._capture.script import process
+    from .._measure.options import check_whole_number
+    from .._measure.scratch import scratch_folder
+    from .._measure.script import process
     from . import output as out
 
     check_whole_number("--skip", skip, 0)
@@ -74,8 +74,8 @@ def _destination(output: str | None, script: str, rank: int | None) -> Path:
 
 
 def _save(folder: Path, script: str, path: Path, rank: int | None, with_report: bool) -> None:
-    from .._capture.run import with_peaks
-    from .._capture.script import result
+    from .._measure.run import with_peaks
+    from .._measure.script import result
     from .._storage import lprof
     from . import output as out
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from layerprof_probe import models
+from layerprof_probe.loading import models
 
 from . import flags, saving
 from .flags import option
@@ -27,8 +27,8 @@ def run(
     no_report: flags.NoReport = False,
     **settings: Any,
 ) -> None:
-    from .._capture.options import checked
-    from .._capture.run import measure
+    from .._measure.options import checked
+    from .._measure.run import measure
     from .._storage import lprof
     from . import output as out
 

@@ -23,7 +23,7 @@ def check(output: Path | None, model: str, with_report: bool) -> None:
 
 
 def unused_name(model: str, folder: Path = Path()) -> Path:
-    from .._capture.run import file_stem
+    from .._measure.run import file_stem
 
     stem = file_stem(model)
     names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))

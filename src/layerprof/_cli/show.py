@@ -70,25 +70,25 @@ def show(
 
 
 def print_warnings(opened: "Sources") -> None:
-    from .._analysis import doubts
+    from .._analysis.text import warnings
     from .._model.manifest import Note
     from . import output
 
     if not opened.is_collection and opened.single["timings"].height:
-        output.notes(note for note in doubts.notes(opened.single) if note.warning)
+        output.notes(note for note in warnings.notes(opened.single) if note.warning)
         return
-    output.notes(doubts.warnings_of(opened.recordings))
+    output.notes(warnings.warnings_of(opened.recordings))
     output.notes(Note(f"Left out: {reason}", warning=True) for reason in (opened.failures | opened.left_out).values())
 
 
 def print_result(recording: "Recording") -> None:
     """After a measurement: the summary, and the head of each table that matters."""
-    from .._analysis import tables
+    from .._analysis.tables import catalogue
     from .._model.amounts import plural
     from . import output
 
     print_summary(recording)
-    ranges, layers, findings = (tables.table(recording, name) for name in ("ranges", "layers", "findings"))
+    ranges, layers, findings = (catalogue.table(recording, name) for name in ("ranges", "layers", "findings"))
     for heading, shown in (
         ("Slowest outside models", ranges.top(SLOWEST // 2)),
         (f"Slowest of {plural(layers.frame.height, 'layer')}", layers.sort("duration_us").top(SLOWEST)),
@@ -101,11 +101,11 @@ def print_result(recording: "Recording") -> None:
 
 
 def print_summary(recording: "Recording") -> None:
-    from .._analysis import doubts, headline
+    from .._analysis.text import headline, warnings
     from . import output
 
     output.heading(headline.title(recording))
     output.labelled((each.label, each.text) for each in [*headline.figures(recording), *headline.phases(recording)])
     if recording.manifest.inputs:
         output.labelled([("Inputs", ", ".join(recording.manifest.inputs[:6]))])
-    output.notes(doubts.notes(recording))
+    output.notes(warnings.notes(recording))

@@ -33,11 +33,11 @@ def sweep(
 
     Without --threads, a cell uses all the machine's cores.
     """
-    from .._analysis.doubts import warnings_of
-    from .._analysis.sweep import profile_names
+    from .._analysis.tables.sweep import profile_names
+    from .._analysis.text.warnings import warnings_of
     from .._api.sources import open_sources
     from .._api.sweeps import Sweep
-    from .._capture.sweep import plan
+    from .._measure.sweep import plan
     from .._model.manifest import Note
     from . import output as out
 
@@ -71,7 +71,7 @@ def sweep(
 
 
 def _announce(manifest: "Manifest") -> None:
-    from .._analysis.sweep import settings_of
+    from .._analysis.tables.sweep import settings_of
     from . import output
 
     assert manifest.cell

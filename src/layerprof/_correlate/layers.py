@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from layerprof_probe.protocol import OUTSIDE
+from layerprof_probe.protocol.messages import OUTSIDE
 
 from .._model.kernel_names import GRAPH_LAUNCH, short
 from .._model.schema import LayerKind, SpanKind

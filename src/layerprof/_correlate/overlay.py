@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 
 from .._model.columns import known_sum
 from .._model.recording import Recording

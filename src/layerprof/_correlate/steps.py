@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from layerprof_probe.protocol import OUTSIDE, Pass
+from layerprof_probe.protocol.messages import OUTSIDE, Pass
 
 from .._model.amounts import plural
 from .._model.errors import InputError

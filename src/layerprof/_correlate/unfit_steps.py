@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from layerprof_probe.protocol import Pattern, Variation
+from layerprof_probe.protocol.messages import Pattern, Variation
 
 from .._model.amounts import duration, plural
 from .._model.kernel_names import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, KERNEL_LAUNCH

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from layerprof_probe.protocol import Compilation, Generation, Pattern, Variation
+from layerprof_probe.protocol.messages import Compilation, Generation, Pattern, Variation
 
 from .errors import MODEL_FAILED, readable
 from .version import __version__

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, set_cell_size
 
-from .._analysis import conclusion
+from .._analysis.text import conclusion
 from .._model.columns import COLUMNS
 from .._model.table import Table
 from .cells import cell, elide, printable

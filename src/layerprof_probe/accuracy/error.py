@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..packages import require
-from ..runtime import Arrays
+from ..loading.packages import require
+from ..runtimes.base import Arrays
 
 #: Equal tensors have no error to divide by, and get this. Rounding in float32 alone gives about 140.
 EQUAL_DB = 300.0

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import shared_inputs
-from ..errors import Refusal, first_line, out_of_memory
-from ..protocol import RESULT
-from ..runtime import Arrays, Context, Examiner, Live, Spec, Tap
+from ..inputs import shared_inputs
+from ..protocol.errors import Refusal, first_line, out_of_memory
+from ..protocol.examination import EXAMINATION, INPUTS, Candidate, Examination, Examined, outputs_file
+from ..protocol.messages import RESULT
+from ..runtimes.base import Arrays, Context, Examiner, Live, Spec, Tap
 from .error import SAME_DB, agreement_db
 from .pairing import row_errors
-from .protocol import EXAMINATION, INPUTS, Candidate, Examination, Examined, outputs_file
 from .store import Store
 
 

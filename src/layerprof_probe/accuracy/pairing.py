@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..runtime import Arrays, Examiner, Tap
+from ..protocol.examination import Candidate, Examination, RowError
+from ..runtimes.base import Arrays, Examiner, Tap
 from .error import Error
-from .protocol import Candidate, Examination, RowError
 from .store import Store
 
 #: Tensors whose names or shapes leave doubt are a pair only from this cosine.

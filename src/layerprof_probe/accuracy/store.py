@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..packages import require
+from ..loading.packages import require
 
 SPARE_BYTES = 2**29
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from ..runtime import Spec
+from .base import Spec
 
 #: Where two recognise a MODEL, the earlier one runs it, unless --runtime names the other.
 NAMES = [

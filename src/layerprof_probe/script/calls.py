@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from types import CodeType, FrameType
 
-from ..protocol import Facts
-from ..runtime import Context, Recorder
+from ..protocol.messages import Facts
+from ..runtimes.base import Context, Recorder
 from .frames import is_ours
 
 #: Each function on a stack with the line that it has reached, innermost first.

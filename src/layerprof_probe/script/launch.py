@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
-from ..protocol import REQUEST, ScriptRequest
+from ..protocol.messages import REQUEST, ScriptRequest
 from .frames import is_ours
 from .observer import Observer
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from ..protocol import UNNAMED, RangeKind, RangeTime
+from ..protocol.messages import UNNAMED, RangeKind, RangeTime
 
 Range = tuple[str, RangeKind]
 REST = (UNNAMED, RangeKind.FUNCTION)

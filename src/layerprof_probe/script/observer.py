@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar, cast
 
-from ..protocol import OUTSIDE, RangeKind, ScriptRequest
+from ..protocol.messages import OUTSIDE, RangeKind, ScriptRequest
 from ..runtimes import specs
 from . import results
 from .calls import Call, Rank, Signal, Subject

@@ -15,9 +15,9 @@ from pathlib import Path
 from types import CodeType
 
 from .. import machine
-from ..protocol import FAILURE, SCRIPT_RESULT, Failure, Part, Pass, Pattern, Result, ScriptResult, Variation
+from ..protocol.messages import FAILURE, SCRIPT_RESULT, Failure, Part, Pass, Pattern, Result, ScriptResult, Variation
 from ..runtimes import specs
-from ..variation import JUMP_NS
+from ..timing.variation import JUMP_NS
 from .calls import Rank
 from .sampler import functions
 from .schedule import DRAINING_STEPS

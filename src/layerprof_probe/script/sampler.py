@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType
 
-from ..protocol import RangeKind, RangeTime
+from ..protocol.messages import RangeKind, RangeTime
 from .calls import site_of
 from .frames import is_library
 from .ledger import REST, Ledger

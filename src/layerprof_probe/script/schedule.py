@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..protocol import Pass
+from ..protocol.messages import Pass
 
 SKIP, STEPS, GPU_STEPS = 2, 60, 20
 #: After the first steps: this many for latency and layers, then this many for functions, and again.

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..protocol import Pass, RangeTime, Request, Step
-from ..runtime import Context
-from ..session import PLAIN_PASSES, Session
+from ..protocol.messages import Pass, RangeTime, Request, Step
+from ..runtimes.base import Context
+from ..timing.session import PLAIN_PASSES, Session
 from .calls import Call, Signal, Subject
 from .ledger import Ledger
 from .sampler import Sampler, Samples

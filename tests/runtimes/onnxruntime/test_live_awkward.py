@@ -13,19 +13,19 @@ from onnx_graphs import save
 from torch import nn
 
 import layerprof
-from layerprof._analysis import tables
+from layerprof._analysis.tables import catalogue
 from layerprof._api.sources import Sources
-from layerprof._capture import run
 from layerprof._decode import protobuf
-from layerprof._decode.onnx import read_graph
+from layerprof._measure import run
 from layerprof._model.errors import MissingData
-from layerprof_probe import onnx_files as files
+from layerprof._runtimes.shared.onnx.graph import read_graph
 from layerprof_probe.measure import measure
-from layerprof_probe.options import Options
-from layerprof_probe.protocol import Request
-from layerprof_probe.runtime import Context
+from layerprof_probe.protocol.messages import Request
+from layerprof_probe.protocol.options import Options
+from layerprof_probe.runtimes.base import Context
 from layerprof_probe.runtimes.onnxruntime import recorder
 from layerprof_probe.runtimes.onnxruntime.workload import OnnxWorkload
+from layerprof_probe.runtimes.shared import onnx_files as files
 
 FLOAT, INT = TensorProto.FLOAT, TensorProto.INT64
 
@@ -45,7 +45,7 @@ def test_nodes_too_quick_for_the_clock_have_no_time(tmp_path):
     assert [summary[name] for name in ("layer_sum_us", "framework_us", "explained_pct")] == [None] * 3
     assert profile.table()["duration_us"].null_count() > 950 and "too quick" in " ".join(profile.warnings)
     assert profile.table("modules")["duration_us"][0] is None and profile.table("findings").is_empty()
-    for name in tables.TABLES:
+    for name in catalogue.TABLES:
         with suppress(MissingData):
             profile.table(name)
     profile.report(tmp_path / "report.html")

@@ -8,8 +8,8 @@ import pytest
 from traces import cold_steps
 
 import layerprof
-from layerprof._runtimes.base import onnx_models
 from layerprof._runtimes.onnxruntime import profile as onnxruntime_reader
+from layerprof._runtimes.shared.onnx import models as onnx_models
 
 
 @pytest.fixture

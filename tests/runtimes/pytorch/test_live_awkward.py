@@ -14,8 +14,8 @@ from places import FACTORIES
 from torch import nn
 
 import layerprof
-from layerprof._analysis import summary
-from layerprof_probe.protocol import Pattern, Variation
+from layerprof._analysis.tables import summary
+from layerprof_probe.protocol.messages import Pattern, Variation
 from layerprof_probe.runtimes.pytorch import recorder
 
 WIDTH = 32

@@ -8,7 +8,7 @@ import transformers as hf
 from huggingface_hub.errors import GatedRepoError
 
 import layerprof
-from layerprof_probe import hub
+from layerprof_probe.loading import hub
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 SEQ2SEQ = {

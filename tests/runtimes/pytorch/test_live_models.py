@@ -10,7 +10,7 @@ from factories import Does
 from torch import nn
 
 import layerprof
-from layerprof._analysis.work import counted_operators
+from layerprof._analysis.measures.work import counted_operators
 
 QUICK = {"runs": 3, "warmup": 1, "threads": 1}
 

@@ -12,7 +12,7 @@ import transformers as hf
 from torch import nn
 
 import layerprof
-from layerprof_probe.errors import Refusal
+from layerprof_probe.protocol.errors import Refusal
 from layerprof_probe.runtimes.pytorch import weights
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from layerprof_probe.accuracy.error import SAME_DB
-from layerprof_probe.accuracy.protocol import RowError
+from layerprof_probe.protocol.examination import RowError
 
 from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.table import Table
 from ..._runtimes import runtime
-from ..layers import is_quantised
+from ..tables.layers import is_quantised
 
 OUTPUT_COLUMNS = ["name", "cosine", "sqnr_db", "max_abs_error", "top1_agreement_pct"]
 #: From this cosine and SQNR, outputs are called close.

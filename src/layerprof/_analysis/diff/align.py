@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..._model.categories import PRODUCTS, is_batch_norm, is_dropout
 from ..._model.node_names import NUMBERED
 from ..._model.schema import LayerKind
-from ..sequences import common
+from ..measures.sequences import common
 from . import module_paths
 from .layer import Layer
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 
 from ..._model.columns import COLUMNS, known_sum
 from ..._model.errors import InputError
@@ -17,12 +17,12 @@ from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.table import Table
-from .. import summary
-from ..layers import all_layers, contents
-from ..modules import ROOT, parameter_bytes, parent_name
-from ..statistics import trimmed
-from ..tables import check_measured
-from ..times import clock_is_too_coarse, counted_steps, layer_samples, trim
+from ..measures.statistics import trimmed
+from ..measures.times import clock_is_too_coarse, counted_steps, layer_samples, trim
+from ..tables import summary
+from ..tables.catalogue import check_measured
+from ..tables.layers import all_layers, contents
+from ..tables.modules import ROOT, parameter_bytes, parent_name
 from . import verdicts, windows
 from .accuracy import Accuracy, errors, has_quantised_weights
 from .align import WAYS, align

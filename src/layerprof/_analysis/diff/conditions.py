@@ -7,8 +7,8 @@ from ..._model.amounts import plural
 from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._runtimes import runtime
-from ..doubts import warnings_of
-from ..layers import precision
+from ..tables.layers import precision
+from ..text.warnings import warnings_of
 
 
 def labels(a: Recording, b: Recording) -> tuple[str, str]:

@@ -11,8 +11,8 @@ import polars as pl
 
 from ..._model.amounts import duration, plural, quantity, size
 from ..._model.manifest import Note
-from .. import headline
-from ..relations import found_in
+from ..tables.relations import found_in
+from ..text import headline
 from . import accuracy as closeness
 from . import answer
 from .accuracy import Accuracy

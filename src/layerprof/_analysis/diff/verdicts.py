@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from ..statistics import t_critical, t_tails
+from ..measures.statistics import t_critical, t_tails
 
 Matrix = npt.NDArray[np.float64]
 

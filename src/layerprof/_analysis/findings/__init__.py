@@ -8,7 +8,7 @@ from ..._model.columns import COLUMNS
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.table import Table
-from ..times import clock_is_too_coarse
+from ..measures.times import clock_is_too_coarse
 from . import arithmetic, memory, structure, whole_step
 from .arithmetic import NOTABLE_PCT
 from .case import Case, Finding

@@ -11,7 +11,7 @@ from ..._model.categories import PRODUCTS
 from ..._model.kernel_names import FLOAT32_PRODUCT
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import LESS_WORK, Advice
-from ..layers import is_quantised
+from ..tables.layers import is_quantised
 from .case import CONVERTS_TO_INTEGERS, LEAST_PCT, Case, Finding, by_time, main, names
 
 #: Shares of a step, in percent, from which each finding is worth a reader's attention.

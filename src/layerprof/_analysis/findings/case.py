@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from layerprof_probe.options import DECLARED, flag
+from layerprof_probe.protocol.options import DECLARED, flag
 
 from ..._costs import peaks
 from ..._model.kernel_names import GRAPH_LAUNCH
@@ -18,11 +18,11 @@ from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import Advice, Situation
 from ..._model.trace import named
 from ..._runtimes import runtime
-from .. import device
-from ..idle import idle_times
-from ..layers import is_quantised, precision
-from ..roofline import layer_roofline
-from ..summary import figures
+from ..tables import device
+from ..tables.idle import idle_times
+from ..tables.layers import is_quantised, precision
+from ..tables.roofline import layer_roofline
+from ..tables.summary import figures
 
 MOST_NAMED = 20
 #: What could win less of a step than this, in percent, cannot matter.

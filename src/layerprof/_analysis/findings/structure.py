@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 
 from ..._model.amounts import duration, plural
 from ..._model.kernel_names import REORDER
@@ -12,9 +12,9 @@ from ..._model.node_names import LAYOUT_CHANGE
 from ..._model.schema import LayerKind
 from ..._model.situation import Advice
 from ..._runtimes import runtime
-from .. import kernels
-from ..ranges import framework_outside_ranges
-from ..remedies import remedy
+from ..tables import kernels
+from ..tables.ranges import framework_outside_ranges
+from ..text.remedies import remedy
 from .case import LEAST_PCT, Case, Finding, by_time, names
 from .whole_step import SPEED_UP
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import polars as pl
 
-from layerprof_probe.protocol import UNNAMED, RangeKind
+from layerprof_probe.protocol.messages import UNNAMED, RangeKind
 from layerprof_probe.script.results import NO_FORWARD
 
 from ..._model.amounts import plural
-from .. import device
-from ..collectives import straggler
-from ..idle import PAUSE_US, idle_times
-from ..ranges import range_times
-from ..remedies import remedy
+from ..tables import device
+from ..tables.collectives import straggler
+from ..tables.idle import PAUSE_US, idle_times
+from ..tables.ranges import range_times
+from ..text.remedies import remedy
 from .case import LEAST_PCT, QUEUED_PCT, Case, Finding, by_time, main, names
 
 #: Shares of a step, in percent. A profiler's own cost leaves a device idle too, so that needs more.

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from ..._decode.xspace.events import Event, running_at
-from ..._decode.xspace.labels import Label
-from ..._decode.xspace.work import Work
+from ..._runtimes.shared.xla.events import Event, running_at
+from ..._runtimes.shared.xla.labels import Label
+from ..._runtimes.shared.xla.work import Work
 
 PREFIX = "tf.data/"
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from ..._decode.xspace.events import Event
-from ..._decode.xspace.hlo import MOST_TENSORS, parse_shape
-from ..._decode.xspace.work import Work
 from ..._model.signatures import Tensor
+from ..._runtimes.shared.xla.events import Event
+from ..._runtimes.shared.xla.hlo import MOST_TENSORS, parse_shape
+from ..._runtimes.shared.xla.work import Work
 from ..._runtimes.tensorflow.run_metadata import DTYPES
 
 

@@ -6,14 +6,14 @@ import polars as pl
 
 from ..._decode import chrome
 from ..._decode.source import Source
-from ..._decode.xspace import files, reading, tables, work
-from ..._decode.xspace.events import Event, Space
-from ..._decode.xspace.labels import Label, node_signature
-from ..._decode.xspace.spans import tie
-from ..._decode.xspace.steps import find_steps
 from ..._model.manifest import Manifest
 from ..._model.signatures import Signatures
 from ..._model.trace import ALLOCATIONS, MEMORY, Trace
+from ..._runtimes.shared.xla import files, reading, tables, work
+from ..._runtimes.shared.xla.events import Event, Space
+from ..._runtimes.shared.xla.labels import Label, node_signature
+from ..._runtimes.shared.xla.spans import tie
+from ..._runtimes.shared.xla.steps import find_steps
 from ..._runtimes.tensorflow.nodes import phase
 from . import input_pipeline, memory
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from ..._analysis.relations import mention
+from ..._analysis.tables.relations import mention
 from ..._model.table import Table
 
 #: How much of a wide screen a block needs.

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from ..._analysis import collectives, conclusion, device, headline, idle, kernels, ranges, relations
+from ..._analysis.tables import collectives, device, idle, kernels, ranges, relations
+from ..._analysis.text import conclusion, headline
 from ..._model.recording import Recording
 from ..._model.table import Table
 from . import bars, charts

@@ -2,7 +2,9 @@
 
 import polars as pl
 
-from ..._analysis import conclusion, findings, layers, ranges, relations
+from ..._analysis import findings
+from ..._analysis.tables import layers, ranges, relations
+from ..._analysis.text import conclusion
 from ..._model.recording import Recording
 from ..._model.table import Table
 from .blocks import Card, Grid, Link, Page, Ref, linked

@@ -4,8 +4,9 @@ from contextlib import suppress
 
 import polars as pl
 
-from ..._analysis import conclusion, layers, relations, roofline, xsp
 from ..._analysis.findings import findings
+from ..._analysis.tables import layers, relations, roofline, xsp
+from ..._analysis.text import conclusion
 from ..._model.columns import XSP_LAYERS, XSP_TYPES
 from ..._model.errors import MissingData
 from ..._model.recording import Recording

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from ..._analysis import layers, memory
+from ..._analysis.tables import layers, memory
 from ..._model.amounts import size
 from ..._model.recording import Recording
 from ..._model.table import Table

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 
-from ..._analysis import conclusion, doubts, headline, layers, ranges, relations, summary
 from ..._analysis.findings import findings
-from ..._analysis.times import counted_steps
+from ..._analysis.measures.times import counted_steps
+from ..._analysis.tables import layers, ranges, relations, summary
+from ..._analysis.text import conclusion, headline, warnings
 from ..._model.errors import MissingData
 from ..._model.manifest import Note
 from ..._model.recording import Recording
@@ -29,7 +30,7 @@ _PART_COLOURS = {
 
 
 def page(recording: Recording, palette: Colours, missing: Mapping[str, MissingData]) -> Page:
-    figures, notes = summary.figures(recording), doubts.notes(recording)
+    figures, notes = summary.figures(recording), warnings.notes(recording)
     listed, cards = headline.figures(recording), findings_page.cards(recording)
     # A script's first note says what was taken as a step.
     first = 1 if recording.manifest.is_script else 0

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from ..._analysis import headline, layers, sweep, tables
+from ..._analysis.tables import catalogue, layers, sweep
+from ..._analysis.text import headline
 from ..._model.amounts import plural
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
@@ -43,7 +44,7 @@ PAGES: dict[str, Callable[[Recording, colours.Colours], Page | None]] = {
 
 
 def of_profile(recording: Recording) -> Document:
-    tables.check_measured(recording)
+    catalogue.check_measured(recording)
     palette = colours.of_types(layers.types(recording).frame["type"].drop_nulls().to_list())
     pages, missing = [], {}
     for title, build in PAGES.items():

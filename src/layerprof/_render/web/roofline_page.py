@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from ..._analysis import kernels, roofline, summary
-from ..._analysis.layers import by_phase
+from ..._analysis.tables import kernels, roofline, summary
+from ..._analysis.tables.layers import by_phase
 from ..._costs import peaks
 from ..._model.manifest import ANY_PRECISION, Peaks
 from ..._model.recording import Recording

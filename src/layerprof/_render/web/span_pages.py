@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import polars as pl
 
-from ..._analysis import conclusion, headline, layers, modules, ranges, relations, timeline
+from ..._analysis.tables import layers, modules, ranges, relations, timeline
+from ..._analysis.text import conclusion, headline
 from ..._model.amounts import duration
 from ..._model.errors import MissingData
 from ..._model.recording import Recording

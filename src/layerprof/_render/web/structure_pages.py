@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import polars as pl
 
-from ..._analysis import conclusion, folded, operators, ranges, relations, shapes
+from ..._analysis.tables import folded, operators, ranges, relations, shapes
+from ..._analysis.text import conclusion
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table

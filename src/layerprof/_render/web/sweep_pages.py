@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from ..._analysis import conclusion, summary, sweep
+from ..._analysis.tables import summary, sweep
+from ..._analysis.text import conclusion
 from ..._model.columns import COLUMNS
 from ..._model.recording import Recording
 from ..._model.table import Table

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from layerprof_probe.protocol import Pass, Result, Step
+from layerprof_probe.protocol.messages import Pass, Result, Step
 
 from ..._decode.source import Source
 from ..._model.manifest import Manifest

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from layerprof_probe.protocol import Request
+from layerprof_probe.protocol.messages import Request
 
 from ..._decode.source import Source
 from ..._model import categories

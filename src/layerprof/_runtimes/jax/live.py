@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.runtimes.jax import STEP_MARK, Recorded
 
-from ..._decode.xspace import files, reading, tables
-from ..._decode.xspace.events import Space
-from ..._decode.xspace.labels import CONTAINERS
-from ..._decode.xspace.spans import tie
-from ..._decode.xspace.steps import Window, step_at
-from ..._decode.xspace.work import Work
 from ..._model.errors import InputError
 from ..._model.signatures import Signatures
 from ..._model.trace import Trace
 from ..base.capture import Capture, PassTrace
+from ..shared.xla import files, reading, tables
+from ..shared.xla.events import Space
+from ..shared.xla.labels import CONTAINERS
+from ..shared.xla.spans import tie
+from ..shared.xla.steps import Window, step_at
+from ..shared.xla.work import Work
 
 #: From this ratio of the instructions' summed time to the time in which any ran, their overlap gets a note.
 OVERLAP = 1.05

@@ -1,8 +1,8 @@
 """An XLA instruction's cost: the one that its compiler stated, or else the one that was counted from its HLO."""
 
 from ..._model.operation import Elementwise, Operation, Product
-from ..base import compiled
 from ..base.call import Call, need
+from ..shared.xla import compiled
 
 
 def operation(call: Call) -> Operation:

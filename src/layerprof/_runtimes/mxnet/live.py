@@ -4,7 +4,7 @@ import glob
 from collections.abc import Iterator
 from pathlib import Path
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.runtimes.mxnet import TRACE, Recorded
 
 from ..base.capture import Capture, PassTrace

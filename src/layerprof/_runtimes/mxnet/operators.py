@@ -3,8 +3,8 @@
 from math import isqrt, prod
 
 from ..._model.operation import Operation, Recurrent
-from ..base import graph_operators
 from ..base.call import Call, need
+from ..shared.onnx import graph_operators
 
 
 def _matmul(call: Call) -> Operation | None:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from layerprof_probe.protocol import Request
+from layerprof_probe.protocol.messages import Request
 from layerprof_probe.runtimes.onnxruntime import CALIBRATION_GRAPH
 
-from ..base.onnx_models import Chain, stage_demo
+from ..shared.onnx.models import Chain, stage_demo
 
 CALIBRATION_NODES = 200
 

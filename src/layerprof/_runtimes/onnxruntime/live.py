@@ -7,15 +7,15 @@ from pathlib import Path
 
 import polars as pl
 
-from layerprof_probe.protocol import Pass, Step
+from layerprof_probe.protocol.messages import Pass, Step
 from layerprof_probe.runtimes.onnxruntime import CALIBRATION_TRACE, OPTIMISED_GRAPH, TRACE, Recorded
 
 from ..._correlate.correlate import correlate
-from ..._decode.onnx import read_graph
 from ..._model.manifest import Manifest
 from ..._model.trace import TimerCost, Trace, end_ns
 from ..base.capture import Capture, PassTrace
 from ..base.graph_trace import events_and_subjects
+from ..shared.onnx.graph import read_graph
 from . import profile
 from .built_in import CALIBRATION_NODES
 

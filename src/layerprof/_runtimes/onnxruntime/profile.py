@@ -11,7 +11,6 @@ import polars as pl
 from layerprof_probe.runtimes.onnxruntime import CPU_PROVIDER, device_of
 
 from ..._decode import chrome
-from ..._decode.onnx import Graph, Node
 from ..._decode.source import Source
 from ..._model.amounts import plural
 from ..._model.dtypes import canonical, tensor_bytes
@@ -20,6 +19,7 @@ from ..._model.schema import Names, numbered
 from ..._model.signatures import Signature, Signatures, Tensor
 from ..._model.trace import Trace
 from ..base.graph_trace import events_and_subjects
+from ..shared.onnx.graph import Graph, Node
 from .packed import packed_weights
 from .sources import Origin, origins
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ..._correlate.fusion import Anchor, Original, claim, computed
-from ..._decode.onnx import Graph, Node
 from ..._model.categories import category
-from ..base.onnx_modules import module_of
+from ..shared.onnx.graph import Graph, Node
+from ..shared.onnx.modules import module_of
 
 #: Added by the runtime to change a tensor's layout or device. They take over its name, but not its producer's work.
 _CARRIERS = re.compile(r"Reorder(In|Out)put|Memcpy(To|From)Host")

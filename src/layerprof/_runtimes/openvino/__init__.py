@@ -1,7 +1,7 @@
 """OpenVINO."""
 
-from ..base.onnx_models import stage_demo
 from ..base.runtime import Format, Runtime
+from ..shared.onnx.models import stage_demo
 from . import advice, counters, live, operators
 
 RUNTIME = Runtime(

@@ -8,11 +8,11 @@ import polars as pl
 
 from layerprof_probe.runtimes.openvino import Node, Recorded
 
-from ..._decode.onnx import Graph
 from ..._model.categories import PRODUCTS
 from ..._model.dtypes import tensor_bytes
 from ..._model.schema import SCHEMAS
 from ..._model.signatures import Signature, Signatures
+from ..shared.onnx.graph import Graph
 from . import graph, sources
 from .operators import SUBGRAPH, Part, category_of
 from .sources import Source

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from layerprof_probe import onnx_forms
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.runtimes.openvino import IR_SUFFIX, WEIGHTS_SUFFIX, Recorded
+from layerprof_probe.runtimes.shared import onnx_forms
 
-from ..._decode.onnx import Graph, read_graph
 from ..._model.manifest import Manifest
 from ..._model.signatures import Signatures
 from ..._model.trace import Trace
 from ..base.capture import Capture, PassTrace
 from ..base.graph_trace import events_and_subjects
+from ..shared.onnx.graph import Graph, read_graph
 from . import layers, running_means
 
 

@@ -7,8 +7,8 @@ import msgspec
 from ..._model.categories import category
 from ..._model.operation import Arithmetic, Convolution, Elementwise, Interpolation, Operation, Recurrent
 from ..._model.signatures import Signature
-from ..base import graph_operators
 from ..base.call import Call, need
+from ..shared.onnx import graph_operators
 
 #: A kernel that OpenVINO generates for several operations.
 SUBGRAPH = "Subgraph"

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from layerprof_probe.runtimes.openvino import Node
 
 from ..._correlate.fusion import Anchor, Original, claim
-from ..._decode.onnx import Graph
 from ..._model.categories import PRODUCTS
-from ..base.onnx_modules import module_of
+from ..shared.onnx.graph import Graph
+from ..shared.onnx.modules import module_of
 from . import graph
 from .operators import category_of
 

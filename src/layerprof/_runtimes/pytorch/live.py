@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.runtimes.pytorch import BEGIN, END, MARK, PAUSE, RESUME, STEP_INDEX, TIMERS, Recorded
 
 from ..._model.columns import COLUMNS

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.runtimes.tensorflow import Recorded
 
 from ..base.capture import Capture, PassTrace

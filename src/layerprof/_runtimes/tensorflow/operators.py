@@ -2,8 +2,9 @@
 
 from ..._model.operation import Convolution, Operation
 from ..._model.signatures import Shape
-from ..base import compiled, graph_operators
 from ..base.call import Call
+from ..shared.onnx import graph_operators
+from ..shared.xla import compiled
 
 
 def _convolution(call: Call) -> Operation:

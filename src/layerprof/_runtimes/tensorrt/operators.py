@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ..._model.operation import Convolution, Elementwise, Operation
-from ..base import graph_operators
 from ..base.call import Call, also_reading, need, whole_numbers
+from ..shared.onnx import graph_operators
 
 #: Types that the shared words miss or mistake. Those in lower case are from Myelin, TensorRT's compiler. Its `kgen`
 #: and `fusion` kernels, like plugins, may hold any work, so they have no category.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
 from . import functions
 
 #: The name of each step's event in a trace.

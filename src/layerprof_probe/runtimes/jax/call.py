@@ -12,9 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ... import inputs
-from ...errors import Refusal
-from ...runtime import Arrays, Context, Live
+from ...inputs import described
+from ...protocol.errors import Refusal
+from ..base import Arrays, Context, Live
 from . import flax_modules
 
 #: A pytree holds weights or state, unless its argument has such a name.
@@ -127,7 +127,7 @@ def _of_partial(partial: functools.partial[Any], given: Any) -> Call:
 def _described(context: Context) -> Any:
     """For a model that came with no arguments."""
     specs = context.request.inputs
-    arrays = [inputs.from_spec(each.name or "", each, context.request, "float32", _ID_BOUND) for each in specs]
+    arrays = [described.from_spec(each.name or "", each, context.request, "float32", _ID_BOUND) for each in specs]
     is_named = specs and all(each.name for each in specs)
     return {each.name: array for each, array in zip(specs, arrays)} if is_named else tuple(arrays)
 

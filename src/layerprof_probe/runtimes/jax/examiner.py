@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...runtime import Arrays, Context, Examiner, Live
+from ..base import Arrays, Context, Examiner, Live
 from .call import named_arrays, on_host
 from .workload import FunctionWorkload
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from ...errors import first_line, out_of_memory
+from ...protocol.errors import first_line, out_of_memory
 from .call import Call
 from .program import Program, arrays_in
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
-from ...runtime import Live
+from ..base import Live
 
 PACKAGES = ("jax", "jaxlib", "flax")
 

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 import jax
 
-from ...errors import Refusal, first_line
-from ...protocol import Pass
-from ...runtime import Context, Recorder
+from ...protocol.errors import Refusal, first_line
+from ...protocol.messages import Pass
+from ..base import Context, Recorder
 from . import STEP_MARK, Recorded
 from .workload import FunctionWorkload
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 
-from ... import inputs, machine, shared_inputs
-from ...errors import Refusal
-from ...protocol import Compilation, Facts
-from ...runtime import Arrays, Context, Live, Workload
+from ... import machine
+from ...inputs import described, shared_inputs
+from ...protocol.errors import Refusal
+from ...protocol.messages import Compilation, Facts
+from ..base import Arrays, Context, Live, Workload
 from . import THREAD_VARIABLES, call, flax_modules, forms
 
 _COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -32,10 +33,10 @@ class FunctionWorkload(Workload):
         if self._request.shared:
             self.start(self.fitted(shared_inputs.read(self._request.shared)))
         elif self._request.inputs and live.inputs is not None:
-            inputs.overridden(own_inputs, self._request, self.start, sized=live.batch is not None)
+            described.overridden(own_inputs, self._request, self.start, sized=live.batch is not None)
         else:
             if live.batch is None:
-                inputs.check_batch(own_inputs, self._request)
+                described.check_batch(own_inputs, self._request)
             self.start({})
         if self._form.note:
             context.notes.append(self._form.note)
@@ -61,7 +62,7 @@ class FunctionWorkload(Workload):
     def fitted(self, example: Arrays) -> Arrays:
         """Another model's inputs as this one's. The function is compiled again for other sizes, so any will do."""
         own = call.on_host(self._own.inputs())
-        slots = [inputs.Slot(name, [None] * array.ndim, array.dtype.name) for name, array in own.items()]
+        slots = [described.Slot(name, [None] * array.ndim, array.dtype.name) for name, array in own.items()]
         return shared_inputs.for_graph(example, slots, self._request.batch, self._notes)
 
     def prepare_step(self) -> None:
@@ -86,7 +87,7 @@ class FunctionWorkload(Workload):
             device_name=None if on_cpu else self.device.device_kind,
             threads=self._threads,
             batch_size=self._live.batch or self._request.batch or self._evident_batch(),
-            inputs=inputs.describe(self.call.inputs()),
+            inputs=described.describe(self.call.inputs()),
             native_form="no jax.jit" if self.has_native_form else None,
             compilation=None if compile_ns is None else Compilation(compile_ns, recompiles=self.recompiles),
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Recorder, Spec, Workload
 
 TRACE = "trace.json"
 #: The category of the marks of steps in the trace.

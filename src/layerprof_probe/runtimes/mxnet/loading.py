@@ -11,11 +11,11 @@ from typing import Any
 
 import mxnet as mx
 
-from ... import inputs
-from ...errors import Refusal, first_line
-from ...packages import require
-from ...protocol import Input, Request
-from ...runtime import Live
+from ...inputs import described
+from ...loading.packages import require
+from ...protocol.errors import Refusal, first_line
+from ...protocol.messages import Input, Request
+from ..base import Live
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
         listed = list(given.values()) if isinstance(given, dict) else given
         names = list(given) if isinstance(given, dict) else _input_names(len(listed))
         own = {name: mx.nd.array(each, dtype=each.dtype).asnumpy() for name, each in zip(names, listed)}
-        arrays = inputs.overridden(own, request, lambda arrays: _run(live.model, arrays), bool(live.batch))
+        arrays = described.overridden(own, request, lambda arrays: _run(live.model, arrays), bool(live.batch))
         return _from_block(live.model, arrays)
     if request.model.startswith("gluoncv:"):
         return _from_zoo(request.model.partition(":")[2], request, notes)
@@ -46,10 +46,10 @@ def _from_bare_block(block: Any, request: Request) -> Symbolic:
     if not request.inputs:
         raise Refusal("The block came with no inputs. Describe each with --input, such as --input 1x3x224x224.")
     names = [spec.name or name for spec, name in zip(request.inputs, _input_names(len(request.inputs)))]
-    arrays = {name: inputs.from_spec(name, spec, request, "float32", 2) for name, spec in zip(names, request.inputs)}
+    arrays = {name: described.from_spec(name, spec, request, "float32", 2) for name, spec in zip(names, request.inputs)}
     # A class leaves this to its user. Parameters that have values keep them.
     block.initialize()
-    inputs.check_accepted(lambda arrays: _run(block, arrays), arrays, {}, inputs.describe)
+    described.check_accepted(lambda arrays: _run(block, arrays), arrays, {}, described.describe)
     return _from_block(block, arrays)
 
 
@@ -87,7 +87,7 @@ def _from_zoo(name: str, request: Request, notes: list[str]) -> Symbolic:
     require("gluoncv")
     zoo = require("gluoncv.model_zoo.model_zoo")
     if name.lower() not in zoo.get_model_list():
-        raise Refusal(f"GluonCV has no model {name}.{inputs.suggestion(name, list(zoo.get_model_list()))}")
+        raise Refusal(f"GluonCV has no model {name}.{described.suggestion(name, list(zoo.get_model_list()))}")
     # Detectors and segmenters download a trained backbone unless told not to.
     maker = zoo._models[name.lower()]
     source = inspect.getsource(maker)
@@ -98,9 +98,9 @@ def _from_zoo(name: str, request: Request, notes: list[str]) -> Symbolic:
     block.initialize()
     notes.append("The weights are random.")
     stated = re.search(r"ssd_(\d{3})", name)
-    side = int(stated[1]) if stated else 299 if "inception" in name else 416 if "yolo" in name else inputs.IMAGE_SIDE
-    default = {"data": inputs.from_spec("data", Input(shape=[1, 3, side, side]), request, "float32", 2)}
-    return _from_block(block, inputs.overridden(default, request, lambda arrays: _run(block, arrays), sized=True))
+    side = int(stated[1]) if stated else 299 if "inception" in name else 416 if "yolo" in name else described.IMAGE_SIDE
+    default = {"data": described.from_spec("data", Input(shape=[1, 3, side, side]), request, "float32", 2)}
+    return _from_block(block, described.overridden(default, request, lambda arrays: _run(block, arrays), sized=True))
 
 
 def _from_block(block: Any, arrays: dict[str, Any]) -> Symbolic:
@@ -129,13 +129,13 @@ def _from_files(path: Path, request: Request, notes: list[str]) -> Symbolic:
         raise Refusal(f"MXNet cannot load {path}: {first_line(error)}. Check that both files are whole.") from None
     parameters = {re.sub("^(arg|aux):", "", name): values for name, values in saved.items()}
     free = [name for name in symbol.list_inputs() if name not in parameters]
-    slots = [inputs.Slot(name, None, "float32") for name in free if not name.endswith("label")]
+    slots = [described.Slot(name, None, "float32") for name in free if not name.endswith("label")]
 
     def shapes(arrays: dict[str, Any]) -> dict[str, Any]:
         known = {name: each.shape for name, each in {**parameters, **arrays}.items() if name in symbol.list_inputs()}
         return dict(zip(symbol.list_arguments(), symbol.infer_shape_partial(**known)[0]))
 
-    arrays = inputs.for_graph(slots, request, shapes, notes)
+    arrays = described.for_graph(slots, request, shapes, notes)
     # A training graph takes labels, which inference does not read.
     labels = {name: mx.nd.zeros(shapes(arrays)[name]) for name in free if name not in arrays}
     return Symbolic(symbol, {**parameters, **labels}, arrays)

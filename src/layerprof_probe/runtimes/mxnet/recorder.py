@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import mxnet as mx
 import numpy as np
 
-from ...protocol import Pass
-from ...runtime import Context, Recorder
+from ...protocol.messages import Pass
+from ..base import Context, Recorder
 from . import STEP_CATEGORY, TRACE, Node, Recorded, Tensor
 from .loading import Symbolic
 

@@ -8,10 +8,11 @@ import sys
 
 import mxnet as mx
 
-from ... import inputs, machine
-from ...errors import Refusal
-from ...protocol import Facts
-from ...runtime import Context, Live, Workload
+from ... import machine
+from ...inputs import described
+from ...protocol.errors import Refusal
+from ...protocol.messages import Facts
+from ..base import Context, Live, Workload
 from . import SERIAL_ENGINE, loading, runner
 
 
@@ -44,8 +45,8 @@ class SymbolWorkload(Workload):
         return Facts(
             mx.__version__,
             threads=self.request.threads or machine.cores(),
-            batch_size=self.request.batch or inputs.batch_size(self.model.arrays),
-            inputs=inputs.describe(self.model.arrays),
+            batch_size=self.request.batch or described.batch_size(self.model.arrays),
+            inputs=described.describe(self.model.arrays),
             native_form="MXNet's default engine",
         )
 

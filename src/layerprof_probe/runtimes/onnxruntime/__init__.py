@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ... import onnx_forms
-from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..shared import onnx_forms
 
 if TYPE_CHECKING:
     from ...script.observer import Observer

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ... import shared_inputs
-from ...runtime import Arrays, Context, Examiner, Tap
+from ...inputs import shared_inputs
+from ..base import Arrays, Context, Examiner, Tap
 from . import OPTIMISED_GRAPH, forms
 from .graph import Graph, Node
 from .sessions import open_session

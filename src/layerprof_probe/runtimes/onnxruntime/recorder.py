@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ... import onnx_files
-from ...protocol import Pass
-from ...runtime import Context, Recorder
+from ...protocol.messages import Pass
+from ..base import Context, Recorder
+from ..shared import onnx_files
 from . import CALIBRATION_GRAPH, CALIBRATION_TRACE, OPTIMISED_GRAPH, TRACE, Recorded, device_of
 from .sessions import Model, open_session
 from .settings import Settings

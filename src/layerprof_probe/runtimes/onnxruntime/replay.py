@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ...errors import first_line
-from ...protocol import Pass
-from ...runtime import Context, Recorder
+from ...protocol.errors import first_line
+from ...protocol.messages import Pass
+from ..base import Context, Recorder
 from . import CALIBRATION_GRAPH, CPU_PROVIDER, OPTIMISED_GRAPH, TRACE, Recorded
 from .recorder import calibrate
 from .sessions import WEIGHTS, set_outputs

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ...errors import Refusal, first_line, out_of_memory
+from ...protocol.errors import Refusal, first_line, out_of_memory
 from . import CPU_PROVIDER, device_of
 from .settings import Settings
 

@@ -8,9 +8,9 @@ from typing import Any
 import onnxruntime as ort
 
 from ... import machine
-from ...errors import Refusal
-from ...inputs import suggestion
-from ...protocol import Request
+from ...inputs.described import suggestion
+from ...protocol.errors import Refusal
+from ...protocol.messages import Request
 from . import CPU_PROVIDER, device_of, short_name
 
 _SWITCH = {"1": True, "true": True, "0": False, "false": False}

@@ -12,13 +12,14 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ... import inputs, machine
-from ...protocol import Facts
-from ...runtime import Context, Recorder
+from ... import machine
+from ...inputs import described
+from ...protocol.messages import Facts
 from ...script.calls import Call, Rank, Signal, Subject, site_of
 from ...script.frames import callers, name_of
 from ...script.observer import Observer
 from ...script.patching import Function, patched
+from ..base import Context, Recorder
 from . import CPU_PROVIDER, device_of
 from .replay import Replayer
 
@@ -45,7 +46,7 @@ class OnnxSubject(Subject):
             device=device_of(provider),
             provider=None if provider == CPU_PROVIDER else provider,
             threads=options.intra_op_num_threads or machine.physical_cores(),
-            inputs=inputs.describe({name: each for name, each in feed.items() if hasattr(each, "dtype")}),
+            inputs=described.describe({name: each for name, each in feed.items() if hasattr(each, "dtype")}),
         )
 
     def recorder(self, context: Context) -> Recorder:

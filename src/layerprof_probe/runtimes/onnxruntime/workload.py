@@ -6,10 +6,11 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ... import graph_example, inputs, onnx_files, shared_inputs
-from ...errors import Refusal
-from ...protocol import Facts
-from ...runtime import Context, Workload
+from ...inputs import described, shared_inputs
+from ...protocol.errors import Refusal
+from ...protocol.messages import Facts
+from ..base import Context, Workload
+from ..shared import graph_example, onnx_files
 from . import CPU_PROVIDER, device_of
 from .sessions import Model, open_session
 from .settings import settings_for
@@ -28,8 +29,12 @@ class OnnxWorkload(Workload):
             self.feed = shared_inputs.for_graph(arrays, slots, self.request.batch, context.notes)
         else:
             request = graph_example.as_inputs(context, slots)
-            self.feed = inputs.for_graph(slots, request, lambda feed: self.model.session.run(None, feed), context.notes)
-        self.batch = inputs.named_batch_size(self.feed, slots) or self.request.batch or inputs.batch_size(self.feed)
+            self.feed = described.for_graph(
+                slots, request, lambda feed: self.model.session.run(None, feed), context.notes
+            )
+        self.batch = (
+            described.named_batch_size(self.feed, slots) or self.request.batch or described.batch_size(self.feed)
+        )
 
     def step(self) -> None:
         self.model.session.run(None, self.feed)
@@ -42,13 +47,13 @@ class OnnxWorkload(Workload):
             provider=None if provider == CPU_PROVIDER else provider,
             threads=self.model.settings.threads,
             batch_size=self.batch,
-            inputs=inputs.describe(self.feed),
+            inputs=described.describe(self.feed),
         )
 
 
-def _slot(declared: Any) -> inputs.Slot:
+def _slot(declared: Any) -> described.Slot:
     if not declared.type.startswith("tensor("):
         raise Refusal(f"The input {declared.name} is a {declared.type}. Only models that take tensors can be run.")
     dtype = declared.type[len("tensor(") : -1]
     shape = [None if isinstance(axis, int) and axis < 0 else axis for axis in declared.shape]
-    return inputs.Slot(declared.name, shape, DTYPES.get(dtype, dtype))
+    return described.Slot(declared.name, shape, DTYPES.get(dtype, dtype))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Optional
 
-from ... import onnx_forms
-from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..shared import onnx_forms
 
 IR_SUFFIX, WEIGHTS_SUFFIX = ".xml", ".bin"
 _INSTALL = "pip install openvino huggingface_hub (the extra layerprof[openvino])"

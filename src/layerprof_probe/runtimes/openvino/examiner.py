@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ... import shared_inputs
-from ...runtime import Arrays, Context, Examiner
+from ...inputs import shared_inputs
+from ..base import Arrays, Context, Examiner
 from .loading import port_name
 from .workload import OpenVinoWorkload
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ...errors import Refusal
+from ...protocol.errors import Refusal
 from . import IR_SUFFIX, WEIGHTS_SUFFIX
 
 #: An error begins with the places in OpenVINO's source that it passed through.

@@ -8,11 +8,13 @@ from typing import Any
 
 import openvino as ov
 
-from ... import hub, inputs, onnx_files, onnx_forms, shared_inputs
-from ...errors import Refusal, out_of_memory
-from ...packages import require
-from ...protocol import Request
-from ...runtime import Context
+from ...inputs import described, shared_inputs
+from ...loading import hub
+from ...loading.packages import require
+from ...protocol.errors import Refusal, out_of_memory
+from ...protocol.messages import Request
+from ..base import Context
+from ..shared import onnx_files, onnx_forms
 from . import IR_SUFFIX, WEIGHTS_SUFFIX
 from .failures import cannot_load, reason
 
@@ -48,7 +50,7 @@ def port_name(port: Any) -> str:
     return own if own in port.get_names() else min(port.get_names(), default=own)
 
 
-def slots(model: Any, file: Path) -> list[inputs.Slot]:
+def slots(model: Any, file: Path) -> list[described.Slot]:
     symbols = onnx_files.axis_names(file) if file.suffix.lower() == onnx_forms.SUFFIX else {}
     found = []
     for port in model.inputs:
@@ -58,11 +60,11 @@ def slots(model: Any, file: Path) -> list[inputs.Slot]:
             names = symbols.get(name) or [None] * len(declared)
             shape = [axis.get_length() if axis.is_static else symbol for axis, symbol in zip(declared, names)]
         element = port.get_element_type()
-        found.append(inputs.Slot(name, shape, "string" if element == ov.Type.string else element.to_dtype().name))
+        found.append(described.Slot(name, shape, "string" if element == ov.Type.string else element.to_dtype().name))
     return found
 
 
-def resize(model: Any, declared: Sequence[inputs.Slot], context: Context) -> None:
+def resize(model: Any, declared: Sequence[described.Slot], context: Context) -> None:
     """Models are mostly saved with fixed sizes, and OpenVINO can work out the rest from other ones."""
     given, batch, changed = _given_shapes(declared, context.request), context.request.batch, {}
     # Where a model has a dynamic axis, a fixed first axis may be something other than the batch.
@@ -85,10 +87,10 @@ def resize(model: Any, declared: Sequence[inputs.Slot], context: Context) -> Non
     context.notes.append(f"The model has fixed sizes, so OpenVINO reshaped it to {sizes}.")
 
 
-def _given_shapes(declared: Sequence[inputs.Slot], request: Request) -> dict[str, list[Any]]:
+def _given_shapes(declared: Sequence[described.Slot], request: Request) -> dict[str, list[Any]]:
     if request.shared:
         arrays = shared_inputs.repeated(shared_inputs.read(request.shared), request.batch)
     else:
-        given = inputs.by_name(request.inputs, [slot.name for slot in declared])
-        arrays = {name: inputs.from_spec(name, spec, request, "float32", 1) for name, spec in given.items()}
+        given = described.by_name(request.inputs, [slot.name for slot in declared])
+        arrays = {name: described.from_spec(name, spec, request, "float32", 1) for name, spec in given.items()}
     return {name: list(array.shape) for name, array in arrays.items()}

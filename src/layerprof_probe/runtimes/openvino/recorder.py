@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from ...protocol import Pass
-from ...runtime import Context, Recorder
+from ...protocol.messages import Pass
+from ..base import Context, Recorder
 from . import Counter, Recorded, graphs
 from .workload import OpenVinoWorkload
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...errors import Refusal
-from ...inputs import suggestion
-from ...protocol import Request
-from ...runtime import Context
+from ...inputs.described import suggestion
+from ...protocol.errors import Refusal
+from ...protocol.messages import Request
+from ..base import Context
 from .failures import reason
 
 DEVICE = "CPU"

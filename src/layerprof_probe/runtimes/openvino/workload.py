@@ -6,10 +6,11 @@ from typing import Any
 
 import openvino as ov
 
-from ... import graph_example, inputs, shared_inputs
-from ...errors import out_of_memory
-from ...protocol import Facts
-from ...runtime import Arrays, Context, Workload
+from ...inputs import described, shared_inputs
+from ...protocol.errors import out_of_memory
+from ...protocol.messages import Facts
+from ..base import Arrays, Context, Workload
+from ..shared import graph_example
 from . import loading, settings
 from .failures import cannot_load, reason
 
@@ -30,8 +31,8 @@ class OpenVinoWorkload(Workload):
         if request.shared:
             self.feed = shared_inputs.for_graph(shared_inputs.read(request.shared), slots, request.batch, context.notes)
         else:
-            self.feed = inputs.for_graph(slots, graph_example.as_inputs(context, slots), self.run, context.notes)
-        self._batch = inputs.named_batch_size(self.feed, slots) or request.batch or inputs.batch_size(self.feed)
+            self.feed = described.for_graph(slots, graph_example.as_inputs(context, slots), self.run, context.notes)
+        self._batch = described.named_batch_size(self.feed, slots) or request.batch or described.batch_size(self.feed)
         self._arrays = self._in_order(self.feed)
         if self.model.get_variables():
             context.notes.append("The model keeps a state, which is reset before each step.")
@@ -68,5 +69,5 @@ class OpenVinoWorkload(Workload):
             ov.__version__.partition("-")[0],
             threads=self._threads or None,
             batch_size=self._batch,
-            inputs=inputs.describe(self.feed),
+            inputs=described.describe(self.feed),
         )

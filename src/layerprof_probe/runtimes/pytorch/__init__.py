@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ...runtime import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
 
 if TYPE_CHECKING:
     from ...script.observer import Observer

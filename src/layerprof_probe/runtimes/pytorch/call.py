@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from ... import inputs
-from ...errors import Refusal
-from ...protocol import Request
+from ...inputs import described
+from ...protocol.errors import Refusal
+from ...protocol.messages import Request
 from . import tensors
 
 
@@ -49,10 +49,10 @@ class Call:
             entry = child
         if getattr(entry, "batch_first", True) is False and isinstance(first, torch.Tensor) and first.ndim == 3:
             return int(first.shape[1])
-        return inputs.batch_size(self.tensors())
+        return described.batch_size(self.tensors())
 
     def describe(self) -> list[str]:
-        return inputs.describe(self.tensors())
+        return described.describe(self.tensors())
 
     def convert(self, change: Callable[[Any], Any]) -> Call:
         return replace(self, args=tensors.convert(self.args, change), kwargs=tensors.convert(self.kwargs, change))
@@ -82,12 +82,12 @@ class Call:
         tables = [module.num_embeddings for module in model.modules() if isinstance(module, torch.nn.Embedding)]
         vocabulary = getattr(getattr(model, "config", None), "vocab_size", None) or min(tables, default=2)
         made = {}
-        for name, spec in inputs.by_name(specs, names).items():
+        for name, spec in described.by_name(specs, names).items():
             old = own.get(name)
             whole = isinstance(old, torch.Tensor) and not old.is_floating_point()
             dtype = str(own[name].dtype).replace("torch.", "") if whole else "int64" if "ids" in name else "float32"
-            bound = int(own[name].max()) + 1 if whole and own[name].numel() else min(inputs.ID_BOUNDS[0], vocabulary)
-            made[name] = torch.from_numpy(inputs.from_spec(name, spec, request, dtype, max(bound, 1)))
+            bound = int(own[name].max()) + 1 if whole and own[name].numel() else min(described.ID_BOUNDS[0], vocabulary)
+            made[name] = torch.from_numpy(described.from_spec(name, spec, request, dtype, max(bound, 1)))
             # NumPy saves 64-bit floats by default, which few models take.
             if spec.file and made[name].is_floating_point():
                 made[name] = made[name].to(old.dtype if isinstance(old, torch.Tensor) and not whole else torch.float32)

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import torch
 
-from ...errors import Refusal, first_line
-from ...packages import require
+from ...loading.packages import require
+from ...protocol.errors import Refusal, first_line
 from .files import is_torchscript
 
 #: Where training scripts put the weights. They come before any others that fit as well, such as a moving average's.

@@ -19,7 +19,7 @@ from unittest import mock
 
 import torch
 
-from ...protocol import Compilation
+from ...protocol.messages import Compilation
 from . import Instrument, tensors
 from .modules import user_path
 from .patches import Wrap

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ...errors import Refusal, out_of_memory
-from ...inputs import is_length
+from ...inputs.described import is_length
+from ...protocol.errors import Refusal, out_of_memory
 from .call import Call
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...runtime import Arrays, Context, Examiner, Live, Tap
+from ..base import Arrays, Context, Examiner, Live, Tap
 from . import patches, place, tensors
 from .compiled import is_compiled
 from .modules import modules_of, user_path

@@ -14,9 +14,9 @@ from unittest import mock
 
 import torch
 
-from ...errors import WEIGHTS_ONLY, Refusal, first_line
-from ...protocol import Request
-from ...runtime import Live
+from ...protocol.errors import WEIGHTS_ONLY, Refusal, first_line
+from ...protocol.messages import Request
+from ..base import Live
 from . import tensors
 from .call import Call
 

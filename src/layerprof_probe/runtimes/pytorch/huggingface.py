@@ -12,11 +12,12 @@ from typing import Any
 
 import torch
 
-from ... import examples, hub
-from ...errors import Refusal, first_line
-from ...inputs import AUDIO_SAMPLES, IMAGE_SIDE
-from ...packages import require
-from ...protocol import Request
+from ...inputs import examples
+from ...inputs.described import AUDIO_SAMPLES, IMAGE_SIDE
+from ...loading import hub
+from ...loading.packages import require
+from ...protocol.errors import Refusal, first_line
+from ...protocol.messages import Request
 from . import tensors
 
 #: Some processors give a number of pixels under the same keys as a side.

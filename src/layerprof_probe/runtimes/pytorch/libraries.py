@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from ...native_output import STDOUT, redirected_to
+from ..shared.native_output import STDOUT, redirected_to
 
 #: Linux's number, which Python's socket module does not name.
 SO_TIMESTAMPNS = 35

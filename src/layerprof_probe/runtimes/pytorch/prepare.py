@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from ... import examples, inputs, shared_inputs
-from ...errors import Refusal
-from ...protocol import Request
-from ...runtime import Arrays, Live
+from ...inputs import described, examples, shared_inputs
+from ...protocol.errors import Refusal
+from ...protocol.messages import Request
+from ..base import Arrays, Live
 from . import devices, files, huggingface, tensors, weights
 from .call import Call
 
@@ -82,7 +82,7 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     if borrowed:
         _keep_buffers(model, cleanup)
     if own is not None and request.mode != "generate":
-        inputs.check_accepted(run, call, own.convert(copied), Call.describe)
+        described.check_accepted(run, call, own.convert(copied), Call.describe)
     call = devices.placed(model, call, device, as_given)
     stated = None if request.inputs else request.batch or live.batch
     batch = stated or call.batch_size(model) or request.batch
@@ -127,25 +127,25 @@ def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None,
                 "cannot apply. Export it with a dynamic batch axis."
             )
     if live.batch is None and request.batch != own.batch_size(model):
-        inputs.check_batch(own.tensors(), request)
+        described.check_batch(own.tensors(), request)
     return None, own
 
 
 def shared_call(model: Any, own: Call, arrays: Arrays, request: Request, notes: list[str]) -> Call:
     """The model's call, with another model's inputs in the places of its own."""
     had = own.tensors()
-    slots = [inputs.Slot(name, [None] * each.ndim, tensors.dtype_name(each)) for name, each in had.items()]
+    slots = [described.Slot(name, [None] * each.ndim, tensors.dtype_name(each)) for name, each in had.items()]
     if not had and not own.names:
         return replace(own, args=tuple(map(torch.from_numpy, arrays.values())))
     if not had:
         main = getattr(model, "main_input_name", None)
         first = [main] if isinstance(main, str) else _required(model, own) or own.names[:1]
-        slots = [inputs.Slot(name, None, "") for name in first]
+        slots = [described.Slot(name, None, "") for name in first]
     found = shared_inputs.matched(arrays, slots, [name for name in own.names if name not in had], notes)
     given = {name: torch.from_numpy(array) for name, array in shared_inputs.repeated(found, request.batch).items()}
     if lacking := [slot.name for slot in slots if slot.name not in given and not shared_inputs.role(slot.name)]:
         raise Refusal(
-            f"The shared inputs ({', '.join(inputs.describe(arrays))}) have nothing for the model's "
+            f"The shared inputs ({', '.join(described.describe(arrays))}) have nothing for the model's "
             f"{', '.join(lacking)}. Give both models the same inputs, with --input or --dataset."
         )
     names = iter(had)

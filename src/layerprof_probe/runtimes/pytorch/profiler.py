@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch._C._profiler import _ExperimentalConfig
 
-from ...native_output import STDERR, redirected
+from ..shared.native_output import STDERR, redirected
 
 #: A larger file is compressed, to about a twentieth.
 PLAIN_FILE_BYTES = 6 * 2**20

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...protocol import PHASES, Pass
-from ...runtime import Context, Recorder, Work
+from ...protocol.messages import PHASES, Pass
 from ...script.patching import patched
+from ..base import Context, Recorder, Work
 from . import (
     BEGIN,
     END,

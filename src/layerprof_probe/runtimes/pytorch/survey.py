@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ...runtime import Work
+from ..base import Work
 from . import patches, tensors
 from .patches import Function
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from ...errors import Refusal
+from ...protocol.errors import Refusal
 from . import checkpoints, huggingface, tensors
 
 #: What torch.compile and other wrappers put into keys, at any depth.

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from ...errors import Refusal
-from ...protocol import Facts, Generation
-from ...runtime import Context, Live, Workload
+from ...protocol.errors import Refusal
+from ...protocol.messages import Facts, Generation
+from ..base import Context, Live, Workload
 from . import tensors
 from .compiled import Compiler, is_compiled
 from .modules import modules_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ...runtime import Context, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Recorder, Spec, Workload
 
 _INSTALL = "pip install tensorflow keras (the extra layerprof[tensorflow])"
 

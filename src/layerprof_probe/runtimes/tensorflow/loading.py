@@ -13,11 +13,11 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from ... import inputs
-from ...errors import WEIGHTS_ONLY, Refusal, first_line
-from ...packages import require
-from ...protocol import Request
-from ...runtime import Live
+from ...inputs import described
+from ...loading.packages import require
+from ...protocol.errors import WEIGHTS_ONLY, Refusal, first_line
+from ...protocol.messages import Request
+from ..base import Live
 
 #: Nodes that nothing reads, but that are not results either.
 NOT_RESULTS = ("Const", "NoOp", "Placeholder", "Assert", "Save", "Restore", "Assign", "Var", "Init", "Exit", "Switch")
@@ -62,7 +62,7 @@ def _application(request: Request, notes: list[str]) -> Any:
         raise Refusal(f"Keras has no application {name}. It has: {', '.join(makers.values())}.")
     keras.utils.set_random_seed(request.seed)
     given = request.inputs[0] if request.inputs else None
-    shape = {"input_shape": inputs.from_spec("", given, request, "float32", 2).shape[1:]} if given else {}
+    shape = {"input_shape": described.from_spec("", given, request, "float32", 2).shape[1:]} if given else {}
     try:
         model = getattr(keras.applications, makers[name.lower()])(weights=None, **shape)
     except ValueError as error:
@@ -104,9 +104,9 @@ def _saved_model(folder: Path, notes: list[str]) -> Any:
     return function
 
 
-def _slot(name: str, spec: Any) -> inputs.Slot:
+def _slot(name: str, spec: Any) -> described.Slot:
     shape = tf.TensorShape(spec.shape)
-    return inputs.Slot(name, None if shape.rank is None else shape.as_list(), tf.as_dtype(spec.dtype).name)
+    return described.Slot(name, None if shape.rank is None else shape.as_list(), tf.as_dtype(spec.dtype).name)
 
 
 def _freeze(model: Any, given: Any, request: Request, notes: list[str], sized: bool) -> Frozen:
@@ -135,10 +135,10 @@ def _freeze(model: Any, given: Any, request: Request, notes: list[str], sized: b
 
     if given is None:
         slots = [_slot(name, leaves[place]) for name, place in zip(names, places)]
-        arrays = inputs.for_graph(slots, request, lambda arrays: function(*arrays.values()), notes)
+        arrays = described.for_graph(slots, request, lambda arrays: function(*arrays.values()), notes)
     else:
         own = {name: np.asarray(leaves[place]) for name, place in zip(names, places)}
-        arrays = inputs.overridden(own, request, lambda arrays: function(*arrays.values()), sized)
+        arrays = described.overridden(own, request, lambda arrays: function(*arrays.values()), sized)
     constants = [tf.constant(array) for array in arrays.values()]
     concrete = function.get_concrete_function(*constants)
     try:
@@ -167,7 +167,7 @@ def _declared(model: Any, request: Request) -> Any:
         return kwargs or args
     declared = getattr(model, "input_signature", None) or getattr(model, "inputs", None)
     if not declared and request.inputs:
-        arrays = [inputs.from_spec("", spec, request, "float32", 2) for spec in request.inputs]
+        arrays = [described.from_spec("", spec, request, "float32", 2) for spec in request.inputs]
         return [tf.TensorSpec(array.shape, array.dtype, spec.name) for array, spec in zip(arrays, request.inputs)]
     if not declared:
         raise Refusal(
@@ -202,7 +202,7 @@ def _graph_file(path: Path, request: Request, notes: list[str]) -> Frozen:
         return session.run(fetches, {f"{name}:0": array for name, array in arrays.items()})
 
     with session:
-        arrays = inputs.for_graph(slots, request, trial, notes)
+        arrays = described.for_graph(slots, request, trial, notes)
     return Frozen(graph, arrays, [f"{name}:0" for name in arrays], fetches)
 
 

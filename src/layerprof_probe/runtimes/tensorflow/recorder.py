@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...protocol import Pass
-from ...runtime import Context, Recorder
+from ...protocol.messages import Pass
+from ..base import Context, Recorder
 from . import Node, Recorded
 
 RunOptions = tf.compat.v1.RunOptions

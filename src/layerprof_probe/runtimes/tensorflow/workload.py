@@ -6,11 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import inputs, machine
-from ...errors import Refusal
-from ...native_output import STDERR, redirected
-from ...protocol import Facts
-from ...runtime import Context, Live, Workload
+from ... import machine
+from ...inputs import described
+from ...protocol.errors import Refusal
+from ...protocol.messages import Facts
+from ..base import Context, Live, Workload
+from ..shared.native_output import STDERR, redirected
 from . import loading
 
 v1 = tf.compat.v1
@@ -61,8 +62,8 @@ class FrozenWorkload(Workload):
             device=self.device,
             device_name=self._gpu_name() if self.device == "cuda" else None,
             threads=self.threads,
-            batch_size=self.request.batch or inputs.batch_size(self.frozen.arrays),
-            inputs=inputs.describe(self.frozen.arrays),
+            batch_size=self.request.batch or described.batch_size(self.frozen.arrays),
+            inputs=described.describe(self.frozen.arrays),
             native_form="tf.function" if self.frozen.native else None,
         )
 

@@ -8,7 +8,7 @@ from layerprof._model.trace import Trace
 from layerprof._runtimes.base.capture import PassTrace
 from layerprof._runtimes.base.graph_trace import events_and_subjects
 from layerprof._runtimes.base.runtime import Runtime
-from layerprof_probe.protocol import Pass
+from layerprof_probe.protocol.messages import Pass
 
 
 def read_run(capture):

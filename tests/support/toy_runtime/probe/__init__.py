@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from layerprof_probe.protocol import Facts
-from layerprof_probe.runtime import Package, Recorder, Spec, Workload
+from layerprof_probe.protocol.messages import Facts
+from layerprof_probe.runtimes.base import Package, Recorder, Spec, Workload
 
 
 class Chain(Workload):

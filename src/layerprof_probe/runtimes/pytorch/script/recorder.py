@@ -8,8 +8,8 @@ from dataclasses import replace
 from threading import get_ident
 from typing import Any
 
-from ....protocol import OUTSIDE, PHASES, Pass
-from ....runtime import Context
+from ....protocol.messages import OUTSIDE, PHASES, Pass
+from ...base import Context
 from .. import Recorded
 from ..recorder import TorchRecorder
 from .roots import Roots

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from .... import inputs
-from ....protocol import Facts
-from ....runtime import Context, Recorder
+from ....inputs import described
+from ....protocol.messages import Facts
 from ....script.calls import Subject
 from ....script.frames import name_of, variables
+from ...base import Context, Recorder
 from .. import Instrument, tensors
 from ..compiled import is_compiled
 from ..modules import describe, modules_of
@@ -68,7 +68,7 @@ class Roots(Subject):
         devices = (each.device for each in (*weights, *named.values()) if each.device.type not in ("cpu", "meta"))
         self.device = next(devices, self.device)
         if has_weights and not self._inputs:
-            self._inputs = inputs.describe({name: each for name, each in named.items() if not each.is_nested})
+            self._inputs = described.describe({name: each for name, each in named.items() if not each.is_nested})
         self.version += 1
         return root
 

@@ -14,7 +14,7 @@ from typing import Any, Optional  # noqa: F401
 import torch
 from torch.autograd import profiler
 
-from ....protocol import RangeKind
+from ....protocol.messages import RangeKind
 from ....script.calls import Call, Rank, Signal, site_of
 from ....script.frames import callers, owner_of
 from ....script.ledger import Range

@@ -1,0 +1,131 @@
+"""The `idle` table: why a device ran nothing, and where the host was meanwhile."""
+
+import numpy as np
+import polars as pl
+
+from layerprof_probe.protocol.messages import RangeKind
+
+from ..._correlate.nesting import rows_at
+from ..._model.kernel_names import SYNC
+from ..._model.recording import Recording, derived
+from ..._model.schema import SpanKind
+from ..._model.table import Table
+from ..._model.trace import end_ns, named
+from ..measures.intervals import Intervals, Times, bounds
+from ..measures.marked_ranges import user_marks
+from ..measures.times import trim, weighted
+from . import device
+
+IDLE_COLUMNS = ["cause", "range", "duration_us", "step_pct"]
+#: Launching a kernel takes tens of microseconds, so a gap this long is the host doing something else.
+PAUSE_US = 2000
+_KEY = {"cause": pl.String, "range": pl.String, "sync": pl.String, "is_pause": pl.Boolean}
+_SAMPLES = {"step": pl.Int32, **_KEY, "ns": pl.Int64}
+
+
+def idle(recording: Recording) -> Table:
+    device.require_device_clock(recording)
+    frame = idle_times(recording).group_by("cause", "range").agg(pl.col("duration_us").sum())
+    frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / device.device_means(recording)["traced_us"])
+    return Table.of("idle", frame.sort(-pl.col("duration_us"), "cause", "range"), IDLE_COLUMNS, IDLE_COLUMNS)
+
+
+@derived
+def idle_times(recording: Recording) -> pl.DataFrame:
+    """Means over the steps that the summary's trimmed mean keeps, so that they add up to its idle time.
+
+    `sync` is the layer or the call whose wait for the device emptied its queue. `is_pause` marks long gaps.
+    """
+    place, count = pl.col("idle_us").rank("ordinal").over("rank"), pl.len().over("rank")
+    dropped = (count * trim(recording.manifest)).floor()
+    kept = weighted(device.device_steps(recording).filter(place > dropped, place <= count - dropped))
+    parts = [_of_rank(recording, steps, work) for steps, work in device.by_clock(recording)]
+    samples = pl.concat([pl.DataFrame(schema=_SAMPLES), *parts]).join(kept, on="step")
+    frame = samples.group_by("rank", *_KEY).agg(duration_us=pl.col("ns").dot("weight") / 1000)
+    return frame.sort(-pl.col("duration_us"), "rank", *_KEY)
+
+
+def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
+    """Time is cut wherever anything begins or ends, so that each piece has one step, one cause and one range."""
+    work = work.sort("start_ns")
+    launches = rows_at(recording["spans"].select("lane", "start_ns"), work["launched_by"])
+    lanes = launches["lane"].drop_nulls().unique().cast(pl.String)
+    marks = user_marks(recording).join(steps, on="step", how="semi")
+    marks = marks.filter(pl.col("lane").is_in(lanes.implode()) | lanes.is_empty())
+    syncs = _syncs(recording).filter(
+        pl.col("lane").is_in(lanes.implode()), process=steps["process"][0], rank=steps["rank"][0]
+    )
+    busy, starts = Intervals.of(work), work["start_ns"].to_numpy()
+    # Work with no launch in the file was launched earlier, or elsewhere.
+    launched = np.append(launches["start_ns"].fill_null(np.iinfo(np.int64).min).to_numpy(), np.iinfo(np.int64).max)
+    begins, ends = steps["begin"].to_numpy(), steps["end"].to_numpy()
+    edges = [
+        begins,
+        ends,
+        busy.starts,
+        busy.ends,
+        launches["start_ns"].drop_nulls().to_numpy(),
+        *bounds(marks),
+        *bounds(syncs),
+        _caught_up(syncs),
+    ]
+    cuts = np.unique(np.concatenate(edges))
+    at, until = cuts[:-1], cuts[1:]
+    step = np.searchsorted(begins, at, side="right") - 1
+    is_idle = (step >= 0) & (at < ends[step]) & (busy.within(at, until) == 0)
+    at, until, step = at[is_idle], until[is_idle], step[is_idle]
+    is_queued = launched[np.searchsorted(starts, at, side="right")] <= at
+    in_sync = Intervals.of(syncs).within(at, until) > 0
+    in_data = Intervals.of(marks.filter(kind=RangeKind.DATA)).within(at, until) > 0
+    cause = np.select([is_queued, in_sync, in_data], [0, 1, 2], 3)
+    pieces = pl.DataFrame(
+        {
+            "step": steps["step"].gather(step),
+            "cause": pl.Series(["queued", "sync", "data", "host"]).gather(cause),
+            "range": _innermost(marks, at),
+            "sync": _draining(syncs, busy, at),
+            "ns": until - at,
+        }
+    )
+    gap = np.searchsorted(busy.ends, at, side="right")
+    pieces = pieces.with_columns(gap=gap).with_columns(is_pause=pl.col("ns").sum().over("gap") >= PAUSE_US * 1000)
+    return pieces.group_by("step", *_KEY).agg(pl.col("ns").sum())
+
+
+def _caught_up(syncs: pl.DataFrame) -> Times:
+    """Without a wait, the host would be ahead by its length. Any idle time past that is not the wait's fault."""
+    return bounds(syncs)[1] + syncs["duration_ns"].to_numpy()
+
+
+def _draining(syncs: pl.DataFrame, busy: Intervals, times: Times) -> pl.Series:
+    """For each idle time, what the host was waiting in when the device ran out of work, if anything."""
+    syncs, last = syncs.sort("start_ns"), np.searchsorted(busy.ends, times, side="right") - 1
+    if not syncs.height or not len(busy.ends):
+        return pl.Series([None] * len(times), dtype=pl.String)
+    starts, ends = bounds(syncs)
+    call = np.searchsorted(starts, busy.ends[last], side="right") - 1
+    is_drained = (last >= 0) & (call >= 0) & (busy.ends[last] <= ends[call]) & (times < _caught_up(syncs)[call])
+    return syncs["operator"].gather(pl.Series(np.where(is_drained, call, -1)).replace(-1, None))
+
+
+@derived
+def _syncs(recording: Recording) -> pl.DataFrame:
+    """Calls in which the host waits for the device. An asynchronous copy does, if it outlasts the copy itself."""
+    spans = recording["spans"]
+    copies = device.device_work(recording).filter(kind=SpanKind.COPY).drop_nulls("launched_by")
+    outlasts = spans[copies["launched_by"]].select(end_ns).to_series() >= copies.select(end_ns).to_series()
+    is_waiting = named(spans, SYNC) | pl.col("span").is_in(copies["launched_by"].filter(outlasts).implode())
+    calls = spans.filter(pl.col("kind") == SpanKind.LAUNCH, is_waiting)
+    clocks = recording["steps"].select("process", "rank")[calls["step"]]
+    layer = recording["layers"]["name"].gather(calls["layer"])
+    operator = pl.coalesce(layer, pl.col("name").cast(pl.String))
+    return calls.select("start_ns", "duration_ns", pl.col("lane").cast(pl.String), operator=operator).hstack(clocks)
+
+
+def _innermost(marks: pl.DataFrame, times: Times) -> pl.Series:
+    """The name of the shortest range around each time, which are in order."""
+    marks = marks.sort("duration_ns", descending=True)
+    found = np.full(len(times), -1)
+    for place, (first, last) in enumerate(zip(*(np.searchsorted(times, each) for each in bounds(marks)), strict=True)):
+        found[first:last] = place
+    return marks["name"].gather(pl.Series(found).replace(-1, None))

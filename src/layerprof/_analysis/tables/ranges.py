@@ -1,0 +1,141 @@
+"""The `ranges` table: where a step's time goes outside models."""
+
+import polars as pl
+
+from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
+
+from ..._model.recording import Recording, derived
+from ..._model.schema import conform
+from ..._model.table import Table
+from ..measures.marked_ranges import SAMPLES, marked_ranges, user_marks
+from ..measures.statistics import trimmed
+from ..measures.times import RAN, counted_steps, framework_times, step_us, trim, weighted
+from ..text.remedies import remedy
+from .device import device_means, has_device_clock
+
+RANGE_COLUMNS = [
+    "name",
+    "kind",
+    "calls",
+    "duration_us",
+    "self_us",
+    "device_us",
+    "step_pct",
+    "sampled",
+    "within",
+    "location",
+]
+_KEY = ["name", "kind", "location", "within"]
+_TIMES = ("duration", "self", "device")
+
+
+def ranges(recording: Recording) -> Table:
+    frame = range_times(recording)
+    step = step_us(recording, Pass.LATENCY) or step_us(recording, Pass.LAYERS)
+    whole = step and step.mean
+    if has_device_clock(recording) and not recording.manifest.is_live:
+        whole = device_means(recording)["traced_us"]
+    frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / whole if whole else None)
+    brief = ["name", "self_us", "duration_us", "step_pct", "kind", "calls", "device_us", "within", "location"]
+    lack = "This source has no ranges. " + remedy(recording, "ranges", "Use layerprof record on the script.")
+    return Table.of("ranges", frame, RANGE_COLUMNS, brief, lack)
+
+
+@derived
+def range_times(recording: Recording) -> pl.DataFrame:
+    """Per step, with the most time of its own first."""
+    timed = _timed(recording)
+    if recording.manifest.is_script:
+        sampled = _per_step(recording, conform(recording["ranges"], SAMPLES), Pass.FUNCTIONS, trimming=0)
+        sampled = sampled.filter(pl.col("kind") == RangeKind.FUNCTION, pl.col("name") != UNNAMED)
+        rest = (pl.col("self_us") - sampled["self_us"].sum()).clip(0)
+        is_rest = pl.col("name") == UNNAMED
+        timed = timed.with_columns(
+            pl.when(is_rest).then(rest).otherwise(name).alias(name) for name in ("self_us", "duration_us")
+        )
+        timed = pl.concat([timed.filter(~is_rest | (pl.col("self_us") > 0)), sampled.with_columns(sampled=True)])
+    return timed.sort(-pl.col("self_us"), -pl.col("duration_us"), "name", nulls_last=True)
+
+
+@derived
+def outside_us(recording: Recording) -> dict[str, float | None]:
+    """The wait for data and the user's other code, by timers alone. Null where none was seen."""
+    manifest = recording.manifest
+    if manifest.on_accelerator and not manifest.is_script:
+        # Ranges there are mostly the launching of a model, and `idle` says what they cost.
+        has_data = not manifest.is_live and RangeKind.DATA in user_marks(recording)["kind"]
+        data = float(_timed(recording).filter(kind=RangeKind.DATA)["duration_us"].sum()) if has_data else None
+        return {"data_us": data, "code_us": None}
+    own = _timed(recording).drop_nulls("self_us")
+    is_data = pl.col("kind") == RangeKind.DATA
+    parts = {"data_us": own.filter(is_data), "code_us": own.filter(~is_data)}
+    return {name: float(rows["self_us"].sum()) if rows.height else None for name, rows in parts.items()}
+
+
+def own_code_us(recording: Recording, pass_: Pass) -> float:
+    """A script's time outside models, in the steps of a pass."""
+    return float(
+        _per_step(recording, conform(recording["ranges"], SAMPLES), pass_, trim(recording.manifest))["self_us"].sum()
+    )
+
+
+def in_modules_us(recording: Recording) -> float:
+    """The own time of ranges within a model, which is part of a parent module's own."""
+    return 0 if recording.manifest.on_accelerator else float(_timed(recording).filter("in_module")["self_us"].sum())
+
+
+@derived
+def framework_outside_ranges(recording: Recording) -> pl.DataFrame:
+    """As `framework_times`. What is left of a trace's step includes the ranges' own time, which is taken out."""
+    times = framework_times(recording)
+    if recording.manifest.is_live or recording.manifest.on_accelerator:
+        return times
+    in_ranges = sum(filter(None, outside_us(recording).values())) - in_modules_us(recording)
+    return times.with_columns(
+        self_us=pl.when(module="").then((pl.col("self_us") - in_ranges).clip(0)).otherwise("self_us")
+    )
+
+
+@derived
+def _timed(recording: Recording) -> pl.DataFrame:
+    manifest = recording.manifest
+    if not manifest.is_live:
+        return _per_step(recording, marked_ranges(recording), Pass.LAYERS, trim(manifest))
+    timed = _per_step(recording, conform(recording["ranges"], SAMPLES), Pass.LATENCY, trim(manifest))
+    profiled = Pass.LAYERS if manifest.on_accelerator else Pass.OPERATORS
+    marked = _per_step(recording, marked_ranges(recording), profiled, trim(manifest))
+    if not manifest.is_script:
+        return marked.filter("in_module")
+    # A timer cannot tell the layers within a range from its own code.
+    better = (
+        marked.select("name", "device_us")
+        if manifest.on_accelerator
+        else marked.filter("in_module").select("name", "self_us", "in_module")
+    )
+    return timed.update(better, on="name")
+
+
+def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming: float) -> pl.DataFrame:
+    """A range that is in only some steps is weighted by their share."""
+    steps = weighted(counted_steps(recording).filter(pl.col("pass") == pass_)).select("step", "rank", "weight")
+    samples = samples.join(steps, on="step").with_columns(row=pl.struct(_KEY).rank("dense"))
+    found = samples.group_by("row").agg(
+        pl.col(_KEY).first(),
+        pl.col("in_module").fill_null(False).all(),
+        ran=RAN,
+        calls=pl.col("calls").mean(),
+        is_known=pl.col("self_ns").null_count() == 0,
+    )
+    for name in _TIMES:
+        means = trimmed(samples, ["row"], f"{name}_ns", trimming).select("row", "mean")
+        found = found.join(means, on="row", how="left")
+        found = found.with_columns((pl.col("mean") * pl.col("ran") / 1000).alias(f"{name}_us")).drop("mean")
+    return found.select(
+        *_KEY,
+        "duration_us",
+        "device_us",
+        "in_module",
+        self_us=pl.when("is_known").then("self_us"),
+        calls=(pl.col("calls") * pl.col("ran")).round().clip(1).cast(pl.Int64),
+        sampled=pl.lit(False),
+    )

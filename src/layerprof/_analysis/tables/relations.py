@@ -1,0 +1,182 @@
+"""Which rows of different tables are about one another. A frame of pairs has a column of rows for each table."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import polars as pl
+
+from layerprof_probe.protocol.messages import UNNAMED
+
+from ..._model.errors import MissingData
+from ..._model.recording import Recording, derived
+from ..._model.schema import LayerKind, SpanKind
+from ..findings import findings
+from . import device, kernels
+from .folded import folds
+from .layers import all_layers, has_phases
+from .modules import name_tree
+from .operators import operators
+from .ranges import ranges
+from .xsp import xsp_types
+
+PHASES = ("forward", "backward", "optimizer", "prefill", "decode")
+
+
+def rows_named(names: pl.Series, table_names: pl.Series) -> pl.Series:
+    """For each name, the first row of a table that has it."""
+    rows = table_names.cast(pl.String).to_frame("name").with_row_index("row").unique("name", keep="first")
+    return names.cast(pl.String).to_frame("name").join(rows, on="name", how="left", maintain_order="left")["row"]
+
+
+def listed(pairs: pl.DataFrame, own: str, other: str, height: int) -> pl.Series:
+    """For each of `height` rows, the `other` rows that it is paired with, longest first by the pairs' `time`."""
+    totals = pairs.drop_nulls([own, other]).group_by(own, other).agg(pl.col("time").sum())
+    return _for_each(totals.sort(-pl.col("time"), other).group_by(own).agg(other), own, height)[other]
+
+
+def as_lists(rows: pl.Series) -> pl.Series:
+    """A list of one for each row that is known."""
+    return rows.to_frame("row").select(pl.when(pl.col("row").is_not_null()).then(pl.concat_list("row"))).to_series()
+
+
+def time_by_phase(recording: Recording, pairs: pl.DataFrame, own: str, height: int) -> list[pl.Series]:
+    """A column such as `forward_us` for each phase, where there are several."""
+    phases = [each for each in PHASES if each in pairs["phase"]] if has_phases(recording) else []
+    sums = (pl.col("time").filter(pl.col("phase") == each).sum().alias(f"{each}_us") for each in phases)
+    return _for_each(pairs.drop_nulls(own).group_by(own).agg(sums), own, height).drop(own).get_columns()
+
+
+def phases_of(recording: Recording, pairs: pl.DataFrame, own: str, height: int) -> list[pl.Series]:
+    """The column `phases`, where there are several."""
+    lists = listed(pairs, own, "phase", height).cast(pl.List(pl.String)).alias("phases")
+    return [lists] if has_phases(recording) else []
+
+
+def step_phases(recording: Recording) -> pl.Series:
+    """For each row of `device-time`, the phase of a server's step."""
+    return recording["steps"]["phase"].gather(device.device_steps(recording)["step"]).cast(pl.String)
+
+
+def _for_each(frame: pl.DataFrame, own: str, height: int) -> pl.DataFrame:
+    every = pl.int_range(height, eager=True).to_frame(own)
+    return every.join(frame.with_columns(pl.col(own).cast(pl.Int64)), on=own, how="left", maintain_order="left")
+
+
+def _layer_rows(recording: Recording) -> pl.DataFrame:
+    return all_layers(recording).select("layer", "phase", layers=pl.int_range(pl.len()))
+
+
+@derived
+def launch_pairs(recording: Recording) -> pl.DataFrame:
+    """For each launch, its rows in `layers`, `kernels` (by name) and `operators`, with its `span` and `phase`."""
+    names = kernels.by_name(recording).frame.select("name", "kind", kernels=pl.int_range(pl.len()))
+    launches = kernels.launches(recording)
+    return (
+        launches.select("span", "name", "short_name", "kind", "layer", "phase", time="duration_us")
+        .join(names, on=["name", "kind"], how="left", maintain_order="left")
+        .join(_layer_rows(recording).drop("phase"), on="layer", how="left", maintain_order="left")
+        .with_columns(operators=rows_named(launches["operator"], _operator_names(recording)))
+    )
+
+
+@derived
+def _operator_names(recording: Recording) -> pl.Series:
+    return operators(recording).frame["name"]
+
+
+@derived
+def operator_pairs(recording: Recording) -> pl.DataFrame:
+    """The rows in `operators` and in `layers` that ran together, with their `phase`."""
+    calls = recording["spans"].select("kind", "name", "layer", "duration_ns").filter(kind=SpanKind.OPERATOR)
+    pairs = calls.group_by("name", "layer").agg(time=pl.col("duration_ns").sum())
+    pairs = pairs.join(_layer_rows(recording), on="layer")
+    return pairs.with_columns(operators=rows_named(pairs["name"], _operator_names(recording)))
+
+
+@derived
+def type_names(recording: Recording) -> pl.Series:
+    """In XSP's order, which is that of the report's table."""
+    return xsp_types(recording).frame["type"]
+
+
+@derived
+def type_pairs(recording: Recording) -> pl.DataFrame:
+    """For each of the `layers`, its row in `types`, with its `phase`."""
+    types = type_names(recording).to_frame().with_row_index("types")
+    layers = all_layers(recording).select("type", "phase", time="duration_us", layers=pl.int_range(pl.len()))
+    return layers.join(types, on="type", how="left", nulls_equal=True, maintain_order="left")
+
+
+def fold_pairs(recording: Recording) -> pl.DataFrame:
+    """The `layers` that are repeated, each with its row in `folded`."""
+    repeated = folds(recording).with_row_index("folded").filter(pl.col("blocks") > 1)
+    return repeated.select("folded", layers="members", time="duration_us").explode("layers")
+
+
+@derived
+def module_pairs(recording: Recording) -> pl.DataFrame:
+    """For each of the `layers`, its `own` row in `modules`, and that of the `module` around it."""
+    layers, tree = all_layers(recording), name_tree(recording)
+    own = rows_named(layers["name"], tree["name"])
+    around = rows_named(tree["parent"], tree["name"]).gather(own)
+    return layers.select(
+        "phase",
+        layers=pl.int_range(pl.len()),
+        time="duration_us",
+        own=own,
+        module=pl.when(pl.col("kind") != LayerKind.UNATTRIBUTED).then(
+            pl.coalesce(rows_named(layers["module"], tree["name"]), around)
+        ),
+    )
+
+
+@derived
+def finding_pairs(recording: Recording) -> pl.DataFrame:
+    """Each of the `findings` with one of its `layers` or `ranges`. A falling `time` keeps them in their order."""
+    layers = all_layers(recording).select("name", "phase", "duration_us").with_row_index("row")
+    layers = layers.sort("duration_us", descending=True, nulls_last=True, maintain_order=True)
+    pairs: list[tuple[int, int | None, int | None]] = []
+    for number, (names, evidence) in enumerate(findings(recording).frame.select("layers", "evidence").rows()):
+        for name in names or ():
+            pairs += [(number, row, None) for row in _meant(layers.filter(name=name), evidence)]
+        pairs += [(number, None, row) for _, table, row in named_in(recording, evidence) if table == "ranges"]
+    frame = pl.DataFrame(pairs, schema=dict.fromkeys(("findings", "layers", "ranges"), pl.Int64), orient="row")
+    return frame.with_columns(time=-pl.int_range(pl.len()))
+
+
+def _meant(namesakes: pl.DataFrame, evidence: str) -> list[int]:
+    """Of the layers with one name, the slowest in the phase that the evidence first speaks of, or else in any."""
+    rows = namesakes.select("row", "phase").rows()
+    spoken = [(found.start(), row) for row, phase in rows if phase and (found := mention(phase, evidence))]
+    return [min(spoken, key=lambda each: each[0])[1]] if spoken else [row for row, _ in rows[:1]]
+
+
+def named_in(recording: Recording, text: str) -> Iterator[tuple[str, str, int]]:
+    """The ranges, layers and modules that a sentence names, each with its table and row.
+
+    A layer that is named by a plain word, such as `head`, cannot be told from that word.
+    """
+    tables = {"ranges": ranges(recording).frame["name"], "layers": all_layers(recording)["name"]}
+    with suppress(MissingData):
+        tables["modules"] = name_tree(recording)["name"]
+    seen = {"", UNNAMED}
+    for table, names in tables.items():
+        for name, row in found_in(text, names):
+            if name not in seen and (table == "ranges" or not name.isalpha()):
+                seen.add(name)
+                yield name, table, row
+
+
+def found_in(text: str, names: pl.Series) -> list[tuple[str, int]]:
+    """The names that the text has whole, each with its first row."""
+    rows = names.to_frame("name").with_row_index("row").filter(pl.lit(text).str.contains(pl.col("name"), literal=True))
+    firsts = rows.unique("name", keep="first", maintain_order=True).select("name", "row").rows()
+    return [(name, row) for name, row in firsts if mention(name, text)]
+
+
+def mention(name: str, text: str) -> re.Match[str] | None:
+    """Where the text has the whole name. A name such as `3` cannot be told from a figure, nor `step` from "a step"."""
+    if not name.strip("0123456789."):
+        return None
+    return re.search(rf"(?<![\w./-])(?<!\ba )(?<!traced ){re.escape(name)}(?![\w/]|[.-]\w)", text)

@@ -1,0 +1,186 @@
+"""What a profile comes to, in a sentence or two, and the same for each of its layers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from ..._model.amounts import duration, plural, size
+from ..._model.recording import Recording
+from ..._model.schema import LayerKind
+from ..tables import device, summary
+from ..tables.idle import idle_times
+from ..tables.layers import all_layers, has_phases, phase_names, types
+from ..tables.roofline import layer_roofline
+from . import headline
+
+BUSY = "Busy"
+#: For each cause of a device's idle time, its label, and how a sentence gives it.
+IDLE_CAUSES = {
+    "data": ("Idle: waiting for data", "waiting for data"),
+    "host": ("Idle: not yet launched", "waiting for the host to launch work"),
+    "sync": ("Idle: synchronising", "while the host synchronises with it"),
+    "queued": ("Idle: work is queued", "with work already queued"),
+}
+_PARTS = {
+    "Data": "waiting for data",
+    "Your code": "in your code",
+    "Layers": "in layers",
+    "Framework": "in the framework",
+}
+#: A smaller share of a step is not worth a place in the sentence.
+LEAST_SHARE = 0.05
+
+
+def sentences(recording: Recording) -> list[str]:
+    """The most important first."""
+    of_step = _of_device(recording) if device_parts(recording) else _of_step(recording)
+    return [*of_ranks(recording), *of_step, *_of_types(recording)]
+
+
+def of_ranks(recording: Recording) -> list[str]:
+    stated = [each for each in headline.figures(recording) if each.label == "Straggler"]
+    return [f"The straggler is {each.value}: {each.detail}." for each in stated]
+
+
+def basis(recording: Recording) -> str:
+    """What a figure for a step is."""
+    ranks = summary.figures(recording)["ranks"]
+    return f"per step, as a mean over {ranks} ranks" if ranks > 1 else "per step"
+
+
+def phases_together(recording: Recording) -> str:
+    """For figures that cannot be divided by phase."""
+    if not has_phases(recording):
+        return ""
+    *first, last = phase_names(recording)
+    return f"{', '.join(first).capitalize()} and {last} together."
+
+
+def stake(finding: Mapping[str, Any]) -> str:
+    """What a row of `findings` could win, of a step or of the peak memory."""
+    if finding["cost_us"]:
+        return f"up to {duration(finding['cost_us'])}"
+    return f"up to {size(finding['cost_bytes'])}" if finding["cost_bytes"] else ""
+
+
+def advice_and_command(finding: Mapping[str, Any]) -> tuple[str, str]:
+    """The command is the one that would test the advice, if there is one."""
+    advice, _, command = finding["advice"].partition(" To test it: ")
+    return advice, command
+
+
+def in_layers_us(recording: Recording) -> float:
+    return headline.step_parts(recording).get("Layers", 0)
+
+
+def true_layers(recording: Recording) -> tuple[pl.DataFrame, str]:
+    """The `row`s of `layers` without the device work that is in no layer, and the words that say what that is."""
+    rows = all_layers(recording).with_row_index("row")
+    is_stray = (pl.col("kind") == LayerKind.UNATTRIBUTED) & ~pl.col("inferred")
+    time = float(rows.filter(is_stray)["duration_us"].sum())
+    words = [f"{duration(time)} of device work is in no layer, and is left out."] if time else []
+    if rows["inferred"].any():
+        words.append("The kernels of graph replays are grouped by their names alone.")
+    return rows.filter(~is_stray), " ".join(words)
+
+
+def device_parts(recording: Recording) -> dict[str, float]:
+    """A traced step on a device, in microseconds by label: busy, and then idle by cause."""
+    busy = summary.figures(recording)["busy_us"]
+    if busy is None or not summary.figures(recording)["traced_us"]:
+        return {}
+    return {BUSY: busy} | {IDLE_CAUSES[cause][0]: time for cause, time in _idle_by_cause(recording)}
+
+
+def rank_parts(recording: Recording) -> pl.DataFrame:
+    """Each `rank`'s mean step, in the parts of `device.STEP_PARTS`."""
+    parts = (value.mean().alias(name) for name, value in device.STEP_PARTS.items())
+    return device.device_steps(recording).group_by("rank").agg(*parts).sort("rank")
+
+
+def _idle_by_cause(recording: Recording) -> list[tuple[str, float]]:
+    causes = idle_times(recording).group_by("cause").agg(pl.col("duration_us").sum())
+    return causes.sort(-pl.col("duration_us"), "cause").rows()
+
+
+def _of_device(recording: Recording) -> list[str]:
+    figures = summary.figures(recording)
+    whole = figures["traced_us"]
+    found = [f"The device is busy for {_percent(figures['busy_us'] / whole)} of a traced step of {duration(whole)}."]
+    if causes := _idle_by_cause(recording):
+        idle, (cause, time) = sum(time for _, time in causes), causes[0]
+        part = "all" if duration(time) == duration(idle) else duration(time)
+        found.append(f"It is idle for {duration(idle)}, {part} of it {IDLE_CAUSES[cause][1]}.")
+    return found
+
+
+def _of_step(recording: Recording) -> list[str]:
+    figures, parts = summary.figures(recording), headline.step_parts(recording)
+    whole = figures["latency_us"] or figures["traced_us"]
+    if not whole or figures["framework_us"] is None:
+        if figures["latency_us"]:
+            return [f"A step takes {duration(whole)}."]
+        count = all_layers(recording).filter(pl.col("kind") != LayerKind.UNATTRIBUTED)["count"].sum()
+        time = parts.get("Layers")
+        return [f"A step has {duration(time)} in {plural(int(count), 'layer')}."] if time and count else []
+    large = sorted(
+        (label for label in _PARTS if parts.get(label, 0) >= LEAST_SHARE * whole), key=lambda each: -parts[each]
+    )
+    # Layers are timed in other steps than the latency. Shares that overshoot would read as a mistake.
+    overshoots = sum(parts[label] for label in large) > whole
+    amounts = {label: duration(parts[label]) if overshoots else _percent(parts[label] / whole) for label in large}
+    shares = ", ".join(f"{amount} {_PARTS[label]}" for label, amount in amounts.items())
+    step = f"A {'step' if figures['latency_us'] else 'traced step'} takes {duration(whole)}"
+    if not shares:
+        return [f"{step}."]
+    return [f"{step}.", f"Timed in separate steps, it has {shares}."] if overshoots else [f"{step}: {shares}."]
+
+
+def _of_types(recording: Recording) -> list[str]:
+    """Said only where the layers are most of the story."""
+    figures, rows = summary.figures(recording), types(recording).frame.drop_nulls(["type", "share_pct"])
+    whole = figures["latency_us"] or figures["traced_us"] or 0
+    if rows.height < 2 or (figures["layer_sum_us"] or 0) < whole / 2 or (figures["attributed_pct"] or 100) < 95:
+        return []
+    kind, share = rows.select("type", "share_pct").row(0)
+    return [f"The slowest type is {kind}, with {_percent(share / 100)} of layer time."]
+
+
+def _percent(share: float) -> str:
+    """Never rounded to all or nothing."""
+    return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def of_layers(recording: Recording) -> pl.Series:
+    """What limits each layer, as far as its place on the roofline tells."""
+    reached, bound = pl.col("pct_of_roof"), pl.col("bound")
+    share = (
+        pl.when(reached < 1)
+        .then(pl.lit("under 1"))
+        .otherwise(reached.round().cast(pl.Int64, strict=False).cast(pl.String))
+    )
+    peak = pl.when(bound == "compute").then(pl.lit("arithmetic rate")).otherwise(pl.lit("memory bandwidth"))
+    reading = (
+        pl.when("above_roof").then(pl.lit(" It did less work than was counted, or found its data in a cache."))
+        .when(reached >= 60).then(pl.lit(" Only less work, or a lower precision, can make it much faster."))
+        .when(reached < 10).then(pl.lit(" So that limit is not what makes it slow."))
+        .otherwise(pl.lit(""))
+    )  # fmt: skip
+    placed = pl.format(
+        "{}-bound: the device's {} sets its roof, and it reaches {}% of that.{}",
+        bound.str.to_titlecase(),
+        peak,
+        share,
+        reading,
+    )
+    sentence = (
+        pl.when("inferred").then(pl.lit("These kernels of a graph replay are grouped by their names alone."))
+        .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
+        .when(reached.is_not_null() & bound.is_not_null()).then(placed)
+        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown: a peak or its memory traffic is missing."))
+        .when(pl.col("flops") > 0).then(pl.lit("Its bound is unknown: it is too quick to time well."))
+        .when(pl.col("flops") == 0).then(pl.lit("It does no arithmetic."))
+        .otherwise(pl.lit("Its bound is unknown: this source gives no FLOPs for it."))
+    )  # fmt: skip
+    return layer_roofline(recording).select(sentence).to_series()

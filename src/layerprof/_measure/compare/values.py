@@ -1,0 +1,159 @@
+"""Has both models' values looked at, and says what was found."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from layerprof_probe.accuracy.error import SAME_DB, agreement_db
+from layerprof_probe.inputs import shared_inputs
+from layerprof_probe.protocol.examination import Candidate, Examination, Examined, outputs_file
+from layerprof_probe.timing.loop import Progress
+
+from ..._analysis.diff.accuracy import Accuracy
+from ..._analysis.diff.compare import aligned
+from ..._model.manifest import Note
+from ..._model.recording import Recording
+from ..._runtimes import runtime
+from ..._runtimes.base.runtime import Place
+from .outputs import Outputs
+from .side import Side
+
+#: The most examples that are tapped, the most bytes of their tensors on disk, and about the most in memory at once.
+MOST_TAPPED, TAPPED_BYTES, PIECE_BYTES = 8, 2**30, 48 * 2**20
+#: How many of a stretch's last places are tried, and in how many of the other side's stretches.
+TRIED_PLACES, TRIED_STRETCHES = 3, 12
+
+#: For each row, its stretches of layers that run one after another, each with its places from the last back.
+Places = dict[int, list[list[Place]]]
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    """A's outputs, from before the timing."""
+
+    examples: list[str]
+    folder: Path
+    examined: Examined
+
+
+def compare_values(
+    sides: Sequence[Side], recordings: Sequence[Recording], first: FirstLook, folder: Path, progress: Progress
+) -> Accuracy:
+    layers = aligned(*recordings)
+    is_inference = all(side.options.mode == "infer" for side in sides)
+    places = [
+        _places(recordings[side], layers[side], is_reference=not side) if is_inference else {} for side in range(2)
+    ]
+    candidates = list(_candidates(*places))
+    size = max(1, *(int(frame["output_bytes"].sum()) for frame in layers))
+    asked = Examination(
+        first.examples,
+        tapped=min(len(first.examples), MOST_TAPPED, math.ceil(TAPPED_BYTES / size)),
+        pieces=math.ceil(size / PIECE_BYTES),
+    )
+    wanted = list(dict.fromkeys(each.other for each in candidates))
+    b = sides[1].examine(replace(asked, places=wanted), folder / "b", progress)
+    if not b.is_supported:
+        return not_supported(recordings[1])
+    outputs = Outputs([first.folder, folder / "b"], first.examples)
+    accuracy, a = Accuracy(outputs.listed(), outputs.examples), first.examined
+    if b.tapped_sqnr_db is not None:
+        worst = accuracy.worst("sqnr_db")
+        # Where an output has no counterpart, the rest say nothing of how far off a layer may be.
+        closeness = None if worst is None or outputs.mismatches or outputs.not_finite else worst.sqnr_db
+        pairing = replace(asked, other_folder=str(folder / "b"), candidates=candidates, output_sqnr_db=closeness)
+        a = sides[0].examine(pairing, folder / "reference", progress)
+        again = [[shared_inputs.read(str(each / outputs_file(0)))] for each in (first.folder, folder / "reference")]
+        a.repeat_sqnr_db = min(a.repeat_sqnr_db or 0, agreement_db(*again))
+    accuracy.rows = a.rows
+    names = _row_names(layers)
+    by_place = [
+        {place.name: names[row] for row, own in side.items() for place in itertools.chain(*own)} for side in places
+    ]
+    accuracy.faults = [*outputs.mismatches, *_not_finite(outputs, a, names), *_unsteady((a, b), by_place)]
+    accuracy.notes = list(_notes((a, b), is_inference))
+    return accuracy
+
+
+def not_supported(recording: Recording) -> Accuracy:
+    title = runtime(recording.manifest.runtime).title
+    return Accuracy(notes=[Note(f"layerprof cannot read the outputs of {title} models, or share their inputs.", True)])
+
+
+def _places(recording: Recording, layers: pl.DataFrame, is_reference: bool) -> Places:
+    """A layer that only moves values may give several results, so it is never sure which one it shows."""
+    of_layers = runtime(recording.manifest.runtime).places
+    listed = of_layers(recording, layers, is_reference) if of_layers else [[]] * layers.height
+    facts = zip(layers["row"], layers["category"], layers["inserted"], listed, strict=True)
+    found: Places = defaultdict(list)
+    for row, members in itertools.groupby((each for each in facts if not each[2]), lambda each: each[0]):
+        last_first = list(members)[::-1]
+        places = [
+            Place(each.name, each.is_result and not number and category != "movement")
+            for number, (_, category, _, own) in enumerate(last_first)
+            for each in own
+        ]
+        found[row].append(places[:TRIED_PLACES])
+    return found
+
+
+def _candidates(a: Places, b: Places) -> Iterator[Candidate]:
+    known = {place.name for stretches in a.values() for places in stretches for place in places}
+    for row, stretches in b.items():
+        if row not in a:
+            # A module that does another kind of work on each side is in two rows.
+            yield from (
+                Candidate(row, 0, each.name, each.name, True) for each in stretches[-1][:1] if each.name in known
+            )
+            continue
+        for number, ours in enumerate(a[row]):
+            is_last = number == len(a[row]) - 1
+            for their_number, theirs in list(enumerate(stretches))[-TRIED_STRETCHES:]:
+                are_last = is_last and their_number == len(stretches) - 1
+                for one, other in itertools.product(ours, theirs):
+                    is_same = one is ours[0] and one.name == other.name and len(a[row]) == len(stretches)
+                    is_sure = is_same or (are_last and one.is_result and other.is_result)
+                    yield Candidate(row, number, one.name, other.name, is_sure)
+
+
+def _row_names(layers: Sequence[pl.DataFrame]) -> dict[int, str]:
+    longest = [frame.sort("weight_us").select("row", "name").rows() for frame in reversed(layers)]
+    return dict([*longest[0], *longest[1]])
+
+
+def _not_finite(outputs: Outputs, reference: Examined, names: dict[int, str]) -> Iterator[str]:
+    for letter, output in outputs.not_finite.items():
+        row = next((each.row for each in reference.rows if letter in each.not_finite), None)
+        where = "" if row is None else f" The first layer seen to have it is {names[row]}."
+        yield f"{letter}'s output {output} has NaN or infinity.{where}"
+
+
+def _unsteady(examined: Sequence[Examined], by_place: Sequence[dict[str, str]]) -> Iterator[str]:
+    for letter, side, names in zip("AB", examined, by_place, strict=True):
+        if side.repeat_sqnr_db is not None and side.repeat_sqnr_db < SAME_DB:
+            where = f" The first layer seen to do so is {names[side.first_unsteady]}." if side.first_unsteady else ""
+            yield f"{letter} differs from itself from run to run (SQNR {side.repeat_sqnr_db:.1f} dB).{where}"
+
+
+def _notes(examined: Sequence[Examined], is_inference: bool) -> Iterator[Note]:
+    for letter, side in zip("AB", examined, strict=True):
+        yield from (Note(f"{letter}: {text}", warning=True) for text in side.warnings if " ignored --" not in text)
+        yield from (
+            Note(f"{letter}: {text}") for text in side.notes if text.startswith(("The input ", "There is no input"))
+        )
+        is_steady = (side.repeat_sqnr_db or 0) >= SAME_DB
+        if is_steady and side.tapped_sqnr_db is not None and side.tapped_sqnr_db < SAME_DB:
+            yield Note(
+                f"Tapping changed {letter}'s outputs (SQNR {side.tapped_sqnr_db:.1f} dB to its plain ones), so the "
+                "layers' errors are not quite those of a plain run. The outputs' figures are from plain runs.",
+                warning=True,
+            )
+    if not is_inference:
+        yield Note("Outputs are those of one inference, and layers have no errors, which need --mode infer.")
+    elif not examined[0].rows:
+        yield Note("No layers' tensors could be paired, as in compiled code, so only the outputs are compared.")

@@ -1,0 +1,74 @@
+"""Runs a script under the probe, in a process that has our terminal, our environment and our signals."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from layerprof_probe.protocol.messages import FAILURE, REQUEST, SCRIPT_RESULT, Request, ScriptRequest
+
+from ..._model.errors import InputError
+from ..child import interpreter, pack
+from ..run import staged
+from ..scratch import check_not_full
+
+FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+#: How long a signal that was sent to the whole group may take to end the witness.
+WITNESS_SECONDS = 0.2
+
+
+def run_script(request: ScriptRequest, python: str | None, folder: Path) -> int:
+    """Its exit status, which is negative for a signal."""
+    (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
+    staged(Request(), folder)
+    # A launcher of ranks asks for unbuffered output.
+    flags = ["-u"] if sys.orig_argv[1:2] == ["-u"] else []
+    command = [interpreter(python), *flags, str(pack(folder, "script.launch")), str(folder)]
+    try:
+        script = subprocess.Popen(command, close_fds=False)
+    except OSError as error:
+        raise InputError(f"Cannot start {command[0]}: {error.strerror}. Check --python.") from None
+    with _signals_forwarded(script):
+        return script.wait()
+
+
+def check_has_result(folder: Path, status: int) -> None:
+    if not (folder / SCRIPT_RESULT).exists() and not (folder / FAILURE).exists():
+        check_not_full(folder)
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        raise InputError(
+            f"The script's process {how} before anything was saved, as after os._exit(), a crash, or a Python older "
+            "than 3.9. With lower --steps, the profile is saved sooner."
+        )
+
+
+@contextmanager
+def _signals_forwarded(script: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Ctrl-C goes to the whole group, and the script must not get it twice. An idle process there shows if it did."""
+
+    def new_witness() -> "subprocess.Popen[bytes]":
+        command = [sys.executable, "-ISc", "input()"]
+        return stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL))
+
+    stack = ExitStack()
+    witness = new_witness()
+
+    def forward(number: int, frame: Any) -> None:
+        nonlocal witness
+        try:
+            witness.wait(WITNESS_SECONDS)
+            witness = new_witness()
+        except subprocess.TimeoutExpired:
+            os.kill(script.pid, number)
+
+    with stack:
+        for number in (getattr(signal, name) for name in FORWARDED if hasattr(signal, name)):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, forward))
+        yield

@@ -1,0 +1,100 @@
+"""Reads what the probe recorded of the user's own code."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, Failure, Part, ScriptResult
+from layerprof_probe.timing.collector import collector_paused
+
+from ..._correlate.overlay import overlay
+from ..._correlate.steps import plain_steps
+from ..._model.errors import InputError
+from ..._model.manifest import Manifest
+from ..._model.recording import Recording
+from ..._model.schema import SCHEMAS
+from ..._runtimes import runtime
+from ..._runtimes.base.capture import Capture
+from ..child import read_answer
+from ..passes import join_passes, step_frame
+from ..run import as_notes, manifest_of
+from ..scratch import check_not_full, room_checked
+
+
+def read(folder: Path, title: str, rank: int | None = None) -> Recording:
+    with room_checked(folder):
+        check_not_full(folder)
+        return _read(folder, title, rank)
+
+
+def _read(folder: Path, title: str, rank: int | None) -> Recording:
+    if (folder / FAILURE).exists():
+        raise InputError(Failure(**json.loads((folder / FAILURE).read_text(encoding="utf-8"))).message)
+    result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
+    with collector_paused():
+        parts = [_of_part(folder, part, result, title) for part in result.parts]
+    timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
+    manifest = _manifest(result, parts, [each for _, each in timed], rank)
+    recordings = [_beside_others(each, part, manifest) if len(timed) > 1 else each for part, each in timed]
+    ranges = [vars(each) | {"step": step} for step, listed in enumerate(result.ranges) for each in listed]
+    turns = Recording(
+        manifest,
+        steps=plain_steps(step_frame(result.steps)),
+        ranges=pl.DataFrame(ranges, schema=SCHEMAS["ranges"]),
+    )
+    whole = overlay(turns, recordings)
+    return Recording(manifest, whole.__getitem__, steps=whole["steps"].with_columns(rank=rank or 0))
+
+
+def _of_part(folder: Path, part: Part, script: ScriptResult, title: str) -> Recording:
+    mode = "train" if script.is_training else "infer"
+    manifest = manifest_of(part.result, origin="record", model=title, mode=mode, variation=script.variation)
+    capture, reader = Capture(folder / part.folder, part.result, manifest), runtime(part.result.runtime)
+    assert reader.read_run
+    recording = join_passes(capture, reader.read_run(capture))
+    has_kernels = recording["timings"].select(pl.col("device_ns").sum()).item()
+    if recording["timings"].height and manifest.on_accelerator and not has_kernels:
+        recording.manifest.launch_times = True
+        recording.manifest.warn(
+            f"No kernel was recorded on the {manifest.device} device, so layers have only the time of launching."
+        )
+    return recording
+
+
+def _manifest(
+    result: ScriptResult, parts: Sequence[Recording], timed: Sequence[Recording], rank: int | None
+) -> Manifest:
+    """That of the part with the most time, with what all have to say."""
+
+    def weight(part: Recording) -> tuple[bool, int]:
+        return part.manifest.on_accelerator, int(part["timings"]["host_ns"].sum())
+
+    notes = [*as_notes(result.notes, result.warnings), *(note for part in parts for note in part.manifest.notes)]
+    variation = max((part.manifest for part in parts), key=lambda each: each.steps_differ).variation
+    main = max(parts, key=weight).manifest
+    manifest = msgspec.structs.replace(main, notes=list(dict.fromkeys(notes)), variation=variation, rank=rank)
+    manifest.world_size = None if rank is None else int(os.environ["WORLD_SIZE"])
+    if others := {part.manifest.runtime for part in timed} - {main.runtime}:
+        manifest.note(f"Some layers ran on {' and '.join(sorted(runtime(name).title for name in others))}.")
+    if main.on_accelerator and not all(part.manifest.on_accelerator for part in timed):
+        manifest.warn("Some models ran on the CPU. Their layers have their time in host_us, and no duration_us.")
+    return manifest
+
+
+def _beside_others(recording: Recording, part: Part, whole: Manifest) -> Recording:
+    """Its calls say whose formulas they need, and its layers go under the script's name for the model."""
+    recording = recording.replace(calls=recording["calls"].with_columns(runtime=pl.lit(part.result.runtime)))
+    if part.name is None:
+        return recording
+    separator, name = recording.manifest.separator, pl.col("name")
+    lead = pl.when(name.str.starts_with(separator)).then(pl.lit(separator)).otherwise(pl.lit(""))
+    layers = recording["layers"].with_columns(
+        name=lead + pl.lit(part.name + separator) + name.str.strip_prefix(separator),
+        modules=pl.col("modules").list.eval((pl.lit(f"{part.name}.") + pl.element()).str.strip_suffix(".")),
+        parent=pl.lit(None if separator == whole.separator else part.name),
+    )
+    return recording.replace(layers=layers)

@@ -1,0 +1,1 @@
+"""ONNX's graphs and operators."""

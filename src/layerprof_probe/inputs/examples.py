@@ -1,0 +1,147 @@
+"""A real example as a model's inputs, made by the model's own Hugging Face processor."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..loading import hub
+from ..loading.packages import require
+from ..protocol.errors import Refusal, first_line
+from ..protocol.messages import Request
+from . import media
+from .media import Kind
+
+#: The names that processors give to each kind of data.
+INPUT_NAMES = {
+    Kind.TEXT: ("input_ids",),
+    Kind.IMAGE: ("pixel_values", "flattened_patches"),
+    Kind.SOUND: ("input_features", "input_values"),
+}
+USE_INPUT = "give real inputs with --input NAME=FILE.npy"
+#: A tokenizer with no limit states a huge one.
+NO_LIMIT = 10**9
+
+
+@dataclass(frozen=True)
+class Target:
+    """The model that an example is for."""
+
+    #: The repository or the folder that has its processor.
+    home: hub.Address
+    input_names: Collection[str]
+    most_tokens: int | None = None
+    #: Whether it takes exactly `most_tokens`, so that a shorter text is padded.
+    is_fixed: bool = False
+
+
+def arrays(example: str, target: Target, request: Request, notes: list[str]) -> dict[str, Any]:
+    """NumPy arrays by input name, with the example in each row of the batch."""
+    file = media.file_of(example)
+    kind = media.kind_of(file)
+    _check_kind(example, file, kind, target)
+    if file is None or kind is Kind.TEXT:
+        made, detail = _from_text(media.read_text(file) if file else example, target, request)
+    elif kind is Kind.IMAGE:
+        made, detail = _from_image(file, target, request)
+    else:
+        made, detail = _from_sound(file, target, request)
+    taken = {name: require("numpy").asarray(made[name]) for name in made if name in target.input_names}
+    shown = file.name if file else f'"{textwrap.shorten(example, 60, placeholder="...")}"'
+    copies = f", repeated for a batch of {request.batch}" if (request.batch or 1) > 1 else ""
+    notes.append(f"The example {shown} ({detail}) gave {', '.join(taken)}, through the model's processor{copies}.")
+    return taken
+
+
+def check_other_options(request: Request, from_example: Collection[str], others: Collection[str]) -> None:
+    """Refuse options that the example would silently override. `others` are the inputs that were made up."""
+    for spec in request.inputs:
+        if spec.name is None or spec.name in from_example:
+            raise Refusal(
+                f"--example gives {', '.join(from_example)}. Use --input only for the model's other inputs, by name."
+            )
+    if request.sequence_length != Request.sequence_length and not any("ids" in name for name in others):
+        raise Refusal("--example sets the input's length, so --sequence-length cannot apply. Leave one of them out.")
+
+
+def _check_kind(example: str, file: Path | None, kind: Kind, target: Target) -> None:
+    taken = [each for each, names in INPUT_NAMES.items() if any(name in target.input_names for name in names)]
+    if not taken:
+        raise Refusal(
+            f"No processor makes this model's inputs ({', '.join(target.input_names)}). Leave out --example, and "
+            f"{USE_INPUT}."
+        )
+    if kind not in taken:
+        found = f"{file} is {kind.value}" if file else f"there is no file {example}"
+        raise Refusal(f"The model takes {' or '.join(each.value for each in taken)}, but {found}. Correct --example.")
+
+
+def _from_text(text: str, target: Target, request: Request) -> tuple[Any, str]:
+    tokenizer = _load("AutoTokenizer", "tokenizer", target, request)
+    # Where there are no files, transformers 5 makes a tokenizer that knows no words.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
+        raise _missing("tokenizer", target)
+    whole = len(tokenizer(text, verbose=False)["input_ids"])
+    limit = min(target.most_tokens or NO_LIMIT, NO_LIMIT if target.is_fixed else tokenizer.model_max_length)
+    fitting: dict[str, Any] = {}
+    detail = f"{whole:,} token{'' if whole == 1 else 's'}"
+    if whole > limit:
+        fitting = {"truncation": True, "max_length": limit}
+        detail += f", cut to the model's limit of {limit:,}"
+    elif whole < limit and target.is_fixed:
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        fitting = {"padding": "max_length", "max_length": limit}
+        detail += f", padded to {limit:,}"
+    return tokenizer([text] * (request.batch or 1), return_tensors="np", **fitting), detail
+
+
+def _from_image(file: Path, target: Target, request: Request) -> tuple[Any, str]:
+    image, batch = media.read_image(file), request.batch or 1
+    detail = f"{image.height}×{image.width} pixels"
+    if "input_ids" in target.input_names:
+        processor = _load("AutoProcessor", "processor", target, request)
+        # A language model that sees needs a place for the image in its prompt.
+        if marker := getattr(processor, "image_token", None):
+            return processor(text=[str(marker)] * batch, images=[[image]] * batch, return_tensors="np"), detail
+    processor = _load("AutoImageProcessor", "image processor", target, request)
+    return processor(images=[image] * batch, return_tensors="np"), detail
+
+
+def _from_sound(file: Path, target: Target, request: Request) -> tuple[Any, str]:
+    samples, rate = media.read_sound(file)
+    extractor = _load("AutoFeatureExtractor", "feature extractor", target, request)
+    seconds, wanted = len(samples) / rate, extractor.sampling_rate
+    detail = f"{seconds:.1f} s"
+    if rate != wanted:
+        detail += f", resampled from {rate:,} to {wanted:,} Hz"
+    if window := getattr(extractor, "chunk_length", None):
+        detail += f", {'cut' if seconds > window else 'padded'} to {window} s"
+    sounds = [media.resampled(samples, rate, wanted)] * (request.batch or 1)
+    return extractor(sounds, sampling_rate=wanted, return_tensors="np"), detail
+
+
+def _load(loader: str, what: str, target: Target, request: Request) -> Any:
+    home = target.home
+    try:
+        return getattr(require("transformers"), loader).from_pretrained(
+            home.repository, revision=home.revision, trust_remote_code=request.trust_remote_code
+        )
+    except ImportError as error:
+        raise Refusal(f"Cannot load the {what} of {home.repository}: {' '.join(str(error).split())[:400]}") from None
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        if "trust_remote_code" in str(error):
+            raise Refusal(
+                f"The {what} of {home.repository} comes with code of its own: if you trust that, pass "
+                "--trust-remote-code."
+            ) from None
+        raise _missing(what, target, f" ({textwrap.shorten(first_line(error), 100, placeholder='...')})") from None
+
+
+def _missing(what: str, target: Target, why: str = "") -> Refusal:
+    return Refusal(
+        f"--example needs the model's {what}, and {target.home.repository} has none that loads{why}. Save it beside "
+        f"the model with save_pretrained, or {USE_INPUT}."
+    )

@@ -1,0 +1,1 @@
+"""From a MODEL to the code, the files and the runtime behind it."""

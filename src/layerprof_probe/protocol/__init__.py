@@ -1,0 +1,1 @@
+"""What layerprof and the probe say to each other."""

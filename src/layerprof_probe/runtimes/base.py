@@ -1,0 +1,211 @@
+"""What a runtime supplies: a spec that recognises its models, a workload that runs one, and a recorder that watches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..protocol.messages import Facts, Pass, Request
+
+if TYPE_CHECKING:
+    from ..script.observer import Observer
+
+
+@dataclass(frozen=True)
+class Live:
+    """A model in memory, with a tuple or dict of inputs, or None where the request describes them."""
+
+    model: Any
+    inputs: Any = None
+    #: The batch size that the inputs were made for, where the maker said so.
+    batch: int | None = None
+    #: For training: a function of the model's output, and an optimizer.
+    loss: Any = None
+    optimizer: Any = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the workload and the recorder of one measurement share."""
+
+    request: Request
+    folder: Path
+    #: Unwound when the measurement ends, however it ends: whatever is changed is put back through it.
+    cleanup: ExitStack
+    #: Choices made for the user, in plain words.
+    notes: list[str] = field(default_factory=list)
+    #: What could not be measured, and why.
+    warnings: list[str] = field(default_factory=list)
+
+
+class Workload(ABC):
+    """A loaded model, and what one step of it is."""
+
+    #: Whether the model had to be put in another form to be traced, so that `native_step` runs the user's own.
+    has_native_form = False
+    #: In generation, that of the latest step.
+    first_token_ns: int | None = None
+
+    def prepare_step(self) -> None:  # noqa: B027
+        """Whatever must be done before each step, and is no part of its time."""
+
+    @abstractmethod
+    def step(self) -> None:
+        """Returns only when the step's work is done, on the device too."""
+
+    def native_step(self) -> int | None:
+        """A step that runs in another process is timed there, and returns its nanoseconds."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def facts(self) -> Facts:
+        """Asked for once, after the last step."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a step ran. It can be compared only with that of other steps in the same pass."""
+
+    #: Equal for steps that ran the same things, on the same shapes where the pass sees those.
+    fingerprint: int
+    #: The recorder's numbers for the parts of the model that ran.
+    parts: frozenset[int] = frozenset()
+    #: Rises with the size of the tensors.
+    size: int = 0
+
+
+class Recorder(ABC):
+    """Watches steps, whoever runs them."""
+
+    #: False where the layers' pass leaves something behind that slows plain steps, so that all of those come first.
+    takes_turns = True
+    #: A shorter step feels the caches that switching passes leaves cold, so each follows an uncounted one.
+    settles_below_ns = 25_000_000
+    #: Whether it has the operators' pass, for what the layers' pass does not time.
+    times_operators = False
+    #: Whether it has the survey's pass, and gives `work`.
+    surveys = False
+    #: Passes whose result is the same in every step that does the same work. The first gives the shapes.
+    single: tuple[Pass, ...] = ()
+    #: What ran while it was last recording or watching, step by step.
+    work: Sequence[Work] = ()
+    #: The share of a step that only the operators' pass divides into layers.
+    untimed_share = 0.0
+    #: Whether the framework's own profiler is on now, which a fork or a second profiler must not meet.
+    uses_profiler = False
+
+    @abstractmethod
+    def recording(self, pass_: Pass) -> AbstractContextManager[object]:
+        """Switches one of its passes on, and off again."""
+
+    def has(self, pass_: Pass) -> bool:
+        return pass_ is Pass.LAYERS or pass_ in self.single or (pass_ is Pass.OPERATORS and self.times_operators)
+
+    def watching(self) -> AbstractContextManager[object]:
+        """Around a step of warm-up, from which it may learn how the model runs."""
+        return ExitStack()
+
+    def marking_step(self) -> AbstractContextManager[object]:
+        """Marks one step in the trace of the pass that is on, where the runtime does not do that itself."""
+        return ExitStack()
+
+    def mark_phase(self, phase: str) -> None:  # noqa: B027
+        """A phase begins, within a step."""
+
+    def forget(self) -> None:
+        """What it has recorded since the pass was switched on is not to be kept. Only a script needs this."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def finish(self) -> object:
+        """Writes its traces to the folder, and returns a dataclass of whatever else it recorded."""
+
+
+#: NumPy arrays by name.
+Arrays = dict[str, Any]
+#: Is given a place, the number of an example, and the value there.
+See = Callable[[str, int, Any], None]
+
+
+class Examiner(ABC):
+    """Runs a model for its values. A place is a name, of the runtime's own making, for where a tensor is made."""
+
+    @abstractmethod
+    def inputs(self) -> Arrays:
+        """Those that it was loaded with."""
+
+    @abstractmethod
+    def outputs(self, example: Arrays) -> Arrays:
+        """Of a plain run."""
+
+    def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
+        """The outputs of a run in which places are seen. None if the runtime cannot do that."""
+        return None
+
+
+@dataclass(frozen=True)
+class Tap:
+    places: Sequence[str]
+    see: See
+    #: Whether the model is the reference, which must have every place, if need be by running unoptimised.
+    is_reference: bool = False
+    #: Gives the value with which to go on from a place, once its own has been seen.
+    substitute: Callable[[str, int], Any] | None = None
+    #: In how many pieces to hold the tensors.
+    pieces: int = 1
+
+
+@dataclass(frozen=True)
+class Package:
+    """Something that a MODEL can need."""
+
+    #: As it is imported.
+    name: str
+    #: The command names the packages themselves, since the model's environment need not have layerprof.
+    install: str
+    #: With a title, `doctor` looks for it under the names that it is distributed under.
+    title: str | None = None
+    distributions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that is known of a runtime without importing it."""
+
+    name: str
+    #: The framework itself comes first.
+    packages: tuple[Package, ...]
+    open: Callable[[Context, Live | None], tuple[Workload, Recorder]]
+    #: Each way to write a MODEL of this runtime, and what it is, for --help.
+    forms: Mapping[str, str] = field(default_factory=dict)
+    #: A MODEL is recognised by the whole of it, by its PREFIX:, by its end, or by a file in it if it is a folder.
+    built_in: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    suffixes: tuple[str, ...] = ()
+    folder_markers: tuple[str, ...] = ()
+    #: A live model is recognised by the top-level packages that its classes come from.
+    class_packages: tuple[str, ...] = ()
+    #: Whether a live model that no runtime knows by its class is this one's, as a plain function may be.
+    claims: Callable[[Live], bool] = lambda live: False
+    #: Those that it can follow, of the options that need support.
+    options: tuple[str, ...] = ()
+    #: Set before any framework is imported: layerprof sends nothing, and neither may they on its behalf.
+    no_telemetry: Mapping[str, str] = field(default_factory=dict)
+    #: Set in a child process, before a factory can import the framework.
+    environment: Mapping[str, str] = field(default_factory=dict)
+    #: Once the user's own code has imported the framework, this has its models' calls told to the observer.
+    watch: Callable[[Observer], None] | None = None
+    #: Loads a model to compare its values with another's.
+    examine: Callable[[Context, Live | None], Examiner] | None = None
+    #: Seeds the framework's random numbers, once it has been imported.
+    seed: Callable[[int], object] | None = None
+    #: Variables of its own that --threads sets.
+    thread_variables: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return self.packages[0].title or self.name

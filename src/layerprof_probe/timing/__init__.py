@@ -1,0 +1,1 @@
+"""Runs steps and times them."""

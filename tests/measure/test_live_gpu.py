@@ -1,0 +1,126 @@
+"""The live GPU paths: on a CPU recording with kernels added, on the `meta` device, and on a GPU if there is one."""
+
+import json
+
+import factories
+import onnxruntime
+import pytest
+import torch
+import traces
+from torch.nn.utils.rnn import pack_padded_sequence
+
+import layerprof
+from layerprof._api.sources import Sources
+from layerprof._measure import run
+from layerprof_probe.measure import measure
+from layerprof_probe.protocol.messages import RESULT, Request
+from layerprof_probe.protocol.options import Options
+from layerprof_probe.runtimes.base import Live
+from layerprof_probe.runtimes.pytorch import TIMERS, devices, files
+from layerprof_probe.runtimes.pytorch.call import Call
+
+META = torch.device("meta")
+#: A plain step on the pretended GPU. Its kernels are made up, so what this CPU took says nothing about it.
+PLAIN_US = 100
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
+
+
+@pytest.fixture
+def as_if_on_gpu(tmp_path):
+    measure(Request(runs=3, warmup=1), Live(*factories.net()), tmp_path, lambda *state: None)
+    result = json.loads((tmp_path / RESULT).read_text())
+    steps = [step for step in result["steps"] if step["pass_"] not in ("layers", "survey")]
+    result["steps"] = [step | {"pass_": step["pass_"].replace("operators", "layers")} for step in steps]
+    for step in result["steps"]:
+        if step["pass_"] == "latency":
+            step["duration_ns"] = PLAIN_US * 1000
+    result["facts"] |= {"device": "cuda", "device_name": "Tesla T4"}
+    recorded = result["recorded"]
+    recorded |= {"printed": []}
+    (tmp_path / TIMERS).write_bytes(b"")
+    recorded["traces"]["layers"] = recorded["traces"].pop("operators")
+    (tmp_path / RESULT).write_text(json.dumps(result))
+    return [tmp_path / name for name in recorded["traces"]["layers"]]
+
+
+def test_layers_get_their_kernels_time(as_if_on_gpu, tmp_path):
+    correlation = 0
+    for path in as_if_on_gpu:
+        trace = json.loads(path.read_text())
+        for each in [event for event in trace["traceEvents"] if event["name"] == "aten::convolution"]:
+            correlation += 1
+            launch = traces.launch(each["ts"] + 0.5, correlation) | {"pid": each["pid"], "tid": each["tid"], "dur": 0.1}
+            trace["traceEvents"] += [launch, traces.kernel("conv", each["ts"] + 30, 7, correlation)]
+        path.write_text(json.dumps(trace))
+    profile = layerprof.Profile(Sources.of(run.read_result(tmp_path, "net", Options())))
+    layers, summary = profile.table(), profile.table("summary").row(0, named=True)
+    assert layers["duration_us"].to_list() == [7 * (kind == "Conv2d") for kind in layers["type"]]
+    assert (summary["layer_sum_us"], summary["busy_us"], summary["attributed_pct"]) == (21, 21, 100)
+    assert profile.table("kernel-names")["calls"].to_list() == [3 * summary["steps"]] and summary["bound"] is not None
+    assert (summary["latency_us"], summary["framework_us"]) == (PLAIN_US, PLAIN_US - 21)
+    assert profile.table("findings")["finding"][0] == "host-bound"
+
+
+def test_a_run_with_no_kernels_is_an_error(as_if_on_gpu, tmp_path):
+    with pytest.raises(layerprof.InputError, match="No GPU kernel"):
+        run.read_result(tmp_path, "net", Options())
+
+
+def test_onnx_runtime_with_no_kernels_keeps_its_latency_shapes_and_memory(tmp_path):
+    measure(run.staged(Request(model="demo", runs=2), tmp_path), None, tmp_path, lambda *state: None)
+    result = json.loads((tmp_path / RESULT).read_text())
+    result["facts"] |= {"device": "cuda", "provider": "CUDAExecutionProvider"}
+    result["recorded"]["calibration_ns"] = None
+    (tmp_path / RESULT).write_text(json.dumps(result))
+    trace = tmp_path / "trace.json"
+    trace.write_text(trace.read_text().replace("CPUExecutionProvider", "CUDAExecutionProvider"))
+    profile = layerprof.Profile(Sources.of(run.read_result(tmp_path, "demo", Options())))
+    summary = profile.table("summary").row(0, named=True)
+    assert summary["device"] == "cuda" and summary["latency_us"] > 0 and summary["peak_memory_bytes"] > 0
+    assert profile.table()["output_shapes"].null_count() == 0 and "launching" in profile.warnings[0]
+    assert profile.table("findings").is_empty() and summary["pct_of_roof"] is None
+
+
+class Packs(torch.nn.Module):
+    def forward(self, x, lengths, packed):
+        return pack_padded_sequence(x, lengths, batch_first=True).data + packed.data
+
+
+def test_lengths_and_packed_sizes_stay_on_the_cpu():
+    x, lengths = torch.ones(2, 3, 4), torch.tensor([3, 2])
+    call = Call.of(Packs(), (x, lengths, pack_padded_sequence(x, lengths, batch_first=True)))
+    x, lengths, packed = devices.placed(Packs(), call, META, []).args
+    assert [each.device.type for each in (x, lengths, packed.data, packed.batch_sizes)] == ["meta", "cpu"] * 2
+
+
+def test_inputs_stay_where_the_owner_put_them_unless_the_model_then_fails():
+    x = torch.ones(2)
+    moves_them = factories.Does(lambda x: x.to(META))
+    assert devices.placed(moves_them, Call.of(moves_them, x), META, ["x"]).args[0].device.type == "cpu"
+    needs_them = factories.Does(lambda x: x + torch.ones(2, device=META))
+    assert devices.placed(needs_them, Call.of(needs_them, x), META, ["x"]).args[0].device == META
+
+
+def test_an_exported_graph_makes_its_tensors_on_the_new_device():
+    program = torch.export.export(factories.Does(lambda x: x + torch.arange(2.0)), (torch.ones(2),))
+    assert files.on_device(program, "meta").module()(torch.ones(2, device=META)).device == META
+
+
+@needs_gpu
+@pytest.mark.parametrize("mode", ["infer", "train"])
+def test_pytorch_on_a_gpu(mode):
+    state = torch.cuda.get_rng_state()
+    profile = layerprof.profile(*factories.net(8), device="cuda", mode=mode)
+    summary = profile.table("summary").row(0, named=True)
+    assert summary["attributed_pct"] > 95 and 0 < summary["busy_us"] < summary["latency_us"]
+    assert profile.table().filter(type="Conv2d")["kernel_count"].min() >= 1
+    assert torch.equal(state, torch.cuda.get_rng_state())
+
+
+@needs_gpu
+def test_onnx_runtime_on_a_gpu():
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("this ONNX Runtime has no CUDA provider")
+    profile = layerprof.profile("demo", device="cuda")
+    assert profile.table("summary")["device"].item() == "cuda"
+    assert profile.table("kernels").height or "launching" in " ".join(profile.warnings)
