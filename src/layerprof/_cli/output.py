@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from layerprof_probe.protocol.notes import Note
+
 from .._model.errors import readable
-from .._model.manifest import Note
 from .._model.table import Table
 from .._render import formats, terminal
 from .._render.cells import printable

@@ -70,8 +70,9 @@ def show(
 
 
 def print_warnings(opened: "Sources") -> None:
+    from layerprof_probe.protocol.notes import Note
+
     from .._analysis.text import warnings
-    from .._model.manifest import Note
     from . import output
 
     if not opened.is_collection and opened.single["timings"].height:
@@ -83,8 +84,9 @@ def print_warnings(opened: "Sources") -> None:
 
 def print_result(recording: "Recording") -> None:
     """After a measurement: the summary, and the head of each table that matters."""
+    from layerprof_probe.protocol.amounts import plural
+
     from .._analysis.tables import catalogue
-    from .._model.amounts import plural
     from . import output
 
     print_summary(recording)

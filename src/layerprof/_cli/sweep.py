@@ -33,12 +33,13 @@ def sweep(
 
     Without --threads, a cell uses all the machine's cores.
     """
+    from layerprof_probe.protocol.notes import Note
+
     from .._analysis.tables.sweep import profile_names
     from .._analysis.text.warnings import warnings_of
     from .._api.sources import open_sources
     from .._api.sweeps import Sweep
     from .._measure.sweep import plan
-    from .._model.manifest import Note
     from . import output as out
 
     given = {name: value for name, value in {**options, "shapes": shapes}.items() if value is not None}

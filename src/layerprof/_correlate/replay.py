@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
+
 from .._model import kernel_names
-from .._model.amounts import plural
 from .._model.categories import category
 from .._model.kernel_names import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, KERNEL_LAUNCH, WORK_LAUNCH
 from .._model.schema import SpanKind, numbered

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.messages import OUTSIDE, Pass
 
-from .._model.amounts import plural
 from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.recording import Recording

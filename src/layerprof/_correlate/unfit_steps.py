@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration, plural
 from layerprof_probe.protocol.messages import Pattern, Variation
 
-from .._model.amounts import duration, plural
 from .._model.kernel_names import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, KERNEL_LAUNCH
 from .._model.manifest import Manifest
 from .._model.recording import Recording

@@ -11,6 +11,7 @@ import polars as pl
 from layerprof_probe import measure as probe
 from layerprof_probe.protocol.errors import Refusal, first_line
 from layerprof_probe.protocol.messages import RESULT, Request, Result
+from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.runtimes import specs
 from layerprof_probe.runtimes.base import Live
@@ -19,7 +20,7 @@ from layerprof_probe.timing.loop import Progress
 
 from .._correlate.merge import merge
 from .._model.errors import InputError, ModelError
-from .._model.manifest import Manifest, Note
+from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._runtimes import all_runtimes, runtime
 from .._runtimes.base.capture import Capture

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from layerprof_probe.protocol.messages import Compilation, Generation, Pattern, Variation
+from layerprof_probe.protocol.messages import Compilation, Generation, Machine, Pattern, Variation
+from layerprof_probe.protocol.notes import Note
 
 from .errors import MODEL_FAILED, readable
 from .version import __version__
@@ -14,13 +15,6 @@ ANY_PRECISION = "any"
 #: Checked when a file is read, since people edit manifests.
 Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Rate = Annotated[float, msgspec.Meta(gt=0)]
-
-
-class Note(msgspec.Struct, frozen=True):
-    """A choice made for the user or, as a warning, something lost, repaired or doubtful."""
-
-    text: str
-    warning: bool = False
 
 
 class Peaks(msgspec.Struct, frozen=True):
@@ -81,7 +75,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     #: The tick of the runtime's clock, where it is coarse enough to matter.
     clock_ns: Whole | None = None
     host: str | None = None
-    machine: dict[str, str] = {}
+    #: None for a trace.
+    machine: Machine | None = None
     #: The rank in a distributed job and the job's size, where a trace states them.
     rank: Whole | None = None
     world_size: Whole | None = None
@@ -127,6 +122,11 @@ class Manifest(msgspec.Struct, kw_only=True):
     @property
     def steps_differ(self) -> bool:
         return self.variation is not None and self.variation.pattern is not Pattern.SAME
+
+    @property
+    def fast_types(self) -> list[str]:
+        """The small types whose matmuls the CPU is known to have instructions for."""
+        return (self.machine and self.machine.fast_types) or []
 
     def note(self, text: str) -> None:
         self.notes.append(Note(text))

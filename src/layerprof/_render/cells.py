@@ -6,7 +6,8 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from .._model.amounts import quantity, size, three_digits
+from layerprof_probe.protocol.amounts import quantity, size, three_digits
+
 from .._model.columns import Column
 from .._model.schema import Names, Shapes
 

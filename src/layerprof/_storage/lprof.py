@@ -11,6 +11,7 @@ import polars as pl
 
 from .._decode.source import Source
 from .._model.errors import InputError
+from .._model.machine_text import as_texts, from_texts
 from .._model.manifest import FORMAT_VERSION, Manifest
 from .._model.recording import Recording
 from .._model.schema import REFERENCES, REQUIRED_TABLES, SCHEMAS, conform
@@ -44,7 +45,8 @@ class _Version(msgspec.Struct):
 
 def save(recording: Recording, path: Path, read: Collection[Path] = ()) -> None:
     with replacing(path, Output.PROFILE, read) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(MANIFEST, msgspec.json.format(msgspec.json.encode(recording.manifest)))
+        fields = msgspec.to_builtins(recording.manifest) | {"machine": as_texts(recording.manifest.machine)}
+        archive.writestr(MANIFEST, msgspec.json.format(msgspec.json.encode(fields)))
         for name in SCHEMAS:
             parquet = io.BytesIO()
             recording[name].write_parquet(parquet)
@@ -70,7 +72,7 @@ def load(source: Source) -> Recording:
                 f"{path} has format version {version}, and this layerprof reads up to {FORMAT_VERSION}. "
                 "Upgrade layerprof to open it."
             )
-        manifest = msgspec.json.decode(text, type=Manifest)
+        manifest = _manifest(text)
         absent = [name for name in SCHEMAS if f"{name}.parquet" not in archive.namelist()]
         if needed := [name for name in absent if name in REQUIRED_TABLES]:
             raise ValueError(f"it has no {needed[0]} table")
@@ -92,6 +94,12 @@ def load(source: Source) -> Recording:
     recording = Recording(manifest, fetch)
     recording.saved = True
     return recording
+
+
+def _manifest(text: bytes) -> Manifest:
+    fields = msgspec.json.decode(text, type=dict)
+    machine = msgspec.convert(fields.pop("machine", {}), dict[str, str])
+    return msgspec.structs.replace(msgspec.convert(fields, Manifest), machine=from_texts(machine))
 
 
 def _check_references(name: str, frame: pl.DataFrame, recording: Recording) -> None:

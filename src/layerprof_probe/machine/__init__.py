@@ -6,6 +6,8 @@ import os
 import platform
 from pathlib import Path
 
+from ..protocol.messages import Machine
+
 VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -46,12 +48,12 @@ def fast_types() -> list[str]:
     return [dtype for dtype, flags in FAST_TYPES.items() if words.intersection(flags)]
 
 
-def describe() -> dict[str, str]:
-    return {
-        "processor": processor(),
-        "cores": str(cores()),
-        "fast types": " ".join(fast_types()),
-        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "python": platform.python_version(),
-        **{name: os.environ[name] for name in VARIABLES if name in os.environ},
-    }
+def describe() -> Machine:
+    return Machine(
+        processor=processor(),
+        cores=cores(),
+        fast_types=fast_types(),
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        python=platform.python_version(),
+        variables={name: os.environ[name] for name in VARIABLES if name in os.environ},
+    )

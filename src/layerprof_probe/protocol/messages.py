@@ -138,6 +138,19 @@ class Facts:
 
 
 @dataclass(frozen=True)
+class Machine:
+    processor: str
+    #: Those that the process may use.
+    cores: int | None
+    #: The small types whose matmuls the CPU has instructions for. None where that is not known.
+    fast_types: list[str] | None
+    system: str
+    python: str
+    #: The environment's variables for threads and devices.
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Result:
     runtime: str
     facts: Facts
@@ -149,7 +162,7 @@ class Result:
     #: None where the recorder cannot tell what a step ran.
     variation: Variation | None
     host: str
-    machine: dict[str, str]
+    machine: Machine
     #: What the recorder has that is in no file: a dataclass of the runtime's own, which its reader knows.
     recorded: Any
 

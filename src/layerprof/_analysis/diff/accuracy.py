@@ -7,8 +7,8 @@ import polars as pl
 
 from layerprof_probe.accuracy.error import SAME_DB
 from layerprof_probe.protocol.examination import RowError
+from layerprof_probe.protocol.notes import Note
 
-from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.table import Table
 from ..._runtimes import runtime

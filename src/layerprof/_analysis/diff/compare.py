@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
+from layerprof_probe.protocol.notes import Note
 
 from ..._model.columns import COLUMNS, known_sum
 from ..._model.errors import InputError
 from ..._model.kernel_names import short
-from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.table import Table

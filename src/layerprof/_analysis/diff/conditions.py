@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from ..._model.amounts import plural
-from ..._model.manifest import Note
+from layerprof_probe.protocol.amounts import plural
+from layerprof_probe.protocol.notes import Note
+
 from ..._model.recording import Recording
 from ..._runtimes import runtime
 from ..tables.layers import precision
@@ -45,8 +46,9 @@ def differences(a: Recording, b: Recording) -> list[Note]:
 
     def conditions(recording: Recording) -> dict[str, Any]:
         manifest = recording.manifest
+        processor = manifest.machine.processor if manifest.machine else "processor unknown"
         return {
-            "machine": manifest.host and f"{manifest.host} ({manifest.machine.get('processor', 'processor unknown')})",
+            "machine": manifest.host and f"{manifest.host} ({processor})",
             "device": manifest.device_name or manifest.device,
             "provider": manifest.provider,
             "threads": manifest.threads,

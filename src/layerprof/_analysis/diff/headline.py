@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from ..._model.amounts import duration, plural, quantity, size
-from ..._model.manifest import Note
+from layerprof_probe.protocol.amounts import duration, plural, quantity, size
+from layerprof_probe.protocol.notes import Note
+
 from ..tables.relations import found_in
 from ..text import headline
 from . import accuracy as closeness

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
+
 from ..._costs import peaks
-from ..._model.amounts import plural
 from ..._model.categories import PRODUCTS
 from ..._model.kernel_names import FLOAT32_PRODUCT
 from ..._model.schema import LayerKind, SpanKind

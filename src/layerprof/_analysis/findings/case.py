@@ -171,9 +171,7 @@ class Case:
         return Situation(
             on_accelerator=self.manifest.on_accelerator,
             precision=precision(self.recording),
-            faster_types=faster
-            if self.manifest.on_accelerator
-            else self.manifest.machine.get("fast types", "").split(),
+            faster_types=faster if self.manifest.on_accelerator else self.manifest.fast_types,
             is_training="backward" in layers["phase"],
             is_serving=self.recording["steps"]["phase"].count() > 0,
             is_compiled=self.manifest.compilation is not None or has_generated,

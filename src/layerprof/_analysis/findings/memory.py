@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from ..._model.amounts import size
+from layerprof_probe.protocol.amounts import size
+
 from ..._model.situation import Advice
 from .case import MOST_NAMED, Case, Finding
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration, plural
 from layerprof_probe.protocol.messages import Pass
 
-from ..._model.amounts import duration, plural
 from ..._model.kernel_names import REORDER
 from ..._model.node_names import LAYOUT_CHANGE
 from ..._model.schema import LayerKind

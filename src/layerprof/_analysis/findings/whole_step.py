@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.messages import UNNAMED, RangeKind
 from layerprof_probe.script.results import NO_FORWARD
 
-from ..._model.amounts import plural
 from ..tables import device
 from ..tables.collectives import straggler
 from ..tables.idle import PAUSE_US, idle_times
@@ -24,11 +24,11 @@ SPEED_UP = "Do it less often, do it once and keep the result, do it for a whole 
 
 def too_many_threads(case: Case) -> Iterator[Finding]:
     """Threads that wait for each other's cores slow every layer, so nothing else can be read from such a profile."""
-    threads, stated = case.manifest.threads or 0, case.manifest.machine.get("cores", "")
+    threads, stated = case.manifest.threads or 0, case.manifest.machine and case.manifest.machine.cores
     ranks = (
         case.figures["ranks"] if case.manifest.is_script and case.figures["ranks"] == case.manifest.world_size else 1
     )
-    if case.manifest.on_accelerator or not stated.isdecimal() or threads <= (cores := max(1, int(stated) // ranks)):
+    if case.manifest.on_accelerator or not stated or threads <= (cores := max(1, stated // ranks)):
         return
     roof_us = float((case.layers["duration_us"] * case.layers["pct_of_roof"].clip(0, 100)).sum()) / 100
     cost = case.time_us(case.layers) - roof_us / case.overlap

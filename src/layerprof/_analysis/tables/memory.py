@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from ..._model.amounts import size
+from layerprof_probe.protocol.amounts import size
+
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table

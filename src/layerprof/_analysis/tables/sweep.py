@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration, plural
 from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.protocol.options import DECLARED
 
-from ..._model.amounts import duration, plural
 from ..._model.columns import COLUMNS
 from ..._model.manifest import Manifest
 from ..._model.recording import Recording

@@ -5,7 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from ..._model.amounts import duration, plural, size
+from layerprof_probe.protocol.amounts import duration, plural, size
+
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..tables import device, summary

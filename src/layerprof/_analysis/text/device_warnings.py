@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration
+from layerprof_probe.protocol.notes import Note
+
 from ..._correlate.assemble import GRAPH_REPLAY, NO_LAUNCH, NO_LAYER
-from ..._model.amounts import duration
 from ..._model.kernel_names import short
-from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.trace import end_ns

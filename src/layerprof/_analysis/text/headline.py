@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration, plural, quantity, size
 from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
 
 from ..._correlate.assemble import GRAPH_REPLAY
-from ..._model.amounts import duration, plural, quantity, size
 from ..._model.manifest import Manifest
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration, plural, quantity
 from layerprof_probe.protocol.messages import Pass, Pattern
+from layerprof_probe.protocol.notes import Note
 
-from ..._model.amounts import duration, plural, quantity
-from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._model.schema import SpanKind
 from ..measures.times import clock_is_too_coarse, counted_steps, layer_samples, timed, weighted

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from layerprof_probe.protocol.notes import Note
+
 from ..._decode import delimited
 from ..._decode.source import Source
 from ..._model import kernel_names
-from ..._model.manifest import Manifest, Note
+from ..._model.manifest import Manifest
 from ..._model.schema import LayerKind, SpanKind, numbered
 from ..._model.trace import Trace
 

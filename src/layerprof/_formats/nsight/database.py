@@ -7,8 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
+
 from ..._decode.source import Source
-from ..._model.amounts import plural
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKinds
 from . import ranges

@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.runtimes.pytorch import OPTIMIZER, STEP_MARK
 
-from ..._model.amounts import plural
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKind, SpanKinds, numbered
 from ..._model.trace import end_ns, named

@@ -5,8 +5,9 @@ from contextlib import closing
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
+
 from ..._decode.source import Source
-from ..._model.amounts import plural
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKind
 from ..._model.trace import Trace, on_device

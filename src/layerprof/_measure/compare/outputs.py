@@ -9,11 +9,11 @@ import numpy as np
 
 from layerprof_probe.accuracy.error import Error, channel_axis
 from layerprof_probe.inputs import shared_inputs
+from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.examination import outputs_file
 from layerprof_probe.runtimes.base import Arrays
 
 from ..._analysis.diff.accuracy import Output
-from ..._model.amounts import plural
 
 
 class Outputs:

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from layerprof_probe.loading import model_code
+from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.examination import INPUTS, Examination
+from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.options import DECLARED, flag
 from layerprof_probe.runtimes.base import Live
 from layerprof_probe.timing.loop import Progress
@@ -13,9 +15,7 @@ from layerprof_probe.timing.loop import Progress
 from ..._analysis.diff.accuracy import Accuracy
 from ..._analysis.tables.layers import all_layers, is_quantised
 from ..._correlate.merge import merge
-from ..._model.amounts import plural
 from ..._model.errors import InputError
-from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..options import checked, parse_input
 from ..run import with_peaks

@@ -12,11 +12,11 @@ import polars as pl
 from layerprof_probe.accuracy.error import SAME_DB, agreement_db
 from layerprof_probe.inputs import shared_inputs
 from layerprof_probe.protocol.examination import Candidate, Examination, Examined, outputs_file
+from layerprof_probe.protocol.notes import Note
 from layerprof_probe.timing.loop import Progress
 
 from ..._analysis.diff.accuracy import Accuracy
 from ..._analysis.diff.compare import aligned
-from ..._model.manifest import Note
 from ..._model.recording import Recording
 from ..._runtimes import runtime
 from ..._runtimes.base.runtime import Place

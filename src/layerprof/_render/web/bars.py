@@ -5,7 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from ..._model.amounts import duration
+from layerprof_probe.protocol.amounts import duration
+
 from ..cells import elide
 from .blocks import Bar, Bars, Key, Measure, Ref, Segment, Width
 from .charts import amount, with_rows

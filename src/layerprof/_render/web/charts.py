@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from ..._model import amounts
+from layerprof_probe.protocol import amounts
+
 from ..._model.columns import COLUMNS
 from ..cells import cell, elide, printable
 from .blocks import Chart, Key

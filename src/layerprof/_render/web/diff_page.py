@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from layerprof_probe.accuracy.error import EQUAL_DB
+from layerprof_probe.protocol.amounts import duration
 
 from ..._analysis.diff import answer, headline
 from ..._analysis.diff.compare import Comparison
 from ..._analysis.tables import relations
-from ..._model.amounts import duration
 from ..._model.table import Table
 from ..cells import elide
 from . import charts

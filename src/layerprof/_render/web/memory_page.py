@@ -4,8 +4,9 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import size
+
 from ..._analysis.tables import layers, memory
-from ..._model.amounts import size
 from ..._model.recording import Recording
 from ..._model.table import Table
 from . import bars, charts

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
+from layerprof_probe.protocol.notes import Note
 
 from ..._analysis.findings import findings
 from ..._analysis.measures.times import counted_steps
 from ..._analysis.tables import layers, ranges, relations, summary
 from ..._analysis.text import conclusion, headline, warnings
 from ..._model.errors import MissingData
-from ..._model.manifest import Note
+from ..._model.machine_text import as_texts
 from ..._model.recording import Recording
 from . import bars, charts, device_pages, findings_page
 from .blocks import Block, Card, Cards, Chart, Facts, Figures, Key, Lead, Notes, Page, Ref, Text, linked
@@ -161,7 +162,7 @@ def _facts(recording: Recording) -> list[tuple[str, str]]:
         "Ran on": headline.setting(recording),
         "Read from": "" if manifest.is_live else manifest.origin,
         "Host": manifest.host,
-        **{name.capitalize() if name.islower() else name: value for name, value in manifest.machine.items()},
+        **{name.capitalize() if name.islower() else name: value for name, value in as_texts(manifest.machine).items()},
         "Options": ", ".join(f"{name}={value}" for name, value in manifest.settings.items()),
         "Recorded": manifest.created,
     }

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
+
 from ..._analysis.tables import catalogue, layers, sweep
 from ..._analysis.text import headline
-from ..._model.amounts import plural
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration
+
 from ..._analysis.tables import layers, modules, ranges, relations, timeline
 from ..._analysis.text import conclusion, headline
-from ..._model.amounts import duration
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.schema import DEVICE_KINDS, SpanKind

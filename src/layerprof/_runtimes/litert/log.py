@@ -2,10 +2,11 @@
 
 import re
 
+from layerprof_probe.protocol.amounts import duration, plural
+
 from ..._decode import logs
 from ..._decode.logs import NUMBER
 from ..._decode.source import Source
-from ..._model.amounts import duration, plural
 from ..._model.manifest import Manifest
 from ..._model.trace import Trace
 from . import operators, tables

@@ -30,8 +30,8 @@ def advise(finding: str, case: Situation) -> Advice | None:
 def requantising(manifest: Manifest) -> str:
     """Without VNNI, x86 sums pairs of uint8 by int8 products in 16 bits, which can saturate."""
     advice, machine = "If B was not quantised with per_channel=True, try that.", manifest.machine
-    is_x86 = machine.get("system", "").endswith("x86_64") and not manifest.on_accelerator
-    if is_x86 and "int8" not in machine.get("fast types", ""):
+    is_x86 = machine is not None and machine.system.endswith("x86_64") and not manifest.on_accelerator
+    if is_x86 and "int8" not in manifest.fast_types:
         advice += " This CPU has no VNNI, so int8 products can overflow: if many layers have a low SQNR, first try "
         advice += "reduce_range=True, or weight_type=QuantType.QUInt8."
     return advice

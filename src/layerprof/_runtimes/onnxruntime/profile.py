@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
+from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.runtimes.onnxruntime import CPU_PROVIDER, device_of
 
 from ..._decode import chrome
 from ..._decode.source import Source
-from ..._model.amounts import plural
 from ..._model.dtypes import canonical, tensor_bytes
 from ..._model.manifest import Manifest
 from ..._model.schema import Names, numbered

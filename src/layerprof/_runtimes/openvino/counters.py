@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from layerprof_probe.protocol.amounts import duration, plural
+
 from ..._decode import delimited, logs
 from ..._decode.logs import NUMBER, Line
 from ..._decode.source import Source
-from ..._model.amounts import duration, plural
 from ..._model.dtypes import canonical
 from ..._model.errors import InputError
 from ..._model.manifest import Manifest

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from layerprof_probe.protocol.amounts import duration, plural
+
 from ..._decode import logs
 from ..._decode.logs import NUMBER, Line
 from ..._decode.source import Source
-from ..._model.amounts import duration, plural
 from ..._model.manifest import Manifest
 from ..._model.trace import Trace
 from . import logged_layers, profile

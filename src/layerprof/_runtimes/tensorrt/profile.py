@@ -6,10 +6,12 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
+from layerprof_probe.protocol.notes import Note
+
 from ..._decode import compression
 from ..._decode.source import Source
 from ..._model.dtypes import canonical
-from ..._model.manifest import Manifest, Note
+from ..._model.manifest import Manifest
 from ..._model.schema import LayerKind, Names
 from ..._model.signatures import Signature, Signatures
 from ..._model.trace import Trace

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from ...._model.amounts import duration
+from layerprof_probe.protocol.amounts import duration
+
 from ...._model.manifest import ANY_PRECISION, Manifest, Peaks
 from .events import Event, Line, Plane, Space, in_order
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ...._model.amounts import plural
+from layerprof_probe.protocol.amounts import plural
+
 from ...._model.manifest import Manifest
 from . import planes, work
 from .events import Space

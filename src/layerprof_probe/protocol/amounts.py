@@ -1,5 +1,7 @@
 """Amounts as people read them."""
 
+from __future__ import annotations
+
 
 def duration(microseconds: float) -> str:
     size = abs(microseconds)
