@@ -66,7 +66,7 @@ def parse(source):
 
 
 def read_as_site(content):
-    for name in (site.LEDGER, site.INDEX):
+    for name in (site.INVENTORY, site.INDEX):
         (FOLDER / name).write_bytes(content)
     site.Site(FOLDER, []).addresses({"a": FOLDER / "input"})
 

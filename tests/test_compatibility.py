@@ -14,8 +14,10 @@ import layerprof
 from layerprof._cli import app
 
 FROZEN = Path(__file__).with_name("frozen")
-#: Figures that a release had wrong: it gave weights the bandwidth of a cache that they had since left.
-CORRECTED = {("roofline", "pct_of_roof")}
+#: A figure that 0.1 had wrong: it gave weights the bandwidth of a cache that they had since left.
+CORRECTED_SINCE_0_1 = {("roofline", "pct_of_roof")}
+#: For the low end of each interval, the columns of its mean and its high end.
+INTERVALS = {"low_us": ("duration_us", "high_us"), "latency_low_us": ("latency_us", "latency_high_us")}
 
 
 def interface():
@@ -43,10 +45,20 @@ def test_the_public_interface_is_the_pinned_one():
     assert now - pinned == set(), "add these to frozen/interface.txt, if they are to be kept for good"
 
 
+def is_corrected_low_end(column, then, now):
+    """These profiles were released with a symmetric interval. Its low end is now as far below the mean by ratio."""
+    if column not in INTERVALS or None in (then[column], now[column]):
+        return False
+    mean, high = (then[name] for name in INTERVALS[column])
+    return high > 0 and now[column] == pytest.approx(mean * mean / high)
+
+
 @pytest.mark.parametrize("path", sorted(FROZEN.glob("*.lprof")), ids=lambda path: path.name)
 def test_a_frozen_profile_opens_with_the_same_tables(path, tmp_path):
     profile = layerprof.load(path)
     tables = json.loads(gzip.decompress(path.with_suffix(".json.gz").read_bytes()))
+    manifest = profile._recording.manifest
+    corrected = CORRECTED_SINCE_0_1 if manifest.layerprof_version == "0.1.0" else set()
     assert {"summary", "layers"} <= tables.keys()
     for name, rows in tables.items():
         found = profile.table(name).to_dicts()
@@ -57,8 +69,10 @@ def test_a_frozen_profile_opens_with_the_same_tables(path, tmp_path):
         assert len(found) == len(rows), name
         for then, now in zip(rows, found, strict=True):
             for column, value in then.items():
-                if (name, column) in CORRECTED:
+                if (name, column) in corrected:
                     assert (now[column] is None) == (value is None)
+                    continue
+                if manifest.variation is None and is_corrected_low_end(column, then, now):
                     continue
                 assert now[column] == (pytest.approx(value) if isinstance(value, float) else value), (name, column)
     profile.report(tmp_path / "report.html")

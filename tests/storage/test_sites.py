@@ -1,7 +1,6 @@
-"""`site_of_0_1` has the pages that layerprof 0.1 wrote for the three traces of the `runs` fixture."""
+"""A site is rebuilt in place, and never replaces or removes a file of the user's."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -69,14 +68,13 @@ def test_a_page_that_the_user_replaced_is_theirs(runs, tmp_path):
     }
 
 
-def test_a_site_of_the_last_release_is_rebuilt_in_place(runs, tmp_path):
-    site = shutil.copytree(Path(__file__).with_name("site_of_0_1"), tmp_path / "site")
-    (site / "assets").mkdir()
-    for name in ("report.css", "libraries.js", "report.js", "logo.svg"):
-        (site / "assets" / name).write_text("earlier")
-    (runs / "a b.json").unlink()
-    assert build(runs, site) == {"a-b-2.html": "a-b.json", "c.html": "c.json"}
-    assert [name for name, content in contents(site).items() if content == b"earlier"] == [Path("assets/logo.svg")]
+def test_a_site_with_no_list_of_its_files_is_kept_whole(cli, runs, tmp_path):
+    site = tmp_path / "site"
+    build(runs, site)
+    (site / sites.INVENTORY).unlink()
+    before = contents(site)
+    assert "holds an earlier site" in " ".join(cli.refused("report", "runs", "-o", "site").split())
+    assert contents(site) == before
 
 
 def test_a_build_that_was_stopped_can_be_run_again(runs, tmp_path, monkeypatch):
@@ -89,11 +87,14 @@ def test_a_build_that_was_stopped_can_be_run_again(runs, tmp_path, monkeypatch):
     assert len(build(runs, tmp_path / "site")) == 3
 
 
-def test_a_changed_ledger_removes_nothing_outside_the_site(runs, tmp_path):
+def test_a_changed_inventory_removes_nothing_outside_the_site(runs, tmp_path):
     build(runs, tmp_path / "site")
     before = contents(runs)
-    (tmp_path / "site" / sites.LEDGER).write_text(json.dumps({"files": ["../runs/c.json", "assets/../../runs/c.json"]}))
-    build(runs, tmp_path / "site")
+    (tmp_path / "site" / sites.INVENTORY).write_text(
+        json.dumps({"files": ["../runs/c.json", "assets/../../runs/c.json"]})
+    )
+    with pytest.raises(layerprof.InputError, match="missing or damaged"):
+        build(runs, tmp_path / "site")
     assert contents(runs) == before
 
 

@@ -8,6 +8,8 @@ CATEGORIES = (
     "reduction", "embedding", "movement", "conversion", "control", "communication", "other",
 )  # fmt: skip
 
+#: The kernels that a compiler generates, each from several operators.
+GENERATED = r"^(triton|cpp)_\w*fused"
 #: Types that compute in integers, whatever their inputs are.
 QUANTISED = r"(?i)^Q(Linear|Gemm|Attention)|Integer|Quantize[dM]|NBits"
 

@@ -95,7 +95,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     cell: Cell | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
-    #: None for a trace whose steps run the same layers, and for a profile from layerprof 0.1.
+    #: None where the steps were not checked, and for a trace whose steps run the same layers.
     variation: Variation | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []

@@ -17,6 +17,7 @@ from .._model.recording import Recording
 from .._model.schema import REFERENCES, REQUIRED_TABLES, SCHEMAS, conform
 from .atomic import replacing
 from .guard import MANIFEST, Output
+from .upgrade import upgrade_manifest, upgrade_table
 
 _DAMAGE = (
     OSError,
@@ -72,9 +73,10 @@ def load(source: Source) -> Recording:
                 f"{path} has format version {version}, and this layerprof reads up to {FORMAT_VERSION}. "
                 "Upgrade layerprof to open it."
             )
-        manifest = _manifest(text)
+        manifest = upgrade_manifest(_manifest(text))
         absent = [name for name in SCHEMAS if f"{name}.parquet" not in archive.namelist()]
-        if needed := [name for name in absent if name in REQUIRED_TABLES]:
+        needed = [name for name in absent if name in REQUIRED_TABLES]
+        if needed:
             raise ValueError(f"it has no {needed[0]} table")
     except (*_DAMAGE, msgspec.DecodeError) as error:
         raise _damaged(path, error) from None
@@ -83,7 +85,7 @@ def load(source: Source) -> Recording:
         if name in absent:
             return pl.DataFrame(schema=SCHEMAS[name])
         try:
-            stored = pl.read_parquet(archive.read(f"{name}.parquet"))
+            stored = upgrade_table(name, pl.read_parquet(archive.read(f"{name}.parquet")))
             dangling = [column for column in stored.columns if REFERENCES.get(column) in absent]
             frame = conform(stored.drop(dangling), SCHEMAS[name])
             _check_references(name, frame, recording)
