@@ -38,5 +38,5 @@ def measure(request: Request, live: Live | None, folder: Path, progress: Progres
         variation = Loop(workload, session, context, progress).run()
         facts, recorded = workload.facts(), recorder.finish()
     where = (platform.node(), machine.describe())
-    result = Result(spec.name, facts, session.steps, context.notes, context.warnings, variation, *where, recorded)
+    result = Result(spec.name, facts, session.steps, context.notes, variation, *where, recorded)
     (folder / RESULT).write_text(json.dumps(result, default=vars), encoding="utf-8")

@@ -82,7 +82,7 @@ def test_a_fast_step_follows_an_uncounted_one_of_its_own_pass():
 def test_a_slow_model_gets_fewer_runs_and_is_told():
     model = steady(4000 * MS).measure()
     assert len(model.counted(Pass.LAYERS)) == 5
-    assert "cut from 3 steps to 2" in model.notes[0] and "5 runs" in model.notes[1]
+    assert "cut from 3 steps to 2" in model.notes[0].text and "5 runs" in model.notes[1].text
     assert len(steady(4000 * MS).measure(runs=20).counted(Pass.LAYERS)) == 20
 
 

@@ -83,4 +83,4 @@ def test_long_work_in_a_few_steps_gets_a_note():
 
     assert not list(rare_work([turn(1)] * 28 + [turn(9)] * 2))
     (note,) = rare_work([turn(1)] * 28 + [turn(101)] * 2)
-    assert note.startswith("2 of the 30 steps spent 100 ms more outside models")
+    assert note.text.startswith("2 of the 30 steps spent 100 ms more outside models")

@@ -1,7 +1,6 @@
 """Measures a model: runs the probe once or more, and reads what it recorded."""
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ import polars as pl
 from layerprof_probe import measure as probe
 from layerprof_probe.protocol.errors import Refusal, first_line
 from layerprof_probe.protocol.messages import RESULT, Request, Result
-from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.runtimes import specs
 from layerprof_probe.runtimes.base import Live
@@ -101,14 +99,10 @@ def manifest_of(result: Result, **more: Any) -> Manifest:
         separator=runtime(result.runtime).separator,
         host=result.host,
         machine=result.machine,
-        notes=as_notes(result.notes, result.warnings),
+        notes=list(result.notes),
         **vars(result.facts),
         **more,
     )
-
-
-def as_notes(notes: Iterable[str], warnings: Iterable[str]) -> list[Note]:
-    return [*map(Note, notes), *(Note(text, warning=True) for text in warnings)]
 
 
 def read_result(folder: Path, model: str, options: Options) -> Recording:

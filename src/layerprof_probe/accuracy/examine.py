@@ -14,6 +14,7 @@ from ..protocol.examination import EXAMINATION, INPUTS, Candidate, Examination, 
 from ..protocol.messages import RESULT
 from ..runtimes.base import Arrays, Context, Examiner, Live, Spec, Tap
 from .error import SAME_DB, agreement_db
+from .notes import tensor_folder_full, tensors_unreadable
 from .pairing import row_errors
 from .store import Store
 
@@ -21,7 +22,7 @@ from .store import Store
 def examine(spec: Spec, context: Context, live: Live | None) -> None:
     fields = json.loads((context.folder / EXAMINATION).read_text(encoding="utf-8"))
     asked = Examination(**{**fields, "candidates": [Candidate(**each) for each in fields["candidates"]]})
-    found = Examined(is_supported=spec.examine is not None, notes=context.notes, warnings=context.warnings)
+    found = Examined(is_supported=spec.examine is not None, notes=context.notes)
     if spec.examine:
         _examine(spec.examine(context, live), asked, context.folder, found)
     (context.folder / RESULT).write_text(json.dumps(found, default=vars), encoding="utf-8")
@@ -43,7 +44,7 @@ def _examine(examiner: Examiner, asked: Examination, folder: Path, found: Examin
     except Exception as error:
         if out_of_memory(error):
             raise
-        found.warnings.append(f"Its tensors could not be read, so layers have no errors: {first_line(error)}.")
+        found.notes.append(tensors_unreadable(first_line(error)))
         return
     found.tapped_sqnr_db = None if tapped is None else agreement_db(plain, tapped)
 
@@ -71,7 +72,7 @@ def _tap(
     store = Store(folder)
     outputs = examiner.tapped(examples, Tap(asked.places, store.put, pieces=asked.pieces))
     if store.is_full:
-        found.warnings.append("The temporary folder filled up, so later layers have no errors. Set TMPDIR.")
+        found.notes.append(tensor_folder_full())
     return outputs
 
 

@@ -12,6 +12,8 @@ from typing import Any
 from ..loading.packages import require
 from ..protocol.errors import Refusal, first_line, out_of_memory
 from ..protocol.messages import Input, Request
+from ..protocol.notes import Note
+from .notes import dynamic_axes_set, integer_inputs_are_random, setting_inputs_set
 
 IMAGE_SIDE, AUDIO_SAMPLES = 224, 16_000
 #: Bounds to try for ids, widest first, when a graph does not say how large its tables are.
@@ -97,7 +99,7 @@ def from_spec(name: str, spec: Input, request: Request, dtype: str, id_bound: in
 
 
 def for_graph(
-    slots: Sequence[Slot], request: Request, trial: Callable[[dict[str, Any]], object], notes: list[str]
+    slots: Sequence[Slot], request: Request, trial: Callable[[dict[str, Any]], object], notes: list[Note]
 ) -> dict[str, Any]:
     """Arrays for all of a graph's inputs, which `trial` has been seen to accept."""
     given = by_name(request.inputs, [slot.name for slot in slots])
@@ -116,13 +118,11 @@ def for_graph(
             failure = failure or error
             continue
         if chosen:
-            sizes = ", ".join(f"{axis} = {size}" for axis, size in chosen.items())
-            notes.append(f"Dynamic axes were set to {sizes}. --input, --batch and --sequence-length change them.")
+            notes.append(dynamic_axes_set(list(chosen), list(chosen.values())))
         if settings:
-            values = ", ".join(f"{name} = {value}" for name, value in settings.items())
-            notes.append(f"Lengths and settings were given values: {values}. --input NAME=FILE.npy changes them.")
+            notes.append(setting_inputs_set(list(settings), list(settings.values())))
         if any("int" in slot.dtype and slot.name not in settings for slot in made):
-            notes.append(f"Integer inputs are random below {bound}; masks are all on and token types 0.")
+            notes.append(integer_inputs_are_random(bound))
         return arrays
     assert failure is not None
     if given or chosen or request.batch:

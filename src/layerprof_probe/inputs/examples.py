@@ -12,8 +12,10 @@ from ..loading import hub
 from ..loading.packages import require
 from ..protocol.errors import Refusal, first_line
 from ..protocol.messages import Request
+from ..protocol.notes import Note
 from . import media
 from .media import Kind
+from .notes import example_processed
 
 #: The names that processors give to each kind of data.
 INPUT_NAMES = {
@@ -38,7 +40,7 @@ class Target:
     is_fixed: bool = False
 
 
-def arrays(example: str, target: Target, request: Request, notes: list[str]) -> dict[str, Any]:
+def arrays(example: str, target: Target, request: Request, notes: list[Note]) -> dict[str, Any]:
     """NumPy arrays by input name, with the example in each row of the batch."""
     file = media.file_of(example)
     kind = media.kind_of(file)
@@ -51,8 +53,7 @@ def arrays(example: str, target: Target, request: Request, notes: list[str]) -> 
         made, detail = _from_sound(file, target, request)
     taken = {name: require("numpy").asarray(made[name]) for name in made if name in target.input_names}
     shown = file.name if file else f'"{textwrap.shorten(example, 60, placeholder="...")}"'
-    copies = f", repeated for a batch of {request.batch}" if (request.batch or 1) > 1 else ""
-    notes.append(f"The example {shown} ({detail}) gave {', '.join(taken)}, through the model's processor{copies}.")
+    notes.append(example_processed(shown, detail, list(taken), request.batch or 1))
     return taken
 
 

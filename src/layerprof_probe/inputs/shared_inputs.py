@@ -8,6 +8,8 @@ from typing import Any
 
 from ..loading.packages import require
 from ..protocol.errors import Refusal, first_line
+from ..protocol.note_kinds import input_left_out, input_matched
+from ..protocol.notes import Note
 from ..runtimes.base import Arrays
 from .described import Slot, describe, seeded
 
@@ -34,7 +36,7 @@ def write(file: Any, arrays: Arrays) -> None:
                 require("numpy").lib.format.write_array(member, array, allow_pickle=False)
 
 
-def matched(arrays: Arrays, slots: Sequence[Slot], by_name_only: Collection[str], notes: list[str]) -> Arrays:
+def matched(arrays: Arrays, slots: Sequence[Slot], by_name_only: Collection[str], notes: list[Note]) -> Arrays:
     """By the names of the slots. An input with no slot is left out."""
     declared = {slot.name: slot for slot in slots}
     found = {
@@ -48,15 +50,15 @@ def matched(arrays: Arrays, slots: Sequence[Slot], by_name_only: Collection[str]
         free = [slot for slot in slots if slot.name not in found and len({role(slot.name), role(name)} - {None}) < 2]
         if slot := next((each for each in free if fits(_batched(array, each), each)), None):
             found[slot.name] = _batched(array, slot)
-            note = f"The input {name} went to {slot.name}, by order and shape."
+            note = input_matched(name, slot.name)
         else:
-            note = f"There is no input for {describe({name: array})[0]}, so it was left out."
+            note = input_left_out(describe({name: array})[0])
         if note not in notes:
             notes.append(note)
     return found
 
 
-def for_graph(arrays: Arrays, slots: Sequence[Slot], batch: int | None, notes: list[str]) -> Arrays:
+def for_graph(arrays: Arrays, slots: Sequence[Slot], batch: int | None, notes: list[Note]) -> Arrays:
     """A mask or token types that only this graph takes get their neutral values."""
     found = repeated(matched(arrays, slots, (), notes), batch)
     ids = next((array for array in found.values() if array.dtype.kind in "iu" and array.ndim == 2), None)

@@ -20,6 +20,7 @@ from ..runtimes.base import Context, Live
 from ..script.imports import when_imported
 from . import model_code
 from .model_code import Reference
+from .notes import argument_is_text
 from .packages import install_commands, require
 
 MUST_RETURN = "It must return a model or (model, inputs), and for training may add a loss and an optimizer."
@@ -114,7 +115,7 @@ def _keywords(context: Context) -> dict[str, Any]:
         keywords[name.strip()] = value = _literal(text)
         if value == text and text.lower() in MISSPELLED:
             meant = MISSPELLED[text.lower()]
-            context.warnings.append(f"--arg {given} passed the text {text!r}. For Python's {meant}, write {meant}.")
+            context.notes.append(argument_is_text(given, text, meant))
     return keywords
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..inputs.described import suggestion
 from ..protocol.errors import WEIGHTS_ONLY, Refusal
 from ..protocol.messages import Request
+from ..protocol.note_kinds import options_ignored
 from ..protocol.options import DECLARED, flag
 from ..runtimes import specs
 from ..runtimes.base import Context, Live, Spec
@@ -33,7 +34,7 @@ def recognise(context: Context, live: Live | None) -> tuple[Spec, Live | None]:
         live = from_factory(reference, context)
     spec = _chosen(request, _runtimes_of_name(request.model) if live is None else [_runtime_of_object(live)])
     if ignored := [flag(name) for name in request.optional if not _follows(spec, request, name)]:
-        context.warnings.append(f"{spec.title} ignored {', '.join(ignored)}. For one side only, use --with.")
+        context.notes.append(options_ignored(spec.title, ignored))
     return spec, live
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .notes import Note
+
 EXAMINATION, INPUTS = "examination.json", "inputs.npz"
 
 
@@ -61,5 +63,4 @@ class Examined:
     #: The first place whose value changes from run to run.
     first_unsteady: str | None = None
     rows: list[RowError] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)

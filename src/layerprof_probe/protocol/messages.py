@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from .notes import Note
 from .options import Options
 
 REQUEST, PROGRESS, RESULT, FAILURE = "request.json", "progress.jsonl", "result.json", "failure.json"
@@ -156,9 +157,7 @@ class Result:
     facts: Facts
     #: Every step that ran, warm-up included, in order.
     steps: list[Step]
-    #: Choices made for the user, in plain words.
-    notes: list[str]
-    warnings: list[str]
+    notes: list[Note]
     #: None where the recorder cannot tell what a step ran.
     variation: Variation | None
     host: str
@@ -217,8 +216,7 @@ class ScriptResult:
     parts: list[Part]
     is_training: bool
     variation: Variation
-    notes: list[str]
-    warnings: list[str]
+    notes: list[Note]
 
 
 @dataclass(frozen=True)

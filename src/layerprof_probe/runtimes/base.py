@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.messages import Facts, Pass, Request
+from ..protocol.notes import Note
 
 if TYPE_CHECKING:
     from ..script.observer import Observer
@@ -36,10 +37,8 @@ class Context:
     folder: Path
     #: Unwound when the measurement ends, however it ends: whatever is changed is put back through it.
     cleanup: ExitStack
-    #: Choices made for the user, in plain words.
-    notes: list[str] = field(default_factory=list)
-    #: What could not be measured, and why.
-    warnings: list[str] = field(default_factory=list)
+    #: Choices made for the user, and warnings of what could not be measured.
+    notes: list[Note] = field(default_factory=list)
 
 
 class Workload(ABC):

@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any, TypeVar, cast
 
 from ..protocol.messages import OUTSIDE, RangeKind, ScriptRequest
+from ..protocol.notes import Note
 from ..runtimes import specs
 from . import results
 from .calls import Call, Rank, Signal, Subject
@@ -67,7 +68,7 @@ class Observer:
         #: Whatever a runtime patches is put back through it.
         self.cleanup = ExitStack()
         self.ledger = Ledger(time.perf_counter_ns)
-        self.warnings: list[str] = []
+        self.notes: list[Note] = []
         self.is_on = False
         #: Set by runtimes: whether an optimizer exists, so that the loop to record may be still to come.
         self.expects_training: Callable[[], bool] = lambda: False
@@ -198,7 +199,7 @@ class Observer:
                 self._is_saved = True
                 self._switch_off()
                 takes = list(self._takes.values())
-                results.save(self.folder, takes, self._loop, self.warnings, self.workers, self._failure)
+                results.save(self.folder, takes, self._loop, self.notes, self.workers, self._failure)
         except Exception:
             results.save(self.folder, [], (), [], 0, traceback.format_exc())
         finally:

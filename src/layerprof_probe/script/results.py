@@ -16,18 +16,26 @@ from types import CodeType
 
 from .. import machine
 from ..protocol.messages import FAILURE, SCRIPT_RESULT, Failure, Part, Pass, Pattern, Result, ScriptResult, Variation
+from ..protocol.note_kinds import no_forward
+from ..protocol.notes import Note
 from ..runtimes import specs
 from ..timing.variation import JUMP_NS
 from .calls import Rank
+from .notes import (
+    rare_work_outside_models,
+    runtimes_not_recorded,
+    stalled_steps_left_out,
+    step_is_a_request,
+    step_is_a_turn,
+    steps_not_recorded,
+    workers_got_ahead,
+)
 from .sampler import functions
 from .schedule import DRAINING_STEPS
 from .take import Take, Turn
 
 REQUEST_TITLE = "request"
-NO_FORWARD = (
-    "No model's call was seen: the forward pass is inside a compiled function, or uses no module. It counts as your "
-    "code, and its FLOPs are left out. For its layers, record without compiling, or make it a module."
-)
+NO_FORWARD = no_forward().text
 #: Runtimes with no folder here, whose models a script may run all the same.
 OTHER_RUNTIMES = {"tensorrt": "TensorRT", "ai_edge_litert": "LiteRT"}
 #: Enough for each pass to have one.
@@ -46,7 +54,7 @@ def save(
     folder: Path,
     takes: Sequence[Take],
     loop: Collection[CodeType],
-    warnings: Sequence[str],
+    warnings: Sequence[Note],
     workers: int,
     failure: str | None,
 ) -> None:
@@ -55,26 +63,23 @@ def save(
         take = None
     if failure or take is None or not take.turns:
         why = f"{failure}layerprof could not go on recording." if failure else _why_no_steps(take)
-        message = " ".join([why, *warnings, *_unseen()])
+        message = " ".join([why, *(each.text for each in [*warnings, *_unseen()])])
         (folder / FAILURE).write_text(json.dumps(vars(Failure(message, refused=not failure))), encoding="utf-8")
         return
-    notes, warnings = list(_notes(take)), [*warnings, *_unseen()]
+    notes = [*_notes(take), *warnings, *_unseen()]
     if take.is_training and not take.has_model:
-        warnings.append(NO_FORWARD)
+        notes.append(no_forward())
     variation = _variation(take.turns, workers > 0)
     if variation.pattern is not Pattern.SAME and not variation.in_time_only and (stalls := _without_stalls(take.turns)):
-        notes.append(f"{stalls} step(s) were left out, in which the models were far slower than on other such inputs.")
+        notes.append(stalled_steps_left_out(stalls))
     if workers and not _without_lead(take.turns, workers):
-        warnings.append(
-            "The data workers got ahead while the profiler paused, and there were too few steps for that to pass, so "
-            "the wait for data may read too low. Record at least 30 steps."
-        )
+        notes.append(workers_got_ahead())
     if variation.pattern is Pattern.SAME:
         notes += rare_work(take.turns)
         _without_heavy_samples(take.turns)
     ranges = [[*turn.ranges, *functions(turn.samples, loop)] for turn in take.turns]
     steps = [turn.step() for turn in take.turns]
-    result = ScriptResult(steps, ranges, list(_parts(take)), take.is_training, variation, notes, warnings)
+    result = ScriptResult(steps, ranges, list(_parts(take)), take.is_training, variation, notes)
     (folder / SCRIPT_RESULT).write_text(json.dumps(result, default=vars), encoding="utf-8")
 
 
@@ -100,23 +105,20 @@ def _why_no_steps(take: Take | None) -> str:
     )
 
 
-def _unseen() -> Iterator[str]:
+def _unseen() -> Iterator[Note]:
     others = {spec.packages[0].name: spec.title for spec in specs() if not spec.watch}
     if titles := [title for name, title in {**OTHER_RUNTIMES, **others}.items() if name in sys.modules]:
-        yield (
-            f"The script imports {' and '.join(titles)}, whose models cannot be recorded: any time in them counts as "
-            "your code. Profile them with layerprof run, or import their own trace."
-        )
+        yield runtimes_not_recorded(titles)
 
 
-def _notes(take: Take) -> Iterator[str]:
-    contents = ", ".join(_contents(take.turns))
-    what = f"one turn of the loop, from one {take.signal.title} to the next ({contents or 'with no model'})"
+def _notes(take: Take) -> Iterator[Note]:
+    describe = list(_contents(take.turns)), len(take.turns), max(1, take.skip)
     if take.signal.title == REQUEST_TITLE:
-        what = f"one {contents.removeprefix('1 × ')} in a worker thread, without the time between calls"
-    yield f"A step is {what}. {len(take.turns)} were recorded, after the first {max(1, take.skip)}."
+        yield step_is_a_request(*describe)
+    else:
+        yield step_is_a_turn(take.signal.title, *describe)
     for reason, count in take.set_aside.items():
-        yield f"{count} more step(s) were left out: {reason}."
+        yield steps_not_recorded(count, reason)
 
 
 def _contents(turns: Sequence[Turn]) -> Iterator[str]:
@@ -189,17 +191,14 @@ def _without_stalls(turns: Sequence[Turn]) -> int:
     return len(stalled)
 
 
-def rare_work(turns: Sequence[Turn]) -> Iterator[str]:
+def rare_work(turns: Sequence[Turn]) -> Iterator[Note]:
     """Trimming hides what a script does now and then, which may still be much of its time."""
     usual = statistics.median(turn.duration_ns for turn in turns)
     outside = [sum(each.self_ns for each in turn.ranges) for turn in turns]
     usual_outside = statistics.median(outside)
     extras = [time - usual_outside for time in outside if time - usual_outside > HEAVY_RATIO * usual + RARE_NS]
     if sum(extras) > RARE_SHARE * usual * len(turns):
-        yield (
-            f"{len(extras)} of the {len(turns)} steps spent {statistics.mean(extras) / 1e6:,.0f} ms more outside "
-            "models than the others, as when saving a checkpoint. The figures are those of a usual step."
-        )
+        yield rare_work_outside_models(len(extras), len(turns), statistics.mean(extras))
 
 
 def _without_heavy_samples(turns: Sequence[Turn]) -> None:
@@ -214,8 +213,7 @@ def _parts(take: Take) -> Iterator[Part]:
     where = (platform.node(), machine.describe())
     for subject, session in take.sessions.items():
         context, recorded = take.contexts[subject], session.recorder.finish()
-        facts, said = subject.facts(), (context.notes, context.warnings)
         # An interruption may have come between the end of a recorder's step and that of the turn.
         steps = [replace(step, warmup=True) if step.start_ns > take.ended_ns else step for step in session.steps]
-        result = Result(subject.runtime, facts, steps, *said, None, *where, recorded)
+        result = Result(subject.runtime, subject.facts(), steps, context.notes, None, *where, recorded)
         yield Part(context.folder.name, subject.name, result)

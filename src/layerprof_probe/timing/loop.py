@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from ..protocol.messages import Pass, Pattern, Variation
 from ..runtimes.base import Context, Recorder, Workload
+from .notes import runs_cut, warm_up_cut
 from .session import Session
 from .stepper import Stepper
 from .variation import classify
@@ -68,14 +69,14 @@ class Loop:
             if asked is None and sum(durations) > BUDGET_NS / 10:
                 break
         if len(durations) < count:
-            self.notes.append(f"The model is slow, so warm-up was cut from {count} steps to {len(durations)}.")
+            self.notes.append(warm_up_cut(count, len(durations)))
         self.step_ns = max(1, min(durations, default=self.step_ns))
 
     def _choose_runs(self) -> None:
         passes = 2 + self.recorder.times_operators + len(self.native)
         self.runs = self.request.runs or max(FEWEST_RUNS, min(RUNS, int(BUDGET_NS / (self.step_ns * passes))))
         if self.runs < RUNS and not self.request.runs:
-            self.notes.append(f"The model is slow, so it had {self.runs} runs, not {RUNS}. --runs sets the number.")
+            self.notes.append(runs_cut(RUNS, self.runs))
 
     def _has_doubts(self, is_finished: bool) -> bool:
         return self.stepper.work_differed() or self.stepper.times_are_suspect(is_finished)

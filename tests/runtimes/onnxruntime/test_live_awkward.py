@@ -76,7 +76,7 @@ def test_a_branch_that_is_taken_at_random_is_said_to_be(tmp_path):
 
 def workload(file, **options):
     context = Context(Request(model=str(file), **options), file.parent, ExitStack())
-    return OnnxWorkload(context), " ".join(context.notes)
+    return OnnxWorkload(context), " ".join(note.text for note in context.notes)
 
 
 def test_lengths_fit_their_sequence_and_settings_are_one(tmp_path):

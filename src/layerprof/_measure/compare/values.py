@@ -12,6 +12,7 @@ import polars as pl
 from layerprof_probe.accuracy.error import SAME_DB, agreement_db
 from layerprof_probe.inputs import shared_inputs
 from layerprof_probe.protocol.examination import Candidate, Examination, Examined, outputs_file
+from layerprof_probe.protocol.note_kinds import input_left_out, input_matched, options_ignored
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.timing.loop import Progress
 
@@ -142,10 +143,10 @@ def _unsteady(examined: Sequence[Examined], by_place: Sequence[dict[str, str]]) 
 
 def _notes(examined: Sequence[Examined], is_inference: bool) -> Iterator[Note]:
     for letter, side in zip("AB", examined, strict=True):
-        yield from (Note(f"{letter}: {text}", warning=True) for text in side.warnings if " ignored --" not in text)
-        yield from (
-            Note(f"{letter}: {text}") for text in side.notes if text.startswith(("The input ", "There is no input"))
-        )
+        for note in side.notes:
+            # The timed runs have already said which options were ignored.
+            if (note.warning and not note.is_a(options_ignored)) or note.is_a(input_matched, input_left_out):
+                yield replace(note, text=f"{letter}: {note.text}")
         is_steady = (side.repeat_sqnr_db or 0) >= SAME_DB
         if is_steady and side.tapped_sqnr_db is not None and side.tapped_sqnr_db < SAME_DB:
             yield Note(

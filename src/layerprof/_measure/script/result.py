@@ -21,7 +21,7 @@ from ..._runtimes import runtime
 from ..._runtimes.base.capture import Capture
 from ..child import read_answer
 from ..passes import join_passes, step_frame
-from ..run import as_notes, manifest_of
+from ..run import manifest_of
 from ..scratch import check_not_full, room_checked
 
 
@@ -73,7 +73,7 @@ def _manifest(
     def weight(part: Recording) -> tuple[bool, int]:
         return part.manifest.on_accelerator, int(part["timings"]["host_ns"].sum())
 
-    notes = [*as_notes(result.notes, result.warnings), *(note for part in parts for note in part.manifest.notes)]
+    notes = [*result.notes, *(note for part in parts for note in part.manifest.notes)]
     variation = max((part.manifest for part in parts), key=lambda each: each.steps_differ).variation
     main = max(parts, key=weight).manifest
     manifest = msgspec.structs.replace(main, notes=list(dict.fromkeys(notes)), variation=variation, rank=rank)

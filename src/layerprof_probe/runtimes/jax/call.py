@@ -16,6 +16,7 @@ from ...inputs import described
 from ...protocol.errors import Refusal
 from ..base import Arrays, Context, Live
 from . import flax_modules
+from .notes import module_has_no_variables
 
 #: A pytree holds weights or state, unless its argument has such a name.
 _DATA_NAME = re.compile(r"batch|inputs?|data|examples?")
@@ -150,7 +151,7 @@ def _of_linen(module: Any, given: Any, context: Context) -> Call:
         module, variables = module.unbind()
     else:
         variables = module.init(jax.random.key(context.request.seed), *call.positional.values(), **call.keywords)
-        context.notes.append("The module came with no variables, so its weights are random.")
+        context.notes.append(module_has_no_variables())
     return Call(module.apply, {"variables": variables, **call.positional}, call.keywords)
 
 

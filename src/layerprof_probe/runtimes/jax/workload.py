@@ -40,8 +40,6 @@ class FunctionWorkload(Workload):
             self.start({})
         if self._form.note:
             context.notes.append(self._form.note)
-        if self._form.warning:
-            context.warnings.append(self._form.warning)
         self.has_native_form = self._form.plain is not None
 
     def start(self, given: Arrays) -> None:

@@ -15,7 +15,10 @@ from ...inputs import described
 from ...loading.packages import require
 from ...protocol.errors import Refusal, first_line
 from ...protocol.messages import Input, Request
+from ...protocol.notes import Note
 from ..base import Live
+from ..shared.notes import random_weights
+from .notes import parameters_file_chosen
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Symbolic:
     arrays: dict[str, Any]
 
 
-def load(request: Request, live: Live | None, notes: list[str]) -> Symbolic:
+def load(request: Request, live: Live | None, notes: list[Note]) -> Symbolic:
     mx.random.seed(request.seed)
     if live is not None and live.inputs is None:
         return _from_bare_block(live.model, request)
@@ -83,7 +86,7 @@ def _run(block: Any, arrays: dict[str, Any]) -> None:
     mx.nd.waitall()
 
 
-def _from_zoo(name: str, request: Request, notes: list[str]) -> Symbolic:
+def _from_zoo(name: str, request: Request, notes: list[Note]) -> Symbolic:
     require("gluoncv")
     zoo = require("gluoncv.model_zoo.model_zoo")
     if name.lower() not in zoo.get_model_list():
@@ -96,7 +99,7 @@ def _from_zoo(name: str, request: Request, notes: list[str]) -> Symbolic:
     )
     block = zoo.get_model(name, pretrained=False, **({"pretrained_base": False} if has_base else {}))
     block.initialize()
-    notes.append("The weights are random.")
+    notes.append(random_weights())
     stated = re.search(r"ssd_(\d{3})", name)
     side = int(stated[1]) if stated else 299 if "inception" in name else 416 if "yolo" in name else described.IMAGE_SIDE
     default = {"data": described.from_spec("data", Input(shape=[1, 3, side, side]), request, "float32", 2)}
@@ -116,13 +119,13 @@ def _from_block(block: Any, arrays: dict[str, Any]) -> Symbolic:
     return Symbolic(symbol, parameters, {each.name: array for each, array in zip(variables, arrays.values())})
 
 
-def _from_files(path: Path, request: Request, notes: list[str]) -> Symbolic:
+def _from_files(path: Path, request: Request, notes: list[Note]) -> Symbolic:
     prefix = path.name[: -len("-symbol.json")]
     files = sorted(path.parent.glob(f"{glob.escape(prefix)}-[0-9]*.params"))
     if not files:
         raise Refusal(f"There is no {prefix}-0000.params beside {path}. Put the model's parameters there.")
     if len(files) > 1:
-        notes.append(f"The parameters are those of {files[-1].name}.")
+        notes.append(parameters_file_chosen(files[-1].name))
     try:
         symbol, saved = mx.sym.load(str(path)), mx.nd.load(str(files[-1]))
     except mx.MXNetError as error:

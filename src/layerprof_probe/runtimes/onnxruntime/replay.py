@@ -17,6 +17,7 @@ from ...protocol.errors import first_line
 from ...protocol.messages import Pass
 from ..base import Context, Recorder
 from . import CALIBRATION_GRAPH, CPU_PROVIDER, OPTIMISED_GRAPH, TRACE, Recorded
+from .notes import session_is_one_layer
 from .recorder import calibrate
 from .sessions import WEIGHTS, set_outputs
 from .settings import Settings
@@ -129,4 +130,4 @@ class Replayer(Recorder):
 
     def _give_up(self, why: str) -> None:
         self._twin = None
-        self._context.warnings.append(f"The session {self._name} is one layer, since {why}. Use layerprof run on it.")
+        self._context.notes.append(session_is_one_layer(self._name, why))

@@ -17,6 +17,7 @@ from ..base import Context
 from ..shared import onnx_files, onnx_forms
 from . import IR_SUFFIX, WEIGHTS_SUFFIX
 from .failures import cannot_load, reason
+from .notes import model_reshaped
 
 
 def locate(context: Context) -> Path:
@@ -84,7 +85,7 @@ def resize(model: Any, declared: Sequence[described.Slot], context: Context) -> 
             f"The model has fixed sizes, and OpenVINO cannot reshape it to {sizes}: {reason(error)}. Correct --input "
             "or --batch, or export the model with dynamic axes."
         ) from None
-    context.notes.append(f"The model has fixed sizes, so OpenVINO reshaped it to {sizes}.")
+    context.notes.append(model_reshaped(sizes))
 
 
 def _given_shapes(declared: Sequence[described.Slot], request: Request) -> dict[str, list[Any]]:

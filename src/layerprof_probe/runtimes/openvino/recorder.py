@@ -10,6 +10,7 @@ from typing import Any
 from ...protocol.messages import Pass
 from ..base import Context, Recorder
 from . import Counter, Recorded, graphs
+from .notes import output_shapes_changed
 from .workload import OpenVinoWorkload
 
 #: A larger model is not compiled twice at once: the plain one is dropped before the twin is made.
@@ -19,7 +20,7 @@ _MICROSECOND = timedelta(microseconds=1)
 
 class OpenVinoRecorder(Recorder):
     def __init__(self, context: Context, workload: OpenVinoWorkload) -> None:
-        self._warnings, self._workload = context.warnings, workload
+        self._notes, self._workload = context.notes, workload
         self._output_shapes: set[str] = set()
         self._counters: dict[str, Counter] = {}
         self.takes_turns = graphs.weight_bytes(workload.model) <= LARGE_BYTES
@@ -61,10 +62,7 @@ class OpenVinoRecorder(Recorder):
     def finish(self) -> Recorded:
         workload = self._workload
         if len(self._output_shapes) > 1:
-            self._warnings.append(
-                "The outputs' shapes changed from step to step. Times are of all the steps, but OpenVINO gives shapes "
-                "only for the last, so FLOPs and the roofline may not match them."
-            )
+            self._notes.append(output_shapes_changed())
         shapes = [workload.feed[slot.name].shape for slot in workload.slots]
         operations, nodes = graphs.as_read(workload.model, shapes), graphs.as_run(self._compiled)
         return Recorded(str(workload.file.absolute()), operations, nodes, self._counters)

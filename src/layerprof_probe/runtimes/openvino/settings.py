@@ -9,6 +9,7 @@ from ...protocol.errors import Refusal
 from ...protocol.messages import Request
 from ..base import Context
 from .failures import reason
+from .notes import reduced_precision_chosen
 
 DEVICE = "CPU"
 PRECISION, THREADS, COUNTERS = "INFERENCE_PRECISION_HINT", "INFERENCE_NUM_THREADS", "PERF_COUNT"
@@ -61,7 +62,4 @@ def check_compiled(compiled: Any, asked: dict[str, str], context: Context) -> No
     if dtype and used != _TYPES[dtype]:
         raise Refusal(f"OpenVINO cannot compute in {dtype} on this CPU. Leave out --dtype, or use --dtype float32.")
     if PRECISION not in asked and used in _HALVES:
-        context.warnings.append(
-            f"OpenVINO chose to compute in {_HALVES[used]}, which this CPU has units for. That changes both times and "
-            "outputs. For full precision, use --dtype float32."
-        )
+        context.notes.append(reduced_precision_chosen(_HALVES[used]))

@@ -13,6 +13,7 @@ from ..base import Arrays, Context, Workload
 from ..shared import graph_example
 from . import loading, settings
 from .failures import cannot_load, reason
+from .notes import state_is_reset
 
 
 class OpenVinoWorkload(Workload):
@@ -35,7 +36,7 @@ class OpenVinoWorkload(Workload):
         self._batch = described.named_batch_size(self.feed, slots) or request.batch or described.batch_size(self.feed)
         self._arrays = self._in_order(self.feed)
         if self.model.get_variables():
-            context.notes.append("The model keeps a state, which is reset before each step.")
+            context.notes.append(state_is_reset())
 
     def compile(self, has_counters: bool) -> Any:
         try:

@@ -16,14 +16,16 @@ import torch
 
 from ...protocol.errors import WEIGHTS_ONLY, Refusal, first_line
 from ...protocol.messages import Request
+from ...protocol.notes import Note
 from ..base import Live
 from . import tensors
 from .call import Call
+from .notes import exported_in_training_mode, modules_not_rebuilt
 
 TRUST = "If you trust the file, pass --allow-pickle."
 
 
-def load(file: Path, request: Request, notes: list[str]) -> Live:
+def load(file: Path, request: Request, notes: list[Note]) -> Live:
     if file.suffix.lower() == ".pt2":
         return _exported(file, request, notes)
     is_script = is_torchscript(file)
@@ -49,7 +51,7 @@ def is_torchscript(file: Path) -> bool:
     return False
 
 
-def _exported(file: Path, request: Request, notes: list[str]) -> Live:
+def _exported(file: Path, request: Request, notes: list[Note]) -> Live:
     if not zipfile.is_zipfile(file):
         raise Refusal(f"{file} is not a whole .pt2 archive. Save it again with torch.export.save.")
     with zipfile.ZipFile(file) as archive:
@@ -73,7 +75,7 @@ def _exported(file: Path, request: Request, notes: list[str]) -> Live:
         if value.ndim and isinstance(value.shape[0], torch.SymInt)
     }
     if any(map(_is_training, nodes.values())):
-        notes.append("It was exported in training mode, so dropout and batch statistics run. Export it after eval().")
+        notes.append(exported_in_training_mode())
     return Live(model, Call(args, kwargs, names) if args or kwargs else None)
 
 
@@ -90,7 +92,7 @@ def _is_training(node: Any) -> bool:
     return any(flag is True for flag in flags)
 
 
-def _with_modules(program: Any, notes: list[str]) -> Any:
+def _with_modules(program: Any, notes: list[Note]) -> Any:
     """The flat graph as a tree of modules again, under their original paths and types."""
     types = {
         path: str(kind).rpartition(".")[2].strip("'>")
@@ -100,7 +102,7 @@ def _with_modules(program: Any, notes: list[str]) -> Any:
     try:
         model = torch.export.unflatten(program)
     except Exception as error:
-        notes.append(f"PyTorch could not rebuild the modules ({first_line(error)}), so each operator is a layer.")
+        notes.append(modules_not_rebuilt(first_line(error)))
         return program.module()
     for path, module in model.named_modules():
         # A module's later calls come back as copies named `relu@1`.

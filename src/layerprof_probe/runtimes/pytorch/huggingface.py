@@ -18,13 +18,15 @@ from ...loading import hub
 from ...loading.packages import require
 from ...protocol.errors import Refusal, first_line
 from ...protocol.messages import Request
+from ...protocol.notes import Note
 from . import tensors
+from .notes import image_size_chosen, runs_in_saved_dtype
 
 #: Some processors give a number of pixels under the same keys as a side.
 LONGEST_SIDE = 4096
 
 
-def load(request: Request, notes: list[str]) -> Any:
+def load(request: Request, notes: list[Note]) -> Any:
     transformers = require("transformers")
     address = _address(request.model)
     name, options = address.repository, {"trust_remote_code": request.trust_remote_code, "revision": address.revision}
@@ -42,7 +44,7 @@ def load(request: Request, notes: list[str]) -> Any:
             raise hub.refusal(address, error) from None
         raise Refusal(f"Cannot load {name}: {first_line(error)}. {remedy}") from None
     if not request.dtype and model.dtype != torch.float32:
-        notes.append(f"It runs in {tensors.dtype_name(model)}, as it was saved. --dtype float32 converts it.")
+        notes.append(runs_in_saved_dtype(tensors.dtype_name(model)))
     return model
 
 
@@ -90,7 +92,7 @@ def renamed(model: Any, state: Mapping[str, Any]) -> dict[str, Any] | None:
     return found
 
 
-def from_example(model: Any, example: str, request: Request, notes: list[str]) -> dict[str, Any]:
+def from_example(model: Any, example: str, request: Request, notes: list[Note]) -> dict[str, Any]:
     name = getattr(getattr(model, "config", None), "name_or_path", None)
     if not name or not hasattr(model, "main_input_name"):
         raise Refusal(
@@ -106,7 +108,7 @@ def from_example(model: Any, example: str, request: Request, notes: list[str]) -
     return {key: torch.from_numpy(array) for key, array in examples.arrays(example, target, request, notes).items()}
 
 
-def inputs_for(model: Any, request: Request, given: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
+def inputs_for(model: Any, request: Request, given: Mapping[str, Any], notes: list[Note]) -> dict[str, Any]:
     """Inputs of each kind that the model takes. Those that it makes follow the sizes of the `given` ones."""
     config = model.config
     accepted = inspect.signature(model.forward).parameters
@@ -149,13 +151,12 @@ def inputs_for(model: Any, request: Request, given: Mapping[str, Any], notes: li
     return made
 
 
-def _image_shape(config: Any, request: Request, notes: list[str]) -> tuple[int, ...]:
+def _image_shape(config: Any, request: Request, notes: list[Note]) -> tuple[int, ...]:
     vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
     of_timm = (getattr(config, "pretrained_cfg", None) or {}).get("input_size", [])[1:]
     size = _processor_size(_processor_settings(config, request)) or of_timm or getattr(vision, "image_size", None)
     height, width = size if isinstance(size, (list, tuple)) else (size or IMAGE_SIDE,) * 2
-    why = "the size that the model is made for" if size else "since the model states no size"
-    notes.append(f"The image is {height}×{width}, {why}. --input changes it.")
+    notes.append(image_size_chosen(height, width, is_stated=bool(size)))
     frames = (vision.num_frames,) if hasattr(vision, "num_frames") else ()
     return (*frames, getattr(vision, "num_channels", 3), height, width)
 

@@ -14,9 +14,11 @@ import torch
 from ...inputs import described, examples, shared_inputs
 from ...protocol.errors import Refusal
 from ...protocol.messages import Request
+from ...protocol.notes import Note
 from ..base import Arrays, Live
 from . import devices, files, huggingface, tensors, weights
 from .call import Call
+from .notes import inputs_made_up
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Prepared:
     optimizer: Any
 
 
-def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list[str]) -> Prepared:
+def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list[Note]) -> Prepared:
     if request.device == "cuda" and not torch.cuda.is_available():
         raise Refusal("PyTorch finds no CUDA device. Install a CUDA build and check the driver, or use --device cpu.")
     if request.threads:
@@ -89,7 +91,7 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     return Prepared(model, call, gpus, batch, borrowed, live.loss, live.optimizer)
 
 
-def _load(request: Request, notes: list[str]) -> Live:
+def _load(request: Request, notes: list[Note]) -> Live:
     if request.model.startswith("hf:") or Path(request.model).is_dir():
         return Live(huggingface.load(request, notes))
     if request.model.lower().endswith(".pt2") and request.mode != "infer":
@@ -97,7 +99,7 @@ def _load(request: Request, notes: list[str]) -> Live:
     return files.load(Path(request.model), request, notes)
 
 
-def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None, Call]:
+def _calls(live: Live, request: Request, notes: list[Note]) -> tuple[Call | None, Call]:
     """The model's own inputs if the user changed them, and the inputs to run."""
     model = getattr(live.model, "_orig_mod", live.model)
     own = Call.of(model, live.inputs)
@@ -131,7 +133,7 @@ def _calls(live: Live, request: Request, notes: list[str]) -> tuple[Call | None,
     return None, own
 
 
-def shared_call(model: Any, own: Call, arrays: Arrays, request: Request, notes: list[str]) -> Call:
+def shared_call(model: Any, own: Call, arrays: Arrays, request: Request, notes: list[Note]) -> Call:
     """The model's call, with another model's inputs in the places of its own."""
     had = own.tensors()
     slots = [described.Slot(name, [None] * each.ndim, tensors.dtype_name(each)) for name, each in had.items()]
@@ -169,7 +171,7 @@ def _required(model: Any, call: Call) -> list[str]:
     return [name for name in call.names if parameters[name].default is inspect.Parameter.empty]
 
 
-def _example_calls(model: Any, example: str, request: Request, notes: list[str]) -> tuple[Call | None, Call]:
+def _example_calls(model: Any, example: str, request: Request, notes: list[Note]) -> tuple[Call | None, Call]:
     real = huggingface.from_example(model, example, request, notes)
     empty = Call.of(model, None)
     given = {**empty.requested(model, request), **real}
@@ -177,7 +179,7 @@ def _example_calls(model: Any, example: str, request: Request, notes: list[str])
     made_up = [name for name in whole if name not in given]
     examples.check_other_options(request, real, made_up)
     if made_up:
-        notes.append(f"The example does not give {', '.join(made_up)}, so those values are made up.")
+        notes.append(inputs_made_up(made_up))
     own = empty.updated(huggingface.inputs_for(model, request, real, [])) if request.inputs else None
     return own, empty.updated(whole)
 

@@ -35,6 +35,7 @@ from . import (
 from .calibration import Calibration
 from .compiled import Compiler
 from .modules import describe
+from .notes import library_kernels_skipped
 from .patches import Wrap
 from .profiler import Profiler, Wanted, can_follow_threads, compress_if_large
 
@@ -142,7 +143,7 @@ class TorchRecorder(Recorder):
 
     def finish(self) -> Recorded:
         if self._has_long_steps and self._can_see_libraries:
-            self.context.notes.append("The generation is long, so the CPU libraries' kernels were not recorded.")
+            self.context.notes.append(library_kernels_skipped())
         with (self.context.folder / TIMERS).open("wb") as file:
             self.timers.tofile(file)
         return Recorded(

@@ -14,7 +14,9 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from ...protocol.errors import Refusal
+from ...protocol.notes import Note
 from . import checkpoints, huggingface, tensors
+from .notes import weights_loaded
 
 #: What torch.compile and other wrappers put into keys, at any depth.
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
@@ -36,7 +38,7 @@ class Match:
     fitting: int
 
 
-def load(model: Any, file: Path, notes: list[str]) -> None:
+def load(model: Any, file: Path, notes: list[Note]) -> None:
     model = getattr(model, "_orig_mod", model)
     if isinstance(model, torch.nn.DataParallel):
         model = model.module
@@ -56,7 +58,7 @@ def load(model: Any, file: Path, notes: list[str]) -> None:
         done.append(f"with {_first(tied)} tied to others")
     if converted := _converted(state, own):
         done.append(f"converted from {converted}")
-    notes.append(", ".join([f"Loaded {len(state):,} tensors from {file.name}", *done]) + ".")
+    notes.append(weights_loaded(len(state), file.name, done))
 
 
 def keep(model: Any, cleanup: ExitStack) -> None:

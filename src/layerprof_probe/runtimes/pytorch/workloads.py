@@ -18,6 +18,7 @@ from ..base import Context, Live, Workload
 from . import tensors
 from .compiled import Compiler, is_compiled
 from .modules import modules_of
+from .notes import compiler_gave_no_paths, default_loss, default_optimizer, end_of_text_ignored, tokens_differ
 from .prepare import Prepared, prepare
 
 LEARNING_RATE = 1e-6
@@ -29,9 +30,7 @@ def load(context: Context, live: Live | None) -> Inference:
     if workload.compiler:
         workload.compiler.first_step(workload.step)
         if not workload.compiler.sites:
-            context.notes.append(
-                "This compiler did not say where its kernels came from, so layers have no module paths."
-            )
+            context.notes.append(compiler_gave_no_paths())
     return workload
 
 
@@ -107,11 +106,9 @@ class Training(Inference):
                 "The optimizer has none of the model's weights. Make it after moving or converting the model."
             )
         if subject.loss is None:
-            self.notes.append(
-                "The loss is the output's own `loss` if it has one, else the mean square of its first tensor."
-            )
+            self.notes.append(default_loss())
         if subject.optimizer is None:
-            self.notes.append(f"The optimizer is SGD, with no momentum and a learning rate of {LEARNING_RATE}.")
+            self.notes.append(default_optimizer(LEARNING_RATE))
         if subject.borrowed:
             self._keep(list({id(weight): weight for weight in weights + stepped}.values()), context.cleanup)
         subject.model.zero_grad()
@@ -188,7 +185,7 @@ class Generating(Inference):
         if self.tokens < self.request.new_tokens and "eos_token_id" not in self.options:
             # `min_new_tokens` would add a pass over the whole vocabulary to each token. No token has this id.
             self.options["eos_token_id"] = self.subject.model.config.get_text_config().vocab_size
-            self.notes.append(f"The model stopped after {self.tokens} token(s), so its end of text is ignored.")
+            self.notes.append(end_of_text_ignored(self.tokens))
             self._work()
         elif self.tokens < self.request.new_tokens:
             raise Refusal(f"The model stops generating after {self.tokens} token(s). Lower --new-tokens.")
@@ -208,7 +205,7 @@ class Generating(Inference):
 
     def facts(self) -> Facts:
         if any(tokens != self.results[0] for tokens in self.results):
-            self.notes.append("The model gave different tokens in different steps, so their work may differ too.")
+            self.notes.append(tokens_differ())
         results = (self._generate(count, return_dict_in_generate=True) for count in (1, self.request.new_tokens))
         first, last = (_cache_bytes(getattr(result, "past_key_values", None), set()) or None for result in results)
         return replace(super().facts(), generation=Generation(self.request.new_tokens, first, last))

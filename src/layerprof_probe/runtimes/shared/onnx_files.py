@@ -11,6 +11,7 @@ from pathlib import Path
 from ...loading import hub
 from ...loading.packages import require
 from ..base import Context
+from .notes import demo_model
 from .onnx_forms import DEMO, DEMO_GRAPH
 from .protobuf import decode, texts, values
 
@@ -24,7 +25,7 @@ _GRAPH, _INPUT, _NAME, _TYPE, _TENSOR_TYPE, _SHAPE, _AXIS, _SYMBOL = 7, 11, 1, 2
 def locate(context: Context) -> Path:
     model = context.request.model
     if model == DEMO:
-        context.notes.append("The demo is MobileNet v1 at 160×160, with random weights.")
+        context.notes.append(demo_model())
         return context.folder / DEMO_GRAPH
     file = _download(hub.parse(model)) if model.startswith(hub.PREFIX) else Path(model)
     return _gathered(file, context.folder / "model")

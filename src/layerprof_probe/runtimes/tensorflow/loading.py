@@ -17,7 +17,10 @@ from ...inputs import described
 from ...loading.packages import require
 from ...protocol.errors import WEIGHTS_ONLY, Refusal, first_line
 from ...protocol.messages import Request
+from ...protocol.notes import Note
 from ..base import Live
+from ..shared.notes import random_weights
+from .notes import outputs_guessed, signature_chosen
 
 #: Nodes that nothing reads, but that are not results either.
 NOT_RESULTS = ("Const", "NoOp", "Placeholder", "Assert", "Save", "Restore", "Assign", "Var", "Init", "Exit", "Switch")
@@ -34,7 +37,7 @@ class Frozen:
     native: Callable[[], object] | None = None
 
 
-def load(request: Request, live: Live | None, notes: list[str]) -> Frozen:
+def load(request: Request, live: Live | None, notes: list[Note]) -> Frozen:
     path = Path(request.model)
     if live is not None:
         model = live.model
@@ -54,7 +57,7 @@ def _keras() -> Any:
     return require("keras")
 
 
-def _application(request: Request, notes: list[str]) -> Any:
+def _application(request: Request, notes: list[Note]) -> Any:
     keras = _keras()
     makers = {name.lower(): name for name in dir(keras.applications) if name[0].isupper()}
     name = request.model.partition(":")[2]
@@ -72,7 +75,7 @@ def _application(request: Request, notes: list[str]) -> Any:
     for weight in model.weights:
         if len(weight.shape) == 1 and "float" in weight.dtype:
             weight.assign_add(random.uniform(0.01, 0.1, weight.shape).astype(weight.dtype))
-    notes.append("The weights are random.")
+    notes.append(random_weights())
     return model
 
 
@@ -87,7 +90,7 @@ def _keras_file(path: Path, request: Request) -> Any:
         raise Refusal(f"Cannot load {path}: {first_line(error)}. Load it in a FILE.py:FUNCTION instead.") from None
 
 
-def _saved_model(folder: Path, notes: list[str]) -> Any:
+def _saved_model(folder: Path, notes: list[Note]) -> Any:
     try:
         loaded = tf.saved_model.load(str(folder))
     except Exception as error:
@@ -97,7 +100,7 @@ def _saved_model(folder: Path, notes: list[str]) -> Any:
         raise Refusal(f"{folder} has no signature. Save it with one, or load it in a FILE.py:FUNCTION.")
     name = "serving_default" if "serving_default" in names else names[0]
     if len(names) > 1:
-        notes.append(f"Of the signatures {', '.join(names)}, this ran {name}.")
+        notes.append(signature_chosen(names, name))
     function = loaded.signatures[name]
     # The function does not keep its own variables alive.
     function.layerprof_owner = loaded
@@ -109,7 +112,7 @@ def _slot(name: str, spec: Any) -> described.Slot:
     return described.Slot(name, None if shape.rank is None else shape.as_list(), tf.as_dtype(spec.dtype).name)
 
 
-def _freeze(model: Any, given: Any, request: Request, notes: list[str], sized: bool) -> Frozen:
+def _freeze(model: Any, given: Any, request: Request, notes: list[Note], sized: bool) -> Frozen:
     is_keras = hasattr(model, "layers") or hasattr(model, "build")
 
     def call(structure: Any) -> Any:
@@ -178,7 +181,7 @@ def _declared(model: Any, request: Request) -> Any:
     return named if isinstance(named, Mapping) else declared
 
 
-def _graph_file(path: Path, request: Request, notes: list[str]) -> Frozen:
+def _graph_file(path: Path, request: Request, notes: list[Note]) -> Frozen:
     graph = tf.compat.v1.GraphDef()
     try:
         if path.suffix.lower() == ".pbtxt":
@@ -206,7 +209,7 @@ def _graph_file(path: Path, request: Request, notes: list[str]) -> Frozen:
     return Frozen(graph, arrays, [f"{name}:0" for name in arrays], fetches)
 
 
-def _results(operations: list[Any], notes: list[str]) -> list[str]:
+def _results(operations: list[Any], notes: list[Note]) -> list[str]:
     waited_for = {other.name for each in operations for other in each.control_inputs}
     found = [
         each.name
@@ -219,8 +222,7 @@ def _results(operations: list[Any], notes: list[str]) -> list[str]:
     ]
     if not found:
         raise Refusal("layerprof cannot tell which nodes are the graph's outputs. Name them with --fetch NODE.")
-    more = f" and {len(found) - 8} more" if len(found) > 8 else ""
-    notes.append(f"The outputs were taken to be {', '.join(found[:8])}{more}. --fetch chooses others.")
+    notes.append(outputs_guessed(found))
     return found
 
 

@@ -13,6 +13,7 @@ from ...protocol.messages import Facts
 from ..base import Context, Live, Workload
 from ..shared.native_output import STDERR, redirected
 from . import loading
+from .notes import threads_are_fixed
 
 v1 = tf.compat.v1
 
@@ -73,10 +74,7 @@ class FrozenWorkload(Workload):
             return self.request.threads or machine.cores()
         threads = tf.config.threading.get_intra_op_parallelism_threads() or machine.cores()
         if self.request.threads not in (None, threads):
-            self.notes.append(
-                f"TensorFlow fixes its threads when it starts, so this ran on {threads}, not {self.request.threads}. "
-                "Call tf.config.threading.set_intra_op_parallelism_threads first, or profile a FILE.py:FUNCTION."
-            )
+            self.notes.append(threads_are_fixed(threads, self.request.threads))
         return threads
 
     @staticmethod

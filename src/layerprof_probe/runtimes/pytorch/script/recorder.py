@@ -11,13 +11,9 @@ from typing import Any
 from ....protocol.messages import OUTSIDE, PHASES, Pass
 from ...base import Context
 from .. import Recorded
+from ..notes import compiled_module_is_one_layer, script_has_own_profiler
 from ..recorder import TorchRecorder
 from .roots import Roots
-
-OWN_PROFILER = (
-    "The script runs PyTorch's profiler, and two cannot run in one process. Steps under it are left out, and "
-    "operators, FLOPs and memory are not recorded after it starts. Switch it off to get them."
-)
 
 
 class ScriptRecorder(TorchRecorder):
@@ -79,9 +75,9 @@ class ScriptRecorder(TorchRecorder):
         recorded = super().finish()
         called = [index - len(PHASES) for index in self._called if index >= len(PHASES)]
         if self._roots.has_own_profiler:
-            self.context.warnings.append(OWN_PROFILER)
+            self.context.notes.append(script_has_own_profiler())
         if self._roots.compiled(called):
-            self.context.notes.append("A compiled module is one layer. For its kernels, use layerprof run --compile.")
+            self.context.notes.append(compiled_module_is_one_layer())
         instruments = [*recorded.instruments[: len(PHASES)], *self._roots.named_instruments(called)]
         traces = {name: files for name, files in recorded.traces.items() if files}
         return replace(recorded, instruments=instruments, traces=traces)

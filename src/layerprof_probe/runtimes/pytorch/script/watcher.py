@@ -22,16 +22,13 @@ from ....script.observer import Observer
 from ....script.patching import Function, patched
 from .. import DATA_LOADER, OWN_RANGES, patches, tensors
 from ..call import parameter_names
+from ..notes import anomaly_detection_is_on
 from ..profiler import OwnProfile
 from .roots import Root, Roots
 
 #: Methods that are a model's call, though `Module.__call__` does not see them.
 ENTRIES = ("forward", "generate")
 _GENERATION = "transformers.generation.utils"
-ANOMALY_DETECTION = (
-    "Autograd's anomaly detection is on. It slows every operator, and that time is inside the layers' times. Remove "
-    "set_detect_anomaly or detect_anomaly, and record again before you follow other advice."
-)
 _NOT_THE_USERS = re.compile(OWN_RANGES)
 
 
@@ -193,8 +190,8 @@ class Watcher:
     def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if get_ident() in patches.threads_inside or _is_being_traced():
             return original(*args, **kwargs)
-        if torch.is_anomaly_enabled() and ANOMALY_DETECTION not in self._observer.warnings:
-            self._observer.warnings.append(ANOMALY_DETECTION)
+        if torch.is_anomaly_enabled() and anomaly_detection_is_on() not in self._observer.notes:
+            self._observer.notes.append(anomaly_detection_is_on())
 
         def describe() -> Call:
             """With no optimizer, a step must still hold both a forward pass and its own backward pass."""

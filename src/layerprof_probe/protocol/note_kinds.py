@@ -1,0 +1,28 @@
+"""The kinds of note that the probe makes and layerprof acts on."""
+
+from __future__ import annotations
+
+from .notes import note, warning
+
+
+@warning
+def options_ignored(runtime: str, flags: list[str]) -> str:
+    return f"{runtime} ignored {', '.join(flags)}. For one side only, use --with."
+
+
+@note
+def input_matched(given: str, taken_as: str) -> str:
+    return f"The input {given} went to {taken_as}, by order and shape."
+
+
+@note
+def input_left_out(given: str) -> str:
+    return f"There is no input for {given}, so it was left out."
+
+
+@warning
+def no_forward() -> str:
+    return (
+        "No model's call was seen: the forward pass is inside a compiled function, or uses no module. It counts as "
+        "your code, and its FLOPs are left out. For its layers, record without compiling, or make it a module."
+    )
