@@ -1,7 +1,7 @@
 """A finished table, as renderers receive it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -18,12 +18,21 @@ class Table:
     brief: Sequence[str] = ()
     #: For a table with no rows because the source has none to give: how to capture them.
     lack: str = ""
+    #: For each cell that ends in a command to paste, its words and that command, for renderers that draw them apart.
+    commands: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     @staticmethod
     def of(name: str, frame: pl.DataFrame, columns: Sequence[str], brief: Sequence[str], lack: str = "") -> "Table":
         frame = conform(frame, {column: COLUMNS[column].dtype for column in columns})
         times = (_whole_nanoseconds(pl.col(column)) for column in columns if COLUMNS[column].unit == "µs")
         return Table(name, frame.with_columns(times), brief, "" if frame.height else lack)
+
+    @staticmethod
+    def joined(name: str, tables: Mapping[str, "Table"]) -> "Table":
+        """One table of several profiles, given by the `source` that their rows get."""
+        frames = (each.frame.select(pl.lit(source).alias("source"), pl.all()) for source, each in tables.items())
+        commands = {cell: parts for each in tables.values() for cell, parts in each.commands.items()}
+        return Table(name, pl.concat(frames), ["source", *next(iter(tables.values())).brief], commands=commands)
 
     def required(self) -> "Table":
         if self.lack:

@@ -206,4 +206,4 @@ def test_few_scattered_runs_give_no_impossible_bound(period):
     )
     recording = recording.replace(steps=recording["steps"].with_columns(duration_ns=slow))
     found = summary.figures(recording)
-    assert 1e6 < found["latency_low_us"] < found["latency_us"] < found["latency_high_us"]
+    assert 1e6 < found.latency_low_us < found.latency_us < found.latency_high_us

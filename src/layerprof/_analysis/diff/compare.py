@@ -1,6 +1,6 @@
 """Two profiles side by side: the aligned rows, the whole, and reasons for care."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -68,7 +68,7 @@ class Comparison:
             own: dict[str, Any] = {"layers": int(layers["count"].sum()), "parameter_bytes": parameter_bytes(side)}
             if self.is_per_call:
                 own |= {"layer_sum_us": layers["duration_us"].sum(), "flops": None}
-            found.append(summary.figures(side) | own)
+            found.append(asdict(summary.figures(side)) | own)
         return found
 
     @property
@@ -278,7 +278,7 @@ def _latencies(recording: Recording) -> verdicts.Matrix:
 def _evidence(
     a: Recording, b: Recording, rows: pl.DataFrame, verdict: str | None, accuracy: Accuracy | None
 ) -> list[Note]:
-    fewest = min(summary.figures(side)["processes"] for side in (a, b))
+    fewest = min(summary.figures(side).processes for side in (a, b))
     unsure, use = rows.filter(verdict="unsure").height, "use" if accuracy else "profile each side with"
     if fewest < verdicts.FEWEST_PROCESSES and unsure:
         why = "Times differ between processes by chance, so with under 3 a side every verdict is unsure."

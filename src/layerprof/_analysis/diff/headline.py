@@ -1,6 +1,5 @@
 """A diff's summary in words, for the terminal, Markdown and the web page alike."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ import polars as pl
 from layerprof_probe.protocol.amounts import duration, plural, quantity, size
 from layerprof_probe.protocol.notes import Note
 
-from ..tables.relations import found_in
 from ..text import headline
 from . import accuracy as closeness
 from . import answer
@@ -211,11 +209,22 @@ def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
     return steps
 
 
-def named_in(comparison: Comparison, text: str) -> list[tuple[str, int]]:
-    """The table's rows that a sentence names. One that is named by a plain word counts only where a name stands."""
-    found = found_in(text, comparison.table.frame["name"])
-    places = r"(^|: |then |largest is ){}($| is | at )"
-    return [(name, row) for name, row in found if not name.isalpha() or re.search(places.format(name), text)]
+def blamed_names(comparison: Comparison) -> list[str]:
+    """The rows that the figures of error are about: those to blame, or else the one with the largest error."""
+    rows = comparison.by_layers
+    if rows is None or not rows["local_sqnr_db"].count():
+        return []
+    blamed = closeness.blamed(rows).head(answer.MOST_BLAMED)
+    if not blamed.height:
+        blamed = rows.drop_nulls("local_sqnr_db").sort("local_sqnr_db").head(1)
+    return blamed["name"].drop_nulls().to_list()
+
+
+def slower_names(comparison: Comparison) -> list[str]:
+    """The rows that a broken rule can be about."""
+    if comparison.by_layers is None:
+        return []
+    return comparison.by_layers.filter(verdict="slower")["name"].drop_nulls().to_list()
 
 
 def table_rows(comparison: Comparison, aligned: list[int]) -> list[int | None]:

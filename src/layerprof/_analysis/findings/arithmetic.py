@@ -90,7 +90,7 @@ def decoding(case: Case) -> Iterator[Finding]:
         steps["query_tokens"].count() > 0 and steps.select(pl.col("query_tokens").max()).item() <= FEW_TOKENS
     )
     # A replay's kernels have no phase of their own.
-    in_decode = pl.col("phase").fill_null("decode" if steps.height == case.figures["steps"] else "") == "decode"
+    in_decode = pl.col("phase").fill_null("decode" if steps.height == case.figures.steps else "") == "decode"
     is_bound = (pl.col("bound") == "memory") | (pl.col("bound").is_null() & has_few_tokens)
     found = case.layers.filter(in_decode, pl.col("category") == "matmul", is_bound)
     time_us = case.time_us(found)

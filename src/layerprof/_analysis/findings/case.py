@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
@@ -16,6 +15,7 @@ from ..._model.kernel_names import GRAPH_LAUNCH
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import Advice, Situation
+from ..._model.topics import FindingKind
 from ..._model.trace import named
 from ..._runtimes import runtime
 from ..tables import device
@@ -51,17 +51,15 @@ class Finding:
 class Case:
     def __init__(self, recording: Recording) -> None:
         self.recording, self.manifest = recording, recording.manifest
-        self.figures: dict[str, Any] = figures(recording)
+        self.figures = figures(recording)
         every = layer_roofline(recording)
         #: With those that are inferred from kernels' names, but without other work that is in no layer.
         self.all_layers = every.filter((pl.col("kind") != LayerKind.UNATTRIBUTED) | pl.col("inferred"))
         self.layers = self.all_layers.drop_nulls("duration_us")
         total = float(every["duration_us"].sum())
-        self.step_us: float = self.figures["latency_us"] or self.figures["traced_us"] or total or 1
-        self.step = (
-            "a step" if self.figures["latency_us"] else "a traced step" if self.figures["traced_us"] else "layer time"
-        )
-        between = 0 if self.manifest.on_accelerator else self.figures["framework_us"] or 0
+        self.step_us: float = self.figures.latency_us or self.figures.traced_us or total or 1
+        self.step = "a step" if self.figures.latency_us else "a traced step" if self.figures.traced_us else "layer time"
+        between = 0 if self.manifest.on_accelerator else self.figures.framework_us or 0
         #: What the layers' times are divided by, to make them parts of a step.
         self.overlap = self._overlap(total + between)
         #: The time between layers that no finding has claimed.
@@ -73,10 +71,10 @@ class Case:
     def _overlap(self, measured_us: float) -> float:
         """Layers that run at once add up to more than they take. On a busy machine, whose pauses the layers' trimmed
         means leave out, they add up to less, and a finding's bound must allow for that."""
-        in_models_us = self.step_us - (self.figures["data_us"] or 0) - (self.figures["code_us"] or 0)
-        if self.figures["latency_us"] and not self.manifest.on_accelerator and min(measured_us, in_models_us) > 0:
+        in_models_us = self.step_us - (self.figures.data_us or 0) - (self.figures.code_us or 0)
+        if self.figures.latency_us and not self.manifest.on_accelerator and min(measured_us, in_models_us) > 0:
             return measured_us / in_models_us
-        return max(1.0, measured_us / (self.figures["busy_us"] or self.step_us))
+        return max(1.0, measured_us / (self.figures.busy_us or self.step_us))
 
     def _leave_out_queued_time(self) -> None:
         """A device that has work and does not start it is busy with what the trace cannot see, such as earlier work."""
@@ -87,8 +85,8 @@ class Case:
 
     @property
     def is_one_traced_step(self) -> bool:
-        is_imported = not self.manifest.is_live and bool(self.figures["traced_us"])
-        return is_imported and self.figures["steps"] <= self.figures["ranks"]
+        is_imported = not self.manifest.is_live and bool(self.figures.traced_us)
+        return is_imported and self.figures.steps <= self.figures.ranks
 
     def time_us(self, layers: pl.DataFrame) -> float:
         return float(layers["duration_us"].sum()) / self.overlap
@@ -139,7 +137,7 @@ class Case:
             precision=main(layers.filter(pl.col("product_flops") > 0), "precision") or self.situation.precision,
         )
         fixed = Advice(own.remedies[finding]) if finding in own.remedies else otherwise
-        return own.advise(finding, situation) or fixed
+        return own.advise(FindingKind(finding), situation) or fixed
 
     def spelt_out(self, advice: Advice) -> str:
         return advice.text + self.trial(*advice.trial)

@@ -24,7 +24,7 @@ def workspace(case: Case) -> Iterator[Finding]:
     found = found.sort("temp_bytes", descending=True, maintain_order=True)
     name, most = found.select("name", "temp_bytes").row(0)
     held = layers.select((pl.col("allocator_in_use_bytes").fill_null(0) + pl.col("temp_bytes")).max()).item()
-    if (share := 100 * most / max(case.figures["peak_memory_bytes"] or held, most)) >= WORKSPACE_PCT:
+    if (share := 100 * most / max(case.figures.peak_memory_bytes or held, most)) >= WORKSPACE_PCT:
         evidence = f"{name} takes {size(most)} of temporary memory, several times the size of its output."
         advice = "Cap the library's workspace, split the batch, or replace the layer with one that needs less."
         yield Finding(
@@ -33,7 +33,7 @@ def workspace(case: Case) -> Iterator[Finding]:
 
 
 def activations(case: Case) -> Iterator[Finding]:
-    layers, peak = case.all_layers, case.figures["peak_memory_bytes"]
+    layers, peak = case.all_layers, case.figures.peak_memory_bytes
     has_backward = case.time_us(layers.filter(phase="backward")) > case.time_us(layers) / 10
     if not peak or not has_backward or layers["recomputed"].any():
         return

@@ -11,10 +11,11 @@ from ..._model.kernel_names import REORDER
 from ..._model.node_names import LAYOUT_CHANGE
 from ..._model.schema import LayerKind
 from ..._model.situation import Advice
+from ..._model.topics import Missing
 from ..._runtimes import runtime
 from ..tables import kernels
 from ..tables.ranges import framework_outside_ranges
-from ..text.remedies import remedy
+from ..text.remedies import how_to_capture
 from .case import LEAST_PCT, Case, Finding, by_time, names
 from .whole_step import SPEED_UP
 
@@ -162,7 +163,9 @@ def _own_code(case: Case) -> Iterator[Finding]:
         yield from case.claim("slow code", evidence, SPEED_UP, cost)
     else:
         evidence = f"{case.share(cost)} is between operators, and this trace cannot tell in what."
-        advice = remedy(case.recording, "ranges", "Mark the parts of the loop as ranges, and record it again.")
+        advice = how_to_capture(
+            case.recording, Missing.RANGES, "Mark the parts of the loop as ranges, and record it again."
+        )
         yield from case.claim("slow code", evidence, advice, cost)
 
 
@@ -183,7 +186,7 @@ def _swarm(case: Case) -> Iterator[Finding]:
     with_calls = case.time_us(swarm) + case.framework_us * swarm.height / case.layers.height
     evidence = f"{case.share(with_calls)} is in {found.height:,} tiny layers that run one after another ({listed})."
     advice = "Replace the loop that makes them with one batched operation, or compile the model to fuse them."
-    lacks_calls = case.figures["framework_us"] is None
+    lacks_calls = case.figures.framework_us is None
     if lacks_calls:
         evidence += " The cost of calling them comes on top, and is not in this source."
     if lacks_calls or case.pct(with_calls) >= SWARM_PCT:

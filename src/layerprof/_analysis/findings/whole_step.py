@@ -9,11 +9,13 @@ from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.messages import UNNAMED, RangeKind
 from layerprof_probe.script.results import NO_FORWARD
 
+from ..._model.topics import Missing
+from ..._runtimes import runtime
 from ..tables import device
 from ..tables.collectives import straggler
 from ..tables.idle import PAUSE_US, idle_times
 from ..tables.ranges import range_times
-from ..text.remedies import remedy
+from ..text.remedies import how_to_capture
 from .case import LEAST_PCT, QUEUED_PCT, Case, Finding, by_time, main, names
 
 #: Shares of a step, in percent. A profiler's own cost leaves a device idle too, so that needs more.
@@ -25,16 +27,14 @@ SPEED_UP = "Do it less often, do it once and keep the result, do it for a whole 
 def too_many_threads(case: Case) -> Iterator[Finding]:
     """Threads that wait for each other's cores slow every layer, so nothing else can be read from such a profile."""
     threads, stated = case.manifest.threads or 0, case.manifest.machine and case.manifest.machine.cores
-    ranks = (
-        case.figures["ranks"] if case.manifest.is_script and case.figures["ranks"] == case.manifest.world_size else 1
-    )
+    ranks = case.figures.ranks if case.manifest.is_script and case.figures.ranks == case.manifest.world_size else 1
     if case.manifest.on_accelerator or not stated or threads <= (cores := max(1, stated // ranks)):
         return
     roof_us = float((case.layers["duration_us"] * case.layers["pct_of_roof"].clip(0, 100)).sum()) / 100
     cost = case.time_us(case.layers) - roof_us / case.overlap
     each = f" for each of {ranks} ranks" if ranks > 1 else ""
     evidence = f"It ran on {threads} threads, and the machine has {plural(cores, 'core')}{each}."
-    advice = remedy(case.recording, "too many threads", "Use {cores} threads.").format(cores=cores)
+    advice = runtime(case.manifest.runtime).remedies.get("too many threads", "Use {cores} threads.").format(cores=cores)
     for found in case.claim("too many threads", evidence, "", cost, case.layers):
         yield replace(found, advice=advice + case.trial("--with", f"threads={cores}"))
 
@@ -83,15 +83,15 @@ def dense_gradients(case: Case) -> Iterator[Finding]:
 
 def idle_device(case: Case) -> Iterator[Finding]:
     """Only time in which the next launch had not begun is the host's fault."""
-    if not device.has_device_clock(case.recording) or case.pct(case.figures["framework_us"] or 0) < WAITING_PCT:
+    if not device.has_device_clock(case.recording) or case.pct(case.figures.framework_us or 0) < WAITING_PCT:
         return
     causes = idle_times(case.recording)
     # Where there are plain steps, the profiler's own cost is no part of their idle time.
-    kept = min(1, case.figures["framework_us"] / (causes["duration_us"].sum() or 1))
+    kept = min(1, (case.figures.framework_us or 0) / (float(causes["duration_us"].sum()) or 1))
     if case.straggler is not None:
         # Its own idle time is what the others wait for, and is counted there.
         causes = causes.filter(pl.col("rank") != case.straggler)
-        kept *= case.figures["ranks"] / (case.figures["ranks"] - 1)
+        kept *= case.figures.ranks / (case.figures.ranks - 1)
     causes = causes.with_columns(pl.col("duration_us") * kept)
     data, late = causes.filter(cause="data"), causes.filter(pl.col("cause").is_in(["host", "sync"]))
     cost = float(data["duration_us"].sum())
@@ -136,7 +136,9 @@ def _host_bound(case: Case, late: pl.DataFrame) -> Iterator[Finding]:
 
 
 def _about_pauses(case: Case, pauses: pl.DataFrame) -> str:
-    find_out = remedy(case.recording, "ranges", "Mark the parts of the loop as ranges, and record it again.")
+    find_out = how_to_capture(
+        case.recording, Missing.RANGES, "Mark the parts of the loop as ranges, and record it again."
+    )
     if case.is_one_traced_step:
         return f"They may be start-up or compilation, so record later steps. If they remain: {find_out}"
     if _range(pauses):
@@ -158,21 +160,19 @@ def communication(case: Case) -> Iterator[Finding]:
         exposed = device.device_steps(case.recording).select(pl.col("exposed_communication_us").mean()).item() or 0
     else:
         # On a CPU they run in threads of their own, and the step waits for what does not fit beside its layers.
-        others = (
-            case.time_us(case.layers) * case.overlap + (case.figures["data_us"] or 0) + (case.figures["code_us"] or 0)
-        )
+        others = case.time_us(case.layers) * case.overlap + (case.figures.data_us or 0) + (case.figures.code_us or 0)
         exposed = min(float(collectives["duration_us"].sum()), case.step_us - others)
     if last := straggler(case.recording):
-        wait_us = min(last.wait_us, exposed * case.figures["ranks"] / (case.figures["ranks"] - 1))
+        wait_us = min(last.wait_us, exposed * case.figures.ranks / (case.figures.ranks - 1))
         evidence = f"The other ranks wait for rank {last.rank} in collectives, for {case.share(wait_us)}."
         evidence += _idleness_of(case, last.rank)
         advice = f"Open rank {last.rank}'s file alone, and look for more data, a slower loader or a slower device."
         for found in case.claim("straggler", evidence, advice, wait_us, least_pct=WAITING_PCT):
-            exposed -= wait_us * (1 - 1 / case.figures["ranks"])
+            exposed -= wait_us * (1 - 1 / case.figures.ranks)
             case.straggler = last.rank
             yield found
     evidence = f"Collectives run with nothing beside them for {case.share(exposed)}."
-    if case.figures["ranks"] == 1:
+    if case.figures.ranks == 1:
         evidence += " One rank's trace cannot tell how much of that is waiting for the others: give all of them."
     advice = "Overlap it with computation, or send less: less often, or in a lower precision."
     yield from case.claim("exposed communication", evidence, advice, exposed, collectives, WAITING_PCT)
@@ -184,7 +184,7 @@ def _idleness_of(case: Case, rank: int) -> str:
     causes = idle_times(case.recording).filter(pl.col("cause") != "queued")
     own = causes.filter(rank=rank)
     # Each rank's times are weighted as one part of the mean over ranks.
-    own_us = float(own["duration_us"].sum()) * case.figures["ranks"]
+    own_us = float(own["duration_us"].sum()) * case.figures.ranks
     if case.pct(own_us - float(causes["duration_us"].sum())) < LEAST_PCT:
         return ""
     waits_for = "data" if main(own, "cause") == "data" else "its host"

@@ -10,7 +10,8 @@ from layerprof_probe.protocol.amounts import size
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table
-from ..text.remedies import remedy
+from ..._model.topics import Missing
+from ..text.remedies import how_to_capture
 from .layers import has_phases, single_layers
 from .modules import ROOT, name_tree
 from .summary import figures
@@ -28,7 +29,7 @@ _HELD = "live_at_peak_bytes"
 def memory(recording: Recording) -> Table:
     frame = single_layers(recording)
     if not frame.select(pl.coalesce("allocated_bytes", "output_bytes", "in_use_bytes").count()).item():
-        how = remedy(recording, "memory", "Profile the model with layerprof run.")
+        how = how_to_capture(recording, Missing.MEMORY, "Profile the model with layerprof run.")
         raise MissingData(f"This source records no memory. {how}")
     return Table.of("memory", frame, MEMORY_COLUMNS, ["name", *MEMORY_COLUMNS[2:5], "allocated_bytes", "index"])
 
@@ -44,7 +45,7 @@ class Peak:
 
 
 def peak(recording: Recording) -> Peak | None:
-    most = figures(recording)["peak_memory_bytes"]
+    most = figures(recording).peak_memory_bytes
     if not most:
         return None
     layers = single_layers(recording).with_row_index("row")
@@ -103,7 +104,7 @@ def held_by_module(recording: Recording) -> pl.DataFrame:
 
 def unowned(recording: Recording) -> str:
     """Where the layers' holdings fall short of the peak, the words that say so."""
-    most, held = figures(recording)["peak_memory_bytes"] or 0, int(_holders(recording)[_HELD].sum())
+    most, held = figures(recording).peak_memory_bytes or 0, int(_holders(recording)[_HELD].sum())
     return f"{size(most - held)} more belongs to no layer." if held < NEAR_PEAK * most else ""
 
 

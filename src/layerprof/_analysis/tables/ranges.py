@@ -7,10 +7,11 @@ from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
 from ..._model.recording import Recording, derived
 from ..._model.schema import conform
 from ..._model.table import Table
+from ..._model.topics import Missing
 from ..measures.marked_ranges import SAMPLES, marked_ranges, user_marks
 from ..measures.statistics import trimmed
 from ..measures.times import RAN, counted_steps, framework_times, step_us, trim, weighted
-from ..text.remedies import remedy
+from ..text.remedies import how_to_capture
 from .device import device_means, has_device_clock
 
 RANGE_COLUMNS = [
@@ -37,7 +38,9 @@ def ranges(recording: Recording) -> Table:
         whole = device_means(recording)["traced_us"]
     frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / whole if whole else None)
     brief = ["name", "self_us", "duration_us", "step_pct", "kind", "calls", "device_us", "within", "location"]
-    lack = "This source has no ranges. " + remedy(recording, "ranges", "Use layerprof record on the script.")
+    lack = "This source has no ranges. " + how_to_capture(
+        recording, Missing.RANGES, "Use layerprof record on the script."
+    )
     return Table.of("ranges", frame, RANGE_COLUMNS, brief, lack)
 
 

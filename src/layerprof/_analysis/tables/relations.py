@@ -1,12 +1,13 @@
 """Which rows of different tables are about one another. A frame of pairs has a column of rows for each table."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import polars as pl
 
 from layerprof_probe.protocol.messages import UNNAMED
+from layerprof_probe.protocol.notes import Note
 
 from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
@@ -150,6 +151,31 @@ def _meant(namesakes: pl.DataFrame, evidence: str) -> list[int]:
     rows = namesakes.select("row", "phase").rows()
     spoken = [(found.start(), row) for row, phase in rows if phase and (found := mention(phase, evidence))]
     return [min(spoken, key=lambda each: each[0])[1]] if spoken else [row for row, _ in rows[:1]]
+
+
+def subjects_of(note: Note) -> list[str]:
+    return [name for names in note.subjects.values() for name in names]
+
+
+def rows_of_subjects(recording: Recording, subjects: Sequence[str]) -> list[tuple[str, str, int]]:
+    """Each subject that is a range, a layer or a module, with the first of those tables that has it, and its row."""
+    if not subjects:
+        return []
+    tables = {"ranges": ranges(recording).frame["name"], "layers": all_layers(recording)["name"]}
+    with suppress(MissingData):
+        tables["modules"] = name_tree(recording)["name"]
+    places: dict[str, tuple[str, str, int]] = {}
+    for table, names in tables.items():
+        for name, row in first_rows(subjects, names):
+            places.setdefault(name, (name, table, row))
+    return list(places.values())
+
+
+def first_rows(names: Sequence[str], table_names: pl.Series) -> list[tuple[str, int]]:
+    """Each of the names that a table has, with its first row there."""
+    wanted = [name for name in dict.fromkeys(names) if name not in ("", UNNAMED)]
+    rows = rows_named(pl.Series(wanted, dtype=pl.String), table_names)
+    return [(name, row) for name, row in zip(wanted, rows, strict=True) if row is not None]
 
 
 def named_in(recording: Recording, text: str) -> Iterator[tuple[str, str, int]]:

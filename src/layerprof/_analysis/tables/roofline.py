@@ -7,7 +7,8 @@ from ..._model.columns import COLUMNS, known_sum
 from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
 from ..._model.table import Table
-from ..text.remedies import remedy
+from ..._model.topics import Missing
+from ..text.remedies import how_to_capture
 from .layers import all_layers, share, single_layers
 
 _PLACE = ["flops", "moved_bytes", "intensity", "gflops_per_s", "bound", "pct_of_roof"]
@@ -64,7 +65,7 @@ def roofline(recording: Recording) -> Table:
     single_layers(recording)
     frame = layer_roofline(recording)
     if not (frame["flops"] > 0).any() and not frame["dram_bytes"].count():
-        how = remedy(recording, "roofline", "Profile the model with layerprof run.")
+        how = how_to_capture(recording, Missing.SHAPES, "Profile the model with layerprof run.")
         raise MissingData(f"This source has no input shapes to count FLOPs from. {how}")
     return Table.of(
         "roofline",

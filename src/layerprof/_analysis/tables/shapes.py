@@ -10,9 +10,10 @@ from ..._model.errors import MissingData
 from ..._model.kernel_names import TF32
 from ..._model.recording import Recording
 from ..._model.table import Table
+from ..._model.topics import Missing
 from ..._model.trace import named
 from ..measures.work import counted_operators, operator_costs
-from ..text.remedies import remedy
+from ..text.remedies import how_to_capture
 from .operators import launching_operators
 
 SHAPE_COLUMNS = [
@@ -32,7 +33,7 @@ def shapes(recording: Recording) -> Table:
     """An operator with a formula has the time of all inside it. Any other has only its own, so none counts twice."""
     costs, spans = operator_costs(recording), recording["spans"]
     if not costs["call"].count():
-        how = remedy(recording, "roofline", "Profile the model with layerprof run.")
+        how = how_to_capture(recording, Missing.SHAPES, "Profile the model with layerprof run.")
         raise MissingData(f"This source has no operators with input shapes. {how}")
     is_priced = nesting.among(spans, costs.filter(pl.col("flops").is_not_null() & ~pl.col("free"))["span"])
     priced = nesting.nearest(nesting.indexes(spans["parent"]), is_priced)

@@ -1,10 +1,10 @@
 """The `summary` table."""
 
-from typing import Any
+from dataclasses import asdict, dataclass, fields, replace
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import Generation, Pass
+from layerprof_probe.protocol.messages import Pass
 
 from ..._model.columns import COLUMNS, known_sum
 from ..._model.recording import Recording, derived
@@ -15,176 +15,224 @@ from . import counters, device, kernels, roofline
 from .layers import all_layers
 from .ranges import framework_outside_ranges, in_modules_us, outside_us, own_code_us
 
-SUMMARY_COLUMNS = [
-    "model",
-    "runtime",
-    "device",
-    "host",
-    "batch_size",
-    "steps",
-    "latency_us",
-    "throughput_per_s",
-    "layer_sum_us",
-    "framework_us",
-    "unattributed_us",
-    "overhead_ratio",
-    "peak_memory_bytes",
-    "flops",
-    "flops_coverage_pct",
-    "threads",
-    "processes",
-    "latency_low_us",
-    "latency_high_us",
-    "traced_us",
-    "explained_pct",
-    "timer_us",
-    "native_latency_us",
-    "busy_us",
-    "attributed_pct",
-    "ranks",
-    "intensity",
-    "gflops_per_s",
-    "bound",
-    "pct_of_roof",
-    "dram_bytes",
-    "occupancy_pct",
-    "convolution_pct",
-    "time_third",
-    "memory_third",
-    "first_token_us",
-    "per_token_us",
-    "tokens_per_s",
-    "kv_cache_bytes",
-    "kv_cache_bytes_per_token",
-    "compile_us",
-    "data_us",
-    "code_us",
-]
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """A profile's figures. Each is a column of the table, in this order, and is None where it is unknown."""
+
+    model: str
+    runtime: str | None = None
+    device: str | None = None
+    host: str | None = None
+    batch_size: int | None = None
+    steps: int
+    latency_us: float | None = None
+    throughput_per_s: float | None = None
+    layer_sum_us: float | None = None
+    framework_us: float | None = None
+    unattributed_us: float | None = None
+    overhead_ratio: float | None = None
+    peak_memory_bytes: int | None = None
+    flops: int | None = None
+    flops_coverage_pct: float | None = None
+    threads: int | None = None
+    processes: int
+    latency_low_us: float | None = None
+    latency_high_us: float | None = None
+    traced_us: float | None = None
+    explained_pct: float | None = None
+    timer_us: float | None = None
+    native_latency_us: float | None = None
+    busy_us: float | None = None
+    attributed_pct: float | None = None
+    ranks: int
+    intensity: float | None = None
+    gflops_per_s: float | None = None
+    bound: str | None = None
+    pct_of_roof: float | None = None
+    dram_bytes: int | None = None
+    occupancy_pct: float | None = None
+    convolution_pct: float | None = None
+    time_third: str | None = None
+    memory_third: str | None = None
+    first_token_us: float | None = None
+    per_token_us: float | None = None
+    tokens_per_s: float | None = None
+    kv_cache_bytes: int | None = None
+    kv_cache_bytes_per_token: int | None = None
+    compile_us: float | None = None
+    data_us: float | None = None
+    code_us: float | None = None
+
+    @property
+    def step_us(self) -> float | None:
+        """The latency, or else the time of a traced step."""
+        return self.latency_us or self.traced_us
 
 
-def _step_figures(recording: Recording) -> dict[str, Any]:
-    """The figures that need only the manifest and the steps."""
-    manifest = recording.manifest
-    figures = {
-        name: getattr(manifest, name) for name in ("model", "runtime", "device", "host", "batch_size", "threads")
-    }
-    figures["peak_memory_bytes"] = memory_steps(recording)["peak_bytes"].max()
-    if latency := step_us(recording, Pass.LATENCY):
-        figures["latency_us"] = latency.mean
-        if manifest.batch_size and latency.mean:
-            figures["throughput_per_s"] = manifest.batch_size * 1e6 / latency.mean
-        if latency.margin is not None:
-            figures["latency_low_us"] = max(0.0, low_end(manifest, latency.mean, latency.margin))
-            figures["latency_high_us"] = latency.mean + latency.margin
-    return figures
+SUMMARY_COLUMNS = [each.name for each in fields(Summary)]
 
 
 @derived
-def figures(recording: Recording) -> dict[str, Any]:
-    found: dict[str, Any] = dict.fromkeys(SUMMARY_COLUMNS) | _step_figures(recording)
-    layers, framework = all_layers(recording), framework_outside_ranges(recording)
+def figures(recording: Recording) -> Summary:
+    """Each stage adds figures, and may use those of the stages before it."""
+    result = _of_steps(recording)
+    for stage in (_with_latency, _with_parts, _with_generation, _with_work, _with_device, _with_overhead, _reconciled):
+        result = stage(result, recording)
+    return result
+
+
+def _of_steps(recording: Recording) -> Summary:
+    manifest = recording.manifest
     steps = counted_steps(recording).filter(pl.col("pass") == Pass.LAYERS)
     traced, native = step_us(recording, Pass.LAYERS), step_us(recording, Pass.NATIVE)
-    found |= {
-        "steps": steps.height,
-        "ranks": steps["rank"].n_unique(),
-        "processes": steps["process"].n_unique(),
-        "layer_sum_us": None
-        if layers["duration_us"].is_null().all() and (layers.height or recording.manifest.is_script)
-        else layers["duration_us"].sum(),
-        "framework_us": max(0, float(framework["self_us"].sum()) - in_modules_us(recording))
-        if framework.height
-        else None,
-        "traced_us": traced.mean if traced else None,
-        "native_latency_us": native.mean if native else None,
-        **outside_us(recording),
-    }
-    if compilation := recording.manifest.compilation:
-        found["compile_us"] = compilation.duration_ns / 1000
-    if recording.manifest.generation:
-        found |= _generation_figures(recording, recording.manifest.generation, found["latency_us"])
-    if layers.height:
-        found |= _work_figures(recording)
-    if device.has_device_clock(recording):
-        found |= _device_figures(recording, found["latency_us"])
-    if found["latency_us"] and traced:
-        # The wait for data differs from step to step, whatever the timers cost.
-        is_script = recording.manifest.is_script
-        unrelated = own_code_us(recording, Pass.LAYERS) - own_code_us(recording, Pass.LATENCY) if is_script else 0
-        found["overhead_ratio"] = (traced.mean - unrelated) / found["latency_us"]
-    if clock_is_too_coarse(recording):
-        found |= dict.fromkeys(("layer_sum_us", "framework_us"))
-    elif (latency := found["latency_us"]) and found["layer_sum_us"] is not None:
-        # The host's time in the user's code overlaps a device's.
-        parts = ["layer_sum_us", "framework_us", *(["data_us", "code_us"] if found["busy_us"] is None else [])]
-        explained = sum(found[name] or 0 for name in parts)
-        found |= {
-            "unattributed_us": latency - explained,
-            "explained_pct": 100 * explained / latency,
-            "timer_us": sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
-        }
-    return found
+    return Summary(
+        model=manifest.model,
+        runtime=manifest.runtime,
+        device=manifest.device,
+        host=manifest.host,
+        batch_size=manifest.batch_size,
+        threads=manifest.threads,
+        steps=steps.height,
+        ranks=steps["rank"].n_unique(),
+        processes=steps["process"].n_unique(),
+        peak_memory_bytes=memory_steps(recording).select(pl.col("peak_bytes").max()).item(),
+        traced_us=traced.mean if traced else None,
+        native_latency_us=native.mean if native else None,
+        compile_us=manifest.compilation.duration_ns / 1000 if manifest.compilation else None,
+    )
 
 
-def _generation_figures(recording: Recording, generation: Generation, latency_us: float) -> dict[str, Any]:
-    first, later = step_us(recording, Pass.LATENCY, "first_token_ns"), generation.new_tokens - 1
+def _with_latency(result: Summary, recording: Recording) -> Summary:
+    latency = step_us(recording, Pass.LATENCY)
+    if latency is None:
+        return result
+    result = replace(result, latency_us=latency.mean)
+    if result.batch_size and latency.mean:
+        result = replace(result, throughput_per_s=result.batch_size * 1e6 / latency.mean)
+    if latency.margin is None:
+        return result
+    low = max(0.0, low_end(recording.manifest, latency.mean, latency.margin))
+    return replace(result, latency_low_us=low, latency_high_us=latency.mean + latency.margin)
+
+
+def _with_parts(result: Summary, recording: Recording) -> Summary:
+    """The time in layers, between them, and outside the model."""
+    layers, framework = all_layers(recording), framework_outside_ranges(recording)
+    is_untimed = layers["duration_us"].is_null().all() and (layers.height or recording.manifest.is_script)
+    if not is_untimed:
+        result = replace(result, layer_sum_us=float(layers["duration_us"].sum()))
+    if framework.height:
+        result = replace(result, framework_us=max(0, float(framework["self_us"].sum()) - in_modules_us(recording)))
+    outside = outside_us(recording)
+    return replace(result, data_us=outside["data_us"], code_us=outside["code_us"])
+
+
+def _with_generation(result: Summary, recording: Recording) -> Summary:
+    generation = recording.manifest.generation
+    if generation is None or not result.latency_us:
+        return result
+    first, later_tokens = step_us(recording, Pass.LATENCY, "first_token_ns"), generation.new_tokens - 1
     before, after = generation.first_cache_bytes, generation.last_cache_bytes
-    return {
-        "first_token_us": first and first.mean,
-        "per_token_us": first and (latency_us - first.mean) / later,
-        "tokens_per_s": (recording.manifest.batch_size or 1) * generation.new_tokens * 1e6 / latency_us,
-        "kv_cache_bytes": after,
-        "kv_cache_bytes_per_token": before and after and (after - before) // later,
-    }
+    return replace(
+        result,
+        first_token_us=first.mean if first else None,
+        per_token_us=(result.latency_us - first.mean) / later_tokens if first else None,
+        tokens_per_s=(result.batch_size or 1) * generation.new_tokens * 1e6 / result.latency_us,
+        kv_cache_bytes=after,
+        kv_cache_bytes_per_token=before and after and (after - before) // later_tokens,
+    )
 
 
-def _work_figures(recording: Recording) -> dict[str, Any]:
+def _with_work(result: Summary, recording: Recording) -> Summary:
     """The model on its roofline, and XSP's share of convolutions and dominant thirds."""
     layers = all_layers(recording)
-    place = roofline.totals(recording, pl.lit(0))
-    place = place.select("flops_coverage_pct", "intensity", "gflops_per_s", "bound", "pct_of_roof")
-    third = pl.int_range(pl.len()) * 3 // pl.len()
-
-    def largest_third(values: pl.Expr) -> pl.Expr:
-        sums = pl.concat_list(values.filter(third == each).sum() for each in range(3))
-        names = sums.list.arg_max().replace_strict({0: "beginning", 1: "middle", 2: "end"})
-        return pl.when(values.sum() > 0, pl.len() >= 3, (pl.col("kind") != LayerKind.TOTAL).all()).then(names)
-
-    own = layers.select(
+    if not layers.height:
+        return result
+    on_roofline = roofline.totals(recording, pl.lit(0))
+    on_roofline = on_roofline.select("flops_coverage_pct", "intensity", "gflops_per_s", "bound", "pct_of_roof")
+    totals = layers.select(
         COLUMNS["flops"].combined(),
         dram_bytes=known_sum(pl.col("dram_bytes")).cast(pl.Int64),
         occupancy_pct=counters.weighted_occupancy("duration_us"),
         convolution_pct=known_sum(pl.col("share_pct") * (pl.col("category") == "convolution")),
-        time_third=largest_third(pl.col("duration_us")),
-        memory_third=largest_third(pl.coalesce("output_bytes", "buffer_bytes")),
+        time_third=_largest_third(pl.col("duration_us")),
+        memory_third=_largest_third(pl.coalesce("output_bytes", "buffer_bytes")),
     )
-    found = place.row(0, named=True) | own.row(0, named=True)
+    result = replace(result, **on_roofline.row(0, named=True), **totals.row(0, named=True))
     if recording.manifest.launch_times:
-        found |= dict.fromkeys(["gflops_per_s", "bound", "pct_of_roof"])
+        result = _without_rates(result)
     if clock_is_too_coarse(recording):
-        of_time = dict.fromkeys(["gflops_per_s", "bound", "pct_of_roof", "convolution_pct", "time_third"])
-        return found | of_time | {"flops_coverage_pct": None if layers["flops"].has_nulls() else 100.0}
-    # A view's 0 FLOPs are known without shapes, but say nothing of a model whose other layers have none.
-    return (
-        found
-        if found["flops"] or found["flops_coverage_pct"] == 100
-        else found | dict.fromkeys(["flops", *place.columns])
+        coverage = None if layers["flops"].has_nulls() else 100.0
+        return replace(_without_rates(result), convolution_pct=None, time_third=None, flops_coverage_pct=coverage)
+    return _without_partial_flops(result)
+
+
+def _largest_third(values: pl.Expr) -> pl.Expr:
+    third = pl.int_range(pl.len()) * 3 // pl.len()
+    sums = pl.concat_list(values.filter(third == each).sum() for each in range(3))
+    names = sums.list.arg_max().replace_strict({0: "beginning", 1: "middle", 2: "end"})
+    return pl.when(values.sum() > 0, pl.len() >= 3, (pl.col("kind") != LayerKind.TOTAL).all()).then(names)
+
+
+def _without_rates(result: Summary) -> Summary:
+    return replace(result, gflops_per_s=None, bound=None, pct_of_roof=None)
+
+
+def _without_partial_flops(result: Summary) -> Summary:
+    """A view's 0 FLOPs are known without shapes, but say nothing of a model whose other layers have none."""
+    if result.flops or result.flops_coverage_pct == 100:
+        return result
+    return replace(_without_rates(result), flops=None, flops_coverage_pct=None, intensity=None)
+
+
+def _with_device(result: Summary, recording: Recording) -> Summary:
+    """On an accelerator the time between layers is the time that it is idle. A profiler adds to that in a trace."""
+    if not device.has_device_clock(recording):
+        return result
+    means = device.device_means(recording)
+    return replace(
+        result,
+        traced_us=means["traced_us"],
+        busy_us=means["busy_us"],
+        framework_us=max(0.0, result.latency_us - means["busy_us"]) if result.latency_us else means["idle_us"],
+        attributed_pct=kernels.attributed_pct(recording),
     )
 
 
-def _device_figures(recording: Recording, latency_us: float | None) -> dict[str, Any]:
-    """On an accelerator the time between layers is the time that it is idle. A profiler adds to that in a trace."""
-    means = device.device_means(recording)
-    return {
-        "traced_us": means["traced_us"],
-        "busy_us": means["busy_us"],
-        "framework_us": max(0.0, latency_us - means["busy_us"]) if latency_us else means["idle_us"],
-        "attributed_pct": kernels.attributed_pct(recording),
-    }
+def _with_overhead(result: Summary, recording: Recording) -> Summary:
+    traced = step_us(recording, Pass.LAYERS)
+    if not result.latency_us or traced is None:
+        return result
+    unrelated_us = 0.0
+    if recording.manifest.is_script:
+        # The wait for data differs from step to step, whatever the timers cost.
+        unrelated_us = own_code_us(recording, Pass.LAYERS) - own_code_us(recording, Pass.LATENCY)
+    return replace(result, overhead_ratio=(traced.mean - unrelated_us) / result.latency_us)
+
+
+def _reconciled(result: Summary, recording: Recording) -> Summary:
+    """How much of the latency the parts explain."""
+    if clock_is_too_coarse(recording):
+        return replace(result, layer_sum_us=None, framework_us=None)
+    if not result.latency_us or result.layer_sum_us is None:
+        return result
+    parts = [result.layer_sum_us, result.framework_us]
+    # The host's time in the user's code overlaps a device's.
+    if result.busy_us is None:
+        parts += [result.data_us, result.code_us]
+    explained_us = sum(part or 0 for part in parts)
+    layers, framework = all_layers(recording), framework_outside_ranges(recording)
+    return replace(
+        result,
+        unattributed_us=result.latency_us - explained_us,
+        explained_pct=100 * explained_us / result.latency_us,
+        timer_us=sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
+    )
 
 
 def summary(recording: Recording) -> Table:
-    frame = pl.DataFrame([figures(recording)], schema={name: COLUMNS[name].dtype for name in SUMMARY_COLUMNS})
-    return Table.of(
-        "summary", frame, SUMMARY_COLUMNS, ["model", "latency_us", "layer_sum_us", "batch_size", "runtime", "device"]
-    )
+    schema = {name: COLUMNS[name].dtype for name in SUMMARY_COLUMNS}
+    frame = pl.DataFrame([asdict(figures(recording))], schema=schema)
+    brief = ["model", "latency_us", "layer_sum_us", "batch_size", "runtime", "device"]
+    return Table.of("summary", frame, SUMMARY_COLUMNS, brief)

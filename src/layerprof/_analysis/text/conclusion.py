@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from layerprof_probe.protocol.amounts import duration, plural, size
+from layerprof_probe.protocol.notes import Note, note
 
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
@@ -14,6 +15,7 @@ from ..tables.idle import idle_times
 from ..tables.layers import all_layers, has_phases, phase_names, types
 from ..tables.roofline import layer_roofline
 from . import headline
+from .headline import FigureKind
 
 BUSY = "Busy"
 #: For each cause of a device's idle time, its label, and how a sentence gives it.
@@ -24,29 +26,29 @@ IDLE_CAUSES = {
     "queued": ("Idle: work is queued", "with work already queued"),
 }
 _PARTS = {
-    "Data": "waiting for data",
-    "Your code": "in your code",
-    "Layers": "in layers",
-    "Framework": "in the framework",
+    FigureKind.DATA: "waiting for data",
+    FigureKind.USER_CODE: "in your code",
+    FigureKind.LAYERS: "in layers",
+    FigureKind.FRAMEWORK: "in the framework",
 }
 #: A smaller share of a step is not worth a place in the sentence.
 LEAST_SHARE = 0.05
 
 
 def sentences(recording: Recording) -> list[str]:
-    """The most important first."""
+    """About a step. The most important comes first."""
     of_step = _of_device(recording) if device_parts(recording) else _of_step(recording)
-    return [*of_ranks(recording), *of_step, *_of_types(recording)]
+    return [*of_ranks(recording), *of_step]
 
 
 def of_ranks(recording: Recording) -> list[str]:
-    stated = [each for each in headline.figures(recording) if each.label == "Straggler"]
-    return [f"The straggler is {each.value}: {each.detail}." for each in stated]
+    figure = headline.straggler_figure(recording)
+    return [f"The straggler is {figure.value}: {figure.detail}."] if figure else []
 
 
 def basis(recording: Recording) -> str:
     """What a figure for a step is."""
-    ranks = summary.figures(recording)["ranks"]
+    ranks = summary.figures(recording).ranks
     return f"per step, as a mean over {ranks} ranks" if ranks > 1 else "per step"
 
 
@@ -72,7 +74,7 @@ def advice_and_command(finding: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def in_layers_us(recording: Recording) -> float:
-    return headline.step_parts(recording).get("Layers", 0)
+    return headline.step_parts(recording).get(FigureKind.LAYERS, 0)
 
 
 def true_layers(recording: Recording) -> tuple[pl.DataFrame, str]:
@@ -88,8 +90,8 @@ def true_layers(recording: Recording) -> tuple[pl.DataFrame, str]:
 
 def device_parts(recording: Recording) -> dict[str, float]:
     """A traced step on a device, in microseconds by label: busy, and then idle by cause."""
-    busy = summary.figures(recording)["busy_us"]
-    if busy is None or not summary.figures(recording)["traced_us"]:
+    busy = summary.figures(recording).busy_us
+    if busy is None or not summary.figures(recording).traced_us:
         return {}
     return {BUSY: busy} | {IDLE_CAUSES[cause][0]: time for cause, time in _idle_by_cause(recording)}
 
@@ -107,8 +109,9 @@ def _idle_by_cause(recording: Recording) -> list[tuple[str, float]]:
 
 def _of_device(recording: Recording) -> list[str]:
     figures = summary.figures(recording)
-    whole = figures["traced_us"]
-    found = [f"The device is busy for {_percent(figures['busy_us'] / whole)} of a traced step of {duration(whole)}."]
+    busy, whole = figures.busy_us, figures.traced_us
+    assert busy is not None and whole
+    found = [f"The device is busy for {_percent(busy / whole)} of a traced step of {duration(whole)}."]
     if causes := _idle_by_cause(recording):
         idle, (cause, time) = sum(time for _, time in causes), causes[0]
         part = "all" if duration(time) == duration(idle) else duration(time)
@@ -118,12 +121,12 @@ def _of_device(recording: Recording) -> list[str]:
 
 def _of_step(recording: Recording) -> list[str]:
     figures, parts = summary.figures(recording), headline.step_parts(recording)
-    whole = figures["latency_us"] or figures["traced_us"]
-    if not whole or figures["framework_us"] is None:
-        if figures["latency_us"]:
-            return [f"A step takes {duration(whole)}."]
+    whole = figures.step_us
+    if not whole or figures.framework_us is None:
+        if figures.latency_us:
+            return [f"A step takes {duration(figures.latency_us)}."]
         count = all_layers(recording).filter(pl.col("kind") != LayerKind.UNATTRIBUTED)["count"].sum()
-        time = parts.get("Layers")
+        time = parts.get(FigureKind.LAYERS)
         return [f"A step has {duration(time)} in {plural(int(count), 'layer')}."] if time and count else []
     large = sorted(
         (label for label in _PARTS if parts.get(label, 0) >= LEAST_SHARE * whole), key=lambda each: -parts[each]
@@ -132,20 +135,25 @@ def _of_step(recording: Recording) -> list[str]:
     overshoots = sum(parts[label] for label in large) > whole
     amounts = {label: duration(parts[label]) if overshoots else _percent(parts[label] / whole) for label in large}
     shares = ", ".join(f"{amount} {_PARTS[label]}" for label, amount in amounts.items())
-    step = f"A {'step' if figures['latency_us'] else 'traced step'} takes {duration(whole)}"
+    step = f"A {'step' if figures.latency_us else 'traced step'} takes {duration(whole)}"
     if not shares:
         return [f"{step}."]
     return [f"{step}.", f"Timed in separate steps, it has {shares}."] if overshoots else [f"{step}: {shares}."]
 
 
-def _of_types(recording: Recording) -> list[str]:
+def of_types(recording: Recording) -> Note | None:
     """Said only where the layers are most of the story."""
     figures, rows = summary.figures(recording), types(recording).frame.drop_nulls(["type", "share_pct"])
-    whole = figures["latency_us"] or figures["traced_us"] or 0
-    if rows.height < 2 or (figures["layer_sum_us"] or 0) < whole / 2 or (figures["attributed_pct"] or 100) < 95:
-        return []
-    kind, share = rows.select("type", "share_pct").row(0)
-    return [f"The slowest type is {kind}, with {_percent(share / 100)} of layer time."]
+    if rows.height < 2 or (figures.layer_sum_us or 0) < (figures.step_us or 0) / 2:
+        return None
+    if (figures.attributed_pct or 100) < 95:
+        return None
+    return slowest_type(*rows.select("type", "share_pct").row(0))
+
+
+@note
+def slowest_type(layer_type: str, share_pct: float) -> str:
+    return f"The slowest type is {layer_type}, with {_percent(share_pct / 100)} of layer time."
 
 
 def _percent(share: float) -> str:

@@ -11,12 +11,13 @@ from ..._correlate.assemble import GRAPH_REPLAY, NO_LAUNCH, NO_LAYER
 from ..._model.kernel_names import short
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
+from ..._model.topics import Missing
 from ..._model.trace import end_ns
 from ..measures.intervals import Intervals
 from ..tables.device import backlog, device_means, device_work, has_device_clock, windows
 from ..tables.idle import PAUSE_US
 from ..tables.layers import all_layers
-from .remedies import remedy
+from .remedies import how_to_capture
 
 #: From this share, in percent, something is worth a line.
 NOTABLE_PCT = 10
@@ -45,7 +46,7 @@ def _unattributed(recording: Recording) -> Iterator[str]:
     shares = dict(strays.group_by(pl.coalesce("parent", "name")).agg(pl.col("share_pct").sum()).rows())
     why = {
         GRAPH_REPLAY: "is in graph replays, which run no operators. Those rows are inferred from the kernels' names. "
-        + remedy(recording, "graph replay", "For their operators, record with graphs off."),
+        + how_to_capture(recording, Missing.GRAPH_OPERATORS, "For their operators, record with graphs off."),
         NO_LAUNCH: "is in no layer, since its launches are not in the trace. Record CPU activity too.",
         NO_LAYER: "was launched outside any operator or range. Record CPU activity too, or mark ranges in the code.",
     }

@@ -1,8 +1,8 @@
 """A profile's summary in words, for the terminal and the report alike."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import StrEnum
 
 import polars as pl
 
@@ -20,24 +20,69 @@ from ..tables.collectives import Straggler, straggler
 from ..tables.device import devices_in_a_rank
 from ..tables.layers import all_layers, by_phase, precision
 from ..tables.ranges import range_times
+from ..tables.summary import Summary
 
 #: From this share of a step, the wait for one rank is worth a line.
 STRAGGLING = 0.03
 
 
+class FigureKind(StrEnum):
+    """A line of the headline. A value is its label."""
+
+    ATTRIBUTED = "Attributed"
+    LATENCY = "Latency"
+    STEP = "Step"
+    TRACED_STEP = "Traced step"
+    DATA = "Data"
+    USER_CODE = "Your code"
+    LAYERS = "Layers"
+    GRAPH_REPLAYS = "Graph replays"
+    IN_NO_LAYER = "In no layer"
+    FRAMEWORK = "Framework"
+    DEVICE_IDLE = "Device idle"
+    REMAINDER = "Remainder"
+    DEVICE_BUSY = "Device busy"
+    STRAGGLER = "Straggler"
+    OVERHEAD = "Overhead"
+    THROUGHPUT = "Throughput"
+    SERVING = "Serving"
+    NATIVE_LATENCY = "As you run it"
+    FIRST_TOKEN = "First token"
+    KV_CACHE = "KV cache"
+    COMPILING = "Compiling"
+    PEAK_MEMORY = "Peak memory"
+    FLOPS = "FLOPs"
+    CONVOLUTIONS = "Convolutions"
+    PHASE = "Phase"
+
+
+_KEY_PARTS = (FigureKind.DATA, FigureKind.USER_CODE, FigureKind.LAYERS, FigureKind.GRAPH_REPLAYS)
+#: The detail of these goes on from the value, as one phrase.
+_ONE_PHRASE = (FigureKind.ATTRIBUTED, FigureKind.CONVOLUTIONS)
+
+
 @dataclass(frozen=True)
 class Figure:
-    label: str
+    kind: FigureKind
     value: str
     detail: str = ""
     #: Whether it is one of the few that a page shows large.
     is_key: bool = True
+    #: The ranges that the detail names.
+    subjects: tuple[str, ...] = ()
+    phase: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.phase.capitalize() if self.phase else self.kind.value
 
     @property
     def text(self) -> str:
         if not self.detail:
             return self.value
-        return f"{self.value} {self.detail}" if self.detail.startswith("of ") else f"{self.value}  ({self.detail})"
+        if self.kind in _ONE_PHRASE:
+            return f"{self.value} {self.detail}"
+        return f"{self.value}  ({self.detail})"
 
 
 def setting(recording: Recording) -> str:
@@ -70,105 +115,125 @@ def figures(recording: Recording) -> list[Figure]:
     ]
 
 
-def step_parts(recording: Recording) -> dict[str, float]:
-    """Microseconds by label. Where there is a latency, they add up to it."""
+def step_parts(recording: Recording) -> dict[FigureKind, float]:
+    """In microseconds. Where there is a latency, they add up to it."""
     found = summary.figures(recording)
-    if found["busy_us"] is None:
-        parts = _outside(found) | {"Layers": found["layer_sum_us"], "Framework": found["framework_us"]}
-    else:
-        parts = {"Layers": found["layer_sum_us"], "Device idle": found["framework_us"]}
+    parts: dict[FigureKind, float | None] = {}
     if strays := _unattributed_us(recording):
-        parts = {"Layers": max(0, round(found["layer_sum_us"] - sum(strays.values()), 6)), **strays} | {
-            label: time for label, time in parts.items() if label != "Layers"
-        }
-    parts["Remainder"] = found["unattributed_us"]
-    return {label: time for label, time in parts.items() if time is not None}
+        parts[FigureKind.LAYERS] = max(0, round((found.layer_sum_us or 0) - sum(strays.values()), 6))
+        parts.update(strays)
+    if found.busy_us is None:
+        parts.update(_outside(found))
+    parts.setdefault(FigureKind.LAYERS, found.layer_sum_us)
+    between_layers = FigureKind.FRAMEWORK if found.busy_us is None else FigureKind.DEVICE_IDLE
+    parts[between_layers] = found.framework_us
+    parts[FigureKind.REMAINDER] = found.unattributed_us
+    return {kind: time for kind, time in parts.items() if time is not None}
 
 
 def notable_straggler(recording: Recording) -> Straggler | None:
     found = summary.figures(recording)
-    whole = found["latency_us"] or found["traced_us"]
-    last = straggler(recording) if found["ranks"] > 1 and whole else None
-    return last if last and last.wait_us >= STRAGGLING * whole else None
+    if found.ranks < 2 or not found.step_us:
+        return None
+    last = straggler(recording)
+    return last if last and last.wait_us >= STRAGGLING * found.step_us else None
 
 
-def _unattributed_us(recording: Recording) -> dict[str, float]:
+def straggler_figure(recording: Recording) -> Figure | None:
+    last = notable_straggler(recording)
+    if last is None:
+        return None
+    ranks, size_of_job = summary.figures(recording).ranks, recording.manifest.world_size or 0
+    detail = f"each other rank waits {duration(last.wait_us)} a step for it"
+    if size_of_job > ranks:
+        detail += f"; only {ranks} of the job's {size_of_job} ranks were given"
+    return Figure(FigureKind.STRAGGLER, f"rank {last.rank}", detail)
+
+
+def _unattributed_us(recording: Recording) -> dict[FigureKind, float]:
     """Device work in no layer has rows among the layers, but is not their time."""
     strays = all_layers(recording).filter(kind=LayerKind.UNATTRIBUTED)
-    label = (
-        pl.when(pl.col("name").str.starts_with(GRAPH_REPLAY))
-        .then(pl.lit("Graph replays"))
-        .otherwise(pl.lit("In no layer"))
-    )
-    return dict(strays.group_by(label, maintain_order=True).agg(pl.col("duration_us").sum()).rows())
+    is_replay = pl.col("name").str.starts_with(GRAPH_REPLAY).fill_null(False)
+    totals = strays.group_by(is_replay, maintain_order=True).agg(pl.col("duration_us").sum())
+    return {FigureKind.GRAPH_REPLAYS if replays else FigureKind.IN_NO_LAYER: time for replays, time in totals.rows()}
 
 
-def _outside(found: dict[str, Any]) -> dict[str, float | None]:
-    return {"Data": found["data_us"], "Your code": found["code_us"]}
+def _outside(found: Summary) -> dict[FigureKind, float | None]:
+    return {FigureKind.DATA: found.data_us, FigureKind.USER_CODE: found.code_us}
 
 
-def _largest_code(recording: Recording) -> str:
+def _with_largest_code(recording: Recording, figure: Figure) -> Figure:
     rows = range_times(recording).filter(
         pl.col("kind") != RangeKind.DATA, pl.col("name") != UNNAMED, pl.col("self_us") > 0
     )
-    whole = summary.figures(recording)["code_us"] or 0
+    whole = summary.figures(recording).code_us or 0
     if not rows.height or not whole:
-        return ""
+        return figure
     name, time, sampled = rows.select("name", "self_us", "sampled").row(0)
     if time <= whole:
-        return f"; {name} {'about ' * sampled}{duration(time)}"
+        about = "about " if sampled else ""
+        return replace(figure, detail=f"{figure.detail}; {name} {about}{duration(time)}", subjects=(name,))
     # Samples come from other steps, and on a busy machine may come to more than the whole.
-    return f"; mostly {name}" if time <= 1.1 * whole else ""
+    if time <= 1.1 * whole:
+        return replace(figure, detail=f"{figure.detail}; mostly {name}", subjects=(name,))
+    return figure
 
 
 def phases(recording: Recording) -> list[Figure]:
     """One for each, where there are several."""
     rows = roofline.phases(recording).frame.drop_nulls("phase").select("phase", "duration_us", "bound", "pct_of_roof")
-    rows = by_phase(rows)
+    if rows.height < 2:
+        return []
     return [
-        Figure(phase.capitalize(), f"{duration(time)} in layers", _place(bound, reached), is_key=False)
-        for phase, time, bound, reached in (rows.rows() if rows.height > 1 else [])
+        Figure(FigureKind.PHASE, f"{duration(time)} in layers", _place(bound, reached), is_key=False, phase=phase)
+        for phase, time, bound, reached in by_phase(rows).rows()
     ]
 
 
-def _of_step(recording: Recording, found: dict[str, Any]) -> Iterator[Figure]:
-    if found["attributed_pct"] is not None:
-        yield Figure("Attributed", f"{found['attributed_pct']:.1f}%", "of device time is tied to a layer")
-    whole = found["latency_us"] or found["traced_us"]
-    if found["latency_us"]:
-        is_script = recording.manifest.is_script
-        yield Figure("Step" if is_script else "Latency", duration(whole), _spread(recording, found))
-    elif whole:
-        ranks = f" over {found['ranks']} ranks" if found["ranks"] > 1 else ""
-        steps = plural(found["steps"], "step")
-        yield Figure("Traced step", duration(whole), f"{steps}{ranks}, the profiler's overhead included")
-    for label, time in step_parts(recording).items():
-        detail = (f"{time / whole:.1%}" if whole else "") + (_largest_code(recording) if label == "Your code" else "")
-        if found["busy_us"] and label != "Device idle" and (devices := devices_in_a_rank(recording)) > 1:
-            detail = f"summed over {devices} devices"
-        yield Figure(label, duration(time), detail, is_key=label in ("Data", "Your code", "Layers", "Graph replays"))
-    if found["busy_us"] is not None:
-        share = f"{found['busy_us'] / whole:.1%}, " if whole else ""
+def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
+    if found.attributed_pct is not None:
+        yield Figure(FigureKind.ATTRIBUTED, f"{found.attributed_pct:.1f}%", "of device time is tied to a layer")
+    if found.latency_us:
+        kind = FigureKind.STEP if recording.manifest.is_script else FigureKind.LATENCY
+        yield Figure(kind, duration(found.latency_us), _spread(recording, found))
+    elif found.traced_us:
+        ranks = f" over {found.ranks} ranks" if found.ranks > 1 else ""
+        steps = plural(found.steps, "step")
         yield Figure(
-            "Device busy", duration(found["busy_us"]), f"{share}overlapping streams counted once", is_key=False
+            FigureKind.TRACED_STEP, duration(found.traced_us), f"{steps}{ranks}, the profiler's overhead included"
         )
-        for label, on_host in _outside(found).items():
-            if on_host and whole and on_host >= whole / 100:
-                yield Figure(label, duration(on_host), "on the host, while the device may be busy", is_key=False)
-    if last := notable_straggler(recording):
-        size_of_job = recording.manifest.world_size or 0
-        among = (
-            f"; only {found['ranks']} of the job's {size_of_job} ranks were given"
-            if size_of_job > found["ranks"]
-            else ""
-        )
-        waiting = f"each other rank waits {duration(last.wait_us)} a step for it{among}"
-        yield Figure("Straggler", f"rank {last.rank}", waiting)
-    if found["overhead_ratio"]:
-        timers = f"; timer cost of {duration(found['timer_us'])} subtracted" if found["timer_us"] else ""
-        yield Figure("Overhead", f"{found['overhead_ratio']:.2f}×", f"while timing layers{timers}", is_key=False)
-    if found["throughput_per_s"]:
-        yield Figure("Throughput", f"{found['throughput_per_s']:,.1f} /s", f"at batch {found['batch_size']}")
+    for kind, time in step_parts(recording).items():
+        yield _of_part(recording, found, kind, time)
+    yield from _of_device(found)
+    if waiting := straggler_figure(recording):
+        yield waiting
+    if found.overhead_ratio:
+        timers = f"; timer cost of {duration(found.timer_us)} subtracted" if found.timer_us else ""
+        yield Figure(FigureKind.OVERHEAD, f"{found.overhead_ratio:.2f}×", f"while timing layers{timers}", is_key=False)
+    if found.throughput_per_s:
+        yield Figure(FigureKind.THROUGHPUT, f"{found.throughput_per_s:,.1f} /s", f"at batch {found.batch_size}")
+
+
+def _of_part(recording: Recording, found: Summary, kind: FigureKind, time_us: float) -> Figure:
+    share = f"{time_us / found.step_us:.1%}" if found.step_us else ""
+    figure = Figure(kind, duration(time_us), share, is_key=kind in _KEY_PARTS)
+    if found.busy_us and kind is not FigureKind.DEVICE_IDLE and (devices := devices_in_a_rank(recording)) > 1:
+        return replace(figure, detail=f"summed over {devices} devices")
+    if kind is FigureKind.USER_CODE:
+        return _with_largest_code(recording, figure)
+    return figure
+
+
+def _of_device(found: Summary) -> Iterator[Figure]:
+    if found.busy_us is None:
+        return
+    share = f"{found.busy_us / found.step_us:.1%}, " if found.step_us else ""
+    yield Figure(
+        FigureKind.DEVICE_BUSY, duration(found.busy_us), f"{share}overlapping streams counted once", is_key=False
+    )
+    for kind, on_host in _outside(found).items():
+        if on_host and found.step_us and on_host >= found.step_us / 100:
+            yield Figure(kind, duration(on_host), "on the host, while the device may be busy", is_key=False)
 
 
 def _of_serving(recording: Recording) -> Iterator[Figure]:
@@ -178,44 +243,44 @@ def _of_serving(recording: Recording) -> Iterator[Figure]:
         means = own.select(pl.col(list(sizes)).mean().round().cast(pl.Int64)).row(0, named=True)
         detail = ", ".join(plural(means[name], noun) for name, noun in sizes.items() if means[name])
         each = " on average" if own.height > 1 else ""
-        yield Figure("Serving", plural(own.height, f"{phase} step"), detail + each, is_key=False)
+        yield Figure(FigureKind.SERVING, plural(own.height, f"{phase} step"), detail + each, is_key=False)
 
 
-def _of_form(manifest: Manifest, found: dict[str, Any]) -> Iterator[Figure]:
-    if found["native_latency_us"]:
+def _of_form(manifest: Manifest, found: Summary) -> Iterator[Figure]:
+    if found.native_latency_us:
         detail = f"with {manifest.native_form}; the other figures are of {runtime(manifest.runtime).traced_form}"
-        yield Figure("As you run it", duration(found["native_latency_us"]), detail)
-    if found["first_token_us"]:
-        later = f"then one each {duration(found['per_token_us'])}; {found['tokens_per_s']:,.1f} a second in all"
-        yield Figure("First token", duration(found["first_token_us"]), later)
-    if found["kv_cache_bytes"]:
-        growth = size(found["kv_cache_bytes_per_token"] or 0)
-        yield Figure("KV cache", size(found["kv_cache_bytes"]), f"at the end, growing by {growth} a token")
-    if found["compile_us"]:
-        yield Figure("Compiling", duration(found["compile_us"]), "in no other figure")
+        yield Figure(FigureKind.NATIVE_LATENCY, duration(found.native_latency_us), detail)
+    if found.first_token_us and found.per_token_us is not None:
+        later = f"then one each {duration(found.per_token_us)}; {found.tokens_per_s:,.1f} a second in all"
+        yield Figure(FigureKind.FIRST_TOKEN, duration(found.first_token_us), later)
+    if found.kv_cache_bytes:
+        growth = size(found.kv_cache_bytes_per_token or 0)
+        yield Figure(FigureKind.KV_CACHE, size(found.kv_cache_bytes), f"at the end, growing by {growth} a token")
+    if found.compile_us:
+        yield Figure(FigureKind.COMPILING, duration(found.compile_us), "in no other figure")
 
 
-def _of_work(found: dict[str, Any]) -> Iterator[Figure]:
-    if found["peak_memory_bytes"] is not None:
-        yield Figure("Peak memory", size(found["peak_memory_bytes"]), "excluding weights")
-    if found["flops"]:
-        share = found["flops_coverage_pct"]
+def _of_work(found: Summary) -> Iterator[Figure]:
+    if found.peak_memory_bytes is not None:
+        yield Figure(FigureKind.PEAK_MEMORY, size(found.peak_memory_bytes), "excluding weights")
+    if found.flops:
+        share = found.flops_coverage_pct
         coverage = "known for only some layers" if share is None else f"known for {share:.0f}% of layer time"
-        detail = "; ".join(filter(None, [_place(found["bound"], found["pct_of_roof"]), coverage]))
-        yield Figure("FLOPs", quantity(found["flops"]), detail)
-    elif found["convolution_pct"]:
-        yield Figure("Convolutions", f"{found['convolution_pct']:.0f}%", "of layer time")
+        detail = "; ".join(filter(None, [_place(found.bound, found.pct_of_roof), coverage]))
+        yield Figure(FigureKind.FLOPS, quantity(found.flops), detail)
+    elif found.convolution_pct:
+        yield Figure(FigureKind.CONVOLUTIONS, f"{found.convolution_pct:.0f}%", "of layer time")
 
 
-def _spread(recording: Recording, found: dict[str, Any]) -> str:
-    low, high = found["latency_low_us"], found["latency_high_us"]
-    interval = "" if high is None else f"95% interval {duration(low)} to {duration(high)}, "
-    processes = f" in {found['processes']} processes" if found["processes"] > 1 else ""
+def _spread(recording: Recording, found: Summary) -> str:
+    low, high = found.latency_low_us, found.latency_high_us
+    interval = "" if low is None or high is None else f"95% interval {duration(low)} to {duration(high)}, "
+    processes = f" in {found.processes} processes" if found.processes > 1 else ""
     if recording.manifest.is_script:
         plain = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY).height
-        ranks = f" over {found['ranks']} ranks" if found["ranks"] > 1 else ""
+        ranks = f" over {found.ranks} ranks" if found.ranks > 1 else ""
         return interval + plural(plain, "plain step") + ranks
-    return interval + plural(found["steps"], "run") + processes
+    return interval + plural(found.steps, "run") + processes
 
 
 def _place(bound: str | None, reached: float | None) -> str:

@@ -1,9 +1,10 @@
-"""Advice that fits a profile's runtime."""
+"""How to record what a source lacks, in the way that fits its runtime."""
 
 from ..._model.recording import Recording
+from ..._model.topics import Missing
 from ..._runtimes import runtime
 
 
-def remedy(recording: Recording, topic: str, otherwise: str) -> str:
-    """The `topic` is the name of a finding, or of a table that is missing."""
-    return runtime(recording.manifest.runtime).remedies.get(topic, otherwise)
+def how_to_capture(recording: Recording, missing: Missing, otherwise: str) -> str:
+    own = runtime(recording.manifest.runtime)
+    return own.how_to_capture.get(missing) or own.remedies.get(missing, otherwise)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import polars as pl
 
@@ -19,7 +18,7 @@ from ..tables.collectives import straggler
 from ..tables.device import device_steps, devices_in_a_rank, has_device_clock
 from ..tables.layers import all_layers
 from ..tables.roofline import layer_roofline
-from ..tables.summary import figures
+from ..tables.summary import Summary, figures
 from . import device_warnings
 
 #: Past these, the figures get a warning.
@@ -47,7 +46,7 @@ def notes(recording: Recording) -> list[Note]:
     if recording.manifest.is_script:
         doubts = list(_of_script(recording, found))
     else:
-        of_source = _of_run if found["latency_us"] else _of_trace
+        of_source = _of_run if found.latency_us else _of_trace
         doubts = [Note(text, warning=True) for text in of_source(recording, found)]
     return [
         *recording.manifest.notes,
@@ -57,7 +56,7 @@ def notes(recording: Recording) -> list[Note]:
     ]
 
 
-def _of_script(recording: Recording, found: dict[str, Any]) -> Iterator[Note]:
+def _of_script(recording: Recording, found: Summary) -> Iterator[Note]:
     """Real steps often differ, and only the script can give more of them."""
     more = "Let the script run for longer, with a higher --steps."
     steps = counted_steps(recording)
@@ -65,15 +64,15 @@ def _of_script(recording: Recording, found: dict[str, Any]) -> Iterator[Note]:
     lacking = [what for pass_, what in needed.items() if pass_ not in steps["pass"]]
     if lacking and steps.height < FEW_STEPS:
         yield Note(f"There were too few steps to measure {' or '.join(lacking)}. {more}", warning=True)
-    latency, high, times = found["latency_us"], found["latency_high_us"], _plain_times_us(recording)
+    latency, high, times = found.latency_us or 0, found.latency_high_us, _plain_times_us(recording)
     if recording.manifest.steps_differ and len(times) > 1:
         yield Note(f"Steps differ, from {duration(min(times))} to {duration(max(times))}, so figures are plain means.")
     elif high and high / latency - 1 > 2 * NOISY_MARGIN:
         yield Note(f"The step's 95% interval reaches {high / latency - 1:.0%} above it. {more}", warning=True)
     if clock_is_too_coarse(recording):
         yield Note("Most layers are too quick for the runtime's clock, so their times and sum are unknown.", True)
-    elif found["explained_pct"] and abs(found["explained_pct"] - 100) > UNEXPLAINED_PCT:
-        text = f"The parts come to {found['explained_pct']:.0f}% of a plain step, so each may be off by as much."
+    elif found.explained_pct and abs(found.explained_pct - 100) > UNEXPLAINED_PCT:
+        text = f"The parts come to {found.explained_pct:.0f}% of a plain step, so each may be off by as much."
         yield Note(f"{text} Layers are timed in other steps than the whole. {more}", warning=True)
 
 
@@ -81,14 +80,14 @@ def _plain_times_us(recording: Recording) -> pl.Series:
     return counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)["duration_ns"] / 1000
 
 
-def _of_run(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
-    latency, high, overhead = found["latency_us"], found["latency_high_us"], found["overhead_ratio"] or 0
+def _of_run(recording: Recording, found: Summary) -> Iterator[str]:
+    latency, high, overhead = found.latency_us or 0, found.latency_high_us, found.overhead_ratio or 0
     if recording.manifest.steps_differ:
         yield _of_variation(recording)
     elif high is None:
         yield "There was one run, so the spread is unknown. Use --runs 20."
     elif high / latency - 1 > NOISY_MARGIN:
-        threads = ", --threads 1" if found["threads"] != 1 else ""
+        threads = ", --threads 1" if found.threads != 1 else ""
         alike = "Every step ran the same layers, but the" if recording.manifest.variation else "The"
         yield (
             f"{alike} machine is noisy: the latency's 95% interval reaches {high / latency - 1:.0%} above it. "
@@ -108,9 +107,9 @@ def _of_run(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
             f"Timing the layers made a step {overhead:.1f} times as long, so overhead swamps the smallest of them. "
             "Trust the latency and the large layers, or use a larger --batch."
         )
-    if abs(found["explained_pct"] - 100) > UNEXPLAINED_PCT:
+    if found.explained_pct is not None and abs(found.explained_pct - 100) > UNEXPLAINED_PCT:
         yield (
-            f"Layers and framework time come to {found['explained_pct']:.0f}% of the latency, so each may be off by "
+            f"Layers and framework time come to {found.explained_pct:.0f}% of the latency, so each may be off by "
             "as much. Use more --runs on a quiet machine, or a larger --batch if the layers are tiny."
         )
 
@@ -143,14 +142,14 @@ def _of_variation(recording: Recording) -> str:
     )
 
 
-def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
+def _of_trace(recording: Recording, found: Summary) -> Iterator[str]:
     flops = step_costs(recording).group_by("step").agg(pl.col("flops").sum())["flops"].sort()
     if len(flops) and flops[-1] > UNEQUAL * flops[0] and not recording.manifest.steps_differ:
         yield (
             f"The steps do unequal work, from {quantity(flops[0])} to {quantity(flops[-1])} FLOPs. Times and FLOPs are "
             "trimmed means, and shapes are the commonest. Record steps of one size to compare them."
         )
-    if found["ranks"] > 1 and not straggler(recording):
+    if found.ranks > 1 and not straggler(recording):
         # Time in collectives is mostly waiting for the others.
         working = all_layers(recording).filter(pl.col("category") != "communication")
         ranks = (
@@ -165,7 +164,7 @@ def _of_trace(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
                 f"Rank {ranks['rank'][-1]} spends {ranks['ns'][-1] / middle:.1f} times as long working as the middle "
                 "rank, and the figures are means over all. See --table device-time, or open its file alone."
             )
-    if found["traced_us"] and _overlap(recording) > OVERLAP:
+    if found.traced_us and _overlap(recording) > OVERLAP:
         yield "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
 
 

@@ -50,15 +50,18 @@ _DIRECTION = {"slower": "slower", "added": "slower", "faster": "faster", "remove
 def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
     accuracy, table = comparison.accuracy, comparison.table
 
-    def with_links(text: str) -> Text:
-        return linked(text, [Ref(name, table.name, row) for name, row in headline.named_in(comparison, text)])
+    blamed, slower = headline.blamed_names(comparison), headline.slower_names(comparison)
+
+    def with_links(text: str, subjects: Sequence[str]) -> Text:
+        rows = relations.first_rows(subjects, table.frame["name"])
+        return linked(text, [Ref(name, table.name, row) for name, row in rows])
 
     key, lesser = _figures(comparison)
-    notes = [(with_links(each.text), each.warning) for each in headline.notes(comparison)]
+    notes = [(with_links(each.text, relations.subjects_of(each)), each.warning) for each in headline.notes(comparison)]
     blocks: list[Block] = [
         Lead(headline.sentences(comparison), is_warning=accuracy is not None and not accuracy.are_close),
-        Notes([(with_links(f"Rule broken: {text}"), True) for text in breaches]),
-        Figures([(label, with_links(value), with_links(detail)) for label, value, detail in key]),
+        Notes([(with_links(f"Rule broken: {text}", slower), True) for text in breaches]),
+        Figures([(label, with_links(value, blamed), with_links(detail, blamed)) for label, value, detail in key]),
         _changes(comparison),
         Notes(notes),
         *_time_and_error(comparison),
@@ -71,7 +74,7 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
         related = [Link(table.name, relations.as_lists(rows), "Its row in the comparison")]
         grid = Grid(advice.table, "Layer", "name", "local_sqnr_db", "To leave in float", advice.text, related=related)
         blocks += [grid, Facts("To paste into the quantiser's call", [], advice.code or "")]
-    more = [(label, with_links(f"{value} ({detail})")) for label, value, detail in lesser]
+    more = [(label, with_links(f"{value} ({detail})", blamed)) for label, value, detail in lesser]
     blocks.append(
         Facts("The two sides", [*headline.titles(comparison), ("Matched", headline.matched(comparison)), *more])
     )

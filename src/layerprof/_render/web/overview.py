@@ -11,6 +11,7 @@ from ..._analysis.findings import findings
 from ..._analysis.measures.times import counted_steps
 from ..._analysis.tables import layers, ranges, relations, summary
 from ..._analysis.text import conclusion, headline, warnings
+from ..._analysis.text.headline import FigureKind
 from ..._model.errors import MissingData
 from ..._model.machine_text import as_texts
 from ..._model.recording import Recording
@@ -19,14 +20,14 @@ from .blocks import Block, Card, Cards, Chart, Facts, Figures, Key, Lead, Notes,
 from .colours import GREY, SLATE, Colours
 
 MOST_CARDS = 3
-_PART_COLOURS = {
-    "Data": "#c9772e",
-    "Your code": "#3f8f6b",
-    "Layers": SLATE,
-    "Framework": "#8fa3bd",
-    "Device idle": "#c9772e",
-    "Remainder": "#b5a184",
-    "Graph replays": "#8f7fc0",
+_PART_COLOURS: dict[str, str] = {
+    FigureKind.DATA: "#c9772e",
+    FigureKind.USER_CODE: "#3f8f6b",
+    FigureKind.LAYERS: SLATE,
+    FigureKind.FRAMEWORK: "#8fa3bd",
+    FigureKind.DEVICE_IDLE: "#c9772e",
+    FigureKind.REMAINDER: "#b5a184",
+    FigureKind.GRAPH_REPLAYS: "#8f7fc0",
 }
 
 
@@ -37,40 +38,45 @@ def page(recording: Recording, palette: Colours, missing: Mapping[str, MissingDa
     first = 1 if recording.manifest.is_script else 0
     blocks: list[Block] = [
         _lead(recording, cards),
-        Figures([(each.label, each.value, _linked(recording, each.detail)) for each in listed if each.is_key]),
+        Figures(
+            [(each.label, each.value, _linked(recording, each.detail, each.subjects)) for each in listed if each.is_key]
+        ),
         *_division(recording),
         _notes(recording, [*notes[:first], *(each for each in notes[first:] if each.warning)]),
         _first_findings(recording, cards),
         *_slowest(recording, palette, has_layers="Layer Information" not in missing),
         Facts("Phases", [(each.label, each.text) for each in headline.phases(recording)]),
     ]
-    if figures["traced_us"] and figures["steps"] > 1:
+    if figures.traced_us and figures.steps > 1:
         blocks.append(_samples(recording))
     remarks = [each for each in notes[first:] if not each.warning]
     for reason in dict.fromkeys(map(str, missing.values())):
         titles = [title for title, error in missing.items() if str(error) == reason]
         remarks.append(Note(f"No page for {', '.join(titles)}. {reason}"))
     blocks += [
-        Facts("The step", [(each.label, _linked(recording, each.text)) for each in listed if not each.is_key]),
+        Facts(
+            "The step",
+            [(each.label, _linked(recording, each.text, each.subjects)) for each in listed if not each.is_key],
+        ),
         Facts("Model and machine", _facts(recording)),
         _notes(recording, remarks, "Notes"),
     ]
     return Page("overview", "Overview", "", blocks)
 
 
-def _linked(recording: Recording, text: str) -> Text:
-    return linked(text, [Ref(*each) for each in relations.named_in(recording, text)])
+def _linked(recording: Recording, text: str, subjects: Sequence[str]) -> Text:
+    return linked(text, [Ref(*each) for each in relations.rows_of_subjects(recording, subjects)])
 
 
 def _notes(recording: Recording, notes: Sequence[Note], title: str = "") -> Notes:
-    return Notes([(_linked(recording, each.text), each.warning) for each in notes], title)
+    return Notes([(_linked(recording, each.text, relations.subjects_of(each)), each.warning) for each in notes], title)
 
 
 def _lead(recording: Recording, cards: Sequence[Card]) -> Lead:
-    kinds = [Ref(name, "types", row) for row, name in enumerate(relations.type_names(recording)) if name]
-    sentences = [
-        linked(each, [ref for ref in kinds if f" is {ref.text}," in each]) for each in conclusion.sentences(recording)
-    ]
+    sentences: list[Text] = [*conclusion.sentences(recording)]
+    if slowest := conclusion.of_types(recording):
+        rows = relations.first_rows(slowest.subjects["layer_type"], relations.type_names(recording))
+        sentences.append(linked(slowest.text, [Ref(name, "types", row) for name, row in rows]))
     # The sentences are about time, and so must their advice be.
     if not cards or findings(recording).frame["cost_bytes"][0]:
         return Lead(sentences)
@@ -82,12 +88,13 @@ def _division(recording: Recording) -> list[Block]:
     if on_device := device_pages.busy_and_idle(recording):
         return [on_device, *filter(None, [device_pages.by_rank(recording)])]
     parts = headline.step_parts(recording)
-    if summary.figures(recording)["framework_us"] is None:
+    if summary.figures(recording).framework_us is None:
         return []
     caption = "Framework time is inside the model but in no layer."
-    if "Remainder" in parts:
+    if FigureKind.REMAINDER in parts:
         caption += " The remainder is the latency less the other parts, and may be negative: nothing is scaled to fit."
-    return [bars.divided("Where a step's time goes", parts, _PART_COLOURS, caption)]
+    by_label = {kind.value: time for kind, time in parts.items()}
+    return [bars.divided("Where a step's time goes", by_label, _PART_COLOURS, caption)]
 
 
 def _first_findings(recording: Recording, cards: Sequence[Card]) -> Cards:

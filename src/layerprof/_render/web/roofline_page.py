@@ -60,7 +60,7 @@ def _chart(
     palette: Colours,
     device: Peaks | None,
     selects: str,
-    model: dict[str, Any] | None = None,
+    model: summary.Summary | None = None,
 ) -> Chart:
     placed = charts.with_rows(work).filter(pl.col("intensity") > 0, pl.col("gflops_per_s") > 0)
     shown = placed.sort("duration_us", descending=True, maintain_order=True).head(charts.MOST_MARKS)
@@ -70,9 +70,9 @@ def _chart(
         marker = {"color": key.colour, "size": rows["size"].to_list(), "opacity": 0.75, "line": {"width": 0}}
         trace = _points(rows["intensity"].to_list(), rows["gflops_per_s"].to_list(), marker)
         drawn.append((key, trace | charts.marks(rows, "name", ["duration_us", "bound", "pct_of_roof", "precision"])))
-    if drawn and model and model["intensity"] and model["gflops_per_s"]:
+    if drawn and model and model.intensity and model.gflops_per_s:
         marker = {"symbol": "star-open", "size": 16, "color": GREY, "line": {"width": 2}}
-        trace = _points([model["intensity"]], [model["gflops_per_s"]], marker)
+        trace = _points([model.intensity], [model.gflops_per_s], marker)
         drawn.append((Key("whole model (star)", GREY), trace | {"hovertext": ["The whole model"], "hoverinfo": "text"}))
     if drawn and device:
         drawn += _roofs(device, shown)

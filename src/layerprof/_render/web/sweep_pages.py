@@ -176,11 +176,11 @@ def _roofline_paths(series: list[pl.DataFrame], recordings: Mapping[str, Recordi
     traces, legend = [], []
     for number, rows in enumerate(series):
         figures = [summary.figures(recordings[source]) for source in rows["source"]]
-        x, y = ([each[name] for each in figures] for name in ("intensity", "gflops_per_s"))
+        x, y = [each.intensity for each in figures], [each.gflops_per_s for each in figures]
         if any(x) and any(y):
             legend.append(_key(number, rows))
             trace = _line(legend[-1], rows, x, y)
-            reached = (f"<br>{each['pct_of_roof']:.0f}% of the roof" if each["pct_of_roof"] else "" for each in figures)
+            reached = (f"<br>{each.pct_of_roof:.0f}% of the roof" if each.pct_of_roof else "" for each in figures)
             trace["hovertext"] = [text + more for text, more in zip(trace["hovertext"], reached, strict=True)]
             traces.append(trace)
     layout = {

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from ..._model.operation import Operation
 from ..._model.recording import Recording
 from ..._model.signatures import Signature
 from ..._model.situation import Advice, Situation
+from ..._model.topics import FindingKind, Missing
 from ..._model.trace import Trace
 from .call import Call, Incomplete
 from .capture import Capture, PassTrace
@@ -81,13 +83,17 @@ class Runtime:
     #: Patterns for the names of ranges that it marks itself: waits for data, and others that are not the user's.
     data_ranges: str | None = None
     own_ranges: str | None = None
+    #: What tables call the waits for data.
+    data_range_name: str = "data"
 
     #: Whether XSP's layer_shape is the first input, and not the outputs.
     xsp_shows_input: bool = False
-    #: By the name of a finding or of a table that is missing: what to do on this runtime.
-    remedies: Mapping[str, str] = field(default_factory=dict)
+    #: What to do about a finding on this runtime.
+    remedies: Mapping[Any, str] = field(default_factory=dict)
     #: For a finding whose remedy depends on the situation. It comes before `remedies`.
-    advise: Callable[[str, Situation], Advice | None] = lambda finding, situation: None
+    advise: Callable[[FindingKind, Situation], Advice | None] = lambda finding, situation: None
+    #: How to record what a source lacks.
+    how_to_capture: Mapping[Missing, str] = field(default_factory=dict)
 
     def category(self, type_name: str) -> str:
         return self.own_categories.get(type_name) or categories.category(type_name)

@@ -1,16 +1,30 @@
 """What to change for OpenVINO, for each finding."""
 
 from ..._model.situation import LESS_WORK, Advice, Situation
+from ..._model.topics import FindingKind, Missing
+
+REMEDIES = {
+    FindingKind.TOO_MANY_THREADS: "Set INFERENCE_NUM_THREADS to {cores}.",
+}
+HOW_TO_CAPTURE = {
+    Missing.MEMORY: "OpenVINO does not report it by layer. For the sizes of outputs, use layerprof run.",
+    Missing.SHAPES: "Use layerprof run on the .xml file, or on the ONNX file with --runtime openvino.",
+    Missing.RANGES: "layerprof record does not follow OpenVINO's calls, so only the model itself can be profiled.",
+}
 
 
-def advise(finding: str, case: Situation) -> Advice | None:
-    if finding in ("where the time is", "dominant layer") and case.is_about_products and case.precision:
-        if half := case.faster_half:
+def advise(finding: FindingKind, situation: Situation) -> Advice | None:
+    if (
+        finding in (FindingKind.WHERE_THE_TIME_IS, FindingKind.DOMINANT_LAYER)
+        and situation.is_about_products
+        and situation.precision
+    ):
+        if half := situation.faster_half:
             how = f"Set INFERENCE_PRECISION_HINT to {'bf16' if half == 'bfloat16' else 'f16'}, and check the outputs."
             return Advice(how, ("--with", f"dtype={half}"))
-        if case.is_quantised or case.category == "attention":
+        if situation.is_quantised or situation.category == "attention":
             return LESS_WORK
         return Advice("Quantise it to int8, with nncf.quantize(model, dataset), and check the outputs.", ("int8.xml",))
-    if finding == "emulated precision":
+    if finding == FindingKind.EMULATED_PRECISION:
         return Advice("Set INFERENCE_PRECISION_HINT to f32.", ("--with", "dtype=float32"))
     return None

@@ -1,20 +1,32 @@
 """What to change in TensorFlow, for each finding."""
 
 from ..._model.situation import Advice, Situation
+from ..._model.topics import FindingKind
 
 REMEDIES = {
-    "too many threads": "Call tf.config.threading.set_intra_op_parallelism_threads({cores}).",
-    "waiting for data": "End the dataset with .prefetch(tf.data.AUTOTUNE), and give .map() num_parallel_calls.",
-    "host-bound": "Use a larger batch, or fewer launches: tf.function(jit_compile=True), or steps_per_execution.",
+    FindingKind.TOO_MANY_THREADS: "Call tf.config.threading.set_intra_op_parallelism_threads({cores}).",
+    FindingKind.WAITING_FOR_DATA: "End the dataset with .prefetch(tf.data.AUTOTUNE), and give .map() "
+    "num_parallel_calls.",
+    FindingKind.HOST_BOUND: "Use a larger batch, or fewer launches: tf.function(jit_compile=True), or "
+    "steps_per_execution.",
     **dict.fromkeys(
-        ("unfused operators", "unfused attention", "swarm of tiny operators", "framework overhead"),
+        (
+            FindingKind.UNFUSED_OPERATORS,
+            FindingKind.UNFUSED_ATTENTION,
+            FindingKind.TINY_OPERATORS,
+            FindingKind.FRAMEWORK_OVERHEAD,
+        ),
         "Have XLA fuse them, with tf.function(jit_compile=True).",
     ),
 }
 
 
-def advise(finding: str, case: Situation) -> Advice | None:
-    is_about_precision = finding in ("where the time is", "float32 products", "dominant layer")
-    if is_about_precision and case.is_about_products and (half := case.faster_half):
+def advise(finding: FindingKind, situation: Situation) -> Advice | None:
+    is_about_precision = finding in (
+        FindingKind.WHERE_THE_TIME_IS,
+        FindingKind.FLOAT32_PRODUCTS,
+        FindingKind.DOMINANT_LAYER,
+    )
+    if is_about_precision and situation.is_about_products and (half := situation.faster_half):
         return Advice(f'Call keras.mixed_precision.set_global_policy("mixed_{half}") before building the model.')
     return None
