@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 import json
 import os
@@ -17,22 +16,19 @@ SLOW_SECONDS = 0.005
 
 
 def main() -> None:
-    """A runtime takes part by having a module `products`. The model's own is asked, or else all."""
+    """Asks the model's own runtime, if its spec has `matmuls`, or else all that do."""
     own, threads, dtypes = sys.argv[1], int(sys.argv[2]), sys.argv[3:]
     for spec in specs():
         os.environ.update(spec.no_telemetry)
-    modules = {
-        spec.name: name
-        for spec in specs()
-        if importlib.util.find_spec(name := f"layerprof_probe.runtimes.{spec.name}.products")
-        and importlib.util.find_spec(spec.packages[0].name)
+    installed = {
+        spec.name: spec.matmuls for spec in specs() if spec.matmuls and importlib.util.find_spec(spec.packages[0].name)
     }
-    chosen = [importlib.import_module(name) for name in ([modules[own]] if own in modules else modules.values())]
+    chosen = [installed[own]] if own in installed else list(installed.values())
     rates = dict.fromkeys(dtypes, 0.0)
     for dtype in dtypes * (ROUNDS + 1):
-        for module in chosen:
+        for matmuls in chosen:
             for rows, terms, columns in SHAPES:
-                seconds = min(map(best_seconds, module.ways(dtype, rows, terms, columns, threads)), default=None)
+                seconds = min(map(best_seconds, matmuls(dtype, rows, terms, columns, threads)), default=None)
                 if seconds is None:
                     break
                 rates[dtype] = max(rates[dtype], 2 * rows * terms * columns / seconds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -200,6 +200,8 @@ class Spec:
     watch: Callable[[Observer], None] | None = None
     #: Loads a model to compare its values with another's.
     examine: Callable[[Context, Live | None], Examiner] | None = None
+    #: For finding the CPU's peak: its ways to multiply matrices, given a dtype, the rows, terms, columns and threads.
+    matmuls: Callable[[str, int, int, int, int], Iterable[Callable[[], object]]] | None = None
     #: Seeds the framework's random numbers, once it has been imported.
     seed: Callable[[int], object] | None = None
     #: Variables of its own that --threads sets.

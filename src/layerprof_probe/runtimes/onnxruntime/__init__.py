@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -65,6 +66,12 @@ def _watch(observer: Observer) -> None:
     watch(observer)
 
 
+def _matmuls(dtype: str, rows: int, terms: int, columns: int, threads: int) -> Iterable[Callable[[], object]]:
+    from .matmuls import ways
+
+    return ways(dtype, rows, terms, columns, threads)
+
+
 SPEC = Spec(
     name="onnxruntime",
     packages=(
@@ -80,4 +87,5 @@ SPEC = Spec(
     open=_open,
     watch=_watch,
     examine=_examine,
+    matmuls=_matmuls,
 )

@@ -1,113 +1,87 @@
-"""Cuts an ONNX graph into smaller ones. It works on protobuf's wire format, since the onnx package may be absent."""
+"""Cuts an ONNX graph into smaller ones. This needs the onnx package, so timing a model must not import it."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from ..shared.protobuf import Fields, decode, encode, texts, values
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 
-ELEMENT_TYPES = {
-    "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9, "float16": 10,
-    "float64": 11, "uint32": 12, "uint64": 13,
-}  # fmt: skip
-_IR_VERSION, _GRAPH, _OPSET = 1, 7, 8
-_NODE, _GRAPH_NAME, _WEIGHT, _INPUT, _OUTPUT, _WEIGHT_NAME = 1, 2, 5, 11, 12, 8
-_NODE_INPUT, _NODE_OUTPUT, _NODE_NAME, _NODE_TYPE, _ATTRIBUTE, _DOMAIN = 1, 2, 3, 4, 5, 7
-_ATTRIBUTE_NUMBER, _ATTRIBUTE_GRAPH, _ATTRIBUTE_TYPE = 3, 6, 20
+#: Before this version, each weight had to be an input too.
+_OLDEST_IR_VERSION = 4
 
 
-@dataclass(frozen=True, eq=False)
 class Node:
-    fields: Fields
+    def __init__(self, proto: onnx.NodeProto) -> None:
+        self.proto = proto
+        self.type, self.domain = proto.op_type, proto.domain
+        self.inputs: list[str] = list(proto.input)
+        self.outputs: list[str] = list(proto.output)
+        self.label: str = proto.name or next(iter(self.outputs), self.type)
+        #: With what its branches and loop bodies read, some of which is their own.
+        self.reads = _reads(proto)
 
     @staticmethod
-    def of(kind: str, domain: str, inputs: Sequence[str], outputs: Sequence[str], **numbers: int) -> Node:
-        attributes = [[(1, name), (_ATTRIBUTE_NUMBER, value), (_ATTRIBUTE_TYPE, 2)] for name, value in numbers.items()]
-        fields: Fields = [*((_NODE_INPUT, each) for each in inputs), *((_NODE_OUTPUT, each) for each in outputs)]
-        fields += [(_NODE_TYPE, kind), (_DOMAIN, domain), *((_ATTRIBUTE, encode(each)) for each in attributes)]
-        return Node(decode(encode(fields)))
-
-    @cached_property
-    def inputs(self) -> list[str]:
-        return texts(self.fields, _NODE_INPUT)
-
-    @cached_property
-    def outputs(self) -> list[str]:
-        return texts(self.fields, _NODE_OUTPUT)
-
-    @cached_property
-    def type(self) -> str:
-        return "".join(texts(self.fields, _NODE_TYPE))
-
-    @cached_property
-    def domain(self) -> str:
-        return "".join(texts(self.fields, _DOMAIN))
-
-    @cached_property
-    def label(self) -> str:
-        return "".join(texts(self.fields, _NODE_NAME)) or next(iter(self.outputs), self.type)
-
-    @cached_property
-    def reads(self) -> set[str]:
-        """With what its branches and loop bodies read, some of which is their own."""
-        bodies = (body for each in values(self.fields, _ATTRIBUTE) for body in values(decode(each), _ATTRIBUTE_GRAPH))
-        inner = (Node(decode(node)).reads for body in bodies for node in values(decode(body), _NODE))
-        return set(self.inputs).union(*inner) - {""}
+    def of(kind: str, domain: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> Node:
+        return Node(helper.make_node(kind, inputs, outputs, domain=domain, **attributes))
 
     def reading(self, others: Mapping[str, str]) -> Node:
         """The same node, reading other tensors in the places of some."""
-        return Node(
-            [
-                (
-                    number,
-                    others[value.decode()].encode() if number == _NODE_INPUT and value.decode() in others else value,
-                )
-                for number, value in self.fields
-            ]
-        )
+        changed = onnx.NodeProto()
+        changed.CopyFrom(self.proto)
+        changed.input[:] = [others.get(name, name) for name in self.inputs]
+        return Node(changed)
 
 
 class Graph:
-    def __init__(self, content: bytes) -> None:
-        self._model = decode(content)
-        graph = decode(values(self._model, _GRAPH)[0])
-        self.weights = {texts(decode(each), _WEIGHT_NAME)[0]: each for each in values(graph, _WEIGHT)}
-        self.outputs = [texts(decode(each), 1)[0] for each in values(graph, _OUTPUT)]
-        self.nodes = list(_in_order([Node(decode(each)) for each in values(graph, _NODE)]))
+    """Weights that are in a file of their own stay there, so a part must be saved in the graph's folder."""
+
+    def __init__(self, file: Path) -> None:
+        self._model = onnx.load(file, load_external_data=False)
+        self.outputs = [each.name for each in self._model.graph.output]
+        self.nodes = list(_in_order([Node(each) for each in self._model.graph.node]))
 
     def part(self, nodes: Sequence[Node], inputs: Mapping[str, str], outputs: Collection[str]) -> bytes:
         """A model of those nodes. `inputs` has the element type of each."""
         used = set(outputs).union(*(node.reads for node in nodes))
-        graph: Fields = [(_GRAPH_NAME, "part"), *((_NODE, encode(node.fields)) for node in nodes)]
-        graph += [(_WEIGHT, weight) for name, weight in self.weights.items() if name in used]
-        for name, dtype in inputs.items():
-            tensor_type = encode([(1, encode([(1, ELEMENT_TYPES[dtype])]))])
-            graph.append((_INPUT, encode([(1, name), (2, tensor_type)])))
-        graph += [(_OUTPUT, encode([(1, name)])) for name in outputs]
-        # Before version 4, each weight had to be an input too.
-        version = max(4, *values(self._model, _IR_VERSION))
-        kept = [(number, value) for number, value in self._model if number not in (_IR_VERSION, _GRAPH)]
-        return encode([(_IR_VERSION, version), *kept, (_GRAPH, encode(graph))])
+        weights = [weight for weight in self._model.graph.initializer if weight.name in used]
+        model = helper.make_model(
+            _graph_of(nodes, inputs, outputs, weights),
+            ir_version=max(_OLDEST_IR_VERSION, self._model.ir_version),
+            opset_imports=self._model.opset_import,
+            functions=self._model.functions,
+        )
+        return bytes(model.SerializeToString())
 
 
 def model_of(node: Node, inputs: Mapping[str, str], weights: Mapping[str, Any]) -> bytes:
     """A model of one standard node."""
-    tensors = (
-        [
-            *((1, size) for size in array.shape),
-            (2, ELEMENT_TYPES[array.dtype.name]),
-            (_WEIGHT_NAME, name),
-            (9, array.tobytes()),
-        ]
-        for name, array in weights.items()
-    )
-    held = encode((_WEIGHT, encode(each)) for each in tensors)
-    return Graph(encode([(_IR_VERSION, 8), (_OPSET, encode([(2, 17)])), (_GRAPH, held)])).part(
-        [node], inputs, node.outputs
-    )
+    tensors = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = _graph_of([node], inputs, node.outputs, tensors)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())
+
+
+def _graph_of(
+    nodes: Sequence[Node], inputs: Mapping[str, str], outputs: Collection[str], weights: Sequence[onnx.TensorProto]
+) -> onnx.GraphProto:
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape=None)
+        for name, dtype in inputs.items()
+    ]
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    return helper.make_graph([node.proto for node in nodes], "part", declared, results, weights)
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    names = set(node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            names |= _reads(inner)
+    return names - {""}
 
 
 def _in_order(nodes: Sequence[Node]) -> Iterator[Node]:

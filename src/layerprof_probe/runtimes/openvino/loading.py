@@ -14,7 +14,7 @@ from ...loading.packages import require
 from ...protocol.errors import Refusal, out_of_memory
 from ...protocol.messages import Request
 from ..base import Context
-from ..shared import onnx_files, onnx_forms
+from ..shared import onnx_files, onnx_forms, onnx_header
 from . import IR_SUFFIX, WEIGHTS_SUFFIX
 from .failures import cannot_load, reason
 from .notes import model_reshaped
@@ -52,7 +52,7 @@ def port_name(port: Any) -> str:
 
 
 def slots(model: Any, file: Path) -> list[described.Slot]:
-    symbols = onnx_files.axis_names(file) if file.suffix.lower() == onnx_forms.SUFFIX else {}
+    symbols = onnx_header.axis_names(file) if file.suffix.lower() == onnx_forms.SUFFIX else {}
     found = []
     for port in model.inputs:
         name, declared = port_name(port), port.get_partial_shape()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -100,6 +101,12 @@ def _watch(observer: Observer) -> None:
     Watcher(observer).start()
 
 
+def _matmuls(dtype: str, rows: int, terms: int, columns: int, threads: int) -> Iterable[Callable[[], object]]:
+    from .matmuls import ways
+
+    return ways(dtype, rows, terms, columns, threads)
+
+
 SPEC = Spec(
     name="pytorch",
     packages=(
@@ -120,5 +127,6 @@ SPEC = Spec(
     open=_open,
     watch=_watch,
     examine=_examine,
+    matmuls=_matmuls,
     seed=lambda seed: sys.modules["torch"].manual_seed(seed),
 )
