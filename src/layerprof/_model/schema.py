@@ -53,6 +53,10 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "rank": pl.Int32,
         "warmup": pl.Boolean,
         "complete": pl.Boolean,
+        # Null for a step that counts, unless it is warm-up or not complete.
+        "excluded_because": pl.String,
+        # Where steps repeat and a pass did not take them in a row: the step's position in the period.
+        "period_position": pl.Int32,
         "start_ns": pl.Int64,
         "duration_ns": pl.Int64,
         "first_token_ns": pl.Int64,

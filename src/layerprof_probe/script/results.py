@@ -16,7 +16,7 @@ from types import CodeType
 
 from .. import machine
 from ..protocol.messages import FAILURE, SCRIPT_RESULT, Failure, Part, Pass, Pattern, Result, ScriptResult, Variation
-from ..protocol.note_kinds import no_forward
+from ..protocol.note_kinds import model_not_seen
 from ..protocol.notes import Note
 from ..runtimes import specs
 from ..timing.variation import JUMP_NS
@@ -35,7 +35,7 @@ from .schedule import DRAINING_STEPS
 from .take import Take, Turn
 
 REQUEST_TITLE = "request"
-NO_FORWARD = no_forward().text
+NO_FORWARD = model_not_seen().text
 #: Runtimes with no folder here, whose models a script may run all the same.
 OTHER_RUNTIMES = {"tensorrt": "TensorRT", "ai_edge_litert": "LiteRT"}
 #: Enough for each pass to have one.
@@ -68,7 +68,7 @@ def save(
         return
     notes = [*_notes(take), *warnings, *_unseen()]
     if take.is_training and not take.has_model:
-        notes.append(no_forward())
+        notes.append(model_not_seen())
     variation = _variation(take.turns, workers > 0)
     if variation.pattern is not Pattern.SAME and not variation.in_time_only and (stalls := _without_stalls(take.turns)):
         notes.append(stalled_steps_left_out(stalls))
