@@ -32,10 +32,14 @@ class Situation:
         return self.category in ("matmul", "convolution", "recurrent", "attention")
 
     @property
+    def fast_half(self) -> str | None:
+        """A 16-bit type that the device has faster units for."""
+        return next((each for each in ("bfloat16", "float16") if each in self.faster_types), None)
+
+    @property
     def faster_half(self) -> str | None:
         """A 16-bit type that would be faster than the present one."""
-        halves = [each for each in ("bfloat16", "float16") if each in self.faster_types]
-        return halves[0] if halves and self.precision in ("float32", "tf32") else None
+        return self.fast_half if self.precision in ("float32", "tf32") else None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 
 from .._analysis.text import conclusion
+from .._analysis.text.advice import TO_TEST
 from .._model.columns import COLUMNS
 from .._model.table import Table
 from .cells import cell, elide, printable
@@ -90,12 +91,14 @@ def _findings(table: Table, width: int) -> Drawn:
     """Sentences do not fit columns."""
     rows = []
     for number, row in enumerate(table.frame.iter_rows(named=True), 1):
-        stake = f" ({most})" if (most := conclusion.stake(row)) else ""
+        stake = f" ({most})" if (most := conclusion.stake(row["cost_us"], row["cost_bytes"])) else ""
         source = f"{row['source']}: " if "source" in row else ""
         rows.append(wrap(printable(f"{number}. {source}{row['finding']}{stake}: {row['evidence']}"), width, "   "))
-        advice, command = map(printable, conclusion.advice_and_command(row))
-        # A command is not wrapped, so that it can be pasted.
-        rows += [wrap(f"   {advice}", width, "   "), *([f"   To test it: {command}"] if command else [])]
+        advice, command = map(printable, table.commands.get(row["advice"], (row["advice"], "")))
+        rows.append(wrap(f"   {advice}", width, "   "))
+        if command:
+            # It is not wrapped, so that it can be pasted.
+            rows.append(f"   {TO_TEST} {command}")
     return Drawn("", rows, [])
 
 

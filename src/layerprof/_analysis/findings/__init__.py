@@ -1,20 +1,18 @@
 """The `findings` table: where time could be won, at most how much, the evidence, and what to change."""
 
-from dataclasses import asdict
-
 import polars as pl
 
 from ..._model.columns import COLUMNS
-from ..._model.recording import Recording
+from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind
 from ..._model.table import Table
 from ..measures.times import clock_is_too_coarse
+from ..text import advice, evidence
 from . import arithmetic, memory, structure, whole_step
-from .arithmetic import NOTABLE_PCT
-from .case import Case, Finding
+from .diagnosis import Diagnosis
+from .finding import Finding
 
 FINDING_COLUMNS = ["finding", "layers", "cost_us", "advice", "evidence", "cost_bytes", "stake_pct"]
-_CANNOT_TELL = "This source cannot tell where time goes, since"
 #: From the whole step inward, and from the particular to the general. Time that one has claimed is not another's.
 RULES = [
     whole_step.too_many_threads,
@@ -38,20 +36,43 @@ RULES = [
 ]
 
 
+@derived
+def diagnose(recording: Recording) -> list[Finding]:
+    """Those about time come first, the costliest at their head, and then those about memory."""
+    diagnosis = Diagnosis(recording)
+    if not _why_unknown(recording):
+        has_only_totals = (recording["layers"]["kind"] == LayerKind.TOTAL).any()
+        if not has_only_totals:
+            for rule in RULES:
+                rule(diagnosis)
+        arithmetic.where_the_time_is(diagnosis)
+        diagnosis.findings.sort(key=lambda each: (_is_slight(each), -(each.cost_us or 0)))
+    memory.workspace(diagnosis)
+    memory.activations(diagnosis)
+    return diagnosis.findings
+
+
 def findings(recording: Recording) -> Table:
-    case, lack = Case(recording), _why_unknown(recording)
-    of_time = [] if lack else _of_time(case)
-    rows = [asdict(each) for each in (*of_time, *memory.workspace(case), *memory.activations(case))]
-    frame = pl.DataFrame(rows, schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS})
+    listed = diagnose(recording)
+    frame = pl.DataFrame(
+        [_row(each) for each in listed], schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS}
+    )
     brief = ["finding", "cost_us", "stake_pct", "evidence", "advice"]
-    return Table("findings", frame, brief, "" if rows else lack or _why_nothing(recording))
+    lack = "" if listed else _why_unknown(recording) or _why_nothing(recording)
+    commands = {advice.with_trial(each.advice, each.trial): (each.advice, each.trial) for each in listed if each.trial}
+    return Table("findings", frame, brief, lack, commands)
 
 
-def _of_time(case: Case) -> list[Finding]:
-    has_only_totals = (case.recording["layers"]["kind"] == LayerKind.TOTAL).any()
-    found = [] if has_only_totals else [each for rule in RULES for each in rule(case)]
-    found += arithmetic.where_the_time_is(case, is_alone=all(each.stake_pct < NOTABLE_PCT for each in found))
-    return sorted(found, key=lambda each: (_is_slight(each), -(each.cost_us or 0)))
+def _row(finding: Finding) -> dict[str, object]:
+    return {
+        "finding": finding.kind.value,
+        "layers": finding.subjects["layers"],
+        "cost_us": finding.cost_us,
+        "advice": advice.with_trial(finding.advice, finding.trial),
+        "evidence": finding.evidence.text,
+        "cost_bytes": finding.cost_bytes,
+        "stake_pct": finding.stake_pct,
+    }
 
 
 def _is_slight(finding: Finding) -> bool:
@@ -61,13 +82,13 @@ def _is_slight(finding: Finding) -> bool:
 
 def _why_unknown(recording: Recording) -> str:
     if recording.manifest.launch_times:
-        return f"{_CANNOT_TELL} it has only the host's times. Record the kernels too."
+        return evidence.ONLY_HOST_TIMES
     if clock_is_too_coarse(recording):
-        return f"{_CANNOT_TELL} its layers are too quick to time. Use a larger --batch."
+        return evidence.TOO_QUICK
     return ""
 
 
 def _why_nothing(recording: Recording) -> str:
     if (recording["layers"]["kind"] == LayerKind.UNATTRIBUTED).any():
-        return f"{_CANNOT_TELL} no kernel is tied to a layer. Record the host's activity too, or see --table kernels."
-    return f"{_CANNOT_TELL} it has no layer times. Use layerprof run, or record a trace."
+        return evidence.NO_ATTRIBUTED_KERNELS
+    return evidence.NO_LAYER_TIMES

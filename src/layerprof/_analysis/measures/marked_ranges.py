@@ -98,7 +98,7 @@ def user_marks(recording: Recording) -> pl.DataFrame:
         "start_ns",
         pl.col("lane").cast(pl.String),
         duration_ns=pl.min_horizontal(end_ns, "step_end_ns") - pl.col("start_ns"),
-        name=pl.when(is_data).then(pl.lit("DataLoader")).otherwise(pl.col("name").cast(pl.String)),
+        name=pl.when(is_data).then(pl.lit(source.data_range_name)).otherwise(pl.col("name").cast(pl.String)),
         kind=pl.when(is_data).then(pl.lit(RangeKind.DATA.value)).otherwise(pl.lit(RangeKind.RANGE.value)),
         outer=nesting.nullable(outer[marks["span"].to_numpy()]),
         in_module=module[marks["span"].to_numpy()] >= 0,

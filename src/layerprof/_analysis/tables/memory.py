@@ -11,7 +11,7 @@ from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table
 from ..._model.topics import Missing
-from ..text.remedies import how_to_capture
+from ..text.advice import how_to_capture
 from .layers import has_phases, single_layers
 from .modules import ROOT, name_tree
 from .summary import figures

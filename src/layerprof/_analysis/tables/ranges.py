@@ -11,7 +11,7 @@ from ..._model.topics import Missing
 from ..measures.marked_ranges import SAMPLES, marked_ranges, user_marks
 from ..measures.statistics import trimmed
 from ..measures.times import RAN, counted_steps, framework_times, step_us, trim, weighted
-from ..text.remedies import how_to_capture
+from ..text.advice import how_to_capture
 from .device import device_means, has_device_clock
 
 RANGE_COLUMNS = [

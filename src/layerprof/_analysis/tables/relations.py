@@ -1,7 +1,6 @@
 """Which rows of different tables are about one another. A frame of pairs has a column of rows for each table."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import polars as pl
@@ -12,7 +11,7 @@ from layerprof_probe.protocol.notes import Note
 from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind, SpanKind
-from ..findings import findings
+from ..findings import diagnose
 from . import device, kernels
 from .folded import folds
 from .layers import all_layers, has_phases
@@ -138,19 +137,14 @@ def finding_pairs(recording: Recording) -> pl.DataFrame:
     layers = all_layers(recording).select("name", "phase", "duration_us").with_row_index("row")
     layers = layers.sort("duration_us", descending=True, nulls_last=True, maintain_order=True)
     pairs: list[tuple[int, int | None, int | None]] = []
-    for number, (names, evidence) in enumerate(findings(recording).frame.select("layers", "evidence").rows()):
-        for name in names or ():
-            pairs += [(number, row, None) for row in _meant(layers.filter(name=name), evidence)]
-        pairs += [(number, None, row) for _, table, row in named_in(recording, evidence) if table == "ranges"]
+    range_names = ranges(recording).frame["name"]
+    for number, finding in enumerate(diagnose(recording)):
+        for name, phase in finding.layers:
+            namesakes = layers.filter(name=name, phase=phase) if phase else layers.filter(name=name)
+            pairs += [(number, row, None) for row in namesakes["row"].head(1)]
+        pairs += [(number, None, row) for _, row in first_rows(finding.ranges, range_names)]
     frame = pl.DataFrame(pairs, schema=dict.fromkeys(("findings", "layers", "ranges"), pl.Int64), orient="row")
     return frame.with_columns(time=-pl.int_range(pl.len()))
-
-
-def _meant(namesakes: pl.DataFrame, evidence: str) -> list[int]:
-    """Of the layers with one name, the slowest in the phase that the evidence first speaks of, or else in any."""
-    rows = namesakes.select("row", "phase").rows()
-    spoken = [(found.start(), row) for row, phase in rows if phase and (found := mention(phase, evidence))]
-    return [min(spoken, key=lambda each: each[0])[1]] if spoken else [row for row, _ in rows[:1]]
 
 
 def subjects_of(note: Note) -> list[str]:
@@ -176,33 +170,3 @@ def first_rows(names: Sequence[str], table_names: pl.Series) -> list[tuple[str, 
     wanted = [name for name in dict.fromkeys(names) if name not in ("", UNNAMED)]
     rows = rows_named(pl.Series(wanted, dtype=pl.String), table_names)
     return [(name, row) for name, row in zip(wanted, rows, strict=True) if row is not None]
-
-
-def named_in(recording: Recording, text: str) -> Iterator[tuple[str, str, int]]:
-    """The ranges, layers and modules that a sentence names, each with its table and row.
-
-    A layer that is named by a plain word, such as `head`, cannot be told from that word.
-    """
-    tables = {"ranges": ranges(recording).frame["name"], "layers": all_layers(recording)["name"]}
-    with suppress(MissingData):
-        tables["modules"] = name_tree(recording)["name"]
-    seen = {"", UNNAMED}
-    for table, names in tables.items():
-        for name, row in found_in(text, names):
-            if name not in seen and (table == "ranges" or not name.isalpha()):
-                seen.add(name)
-                yield name, table, row
-
-
-def found_in(text: str, names: pl.Series) -> list[tuple[str, int]]:
-    """The names that the text has whole, each with its first row."""
-    rows = names.to_frame("name").with_row_index("row").filter(pl.lit(text).str.contains(pl.col("name"), literal=True))
-    firsts = rows.unique("name", keep="first", maintain_order=True).select("name", "row").rows()
-    return [(name, row) for name, row in firsts if mention(name, text)]
-
-
-def mention(name: str, text: str) -> re.Match[str] | None:
-    """Where the text has the whole name. A name such as `3` cannot be told from a figure, nor `step` from "a step"."""
-    if not name.strip("0123456789."):
-        return None
-    return re.search(rf"(?<![\w./-])(?<!\ba )(?<!traced ){re.escape(name)}(?![\w/]|[.-]\w)", text)

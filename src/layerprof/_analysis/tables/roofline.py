@@ -8,7 +8,7 @@ from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
 from ..._model.table import Table
 from ..._model.topics import Missing
-from ..text.remedies import how_to_capture
+from ..text.advice import how_to_capture
 from .layers import all_layers, share, single_layers
 
 _PLACE = ["flops", "moved_bytes", "intensity", "gflops_per_s", "bound", "pct_of_roof"]

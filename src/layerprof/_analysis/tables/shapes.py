@@ -13,7 +13,7 @@ from ..._model.table import Table
 from ..._model.topics import Missing
 from ..._model.trace import named
 from ..measures.work import counted_operators, operator_costs
-from ..text.remedies import how_to_capture
+from ..text.advice import how_to_capture
 from .operators import launching_operators
 
 SHAPE_COLUMNS = [

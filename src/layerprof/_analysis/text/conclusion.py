@@ -1,8 +1,5 @@
 """What a profile comes to, in a sentence or two, and the same for each of its layers."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import polars as pl
 
 from layerprof_probe.protocol.amounts import duration, plural, size
@@ -60,17 +57,11 @@ def phases_together(recording: Recording) -> str:
     return f"{', '.join(first).capitalize()} and {last} together."
 
 
-def stake(finding: Mapping[str, Any]) -> str:
-    """What a row of `findings` could win, of a step or of the peak memory."""
-    if finding["cost_us"]:
-        return f"up to {duration(finding['cost_us'])}"
-    return f"up to {size(finding['cost_bytes'])}" if finding["cost_bytes"] else ""
-
-
-def advice_and_command(finding: Mapping[str, Any]) -> tuple[str, str]:
-    """The command is the one that would test the advice, if there is one."""
-    advice, _, command = finding["advice"].partition(" To test it: ")
-    return advice, command
+def stake(cost_us: float | None, cost_bytes: int | None) -> str:
+    """What a finding could win, of a step or of the peak memory."""
+    if cost_us:
+        return f"up to {duration(cost_us)}"
+    return f"up to {size(cost_bytes)}" if cost_bytes else ""
 
 
 def in_layers_us(recording: Recording) -> float:

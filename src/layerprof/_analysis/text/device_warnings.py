@@ -17,7 +17,7 @@ from ..measures.intervals import Intervals
 from ..tables.device import backlog, device_means, device_work, has_device_clock, windows
 from ..tables.idle import PAUSE_US
 from ..tables.layers import all_layers
-from .remedies import how_to_capture
+from .advice import how_to_capture
 
 #: From this share, in percent, something is worth a line.
 NOTABLE_PCT = 10

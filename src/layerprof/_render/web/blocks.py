@@ -1,12 +1,12 @@
 """What a page is made of. A new page is one function that returns a `Page` of these."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from ..._analysis.tables.relations import mention
 from ..._model.table import Table
 
 #: How much of a wide screen a block needs.
@@ -26,15 +26,24 @@ class Ref(NamedTuple):
 Text = str | Sequence[str | Ref]
 
 
-def linked(text: str, refs: Iterable[Ref]) -> Text:
-    """The text, with a link where it first has each of the names."""
+def linked(text: str, subjects: Iterable[Ref]) -> Text:
+    """The text, with each of its subjects drawn as a link."""
     parts: list[str | Ref] = [text]
-    for ref in sorted(refs, key=lambda each: -len(each.text)):
-        for place, part in enumerate(parts):
-            if isinstance(part, str) and (found := mention(ref.text, part)):
-                parts[place : place + 1] = [part[: found.start()], ref, part[found.end() :]]
+    for subject in sorted(subjects, key=lambda each: -len(each.text)):
+        for place, part in reversed(list(enumerate(parts))):
+            if isinstance(part, str) and (start := _start_of(subject.text, part)) is not None:
+                parts[place : place + 1] = [part[:start], subject, part[start + len(subject.text) :]]
                 break
     return parts
+
+
+def _start_of(name: str, text: str) -> int | None:
+    """Where the whole name last stands, since a share comes before its subject, as in "9% of a step is in step"."""
+    if not name.strip("0123456789."):
+        # A name such as `3` cannot be told from a figure.
+        return None
+    whole_name = rf"(?<![\w./-]){re.escape(name)}(?![\w/]|[.-]\w)"
+    return max((each.start() for each in re.finditer(whole_name, text)), default=None)
 
 
 class Key(NamedTuple):

@@ -39,16 +39,17 @@ def cards(recording: Recording) -> list[Card]:
     every, pairs = layers.all_layers(recording), relations.finding_pairs(recording)
     own_code = ranges.ranges(recording).frame["name"]
     found = []
-    for number, row in enumerate(findings.findings(recording).frame.to_dicts()):
+    for number, finding in enumerate(findings.diagnose(recording)):
         own = pairs.filter(pl.col("findings") == number)
         named = [Ref(every["name"][each], "layers", each) for each in own["layers"].drop_nulls()]
         code = [Ref(own_code[each], "ranges", each) for each in own["ranges"].drop_nulls()]
-        advice, command = conclusion.advice_and_command(row)
-        title = Ref(row["finding"][:1].upper() + row["finding"][1:], "findings", number)
-        evidence = linked(row["evidence"], [*named, *code])
+        title = Ref(finding.kind[:1].upper() + finding.kind[1:], "findings", number)
+        in_evidence = [ref for ref in named if ref.text in finding.subjects.get("layer", [])]
+        evidence = linked(finding.evidence.text, [*in_evidence, *code])
         if layers.has_phases(recording):
             named = [ref._replace(text=_with_phase(ref.text, every["phase"][ref.row or 0])) for ref in named]
-        found.append(Card(title, conclusion.stake(row), evidence, advice, command, named))
+        stake = conclusion.stake(finding.cost_us, finding.cost_bytes)
+        found.append(Card(title, stake, evidence, finding.advice, finding.trial or "", named))
     return found
 
 

@@ -1,28 +1,32 @@
-"""One profile, as the rules see it: its step, the layers that no finding has claimed, and advice that fits it."""
+"""A diagnosis in progress: one profile, the findings so far, and the time that none of them has claimed."""
 
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
 
+from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.options import DECLARED, flag
 
 from ..._costs import peaks
+from ..._model.categories import GENERATED
 from ..._model.kernel_names import GRAPH_LAUNCH
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import Advice, Situation
 from ..._model.topics import FindingKind
 from ..._model.trace import named
-from ..._runtimes import runtime
 from ..tables import device
 from ..tables.idle import idle_times
 from ..tables.layers import is_quantised, precision
 from ..tables.roofline import layer_roofline
 from ..tables.summary import figures
+from ..text.advice import for_finding
+from ..text.evidence import Basis
+from .finding import Finding, NamedLayer
 
 MOST_NAMED = 20
 #: What could win less of a step than this, in percent, cannot matter.
@@ -36,91 +40,113 @@ _IS_LARGE_TABLE = (pl.col("category") == "embedding") & (
 )
 
 
-@dataclass(frozen=True)
-class Finding:
-    finding: str
-    layers: list[str]
-    evidence: str
-    advice: str
-    #: The share of a step, or of the peak memory, that could be won.
-    stake_pct: float
-    cost_us: float | None = None
-    cost_bytes: int | None = None
-
-
-class Case:
+class Diagnosis:
     def __init__(self, recording: Recording) -> None:
-        self.recording, self.manifest = recording, recording.manifest
-        self.figures = figures(recording)
+        self.recording = recording
+        self.manifest = recording.manifest
+        self.summary = figures(recording)
+        self.findings: list[Finding] = []
         every = layer_roofline(recording)
         #: With those that are inferred from kernels' names, but without other work that is in no layer.
         self.all_layers = every.filter((pl.col("kind") != LayerKind.UNATTRIBUTED) | pl.col("inferred"))
+        #: Those that no finding has claimed.
         self.layers = self.all_layers.drop_nulls("duration_us")
-        total = float(every["duration_us"].sum())
-        self.step_us: float = self.figures.latency_us or self.figures.traced_us or total or 1
-        self.step = "a step" if self.figures.latency_us else "a traced step" if self.figures.traced_us else "layer time"
-        between = 0 if self.manifest.on_accelerator else self.figures.framework_us or 0
+        layers_us = total_us(every)
+        self.step_us: float = self.summary.step_us or layers_us or 1
+        self.basis = self._basis()
+        between_us = 0 if self.manifest.on_accelerator else self.summary.framework_us or 0
         #: What the layers' times are divided by, to make them parts of a step.
-        self.overlap = self._overlap(total + between)
+        self.overlap = self._overlap(layers_us + between_us)
         #: The time between layers that no finding has claimed.
-        self.framework_us: float = between / self.overlap
+        self.framework_us: float = between_us / self.overlap
         #: The rank that the others wait for, once a finding has said so.
         self.straggler: int | None = None
         self._leave_out_queued_time()
 
+    def _basis(self) -> Basis:
+        if self.summary.latency_us:
+            return Basis.STEP
+        return Basis.TRACED_STEP if self.summary.traced_us else Basis.LAYER_TIME
+
     def _overlap(self, measured_us: float) -> float:
         """Layers that run at once add up to more than they take. On a busy machine, whose pauses the layers' trimmed
         means leave out, they add up to less, and a finding's bound must allow for that."""
-        in_models_us = self.step_us - (self.figures.data_us or 0) - (self.figures.code_us or 0)
-        if self.figures.latency_us and not self.manifest.on_accelerator and min(measured_us, in_models_us) > 0:
+        in_models_us = self.step_us - (self.summary.data_us or 0) - (self.summary.code_us or 0)
+        if self.summary.latency_us and not self.manifest.on_accelerator and min(measured_us, in_models_us) > 0:
             return measured_us / in_models_us
-        return max(1.0, measured_us / (self.figures.busy_us or self.step_us))
+        return max(1.0, measured_us / (self.summary.busy_us or self.step_us))
 
     def _leave_out_queued_time(self) -> None:
         """A device that has work and does not start it is busy with what the trace cannot see, such as earlier work."""
         if device.has_device_clock(self.recording) and self.is_one_traced_step:
             queued = float(idle_times(self.recording).filter(cause="queued", is_pause=True)["duration_us"].sum())
             if QUEUED_PCT <= self.pct(queued) < 100:
-                self.step_us, self.step = self.step_us - queued, "a traced step's own time"
+                self.step_us -= queued
+                self.basis = Basis.UNQUEUED_STEP
 
     @property
     def is_one_traced_step(self) -> bool:
-        is_imported = not self.manifest.is_live and bool(self.figures.traced_us)
-        return is_imported and self.figures.steps <= self.figures.ranks
+        is_imported = not self.manifest.is_live and bool(self.summary.traced_us)
+        return is_imported and self.summary.steps <= self.summary.ranks
 
     def time_us(self, layers: pl.DataFrame) -> float:
-        return float(layers["duration_us"].sum()) / self.overlap
+        return total_us(layers) / self.overlap
 
     def pct(self, time_us: float) -> float:
         return 100 * time_us / self.step_us
 
-    def share(self, time_us: float) -> str:
-        return f"{min(100, self.pct(time_us)):.0f}% of {self.step}"
+    def pct_of(self, layers: pl.DataFrame) -> float:
+        return self.pct(self.time_us(layers))
 
     def claim(
         self,
-        finding: str,
-        evidence: str,
-        advice: str,
+        kind: FindingKind,
+        evidence: Note,
         cost_us: float,
         layers: pl.DataFrame | None = None,
         least_pct: float = LEAST_PCT,
-    ) -> Iterator[Finding]:
-        """Nothing, if it cannot matter. `advice` is for runtimes that have none of their own."""
-        if self.pct(cost_us) >= least_pct:
-            layers = self.layers.clear() if layers is None else layers
-            self.layers = self.layers.join(layers, on="layer", how="anti", maintain_order="left")
-            cost_us = min(cost_us + self._claim_surroundings(layers), self.step_us)
-            advice = self.spelt_out(self.advice(finding, Advice(advice), layers))
-            yield Finding(finding, names(layers), evidence, advice, self.pct(cost_us), cost_us)
+        advice: Advice | None = None,
+    ) -> bool:
+        """Adds a finding unless it is too small to matter, and says whether it did.
+
+        Its layers, and their part of the time between layers, are then no other finding's.
+        """
+        if self.pct(cost_us) < least_pct:
+            return False
+        if layers is None:
+            layers = self.layers.clear()
+        self.layers = self.layers.join(layers, on="layer", how="anti", maintain_order="left")
+        cost_us = min(cost_us + self._claim_surroundings(layers), self.step_us)
+        self.add(kind, evidence, advice or self.advice(kind, layers), slowest(layers), self.pct(cost_us), cost_us)
+        return True
+
+    def add(
+        self,
+        kind: FindingKind,
+        evidence: Note,
+        advice: Advice,
+        layers: list[NamedLayer],
+        stake_pct: float,
+        cost_us: float | None = None,
+        cost_bytes: int | None = None,
+    ) -> None:
+        """Adds a finding, and takes no time from the others."""
+        trial = self._command(advice.trial)
+        self.findings.append(Finding(kind, evidence, advice.text, trial, layers, stake_pct, cost_us, cost_bytes))
 
     def _claim_surroundings(self, layers: pl.DataFrame) -> float:
         """With a layer goes the time to call it and to free its memory, which is between layers."""
-        calls = (float(each["runs"].fill_null(1).sum()) for each in (layers, self.layers))
-        shares = [_part(*calls), _part(self.time_us(layers), self.time_us(self.layers))]
-        claimed = max(shares) * self.framework_us
-        self.framework_us -= claimed
-        return claimed
+        share_of_calls = _share(calls(layers), calls(self.layers))
+        share_of_time = _share(self.time_us(layers), self.time_us(self.layers))
+        claimed_us = max(share_of_calls, share_of_time) * self.framework_us
+        self.framework_us -= claimed_us
+        return claimed_us
+
+    def take_framework_time(self) -> float:
+        """All that is left of the time between layers, which is then no other finding's."""
+        taken_us = self.framework_us
+        self.framework_us = 0
+        return taken_us
 
     def take_from(self, parts: pl.DataFrame) -> None:
         """Takes a `duration_us` out of the layers of each `name`, where a finding has claimed only that part."""
@@ -128,38 +154,34 @@ class Case:
         left = (1 - claimed / pl.col("duration_us").sum().over("name")).fill_nan(1).clip(0, 1)
         self.layers = self.layers.with_columns(pl.col("duration_us") * left)
 
-    def advice(self, finding: str, otherwise: Advice, layers: pl.DataFrame) -> Advice:
-        own = runtime(self.manifest.runtime)
+    def advice(self, kind: FindingKind, layers: pl.DataFrame) -> Advice:
+        products = layers.filter(pl.col("product_flops") > 0)
         situation = replace(
             self.situation,
-            category=main(layers, "category"),
+            category=most_time(layers, "category"),
             types=by_time(layers, "type"),
-            precision=main(layers.filter(pl.col("product_flops") > 0), "precision") or self.situation.precision,
+            precision=most_time(products, "precision") or self.situation.precision,
         )
-        fixed = Advice(own.remedies[finding]) if finding in own.remedies else otherwise
-        return own.advise(FindingKind(finding), situation) or fixed
+        return for_finding(self.recording, kind, situation)
 
-    def spelt_out(self, advice: Advice) -> str:
-        return advice.text + self.trial(*advice.trial)
-
-    def trial(self, *arguments: str) -> str:
+    def _command(self, arguments: Sequence[str]) -> str | None:
         """The command that would test a change. A live model has only its class's name, which no command can take."""
         model = self.manifest.model
         if not arguments or self.manifest.origin != "run" or not re.search(r"[:./]|^demo$", model):
-            return ""
+            return None
         options = []
         for name, value in self.manifest.settings.items():
             if name in DECLARED and name not in ("processes", "timeout"):
                 for each in value if isinstance(value, list) else [value]:
                     options += [flag(name)] if each is True else [flag(name), str(each)]
-        return f" To test it: {shlex.join(['layerprof', 'compare', model, *arguments, *options])}"
+        return shlex.join(["layerprof", "compare", model, *arguments, *options])
 
     @cached_property
     def situation(self) -> Situation:
         spans, layers, limits = self.recording["spans"], self.all_layers, peaks.of(self.manifest)
         rates = limits.flops_per_s if limits and self.manifest.on_accelerator else {}
         faster = [name for name, rate in rates.items() if rate > 1.5 * rates.get("float32", rates.get("tf32", rate))]
-        has_generated = layers["type"].str.contains(r"^(triton|cpp)_\w*fused").any()
+        has_generated = layers["type"].str.contains(GENERATED).any()
         weights = layers.filter(pl.col("phase").ne_missing("backward"))
         in_tables = int(weights.filter(_IS_LARGE_TABLE)["parameter_bytes"].sum())
         # An embedding that a product shares, as in a language model, is under this share.
@@ -187,16 +209,29 @@ class Case:
         return pl.col("layer").is_in(matching.unique().implode())
 
 
-def _part(taken: float, left: float) -> float:
+def _share(taken: float, left: float) -> float:
     return taken / (taken + left) if taken else 0
 
 
-def names(layers: pl.DataFrame) -> list[str]:
-    longest = layers.sort("duration_us", descending=True, nulls_last=True, maintain_order=True)
-    return longest["name"].drop_nulls().unique(maintain_order=True).head(MOST_NAMED).to_list()
+def total_us(rows: pl.DataFrame) -> float:
+    return float(rows["duration_us"].sum())
 
 
-def main(layers: pl.DataFrame, column: str) -> str | None:
+def calls(layers: pl.DataFrame) -> float:
+    return float(layers["runs"].fill_null(1).sum())
+
+
+def slowest(layers: pl.DataFrame) -> list[NamedLayer]:
+    """Each name once, slowest first."""
+    return first_named(layers.sort("duration_us", descending=True, nulls_last=True, maintain_order=True))
+
+
+def first_named(layers: pl.DataFrame) -> list[NamedLayer]:
+    distinct = layers.drop_nulls("name").unique("name", keep="first", maintain_order=True)
+    return [NamedLayer(*row) for row in distinct.head(MOST_NAMED).select("name", "phase").rows()]
+
+
+def most_time(layers: pl.DataFrame, column: str) -> str | None:
     """The value with most of the layers' time."""
     return next(iter(by_time(layers, column)), None)
 

@@ -1,0 +1,112 @@
+"""What to change for each finding: the runtime's own advice, or else advice that fits any runtime."""
+
+from dataclasses import replace
+
+from ..._model.categories import PRODUCTS
+from ..._model.recording import Recording
+from ..._model.situation import Advice, Situation
+from ..._model.topics import FindingKind, Missing
+from ..._runtimes import runtime
+
+#: What comes before the command that would test a change.
+TO_TEST = "To test it:"
+WORK_IS_QUEUED = Advice(
+    "It cannot tell why. Check whether another process uses the device, and record with Nsight Systems."
+)
+_SPEED_UP = "Do it less often, do it once and keep the result, do it for a whole batch, or move it to the data workers."
+_FIXED = {
+    FindingKind.TOO_MANY_THREADS: "Use {cores} threads.",
+    FindingKind.WAITING_FOR_DATA: "Load the next batch in other processes, while the model runs.",
+    FindingKind.SLOW_CODE: _SPEED_UP,
+    FindingKind.STRAGGLER: "Open rank {rank}'s file alone, and look for more data, a slower loader or a slower device.",
+    FindingKind.EXPOSED_COMMUNICATION: "Overlap it with computation, or send less: less often, or in a lower "
+    "precision.",
+    FindingKind.SYNCS: "Keep values on the device, and read them back less often.",
+    FindingKind.HOST_BOUND: "Use a larger batch, or CUDA graphs.",
+    FindingKind.SLOW_OPTIMIZER: "Update less often, with a larger batch or by accumulating gradients, or train fewer "
+    "weights.",
+    FindingKind.DENSE_GRADIENTS: "Use sparse gradients, which hold only the rows in use.",
+    FindingKind.GRAPH_BREAKS: "Move what the compiler cannot trace out of the model.",
+    FindingKind.RECOMPILES: "Keep shapes and Python values fixed.",
+    FindingKind.CPU_FALLBACK: "Export with operators and types that the GPU provider has, or upgrade the runtime.",
+    FindingKind.EMULATED_PRECISION: "Run it in float32.",
+    FindingKind.SLOW_ONCE_QUANTISED: "Quantise only the products, and leave these in float.",
+    FindingKind.QUANTISATION_OVERHEAD: "Quantise longer runs of layers, so that values stay in int8 between them.",
+    FindingKind.UNFUSED_ATTENTION: "Use the runtime's fused attention, which never stores the whole matrix of scores.",
+    FindingKind.CONVERSIONS: "Keep the data in one type and layout, on one device.",
+    FindingKind.HIDDEN_REORDERS: "Keep one layout through the model.",
+    FindingKind.TINY_OPERATORS: "Replace the loop that makes them with one batched operation, or compile the model to "
+    "fuse them.",
+    FindingKind.FRAMEWORK_OVERHEAD: "Make fewer and larger calls: use a larger batch, or compile the model.",
+    FindingKind.MEMORY_BOUND_DECODING: "Decode more sequences at once, or quantise the weights.",
+    FindingKind.UNFUSED_OPERATORS: "Have them fused, by the runtime's compiler or by exporting the model.",
+    FindingKind.OUTSIZED_WORKSPACE: "Cap the library's workspace, split the batch, or replace the layer with one that "
+    "needs less.",
+    FindingKind.ACTIVATIONS: "Recompute them in the backward pass, by checkpointing each block.",
+}
+
+
+def for_finding(recording: Recording, kind: FindingKind, situation: Situation) -> Advice:
+    own = runtime(recording.manifest.runtime)
+    return own.advise(kind, situation) or Advice(own.remedies.get(kind) or general(kind, situation))
+
+
+def general(kind: FindingKind, situation: Situation) -> str:
+    if kind is FindingKind.FAR_BELOW_ROOF and situation.category in PRODUCTS:
+        return "Use a larger batch, or merge small layers."
+    if kind in (FindingKind.FAR_BELOW_ROOF, FindingKind.DOMINANT_LAYER, FindingKind.WHERE_THE_TIME_IS):
+        return _for_category(situation.category)
+    if kind is FindingKind.FLOAT32_PRODUCTS:
+        return f"Compute in {situation.fast_half}."
+    if kind is FindingKind.HOST_BOUND and situation.uses_graphs:
+        return "Graphs are already in use. Use a larger batch, or shorten or overlap the host's work between them."
+    return _FIXED[kind]
+
+
+def _for_category(category: str | None) -> str:
+    if category in PRODUCTS:
+        return "If it is in float32, use a lower precision. Otherwise do less work here: fewer channels or tokens."
+    if category in ("movement", "conversion"):
+        return "It only moves data, or waits for a copy. Keep the data where it is used."
+    if category == "communication":
+        return "Overlap it with computation, or send less."
+    return "Have it fused with its neighbours, replace it with something simpler, or give it smaller inputs."
+
+
+def for_threads(recording: Recording, cores: int) -> Advice:
+    kind = FindingKind.TOO_MANY_THREADS
+    template = runtime(recording.manifest.runtime).remedies.get(kind, _FIXED[kind])
+    return Advice(template.format(cores=cores), ("--with", f"threads={cores}"))
+
+
+def for_straggler(rank: int) -> Advice:
+    return Advice(_FIXED[FindingKind.STRAGGLER].format(rank=rank))
+
+
+def for_pauses(recording: Recording, is_one_step: bool, range_name: str | None) -> Advice:
+    find_out = to_mark_ranges(recording).text
+    if is_one_step:
+        return Advice(f"They may be start-up or compilation, so record later steps. If they remain: {find_out}")
+    if range_name:
+        return Advice(f"Look at the host's own code in {range_name}. {_SPEED_UP}")
+    return Advice(f"This trace cannot tell what the host does then, such as loading data. {find_out}")
+
+
+def to_mark_ranges(recording: Recording) -> Advice:
+    otherwise = "Mark the parts of the loop as ranges, and record it again."
+    return Advice(how_to_capture(recording, Missing.RANGES, otherwise))
+
+
+def with_larger_batch(advice: Advice) -> Advice:
+    return replace(
+        advice, text=f"{advice.text} A larger batch would cost little more, since it reads each weight once."
+    )
+
+
+def with_trial(advice: str, command: str | None) -> str:
+    return f"{advice} {TO_TEST} {command}" if command else advice
+
+
+def how_to_capture(recording: Recording, missing: Missing, otherwise: str) -> str:
+    """How to record what a source lacks, in the way that fits its runtime."""
+    return runtime(recording.manifest.runtime).how_to_capture.get(missing, otherwise)
