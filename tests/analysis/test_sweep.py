@@ -1,8 +1,7 @@
-import polars as pl
 from synthetic import measured
 
 import layerprof
-from layerprof._analysis.tables.sweep import series_names, verdict
+from layerprof._analysis.tables.sweep import series_names, sweep, verdict
 
 XSP_LATENCIES_MS = [6.21, 6.83, 8.51, 12.80, 21.90, 40.03, 74.03, 142.89, 275.05]
 
@@ -44,6 +43,11 @@ def test_an_optimum_does_not_hide_a_later_rise(tmp_path):
 
 def test_a_runtime_names_its_series_once():
     runtimes = ["onnxruntime", "openvino"]
-    facts = {"series": [1, 2], "runtime": runtimes, "settings": [f"runtime={each}" for each in runtimes]}
-    frame = pl.DataFrame(facts | {"model": "demo", "host": "a", "device": "cpu", "threads": 1})
-    assert series_names(frame).to_list() == runtimes
+    recordings = {each: measured([1], runtime=each, settings={"runtime": each})._recording for each in runtimes}
+    assert series_names(sweep(recordings).frame, recordings).to_list() == runtimes
+
+
+def test_a_setting_with_a_comma_names_its_series_whole():
+    given = ["sizes=(1, 2)", "sizes=(1, 3)"]
+    recordings = {each: measured([1], settings={"arg": [each]})._recording for each in given}
+    assert series_names(sweep(recordings).frame, recordings).to_list() == given

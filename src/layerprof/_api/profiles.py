@@ -16,6 +16,7 @@ from layerprof_probe.runtimes.base import Live
 
 from .._analysis.tables import catalogue
 from .._analysis.text import headline
+from .._analysis.text.notes import profile_left_out
 from .._analysis.text.warnings import notes
 from .._model.dtypes import canonical
 from .._model.errors import InputError
@@ -41,7 +42,7 @@ class Profile:
         """One of the tables that `layerprof show --table` prints."""
         table = self._opened.table(name)
         for reason in self._opened.left_out.values():
-            warnings.warn(f"Left out: {reason}", stacklevel=2)
+            warnings.warn(profile_left_out(reason).text, stacklevel=2)
         return table.frame
 
     @property

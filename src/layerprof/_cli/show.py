@@ -70,16 +70,15 @@ def show(
 
 
 def print_warnings(opened: "Sources") -> None:
-    from layerprof_probe.protocol.notes import Note
-
     from .._analysis.text import warnings
+    from .._analysis.text.notes import profile_left_out
     from . import output
 
     if not opened.is_collection and opened.single["timings"].height:
         output.notes(note for note in warnings.notes(opened.single) if note.warning)
         return
     output.notes(warnings.warnings_of(opened.recordings))
-    output.notes(Note(f"Left out: {reason}", warning=True) for reason in (opened.failures | opened.left_out).values())
+    output.notes(profile_left_out(reason) for reason in (opened.failures | opened.left_out).values())
 
 
 def print_result(recording: "Recording") -> None:

@@ -9,6 +9,7 @@ from layerprof_probe.protocol.notes import Note
 from ..._model.recording import Recording
 from ..._runtimes import runtime
 from ..tables.layers import precision
+from ..text.notes import conditions_differ
 from ..text.warnings import warnings_of
 
 
@@ -59,12 +60,9 @@ def differences(a: Recording, b: Recording) -> list[Note]:
         }
 
     ours, theirs = conditions(a), conditions(b)
-    differing = [
-        f"{name} ({ours[name]} against {theirs[name]})"
-        for name in ours
-        if ours[name] and theirs[name] and ours[name] != theirs[name]
-    ]
-    notes = (
-        [Note(f"The two sides differ in {', '.join(differing)}, which changes times too.", True)] if differing else []
-    )
+    differing = [name for name in ours if ours[name] and theirs[name] and ours[name] != theirs[name]]
+    notes = []
+    if differing:
+        a_values, b_values = [ours[name] for name in differing], [theirs[name] for name in differing]
+        notes.append(conditions_differ(differing, a_values, b_values))
     return notes + warnings_of({"A": a, "B": b})

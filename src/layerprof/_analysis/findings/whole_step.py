@@ -3,7 +3,7 @@
 import polars as pl
 
 from layerprof_probe.protocol.messages import UNNAMED, RangeKind
-from layerprof_probe.protocol.note_kinds import no_forward
+from layerprof_probe.protocol.note_kinds import model_not_seen
 
 from ..._model.topics import FindingKind
 from ..tables import device
@@ -48,7 +48,7 @@ def outside_models(diagnosis: Diagnosis) -> None:
     """The host's time costs nothing while a device is busy, so there the idle time tells."""
     if diagnosis.manifest.on_accelerator:
         return
-    is_model_unseen = any(note.is_a(no_forward) for note in diagnosis.manifest.notes)
+    is_model_unseen = any(note.is_a(model_not_seen) for note in diagnosis.manifest.notes)
     ranges = range_times(diagnosis.recording)
     timed = ranges.drop_nulls("self_us").select("name", "kind", "self_us", "location")
     for name, kind, self_us, location in timed.rows():

@@ -16,6 +16,8 @@ from .statistics import TRIM, estimate, trimmed
 TIMED_PASSES = [Pass.LAYERS, Pass.OPERATORS]
 #: The share of the steps in which something ran. Rounding makes that of all the steps exactly 1.
 RAN = pl.col("weight").sum().round(12)
+#: Whether a step is in the figures.
+IS_COUNTED = ~pl.col("warmup") & pl.col("complete") & pl.col("excluded_because").is_null()
 #: Fewer samples than this have none trimmed.
 FEWEST_TRIMMED = 5
 #: A coarse clock is checked in a model of this many layers, for sums that are this far from the latency.
@@ -35,7 +37,7 @@ class Estimate:
 
 @derived
 def counted_steps(recording: Recording) -> pl.DataFrame:
-    return recording["steps"].filter(~pl.col("warmup") & pl.col("complete"))
+    return recording["steps"].filter(IS_COUNTED)
 
 
 def memory_steps(recording: Recording) -> pl.DataFrame:
@@ -61,12 +63,9 @@ def trim(manifest: Manifest) -> float:
     return 0 if manifest.steps_differ else TRIM
 
 
-def low_end(manifest: Manifest, mean: Number, margin: Number) -> Number:
-    """As far below the mean by ratio as the high end is above it, since no time is 0 or less.
-
-    A trace of equal steps, and a profile from layerprof 0.1, keep the symmetric interval that they were released with.
-    """
-    return mean - margin if manifest.variation is None else mean * mean / (mean + margin)
+def low_end(mean: Number, margin: Number) -> Number:
+    """As far below the mean by ratio as the high end is above it, since no time is 0 or less."""
+    return mean * mean / (mean + margin)
 
 
 def step_us(recording: Recording, pass_: Pass, column: str = "duration_ns") -> Estimate | None:
@@ -75,7 +74,8 @@ def step_us(recording: Recording, pass_: Pass, column: str = "duration_ns") -> E
     if variation and variation.period and steps.height >= 2 * variation.period * steps["process"].n_unique():
         # The differences within a period are no uncertainty, so each place in it is moved onto the mean. With only
         # one period, that would leave no scatter at all.
-        steps = steps.with_columns(place=pl.int_range(pl.len()).over("process") % variation.period)
+        in_order = pl.int_range(pl.len()).over("process") % variation.period
+        steps = steps.with_columns(place=pl.coalesce("period_position", in_order))
         time += time.mean().over("process") - time.mean().over("process", "place")
     found = estimate(steps.with_columns(time), ["pass"], column, trim(recording.manifest))
     return Estimate(*found.select("mean", "margin", "n").row(0)) if found.height else None
@@ -138,7 +138,7 @@ def _times_as_read(recording: Recording) -> pl.DataFrame:
         median=pl.col("ns").median(),
     )
     times = times.join(estimate(samples, ["layer"], "ns", trim(manifest)), on="layer", how="left")
-    if manifest.variation and not manifest.steps_differ:
+    if not manifest.steps_differ:
         # The operators' pass may have too few steps to trim, and one stall would then pass for a slow operator.
         is_few = pl.col("estimated") & (pl.col("n") < FEWEST_TRIMMED)
         times = times.with_columns(mean=pl.when(is_few).then("median").otherwise("mean"))
@@ -150,7 +150,7 @@ def _times_as_read(recording: Recording) -> pl.DataFrame:
     times = times.drop("median").with_columns(
         pl.col("kernel_count") * pl.col("ran"),
         duration_us=microseconds(mean),
-        low_us=microseconds(low_end(manifest, mean.clip(0), pl.col("margin")).fill_nan(0)),
+        low_us=microseconds(low_end(mean.clip(0), pl.col("margin")).fill_nan(0)),
         high_us=microseconds(mean + pl.col("margin")),
         raw_us=microseconds(mean + pl.col("timer")),
         ran_pct=100 * pl.col("ran"),

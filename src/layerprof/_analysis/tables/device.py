@@ -167,19 +167,23 @@ def require_device_clock(recording: Recording) -> None:
 
 
 def device_time(recording: Recording) -> Table:
+    """A rank's devices as one. Their busy times overlap, so it is no sum of the rows of `devices`."""
     require_device_clock(recording)
-    return Table.of("device-time", device_steps(recording).with_columns(step="place"), DEVICE_COLUMNS, DEVICE_COLUMNS)
+    return _table("device-time", device_steps(recording), DEVICE_COLUMNS)
 
 
 def devices(recording: Recording) -> Table:
     require_device_clock(recording)
-    # Profiles from layerprof 0.1 have the device only in the name of the lane.
-    name = pl.coalesce(pl.col("device").cast(pl.String), pl.col("lane").cast(pl.String).str.extract(r"^(\d+)/"))
-    index = name.str.extract(r"(\d{1,9})\D*$").cast(pl.Int64)
+    index = pl.col("device").cast(pl.String).str.extract(r"(\d{1,9})\D*$").cast(pl.Int64)
     parts = [
-        _divided(steps, own).with_columns(device_index=pl.lit(number, pl.Int64), step="place")
+        _divided(steps, of_device).with_columns(device_index=pl.lit(number, pl.Int64))
         for steps, work in by_clock(recording)
-        for (number,), own in work.group_by(index)
+        for (number,), of_device in work.group_by(index)
     ]
-    frame = pl.concat(parts).sort("rank", "step", "device_index") if parts else pl.DataFrame()
-    return Table.of("devices", frame, EACH_DEVICE_COLUMNS, EACH_DEVICE_COLUMNS)
+    rows = pl.concat(parts).sort("rank", "place", "device_index") if parts else device_steps(recording).clear()
+    return _table("devices", rows, EACH_DEVICE_COLUMNS)
+
+
+def _table(name: str, rows: pl.DataFrame, columns: list[str]) -> Table:
+    """Steps are numbered by their place in their rank."""
+    return Table.of(name, rows.with_columns(step="place"), columns, columns)

@@ -112,7 +112,7 @@ def _with_latency(result: Summary, recording: Recording) -> Summary:
         result = replace(result, throughput_per_s=result.batch_size * 1e6 / latency.mean)
     if latency.margin is None:
         return result
-    low = max(0.0, low_end(recording.manifest, latency.mean, latency.margin))
+    low = low_end(latency.mean, latency.margin) if latency.mean else 0.0
     return replace(result, latency_low_us=low, latency_high_us=latency.mean + latency.margin)
 
 

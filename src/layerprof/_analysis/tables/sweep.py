@@ -1,8 +1,8 @@
 """Many profiles together: the `sweep` table, and how a series of batch sizes scales."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from ..._model.manifest import Manifest
 from ..._model.recording import Recording
 from ..._model.table import Table
 from ..measures.statistics import TRIM, trimmed
+from ..measures.times import IS_COUNTED
 from .layers import all_layers, types
 
 SWEEP_COLUMNS = [
@@ -50,14 +51,47 @@ SCALING_COLUMNS = [
 ]
 #: XSP's rule: the optimal batch size is the smallest at which doubling raises throughput by no more than this.
 LEAST_GAIN = 1.05
-_FACTS = ["runtime", "host", "device", "threads", "settings"]
+_FACTS = ["runtime", "host", "device", "threads"]
 _SHOWN_SETTINGS = [name for name, declared in DECLARED.items() if declared.labels_series]
+
+
+class Setting(NamedTuple):
+    """Something that can set a series apart: an option, or the version of a model's files."""
+
+    name: str
+    value: object
+    text: str
+
+
+def _given(manifest: Manifest) -> list[Setting]:
+    given = {name: manifest.settings[name] for name in _SHOWN_SETTINGS if name in manifest.settings}
+    return [
+        Setting(name, value, " ".join(value) if isinstance(value, list) else f"{name}={value}")
+        for name, value in given.items()
+    ]
+
+
+def _written(settings: Iterable[Setting]) -> str:
+    return ", ".join(each.text for each in settings)
 
 
 def settings_of(manifest: Manifest) -> str:
     """The inputs and options that can set a series apart."""
-    given = {name: manifest.settings[name] for name in _SHOWN_SETTINGS if name in manifest.settings}
-    return ", ".join(" ".join(value) if isinstance(value, list) else f"{name}={value}" for name, value in given.items())
+    return _written(_given(manifest))
+
+
+def _settings_by_source(recordings: Mapping[str, Recording]) -> dict[str, list[Setting]]:
+    """The version comes first, in a series whose model's files were changed."""
+    contents = defaultdict(set)
+    for recording in recordings.values():
+        if cell := recording.manifest.cell:
+            contents[cell.series].add(cell.content)
+    settings = {}
+    for source, recording in recordings.items():
+        cell, settings[source] = recording.manifest.cell, _given(recording.manifest)
+        if cell and cell.content and len(contents[cell.series]) > 1:
+            settings[source].insert(0, Setting("version", cell.content, f"version {cell.content[:6]}"))
+    return settings
 
 
 def _facts(source: str, manifest: Manifest) -> dict[str, Any]:
@@ -82,7 +116,7 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
     frame = pl.DataFrame(rows, schema={name: COLUMNS[name].dtype if name in COLUMNS else pl.String for name in rows[0]})
     listed = [recording["steps"] for recording in recordings.values()]
     owner = frame.select(pl.col("source").repeat_by(pl.Series([steps.height for steps in listed])).explode())
-    steps = pl.concat(listed, rechunk=True).hstack(owner).filter(~pl.col("warmup"), "complete")
+    steps = pl.concat(listed, rechunk=True).hstack(owner).filter(IS_COUNTED)
     plain = steps.filter(pl.col("pass") == Pass.LATENCY)
     differs = pl.col("source").is_in([source for source, each in recordings.items() if each.manifest.steps_differ])
     parts = ((plain.filter(~differs), TRIM), (plain.filter(differs), 0))
@@ -93,15 +127,15 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
         .with_columns(throughput_per_s=pl.col("batch_size") * 1e6 / pl.col("latency_us"))
         .sort("model", "batch_size", "host", "threads", "settings", "source", nulls_last=True)
     )
-    version = pl.when(pl.col("content").n_unique().over("key") > 1).then("version " + pl.col("content").str.head(6))
+    settings = _settings_by_source(recordings)
     frame = frame.with_row_index("row").with_columns(
         series=pl.col("row").min().over("key", "content").rank("dense"),
         has_choice=pl.col("batch_size").drop_nulls().n_unique().over("key") > 1,
-        settings=pl.concat_str(version, "settings", separator=", ", ignore_nulls=True).replace("", None),
+        settings=pl.Series([_written(settings[source]) or None for source in frame["source"]], dtype=pl.String),
     )
     frame = frame.join(_choices(points(frame), budget_us), on="source", how="left", maintain_order="left")
     frame = frame.with_columns(pl.col("optimal", "highest_throughput").fill_null(False))
-    varying = _varying(frame)
+    varying = _varying(frame, settings)
     early = ["status"] if (frame["status"] != "ok").any() else []
     if budget_us:
         early.append("best_in_budget")
@@ -111,11 +145,12 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
     return Table.of("sweep", frame, SWEEP_COLUMNS, [*dict.fromkeys(brief), "peak_memory_bytes"])
 
 
-def _varying(frame: pl.DataFrame) -> list[str]:
+def _varying(frame: pl.DataFrame, settings: Mapping[str, list[Setting]]) -> list[str]:
     """The columns that tell the series apart. A runtime that was asked for is among the settings too."""
-    own = frame.with_columns(pl.col("settings").str.replace(r"runtime=\w+", "").replace("", None))
+    others = [_written(each for each in settings[source] if each.name != "runtime") for source in frame["source"]]
+    frame = frame.with_columns(settings=pl.Series([text or None for text in others], dtype=pl.String))
     names = ("runtime", "threads", "settings", "host", "device")
-    return [name for name in names if own[name].drop_nulls().n_unique() > 1]
+    return [name for name in names if frame[name].drop_nulls().n_unique() > 1]
 
 
 def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:
@@ -143,7 +178,9 @@ def scaling(table: Table, recordings: Mapping[str, Recording]) -> Table:
     Its `index` and `source` are those of the largest.
     """
     key, parts = ["phase", "kind", "name", "type", "occurrence"], []
-    for series in points(table.frame.with_columns(series_name=series_names(table.frame))).partition_by("series"):
+    for series in points(table.frame.with_columns(series_name=series_names(table.frame, recordings))).partition_by(
+        "series"
+    ):
         if series.height < 2:
             continue
         small, large = (all_layers(recordings[series["source"][end]]) for end in (0, -1))
@@ -181,9 +218,11 @@ def points(frame: pl.DataFrame) -> pl.DataFrame:
     return measured.filter((pl.int_range(pl.len()) == (pl.len() - 1) // 2).over("series", "batch_size"))
 
 
-def series_names(frame: pl.DataFrame) -> pl.Series:
+def series_names(frame: pl.DataFrame, recordings: Mapping[str, Recording]) -> pl.Series:
     """For each row of the table, its series by what tells it from the others."""
-    known = frame.group_by("series", maintain_order=True).agg(pl.col("model", *_FACTS).drop_nulls().first()).to_dicts()
+    facts = frame.group_by("series", maintain_order=True).agg(pl.col("model", "source", *_FACTS).drop_nulls().first())
+    settings = _settings_by_source(recordings)
+    known: list[dict[str, Any]] = [row | {"settings": settings[row["source"]]} for row in facts.to_dicts()]
     has_several_models = frame["model"].n_unique() > 1
     names = {}
     for row in known:
@@ -196,12 +235,13 @@ def series_names(frame: pl.DataFrame) -> pl.Series:
 
 def _differences(series: Mapping[str, Any], namesakes: list[dict[str, Any]]) -> list[str]:
     """A fact that a failed cell never learnt is no difference, but a setting that was left out is one."""
-    differing = [name for name in _FACTS[:-1] if series[name] and len({each[name] for each in namesakes} - {None}) > 1]
+    differing = [name for name in _FACTS if series[name] and len({each[name] for each in namesakes} - {None}) > 1]
     words = [plural(series[name], "thread") if name == "threads" else series[name] for name in differing]
-    settings = [(each["settings"] or "").split(", ") for each in namesakes]
-    given = (series["settings"] or "").split(", ")
-    own = [word for word in given if word and not all(word in each for each in settings)]
-    words += [word for word in own if word.removeprefix("runtime=") not in words]
+    for setting in series["settings"]:
+        is_shared = all(setting in each["settings"] for each in namesakes)
+        is_named_already = setting.name == "runtime" and setting.value in words
+        if setting.text and not is_shared and not is_named_already:
+            words.append(setting.text)
     return words or (["defaults"] if len(namesakes) > 1 else [])
 
 
@@ -209,7 +249,7 @@ def profile_names(frame: pl.DataFrame, recordings: Mapping[str, Recording]) -> p
     """For each row of the table, a name to list it by. A sweep's files are named by a hash."""
     batch = pl.format("batch {}", "batch_size")
     is_cell = pl.col("source").is_in([source for source, each in recordings.items() if each.manifest.cell])
-    series = pl.when(pl.col("series").n_unique() > 1).then(series_names(frame))
+    series = pl.when(pl.col("series").n_unique() > 1).then(series_names(frame, recordings))
     described = pl.concat_str(series, batch, separator=", ", ignore_nulls=True)
     is_telling = is_cell & (described != "") & described.is_unique()
     return frame.select(profile=pl.when(is_telling).then(described).otherwise("source")).to_series()

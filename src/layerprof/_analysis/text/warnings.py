@@ -1,11 +1,10 @@
-"""Reasons to doubt a profile's figures, each with a remedy."""
+"""Which notes and warnings a profile's figures call for. Their sentences are in `notes.py`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from layerprof_probe.protocol.amounts import duration, plural, quantity
 from layerprof_probe.protocol.messages import Pass, Pattern
 from layerprof_probe.protocol.notes import Note
 
@@ -20,152 +19,125 @@ from ..tables.layers import all_layers
 from ..tables.roofline import layer_roofline
 from ..tables.summary import Summary, figures
 from . import device_warnings
+from . import notes as kinds
 
-#: Past these, the figures get a warning.
-NOISY_MARGIN, HEAVY_OVERHEAD, UNEXPLAINED_PCT, OVERLAP, UNEQUAL = 0.05, 1.5, 10, 1.05, 1.25
+#: Past these, the figures get a warning: the interval above the latency, and a profiled step over an unprofiled one.
+NOISY_MARGIN = 0.05
+HEAVY_OVERHEAD = 1.5
+#: The part of the latency that the parts miss, in percent, and the layers' sum over a step's time.
+UNEXPLAINED_PCT = 10
+OVERLAP = 1.05
+#: One step's or rank's work over another's.
+UNEQUAL = 1.25
 #: A script with this many steps had room for every pass that it could use.
 FEW_STEPS = 5
 
 
 def warnings_of(recordings: Mapping[str, Recording]) -> list[Note]:
     """What several profiles were saved with: each warning once, after the names of those that have it."""
-    owners = defaultdict(list)
+    # Warnings that would print alike are one line, whatever their unrounded figures.
+    owners: dict[str, dict[str, Note]] = defaultdict(dict)
     for name, recording in recordings.items():
-        for text in dict.fromkeys(note.text for note in recording.manifest.notes if note.warning):
-            owners[text].append(name)
-    found = []
-    for text, names in owners.items():
-        named = " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more"
-        found.append(Note(f"{named}: {text}", warning=True))
-    return found
+        for note in recording.manifest.notes:
+            if note.warning:
+                owners[note.text][name] = note
+    return [kinds.of_profiles(next(iter(alike.values())), list(alike)) for alike in owners.values()]
 
 
 def notes(recording: Recording) -> list[Note]:
-    """What the profile recorded about itself, and then the doubts that its figures raise."""
-    found = figures(recording)
+    """What the profile recorded about itself, and then the warnings that its figures raise."""
+    summary = figures(recording)
     if recording.manifest.is_script:
-        doubts = list(_of_script(recording, found))
+        of_steps = _of_script(recording, summary)
+    elif summary.latency_us:
+        of_steps = _of_run(recording, summary)
     else:
-        of_source = _of_run if found.latency_us else _of_trace
-        doubts = [Note(text, warning=True) for text in of_source(recording, found)]
-    return [
-        *recording.manifest.notes,
-        *doubts,
-        *device_warnings.notes(recording),
-        *(Note(text, warning=True) for text in _of_device(recording)),
-    ]
+        of_steps = _of_trace(recording, summary)
+    return [*recording.manifest.notes, *of_steps, *device_warnings.notes(recording), *_of_work(recording)]
 
 
-def _of_script(recording: Recording, found: Summary) -> Iterator[Note]:
+def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
     """Real steps often differ, and only the script can give more of them."""
-    more = "Let the script run for longer, with a higher --steps."
     steps = counted_steps(recording)
-    needed = {Pass.LATENCY: "the step's time", Pass.LAYERS: "layers", Pass.FUNCTIONS: "your functions"}
-    lacking = [what for pass_, what in needed.items() if pass_ not in steps["pass"]]
-    if lacking and steps.height < FEW_STEPS:
-        yield Note(f"There were too few steps to measure {' or '.join(lacking)}. {more}", warning=True)
-    latency, high, times = found.latency_us or 0, found.latency_high_us, _plain_times_us(recording)
+    lacks = [each not in steps["pass"] for each in (Pass.LATENCY, Pass.LAYERS, Pass.FUNCTIONS)]
+    if any(lacks) and steps.height < FEW_STEPS:
+        yield kinds.too_few_steps_to_measure(*lacks)
+    times, margin = _plain_times_us(recording), _margin(summary)
     if recording.manifest.steps_differ and len(times) > 1:
-        yield Note(f"Steps differ, from {duration(min(times))} to {duration(max(times))}, so figures are plain means.")
-    elif high and high / latency - 1 > 2 * NOISY_MARGIN:
-        yield Note(f"The step's 95% interval reaches {high / latency - 1:.0%} above it. {more}", warning=True)
+        yield kinds.script_steps_differ(min(times), max(times))
+    elif margin is not None and margin > 2 * NOISY_MARGIN:
+        yield kinds.script_is_noisy(margin)
     if clock_is_too_coarse(recording):
-        yield Note("Most layers are too quick for the runtime's clock, so their times and sum are unknown.", True)
-    elif found.explained_pct and abs(found.explained_pct - 100) > UNEXPLAINED_PCT:
-        text = f"The parts come to {found.explained_pct:.0f}% of a plain step, so each may be off by as much."
-        yield Note(f"{text} Layers are timed in other steps than the whole. {more}", warning=True)
+        yield kinds.script_layers_too_quick()
+    elif summary.explained_pct and abs(summary.explained_pct - 100) > UNEXPLAINED_PCT:
+        yield kinds.script_parts_do_not_add_up(summary.explained_pct)
 
 
 def _plain_times_us(recording: Recording) -> pl.Series:
     return counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)["duration_ns"] / 1000
 
 
-def _of_run(recording: Recording, found: Summary) -> Iterator[str]:
-    latency, high, overhead = found.latency_us or 0, found.latency_high_us, found.overhead_ratio or 0
+def _margin(summary: Summary) -> float | None:
+    """How far the latency's interval reaches above it, as a share of it."""
+    if not summary.latency_us or summary.latency_high_us is None:
+        return None
+    return summary.latency_high_us / summary.latency_us - 1
+
+
+def _occasional_layers(recording: Recording) -> int:
+    """How many ran in only some steps."""
+    return all_layers(recording).filter(pl.col("ran_pct") < 100).height
+
+
+def _of_run(recording: Recording, summary: Summary) -> Iterator[Note]:
+    margin, overhead, layers = _margin(summary), summary.overhead_ratio or 0, all_layers(recording)
     if recording.manifest.steps_differ:
         yield _of_variation(recording)
-    elif high is None:
-        yield "There was one run, so the spread is unknown. Use --runs 20."
-    elif high / latency - 1 > NOISY_MARGIN:
-        threads = ", --threads 1" if found.threads != 1 else ""
-        alike = "Every step ran the same layers, but the" if recording.manifest.variation else "The"
-        yield (
-            f"{alike} machine is noisy: the latency's 95% interval reaches {high / latency - 1:.0%} above it. "
-            f"Close other programs, or use more --runs{threads} or --processes 5."
-        )
+    elif margin is None:
+        yield kinds.spread_is_unknown()
+    elif margin > NOISY_MARGIN:
+        ran_same_layers = layers.height > 0 and not _occasional_layers(recording)
+        yield kinds.machine_is_noisy(margin, summary.threads, ran_same_layers)
     if clock_is_too_coarse(recording):
-        layers = all_layers(recording)
-        untimed = layers["duration_us"].null_count()
-        yield (
-            f"{untimed:,} of {layers.height:,} layers are too quick for the runtime's clock, "
-            f"and timing them made a step {overhead:.1f} times as long. Their times and the sums are unknown, but the "
-            "latency is right. Use a larger --batch."
-        )
+        yield kinds.layers_too_quick(layers["duration_us"].null_count(), layers.height, overhead)
         return
     if overhead > HEAVY_OVERHEAD and not recording.manifest.on_accelerator:
-        yield (
-            f"Timing the layers made a step {overhead:.1f} times as long, so overhead swamps the smallest of them. "
-            "Trust the latency and the large layers, or use a larger --batch."
-        )
-    if found.explained_pct is not None and abs(found.explained_pct - 100) > UNEXPLAINED_PCT:
-        yield (
-            f"Layers and framework time come to {found.explained_pct:.0f}% of the latency, so each may be off by "
-            "as much. Use more --runs on a quiet machine, or a larger --batch if the layers are tiny."
-        )
+        yield kinds.heavy_overhead(overhead)
+    if summary.explained_pct is not None and abs(summary.explained_pct - 100) > UNEXPLAINED_PCT:
+        yield kinds.parts_do_not_add_up(summary.explained_pct)
 
 
-def _of_variation(recording: Recording) -> str:
+def _of_variation(recording: Recording) -> Note:
     variation = recording.manifest.variation
     assert variation
     times = _plain_times_us(recording)
-    spread = f"from {duration(min(times))} to {duration(max(times))}"
     if variation.pattern is Pattern.GROWING:
-        return (
-            f"The work grows from step to step, as with a cache that is never cleared: steps took {spread}. Times and "
-            "FLOPs are plain means, and shapes are those of the middle step. Reset the model's state in each call."
-        )
+        return kinds.work_grows(min(times), max(times))
     if variation.period:
-        what = "their time" if variation.in_time_only else "what they run"
-        return (
-            f"Steps differ in {what}, and repeat every {variation.period} calls: they took {spread}. Figures are "
-            "plain means over whole periods, and ran_pct says how often each layer ran."
-        )
-    some = all_layers(recording).filter(pl.col("ran_pct") < 100).height
-    what = (
-        f"routing varies, so {plural(some, 'layer')} ran in only some steps"
-        if some
-        else "their operators or shapes vary"
-    )
-    return (
-        f"Steps differ with no pattern: {what}. Steps took {spread}. Figures are plain means over consecutive calls, "
-        "and more --runs make them more exact."
-    )
+        return kinds.steps_are_periodic(variation.period, variation.in_time_only, min(times), max(times))
+    return kinds.steps_are_irregular(_occasional_layers(recording), min(times), max(times))
 
 
-def _of_trace(recording: Recording, found: Summary) -> Iterator[str]:
+def _of_trace(recording: Recording, summary: Summary) -> Iterator[Note]:
     flops = step_costs(recording).group_by("step").agg(pl.col("flops").sum())["flops"].sort()
     if len(flops) and flops[-1] > UNEQUAL * flops[0] and not recording.manifest.steps_differ:
-        yield (
-            f"The steps do unequal work, from {quantity(flops[0])} to {quantity(flops[-1])} FLOPs. Times and FLOPs are "
-            "trimmed means, and shapes are the commonest. Record steps of one size to compare them."
-        )
-    if found.ranks > 1 and not straggler(recording):
-        # Time in collectives is mostly waiting for the others.
-        working = all_layers(recording).filter(pl.col("category") != "communication")
-        ranks = (
-            layer_samples(recording)
-            .join(working, on="layer", how="semi")
-            .group_by("rank")
-            .agg(pl.col("ns").dot("weight"))
-            .sort("ns", "rank")
-        )
-        if ranks.height and ranks["ns"][-1] > UNEQUAL * (middle := ranks["ns"][(ranks.height - 1) // 2]) > 0:
-            yield (
-                f"Rank {ranks['rank'][-1]} spends {ranks['ns'][-1] / middle:.1f} times as long working as the middle "
-                "rank, and the figures are means over all. See --table device-time, or open its file alone."
-            )
-    if found.traced_us and _overlap(recording) > OVERLAP:
-        yield "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
+        yield kinds.steps_do_unequal_work(flops[0], flops[-1])
+    if summary.ranks > 1 and not straggler(recording):
+        yield from _of_ranks(recording)
+    if summary.traced_us and _overlap(recording) > OVERLAP:
+        yield kinds.layers_overlap()
+
+
+def _of_ranks(recording: Recording) -> Iterator[Note]:
+    # Time in collectives is mostly waiting for the others.
+    working = all_layers(recording).filter(pl.col("category") != "communication")
+    samples = layer_samples(recording).join(working, on="layer", how="semi")
+    ranks = samples.group_by("rank").agg(pl.col("ns").dot("weight")).sort("ns", "rank")
+    if not ranks.height:
+        return
+    middle_ns, most_ns = ranks["ns"][(ranks.height - 1) // 2], ranks["ns"][-1]
+    if middle_ns > 0 and most_ns > UNEQUAL * middle_ns:
+        yield kinds.rank_works_longer(ranks["rank"][-1], most_ns / middle_ns)
 
 
 def _overlap(recording: Recording) -> float:
@@ -178,14 +150,15 @@ def _overlap(recording: Recording) -> float:
     return sum(filter(None, parts)) / whole if whole else 0
 
 
-def _of_device(recording: Recording) -> Iterator[str]:
+def _of_work(recording: Recording) -> Iterator[Note]:
     if above := layer_roofline(recording).filter("above_roof", pl.col("share_pct") >= 1).height:
-        yield f"{above} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
-    if recording["counters"].height:
-        kernels, matched = recording["spans"].filter(kind=SpanKind.KERNEL).height, counters.by_kernel(recording).height
-        if counters.lacks_some_flops(recording):
-            yield "Only some of the counters fadd, fmul and ffma are here, so FLOPs are unknown. Import all three."
-        if not kernels:
-            yield "This has counters but no timed kernels. Import it together with a trace of the same model."
-        elif matched < kernels:
-            yield f"{kernels - matched:,} of {kernels:,} kernels have no counters. Count the same step of that model."
+        yield kinds.layers_beat_roof(above)
+    if not recording["counters"].height:
+        return
+    kernels, counted = recording["spans"].filter(kind=SpanKind.KERNEL).height, counters.by_kernel(recording).height
+    if counters.lacks_some_flops(recording):
+        yield kinds.flop_counters_incomplete()
+    if not kernels:
+        yield kinds.counters_without_kernels()
+    elif counted < kernels:
+        yield kinds.kernels_without_counters(kernels - counted, kernels)

@@ -12,6 +12,7 @@ from ..._analysis.measures.times import counted_steps
 from ..._analysis.tables import layers, ranges, relations, summary
 from ..._analysis.text import conclusion, headline, warnings
 from ..._analysis.text.headline import FigureKind
+from ..._analysis.text.notes import pages_left_out
 from ..._model.errors import MissingData
 from ..._model.machine_text import as_texts
 from ..._model.recording import Recording
@@ -52,7 +53,7 @@ def page(recording: Recording, palette: Colours, missing: Mapping[str, MissingDa
     remarks = [each for each in notes[first:] if not each.warning]
     for reason in dict.fromkeys(map(str, missing.values())):
         titles = [title for title, error in missing.items() if str(error) == reason]
-        remarks.append(Note(f"No page for {', '.join(titles)}. {reason}"))
+        remarks.append(pages_left_out(titles, reason))
     blocks += [
         Facts(
             "The step",

@@ -30,7 +30,9 @@ class SweepPages:
 def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str, str]) -> SweepPages:
     """There are none unless a series has several batch sizes, or a cell failed."""
     frame = table.frame.sort("series", "batch_size", "source")
-    frame = frame.with_columns(sweep.profile_names(frame, recordings), series_name=sweep.series_names(frame))
+    frame = frame.with_columns(
+        sweep.profile_names(frame, recordings), series_name=sweep.series_names(frame, recordings)
+    )
     names = dict(frame.select("source", "profile").rows())
     every = sweep.points(charts.with_rows(frame)).partition_by("series", maintain_order=True)
     scaled = [each for each in every if each.height > 1]
