@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-import polars as pl
-
 from layerprof_probe.loading import models
 
 from .._analysis.tables import catalogue, sweep
@@ -14,6 +12,7 @@ from .._correlate.correlate import correlate
 from .._correlate.merge import from_zero
 from .._costs import peaks
 from .._decode.source import Progress, Source
+from .._formats.notes import source_left_out
 from .._model.errors import InputError, MissingData, readable
 from .._model.recording import Recording
 from .._model.table import Table
@@ -53,7 +52,9 @@ class Sources:
         return next(iter(self.recordings.values()))
 
     def with_peaks(self, gpu: str | None, tflops: float | None, gbps: float | None) -> "Sources":
-        for recording in self.recordings.values() if (gpu, tflops, gbps) != (None, None, None) else ():
+        if (gpu, tflops, gbps) == (None, None, None):
+            return self
+        for recording in self.recordings.values():
             recording.manifest.peaks = peaks.stated(recording.manifest, gpu, tflops, gbps)
         return self
 
@@ -76,8 +77,7 @@ class Sources:
                 self.left_out[source] = f"{source}: {error}" if isinstance(error, MissingData) else str(error)
         if not found:
             raise InputError(self.left_out[next(iter(self.recordings))])
-        frame = pl.concat(each.frame.select(pl.lit(source).alias("source"), pl.all()) for source, each in found.items())
-        return Table(name, frame, ["source", *next(iter(found.values())).brief])
+        return Table.joined(name, found)
 
 
 @dataclass
@@ -175,7 +175,7 @@ def _as_job(title: str, ranks: Iterable[Recording]) -> Recording | None:
 
 def _warned(recording: Recording, reasons: Iterable[str]) -> Recording:
     for reason in reasons:
-        recording.manifest.warn(f"Left out: {reason}")
+        recording.manifest.notes.append(source_left_out(reason))
     return recording
 
 

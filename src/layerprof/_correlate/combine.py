@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from layerprof_probe.protocol.notes import Note
+
 from .._model.recording import Recording
 from .._model.trace import end_ns
+from . import notes
 from .merge import merge
 
 MOST_APART_NS = 10 * 60 * 10**9
@@ -20,11 +23,9 @@ def as_ranks(recordings: Sequence[Recording]) -> Recording | None:
     accelerated = [each.manifest for each in recordings if each.manifest.on_accelerator]
     if 0 < len(accelerated) < len(ranks):
         whole.manifest.device, whole.manifest.device_name = accelerated[0].device, accelerated[0].device_name
-        whole.manifest.warn(f"Only {len(accelerated)} of {len(ranks)} ranks record a GPU. The means are over those.")
-    elif doubt := _why_not_one_job(recordings):
-        whole.manifest.warn(
-            f"These may be ranks of different jobs: {doubt}. Means over them would then be meaningless."
-        )
+        whole.manifest.notes.append(notes.ranks_without_gpu(len(accelerated), len(ranks)))
+    elif different_jobs := _why_not_one_job(recordings):
+        whole.manifest.notes.append(different_jobs)
     return whole
 
 
@@ -32,14 +33,14 @@ def job_sizes(recordings: Sequence[Recording]) -> list[int]:
     return sorted({each.manifest.world_size for each in recordings if each.manifest.world_size})
 
 
-def _why_not_one_job(recordings: Sequence[Recording]) -> str | None:
+def _why_not_one_job(recordings: Sequence[Recording]) -> Note | None:
     types = [set(each["layers"]["type"]) for each in recordings]
     if any(len(each & types[0]) < len(each | types[0]) / 2 for each in types):
-        return "they ran different layers, as otherwise only the stages of a pipeline do"
+        return notes.ranks_ran_different_layers()
     times = pl.concat(each["steps"].select(first=pl.col("start_ns").min(), last=end_ns.max()) for each in recordings)
     apart = times.select(pl.col("first").max() - pl.col("last").min()).item() or 0
     if apart > MOST_APART_NS and not any(each.saved for each in recordings):
-        return f"they were recorded {apart / 6e10:,.0f} minutes apart"
+        return notes.ranks_recorded_apart(minutes=apart / 6e10)
     return None
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from .._model.recording import Recording
 from .._model.schema import numbered
 from .._model.trace import Trace
-from . import nesting, replay, shapes, stated_memory, steps, unfit_steps
+from . import nesting, notes, replay, shapes, stated_memory, steps, unfit_steps
 from .assemble import assemble
 from .identity import with_occurrence
 from .layers import find_layers
@@ -44,10 +44,7 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
     if "process" in marks:
         marks = marks.filter(process=events["process"][0])
     if "device" in events and (devices := events["device"].drop_nulls().n_unique()) > 1:
-        manifest.warn(
-            f"One process used {devices} devices. Layers are summed over them, and busy means that any was. For each "
-            "by itself, see --table devices."
-        )
+        manifest.notes.append(notes.process_used_several_devices(devices))
     for column in {"process", "stream"} & set(events.columns):
         events.drop_in_place(column)
 
@@ -62,7 +59,7 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
             step_table = unfit_steps.without_lossy(step_table, spans, manifest)
         manifest.marks_steps = bool(marks.height)
         if manifest.on_accelerator and not marks.height:
-            manifest.note("The trace marks no steps, so all of it is one, with any start-up and pauses.")
+            manifest.notes.append(notes.no_steps_marked())
         step_table = unfit_steps.without_cold(step_table, spans, manifest)
     phases = step_table.select("start_ns", "phase").drop_nulls() if "phase" in step_table else trace.phases
     runs, parents = find_layers(spans, trace, phases) if trace.is_nested else _stated_layers(spans, trace)

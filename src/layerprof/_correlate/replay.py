@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from layerprof_probe.protocol.amounts import plural
-
 from .._model import kernel_names
 from .._model.categories import category
 from .._model.kernel_names import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, KERNEL_LAUNCH, WORK_LAUNCH
 from .._model.schema import SpanKind, numbered
 from .._model.trace import EVENTS, Trace, named, on_device
-from . import nesting
+from . import nesting, notes
 
 #: Far above any real correlation id.
 _FIRST_ID = 2**61
@@ -153,13 +151,13 @@ def _order(graph: Graph, kernels: pl.DataFrame) -> list[int] | None:
 
 
 def _is_plausible(operators: pl.Series, kernels: pl.Series) -> bool:
-    """A generated kernel has its operator's name, and products do not come from light operators."""
+    """A generated kernel has its operator's name, and matmuls do not come from light operators."""
     pairs = [(operator or "", kernel) for operator, kernel in zip(operators, kernels, strict=True)]
-    if any(operator.startswith("triton_") and not kernel.startswith("triton_") for operator, kernel in pairs):
+    if any(kernel_names.is_generated(operator) and not kernel_names.is_generated(kernel) for operator, kernel in pairs):
         return False
     families = {kernel: kernel_names.family(kernel) for kernel in kernels.unique()}
-    of_products = [operator for operator, kernel in pairs if families[kernel] in ("matmul", "attention")]
-    return sum(category(each) in _LIGHT_CATEGORIES for each in of_products) <= MOST_MISPLACED * len(of_products)
+    of_matmuls = [operator for operator, kernel in pairs if families[kernel] in ("matmul", "attention")]
+    return sum(category(each) in _LIGHT_CATEGORIES for each in of_matmuls) <= MOST_MISPLACED * len(of_matmuls)
 
 
 def _copy(graph: Graph, launch: pl.DataFrame, first_id: int, with_shapes: bool) -> pl.DataFrame:
@@ -186,18 +184,8 @@ def _why_not(graphs: Sequence[Graph], replays: Sequence[pl.DataFrame]) -> str:
 
 def _report(trace: Trace, graphs: Sequence[Graph], matched: int, replays: int, unsure: int) -> None:
     is_named = all(each.nodes["kernel"].count() for each in graphs)
-    how = (
-        "and each kernel's name was checked"
-        if is_named
-        else "by the count and order of kernels, since its launches name none"
-    )
-    trace.manifest.note(
-        f"{plural(matched, 'graph replay')} matched the capture, {how}. Their layers have no host time."
-    )
+    trace.manifest.notes.append(notes.replays_matched(matched, by_name=is_named))
     if matched < replays:
-        trace.manifest.warn(f"{replays - matched:,} of {replays:,} graph replays fit no graph in the capture.")
+        trace.manifest.notes.append(notes.replays_fit_no_graph(replays - matched, replays))
     if unsure:
-        trace.manifest.warn(
-            f"{plural(unsure, 'graph replay')} fit several captured graphs, so their layers have no shapes and may be "
-            "misnamed. Give the capture of only the batch size that ran."
-        )
+        trace.manifest.notes.append(notes.replays_fit_several_graphs(unsure))

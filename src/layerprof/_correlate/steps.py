@@ -11,6 +11,7 @@ from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.schema import SpanKind, numbered
 from .._model.trace import SERVING_FACTS, end_ns, on_device
+from . import notes
 from .nesting import Indexes, Mask, flagged, indexes, mask, take
 
 
@@ -122,10 +123,10 @@ def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manif
     if len(kept) == counts.height:
         return steps
     if kept.is_empty():
-        manifest.warn("No step is complete, so the per-step figures are of a part of one.")
+        manifest.notes.append(notes.no_complete_step())
         kept = counts["step"].head(1)
     else:
-        manifest.note(f"{counts.height - len(kept)} unfinished step(s) count only in the totals.")
+        manifest.notes.append(notes.unfinished_steps(counts.height - len(kept)))
     return steps.with_columns(complete=pl.col("step").is_in(kept.implode()))
 
 
@@ -138,6 +139,6 @@ def without_first(recording: Recording, count: int) -> Recording:
     if not 0 <= count < fewest:
         raise InputError(f"--skip {count} must be from 0 to {fewest - 1}: the trace has {plural(fewest, 'step')}.")
     if count:
-        recording.manifest.note(f"The first {plural(count, 'step')} of {fewest} count only in the totals.")
+        recording.manifest.notes.append(notes.first_steps_skipped(count, fewest))
     place = pl.col("complete").cum_sum().over("rank")
     return recording.replace(steps=steps.with_columns(warmup=pl.col("complete") & (place <= count)))

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from .._model.manifest import Manifest
-from . import clock, repair
+from . import clock, notes, repair
 from .source import Source
 
 MOST_EVENT_BYTES = 64 * 2**20
@@ -75,11 +75,11 @@ class Decoder(Generic[E]):
 
     def report(self, manifest: Manifest) -> None:
         if self.repaired:
-            manifest.warn(f"Repaired {self.repaired:,} event(s) that were not valid JSON.")
+            manifest.notes.append(notes.events_repaired(self.repaired))
         if self.skipped:
-            manifest.warn(f"Skipped {self.skipped:,} damaged event(s). Their time is missing from every figure.")
+            manifest.notes.append(notes.damaged_events_skipped(self.skipped))
         if self.cut_short:
-            manifest.warn("The file is cut short. Its complete events were read, and the rest are lost.")
+            manifest.notes.append(notes.file_cut_short())
 
     def timed(self, events: list[E]) -> list[E]:
         """The events whose start and duration make sense. The others are counted as skipped."""

@@ -11,6 +11,7 @@ from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.schema import LayerKind, SpanKind, numbered
 from .._model.trace import SUBJECTS, Trace, only_declared
+from . import notes
 from .source import Source
 
 #: Bounded, so that a search stays linear and a value stays finite.
@@ -115,10 +116,7 @@ def rows(
 
 def warn_of_other_lines(manifest: Manifest, numbers: Sequence[int]) -> None:
     if numbers:
-        manifest.warn(
-            f"Left out {len(numbers):,} line(s) inside the table that are not rows, from line {numbers[0]}. "
-            "If the terminal wrapped long lines, names are cut short."
-        )
+        manifest.notes.append(notes.lines_are_not_rows(len(numbers), numbers[0]))
 
 
 def several_runs(source: Source, tool: str, numbers: Sequence[int]) -> InputError:
@@ -133,9 +131,7 @@ def trace(source: Source, manifest: Manifest, layers: Sequence[Layer]) -> Trace:
     if sum(layer.time_ns for layer in layers) > MOST_NS:
         raise source.broken("has times that are too large to be real. Record it again.")
     if not source.encoding.startswith("utf") and not all(layer.name.isascii() for layer in layers):
-        manifest.note(
-            f"The file's encoding was guessed to be {source.encoding}. If names look wrong, save it as UTF-8."
-        )
+        manifest.notes.append(notes.encoding_guessed(source.encoding))
     schema = {name: SUBJECTS.get(name, pl.String) for name in Layer.__annotations__} | {"time_ns": pl.Float64}
     frame = pl.DataFrame({name: [getattr(layer, name) for layer in layers] for name in schema}, schema=schema)
     # Means have parts of a nanosecond. Rounding their running sum keeps the total exact.

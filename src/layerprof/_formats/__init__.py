@@ -7,20 +7,18 @@ from .._model.manifest import Manifest
 from .._model.trace import Trace
 from .._runtimes import all_runtimes, runtime
 from .._runtimes.base.runtime import Format
-from . import unsupported
+from . import notes, unsupported
 from .nsight import compute, systems
 from .xsp import jaeger, tables
-from .xspace import reader as xspace
 
-_OF_RUNTIMES = [each for known in all_runtimes() for each in known.formats]
+#: Two runtimes may share a format.
+_OF_RUNTIMES = list(dict.fromkeys(each for known in all_runtimes() for each in known.formats))
 #: A log is searched to its end, and another tool's file may quote one, so these are tried after all the others.
 _LOGS = [each for each in _OF_RUNTIMES if each.printed_by]
-#: The first to recognise a file reads it, so binary formats come first and loose text last.
+#: The first to recognise a file reads it, so loose text comes last.
 FORMATS = [
     Format("nsight-systems", systems.recognises, systems.read),
-    Format("xspace", xspace.recognises, xspace.read),
     *(each for each in _OF_RUNTIMES if each not in _LOGS),
-    Format("xspace-json", xspace.recognises_json, xspace.read_json),
     Format("xsp-jaeger", jaeger.recognises, jaeger.read),
     Format("nsight-compute", compute.recognises, compute.read),
     Format("xsp-table", tables.recognises, tables.read),
@@ -59,7 +57,7 @@ def _read_log(source: Source) -> Trace:
         titles = " and ".join(runtime(trace.manifest.runtime).title for trace in traces)
         raise source.broken(f"holds tables from {titles}. Save each tool's output in a file of its own.")
     for reason in errors:
-        traces[0].manifest.warn(f"Another tool's output was left out: {reason}")
+        traces[0].manifest.notes.append(notes.other_tools_output_left_out(reason))
     return traces[0]
 
 

@@ -53,6 +53,11 @@ def family(name: str) -> str | None:
     return next((each for part in parts for each, pattern in FAMILIES.items() if re.search(pattern, part)), None)
 
 
+def is_generated(name: str) -> bool:
+    """Whether a compiler wrote the GPU kernel. Its operator then has the same name."""
+    return name.startswith("triton_")
+
+
 def function(name: str) -> str:
     """The bare function, which is the same whichever tool wrote the name."""
     bare = name[:4000]

@@ -132,7 +132,7 @@ def test_bfloat16_has_the_same_products():
     profile = run(function, jax.tree.map(lambda array: array.astype(jnp.bfloat16), arguments))
     assert products(profile) == FIRST + SECOND and "bfloat16" in set(profile.table()["dtype"])
     ran = set(profile.table("roofline").filter(pl.col("type").str.starts_with("dot"))["precision"])
-    assert ("ran its products in float32" in said(profile)) == (ran == {"float32"})
+    assert ("ran its matmuls and convolutions in float32" in said(profile)) == (ran == {"float32"})
     assert not any("lower precision" in str(row) for row in profile.table("findings").rows())
 
 

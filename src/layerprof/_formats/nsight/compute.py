@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from layerprof_probe.protocol.notes import Note
-
 from ..._decode import delimited
 from ..._decode.source import Source
 from ..._model import kernel_names
 from ..._model.manifest import Manifest
 from ..._model.schema import LayerKind, SpanKind, numbered
 from ..._model.trace import Trace
+from . import notes
 
 _HEADERS = ("id", "kernelname", "processid", "metricname", "metricunit", "metricvalue", "context", "stream")
 #: The tool picks a prefix for each value. Values are stored in bytes, seconds and per second.
@@ -90,12 +89,7 @@ def _trace(manifest: Manifest, counters: pl.DataFrame) -> Trace:
         .sort("launch")
     )
     manifest.device = "cuda"
-    manifest.notes.append(
-        Note(
-            "Each kernel is a layer, timed while it was replayed alone. Import this file together with a timed "
-            "trace for real layers and times."
-        )
-    )
+    manifest.notes.append(notes.kernels_replayed_alone())
     short = pl.Series([kernel_names.short(name) for name in kernels["kernel"]])
     events = numbered(kernels, "subject").select("subject", "duration_ns", name="kernel", kind=pl.lit(SpanKind.KERNEL))
     subjects = kernels.select(name=short, type=short, kind=pl.lit(LayerKind.KERNEL), device_ns="duration_ns", kernels=1)

@@ -7,12 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from layerprof_probe.protocol.amounts import plural
-
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKinds
-from . import ranges
+from . import notes, ranges
 
 MAGIC = b"SQLite format 3\0"
 #: Rows are Python objects only this many at a time. A kernel's name can be kilobytes long.
@@ -98,9 +96,9 @@ class Export:
                 parts.append(_compact(pl.DataFrame(dict(zip(_SCHEMA, zip(*rows, strict=True), strict=True)), _SCHEMA)))
                 skipped += len(rows) - parts[-1].height
         if skipped:
-            manifest.warn(f"Skipped {skipped:,} event(s) with no thread or with impossible times.")
+            manifest.notes.append(notes.impossible_events_skipped(skipped))
         if unfinished := self._unfinished_ranges():
-            manifest.note(f"Left out {plural(unfinished, 'NVTX range')} that had not ended when the recording did.")
+            manifest.notes.append(notes.unfinished_ranges_left_out(unfinished))
         return pl.concat(parts)
 
     def domain_names(self) -> dict[tuple[int, int], str]:

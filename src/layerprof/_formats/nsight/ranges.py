@@ -5,12 +5,12 @@ from enum import IntEnum
 
 import polars as pl
 
-from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.runtimes.pytorch import OPTIMIZER, STEP_MARK
 
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKind, SpanKinds, numbered
 from ..._model.trace import end_ns, named
+from . import notes
 
 #: What PyTorch's emit_nvtx appends to each operator's name.
 _SUFFIX = r", (seq|op_id|sizes|input_op_ids|stashed seq) = .*"
@@ -83,10 +83,7 @@ def without_inner_domains(events: pl.DataFrame, manifest: Manifest) -> pl.DataFr
         )
         events = events.filter(~_among(met.filter(pl.col("reach") > pl.col("start_ns"))))
     if events.height < count:
-        manifest.note(
-            f"Left out {plural(count - events.height, 'NVTX range')} of other domains, such as NCCL's or cuBLAS's. "
-            "The work that they launched counts under your own ranges."
-        )
+        manifest.notes.append(notes.library_ranges_left_out(count - events.height))
     return events.drop("owner")
 
 
@@ -100,7 +97,7 @@ def with_iterations(events: pl.DataFrame, manifest: Manifest) -> tuple[pl.DataFr
     if not steps.height:
         return events, pl.DataFrame()
     title = steps["title"][0]
-    manifest.note(f"The steps are the NVTX ranges named like '{steps['name'][0]}'.")
+    manifest.notes.append(notes.ranges_taken_as_steps(steps["name"][0]))
     is_step = _among(steps)
     events = events.with_columns(
         kind=pl.when(is_step | is_epoch).then(pl.lit(SpanKind.ANNOTATION, SpanKinds)).otherwise("kind"),

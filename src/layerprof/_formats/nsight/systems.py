@@ -5,14 +5,14 @@ from contextlib import closing
 
 import polars as pl
 
-from layerprof_probe.protocol.amounts import plural
+from layerprof_probe.protocol.notes import Note
 
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKind
 from ..._model.trace import Trace, on_device
 from ..._runtimes.pytorch import names
-from . import ranges
+from . import notes, ranges
 from .database import MAGIC, Export, connect
 
 
@@ -33,16 +33,18 @@ def read(source: Source, manifest: Manifest) -> Trace:
             export = Export(database)
             events = ranges.with_owners(export.events(manifest), export.domain_names())
             manifest.device_name = export.device_name()
-            unread = _unread_sentence(export.unread_work())
+            unread = _unread_warning(export.unread_work())
     except (sqlite3.Error, TypeError, OverflowError, UnicodeDecodeError, pl.exceptions.PolarsError) as error:
         raise source.broken(
             f"is a damaged SQLite file ({str(error).splitlines()[0][:100]}). Export it again."
         ) from None
     if (events["kind"] == SpanKind.LAUNCH).all():
         advice = "Record while the model runs, with: nsys profile -t cuda,nvtx"
-        raise source.broken(" ".join(filter(None, ["has no kernel and no range (NVTX).", unread, advice])))
+        if unread:
+            advice = f"{unread.text} {advice}"
+        raise source.broken(f"has no kernel and no range (NVTX). {advice}")
     if unread:
-        manifest.warn(unread)
+        manifest.notes.append(unread)
     manifest.device = "cuda" if events.select(on_device.any()).item() else "cpu"
 
     events = _without_helpers(events, manifest)
@@ -58,11 +60,8 @@ def read(source: Source, manifest: Manifest) -> Trace:
     return Trace(manifest, events, subjects, is_nested=True, layer_types=names.layer_types(events), steps=steps)
 
 
-def _unread_sentence(counts: dict[str, int]) -> str | None:
-    if not counts:
-        return None
-    listed = ", ".join(f"{table} ({plural(count, 'row')})" for table, count in counts.items())
-    return f"Device activity of a kind that layerprof does not read is in no figure: {listed}."
+def _unread_warning(counts: dict[str, int]) -> Note | None:
+    return notes.device_activity_not_read(list(counts), list(counts.values())) if counts else None
 
 
 def _without_helpers(events: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
@@ -77,11 +76,11 @@ def _without_helpers(events: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
     helpers = events.filter(~is_rank)
     if not helpers.height:
         return events
-    text = f"Left out {helpers['process'].n_unique():,} helper process(es) that ran no kernel"
+    processes = helpers["process"].n_unique()
     copies = helpers.filter(on_device)
     if copies.height:
-        microseconds = copies["duration_ns"].sum() / 1000
-        manifest.warn(f"{text}, with {plural(copies.height, 'memory operation')} of {microseconds:,.1f} µs in all.")
+        microseconds = int(copies["duration_ns"].sum()) / 1000
+        manifest.notes.append(notes.copying_processes_left_out(processes, copies.height, microseconds))
     else:
-        manifest.note(f"{text}.")
+        manifest.notes.append(notes.helper_processes_left_out(processes))
     return events.filter(is_rank)

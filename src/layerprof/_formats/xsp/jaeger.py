@@ -13,6 +13,7 @@ from ..._model.schema import SpanKind
 from ..._model.trace import Trace
 from ..._runtimes.mxnet.profile import HOUSEKEEPING
 from ..listed_events import ListedEvent, as_trace
+from . import notes
 
 _DEVICE_KINDS = {"gpu_kernel": SpanKind.KERNEL, "gpu_memcpy": SpanKind.COPY, "gpu_memset": SpanKind.MEMSET}
 
@@ -72,10 +73,7 @@ def _on_one_clock(events: list[ListedEvent], manifest: Manifest) -> list[ListedE
     most = min(wait.start_ns - layer.start_ns for layer, wait in zip(layers, waits, strict=True))
     if shift > most or shift <= 0 <= most:
         return events
-    manifest.note(
-        f"MXNet's clock and CUDA's disagreed. The layers were moved by {shift / 1000:+,.0f} µs, so that each holds its "
-        "own wait for the GPU. No duration was changed."
-    )
+    manifest.notes.append(notes.layers_moved_to_one_clock("MXNet", shift / 1000))
     return [
         replace(each, start_ns=each.start_ns + shift) if each.kind == SpanKind.OPERATOR else each for each in events
     ]

@@ -6,12 +6,14 @@ from typing import Any
 import polars as pl
 
 from ..._decode import delimited
+from ..._decode.notes import encoding_guessed
 from ..._decode.source import Source
 from ..._model.categories import category
 from ..._model.columns import COLUMNS, FORMULA_GUARD, XSP_LAYERS, XSP_TYPES
 from ..._model.manifest import Manifest
 from ..._model.schema import LayerKind, Shapes, numbered
 from ..._model.trace import MEMORY, SUBJECTS, Trace, only_declared
+from . import notes
 
 _HEADERS = {delimited.header_key(name): name for name in XSP_LAYERS + XSP_TYPES}
 _COMMON_HEADERS = {"layer_name", "layer_type", "type", "duration (us)"}
@@ -66,9 +68,7 @@ def _table(source: Source, manifest: Manifest) -> pl.DataFrame:
     """The page's cells under XSP's headers, with numbers as numbers."""
     text = source.text()
     if not source.encoding.startswith("utf"):
-        manifest.note(
-            f"The file's encoding was guessed to be {source.encoding}. If names look wrong, save it as UTF-8."
-        )
+        manifest.notes.append(encoding_guessed(source.encoding))
     separator = delimited.find_separator(text, _HEADERS, least=2) or ","
     lines, records = _records(source, manifest, text, separator)
     names = list(dict.fromkeys(name for record in records for name in record))
@@ -79,7 +79,7 @@ def _table(source: Source, manifest: Manifest) -> pl.DataFrame:
 
     numbers = delimited.Numbers(of_type(pl.Float64), of_type(pl.Int64), separator)
     if any(re.search(r"\de\+\d", cell, re.IGNORECASE) for cell in of_type(pl.Int64)):
-        manifest.warn("Some whole numbers are in scientific notation, so a spreadsheet may have rounded them.")
+        manifest.notes.append(notes.numbers_may_be_rounded())
 
     def value(name: str, line: int, cell: str) -> Any:
         try:
@@ -113,13 +113,13 @@ def _records(source: Source, manifest: Manifest, text: str, separator: str) -> t
         elif not header or _FURNITURE.fullmatch(" ".join(filled)) or all(map(delimited.is_unknown, filled)):
             continue
         elif _REMARK.match(filled[0]) or (len(filled) == 1 and " " in filled[0]):
-            manifest.warn(f"Line {line} is not a row of the table, and was left out: {' '.join(filled)[:60]}")
+            manifest.notes.append(notes.line_is_not_a_row(line, " ".join(filled)[:60]))
         else:
             found.append((line, header, cells))
     if not found:
         raise source.broken("has XSP's headers but no rows. Save the table again.")
     if promised is not None and promised != len(found):
-        manifest.warn(f"The page says that it has {promised:,} entries but holds {len(found):,}, so totals are off.")
+        manifest.notes.append(notes.row_count_differs(promised, len(found)))
     widest = max(min(len(cells), len(header)) for _, header, cells in found)
     for line, header, cells in found:
         if any(cells[len(header) :]) or any(header[len(cells) : widest]):

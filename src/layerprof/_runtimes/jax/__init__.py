@@ -1,10 +1,12 @@
 """JAX, whose traces are XSpaces."""
 
 from ..base.runtime import Runtime
+from ..shared.xla import imported as xspace
 from . import advice, live, operators
 
 RUNTIME = Runtime(
     title="JAX",
+    formats=[xspace.PROTOBUF, xspace.JSON],
     read_run=live.read,
     traced_form="the jitted function",
     operation=operators.operation,
@@ -17,4 +19,5 @@ RUNTIME = Runtime(
     },
     advise=advice.advise,
     remedies=advice.REMEDIES,
+    how_to_capture=advice.HOW_TO_CAPTURE,
 )

@@ -8,8 +8,6 @@ from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.runtimes.jax import STEP_MARK, Recorded
 
 from ..._model.errors import InputError
-from ..._model.signatures import Signatures
-from ..._model.trace import Trace
 from ..base.capture import Capture, PassTrace
 from ..shared.xla import files, reading, tables
 from ..shared.xla.events import Space
@@ -17,6 +15,7 @@ from ..shared.xla.labels import CONTAINERS
 from ..shared.xla.spans import tie
 from ..shared.xla.steps import Window, step_at
 from ..shared.xla.work import Work
+from . import notes
 
 #: From this ratio of the instructions' summed time to the time in which any ran, their overlap gets a note.
 OVERLAP = 1.05
@@ -30,20 +29,12 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     executions, device_work = _within(steps, found.executions), _within(steps, found.device_work)
     if not executions and not device_work:
         raise InputError("JAX ran no instruction in a step. The function must return what it computes.")
-    if not device_work and _overlap(executions) > OVERLAP:
-        manifest.note(
-            "XLA ran layers at the same time, so their times add up to more than a step. Use --threads 1 for times "
-            "that add up."
-        )
-    spans, signatures = tie(executions, device_work, steps), Signatures()
+    overlap = 1 if device_work else _overlap(executions)
+    if overlap > OVERLAP:
+        manifest.notes.append(notes.instructions_overlap(overlap))
+    spans = tie(executions, device_work, steps)
     labels = [span.label for span in spans if span.label]
-    trace = Trace(
-        manifest,
-        tables.events(spans, tables.calls(labels, signatures)),
-        tables.subjects(labels, pl.col("phase").fill_null("forward")),
-        steps=tables.steps(steps),
-        signatures=signatures,
-    )
+    trace = tables.trace(manifest, spans, steps, labels, pl.col("phase").fill_null("forward"))
     yield PassTrace(Pass.LAYERS, trace, capture.steps(Pass.LAYERS))
 
 

@@ -2,14 +2,12 @@
 
 import re
 
-from layerprof_probe.protocol.amounts import duration, plural
-
 from ..._decode import logs
 from ..._decode.logs import NUMBER
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.trace import Trace
-from . import operators, tables
+from . import notes, operators, tables
 from .tables import RECORD, Row, Table
 
 _MARKS = re.compile(
@@ -44,9 +42,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
     _describe_run(manifest, logs.run_around(log, table.number, "STARTING!"), table, kept)
     _note_delegates(manifest, kept)
     if len(kept) < len(rows) or any(each.is_inner for each in found):
-        manifest.note(
-            "The log also times what runs inside a delegate or a subgraph. That is counted once, in its caller."
-        )
+        manifest.notes.append(notes.delegate_counted_once())
     layers = [operators.layer(row.type, row.name, _time_ns(row, table)) for row in kept]
     return logs.trace(source, manifest, layers)
 
@@ -71,20 +67,15 @@ def _describe_run(manifest: Manifest, run: str, table: Table, rows: list[Row]) -
         manifest.device = "cpu"
     threads = logs.stated(run, r"(?:Num threads|#threads used for CPU inference): \[([1-9]\d{0,3})\]")
     manifest.threads = int(threads) if threads else None
-    manifest.note(f"Times are LiteRT's means over {plural(table.runs, 'run') if table.runs else 'its runs'}.")
+    manifest.notes.append(notes.litert_means(table.runs or None))
     if latency := logs.stated(run, rf"(?:Inference \(avg\)|no stats|, Inference): ({NUMBER})"):
-        manifest.note(f"benchmark_model measured a mean latency of {duration(float(latency))}, with the profiler on.")
+        manifest.notes.append(notes.benchmark_model_latency(float(latency)))
 
 
 def _note_delegates(manifest: Manifest, rows: list[Row]) -> None:
     if partitions := [row for row in rows if operators.is_partition(row.type) and row.name.startswith("[")]:
-        names = ", ".join(sorted({row.type for row in partitions}))
-        manifest.note(
-            f"{plural(len(partitions), 'row')} of type {names}: each is a delegate's whole partition, which may hold "
-            "many layers. A run without the delegate lists them, but at other speeds."
-        )
+        types = sorted({row.type for row in partitions})
+        manifest.notes.append(notes.rows_are_partitions(len(partitions), types))
     if inner := [row for row in rows if row.name.startswith("Delegate/")]:
-        shared = ""
-        if any(row.calls > 1 for row in inner):
-            shared = " Operators of several partitions share a row where their label and number are the same."
-        manifest.note(f"A delegate timed {plural(len(inner), 'row')}, and gives no layer names for them.{shared}")
+        are_shared = any(row.calls > 1 for row in inner)
+        manifest.notes.append(notes.delegate_rows_unnamed(len(inner), are_shared))

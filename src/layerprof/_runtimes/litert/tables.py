@@ -9,6 +9,7 @@ from ..._decode import logs
 from ..._decode.logs import NUMBER, Line
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
+from . import notes
 
 RECORD = "Run benchmark_model with --enable_op_profiling=true, and redirect all its output to a file (2>&1)."
 _HEADER = re.compile(r"\[node type\]|node type,")
@@ -84,7 +85,7 @@ def rows(source: Source, manifest: Manifest, table: Table) -> list[Row]:
             f"{RECORD} On Android, run the binary through adb shell, since logcat cuts long messages."
         )
     if table.nodes is None:
-        manifest.warn("The log ends before its count of nodes, so the last and quickest layers may be missing.")
+        manifest.notes.append(notes.log_ends_before_node_count())
     return found
 
 

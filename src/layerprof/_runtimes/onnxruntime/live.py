@@ -16,7 +16,7 @@ from ..._model.trace import TimerCost, Trace, end_ns
 from ..base.capture import Capture, PassTrace
 from ..base.graph_trace import events_and_subjects
 from ..shared.onnx.graph import read_graph
-from . import profile
+from . import notes, profile
 from .built_in import CALIBRATION_NODES
 
 
@@ -28,7 +28,7 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     original, optimised = read_graph(Path(recorded.graph)), read_graph(capture.folder / OPTIMISED_GRAPH)
     graphs = (original, optimised) if original and optimised else None
     if graphs is None:
-        capture.manifest.warn("The graph could not be read, so layers have ONNX Runtime's names and no sources.")
+        capture.manifest.notes.append(notes.onnxruntime_graph_not_read())
     trace = profile.read(capture.source(TRACE), capture.manifest, graphs)
     if recorded.calibration_ns is not None:
         capture.manifest.clock_ns = 1000

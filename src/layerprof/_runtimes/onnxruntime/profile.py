@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
-from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.runtimes.onnxruntime import CPU_PROVIDER, device_of
 
 from ..._decode import chrome
@@ -20,6 +19,7 @@ from ..._model.signatures import Signature, Signatures, Tensor
 from ..._model.trace import Trace
 from ..base.graph_trace import events_and_subjects
 from ..shared.onnx.graph import Graph, Node
+from . import notes
 from .packed import packed_weights
 from .sources import Origin, origins
 
@@ -62,7 +62,7 @@ def read(source: Source, manifest: Manifest, graphs: tuple[Graph, Graph] | None 
     events = decoder.timed([event for event in events if event.ph == "X"])
     decoder.report(manifest)
     if capped:
-        manifest.warn("ONNX Runtime stopped recording at 1,000,000 events, so later steps are lost. Use fewer runs.")
+        manifest.notes.append(notes.event_limit_reached(EVENT_CAP))
     nodes = [event for event in events if event.cat == "Node" and event.name.endswith(NODE_SUFFIX)]
     kernels = [event for event in events if event.cat == "Kernel"]
     if not nodes:
@@ -89,19 +89,19 @@ def _place(manifest: Manifest, nodes: Sequence[Event], has_kernels: bool) -> Non
     """The device is where the nodes really ran, whichever provider was asked for."""
     providers = Counter(event.args.provider or CPU_PROVIDER for event in nodes)
     if manifest.provider and manifest.provider not in providers:
-        manifest.warn(f"No node ran on {manifest.provider}: all of them fell back to {', '.join(providers)}.")
+        manifest.notes.append(notes.all_nodes_fell_back(manifest.provider, list(providers)))
         manifest.provider = None
     elif manifest.provider and (others := {each.name for each in nodes if each.args.provider != manifest.provider}):
-        names = ", ".join(name for name in providers if name != manifest.provider)
-        manifest.warn(f"{plural(len(others), 'node')} fell back from {manifest.provider} to {names}.")
+        used = [name for name in providers if name != manifest.provider]
+        manifest.notes.append(notes.some_nodes_fell_back(len(others), manifest.provider, used))
     off_cpu = [name for name, _ in providers.most_common() if device_of(name) != "cpu"]
-    manifest.device = device_of(off_cpu[0]) if off_cpu else "cuda" if has_kernels else "cpu"
+    if off_cpu:
+        manifest.device = device_of(off_cpu[0])
+    else:
+        manifest.device = "cuda" if has_kernels else "cpu"
     if off_cpu and not has_kernels:
         manifest.launch_times = True
-        manifest.warn(
-            f"The nodes ran on {off_cpu[0]} but no kernel was recorded, so their times may be only those of launching. "
-            "Shapes and memory are right. On CUDA, kernels need a build with --enable_cuda_profiling."
-        )
+        manifest.notes.append(notes.provider_recorded_no_kernels(off_cpu[0]))
 
 
 def _node_facts(nodes: Sequence[Event], signatures: Signatures, graphs: tuple[Graph, Graph] | None) -> pl.DataFrame:

@@ -13,10 +13,6 @@ RUNTIME = Runtime(
     operation=operators.operation,
     own_categories=operators.CATEGORIES,
     advise=advice.advise,
-    remedies={
-        "too many threads": "Set INFERENCE_NUM_THREADS to {cores}.",
-        "memory": "OpenVINO does not report it by layer. For the sizes of outputs, use layerprof run.",
-        "roofline": "Use layerprof run on the .xml file, or on the ONNX file with --runtime openvino.",
-        "ranges": "layerprof record does not follow OpenVINO's calls, so only the model itself can be profiled.",
-    },
+    remedies=advice.REMEDIES,
+    how_to_capture=advice.HOW_TO_CAPTURE,
 )

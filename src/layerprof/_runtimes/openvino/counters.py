@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from layerprof_probe.protocol.amounts import duration, plural
-
 from ..._decode import delimited, logs
 from ..._decode.logs import NUMBER, Line
 from ..._decode.source import Source
@@ -14,12 +12,12 @@ from ..._model.dtypes import canonical
 from ..._model.errors import InputError
 from ..._model.manifest import Manifest
 from ..._model.trace import Trace
+from . import notes
 
 _MARKS = re.compile(
     rb"(?i:exec[ _]?status\W.{0,120}exec[ _]?type|exec[ _]?type\W.{0,120}exec[ _]?status)"
     rb"|layerType: .{0,200}(realTime|execType)|\[Step 1/11\] Parsing|Configuration setup\s{1,3}topology;"
 )
-_RECORD = "Run benchmark_app with -report_type average_counters, and give its benchmark_average_counters_report.csv."
 _SETTINGS_FILE = "benchmark_report.csv"
 _REPORT_FILE = re.compile(r"benchmark_(\w+_counters)_report\.csv")
 _COLUMNS = ("layername", "execstatus", "layertype", "exectype", "realtimems")
@@ -58,7 +56,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
     elif tables := list(_printed_tables(source, manifest, log)):
         _describe_log(source, manifest, log, tables[0])
     else:
-        raise source.broken(f"is output of benchmark_app with no table of counters. {_RECORD}")
+        raise source.broken(f"is output of benchmark_app with no table of counters. {notes.HOW_TO_RECORD}")
     return logs.trace(source, manifest, _layers(source, manifest, tables))
 
 
@@ -92,7 +90,7 @@ def _reported_table(source: Source, manifest: Manifest, lines: list[Line]) -> li
     ]
     header = [delimited.header_key(cell) for cell in records[0][1]]
     if not set(_COLUMNS) <= set(header):
-        raise source.broken(f"line {first.number}: the header is damaged. {_RECORD}")
+        raise source.broken(f"line {first.number}: the header is damaged. {notes.HOW_TO_RECORD}")
 
     found: list[tuple[int, dict[str, str]]] = []
     others: list[int] = []
@@ -132,7 +130,9 @@ def _with_numbers(
         except ValueError as error:
             raise source.broken(f"line {number}: cannot read realTime {cell[:60]!r}: {error}.") from None
         if time is None:
-            raise source.broken(f"line {number}: the row has no realTime, so it is cut short or damaged. {_RECORD}")
+            raise source.broken(
+                f"line {number}: the row has no realTime, so it is cut short or damaged. {notes.HOW_TO_RECORD}"
+            )
         times.append(time)
     rows = [
         Row(
@@ -178,7 +178,7 @@ def _printed_row(text: str) -> Row | None:
 
 
 def _cut_short(source: Source, number: int) -> InputError:
-    return source.broken(f"is cut short: the table of counters at line {number} has no total. {_RECORD}")
+    return source.broken(f"is cut short: the table of counters at line {number} has no total. {notes.HOW_TO_RECORD}")
 
 
 def _checked(source: Source, number: int, rows: list[Row], total_ms: float) -> list[Row]:
@@ -187,7 +187,7 @@ def _checked(source: Source, number: int, rows: list[Row], total_ms: float) -> l
     if abs(found_ms - total_ms) > 0.0005 * len(rows) + 0.005 + 1e-5 * total_ms:
         raise source.broken(
             f"line {number}: the rows add up to {found_ms:.3f} ms and the total is {total_ms:.3f} ms, so rows are "
-            f"missing or damaged. {_RECORD}"
+            f"missing or damaged. {notes.HOW_TO_RECORD}"
         )
     return rows
 
@@ -196,7 +196,7 @@ def _layers(source: Source, manifest: Manifest, tables: list[list[Row]]) -> list
     """Each table is one inference request's. A request that was never used has no row that ran."""
     used = [table for table in tables if any(row.is_executed for row in table)]
     if not used:
-        raise source.broken(f"has counters, but no layer that ran. {_RECORD}")
+        raise source.broken(f"has counters, but no layer that ran. {notes.HOW_TO_RECORD}")
     common = set.intersection(*({(row.name, row.type) for row in table} for table in used))
     if any(row.milliseconds > _QUICK_MS and (row.name, row.type) not in common for table in used for row in table):
         raise source.broken("holds the counters of different models. Save each run in a file of its own.")
@@ -209,10 +209,9 @@ def _layers(source: Source, manifest: Manifest, tables: list[list[Row]]) -> list
             if row.is_executed:
                 key = (*identity, seen[identity])
                 sums[key] = sums.get(key, 0) + row.milliseconds
-    requests = f", over {len(used)} inference requests" if len(used) > 1 else ""
-    manifest.note(f"Times are OpenVINO's means, warm-up included{requests}. Rows may not be in execution order.")
+    manifest.notes.append(notes.openvino_means(requests=len(used)))
     if idle := len(used[0]) - sum(row.is_executed for row in used[0]):
-        manifest.note(f"Left out {plural(idle, 'row')} marked as not run: fused, optimised out or too quick to time.")
+        manifest.notes.append(notes.rows_not_run(idle))
     return [_layer(name, kind, kernel, total / len(used)) for (name, kind, kernel, _), total in sums.items()]
 
 
@@ -240,9 +239,10 @@ def _describe_log(source: Source, manifest: Manifest, log: list[Line], table: li
     _set_device(manifest, logs.stated(run, r"Execution Devices: ?\[([^\]\n]{1,80})\]"))
     if found := re.search(rf"Average:\s++({NUMBER}) (ms|us)", run):
         requests = logs.stated(run, r"\b(\d{1,6}) inference requests")
-        _note_latency(manifest, float(found[1]) * (1000 if found[2] == "ms" else 1), requests)
+        latency_us = float(found[1]) * (1000 if found[2] == "ms" else 1)
+        manifest.notes.append(notes.benchmark_app_latency(latency_us, requests))
     if cut := sum(row.name.endswith("...") for row in table):
-        manifest.warn(f"The printed table cuts the names of {plural(cut, 'row')} short. {_RECORD}")
+        manifest.notes.append(notes.names_cut_short(cut))
 
 
 def _describe_report(manifest: Manifest, source: Source) -> None:
@@ -252,15 +252,11 @@ def _describe_report(manifest: Manifest, source: Source) -> None:
     if report and f"report_type;{report[1]}" in settings:
         _set_device(manifest, logs.stated(settings, r"target device;([^;\n]{1,80})"))
         if latency := logs.stated(settings, rf"(?:avg latency|Average latency \(ms\));({NUMBER})"):
-            _note_latency(manifest, 1000 * float(latency), logs.stated(settings, r"infer requests;(\d{1,6})"))
+            requests = logs.stated(settings, r"infer requests;(\d{1,6})")
+            manifest.notes.append(notes.benchmark_app_latency(1000 * float(latency), requests))
 
 
 def _set_device(manifest: Manifest, stated: str | None) -> None:
     """AUTO, HETERO and MULTI are no one device."""
     if found := re.fullmatch(r"'?(CPU|GPU|NPU)(\.\d+)?'?", stated or ""):
         manifest.device = found[1].lower()
-
-
-def _note_latency(manifest: Manifest, microseconds: float, requests: str | None) -> None:
-    at_once = f" and {requests} requests running at once" if requests not in (None, "1") else ""
-    manifest.note(f"benchmark_app measured a mean latency of {duration(microseconds)}, with the counters on{at_once}.")

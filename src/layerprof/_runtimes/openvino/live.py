@@ -16,14 +16,14 @@ from ..._model.trace import Trace
 from ..base.capture import Capture, PassTrace
 from ..base.graph_trace import events_and_subjects
 from ..shared.onnx.graph import Graph, read_graph
-from . import layers, running_means
+from . import layers, notes, running_means
 
 
 def read(capture: Capture) -> Iterator[PassTrace]:
     recorded, steps, manifest = capture.recorded(Recorded), capture.steps(Pass.LAYERS), capture.manifest
     signatures = Signatures()
     nodes = layers.described(recorded, _onnx_graph(Path(recorded.file), manifest), signatures)
-    manifest.note("Times in each step are inferred from running means, so small layers' intervals are too narrow.")
+    manifest.notes.append(notes.times_from_running_means())
     times_us = [running_means.times_us(recorded.counters[name].means_us)[1:] for name in nodes["counter"]]
     durations = np.rint(1000 * np.array(times_us).reshape(nodes.height, len(steps)).T).astype(np.int64)
     # Rounding may leave a tiny model's nodes with more than their step, and none must spill into the next.
@@ -46,7 +46,7 @@ def _onnx_graph(file: Path, manifest: Manifest) -> Graph | None:
         return None
     graph = read_graph(file)
     if graph is None:
-        manifest.warn("The graph could not be read, so layers and their sources have OpenVINO's names.")
+        manifest.notes.append(notes.openvino_graph_not_read())
     return graph
 
 

@@ -13,7 +13,7 @@ from ..._model.kernel_names import BEGIN_CAPTURE
 from ..._model.manifest import Manifest
 from ..._model.schema import SCHEMAS, SpanKind
 from ..._model.trace import CAPTURED, Trace, named, on_device
-from . import names
+from . import names, notes
 from .kineto_events import Events
 from .processes import with_processes
 from .sites import COUNTER_CATEGORY, KINDS, LEGACY_HOST, MODULE_PREFIX
@@ -33,7 +33,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
     _describe(manifest, decoded, events)
     if len(ranks := decoded.ranks()) > 1:
         events, manifest.rank = with_processes(events, ranks), None
-        manifest.note(f"The file holds {len(ranks)} processes. They are read as ranks, in the order of their ids.")
+        manifest.notes.append(notes.processes_read_as_ranks(len(ranks)))
     modules = events.select(pl.col("name").filter(pl.col("kind") == SpanKind.MODULE).unique()).to_series()
     label = pl.lit(modules).cast(pl.String).str.strip_prefix(MODULE_PREFIX)
     if len(modules):
@@ -78,9 +78,9 @@ def _describe(manifest: Manifest, decoded: Events, events: pl.DataFrame) -> None
             models = set(devices.values())
             manifest.device_name = models.pop() if len(models) == 1 else devices.get(used[0])
     elif has_launch("Launch"):
-        manifest.warn("The trace has launches but no kernels, so its times are the host's alone.")
+        manifest.notes.append(notes.launches_without_kernels())
     elif decoded.cut_short and header.get("deviceProperties"):
-        manifest.warn("The file ends before any of the GPU's events, so its times are the host's alone.")
+        manifest.notes.append(notes.file_ends_before_gpu_events())
     else:
         manifest.device = "cpu"
 

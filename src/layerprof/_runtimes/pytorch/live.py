@@ -15,7 +15,7 @@ from ..._model.schema import LayerKind, SpanKind, SpanKinds, numbered
 from ..._model.signatures import Signature
 from ..._model.trace import SUBJECTS, TimerCost, Trace
 from ..base.capture import SHAPES_PASSES, Capture, PassTrace
-from . import additions, cpu_libraries, names
+from . import additions, cpu_libraries, names, notes
 from .execution_trace import Outputs, read_outputs
 from .kineto_events import Events
 
@@ -30,7 +30,10 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     if len(readings):
         yield PassTrace(Pass.LAYERS, _timed(capture, recorded, instruments, readings), capture.steps(Pass.LAYERS))
     if recorded.elsewhere:
-        capture.manifest.warn(_threads_warning(instruments[recorded.elsewhere], Pass.SHAPES in recorded.traces))
+        modules = instruments["name"].gather(recorded.elsewhere).to_list()
+        capture.manifest.notes.append(
+            notes.modules_in_other_threads(modules, has_shapes=Pass.SHAPES in recorded.traces)
+        )
     shapes_pass = next((each for each in SHAPES_PASSES if each in recorded.traces), None)
     outputs = Outputs()
     for pass_ in sorted(map(Pass, recorded.traces), key=lambda each: each is not shapes_pass):
@@ -41,15 +44,6 @@ def read(capture: Capture) -> Iterator[PassTrace]:
             outputs.add_to(trace)
         additions.add_to(trace, recorded.instruments, called)
         yield PassTrace(pass_, trace, capture.steps(pass_))
-
-
-def _threads_warning(modules: pl.DataFrame, were_followed: bool) -> str:
-    listed = ", ".join(modules["name"][:3]) + (f" and {modules.height - 3} more" if modules.height > 3 else "")
-    lost = "memory" if were_followed else "memory, shapes or FLOPs"
-    return (
-        f"Some modules ran in another thread ({listed}), where PyTorch's profiler records no {lost}. Layers that run "
-        "at the same time add up to more than a step. Call them in the model's own thread to get every figure."
-    )
 
 
 def _instruments(recorded: Recorded) -> pl.DataFrame:

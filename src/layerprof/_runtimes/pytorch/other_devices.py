@@ -10,6 +10,7 @@ import msgspec
 from ..._decode import chrome
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
+from . import notes
 
 #: The arrows from a host's call to its device work.
 _FLOWS = re.compile(r"ac2g|async_(?!task)|cpu_to_")
@@ -43,8 +44,8 @@ def adopt(source: Source, unknown: list[Any], host_pids: Collection[Any], manife
         manifest.device = next((device for word, device in _DEVICES.items() if word in words), "accelerator")
     taken = {id(event) for _, event in work}
     if left := Counter(event.cat or "none" for event in unknown if id(event) not in taken):
-        listed = ", ".join(f"{category} ({count:,})" for category, count in left.most_common(5))
-        manifest.warn(f"Events of unknown categories were not read: {listed}. Any device work in them is in no figure.")
+        commonest = dict(left.most_common(5))
+        manifest.notes.append(notes.unknown_categories(list(commonest), list(commonest.values())))
     adopted = []
     for number, (start, event) in enumerate(_outermost(work), _FIRST_ID):
         if arrow := arrows.get((event.pid, event.tid, start)):

@@ -18,22 +18,19 @@ from ..._model.schema import Names, numbered
 from ..._model.signatures import Signature, Signatures, Tensor
 from ..._model.trace import ALLOCATIONS, MEMORY, Trace, end_ns
 from ..base.graph_trace import KERNELS, events_and_subjects
+from ..shared.xla.tensorflow_nodes import phase
+from . import notes
 
+#: By a pattern for the types of node that hide others, the warning that says so.
 _OPAQUE = {
-    r"_?Xla(Run|Launch)\w*": "An XLA cluster is one opaque layer. To see inside, turn off jit_compile and auto-jit.",
-    r"(Stateless)?(While|If|Case)": "A loop or branch that TensorFlow did not lower is one opaque layer. To see its "
-    "iterations, build it outside XLA, with lowering on (_lower_using_switch_merge).",
-    r"(Stateful)?PartitionedCall": "A function call that was not inlined, such as an XLA cluster, is one opaque "
-    "layer. To see inside, turn off jit_compile and _noinline.",
+    r"_?Xla(Run|Launch)\w*": notes.opaque_xla_cluster,
+    r"(Stateless)?(While|If|Case)": notes.opaque_control_flow,
+    r"(Stateful)?PartitionedCall": notes.opaque_function_call,
 }
 #: Grappler's names for a node that it rebuilt from the one named after this.
 _REWRITTEN = re.compile(r"(ArithmeticOptimizer|ConstantFolding)/(\w+?_)?")
 #: Saving a model wraps it in calls, which are no part of the user's names.
 _CALLS = re.compile(r"^((Stateful)?PartitionedCall/)+")
-_OPTIMIZER_SCOPE = (
-    r"(?i)(^|/)(adam(w|ax|weightdecay)?|nadam|sgd|gradientdescent|rmsprop|ada(grad|delta|factor)|ftrl|lion|lamb)"
-    r"(_\d+)?/"
-)
 
 
 @dataclass
@@ -59,19 +56,6 @@ def is_on_host(record: Record) -> bool:
     return not re.search(r"/(stream:|memcpy|sync|host:)", record.device)
 
 
-def phase(name: pl.Expr, kind: pl.Expr) -> pl.Expr:
-    """Keras may compute gradients inside its optimizer's scope, as in training/Adam/gradients/..."""
-    return (
-        pl.when(kind.str.contains("^(Resource)?(Sparse)?Apply"))
-        .then(pl.lit("optimizer"))
-        .when(name.str.contains(r"(^|/)gradient(s|_tape)(_\d+)?/"))
-        .then(pl.lit("backward"))
-        .when(name.str.contains(_OPTIMIZER_SCOPE))
-        .then(pl.lit("optimizer"))
-        .otherwise(pl.lit("forward"))
-    )
-
-
 def trace(manifest: Manifest, steps: Sequence[Sequence[Record]], graph: Sequence[Node] = ()) -> Trace:
     """`graph` has the user's nodes before optimisation, which give each layer's sources."""
     host = [[record for record in step if is_on_host(record)] for step in steps]
@@ -80,12 +64,17 @@ def trace(manifest: Manifest, steps: Sequence[Sequence[Record]], graph: Sequence
         raise InputError(f"{manifest.model} records no node. Run the session with trace_level=FULL_TRACE.")
     kernels = _kernels([record for step in steps for record in step])
     on_gpu = any("gpu" in record.device.lower() for record in records)
-    manifest.runtime, manifest.device = "tensorflow", "cuda" if kernels.height else None if on_gpu else "cpu"
-    if on_gpu and not kernels.height:
-        manifest.warn("No kernel was recorded, so GPU nodes have only their time to launch. Use FULL_TRACE with CUPTI.")
-    for pattern, advice in _OPAQUE.items():
+    manifest.runtime = "tensorflow"
+    if kernels.height:
+        manifest.device = "cuda"
+    elif not on_gpu:
+        manifest.device = "cpu"
+    else:
+        manifest.device = None
+        manifest.notes.append(notes.gpu_nodes_without_kernels())
+    for pattern, warning in _OPAQUE.items():
         if any(re.fullmatch(pattern, kind) for kind in {record.type for record in records}):
-            manifest.warn(advice)
+            manifest.notes.append(warning())
 
     signatures = Signatures()
     sources = _sources(records, graph) if graph else {}

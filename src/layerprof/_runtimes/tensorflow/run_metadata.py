@@ -7,6 +7,7 @@ from ..._decode.protobuf import messages, parse, text
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.trace import Trace
+from ..shared.xla.tensorflow_nodes import DTYPES
 from .nodes import Record, trace
 
 _TF = messages(
@@ -28,11 +29,6 @@ _TF = messages(
         "Buffer": "requested_bytes=1:int64 allocated_bytes=2:int64 allocator_name=3:string",
     }
 )
-DTYPES = {
-    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 8: "complex64", 9: "int64", 10: "bool",
-    11: "int8", 12: "uint8", 13: "int32", 14: "bfloat16", 17: "uint16", 18: "complex128", 19: "float16", 22: "uint32",
-    23: "uint64",
-}  # fmt: skip
 _LABEL = re.compile(r" = ([^\s(]+)\((.*)\)")
 _MOST_NS = 4 * 10**18
 

@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from layerprof_probe.protocol.amounts import duration, plural
-
 from ..._decode import logs
 from ..._decode.logs import NUMBER, Line
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.trace import Trace
-from . import logged_layers, profile
+from . import logged_layers, notes, profile
 
 _MARKS = re.compile(rb"TensorRT\.trtexec|=== Profile \(\d{1,12} iterations|Avg\.( Time )?\(ms\)\s{1,40}(Median|Time)")
 _HEADER = re.compile(
@@ -77,9 +75,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
     _describe_run(manifest, run, iterations)
     known = logged_layers.read(run)
     if not known:
-        manifest.note(
-            "Types and shapes are unknown. Build and run with trtexec --profilingVerbosity=detailed --dumpLayerInfo."
-        )
+        manifest.notes.append(notes.log_lacks_layer_information())
     layers = [_layer(row, iterations, known.get(row.name)) for row in tables[0]]
     trace = logs.trace(source, manifest, layers)
     if not known:
@@ -131,16 +127,12 @@ def _describe_run(manifest: Manifest, run: str, iterations: int) -> None:
     manifest.runtime, manifest.device = "tensorrt", "cuda"
     manifest.runtime_version = logs.stated(run, r"TensorRT version: (\d[\d.]{0,20})")
     manifest.device_name = logs.stated(run, r"Selected Device: (.{1,80})")
-    runs = plural(iterations, "run") if iterations else "its runs"
-    manifest.note(f"Times are TensorRT's means over {runs}. Their sum can exceed the latency.")
+    manifest.notes.append(notes.tensorrt_means(iterations or None))
     spread = rf": min = {NUMBER} ms, max = {NUMBER} ms, mean = ({NUMBER}) ms"
     compute = logs.stated(run, f"GPU Compute Time{spread}")
     latency = logs.stated(run, rf"(?<!H2D )(?<!D2H )(?<!End Host )\bLatency{spread}")
     if compute and latency:
-        profiler = ", with the profiler on" if "Separate profiling: Disabled" in run else ""
-        manifest.note(
-            f"trtexec measured a mean latency of {duration(1000 * float(latency))} including copies to and from the "
-            f"GPU, and {duration(1000 * float(compute))} without them{profiler}."
-        )
+        with_profiler = "Separate profiling: Disabled" in run
+        manifest.notes.append(notes.trtexec_latency(1000 * float(latency), 1000 * float(compute), with_profiler))
     elif "e2e network timing is not reported" in run:
-        manifest.note("The log has no latency. Add --separateProfileRun to trtexec to measure it.")
+        manifest.notes.append(notes.log_lacks_latency())

@@ -6,8 +6,6 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
-from layerprof_probe.protocol.notes import Note
-
 from ..._decode import compression
 from ..._decode.source import Source
 from ..._model.dtypes import canonical
@@ -15,6 +13,10 @@ from ..._model.manifest import Manifest
 from ..._model.schema import LayerKind, Names
 from ..._model.signatures import Signature, Signatures
 from ..._model.trace import Trace
+from . import notes
+
+#: How the name of a layer begins that TensorRT inserted to change a layout or a type.
+_REFORMAT = "Reformatting CopyNode"
 
 Size = Annotated[int, msgspec.Meta(ge=-1, le=2**40)]
 
@@ -81,13 +83,11 @@ def read(source: Source, manifest: Manifest) -> Trace:
         (entry.name, entry.average_ms) for entry in entries if entry.name is not None and entry.average_ms is not None
     ]
     if skipped := sum(entry.count is None for entry in entries) - len(timed):
-        manifest.warn(f"Skipped {skipped} layer(s) with no name or time.")
+        manifest.notes.append(notes.incomplete_layers_skipped(skipped))
     if not timed:
         raise source.broken("has no layers. Run trtexec with --dumpProfile --exportProfile.")
     manifest.runtime, manifest.device = "tensorrt", "cuda"
-    manifest.notes.append(
-        Note(f"Times are TensorRT's means over {entries[0].count or 'its'} run(s). Their sum can exceed the latency.")
-    )
+    manifest.notes.append(notes.tensorrt_means(entries[0].count or None))
     known, signatures = _layer_information(source, manifest), Signatures()
     rows = [_row(name, milliseconds, known.get(name), signatures) for name, milliseconds in timed]
     types: dict[str, Any] = {"type": pl.String, "sources": Names, "signature": pl.Int32}
@@ -103,12 +103,7 @@ def _layer_information(source: Source, manifest: Manifest) -> dict[str, Layer]:
     layers = graph.json(Graph, "TensorRT layer information").layers if graph and is_graph(graph) else []
     known = {layer.name: layer for layer in layers if isinstance(layer, Layer)}
     if not known:
-        manifest.notes.append(
-            Note(
-                "Types and shapes are unknown. Save X.graph.json beside X.profile.json, from trtexec "
-                "--exportLayerInfo --profilingVerbosity=detailed."
-            )
-        )
+        manifest.notes.append(notes.profile_lacks_layer_information())
     return known
 
 
@@ -120,17 +115,24 @@ def _row(name: str, milliseconds: float, layer: Layer | None, signatures: Signat
     }
 
 
+def _type_in_name(name: str) -> str | None:
+    if name.startswith(_REFORMAT):
+        return "Reformat"
+    # A compiled part of the graph is named after its first and last nodes only, which say nothing of its work.
+    if name.startswith("{ForeignNode["):
+        return "ForeignNode"
+    return None
+
+
 def describe(name: str, layer: Layer | None) -> dict[str, Any]:
     """A layer's `type`, its `sources`, and whether it was `inserted`."""
-    inserted = name.startswith("Reformatting CopyNode")
+    inserted = name.startswith(_REFORMAT)
     sources = re.findall(r"\[ONNX Layer: ([^\]]{0,1000})\]", layer.metadata) if layer else []
     parts = re.split(
         r" \+ | \|\| |, ", re.sub(r"PWN\(|(?<!\* \d)(?<!\* \d\d)(?<!\* \d\d\d)\){1,200}(?=,|$| \+)", "", name)
     )
-    # A compiled part of the graph is named after its first and last nodes only, which say nothing of its work.
-    stated = "Reformat" if inserted else "ForeignNode" if name.startswith("{ForeignNode[") else None
     return {
-        "type": layer.layer_type if layer else stated,
+        "type": layer.layer_type if layer else _type_in_name(name),
         "sources": [] if inserted else sources or parts,
         "inserted": inserted,
     }

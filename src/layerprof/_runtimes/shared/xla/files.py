@@ -8,6 +8,7 @@ from ...._decode import chrome
 from ...._decode.protobuf import messages, parse, text
 from ...._decode.source import Source
 from ...._model.manifest import Manifest
+from . import notes
 from .events import EVENT_STATS, MOST_TEXT, Event, Line, Plane, Space
 
 _X = messages(
@@ -34,8 +35,8 @@ def from_protobuf(source: Source, manifest: Manifest) -> Space:
         raise source.broken("is an XSpace that is cut short or damaged. Copy it again.")
     manifest.host = next(map(text, stored.hostnames), None)
     if complaints := list(dict.fromkeys(map(text, [*stored.errors, *stored.warnings]))):
-        shown = "; ".join(each[:_MOST_TITLE] for each in complaints[:_MOST_COMPLAINTS])
-        manifest.warn(f"The profiler that wrote this file reported {len(complaints):,} problem(s): {shown}")
+        examples = [each[:_MOST_TITLE] for each in complaints[:_MOST_COMPLAINTS]]
+        manifest.notes.append(notes.profiler_reported_problems(len(complaints), examples))
     space = Space([])
     for plane in stored.planes:
         words = {entry.key: text(entry.value.name)[:MOST_TEXT] for entry in plane.stat_metadata}
@@ -46,7 +47,7 @@ def from_protobuf(source: Source, manifest: Manifest) -> Space:
                     space.programs[text(entry.value.name)] = stat.content
     written = sum(len(line.events) for plane in stored.planes for line in plane.lines)
     if skipped := written - sum(len(line.events) for plane in space.planes for line in plane.lines):
-        manifest.warn(f"Skipped {skipped:,} event(s) with no valid time. They are missing from every figure.")
+        manifest.notes.append(notes.untimed_events_skipped(skipped))
     return space
 
 

@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from layerprof_probe.protocol.amounts import duration
+from layerprof_probe.protocol.notes import Note
 
 from ...._model.manifest import ANY_PRECISION, Manifest, Peaks
+from . import notes
 from .events import Event, Line, Plane, Space, in_order
 
 _DEVICE = re.compile(r"/device:(\w+):")
@@ -17,7 +18,6 @@ _REPEATING_LINES = {
     *_INSTRUCTION_LINES, *_PROGRAM_LINES, _ASYNC_LINE, "Steps", "Sparse Core Steps", "TensorFlow Ops", "Framework Ops",
     "TensorFlow Name Scope", "Framework Name Scope", "Source code", "Launch Stats", "XLA TraceMe",
 }  # fmt: skip
-_MOST_LISTED = 5
 
 
 @dataclass
@@ -56,18 +56,14 @@ def sort_lines(space: Space, manifest: Manifest) -> Activity:
     activity.host = in_order(activity.host)
     manifest.device = manifest.device or "cpu"
     if overlapping:
-        manifest.note(
-            f"{overlapping:,} asynchronous operation(s) ran beside the others. "
-            "Only the time to start them and to wait for them is counted."
-        )
+        manifest.notes.append(notes.asynchronous_operations(overlapping))
     return activity
 
 
-def describe_unread(lines: list[Line]) -> str:
+def unread_warning(lines: list[Line]) -> Note:
     events = [event for line in lines for event in line.events]
-    names = ", ".join(line.name for line in lines[:_MOST_LISTED]) + (", ..." if len(lines) > _MOST_LISTED else "")
-    total = duration(sum(event.duration_ns for event in events) / 1000)
-    return f"{len(events):,} event(s), {total} in all, are on lines that layerprof does not read ({names})."
+    total_us = sum(event.duration_ns for event in events) / 1000
+    return notes.timelines_not_read([line.name for line in lines], len(events), total_us)
 
 
 def _is_stream(line: Line) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...._model.manifest import Manifest
+from . import notes
 from .events import Event
 from .labels import Program
 from .planes import Activity
@@ -35,7 +36,7 @@ def find_steps(activity: Activity, work: list[Work], manifest: Manifest) -> list
         # The host may be many steps ahead of a TPU, and nothing ties the TPU's work to the call that queued it.
         marked = numbered if _holds_most(numbered, work) else []
     if numbered and not marked:
-        manifest.note("The marked steps are not used: their work was queued, and ran after they had ended.")
+        manifest.notes.append(notes.marked_steps_not_used())
     return marked or _program_runs(activity, work, manifest)
 
 
@@ -104,7 +105,7 @@ def _program_runs(activity: Activity, work: list[Work], manifest: Manifest) -> l
     steps = list(map(Window, starts, ends))
     if not _holds_most(steps, work):
         return []
-    manifest.note(f"Each of the {len(steps):,} runs of {program.name} is taken as a step.")
+    manifest.notes.append(notes.program_runs_taken_as_steps(len(steps), program.name))
     return steps
 
 

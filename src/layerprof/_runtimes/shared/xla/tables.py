@@ -1,12 +1,14 @@
-"""A trace's events, subjects and steps, from an XSpace's spans."""
+"""Makes a Trace from an XSpace's spans."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import polars as pl
 
+from ...._model.manifest import Manifest
 from ...._model.schema import LayerKind, SpanKind
-from ...._model.signatures import Signatures
-from ...._model.trace import EVENTS, STEPS, SUBJECTS
+from ...._model.signatures import Signature, Signatures
+from ...._model.trace import EVENTS, STEPS, SUBJECTS, Trace
 from .labels import Label, Program
 from .spans import Span
 from .steps import Window
@@ -14,13 +16,29 @@ from .steps import Window
 _SPAN_COLUMNS = ("kind", "name", "lane", "start_ns", "duration_ns", "correlation", "device", "stream")
 
 
-def calls(labels: list[Label], signatures: Signatures) -> list[int | None]:
+def trace(
+    manifest: Manifest,
+    spans: list[Span],
+    steps: list[Window],
+    labels: list[Label],
+    phase: pl.Expr,
+    node_signatures: Iterable[tuple[int, Signature]] = (),
+) -> Trace:
+    """`labels` has one for each operator among the spans, and `node_signatures` refers to places in it."""
+    signatures = Signatures()
+    calls = _calls(labels, signatures)
+    for place, signature in node_signatures:
+        calls[place] = signatures.number(signature)
+    return Trace(manifest, _events(spans, calls), _subjects(labels, phase), steps=_steps(steps), signatures=signatures)
+
+
+def _calls(labels: list[Label], signatures: Signatures) -> list[int | None]:
     """Each operator's signature, if it is an instruction. That is the same in every execution."""
     numbers = {label: signatures.number(label.signature) for label in dict.fromkeys(labels) if label.signature}
     return [numbers.get(label) for label in labels]
 
 
-def events(spans: list[Span], calls: list[int | None]) -> pl.DataFrame:
+def _events(spans: list[Span], calls: list[int | None]) -> pl.DataFrame:
     """An operator's place among the operators is its subject, and its place in `calls`."""
     schema = {name: EVENTS[name] for name in _SPAN_COLUMNS}
     frame = pl.DataFrame({name: [getattr(span, name) for span in spans] for name in schema}, schema=schema)
@@ -29,7 +47,7 @@ def events(spans: list[Span], calls: list[int | None]) -> pl.DataFrame:
     return frame.with_columns(call=pl.Series(calls, dtype=EVENTS["call"]).gather(frame["subject"]))
 
 
-def subjects(labels: list[Label], phase: pl.Expr) -> pl.DataFrame:
+def _subjects(labels: list[Label], phase: pl.Expr) -> pl.DataFrame:
     """One for each execution. `phase` is given a `phase` column that is null where the program does not tell."""
     rows = {label: row for row, label in enumerate(dict.fromkeys(labels))}
     columns: dict[str, list[object]] = {
@@ -52,6 +70,6 @@ def subjects(labels: list[Label], phase: pl.Expr) -> pl.DataFrame:
     return distinct[pl.Series([rows[label] for label in labels], dtype=pl.UInt32)]
 
 
-def steps(windows: list[Window]) -> pl.DataFrame:
+def _steps(windows: list[Window]) -> pl.DataFrame:
     schema = {name: STEPS[name] for name in ("start_ns", "duration_ns")}
     return pl.DataFrame([(start, end - start) for start, end in windows], schema=schema, orient="row")

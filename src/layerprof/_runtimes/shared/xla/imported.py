@@ -1,21 +1,23 @@
 """The XSpace of TensorFlow 2 and JAX, as `.xplane.pb` or as the `trace.json` that is made from it."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
-from ..._decode import chrome
-from ..._decode.source import Source
-from ..._model.manifest import Manifest
-from ..._model.signatures import Signatures
-from ..._model.trace import ALLOCATIONS, MEMORY, Trace
-from ..._runtimes.shared.xla import files, reading, tables, work
-from ..._runtimes.shared.xla.events import Event, Space
-from ..._runtimes.shared.xla.labels import Label, node_signature
-from ..._runtimes.shared.xla.spans import tie
-from ..._runtimes.shared.xla.steps import find_steps
-from ..._runtimes.tensorflow.nodes import phase
-from . import input_pipeline, memory
+from ...._decode import chrome
+from ...._decode.source import Source
+from ...._model.manifest import Manifest
+from ...._model.signatures import Signature
+from ...._model.trace import ALLOCATIONS, MEMORY, Trace
+from ...base.runtime import Format
+from . import allocations, files, input_pipeline, notes, reading, tables, work
+from .events import Event, Space
+from .labels import Label, node_signature
+from .spans import tie
+from .steps import find_steps
+from .tensorflow_nodes import phase
 
 
 def recognises(source: Source) -> bool:
@@ -37,11 +39,15 @@ def read_json(source: Source, manifest: Manifest) -> Trace:
     return _trace(source, manifest, files.from_json(source, manifest))
 
 
+PROTOBUF = Format("xspace", recognises, read)
+JSON = Format("xspace-json", recognises_json, read_json)
+
+
 def _trace(source: Source, manifest: Manifest, space: Space) -> Trace:
     found = reading.read(space, manifest)
     activity, executions, device_work = found.activity, found.executions, found.device_work
     if not executions and not device_work:
-        advice = found.unread or "Run the model while the profiler is on."
+        advice = found.unread.text if found.unread else "Run the model while the profiler is on."
         raise source.broken(f"records no operation and no GPU kernel. {advice}")
     steps = find_steps(activity, device_work or executions, manifest)
     spans = tie(executions, device_work, steps)
@@ -52,20 +58,13 @@ def _trace(source: Source, manifest: Manifest, space: Space) -> Trace:
             of_operators[place] = input_pipeline.renamed(of_operators[place])
     manifest.runtime = _runtime(set(of_operators), activity.host)
     if manifest.runtime == "jax" and not space.programs and not any(label.sources for label in of_operators):
-        manifest.note("This file has no HLO, so modules and the backward pass are unknown. Open the .xplane.pb file.")
-    blocks = memory.blocks_by_execution(activity.host, executions)
-    signatures = Signatures()
-    calls = _calls(of_operators, executions, blocks, signatures)
-    stated, allocations = _memory(executions, blocks, "device" if device_work else "host")
-    return Trace(
-        manifest,
-        tables.events(spans, calls),
-        tables.subjects(of_operators, _phase()),
-        steps=tables.steps(steps),
-        signatures=signatures,
-        memory=stated,
-        allocations=allocations,
+        manifest.notes.append(notes.no_hlo())
+    blocks = allocations.blocks_by_execution(activity.host, executions)
+    trace = tables.trace(
+        manifest, spans, steps, of_operators, _phase(), _node_signatures(of_operators, executions, blocks)
     )
+    stated, changes = _memory(executions, blocks, "device" if device_work else "host")
+    return replace(trace, memory=stated, allocations=changes)
 
 
 def _runtime(labels: set[Label], host: list[Event]) -> str | None:
@@ -77,15 +76,13 @@ def _runtime(labels: set[Label], host: list[Event]) -> str | None:
     return "jax" if any(event.name.startswith("PjitFunction") for event in host) else None
 
 
-def _calls(
-    labels: list[Label], executions: list[work.Work], blocks: dict[int, list[memory.Block]], signatures: Signatures
-) -> list[int | None]:
-    """Each operator's signature. An instruction's is always the same, but a node's shapes may change."""
-    calls = tables.calls(labels, signatures)
+def _node_signatures(
+    labels: list[Label], executions: list[work.Work], blocks: dict[int, list[allocations.Block]]
+) -> Iterator[tuple[int, Signature]]:
+    """By an execution's place. An instruction's signature is in its label, but a node's shapes may change."""
     for place, execution in enumerate(executions):
-        if calls[place] is None and ("shape" in execution.event.stats or place in blocks):
-            calls[place] = signatures.number(node_signature(execution.event, memory.outputs(blocks.get(place, []))))
-    return calls
+        if not labels[place].signature and ("shape" in execution.event.stats or place in blocks):
+            yield place, node_signature(execution.event, allocations.outputs(blocks.get(place, [])))
 
 
 def _phase() -> pl.Expr:
@@ -95,14 +92,14 @@ def _phase() -> pl.Expr:
 
 
 def _memory(
-    executions: list[work.Work], blocks: dict[int, list[memory.Block]], side: str
+    executions: list[work.Work], blocks: dict[int, list[allocations.Block]], side: str
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each execution's figures, and its allocations and frees. An allocator that records none leaves them unknown."""
     sides = {block.side for owned in blocks.values() for block in owned}
     if side not in sides:
         return pl.DataFrame(), pl.DataFrame()
     rows = [
-        memory.figures(blocks.get(place, []), execution.event.end_ns, side, sides) | {"subject": place}
+        allocations.figures(blocks.get(place, []), execution.event.end_ns, side, sides) | {"subject": place}
         for place, execution in enumerate(executions)
     ]
     changes = [

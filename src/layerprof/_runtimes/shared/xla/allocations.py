@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from ..._model.signatures import Tensor
-from ..._runtimes.shared.xla.events import Event
-from ..._runtimes.shared.xla.hlo import MOST_TENSORS, parse_shape
-from ..._runtimes.shared.xla.work import Work
-from ..._runtimes.tensorflow.run_metadata import DTYPES
+from ...._model.signatures import Tensor
+from .events import Event
+from .hlo import MOST_TENSORS, parse_shape
+from .tensorflow_nodes import DTYPES
+from .work import Work
 
 
 @dataclass

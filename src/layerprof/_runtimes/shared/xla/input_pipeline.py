@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from ..._runtimes.shared.xla.events import Event, running_at
-from ..._runtimes.shared.xla.labels import Label
-from ..._runtimes.shared.xla.work import Work
+from .events import Event, running_at
+from .labels import Label
+from .work import Work
 
 PREFIX = "tf.data/"
 
