@@ -41,10 +41,12 @@ def cards(recording: Recording) -> list[Card]:
     found = []
     for number, finding in enumerate(findings.diagnose(recording)):
         own = pairs.filter(pl.col("findings") == number)
-        named = [Ref(every["name"][each], "layers", each) for each in own["layers"].drop_nulls()]
-        code = [Ref(own_code[each], "ranges", each) for each in own["ranges"].drop_nulls()]
+        rows = own["layers"].drop_nulls()
+        named = [Ref(every["name"][row], "layers", row) for row in rows]
+        code = [Ref(own_code[row], "ranges", row) for row in own["ranges"].drop_nulls()]
         title = Ref(finding.kind[:1].upper() + finding.kind[1:], "findings", number)
-        in_evidence = [ref for ref in named if ref.text in finding.subjects.get("layer", [])]
+        # Evidence that names a layer names the finding's first.
+        in_evidence = named[:1] if "layer" in finding.subjects else []
         evidence = linked(finding.evidence.text, [*in_evidence, *code])
         if layers.has_phases(recording):
             named = [ref._replace(text=_with_phase(ref.text, every["phase"][ref.row or 0])) for ref in named]
