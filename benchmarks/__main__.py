@@ -1,10 +1,12 @@
-"""Runs every benchmark, or those named: python benchmarks [NAME...]"""
+"""Runs every benchmark, or those named."""
 
+import argparse
 import compileall
 import importlib
 import sys
 from pathlib import Path
 
+import against_base
 import results
 
 NAMES = [
@@ -27,9 +29,16 @@ NAMES = [
     "growth",
 ]
 
+parser = argparse.ArgumentParser(prog="python benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME")
+parser.add_argument("--base", metavar="COMMIT", help="compare the headline figures with this commit's, side by side")
+arguments = parser.parse_intermixed_args()
+if arguments.base is not None:
+    sys.exit(against_base.main(arguments.base, arguments.names))
+
 # As pip does on installing. Otherwise a checkout may be compiled again at each start.
 compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)
-for name in sys.argv[1:] or NAMES:
+for name in arguments.names or NAMES:
     if name not in NAMES:
         sys.exit(f"There is no benchmark {name}. The choices are: {', '.join(NAMES)}.")
     importlib.import_module(name).main()

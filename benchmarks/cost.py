@@ -101,7 +101,7 @@ def main():
     # This leaves the CPU's peaks in the cache.
     layerprof.profile(resnet, runs=3)
     inference("ResNet-50", resnet, torch.randn(1, 3, 224, 224), 55)
-    tiny, (x,) = models.tiny(312)
+    tiny, (x,) = models.tiny_1248()
     inference("1,248 tiny layers", tiny, x, 220)
     with tempfile.TemporaryDirectory() as folder:
         generation(Path(folder))

@@ -24,9 +24,10 @@ PEER_CODE = {
 # A process inherits its parent's peak memory, so each is started from a small one.
 METER = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print([usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6])
+sys.exit(status)
 """
 # The whole part of each number that must differ from one copy of the events to the next.
 SHIFTED = re.compile(r'("(?:ts|correlation|id|[Ee]xternal id|Sequence number)":\s*|ProfilerStep#)(\d+)')
@@ -38,12 +39,19 @@ def recorded_trace(path):
     import torch
 
     model, inputs = models.tiny(50)
-    with torch.profiler.profile(schedule=torch.profiler.schedule(wait=0, warmup=1, active=4)) as profiler:
+    # Without `repeat`, the last step starts another cycle, which clears the events.
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=4, repeat=1)
+    with torch.profiler.profile(schedule=schedule) as profiler:
         for _ in range(5):
             model(*inputs).sum().backward()
             profiler.step()
     profiler.export_chrome_trace(str(path))
     return path
+
+
+def source_trace(folder, given=None):
+    given = given or os.environ.get("LAYERPROF_BENCHMARK_TRACE")
+    return Path(given) if given else recorded_trace(folder / "recorded.json")
 
 
 def tile(source, target, megabytes):
@@ -67,14 +75,15 @@ def tile(source, target, megabytes):
     return target
 
 
-def cost(*command):
+def cost(*command, environment=None):
     """CPU seconds and peak megabytes of a whole process."""
-    done = subprocess.run([sys.executable, "-c", METER, *map(str, command)], check=True, capture_output=True)
+    metered = [sys.executable, "-c", METER, *map(str, command)]
+    done = subprocess.run(metered, env=environment, check=True, capture_output=True, text=True)
     return json.loads(done.stdout)
 
 
-def ours(trace):
-    return cost(sys.executable, "-m", "layerprof", "show", trace, "--table", "operators")
+def ours(trace, environment=None):
+    return cost(sys.executable, "-m", "layerprof", "show", trace, "--table", "operators", environment=environment)
 
 
 def middle(runs):
@@ -97,8 +106,7 @@ def main(source=None):
     section("Reading a 500 MB trace")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        source = source or os.environ.get("LAYERPROF_BENCHMARK_TRACE")
-        source = Path(source) if source else recorded_trace(folder / "recorded.json")
+        source = source_trace(folder, source)
         trace = tile(source, folder / "trace.json", 500)
         plain = "import json, os, sys; data = json.load(open(sys.argv[1])); os._exit(0)"
         pairs = [(ours(trace), cost(sys.executable, "-c", plain, trace)) for _ in range(3)]

@@ -6,7 +6,7 @@ import time
 import torch
 from torch import nn
 
-WAITS_US = (20, 50, 100, 500, 2000)
+WAITS_US = (20, 35, 50, 100, 500, 2000)
 SIDE = 768
 
 
@@ -22,6 +22,11 @@ class Block(nn.Module):
 def tiny(blocks=200):
     """800 modules that each do almost nothing: the hardest case for a profiler."""
     return nn.Sequential(*(Block() for _ in range(blocks))), (torch.randn(1, 32),)
+
+
+def tiny_1248():
+    """Each block is three modules and a bare addition."""
+    return tiny(312)
 
 
 class Wait(nn.Module):

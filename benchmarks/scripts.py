@@ -37,24 +37,42 @@ for _ in sys.stdin:
 """
 
 
+def seconds_so_far(process):
+    line = process.stdout.readline()
+    if not line:
+        raise subprocess.CalledProcessError(process.wait(), process.args, stderr="The script ended early.")
+    return float(line)
+
+
+def plain_and_recorded(folder, size, steps, environment):
+    """The seconds that each copy spends in its steps. They take turns, step by step, so that drift hits both."""
+    script, profile = folder / "loop.py", folder / "loop.lprof"
+    script.write_text(LOCK_STEP)
+    profile.unlink(missing_ok=True)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with (
+        subprocess.Popen([sys.executable, script, size], env=environment, text=True, **pipes) as plain,
+        subprocess.Popen([*RECORD, profile, script, size], env=environment, text=True, **pipes) as recorded,
+    ):
+        copies = (plain, recorded)
+        totals = [seconds_so_far(copy) for copy in copies]
+        for _ in range(steps):
+            for place, copy in enumerate(copies):
+                print(file=copy.stdin, flush=True)
+                totals[place] = seconds_so_far(copy)
+        for copy in copies:
+            copy.communicate()
+    # Recording nothing would look cheap.
+    if recorded.returncode or not profile.exists():
+        raise subprocess.CalledProcessError(recorded.returncode, recorded.args, stderr="The recording failed.")
+    return totals
+
+
 def slowdown(folder, size):
-    """The plain copy and the recorded one take turns, step by step, so that drift hits both."""
-    (folder / "loop.py").write_text(LOCK_STEP)
-    options = {"env": ENVIRONMENT, "text": True, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    sides = [
-        subprocess.Popen([*prefix, folder / "loop.py", size], stderr=subprocess.DEVNULL, **options)
-        for prefix in ([sys.executable], [*RECORD, folder / "loop.lprof"])
-    ]
-    totals = [float(side.stdout.readline()) for side in sides]
-    for _ in range(300):
-        for place, side in enumerate(sides):
-            print(file=side.stdin, flush=True)
-            totals[place] = float(side.stdout.readline())
-    for side in sides:
-        side.communicate()
-    ratio, layers = totals[1] / totals[0], {"large": "4 large layers", "tiny": "150 tiny layers"}[size]
+    plain, recorded = plain_and_recorded(folder, size, 300, ENVIRONMENT)
+    ratio, layers = recorded / plain, {"large": "4 large layers", "tiny": "150 tiny layers"}[size]
     row(
-        f"300 steps of {totals[0] / 0.3:.0f} ms with {layers}, recorded over plain",
+        f"300 steps of {plain / 0.3:.0f} ms with {layers}, recorded over plain",
         f"{ratio:.2f}×",
         "≤ 1.15×",
         ratio <= 1.15,
