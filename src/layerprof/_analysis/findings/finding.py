@@ -9,6 +9,8 @@ from ..._model.topics import FindingKind
 
 #: The arguments of the sentences in `text/evidence.py` that are names of ranges.
 _RANGE_ROLES = ("range_name", "inner_range")
+#: Those that can be names of layers. An operator outside modules is named by its type.
+_LAYER_ROLES = ("layer", "layer_type", "slow_type", "types")
 
 
 class NamedLayer(NamedTuple):
@@ -41,4 +43,11 @@ class Finding:
 
     @property
     def ranges(self) -> list[str]:
-        return [name for role in _RANGE_ROLES for name in self.subjects.get(role, [])]
+        return self._named_as(_RANGE_ROLES)
+
+    @property
+    def layers_in_evidence(self) -> list[str]:
+        return self._named_as(_LAYER_ROLES)
+
+    def _named_as(self, roles: tuple[str, ...]) -> list[str]:
+        return [name for role in roles for name in self.subjects.get(role, [])]

@@ -109,5 +109,4 @@ def with_trial(advice: str, command: str | None) -> str:
 
 def how_to_capture(recording: Recording, missing: Missing, otherwise: str) -> str:
     """How to record what a source lacks, in the way that fits its runtime."""
-    own = runtime(recording.manifest.runtime)
-    return own.how_to_capture.get(missing) or own.remedies.get(missing, otherwise)
+    return runtime(recording.manifest.runtime).how_to_capture.get(missing, otherwise)

@@ -42,11 +42,11 @@ def cards(recording: Recording) -> list[Card]:
     for number, finding in enumerate(findings.diagnose(recording)):
         own = pairs.filter(pl.col("findings") == number)
         rows = own["layers"].drop_nulls()
-        named = [Ref(every["name"][row], "layers", row) for row in rows]
+        names = every["name"].gather(rows)
+        named = [Ref(name, "layers", row) for name, row in zip(names, rows, strict=True)]
         code = [Ref(own_code[row], "ranges", row) for row in own["ranges"].drop_nulls()]
         title = Ref(finding.kind[:1].upper() + finding.kind[1:], "findings", number)
-        # Evidence that names a layer names the finding's first.
-        in_evidence = named[:1] if "layer" in finding.subjects else []
+        in_evidence = [ref for ref, name in zip(named, names, strict=True) if name in finding.layers_in_evidence]
         evidence = linked(finding.evidence.text, [*in_evidence, *code])
         if layers.has_phases(recording):
             named = [ref._replace(text=_with_phase(ref.text, every["phase"][ref.row or 0])) for ref in named]

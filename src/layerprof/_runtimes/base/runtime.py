@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -84,12 +83,12 @@ class Runtime:
     data_ranges: str | None = None
     own_ranges: str | None = None
     #: What tables call the waits for data.
-    data_range_name: str = "DataLoader"
+    data_range_name: str = "data"
 
     #: Whether XSP's layer_shape is the first input, and not the outputs.
     xsp_shows_input: bool = False
     #: What to do about a finding on this runtime.
-    remedies: Mapping[Any, str] = field(default_factory=dict)
+    remedies: Mapping[FindingKind, str] = field(default_factory=dict)
     #: For a finding whose remedy depends on the situation. It comes before `remedies`.
     advise: Callable[[FindingKind, Situation], Advice | None] = lambda finding, situation: None
     #: How to record what a source lacks.

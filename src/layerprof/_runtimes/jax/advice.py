@@ -23,7 +23,6 @@ HOW_TO_CAPTURE = {
     Missing.GRAPH_OPERATORS: "For their instructions, set XLA_FLAGS=--xla_gpu_enable_command_buffer= to "
     "turn graphs off.",
 }
-REMEDIES |= HOW_TO_CAPTURE  # type: ignore[arg-type]
 
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
