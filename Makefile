@@ -19,6 +19,7 @@ test: test-env
 	$(BIN)/python -m pytest -m alone $(shell grep -rl --include='*.py' mark.alone tests)
 
 quick: $(VENV)/.quick
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 2 --ignore-glob '*/test_live_*' -m 'not heavy'
 
 check: $(VENV)/.dev
@@ -27,9 +28,10 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev $(MXNET) .venv-peers/.ready
-	$(BIN)/python -m pip install --quiet torchlens==2.36.1
-	$(BIN)/python benchmarks
+# With BASE, layerprof is measured against that revision of itself, and no other tool is needed.
+bench: $(VENV)/.dev $(if $(BASE),,$(MXNET) .venv-peers/.ready)
+	$(if $(BASE),,$(BIN)/python -m pip install --quiet torchlens==2.36.1)
+	$(BIN)/python benchmarks $(if $(BASE),--base $(BASE))
 
 test-env: $(VENV)/.dev $(MXNET)
 

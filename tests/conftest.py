@@ -1,10 +1,11 @@
-import json
 import os
-import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import hypothesis
 import pytest
+from command import Command
 from places import ROOT
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="2")
@@ -12,38 +13,22 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """The run has a cache of its own, which its workers inherit. Downloads are still found where they were."""
+    if hasattr(config, "workerinput"):
+        return
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(usual / "huggingface"))
+    if sys.platform == "linux":
+        os.environ.setdefault("PLAYWRIGHT_BROWSERS_PATH", str(usual / "ms-playwright"))
+    cache = tempfile.TemporaryDirectory(prefix="tests-cache-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["XDG_CACHE_HOME"] = cache.name
+
+
 def pytest_itemcollected(item):
     if {"demo", "chromium"} & set(item.fixturenames):
         item.add_marker("heavy")
-
-
-class Command:
-    """Runs the real command line in a scratch folder, as a user would."""
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def start(self, *arguments, **options):
-        command = [sys.executable, "-m", "layerprof", *map(str, arguments)]
-        options = {"stdout": subprocess.PIPE, "env": os.environ | {"COLUMNS": "80"}} | options
-        return subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True, **options)
-
-    def __call__(self, *arguments, status=0, **options):
-        process = self.start(*arguments, **options)
-        out, err = process.communicate(timeout=600)
-        assert process.returncode == status, err
-        assert "/src/layerprof" not in err and "probe.pyz" not in err, err
-        return subprocess.CompletedProcess(arguments, status, out, err)
-
-    def rows(self, *arguments):
-        return json.loads(self(*arguments, "--format", "json").stdout)
-
-    def refused(self, *arguments):
-        """The one message of a command that ends with status 2."""
-        done = self(*arguments, status=2)
-        assert done.stdout == ""
-        assert done.stderr.count("Error:") == 1 and "Traceback" not in done.stderr, done.stderr
-        return done.stderr
 
 
 @pytest.fixture
