@@ -234,18 +234,20 @@ def _correlated(read: Recording | Trace) -> Recording:
 def _with_captures(traces: dict[str, Trace]) -> dict[str, Recording]:
     """Each replay takes the capture of its own rank, or else the only one. A capture is then no profile itself."""
     replays = {name: trace for name, trace in traces.items() if not replay.has_capture(trace)}
-    captures = {name: trace for name, trace in traces.items() if name not in replays} if replays else {}
-    for name, trace in replays.items() if captures else ():
-        own = [each for each in captures if captures[each].manifest.rank == trace.manifest.rank] or list(captures)
+    captures = {name: trace for name, trace in traces.items() if name not in replays}
+    if not replays or not captures:
+        return {name: correlate(trace) for name, trace in traces.items()}
+    for name, trace in replays.items():
+        of_rank = [each for each in captures if captures[each].manifest.rank == trace.manifest.rank] or list(captures)
         reasons = []
-        for each in own:
+        for each in of_rank:
             try:
                 replay.add_capture(trace, captures[each])
             except replay.Mismatch as error:
                 reasons.append(f"{each} is not the capture of {name}: {error}.")
-        if len(reasons) == len(own):
+        if len(reasons) == len(of_rank):
             raise InputError(f"{reasons[0]} Record the capture of the same model, settings and batch size.")
-    return {name: correlate(trace) for name, trace in traces.items() if name not in captures}
+    return {name: correlate(trace) for name, trace in replays.items()}
 
 
 def _finished(recording: Recording) -> Recording:

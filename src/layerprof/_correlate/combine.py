@@ -55,7 +55,12 @@ def with_counters(recordings: Sequence[Recording]) -> Recording | None:
     if len(launches) != 1:
         return None
     with_times = max(counted, key=lambda each: each["timings"]["device_ns"].count())
-    whole = as_ranks(timed) if len(timed) > 1 else timed[0] if timed else with_times
+    if len(timed) > 1:
+        whole = as_ranks(timed)
+    elif timed:
+        whole = timed[0]
+    else:
+        whole = with_times
     counters = pl.concat(each["counters"] for each in counted).unique(
         ["launch", "name"], keep="first", maintain_order=True
     )

@@ -190,10 +190,12 @@ def _event_end(text: str, start: int, last: bool) -> int | None:
         unfinished = error.msg.startswith("Unterminated") or error.pos >= len(text) - 16
     except ValueError:
         unfinished = False
-    found = (
-        None if unfinished else _BETWEEN_TEXT.search(text, start) or (_CLOSING.search(text, start) if last else None)
-    )
-    return found.start() + 1 if found else None
+    if unfinished:
+        return None
+    end = _BETWEEN_TEXT.search(text, start)
+    if end is None and last:
+        end = _CLOSING.search(text, start)
+    return end.start() + 1 if end else None
 
 
 def starts(events: Sequence[Fields]) -> clock.Nanoseconds:

@@ -51,7 +51,7 @@ def from_text(microseconds: Sequence[msgspec.Raw]) -> Nanoseconds:
 
 
 def _of_one_width(text: bytes, count: int) -> Nanoseconds | None:
-    """PyTorch writes exactly three decimals, so nearly always its times are a matrix of digits."""
+    """Most traces have exactly three decimals, so nearly always their times are a matrix of digits."""
     width = text.index(b",") + 1
     if not 5 < width <= 21 or text.translate(_AS_ZERO) != (b"0" * (width - 5) + b".000,") * count:
         return None

@@ -11,7 +11,13 @@ from google.protobuf.message import DecodeError
 _Field = descriptor_pb2.FieldDescriptorProto
 #: By a field's number: None to skip it, or what to skip inside it.
 Skipped = dict[int, "Skipped | None"]
-_SHORT_BYTES, _DEEPEST = 4096, 100
+#: A field this short is not worth skipping.
+_SHORT_BYTES = 4096
+_DEEPEST = 100
+#: Wire types, and the sizes of those whose size is fixed.
+_VARINT = 0
+_LENGTH_DELIMITED = 2
+_FIXED_BYTES = {1: 8, 5: 4}
 
 
 def messages(fields: Mapping[str, str]) -> Any:
@@ -37,38 +43,57 @@ def messages(fields: Mapping[str, str]) -> Any:
 
 
 def without(content: memoryview, skipped: Skipped, depth: int = 0) -> bytes:
-    """A message less its long skipped fields, which are never read. What cannot be walked is left for `parse`."""
+    """A message less its long skipped fields, which are never read. What cannot be walked is left for `parse`.
+
+    The protobuf library cannot do this. It copies even the fields that it does not know, such as a model's weights.
+    """
     kept: list[bytes | memoryview] = []
     position = copied = 0
     with suppress(IndexError, KeyError):
         while position < len(content):
             start = position
-            tag, position = _read_number(content, position)
-            if tag & 7 in (0, 2):
-                length, position = _read_number(content, position)
-            else:
-                length = {1: 8, 5: 4}[tag & 7]
-            body, position = position, position + (length if tag & 7 else 0)
-            if tag & 7 == 2 and length > _SHORT_BYTES and tag >> 3 in skipped and position <= len(content):
-                kept.append(content[copied:start])
-                copied = position
-                if (inner := skipped[tag >> 3]) is not None and depth < _DEEPEST:
-                    value = without(content[body:position], inner, depth + 1)
-                    kept += [_written_number(tag), _written_number(len(value)), value]
+            tag, body, position = _read_field(content, start)
+            number, size = tag >> 3, position - body
+            if number not in skipped or size <= _SHORT_BYTES or position > len(content):
+                continue
+            kept.append(content[copied:start])
+            copied = position
+            inner = skipped[number]
+            if inner is not None and depth < _DEEPEST:
+                value = without(content[body:position], inner, depth + 1)
+                kept += [_as_varint(tag), _as_varint(len(value)), value]
     return b"".join([*kept, content[copied:]])
 
 
-def _read_number(content: memoryview, position: int) -> tuple[int, int]:
+def _read_field(content: memoryview, position: int) -> tuple[int, int, int]:
+    """Its tag, and where its value begins and ends."""
+    tag, body = _read_varint(content, position)
+    wire_type = tag & 7
+    if wire_type == _VARINT:
+        _, end = _read_varint(content, body)
+    elif wire_type == _LENGTH_DELIMITED:
+        size, body = _read_varint(content, body)
+        end = body + size
+    else:
+        end = body + _FIXED_BYTES[wire_type]
+    return tag, body, end
+
+
+def _read_varint(content: memoryview, position: int) -> tuple[int, int]:
+    """Its value, and where it ends."""
     value = 0
-    for place in range(10):
-        value |= (content[position + place] & 127) << (7 * place)
-        if content[position + place] < 128:
-            return value, position + place + 1
+    for index in range(10):
+        byte = content[position + index]
+        value |= (byte & 0x7F) << (7 * index)
+        if byte < 0x80:
+            return value, position + index + 1
     raise IndexError(position)
 
 
-def _written_number(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _written_number(value >> 7)
+def _as_varint(value: int) -> bytes:
+    if value < 0x80:
+        return bytes([value])
+    return bytes([value & 0x7F | 0x80]) + _as_varint(value >> 7)
 
 
 def parse(message: Any, content: bytes) -> Any | None:

@@ -23,7 +23,7 @@ def stated_type(name: str) -> str:
 
 
 def module_path(name: str) -> str | None:
-    """One exporter writes blocks.0.conv as /blocks/blocks.0/conv/Conv: a numbered child repeats its parent."""
+    """One exporter writes blocks.0.conv as /blocks/blocks.0/conv/TYPE: a numbered child repeats its parent."""
     if not name.startswith("/") or name.count("/") > _MOST_LEVELS or CONVERTER.search(name):
         return None
     parts: list[str] = []

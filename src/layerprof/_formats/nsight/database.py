@@ -10,6 +10,7 @@ import polars as pl
 from ..._decode.source import Source
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKinds
+from ..._runtimes.pytorch import nvtx
 from . import notes, ranges
 
 MAGIC = b"SQLite format 3\0"
@@ -148,4 +149,4 @@ def _compact(batch: pl.DataFrame) -> pl.DataFrame:
     name = pl.col("name").fill_null("(unnamed)")
     # Nsight Systems appends the version of CUDA that brought the function: cudaLaunchKernel_v7000.
     name = pl.when(pl.col("kind") == "launch").then(name.str.replace(r"_v\d{4,5}$", "")).otherwise(name)
-    return ranges.with_pytorch_names(sound.with_columns(name=name)).cast({pl.String: pl.Categorical})
+    return nvtx.with_operators(sound.with_columns(name=name), ranges.is_range).cast({pl.String: pl.Categorical})

@@ -1,20 +1,15 @@
-"""What NVTX ranges stand for: the user's layers and steps, PyTorch's operators, or a library's own calls."""
+"""What NVTX ranges stand for: the user's layers and steps, or a library's own calls."""
 
 import re
 from enum import IntEnum
 
 import polars as pl
 
-from layerprof_probe.runtimes.pytorch import OPTIMIZER, STEP_MARK
-
 from ..._model.manifest import Manifest
 from ..._model.schema import SpanKind, SpanKinds, numbered
 from ..._model.trace import end_ns, named
 from . import notes
 
-#: What PyTorch's emit_nvtx appends to each operator's name.
-_SUFFIX = r", (seq|op_id|sizes|input_op_ids|stashed seq) = .*"
-_OPERATOR = rf"^(\w+::\w+|.*Backward\d*|.*AccumulateGrad|record_param_comms|(nccl|gloo):\w+|detach_?){_SUFFIX}"
 _LIBRARY = re.compile(r"(?i)nccl|nvshmem|cccl|thrust|cub|cu(blas|dnn|fft|file|solver|sparse|tensor)\w*|ucx|mpi")
 
 _NUMBER = r"[ _#:=/(\[-]*\d+( ?/ ?\d+)?[)\]]?$"
@@ -31,24 +26,6 @@ class Owner(IntEnum):
     USER = 0
     UNKNOWN = 1
     LIBRARY = 2
-
-
-def with_pytorch_names(events: pl.DataFrame) -> pl.DataFrame:
-    """Under emit_nvtx, PyTorch's operators and marks are ranges too."""
-    name = pl.col("name")
-    kind = (
-        pl.when(is_range & name.str.contains(f"{STEP_MARK}|{OPTIMIZER}"))
-        .then(pl.lit(SpanKind.ANNOTATION, SpanKinds))
-        .when(is_range & name.str.contains(_OPERATOR))
-        .then(pl.lit(SpanKind.OPERATOR, SpanKinds))
-        .otherwise("kind")
-    )
-    sequence = name.str.extract(r", seq = ([0-9]{1,18})").cast(pl.Int64) % 2**31
-    return events.with_columns(
-        kind=kind,
-        sequence=pl.when(is_range).then(sequence).cast(pl.Int32),
-        name=pl.when(is_range).then(name.str.replace(_SUFFIX, "")).otherwise(name),
-    )
 
 
 def with_owners(events: pl.DataFrame, domain_names: dict[tuple[int, int], str]) -> pl.DataFrame:

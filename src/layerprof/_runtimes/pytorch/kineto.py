@@ -69,9 +69,13 @@ def _describe(manifest: Manifest, decoded: Events, events: pl.DataFrame) -> None
     def has_launch(pattern: str) -> bool:
         return launches.filter(named(launches, pattern)).height > 0
 
+    def device_of_launches() -> str:
+        if has_launch("^hip"):
+            return "rocm"
+        return "xpu" if has_launch("^(ur|pi|ze)[A-Z]") else "cuda"
+
     if used := sorted(events.select(pl.col("device").filter(on_device).unique()).to_series()):
-        usual = "rocm" if has_launch("^hip") else "xpu" if has_launch("^(ur|pi|ze)[A-Z]") else "cuda"
-        manifest.device = manifest.device or usual
+        manifest.device = manifest.device or device_of_launches()
         with suppress(LookupError, TypeError, AttributeError):
             # ROCm numbers its devices after the CPUs in events, but from 0 in the header.
             devices = {str(each.get("id")): str(each["name"]) for each in header["deviceProperties"] if each["name"]}

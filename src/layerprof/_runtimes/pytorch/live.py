@@ -106,8 +106,9 @@ def _profiled(
 ) -> tuple[Trace, pl.Series]:
     """With the instrument of each subject."""
     outputs: dict[int, Signature] = {}
-    for name in recorded.outputs if has_shapes else ():
-        outputs |= read_outputs(capture.folder / name)
+    if has_shapes:
+        for name in recorded.outputs:
+            outputs |= read_outputs(capture.folder / name)
     decoded = Events(map(capture.source, recorded.traces[pass_]), capture.manifest, outputs)
     events, allocations = decoded.take(f"^{MARK}"), decoded.take_allocations(capture.manifest.on_accelerator)
     events, allocations = _without_pauses(events, [events, allocations])

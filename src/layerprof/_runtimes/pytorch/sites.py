@@ -43,6 +43,8 @@ class Role:
 
 
 class Site(NamedTuple):
+    """What many events of a trace have in common: all but their times and arguments."""
+
     category: str
     name: str
     pid: Any
@@ -58,9 +60,12 @@ class Site(NamedTuple):
     def role(self) -> int:
         if self.kind is None:
             return 0 if self.category in (*IGNORED, PYTHON, COUNTER_CATEGORY) else Role.UNKNOWN
-        is_operator = self.kind in (SpanKind.OPERATOR, SpanKind.ANNOTATION)
-        is_collective = self.name == "record_param_comms" or re.search(COMMUNICATION, self.name[:200]) is not None
-        return Role.WANTED | Role.OPERATOR * is_operator | Role.COLLECTIVE * is_collective
+        role = Role.WANTED
+        if self.kind in (SpanKind.OPERATOR, SpanKind.ANNOTATION):
+            role |= Role.OPERATOR
+        if self.name == "record_param_comms" or re.search(COMMUNICATION, self.name[:200]):
+            role |= Role.COLLECTIVE
+        return role
 
 
 def lane_of(pid: Any, tid: Any) -> str:
@@ -76,12 +81,15 @@ class Sites:
 
     def numbers(self, events: Sequence[chrome.Fields]) -> Any:
         numbers = self._numbers
-        found = clock.packed("I", [numbers[event.cat, event.name, event.pid, event.tid] for event in events])
-        new = [Site(*key) for key in islice(reversed(numbers), len(numbers) - len(self._listed))][::-1]
+        site_numbers = clock.packed("I", [numbers[event.cat, event.name, event.pid, event.tid] for event in events])
+        # A dict keeps its order, so the sites that this batch added are at its end.
+        newest_first = islice(reversed(numbers), len(numbers) - len(self._listed))
+        new = [Site(*key) for key in newest_first]
+        new.reverse()
         self._listed += new
         self._roles += bytes(site.role for site in new)
         self.has_stacks |= any(site.category == PYTHON for site in new)
-        return found
+        return site_numbers
 
     def roles(self, numbers: Any) -> Any:
         return np.frombuffer(self._roles, np.uint8)[numbers]

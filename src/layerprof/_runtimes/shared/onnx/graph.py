@@ -32,7 +32,8 @@ _TENSOR: Skipped = dict.fromkeys((4, 5, 6, 7, 9, 10, 11))
 _GRAPH: Skipped = {5: _TENSOR}
 _GRAPH[1] = {5: {5: _TENSOR, 6: _GRAPH}}
 _VALUES: Skipped = {7: _GRAPH}
-FLOAT, INT, STRING, GRAPH, INTS = 1, 2, 3, 5, 7
+#: The types of attribute that are read.
+INT, STRING, GRAPH, INTS = 2, 3, 5, 7
 ELEMENT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
     11: "float64", 12: "uint32", 13: "uint64", 16: "bfloat16", 17: "float8", 19: "float8", 21: "uint4", 22: "int4",

@@ -210,7 +210,9 @@ def _instruction(instruction: hlo.Instruction, program: Program, op_name: str, e
     products = [found for each in instruction.members if each.opcode in _PRODUCTS and (found := origin(each.op_name))]
     spans_modules = len({module_path(each.scopes) for each in products}) > 1
     namesake = main or _first_user(instruction)
-    scopes = _shared_scopes(products) if spans_modules else namesake.scopes if namesake else ()
+    scopes = namesake.scopes if namesake else ()
+    if spans_modules:
+        scopes = _shared_scopes(products)
     return Label(
         name="/".join((*scopes, instruction.name)),
         type=_type(instruction, namesake, event.stats.get("hlo_category", "")),

@@ -42,8 +42,9 @@ def _only_for_optimizer(instructions: Mapping[str, Instruction], phases: Mapping
             phase = OPTIMIZER
             yield name
         # A program's results are gathered in a tuple, whatever their phase.
-        for operand in each.operands if each.opcode != "tuple" else ():
-            used_in[operand].add(phase)
+        if each.opcode != "tuple":
+            for operand in each.operands:
+                used_in[operand].add(phase)
 
 
 def _origins(instruction: Instruction) -> list[Origin]:
