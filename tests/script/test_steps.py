@@ -6,12 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind, RangeTime
+from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
 from layerprof_probe.script.calls import Rank, Signal
 from layerprof_probe.script.ledger import Ledger
-from layerprof_probe.script.results import rare_work
 from layerprof_probe.script.schedule import Needs, Schedule
-from layerprof_probe.script.take import Turn
 from layerprof_probe.script.turns import Turns
 
 
@@ -74,13 +72,3 @@ def test_the_ledger_divides_a_step_and_leaves_out_our_own_time():
         325,
         {UNNAMED: (0, 1), "outer": (324, 24)},
     )
-
-
-def test_long_work_in_a_few_steps_gets_a_note():
-    def turn(outside_ms):
-        outside = RangeTime(UNNAMED, RangeKind.FUNCTION, self_ns=outside_ms * 10**6)
-        return Turn(Pass.LATENCY, 0, (5 + outside_ms) * 10**6, [outside])
-
-    assert not list(rare_work([turn(1)] * 28 + [turn(9)] * 2))
-    (note,) = rare_work([turn(1)] * 28 + [turn(101)] * 2)
-    assert note.text.startswith("2 of the 30 steps spent 100 ms more outside models")

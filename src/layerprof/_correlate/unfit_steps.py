@@ -2,21 +2,15 @@
 
 import polars as pl
 
-from layerprof_probe.protocol.amounts import duration, plural
-from layerprof_probe.protocol.messages import Pattern, Variation
-
 from .._model.kernel_names import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, KERNEL_LAUNCH
 from .._model.manifest import Manifest
-from .._model.recording import Recording
 from .._model.schema import SpanKind
 from .._model.trace import named, on_device
-from . import nesting
+from . import nesting, step_notes
 
 #: A first step is cold if it takes this many times the middle one of the rest, or the second figure where the evidence
 #: is weak: only one step follows, or the difference is within a scheduler's jitter.
 COLD_RATIO, CLEAR_COLD_RATIO, JITTER_NS = 2, 5, 1_000_000
-#: Steps differ if layers that only some of them ran have this share of the time.
-DIFFERING_SHARE = 0.1
 #: No clock is wrong by this much.
 SKEW_NS = 10**9
 
@@ -43,26 +37,18 @@ def without_lossy(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) 
     is_answered = (nesting.nearest(parent, has_work & is_launch) >= 0) | nesting.holding(parent, has_work) | has_work
     empty = spans.filter(is_launch & ~is_answered)
     if captured := empty.filter(in_capture(spans, empty)).height:
-        said = f"{captured:,} launches were captured into a graph, and ran no kernel then."
         if captured > has_work.sum():
             manifest.launch_times = True
-            manifest.warn(f"{said} These are the host's times. For the device's, run: layerprof import REPLAY CAPTURE")
+            manifest.notes.append(step_notes.most_launches_captured(captured))
         else:
-            manifest.note(said)
+            manifest.notes.append(step_notes.launches_captured(captured))
     lost = empty.filter(~in_capture(spans, empty))
     if not lost.height:
         return steps
     is_lossy = pl.col("step").is_in(lost["step"].implode())
     lossy, whole = steps.filter("complete", is_lossy).height, steps.filter("complete", ~is_lossy).height
-    effect = (
-        f"The totals include the {plural(lossy, 'step')} with any, but the means do not"
-        if whole >= lossy > 0
-        else "Device time is too low"
-    )
-    manifest.warn(
-        f"{lost.height:,} of {is_launch.sum():,} launches have no kernel: the profiler lost them, or stopped before "
-        f"they ran. {effect}. Record fewer steps, and synchronise before the profiler stops."
-    )
+    left_out = lossy if whole >= lossy else 0
+    manifest.notes.append(step_notes.kernels_lost(lost.height, int(is_launch.sum()), left_out))
     return steps.with_columns(pl.col("complete") & ~is_lossy) if whole >= lossy else steps
 
 
@@ -81,10 +67,7 @@ def without_cold(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) -
     ratio = COLD_RATIO if whole.height > 2 and first - usual > JITTER_NS else CLEAR_COLD_RATIO
     if first <= usual * ratio or _has_other_shapes(whole, spans):
         return steps
-    manifest.note(
-        f"The first step took {duration(first / 1000)}, and later ones {duration(usual / 1000)}. It is set aside as "
-        "warm-up, and counts only in the totals."
-    )
+    manifest.notes.append(step_notes.cold_step_left_out(first, usual))
     return steps.with_columns(warmup=pl.col("step") == whole["step"][0])
 
 
@@ -94,14 +77,3 @@ def _has_other_shapes(steps: pl.DataFrame, spans: pl.DataFrame) -> bool:
         return False
     first, second = (set(spans.filter(step=step)["call"].drop_nulls()) for step in steps["step"][:2])
     return len(second - first) > len(second) / 4
-
-
-def mark_if_differing(recording: Recording) -> None:
-    """A trimmed mean of steps would leave out work that the layers' means include."""
-    steps = recording["steps"].filter("complete", ~pl.col("warmup")).select("step", "rank", steps=pl.len().over("rank"))
-    time = "device_ns" if recording.manifest.on_accelerator else "host_ns"
-    layers = recording["timings"].join(steps, on="step").group_by("rank", "layer")
-    totals = layers.agg(pl.col(time).sum(), is_rare=pl.len() < pl.col("steps").first())
-    if totals.filter("is_rare")[time].sum() > DIFFERING_SHARE * int(totals[time].sum()):
-        recording.manifest.variation = Variation(Pattern.IRREGULAR)
-        recording.manifest.note("Steps differ in what they run, so figures are plain means over all of them.")

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import Pass, Pattern, Step, Variation
+from layerprof_probe.protocol.messages import Pass, Step
 from layerprof_probe.timing.session import PLAIN_PASSES
 
+from .._correlate import step_choice
 from .._correlate.correlate import correlate
 from .._correlate.merge import keep_steps, merge
 from .._correlate.steps import plain_steps
@@ -23,9 +24,7 @@ def join_passes(capture: Capture, traces: Iterable[PassTrace]) -> Recording:
     if Pass.LAYERS not in passes:
         return Recording(capture.manifest)
     if not capture.manifest.steps_differ:
-        capture.manifest.variation = Variation(
-            Pattern.IRREGULAR if _steps_differ(passes[Pass.LAYERS]) else Pattern.SAME
-        )
+        capture.manifest.variation = step_choice.of_layers_pass(passes[Pass.LAYERS])
     parts = [passes[Pass.LAYERS]]
     if operators := passes.get(Pass.OPERATORS):
         # The layers' pass has timed only modules, so what ran outside them takes its time from here.
@@ -43,12 +42,6 @@ def join_passes(capture: Capture, traces: Iterable[PassTrace]) -> Recording:
         spans = each["spans"].drop("call") if has_kernels else each["spans"].clear()
         parts.append(each.replace(spans=spans).only("memory", "modules", "spans"))
     return merge([*parts, Recording(capture.manifest, steps=plain_steps(step_frame(capture.steps(*PLAIN_PASSES))))])
-
-
-def _steps_differ(recording: Recording) -> bool:
-    """In which layers they ran, or on which shapes. Only the spans of counted steps are here."""
-    spans = recording["spans"].filter(~on_device).drop_nulls("layer")
-    return spans.group_by("step").agg(ran=pl.struct("layer", "call").hash().sum())["ran"].n_unique() > 1
 
 
 def _without_shapes(recording: Recording, known: pl.DataFrame) -> Recording:

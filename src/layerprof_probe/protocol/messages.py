@@ -207,15 +207,35 @@ class Part:
 
 
 @dataclass(frozen=True)
-class ScriptResult:
-    """Its steps are whole turns of the user's loop, and each step of a part lies within one."""
+class ScriptStep:
+    """One iteration of the user's loop, as it was recorded."""
 
-    steps: list[Step]
-    #: For each step.
-    ranges: list[list[RangeTime]]
+    #: Counts all the loop's iterations, those that were not recorded too.
+    number: int
+    pass_: Pass
+    start_ns: int
+    duration_ns: int
+    #: The part of the duration that was spent in no model.
+    outside_ns: int = 0
+    ranges: list[RangeTime] = field(default_factory=list)
+    #: The titles of its calls of models, backward passes and optimizers, and the elements in all their inputs.
+    calls: list[str] = field(default_factory=list)
+    input_size: int = 0
+    #: Equal for steps that made the same calls, on the same shapes, in the same ranges.
+    fingerprint: int = 0
+    #: Why its recording was stopped part of the way through.
+    interruption: str | None = None
+
+
+@dataclass(frozen=True)
+class ScriptResult:
+    """Each step of a part lies within one of its steps."""
+
+    steps: list[ScriptStep]
     parts: list[Part]
     is_training: bool
-    variation: Variation
+    #: The processes that load its data.
+    workers: int
     notes: list[Note]
 
 

@@ -63,11 +63,17 @@ def _weakly(method: Callable[[], None]) -> Callable[[], None]:
 
 
 class Observer:
-    def __init__(self, request: ScriptRequest, folder: Path, runs: int | None = None) -> None:
+    def __init__(
+        self,
+        request: ScriptRequest,
+        folder: Path,
+        runs: int | None = None,
+        clock: Callable[[], int] = time.perf_counter_ns,
+    ) -> None:
         self.request, self.folder, self._runs = request, folder, runs
         #: Whatever a runtime patches is put back through it.
         self.cleanup = ExitStack()
-        self.ledger = Ledger(time.perf_counter_ns)
+        self.ledger = Ledger(clock)
         self.notes: list[Note] = []
         self.is_on = False
         #: Set by runtimes: whether an optimizer exists, so that the loop to record may be still to come.

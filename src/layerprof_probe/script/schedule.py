@@ -8,16 +8,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..protocol.messages import Pass
+from ..protocol.step_counts import DRAINING_STEPS
+from ..timing.order import thue_morse
 
 SKIP, STEPS, GPU_STEPS = 2, 60, 20
 #: After the first steps: this many for latency and layers, then this many for functions, and again.
 TIMED_BLOCK, SAMPLED_BLOCK = 8, 3
 #: The operators' pass has at most this many steps, and stops at this share of the time that the others take.
 MOST_PROFILED, PROFILED_SHARE = 5, 0.25
-#: Data workers get ahead while the profiler is being emptied, and use up that lead in about this many steps.
-DRAINING_STEPS = 8
 #: With data workers, at least this many plain steps come in a row.
 PLAIN_BLOCK = 12
+#: In choosing between latency and layers: the weight of each step that one is ahead, and of the order among equals.
+COUNT_WEIGHT = 0.1
+TIE_BREAK = 0.02
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,8 @@ class Schedule:
             (excess - ahead * mean) * (value - mean) / scale**2
             for excess, value, mean, scale in zip(self._excess, values, means, scales)
         )
-        # Among equal steps, an order that never repeats, so that no period of the script's falls in with it.
-        lean += 0.1 * ahead + (0.02 if bin(timed).count("1") % 2 else -0.02)
+        lean += COUNT_WEIGHT * ahead
+        lean += TIE_BREAK if thue_morse(timed) else -TIE_BREAK
         is_forced = abs(ahead) > 1 or (ahead and (timed == 1 or self._runs))
         to_layers = ahead > 0 if is_forced else timed > 0 and lean > 0
         self._excess = [excess + (-value if to_layers else value) for excess, value in zip(self._excess, values)]

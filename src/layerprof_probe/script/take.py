@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..protocol.messages import Pass, RangeTime, Request, Step
+from ..protocol.messages import Pass, RangeTime, Request, ScriptStep
 from ..runtimes.base import Context
 from ..timing.session import PLAIN_PASSES, Session
 from .calls import Call, Signal, Subject
@@ -30,15 +30,14 @@ class Turn:
     #: None for one that is not to be counted.
     pass_: Pass | None
     start_ns: int
+    #: How many of the loop's iterations came before it.
+    number: int = 0
     duration_ns: int = 0
     ranges: list[RangeTime] = field(default_factory=list)
     samples: Samples = field(default_factory=Counter)
     #: The title of each call's signal, or else its phase, with its inputs' shapes.
     calls: list[tuple[str, tuple[tuple[int, ...], ...]]] = field(default_factory=list)
     evaluations: set[Hashable] = field(default_factory=set)
-
-    def step(self) -> Step:
-        return Step(self.pass_ or Pass.LATENCY, self.pass_ is None, self.start_ns, self.duration_ns)
 
 
 class Take:
@@ -50,7 +49,8 @@ class Take:
         self.turns: list[Turn] = []
         #: How many turns have ended, and when the last counted one did.
         self.ended = self.ended_ns = 0
-        self.set_aside: Counter[str] = Counter()
+        #: Steps whose recording was stopped part of the way through.
+        self.interrupted: list[ScriptStep] = []
         self.sessions: dict[Subject, Session] = {}
         self.contexts: dict[Subject, Context] = {}
         self.is_complete = self.is_training = self.has_model = False
@@ -93,7 +93,9 @@ class Take:
     def abandon(self, reason: str | None = None) -> None:
         """The step under way is not counted, and nothing stays switched on."""
         if reason and self._turn.pass_:
-            self.set_aside[reason] += 1
+            turn, elapsed_ns = self._turn, self._now() - self._turn.start_ns
+            step = ScriptStep(turn.number, self._turn.pass_, turn.start_ns, elapsed_ns, interruption=reason)
+            self.interrupted.append(step)
         is_recorded, self._turn.pass_ = self._turn.pass_ is not None, None
         stepping = [self.sessions[subject] for subject in self._stepping] if is_recorded else []
         self._end_step()
@@ -142,7 +144,7 @@ class Take:
             self._pass.enter_context(self._sampler.sampling())
         self._last_pass = pass_
         self._sampler.take()
-        self._turn = Turn(pass_, self._now())
+        self._turn = Turn(pass_, self._now(), self.ended)
         # On a GPU the pass goes on, and its steps are whole turns.
         for subject in self._recording:
             self._switch_on(subject)

@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable, Iterator
 
 from ..protocol.messages import Pass, Pattern, Variation
+from ..protocol.step_counts import RUNS, WARMUP
+from ..protocol.variation import classify
 from ..runtimes.base import Context, Recorder, Workload
 from .notes import runs_cut, warm_up_cut
+from .order import thue_morse
 from .session import Session
 from .stepper import Stepper
-from .variation import classify
 
-RUNS, WARMUP, FEWEST_RUNS = 20, 3, 3
+FEWEST_RUNS = 3
 #: Default runs are cut to fit this. Default warm-up stops after a tenth of it, and a survey after half.
 BUDGET_NS = 60e9
 #: A survey's usual length shows a period of 12 twice, and its longest one of 32.
@@ -87,7 +89,12 @@ class Loop:
         for done in range(1, LONG_SURVEY + 1):
             self.progress("Checking whether steps differ", done - 1, LONG_SURVEY)
             spent += self.stepper.visit(Pass.SURVEY)
-            found = classify(self.stepper.work[Pass.SURVEY], self.stepper.durations(Pass.SURVEY))
+            work = self.stepper.work[Pass.SURVEY]
+            found = classify(
+                {number: each.fingerprint for number, each in enumerate(work)},
+                dict(enumerate(self.stepper.durations(Pass.SURVEY))),
+                sizes=[each.size for each in work],
+            )
             is_open = found.pattern is Pattern.IRREGULAR or (found.pattern is Pattern.SAME and has_differed)
             if (done >= USUAL_SURVEY and not is_open) or (done >= SHORT_SURVEY and spent > BUDGET_NS / 2):
                 break
@@ -124,7 +131,7 @@ class Loop:
     def _round(self, done: int, rounds: int, count: int = 1, uncounted: int = 0) -> None:
         """Latency and layers change places in an order that never repeats, so that each follows the same things."""
         self.progress("Measuring", done, rounds)
-        pair = (Pass.LAYERS, Pass.LATENCY) if bin(done).count("1") % 2 else (Pass.LATENCY, Pass.LAYERS)
+        pair = (Pass.LAYERS, Pass.LATENCY) if thue_morse(done) else (Pass.LATENCY, Pass.LAYERS)
         for pass_ in (*pair, *self.native):
             self.stepper.visit(pass_, count, uncounted)
 

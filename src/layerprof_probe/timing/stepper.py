@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ..protocol.messages import Pass
+from ..protocol.variation import times_are_suspect
 from ..runtimes.base import Work, Workload
 from .collector import collector_paused
 from .session import PLAIN_PASSES, Session
-from .variation import times_are_suspect
 
 
 class Stepper:

@@ -8,6 +8,7 @@ from typing import Any
 from layerprof_probe.protocol.errors import first_line
 from layerprof_probe.protocol.messages import Request, ScriptRequest
 from layerprof_probe.protocol.options import Options
+from layerprof_probe.protocol.step_counts import RUNS, WARMUP
 from layerprof_probe.script.calls import Rank, Signal
 from layerprof_probe.script.observer import Observer
 
@@ -17,7 +18,6 @@ from ..run import staged, with_peaks
 from ..scratch import temporary_folder
 from . import result
 
-RUNS, WARMUP = 20, 3
 #: Its patches are the whole process's.
 _only_one = threading.Lock()
 

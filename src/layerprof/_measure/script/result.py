@@ -8,9 +8,11 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, Failure, Part, ScriptResult
+from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, Failure, Part, ScriptResult, Step, Variation
+from layerprof_probe.protocol.notes import Note
 from layerprof_probe.timing.collector import collector_paused
 
+from ..._correlate import step_choice
 from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
 from ..._model.errors import InputError
@@ -23,6 +25,7 @@ from ..child import read_answer
 from ..passes import join_passes, step_frame
 from ..run import manifest_of
 from ..scratch import check_not_full, room_checked
+from .notes import no_kernel_recorded, other_runtimes_ran, some_models_ran_on_cpu
 
 
 def read(folder: Path, title: str, rank: int | None = None) -> Recording:
@@ -35,53 +38,53 @@ def _read(folder: Path, title: str, rank: int | None) -> Recording:
     if (folder / FAILURE).exists():
         raise InputError(Failure(**json.loads((folder / FAILURE).read_text(encoding="utf-8"))).message)
     result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
+    choice = step_choice.of_script(result.steps, result.workers)
     with collector_paused():
-        parts = [_of_part(folder, part, result, title) for part in result.parts]
+        parts = [_of_part(folder, part, result, choice.variation, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
-    manifest = _manifest(result, parts, [each for _, each in timed], rank)
+    manifest = _manifest([*result.notes, *choice.notes], parts, [each for _, each in timed], rank)
     recordings = [_beside_others(each, part, manifest) if len(timed) > 1 else each for part, each in timed]
-    ranges = [vars(each) | {"step": step} for step, listed in enumerate(result.ranges) for each in listed]
+    ranges = [vars(each) | {"step": row} for row, step in enumerate(result.steps) for each in step.ranges]
+    steps = step_frame([Step(step.pass_, False, step.start_ns, step.duration_ns) for step in result.steps])
     turns = Recording(
         manifest,
-        steps=plain_steps(step_frame(result.steps)),
+        steps=choice.marked(plain_steps(steps), [step.number for step in result.steps]),
         ranges=pl.DataFrame(ranges, schema=SCHEMAS["ranges"]),
     )
     whole = overlay(turns, recordings)
     return Recording(manifest, whole.__getitem__, steps=whole["steps"].with_columns(rank=rank or 0))
 
 
-def _of_part(folder: Path, part: Part, script: ScriptResult, title: str) -> Recording:
+def _of_part(folder: Path, part: Part, script: ScriptResult, variation: Variation, title: str) -> Recording:
     mode = "train" if script.is_training else "infer"
-    manifest = manifest_of(part.result, origin="record", model=title, mode=mode, variation=script.variation)
+    manifest = manifest_of(part.result, origin="record", model=title, mode=mode, variation=variation)
     capture, reader = Capture(folder / part.folder, part.result, manifest), runtime(part.result.runtime)
     assert reader.read_run
     recording = join_passes(capture, reader.read_run(capture))
     has_kernels = recording["timings"].select(pl.col("device_ns").sum()).item()
     if recording["timings"].height and manifest.on_accelerator and not has_kernels:
         recording.manifest.launch_times = True
-        recording.manifest.warn(
-            f"No kernel was recorded on the {manifest.device} device, so layers have only the time of launching."
-        )
+        recording.manifest.notes.append(no_kernel_recorded(manifest.device))
     return recording
 
 
 def _manifest(
-    result: ScriptResult, parts: Sequence[Recording], timed: Sequence[Recording], rank: int | None
+    own_notes: Sequence[Note], parts: Sequence[Recording], timed: Sequence[Recording], rank: int | None
 ) -> Manifest:
     """That of the part with the most time, with what all have to say."""
 
     def weight(part: Recording) -> tuple[bool, int]:
         return part.manifest.on_accelerator, int(part["timings"]["host_ns"].sum())
 
-    notes = [*result.notes, *(note for part in parts for note in part.manifest.notes)]
+    notes = [*own_notes, *(note for part in parts for note in part.manifest.notes)]
     variation = max((part.manifest for part in parts), key=lambda each: each.steps_differ).variation
     main = max(parts, key=weight).manifest
     manifest = msgspec.structs.replace(main, notes=list(dict.fromkeys(notes)), variation=variation, rank=rank)
     manifest.world_size = None if rank is None else int(os.environ["WORLD_SIZE"])
     if others := {part.manifest.runtime for part in timed} - {main.runtime}:
-        manifest.note(f"Some layers ran on {' and '.join(sorted(runtime(name).title for name in others))}.")
+        manifest.notes.append(other_runtimes_ran(sorted(runtime(name).title for name in others)))
     if main.on_accelerator and not all(part.manifest.on_accelerator for part in timed):
-        manifest.warn("Some models ran on the CPU. Their layers have their time in host_us, and no duration_us.")
+        manifest.notes.append(some_models_ran_on_cpu())
     return manifest
 
 

@@ -1,13 +1,12 @@
-"""Tells steps that differ from a machine that is noisy."""
+"""Tells steps that differ from a machine that is noisy. The probe's loop and layerprof's readers both use this."""
 
 from __future__ import annotations
 
 import statistics
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from ..protocol.messages import Pass, Pattern, Step, Variation
-from ..runtimes.base import Work
+from .messages import Pass, Pattern, Step, Variation
 
 #: A shared machine can change speed by half from one step to the next. More than this is worth a look.
 JUMP_RATIO, JUMP_NS = 2.5, 100_000
@@ -16,6 +15,11 @@ MANY_STEPS, SMALL_JUMP_RATIO = 30, 1.5
 #: Times repeat if some place in the period is this much slower, and the period leaves this little unexplained.
 LEAST_CONTRAST, MOST_RESIDUAL = 1.25, 0.25
 LONGEST_PERIOD = 32
+#: A step is heavy if it takes this many times the median.
+HEAVY_RATIO = 2
+#: Heavy steps are outliers up to this count, or up to this share of the steps.
+MOST_OUTLIERS = 2
+OUTLIER_SHARE = 0.05
 
 
 def times_are_suspect(steps: Sequence[Step], is_finished: bool) -> bool:
@@ -39,24 +43,57 @@ def _jumps(durations: Sequence[int], ratio: float) -> int:
     return sum(long > ratio * short and long - short > JUMP_NS for short, long in pairs)
 
 
-def classify(work: Sequence[Work], durations: Sequence[int]) -> Variation:
-    """Of consecutive steps. Work that grew and then settled counts as the same."""
-    fingerprints, sizes = [each.fingerprint for each in work], [each.size for each in work]
-    period = _period(fingerprints)
-    if period == 1:
-        period = _period_in_time(dict(enumerate(durations)), MOST_RESIDUAL, JUMP_NS)
-        return Variation(Pattern.PERIODIC, period, in_time_only=True) if period else Variation(Pattern.SAME)
-    if period:
+def classify(
+    work: Mapping[int, Hashable],
+    times_ns: Mapping[int, float],
+    sizes: Sequence[int] = (),
+    inputs_vary: bool = False,
+) -> Variation:
+    """Decides how steps differ. `work` and `times_ns` are by the step's number, and may have gaps.
+
+    `work` is equal for steps that ran the same things. With each step's size, work that grows is recognised, and work
+    that grew and then settled counts as the same. Where the inputs vary, frequent slow steps are work and not noise.
+    """
+    if len(set(work.values())) <= 1:
+        return _in_time(times_ns, inputs_vary)
+    if period := _period_in_work(work):
         return Variation(Pattern.PERIODIC, period)
-    if sizes == sorted(sizes) and sizes[0] < sizes[-1]:
-        has_settled = len(set(fingerprints[len(work) // 2 :])) == 1
-        return Variation(Pattern.SAME if has_settled else Pattern.GROWING)
+    if sizes and list(sizes) == sorted(sizes) and sizes[0] < sizes[-1]:
+        later_half = list(work.values())[len(work) // 2 :]
+        return Variation(Pattern.SAME if len(set(later_half)) == 1 else Pattern.GROWING)
     return Variation(Pattern.IRREGULAR)
 
 
-def _period(values: Sequence[int]) -> int | None:
+def is_heavy(time_ns: float, usual_ns: float) -> bool:
+    return time_ns > HEAVY_RATIO * usual_ns + JUMP_NS
+
+
+def _in_time(times_ns: Mapping[int, float], inputs_vary: bool) -> Variation:
+    if not times_ns:
+        return Variation(Pattern.SAME)
+    period = _period_in_time(times_ns, MOST_RESIDUAL, JUMP_NS)
+    if period and _was_seen_twice(period, times_ns):
+        return Variation(Pattern.PERIODIC, period, in_time_only=True)
+    usual_ns = statistics.median(times_ns.values())
+    heavy = sum(is_heavy(time_ns, usual_ns) for time_ns in times_ns.values())
+    if inputs_vary and heavy > max(MOST_OUTLIERS, OUTLIER_SHARE * len(times_ns)):
+        return Variation(Pattern.IRREGULAR, in_time_only=True)
+    return Variation(Pattern.SAME)
+
+
+def _period_in_work(work: Mapping[int, Hashable]) -> int | None:
     """The shortest that was seen twice."""
-    return next((period for period in range(1, len(values) // 2 + 1) if values[period:] == values[:-period]), None)
+    for period in range(2, len(work) // 2 + 1):
+        first: dict[int, Hashable] = {}
+        repeats = all(first.setdefault(number % period, ran) == ran for number, ran in work.items())
+        if repeats and _was_seen_twice(period, work):
+            return period
+    return None
+
+
+def _was_seen_twice(period: int, numbers: Iterable[int]) -> bool:
+    counts = Counter(number % period for number in numbers)
+    return all(counts[position] >= 2 for position in range(period))
 
 
 def _period_in_time(times: Mapping[int, float], most_residual: float, least_gap: float = 0) -> int | None:

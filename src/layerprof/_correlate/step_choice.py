@@ -1,0 +1,218 @@
+"""Decides whether steps differ, and which of them count. A step that does not count is kept, with the reason."""
+
+import itertools
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import polars as pl
+
+from layerprof_probe.protocol.messages import Pass, Pattern, ScriptStep, Variation
+from layerprof_probe.protocol.notes import Note
+from layerprof_probe.protocol.step_counts import DRAINING_STEPS
+from layerprof_probe.protocol.variation import HEAVY_RATIO, JUMP_NS, classify, is_heavy
+
+from .._model.recording import Recording
+from .._model.trace import on_device
+from . import step_notes
+
+#: A trace's steps differ if layers that only some of them ran have this share of the time.
+DIFFERING_SHARE = 0.1
+#: The models stalled in a step if they took this many times as long as in so many similar steps, and few steps did so.
+STALL_RATIO = 1.4
+SIMILAR_STEPS = 7
+MOST_STALLED_SHARE = 1 / 8
+#: Work in a few steps gets a note if it is longer than a busy machine's pauses, and adds this share to the loop.
+RARE_NS = 20_000_000
+RARE_SHARE = 0.1
+#: Each pass has had its first step within this many.
+FIRST_STEPS = 5
+_TIMED_PASSES = (Pass.LATENCY, Pass.LAYERS)
+
+
+class Exclusion(StrEnum):
+    """The values of `steps.excluded_because`."""
+
+    INTERRUPTED = "interrupted"
+    STALLED = "stalled"
+    WORKERS_AHEAD = "workers-ahead"
+    HEAVY_SAMPLE = "heavy-sample"
+    PARTIAL_PERIOD = "partial-period"
+
+
+@dataclass
+class StepChoice:
+    variation: Variation
+    #: By the step's number.
+    excluded: dict[int, Exclusion] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+
+    def exclude(self, numbers: Iterable[int], reason: Exclusion) -> None:
+        self.excluded |= dict.fromkeys(numbers, reason)
+
+    def marked(self, steps: pl.DataFrame, numbers: Sequence[int]) -> pl.DataFrame:
+        """The table of steps with this choice in it. `numbers` has the number of each row's step."""
+        reasons = pl.Series([self.excluded.get(number) for number in numbers], dtype=pl.String)
+        steps = steps.with_columns(excluded_because=reasons)
+        if self.variation.period:
+            steps = steps.with_columns(period_position=pl.Series(numbers) % self.variation.period)
+        return steps
+
+
+def of_layers_pass(recording: Recording) -> Variation:
+    """By which layers the steps ran, and on which shapes. The steps are not consecutive, so no period is known."""
+    spans = recording["spans"].filter(~on_device).drop_nulls("layer")
+    ran = spans.group_by("step").agg(ran=pl.struct("layer", "call").hash().sum())
+    return _without_period(classify(dict(ran.rows()), {}))
+
+
+def in_trace(recording: Recording) -> Recording:
+    """The trace with its choice made. A trimmed mean of steps that differ would leave out part of their work."""
+    steps = recording["steps"].filter("complete", ~pl.col("warmup"))
+    if _has_rare_layers(recording, steps):
+        recording.manifest.variation = Variation(Pattern.IRREGULAR)
+        recording.manifest.notes.append(step_notes.steps_run_different_layers())
+        return recording
+    if steps["rank"].n_unique() > 1:
+        return recording
+    times_ns = dict(steps.select("step", "duration_ns").drop_nulls().rows())
+    choice = StepChoice(classify({}, times_ns))
+    if not choice.variation.period:
+        return recording
+    _keep_whole_periods([list(times_ns)], choice.variation.period, choice)
+    recording.manifest.variation = choice.variation
+    recording.manifest.notes += choice.notes
+    return recording.replace(steps=choice.marked(recording["steps"], recording["steps"]["step"].to_list()))
+
+
+def of_script(recorded: Sequence[ScriptStep], workers: int) -> StepChoice:
+    """`workers` is the number of processes that load the script's data."""
+    steps = [step for step in recorded if step.interruption is None]
+    choice = StepChoice(_variation_of_script(steps, workers))
+    variation = choice.variation
+
+    choice.exclude((step.number for step in recorded if step.interruption), Exclusion.INTERRUPTED)
+    for reason, count in Counter(step.interruption for step in recorded if step.interruption).items():
+        choice.notes.append(step_notes.steps_interrupted(count, reason))
+    if variation.pattern is Pattern.SAME:
+        _note_rare_work(steps, choice)
+        _exclude_heavy_samples(steps, choice)
+    elif not variation.in_time_only:
+        _exclude_stalls(steps, choice)
+    steps = [step for step in steps if step.number not in choice.excluded]
+    if workers:
+        _exclude_workers_lead(steps, workers, choice)
+    if variation.period:
+        passes = (*_TIMED_PASSES, Pass.FUNCTIONS)
+        by_pass = [[step.number for step in steps if step.pass_ is pass_] for pass_ in passes]
+        _keep_whole_periods(by_pass, variation.period, choice)
+    return choice
+
+
+def _has_rare_layers(recording: Recording, steps: pl.DataFrame) -> bool:
+    steps = steps.select("step", "rank", steps=pl.len().over("rank"))
+    time = "device_ns" if recording.manifest.on_accelerator else "host_ns"
+    layers = recording["timings"].join(steps, on="step").group_by("rank", "layer")
+    totals = layers.agg(pl.col(time).sum(), is_rare=pl.len() < pl.col("steps").first())
+    return int(totals.filter("is_rare")[time].sum()) > DIFFERING_SHARE * int(totals[time].sum())
+
+
+def _without_period(variation: Variation) -> Variation:
+    return Variation(Pattern.IRREGULAR) if variation.period else variation
+
+
+def _variation_of_script(steps: Sequence[ScriptStep], workers: int) -> Variation:
+    work = {step.number: step.fingerprint for step in steps}
+    if not workers:
+        return classify(work, _comparable_times_ns(steps), inputs_vary=True)
+    # The wait for workers comes in bursts, which a trimmed mean would take for outliers.
+    return Variation(Pattern.IRREGULAR, in_time_only=classify(work, {}).pattern is Pattern.SAME)
+
+
+def _comparable_times_ns(steps: Sequence[ScriptStep]) -> dict[int, float]:
+    """Those of the timed passes, without the cost of timing layers. The quickest step of each pass shows that cost."""
+    timed = [step for step in steps if step.pass_ in _TIMED_PASSES]
+    quickest: dict[Pass, int] = {}
+    for step in timed:
+        quickest[step.pass_] = min(step.duration_ns, quickest.get(step.pass_, step.duration_ns))
+    return {step.number: step.duration_ns - quickest[step.pass_] + min(quickest.values()) for step in timed}
+
+
+def _keep_whole_periods(by_pass: Iterable[Sequence[int]], period: int, choice: StepChoice) -> None:
+    """Each pass keeps as many steps from each position in the period. One that missed a position keeps all."""
+    surplus = []
+    for numbers in by_pass:
+        positions = [[number for number in numbers if number % period == position] for position in range(period)]
+        whole_periods = min(map(len, positions))
+        if whole_periods:
+            surplus += [number for position in positions for number in position[whole_periods:]]
+    choice.exclude(surplus, Exclusion.PARTIAL_PERIOD)
+    choice.notes.append(step_notes.steps_repeat(period, len(surplus)))
+
+
+def _exclude_workers_lead(steps: Sequence[ScriptStep], workers: int, choice: StepChoice) -> None:
+    """Keeps the unprofiled steps that came after the workers' lead was used up, in whole bursts, if there are any."""
+    first = steps[:FIRST_STEPS]
+    profiled = [index for index, step in enumerate(first) if step.pass_ in (Pass.OPERATORS, Pass.MEMORY)]
+    settled = max(profiled, default=-1) + 1 + DRAINING_STEPS
+    kept: set[int] = set()
+    for pass_, in_a_row in itertools.groupby(steps[settled:], lambda step: step.pass_):
+        if pass_ is Pass.LATENCY:
+            numbers = [step.number for step in in_a_row]
+            kept.update(numbers[len(numbers) % workers :])
+    if not kept:
+        choice.notes.append(step_notes.workers_got_ahead())
+        return
+    others = [step.number for step in steps if step.pass_ is Pass.LATENCY and step.number not in kept]
+    if others:
+        choice.exclude(others, Exclusion.WORKERS_AHEAD)
+        choice.notes.append(step_notes.steps_with_workers_ahead_left_out(len(others)))
+
+
+def _exclude_stalls(steps: Sequence[ScriptStep], choice: StepChoice) -> None:
+    """Plain means are not trimmed, so a pause of the machine would count in full."""
+    timed = sorted((step for step in steps if step.pass_ in _TIMED_PASSES), key=lambda step: step.input_size)
+    by_calls = defaultdict(list)
+    for step in timed:
+        by_calls[tuple(step.calls)].append(step)
+    stalled = []
+    for group in by_calls.values():
+        if len(group) < SIMILAR_STEPS:
+            continue
+        for index, step in enumerate(group):
+            # Those with the next larger inputs that there are.
+            first = min(index, len(group) - SIMILAR_STEPS)
+            if _has_stalled(step, group[first : first + SIMILAR_STEPS]):
+                stalled.append(step.number)
+    if 0 < len(stalled) <= MOST_STALLED_SHARE * len(timed):
+        choice.exclude(stalled, Exclusion.STALLED)
+        choice.notes.append(step_notes.stalled_steps_left_out(len(stalled)))
+
+
+def _has_stalled(step: ScriptStep, similar: Sequence[ScriptStep]) -> bool:
+    expected_ns = []
+    for other in similar:
+        growth = max(1, step.input_size / max(1, other.input_size))
+        expected_ns.append((other.duration_ns - other.outside_ns) * growth)
+    return step.duration_ns - step.outside_ns > STALL_RATIO * statistics.median(expected_ns) + JUMP_NS
+
+
+def _exclude_heavy_samples(steps: Sequence[ScriptStep], choice: StepChoice) -> None:
+    """Sampled times are plain means, so they leave out the outliers that the latency is trimmed of."""
+    usual_ns = statistics.median(step.duration_ns for step in steps)
+    heavy = [step.number for step in steps if step.pass_ is Pass.FUNCTIONS and is_heavy(step.duration_ns, usual_ns)]
+    if heavy:
+        choice.exclude(heavy, Exclusion.HEAVY_SAMPLE)
+        choice.notes.append(step_notes.heavy_samples_left_out(len(heavy)))
+
+
+def _note_rare_work(steps: Sequence[ScriptStep], choice: StepChoice) -> None:
+    """Trimming hides what a script does now and then, which may still be much of its time."""
+    usual_ns = statistics.median(step.duration_ns for step in steps)
+    usual_outside_ns = statistics.median(step.outside_ns for step in steps)
+    extras_ns = [step.outside_ns - usual_outside_ns for step in steps]
+    long_ns = [extra for extra in extras_ns if extra > HEAVY_RATIO * usual_ns + RARE_NS]
+    if sum(long_ns) > RARE_SHARE * usual_ns * len(steps):
+        choice.notes.append(step_notes.rare_work_outside_models(len(long_ns), len(steps), statistics.mean(long_ns)))

@@ -1,0 +1,88 @@
+"""Notes on which steps count."""
+
+from layerprof_probe.protocol.amounts import duration, plural
+from layerprof_probe.protocol.notes import note, warning
+
+
+@note
+def steps_interrupted(steps: int, reason: str) -> str:
+    return f"{steps} more step(s) were left out: {reason}."
+
+
+@note
+def stalled_steps_left_out(steps: int) -> str:
+    return f"{steps} step(s) were left out, in which the models were far slower than on other such inputs."
+
+
+@note
+def steps_with_workers_ahead_left_out(steps: int) -> str:
+    return (
+        f"{plural(steps, 'unprofiled step')} did not count: the data workers were ahead, or it was only part of a "
+        "round of their batches."
+    )
+
+
+@warning
+def workers_got_ahead() -> str:
+    return (
+        "The data workers got ahead while the profiler paused, and there were too few steps for that to pass, so "
+        "the wait for data may read too low. Record at least 30 steps."
+    )
+
+
+@note
+def heavy_samples_left_out(steps: int) -> str:
+    return f"The times of your functions leave out {plural(steps, 'step')} that took over twice as long as usual."
+
+
+@note
+def steps_repeat(period: int, left_out: int) -> str:
+    text = f"The steps repeat every {period} steps."
+    if not left_out:
+        return text
+    return f"{text} So that the means are over whole periods, they leave out {plural(left_out, 'step')}."
+
+
+@note
+def rare_work_outside_models(steps: int, all_steps: int, extra_ns: float) -> str:
+    return (
+        f"{steps} of the {all_steps} steps spent {extra_ns / 1e6:,.0f} ms more outside models than the others, as "
+        "when saving a checkpoint. The figures are those of a usual step."
+    )
+
+
+@note
+def steps_run_different_layers() -> str:
+    return "Steps differ in what they run, so figures are plain means over all of them."
+
+
+@note
+def cold_step_left_out(first_ns: float, usual_ns: float) -> str:
+    return (
+        f"The first step took {duration(first_ns / 1000)}, and later ones {duration(usual_ns / 1000)}. It is set "
+        "aside as warm-up, and counts only in the totals."
+    )
+
+
+@note
+def launches_captured(launches: int) -> str:
+    return f"{launches:,} launches were captured into a graph, and ran no kernel then."
+
+
+@warning
+def most_launches_captured(launches: int) -> str:
+    return (
+        f"{launches_captured(launches).text} These are the host's times. For the device's, run: layerprof import "
+        "REPLAY CAPTURE"
+    )
+
+
+@warning
+def kernels_lost(lost: int, launches: int, steps_left_out: int) -> str:
+    effect = "Device time is too low"
+    if steps_left_out:
+        effect = f"The totals include the {plural(steps_left_out, 'step')} with any, but the means do not"
+    return (
+        f"{lost:,} of {launches:,} launches have no kernel: the profiler lost them, or stopped before they ran. "
+        f"{effect}. Record fewer steps, and synchronise before the profiler stops."
+    )
