@@ -1,9 +1,12 @@
 """Gives a command a flag for each option of a measurement."""
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
+
+import typer
 
 from layerprof_probe.protocol.options import DECLARED, Options, flag
 
@@ -14,6 +17,10 @@ Command = Callable[..., None]
 
 _SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _TYPES = typing.get_type_hints(Options)
+#: Each option's name by its earlier names, all written as keywords.
+_ALIASES = {
+    other.lstrip("-").replace("-", "_"): name for name, declared in DECLARED.items() for other in declared.other_flags
+}
 
 
 def with_model_options(axes_take_lists: bool = False) -> Callable[[Command], Command]:
@@ -22,10 +29,19 @@ def with_model_options(axes_take_lists: bool = False) -> Callable[[Command], Com
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        added = [_parameter(name, axes_take_lists and declared.is_axis) for name, declared in DECLARED.items()]
-        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in own + added}
-        return command
+        added = [_parameter(keyword, axes_take_lists) for keyword in (*DECLARED, *_ALIASES)]
+
+        @functools.wraps(command)
+        def with_aliases(**given: Any) -> None:
+            for alias, name in _ALIASES.items():
+                value = given.pop(alias, None)
+                if given.get(name) is None:
+                    given[name] = value
+            command(**given)
+
+        with_aliases.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        with_aliases.__annotations__ = {each.name: each.annotation for each in own + added}
+        return with_aliases
 
     return decorate
 
@@ -43,7 +59,8 @@ def parsed_settings(texts: Sequence[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for text in texts:
         key, has_value, value = text.partition("=")
-        name = key.strip().lstrip("-").replace("-", "_").replace("prompt_length", "sequence_length")
+        name = key.strip().lstrip("-").replace("-", "_")
+        name = _ALIASES.get(name, name)
         if name not in DECLARED:
             raise unknown("option", key, [flag(each)[2:] for each in DECLARED])
         if DECLARED[name].default == ():
@@ -62,17 +79,19 @@ def parsed_settings(texts: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def _parameter(name: str, takes_list: bool) -> inspect.Parameter:
+def _parameter(keyword: str, axes_take_lists: bool) -> inspect.Parameter:
+    name = _ALIASES.get(keyword, keyword)
     declared = DECLARED[name]
-    flags = (flag(name), *declared.other_flags)
-    annotation: Any
-    if takes_list:
-        annotation = Annotated[str | None, option(f"{declared.metavar},...", declared.help, *flags)]
-    elif _TYPES[name] is bool:
-        annotation = Annotated[bool | None, switch(flag(name), declared.help)]
+    takes_list = axes_take_lists and declared.is_axis
+    value_type = str if takes_list else _value_type(name)
+    if keyword in _ALIASES:
+        shown = typer.Option(flag(keyword), hidden=True)
+    elif value_type is bool:
+        shown = switch(flag(name), declared.help)
     else:
-        annotation = Annotated[_value_type(name) | None, option(declared.metavar, declared.help, *flags)]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        shown = option(f"{declared.metavar},..." if takes_list else declared.metavar, declared.help, flag(name))
+    annotation = Annotated[value_type | None, shown]  # type: ignore[valid-type]
+    return inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _value_type(name: str) -> Any:

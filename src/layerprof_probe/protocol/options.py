@@ -15,6 +15,7 @@ class Declaration:
     metavar: str = "N"
     least: int | None = None
     choices: tuple[str, ...] = ()
+    #: Earlier names, which still work and are not shown.
     other_flags: tuple[str, ...] = ()
     #: A sweep may list several values.
     is_axis: bool = False
@@ -136,6 +137,10 @@ class Options:
     new_tokens: int = _option(16, "Tokens to generate in a step. Default: 16.", least=2, labels_series=True)
     trust_remote_code: bool = _option(False, "Run code that comes with a model.", is_effort=True)
     allow_pickle: bool = _option(False, "Open pickled models and weights, which can run code.", is_effort=True)
+
+    def __post_init__(self) -> None:
+        if self.dtype == "half":
+            object.__setattr__(self, "dtype", "float16")
 
     def settings(self) -> dict[str, Any]:
         """Those that differ from the defaults, as JSON values."""

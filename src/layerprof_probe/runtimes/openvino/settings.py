@@ -13,7 +13,7 @@ from .notes import reduced_precision_chosen
 
 DEVICE = "CPU"
 PRECISION, THREADS, COUNTERS = "INFERENCE_PRECISION_HINT", "INFERENCE_NUM_THREADS", "PERF_COUNT"
-_TYPES = {"float32": "f32", "float16": "f16", "half": "f16", "bfloat16": "bf16"}
+_TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _HALVES = {"f16": "float16", "bf16": "bfloat16"}
 
 

@@ -169,7 +169,7 @@ class Generating(Inference):
             and not model.config.is_encoder_decoder
             and prompt.shape[-1] + self.request.new_tokens > limit
         ):
-            shorter = "Shorten the example, or lower" if self.request.example else "Lower --prompt-length or"
+            shorter = "Shorten the example, or lower" if self.request.example else "Lower --sequence-length or"
             raise Refusal(f"The model takes {limit} tokens in all. {shorter} --new-tokens.")
         self.results: list[Any] = []
         self.began = self.tokens = 0
