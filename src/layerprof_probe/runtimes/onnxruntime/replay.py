@@ -16,7 +16,7 @@ import onnxruntime as ort
 from ...protocol.errors import first_line
 from ...protocol.messages import Pass
 from ..base import Context, Recorder
-from . import CALIBRATION_GRAPH, CPU_PROVIDER, OPTIMISED_GRAPH, TRACE, Recorded
+from . import CALIBRATION_GRAPH, CPU_PROVIDER, OPTIMISED_GRAPH, TRACE, Recorded, private_api
 from .notes import session_is_one_layer
 from .recorder import calibrate
 from .sessions import WEIGHTS, set_outputs
@@ -100,12 +100,12 @@ class Replayer(Recorder):
 
     def _open_twin(self, session: Any) -> Any:
         folder = self._context.folder
-        if session._model_path:
-            self._graph = Path(session._model_path).absolute()
+        source = private_api.model_source(session)
+        if isinstance(source, Path):
+            self._graph = source
         else:
-            self._graph.write_bytes(session._model_bytes)
-        # Each reading of this gives a new copy of the options that the session runs with.
-        options = session._sess.session_options
+            self._graph.write_bytes(source)
+        options = private_api.copy_of_options(session)
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
         set_outputs(options, folder / "trace", folder / OPTIMISED_GRAPH if self._on_cpu else None)
@@ -123,7 +123,7 @@ class Replayer(Recorder):
         uncounted = [(None, *waiting[-1][1:])] * (1 if self._replayed else 2)
         try:
             for step, outputs, feed in [*uncounted, *waiting]:
-                self._twin._sess.run(outputs or [each.name for each in self._twin.get_outputs()], feed, None)
+                private_api.run_unwatched(self._twin, outputs or [each.name for each in self._twin.get_outputs()], feed)
                 self._replayed.append(step)
         except Exception as error:
             self._give_up(f"its inputs could not be run again: {first_line(error)}")

@@ -15,12 +15,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
-
-import torch
 
 from ...protocol.messages import Compilation
-from . import Instrument, tensors
+from . import Instrument, private_api, tensors
 from .modules import user_path
 from .patches import Wrap
 
@@ -41,9 +38,7 @@ def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 class Compiler:
     def __init__(self, model: Any, roots: list[str], cleanup: ExitStack) -> None:
         """`roots` are the paths of the modules that are compiled."""
-        from torch._dynamo.utils import counters
-
-        self.counters, self.roots = counters, roots
+        self.roots = roots
         self.paths = {str(id(module)): user_path(path) for path, module in model.named_modules()}
         self.sites: list[Instrument] = []
         self._table: list[Callable[..., Any]] = []
@@ -51,10 +46,9 @@ class Compiler:
         self._twins: list[tuple[Any, Any, Any]] = []
         self._first_ns = self._first_graphs = 0
         # Provenance is only to be had while a graph is being compiled, so none may come from a cache.
-        torch._dynamo.reset()
-        counters.clear()
+        self.counters = private_api.reset_compiler()
         with suppress(ImportError, AttributeError):
-            self._follow(cleanup)
+            private_api.on_generated_module(self._add, cleanup)
 
     def first_step(self, step: Callable[[], object]) -> None:
         start = time.perf_counter_ns()
@@ -84,23 +78,6 @@ class Compiler:
         finally:
             for function, own, _ in twins:
                 function.__code__ = own
-
-    def _follow(self, cleanup: ExitStack) -> None:
-        from torch._functorch import config as autograd_config
-        from torch._inductor import config, debug
-        from torch._inductor.graph import GraphLowering
-
-        compile_to_module = GraphLowering.compile_to_module
-
-        def followed(lowering: Any) -> Any:
-            module = compile_to_module(lowering)
-            with suppress(AttributeError, OSError):
-                self._add(module, lowering.module.graph, debug._inductor_triton_kernel_to_post_grad_node_info)
-            return module
-
-        cleanup.enter_context(config.patch({"trace.provenance_tracking_level": 1, "fx_graph_cache": False}))
-        cleanup.enter_context(autograd_config.patch(enable_autograd_cache=False))
-        cleanup.enter_context(mock.patch.object(GraphLowering, "compile_to_module", followed))
 
     def _add(self, module: Any, graph: Any, origins: dict[str, list[str]]) -> None:
         source = Path(module.__file__).read_text(encoding="utf-8")

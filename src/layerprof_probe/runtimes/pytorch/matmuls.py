@@ -9,6 +9,8 @@ from functools import partial
 
 import torch
 
+from . import private_api
+
 
 def ways(dtype: str, rows: int, terms: int, columns: int, threads: int) -> Iterator[Callable[[], object]]:
     torch.set_num_threads(threads)
@@ -24,7 +26,7 @@ def ways(dtype: str, rows: int, terms: int, columns: int, threads: int) -> Itera
             partial(torch.ops.quantized.linear, torch.quantize_per_tensor(x, 0.01, 0, torch.quint8), packed, 1.0, 0)
         )
     with suppress(AttributeError, RuntimeError):
-        yield _warm(partial(torch._int_mm, x.to(torch.int8), weight.T.to(torch.int8)))
+        yield _warm(partial(private_api.int8_matmul(), x.to(torch.int8), weight.T.to(torch.int8)))
 
 
 def _warm(work: Callable[[], object]) -> Callable[[], object]:

@@ -18,13 +18,11 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from .private_api import compiler_callback, never_compile
+
 Function = Callable[..., Any]
 #: Gives a function that calls the first argument, and records the call under the second.
 Wrap = Callable[[Function, int], Function]
-
-_frames = torch._C._dynamo.eval_frame
-#: Not None while compiled code runs, between its graphs too.
-_compiler_callback = getattr(_frames, "get_eval_frame_callback", lambda: None)
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ threads_inside: dict[int, bool] = {}
 
 
 def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if is_dynamo_compiling() or _compiler_callback():
+    if is_dynamo_compiling() or compiler_callback():
         return _original(self, *args, **kwargs)
     if _gate is not None:
         is_recorded = threads_inside.get(get_ident())
@@ -70,16 +68,7 @@ def _call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def is_compiled_code() -> bool:
-    return is_dynamo_compiling() or bool(_compiler_callback())
-
-
-def never_compile(function: Function) -> None:
-    """As `torch._dynamo.eval_frame.skip_code`, which takes seconds to import. PyTorch 2.7 replaced the first way."""
-    if hasattr(_frames, "skip_code"):
-        _frames.skip_code(function.__code__)
-    else:
-        strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
-        _frames.set_code_exec_strategy(function.__code__, strategy)
+    return is_dynamo_compiling() or bool(compiler_callback())
 
 
 never_compile(_call)
@@ -160,7 +149,7 @@ def _routed(plain: Function, routes: Mapping[int, Function]) -> Function:
     # Libraries read the signature of `forward` to decide what to pass it.
     @functools.wraps(plain)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or _compiler_callback():
+        if is_dynamo_compiling() or compiler_callback():
             return plain(self, *args, **kwargs)
         return routes.get(id(self), plain)(self, *args, **kwargs)
 

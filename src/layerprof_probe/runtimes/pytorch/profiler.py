@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import gzip
 import os
 import shutil
@@ -13,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._C._profiler import _ExperimentalConfig
 
 from ..shared.native_output import STDERR, redirected
+from . import private_api
 
 #: A larger file is compressed, to about a twentieth.
 PLAIN_FILE_BYTES = 6 * 2**20
@@ -40,7 +39,7 @@ def can_follow_threads() -> bool:
 def _configuration(**options: bool) -> Any:
     """None where this PyTorch lacks one of the options."""
     with suppress(TypeError):
-        return _ExperimentalConfig(**options)  # type: ignore[arg-type]
+        return private_api.ExperimentalConfig(**options)
     return None
 
 
@@ -98,10 +97,7 @@ def _least_logging() -> Iterator[None]:
 @contextmanager
 def _without_native_warnings() -> Iterator[None]:
     """PyTorch warns of each execution trace, and of frees of older blocks. Python has no switch for that."""
-    try:
-        level = ctypes.c_int.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_log_level")
-    except (OSError, ValueError):
-        level = ctypes.c_int()
+    level = private_api.native_log_level()
     before, level.value = level.value, max(level.value, _ERRORS_ONLY)
     try:
         yield

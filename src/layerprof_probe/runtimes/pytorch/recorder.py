@@ -29,6 +29,7 @@ from . import (
     Recorded,
     libraries,
     patches,
+    private_api,
     survey,
     wrappers,
 )
@@ -267,5 +268,5 @@ def _stops_marked() -> AbstractContextManager[object]:
 
 def _mark(name: str) -> None:
     """An instant. A span could not outlast a piece, nor end inside another."""
-    with wrappers.span(name):
+    with private_api.span(name):
         pass

@@ -6,13 +6,9 @@ import time
 from threading import get_ident
 from typing import Any
 
-import torch
-
 from . import MARK, CallShapes, patches, tensors
 from .patches import Function
-
-#: Marks a span in the profiler's trace. The private one is several times cheaper than record_function.
-span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
+from .private_api import span
 
 
 class Calls:

@@ -20,7 +20,7 @@ from ....script.frames import callers, owner_of
 from ....script.ledger import Range
 from ....script.observer import Observer
 from ....script.patching import Function, patched
-from .. import DATA_LOADER, OWN_RANGES, patches, tensors
+from .. import DATA_LOADER, OWN_RANGES, patches, private_api, tensors
 from ..call import parameter_names
 from ..notes import anomaly_detection_is_on
 from ..profiler import OwnProfile
@@ -61,7 +61,7 @@ class Watcher:
         for other in (profiler.emit_nvtx, profiler.emit_itt):
             self._patch(other, "__enter__", self._profiler_start)
             self._patch(other, "__exit__", self._profiler_end)
-        if torch.autograd._profiler_enabled():
+        if private_api.is_profiler_on():
             self._meet_profiler()
         observer.on_import(_GENERATION, lambda: self._patch_entry(sys.modules[_GENERATION].GenerationMixin, "generate"))
 
@@ -75,7 +75,7 @@ class Watcher:
                     return original(*args, **kwargs)
                 return handler(original, *args, **kwargs)
 
-            patches.never_compile(wrapper)
+            private_api.never_compile(wrapper)
             return wrapper
 
         observer.cleanup.enter_context(patched(owner, name, wrap))
@@ -153,7 +153,7 @@ class Watcher:
             return None
         if self._observer.is_loading_data and self._observer.is_followed:
             return None
-        if isinstance(module, torch.nn.modules.loss._Loss):
+        if isinstance(module, private_api.Loss):
             return Call(self._roots)
         found = self._roots.find(module)
         if found is None and not module._modules and not module._parameters:
@@ -217,8 +217,7 @@ class Watcher:
                     self._closure_hook.enter_context(optimizer.register_step_pre_hook(self._with_closure_outside))
         elif own := _range(name):
             if "MultiProcessing" in name:
-                # The frame is that of the loader's `__next__`.
-                self._observer.workers = getattr(sys._getframe(2).f_locals.get("self"), "_num_workers", 1)
+                self._observer.workers = private_api.loader_workers(sys._getframe(2))
             self._observer.open_range(own)
         return original(range_)
 
@@ -274,8 +273,7 @@ def _is_being_traced() -> bool:
     return bool(
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
+        or private_api.is_under_transform()
         or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
     )
 
