@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..loading.packages import require
-from ..protocol.errors import Refusal, first_line, out_of_memory
+from ..protocol.errors import Refusal, first_line, out_of_memory, suggestion
 from ..protocol.messages import Input, Request
 from ..protocol.notes import Note
 from .notes import dynamic_axes_set, integer_inputs_are_random, setting_inputs_set
@@ -47,11 +47,6 @@ def by_name(given: Sequence[Input], names: Sequence[str]) -> dict[str, Input]:
             raise Refusal(f"The input {name} is given twice. Give --input once for each input.")
         matched[name] = spec
     return matched
-
-
-def suggestion(name: str, names: Sequence[str]) -> str:
-    close = difflib.get_close_matches(name, names, n=1)
-    return f" Did you mean {close[0]}?" if close else ""
 
 
 def is_length(name: str) -> bool:
@@ -203,7 +198,7 @@ def check_accepted(trial: Callable[[Any], object], given: Any, own: Any, words: 
 def describe(arrays: dict[str, Any]) -> list[str]:
     """Arrays or tensors in the notation of --input."""
     return [
-        f"{name}={'x'.join(map(str, array.shape))}:{str(array.dtype).replace('torch.', '')}"
+        f"{name}={'x'.join(map(str, array.shape))}:{str(array.dtype).rpartition('.')[2]}"
         for name, array in arrays.items()
     ]
 

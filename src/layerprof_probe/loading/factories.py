@@ -13,12 +13,11 @@ from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
-from ..inputs.described import suggestion
-from ..protocol.errors import WEIGHTS_ONLY, Refusal, first_line
+from ..protocol.errors import WEIGHTS_ONLY, Refusal, first_line, suggestion
 from ..runtimes import specs
 from ..runtimes.base import Context, Live
-from ..script.imports import when_imported
 from . import model_code
+from .imports import when_imported
 from .model_code import Reference
 from .notes import argument_is_text
 from .packages import install_commands, require

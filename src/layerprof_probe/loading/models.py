@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..inputs.described import suggestion
-from ..protocol.errors import WEIGHTS_ONLY, Refusal
+from ..protocol.errors import WEIGHTS_ONLY, Refusal, suggestion
 from ..protocol.messages import Request
 from ..protocol.note_kinds import options_ignored
 from ..protocol.options import DECLARED, flag
@@ -54,7 +53,8 @@ def local_path(model: str) -> Path | None:
 
 
 def has_model_suffix(name: str) -> bool:
-    return any(name.lower().endswith(spec.suffixes) for spec in specs()) and not name.lower().endswith(".xplane.pb")
+    name = name.lower()
+    return any(name.endswith(spec.suffixes) and not name.endswith(spec.other_files) for spec in specs())
 
 
 def _runtimes_that_fetch(model: str) -> list[Spec]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import re
+from collections.abc import Sequence
 
 WEIGHTS_ONLY = (
     "holds weights (a state dict) but not the model that uses them. Name the model's class, or a function that builds "
@@ -23,6 +25,11 @@ _NOT_THE_MESSAGE = re.compile(
 
 class Refusal(Exception):
     """The request cannot be met. The message names the cause and the remedy."""
+
+
+def suggestion(name: str, names: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, names, n=1)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
 def first_line(error: BaseException) -> str:

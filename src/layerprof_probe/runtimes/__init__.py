@@ -15,6 +15,8 @@ NAMES = [
     "mxnet",
     "jax",
 ]
+#: Runtimes with no folder here, whose models a script may run all the same: their titles by their packages.
+OTHER_RUNTIMES = {"tensorrt": "TensorRT", "ai_edge_litert": "LiteRT"}
 
 
 def specs() -> list[Spec]:

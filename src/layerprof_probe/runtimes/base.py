@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..protocol.messages import Facts, Pass, Request
 from ..protocol.notes import Note
-
-if TYPE_CHECKING:
-    from ..script.observer import Observer
 
 
 @dataclass(frozen=True)
@@ -196,8 +193,8 @@ class Spec:
     no_telemetry: Mapping[str, str] = field(default_factory=dict)
     #: Set in a child process, before a factory can import the framework.
     environment: Mapping[str, str] = field(default_factory=dict)
-    #: Once the user's own code has imported the framework, this has its models' calls told to the observer.
-    watch: Callable[[Observer], None] | None = None
+    #: Once the user's own code has imported the framework, this is given the script's Observer, to tell of calls.
+    watch: Callable[[Any], None] | None = None
     #: Loads a model to compare its values with another's.
     examine: Callable[[Context, Live | None], Examiner] | None = None
     #: For finding the CPU's peak: its ways to multiply matrices, given a dtype, the rows, terms, columns and threads.
@@ -206,6 +203,15 @@ class Spec:
     seed: Callable[[int], object] | None = None
     #: Variables of its own that --threads sets.
     thread_variables: tuple[str, ...] = ()
+    #: Ends of names that have one of its suffixes, and are no models.
+    other_files: tuple[str, ...] = ()
+    #: In a script's stack: parts of the file names of code that it generates, the ends of its data loader's files,
+    #: and its functions that only pass a call on.
+    generated_files: tuple[str, ...] = ()
+    data_loader_files: tuple[str, ...] = ()
+    wrapper_functions: tuple[str, ...] = ()
+    #: The command that starts a script on several ranks.
+    launcher: str | None = None
 
     @property
     def title(self) -> str:

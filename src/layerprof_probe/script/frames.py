@@ -10,13 +10,13 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+from ..runtimes import specs
+
 #: Further out, a frame is unlikely to hold the model.
 MOST_FRAMES = 60
 _PROBE = Path(__file__).parent.parent
 _OUR_FOLDERS = (f"{_PROBE}{os.sep}", f"{_PROBE.with_name('layerprof')}{os.sep}")
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "site-packages", "dist-packages", "<frozen")
-#: Code that PyTorch's compiler writes.
-_GENERATED = ("<eval_with_key>", f"{os.sep}torchinductor_")
 
 
 def is_ours(code: CodeType) -> bool:
@@ -29,7 +29,8 @@ def is_library(code: CodeType) -> bool:
 
 @functools.cache
 def _is_in_library(file: str) -> bool:
-    return any(folder in file for folder in (*_LIBRARY_FOLDERS, *_GENERATED))
+    generated = [part.replace("/", os.sep) for spec in specs() for part in spec.generated_files]
+    return any(part in file for part in (*_LIBRARY_FOLDERS, *generated))
 
 
 def callers(frame: FrameType | None) -> list[FrameType]:

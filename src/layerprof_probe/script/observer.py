@@ -14,12 +14,12 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar, cast
 
+from ..loading.imports import when_imported
 from ..protocol.messages import OUTSIDE, RangeKind, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
 from . import results
 from .calls import Call, Rank, Signal, Subject
-from .imports import when_imported
 from .ledger import Ledger, Range
 from .schedule import SKIP, Schedule
 from .take import Take

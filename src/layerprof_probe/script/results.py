@@ -24,7 +24,7 @@ from ..protocol.messages import (
 )
 from ..protocol.note_kinds import model_not_seen
 from ..protocol.notes import Note
-from ..runtimes import specs
+from ..runtimes import OTHER_RUNTIMES, specs
 from .calls import Rank
 from .notes import (
     runtimes_not_recorded,
@@ -36,8 +36,6 @@ from .take import Take, Turn
 
 REQUEST_TITLE = "request"
 NO_FORWARD = model_not_seen().text
-#: Runtimes with no folder here, whose models a script may run all the same.
-OTHER_RUNTIMES = {"tensorrt": "TensorRT", "ai_edge_litert": "LiteRT"}
 #: Enough for each pass to have one.
 FEW_STEPS = 4
 #: The note on what a step is lists this many kinds of call.
@@ -94,9 +92,10 @@ def _merit(take: Take) -> tuple[int, ...]:
 def _why_no_steps(take: Take | None) -> str:
     if take is None:
         titles = " or ".join(spec.title for spec in specs() if spec.watch)
+        launchers = " or ".join(spec.launcher for spec in specs() if spec.launcher)
         return (
             f"No {titles} model was seen in this process. Models in other processes, or wholly inside a compiled "
-            "function, cannot be seen. For several ranks: torchrun ... -m layerprof record -o DIR SCRIPT.py."
+            f"function, cannot be seen. For several ranks: {launchers} ... -m layerprof record -o DIR SCRIPT.py."
         )
     if take.interrupted:
         reasons = dict.fromkeys(str(step.interruption) for step in take.interrupted)

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import CodeType
 
 from ..protocol.messages import RangeKind, RangeTime
+from ..runtimes import specs
 from .calls import site_of
 from .frames import is_library
 from .ledger import REST, Ledger
@@ -20,8 +21,8 @@ INTERVAL_SECONDS = 0.001
 #: Python's own 5 ms would let a short loop run whole between two samples.
 SWITCH_SECONDS = 0.0002
 #: Frames that only pass a call on.
-_PLUMBING = {"wrapper", "wrapped", "inner", "_fn", "decorate_context", "_wrapped_call_impl", "_call_impl"}
-_LOADER_FILES = (str(Path("utils/data/dataloader.py")), str(Path("utils/data/_utils/fetch.py")))
+_PLUMBING = {"wrapper", "wrapped", "inner", *(name for spec in specs() for name in spec.wrapper_functions)}
+_LOADER_FILES = tuple(str(Path(file)) for spec in specs() for file in spec.data_loader_files)
 
 #: Nanoseconds by stack, outermost function first, and by the innermost range that was open.
 Samples = Counter[tuple[tuple[CodeType, ...], "str | None"]]

@@ -8,8 +8,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ... import machine
-from ...inputs.described import suggestion
-from ...protocol.errors import Refusal
+from ...protocol.errors import Refusal, suggestion
 from ...protocol.messages import Request
 from . import CPU_PROVIDER, device_of, short_name
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...inputs.described import suggestion
-from ...protocol.errors import Refusal
+from ...protocol.errors import Refusal, suggestion
 from ...protocol.messages import Request
 from ..base import Context
 from .failures import reason

@@ -49,6 +49,7 @@ SPEC = Spec(
     },
     prefixes=("keras",),
     suffixes=(".keras", ".h5", ".hdf5", ".pb", ".pbtxt"),
+    other_files=(".xplane.pb",),
     folder_markers=("saved_model.pb", "saved_model.pbtxt"),
     class_packages=("tensorflow", "keras"),
     thread_variables=("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
