@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
-from layerprof_probe.script.calls import Rank, Signal
-from layerprof_probe.script.ledger import Ledger
+from layerprof_probe.script.calls import Priority, Signal
 from layerprof_probe.script.schedule import Needs, Schedule
-from layerprof_probe.script.turns import Turns
+from layerprof_probe.script.step_detector import StepDetector
+from layerprof_probe.script.step_timer import StepTimer
 
 
 @pytest.mark.parametrize(
@@ -19,9 +19,11 @@ from layerprof_probe.script.turns import Turns
 )
 def test_a_loop_settles_on_one_end_for_each_turn(turn, anchor):
     """Capitals are optimizers, and dots are modules with no weights."""
-    turns = Turns()
-    ranks = {key: Rank.OPTIMIZER if key.isupper() else Rank.WEAK if key == "." else Rank.MODEL for key in turn}
-    ends = [[key for key in turn if turns.ends_turn(Signal(key, ranks[key], key))] for _ in range(6)]
+    detector = StepDetector()
+    ranks = {
+        key: Priority.OPTIMIZER if key.isupper() else Priority.WEAK if key == "." else Priority.MODEL for key in turn
+    }
+    ends = [[key for key in turn if detector.ends_step(Signal(key, priorities[key], key))] for _ in range(6)]
     assert ends[3:] == [[anchor]] * 3
 
 
@@ -52,22 +54,22 @@ def test_plain_steps_come_in_whole_bursts_of_the_workers():
     assert [len(run) for run in letters.split()[1:3]] == [16, 16]
 
 
-def test_the_ledger_divides_a_step_and_leaves_out_our_own_time():
+def test_the_timer_divides_a_step_and_leaves_out_our_own_time():
     now = [0]
-    ledger, outer = Ledger(lambda: now[0]), ("outer", RangeKind.RANGE)
+    timer, outer = StepTimer(lambda: now[0]), ("outer", RangeKind.RANGE)
 
     def after(elapsed, change):
         now[0] += elapsed
-        ledger.pause()
+        timer.pause()
         change()
         now[0] += 1000
-        ledger.resume()
+        timer.resume()
 
-    after(1, lambda: ledger.open(outer))
-    after(20, lambda: setattr(ledger, "models", 1))
-    after(300, lambda: setattr(ledger, "models", 0))
-    after(4, lambda: ledger.close(outer))
-    whole, ranges = ledger.turn()
+    after(1, lambda: timer.open(outer))
+    after(20, lambda: setattr(timer, "models", 1))
+    after(300, lambda: setattr(timer, "models", 0))
+    after(4, lambda: timer.close(outer))
+    whole, ranges = timer.end_step()
     assert (whole, {each.name: (each.duration_ns, each.self_ns) for each in ranges}) == (
         325,
         {UNNAMED: (0, 1), "outer": (324, 24)},

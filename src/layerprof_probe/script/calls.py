@@ -26,8 +26,8 @@ def site_of(frame: FrameType | None) -> Site:
     return tuple(found)
 
 
-class Rank(IntEnum):
-    """How surely a signal ends a turn of the user's main loop."""
+class Priority(IntEnum):
+    """How surely a signal ends a step of the user's main loop."""
 
     #: A module with no weights, or a token within a generation.
     WEAK = 1
@@ -39,16 +39,16 @@ class Rank(IntEnum):
 
 @dataclass(frozen=True)
 class Signal:
-    """Something that may happen once in each turn of a loop."""
+    """Something that may happen once in each step of a loop."""
 
     #: The same each time that it happens.
     key: Hashable
-    rank: Rank
+    priority: Priority
     #: As in "from one ... to the next".
     title: str
 
 
-class Subject(ABC):
+class ModelGroup(ABC):
     """The models that one recorder can watch."""
 
     runtime: str
@@ -66,7 +66,7 @@ class Subject(ABC):
 class Call:
     """The user's code hands over to a runtime: for a model, a backward pass or an optimizer."""
 
-    subject: Subject
+    models: ModelGroup
     phase: str = "forward"
     #: What its end says about the loop.
     signal: Signal | None = None

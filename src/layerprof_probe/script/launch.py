@@ -35,7 +35,7 @@ def main() -> None:
         sys.excepthook = _without_our_frames(sys.excepthook)
         raise
     finally:
-        observer.do(observer.set_aside)
+        observer.do(observer.interrupt_step)
 
 
 def _run(command: list[str], is_module: bool) -> None:

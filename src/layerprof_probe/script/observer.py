@@ -1,4 +1,4 @@
-"""Follows the user's own code: is told of its calls and ranges, finds its loop, and takes its steps."""
+"""Follows the user's own code: hears of its calls and ranges, finds its loop, and records its steps."""
 
 from __future__ import annotations
 
@@ -19,35 +19,35 @@ from ..protocol.messages import OUTSIDE, RangeKind, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
 from . import results
-from .calls import Call, Rank, Signal, Subject
-from .ledger import Ledger, Range
+from .calls import Call, ModelGroup, Priority, Signal
+from .loop_recording import LoopRecording
 from .schedule import SKIP, Schedule
-from .take import Take
-from .turns import Turns
+from .step_detector import StepDetector
+from .step_timer import Range, StepTimer
 
-#: A thread whose loop has made this many turns is the one to follow, whatever other threads do.
-SETTLED_TURNS = 5
-MOST_TAKES = 100
-MARK = Signal("mark", Rank.MARK, "call of step()")
-REQUEST = Signal("request", Rank.MODEL, results.REQUEST_TITLE)
+#: A thread whose loop has made this many steps is the one to follow, whatever other threads do.
+SETTLED_STEPS = 5
+MOST_LOOPS = 100
+MARK = Signal("mark", Priority.MARK, "call of step()")
+REQUEST = Signal("request", Priority.MODEL, results.REQUEST_TITLE)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _our_time(method: Method) -> Method:
+def _outside_step_time(method: Method) -> Method:
     """What the method does is no part of a step. If it fails, the recording ends and the script goes on."""
 
     @functools.wraps(method)
     def guarded(self: Observer, *args: Any) -> Any:
         if not self.is_on:
             return None
-        self.ledger.pause()
+        self.timer.pause()
         try:
             return method(self, *args)
         except Exception:
             self.fail(traceback.format_exc())
         finally:
-            self.ledger.resume()
+            self.timer.resume()
 
     return cast(Method, guarded)
 
@@ -73,7 +73,7 @@ class Observer:
         self.request, self.folder, self._runs = request, folder, runs
         #: Whatever a runtime patches is put back through it.
         self.cleanup = ExitStack()
-        self.ledger = Ledger(clock)
+        self.timer = StepTimer(clock)
         self.notes: list[Note] = []
         self.is_on = False
         #: Set by runtimes: whether an optimizer exists, so that the loop to record may be still to come.
@@ -84,9 +84,9 @@ class Observer:
         self.obstacle: str | None = None
         #: Called once all the steps are taken and saved.
         self.when_complete: Callable[[], None] = lambda: None
-        self.take: Take | None = None
-        self._takes: dict[Hashable, Take] = {}
-        self._turns = Turns()
+        self.recording: LoopRecording | None = None
+        self._recordings: dict[Hashable, LoopRecording] = {}
+        self._detector = StepDetector()
         self._open: list[Call] = []
         self._loop: set[CodeType] = set()
         #: The thread that is being followed, and the one to go back to after a request in another.
@@ -108,9 +108,9 @@ class Observer:
     def on_import(self, module: str, action: Callable[[], None]) -> None:
         self.cleanup.enter_context(when_imported(module, functools.partial(self.do, action)))
 
-    @_our_time
+    @_outside_step_time
     def do(self, action: Callable[[], Any]) -> Any:
-        """For a runtime's own work."""
+        """Runs a runtime's own work, whose time is no part of the step."""
         return action()
 
     @property
@@ -124,12 +124,12 @@ class Observer:
 
     @property
     def is_loading_data(self) -> bool:
-        return any(kind is RangeKind.DATA for _, kind in self.ledger.ranges)
+        return any(kind is RangeKind.DATA for _, kind in self.timer.ranges)
 
     def begin(self, describe: Callable[[], Call | None]) -> bool:
         """Whether the call is followed, so that `end` must be called. `describe` gives None for the user's own code."""
-        is_settled = self.take and self.take.signal is not REQUEST and self.take.ended >= SETTLED_TURNS
-        is_busy = self.take and self.take.is_instrumented
+        is_settled = self.recording and self.recording.signal is not REQUEST and self.recording.ended >= SETTLED_STEPS
+        is_busy = self.recording and self.recording.is_instrumented
         if not self.is_on or (not self.is_followed and (is_settled or is_busy)):
             return False
         if not self._following.acquire(blocking=False):
@@ -140,7 +140,7 @@ class Observer:
         return bool(is_followed)
 
     def around(self, describe: Callable[[], Call | None], work: Callable[[bool], Any]) -> Any:
-        """Does the work, telling it whether it is followed."""
+        """Runs `work` between `begin` and `end`. Its argument says whether the call is followed."""
         if not self.begin(describe):
             return work(False)
         has_returned = False
@@ -169,27 +169,27 @@ class Observer:
                 self.do(lambda: self._resume(call))
 
     def signal(self, signal: Signal) -> None:
-        """One that is not the end of a call."""
+        """Reports a signal that comes outside any call, such as the user's own `step()`."""
         if self.is_followed and not self._open:
             self.do(lambda: self._signal(signal))
             self._tell_if_complete()
 
-    def mark(self, subject: Subject, phase: str) -> None:
-        if self.take:
-            self.take.mark(subject, phase)
+    def mark(self, models: ModelGroup, phase: str) -> None:
+        if self.recording:
+            self.recording.mark(models, phase)
 
     def open_range(self, range_: Range) -> None:
         if self.is_followed:
-            self.do(lambda: self.ledger.open(range_))
+            self.do(lambda: self.timer.open(range_))
 
     def close_range(self, range_: Range) -> None:
         if self.is_followed:
-            self.do(lambda: self.ledger.close(range_))
+            self.do(lambda: self.timer.close(range_))
 
-    def set_aside(self, reason: str | None = None) -> None:
+    def interrupt_step(self, reason: str | None = None) -> None:
         """The step under way is not counted, and nothing stays switched on for it."""
-        if self.take and self.is_followed:
-            self.take.abandon(reason)
+        if self.recording and self.is_followed:
+            self.recording.interrupt(reason)
 
     def fail(self, why: str) -> None:
         self._failure = why
@@ -204,15 +204,15 @@ class Observer:
             if not self._is_saved:
                 self._is_saved = True
                 self._switch_off()
-                takes = list(self._takes.values())
-                results.save(self.folder, takes, self._loop, self.notes, self.workers, self._failure)
+                recordings = list(self._recordings.values())
+                results.save(self.folder, recordings, self._loop, self.notes, self.workers, self._failure)
         except Exception:
             results.save(self.folder, [], (), [], 0, traceback.format_exc())
         finally:
             if has_waited:
                 self._following.release()
 
-    @_our_time
+    @_outside_step_time
     def _begin(self, describe: Callable[[], Call | None]) -> bool:
         call = describe()
         if call is None:
@@ -220,92 +220,92 @@ class Observer:
         if not self.is_followed and not self._follow(call):
             return False
         if self.obstacle:
-            self.set_aside(self.obstacle)
+            self.interrupt_step(self.obstacle)
         self._loop.update(code for code, _ in call.site)
         self._open.append(call)
-        self.ledger.models += 1
-        if self.take:
-            self.take.begin_call(call, is_outermost=len(self._open) == 1)
+        self.timer.models += 1
+        if self.recording:
+            self.recording.begin_call(call, is_outermost=len(self._open) == 1)
         return True
 
     def _follow(self, call: Call) -> bool:
         """A training loop is followed in whichever thread it runs. Other calls there are a server's requests."""
-        if call.signal is None or call.signal.rank is Rank.WEAK:
+        if call.signal is None or call.signal.priority is Priority.WEAK:
             return False
         self._thread = threading.get_ident()
-        self.ledger.ranges.clear()
+        self.timer.ranges.clear()
         if not call.is_evaluation:
             self._home = self._thread
         else:
-            self._switch_to(REQUEST).restart_turn()
+            self._switch_to(REQUEST).restart_step()
         return True
 
-    @_our_time
+    @_outside_step_time
     def _end(self, has_returned: bool) -> None:
         call = self._open.pop()
-        self.ledger.models -= 1
-        outer = [each.phase for each in self._open if each.subject is call.subject]
-        self.mark(call.subject, outer[-1] if outer else OUTSIDE)
+        self.timer.models -= 1
+        outer = [each.phase for each in self._open if each.models is call.models]
+        self.mark(call.models, outer[-1] if outer else OUTSIDE)
         if self._open:
             return
         if not has_returned:
-            self.set_aside("a model raised an exception")
+            self.interrupt_step("a model raised an exception")
         if self._thread != self._home:
-            self._end_turn(REQUEST)
+            self._end_step(REQUEST)
             self._thread = self._home
         elif call.signal and has_returned:
             self._signal(call.signal)
 
     def _suspend(self) -> Call:
         call = self._open.pop()
-        self.ledger.models -= 1
-        self.mark(call.subject, OUTSIDE)
+        self.timer.models -= 1
+        self.mark(call.models, OUTSIDE)
         return call
 
     def _resume(self, call: Call) -> None:
         self._open.append(call)
-        self.ledger.models += 1
-        self.mark(call.subject, call.phase)
+        self.timer.models += 1
+        self.mark(call.models, call.phase)
 
     def _signal(self, signal: Signal) -> None:
-        if self._turns.ends_turn(signal):
-            self._end_turn(signal)
+        if self._detector.ends_step(signal):
+            self._end_step(signal)
 
-    def _end_turn(self, signal: Signal) -> None:
+    def _end_step(self, signal: Signal) -> None:
         if self.obstacle:
-            self.set_aside(self.obstacle)
-        self._switch_to(signal).end_turn(self.workers)
+            self.interrupt_step(self.obstacle)
+        self._switch_to(signal).end_step(self.workers)
 
-    def _switch_to(self, signal: Signal) -> Take:
-        if self.take and self.take.signal.key != signal.key:
-            self.take.abandon()
-        if signal.key not in self._takes:
+    def _switch_to(self, signal: Signal) -> LoopRecording:
+        if self.recording and self.recording.signal.key != signal.key:
+            self.recording.interrupt()
+        if signal.key not in self._recordings:
             skip = SKIP if self.request.skip is None else self.request.skip
             schedule = Schedule(self.request.steps, self._runs, samples=signal is not REQUEST)
-            if len(self._takes) >= MOST_TAKES:
-                del self._takes[min(self._takes, key=lambda key: self._takes[key].ended)]
-            self._takes[signal.key] = Take(signal, self.folder, self.ledger, schedule, skip)
-        self.take = self._takes[signal.key]
-        return self.take
+            if len(self._recordings) >= MOST_LOOPS:
+                del self._recordings[min(self._recordings, key=lambda key: self._recordings[key].ended)]
+            self._recordings[signal.key] = LoopRecording(signal, self.folder, self.timer, schedule, skip)
+        self.recording = self._recordings[signal.key]
+        return self.recording
 
     def _tell_if_complete(self) -> None:
         """After a loop that may not be the main one, it goes on watching for a better."""
-        if self.is_on and self.take and self.take.is_complete and not self._open:
-            rank = self.take.signal.rank
-            if rank > Rank.MODEL or (rank is Rank.MODEL and not self.expects_training()):
+        if self.is_on and self.recording and self.recording.is_complete and not self._open:
+            priority = self.recording.signal.priority
+            if priority > Priority.MODEL or (priority is Priority.MODEL and not self.expects_training()):
                 self.finish()
                 self.when_complete()
 
     def _switch_off(self) -> None:
         self.is_on = False
         with self.cleanup:
-            if self.take:
-                self.take.abandon()
+            if self.recording:
+                self.recording.interrupt()
 
     def _before_fork(self) -> None:
         """A worker would inherit the profiler, and write to its files."""
-        if self.is_followed and self.take and self.take.is_profiling:
-            self.do(self.set_aside)
+        if self.is_followed and self.recording and self.recording.is_profiling:
+            self.do(self.interrupt_step)
 
     def _in_child(self) -> None:
         self.is_on, self._is_saved, self._following = False, True, threading.RLock()

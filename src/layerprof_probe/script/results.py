@@ -25,14 +25,14 @@ from ..protocol.messages import (
 from ..protocol.note_kinds import model_not_seen
 from ..protocol.notes import Note
 from ..runtimes import OTHER_RUNTIMES, specs
-from .calls import Rank
+from .calls import Priority
+from .loop_recording import Iteration, LoopRecording
 from .notes import (
     runtimes_not_recorded,
     step_is_a_request,
     step_is_a_turn,
 )
 from .sampler import functions
-from .take import Take, Turn
 
 REQUEST_TITLE = "request"
 NO_FORWARD = model_not_seen().text
@@ -44,65 +44,67 @@ MOST_LISTED = 6
 
 def save(
     folder: Path,
-    takes: Sequence[Take],
+    recordings: Sequence[LoopRecording],
     loop: Collection[CodeType],
     warnings: Sequence[Note],
     workers: int,
     failure: str | None,
 ) -> None:
-    take = max(takes, key=_merit, default=None)
-    if take is not None and not take.sessions and take.signal.rank is Rank.MARK:
-        take = None
-    if failure or take is None or not take.turns:
-        why = f"{failure}layerprof could not go on recording." if failure else _why_no_steps(take)
+    recording = max(recordings, key=_importance, default=None)
+    if recording is not None and not recording.sessions and recording.signal.priority is Priority.MARK:
+        recording = None
+    if failure or recording is None or not recording.iterations:
+        why = f"{failure}layerprof could not go on recording." if failure else _why_no_steps(recording)
         message = " ".join([why, *(each.text for each in [*warnings, *_unseen()])])
         (folder / FAILURE).write_text(json.dumps(vars(Failure(message, refused=not failure))), encoding="utf-8")
         return
-    notes = [*_notes(take), *warnings, *_unseen()]
-    if take.is_training and not take.has_model:
+    notes = [*_notes(recording), *warnings, *_unseen()]
+    if recording.is_training and not recording.has_model:
         notes.append(model_not_seen())
-    steps = [*(_as_message(turn, loop) for turn in take.turns), *take.interrupted]
+    steps = [*(_as_message(iteration, loop) for iteration in recording.iterations), *recording.interrupted]
     steps.sort(key=lambda step: step.start_ns)
-    result = ScriptResult(steps, list(_parts(take)), take.is_training, workers, notes)
+    result = ScriptResult(steps, list(_parts(recording)), recording.is_training, workers, notes)
     (folder / SCRIPT_RESULT).write_text(json.dumps(result, default=vars), encoding="utf-8")
 
 
-def _as_message(turn: Turn, loop: Collection[CodeType]) -> ScriptStep:
-    assert turn.pass_ is not None
+def _as_message(iteration: Iteration, loop: Collection[CodeType]) -> ScriptStep:
+    assert iteration.pass_ is not None
     return ScriptStep(
-        turn.number,
-        turn.pass_,
-        turn.start_ns,
-        turn.duration_ns,
-        outside_ns=sum(each.self_ns for each in turn.ranges),
-        ranges=[*turn.ranges, *functions(turn.samples, loop)],
-        calls=[title for title, _ in turn.calls],
-        input_size=sum(math.prod(shape) for _, shapes in turn.calls for shape in shapes),
-        fingerprint=hash((tuple(turn.calls), frozenset(each.name for each in turn.ranges))),
+        iteration.number,
+        iteration.pass_,
+        iteration.start_ns,
+        iteration.duration_ns,
+        outside_ns=sum(each.self_ns for each in iteration.ranges),
+        ranges=[*iteration.ranges, *functions(iteration.samples, loop)],
+        calls=[title for title, _ in iteration.calls],
+        input_size=sum(math.prod(shape) for _, shapes in iteration.calls for shape in shapes),
+        fingerprint=hash((tuple(iteration.calls), frozenset(each.name for each in iteration.ranges))),
     )
 
 
-def _merit(take: Take) -> tuple[int, ...]:
+def _importance(recording: LoopRecording) -> tuple[int, ...]:
     """Training or the user's own marks come first, however short. Among equals, the loop that took longest."""
-    rank, count = take.signal.rank, len(take.turns)
-    sure = rank if count and rank > Rank.MODEL else 0
-    return sure, min(count, FEW_STEPS), rank, sum(turn.duration_ns for turn in take.turns), take.ended
+    priority, count = recording.signal.priority, len(recording.iterations)
+    is_main_loop = count > 0 and priority > Priority.MODEL
+    total_ns = sum(iteration.duration_ns for iteration in recording.iterations)
+    return priority if is_main_loop else 0, min(count, FEW_STEPS), priority, total_ns, recording.ended
 
 
-def _why_no_steps(take: Take | None) -> str:
-    if take is None:
+def _why_no_steps(recording: LoopRecording | None) -> str:
+    if recording is None:
         titles = " or ".join(spec.title for spec in specs() if spec.watch)
         launchers = " or ".join(spec.launcher for spec in specs() if spec.launcher)
         return (
             f"No {titles} model was seen in this process. Models in other processes, or wholly inside a compiled "
             f"function, cannot be seen. For several ranks: {launchers} ... -m layerprof record -o DIR SCRIPT.py."
         )
-    if take.interrupted:
-        reasons = dict.fromkeys(str(step.interruption) for step in take.interrupted)
+    if recording.interrupted:
+        reasons = dict.fromkeys(str(step.interruption) for step in recording.interrupted)
         return f"No step could be counted: {' or '.join(reasons)}."
     return (
-        f"There were too few steps: the loop made {take.ended} turn(s), each ending with a {take.signal.title}, and "
-        f"the first {max(1, take.skip)} are left out. Run it for longer, lower --skip, or use layerprof run."
+        f"There were too few steps: the loop made {recording.ended} turn(s), each ending with a "
+        f"{recording.signal.title}, and the first {max(1, recording.skip)} are left out. Run it for longer, "
+        "lower --skip, or use layerprof run."
     )
 
 
@@ -112,17 +114,17 @@ def _unseen() -> Iterator[Note]:
         yield runtimes_not_recorded(titles)
 
 
-def _notes(take: Take) -> Iterator[Note]:
-    describe = list(_contents(take.turns)), len(take.turns), max(1, take.skip)
-    if take.signal.title == REQUEST_TITLE:
-        yield step_is_a_request(*describe)
+def _notes(recording: LoopRecording) -> Iterator[Note]:
+    calls, steps, skipped = list(_contents(recording.iterations)), len(recording.iterations), max(1, recording.skip)
+    if recording.signal.title == REQUEST_TITLE:
+        yield step_is_a_request(calls, steps, skipped)
     else:
-        yield step_is_a_turn(take.signal.title, *describe)
+        yield step_is_a_turn(recording.signal.title, calls, steps, skipped)
 
 
-def _contents(turns: Sequence[Turn]) -> Iterator[str]:
+def _contents(iterations: Sequence[Iteration]) -> Iterator[str]:
     """The most frequent calls, and how many of each a step has."""
-    counts = [Counter(_TITLES.get(title, title) for title, _ in turn.calls) for turn in turns]
+    counts = [Counter(_TITLES.get(title, title) for title, _ in iteration.calls) for iteration in iterations]
     totals: Counter[str] = sum(counts, Counter())
     for title, _ in totals.most_common(MOST_LISTED):
         least, most = min(each[title] for each in counts), max(each[title] for each in counts)
@@ -138,11 +140,11 @@ _TITLES = {
 }
 
 
-def _parts(take: Take) -> Iterator[Part]:
+def _parts(recording: LoopRecording) -> Iterator[Part]:
     where = (platform.node(), machine.describe())
-    for subject, session in take.sessions.items():
-        context, recorded = take.contexts[subject], session.recorder.finish()
-        # An interruption may have come between the end of a recorder's step and that of the turn.
-        steps = [replace(step, warmup=True) if step.start_ns > take.ended_ns else step for step in session.steps]
-        result = Result(subject.runtime, subject.facts(), steps, context.notes, None, *where, recorded)
-        yield Part(context.folder.name, subject.name, result)
+    for models, session in recording.sessions.items():
+        context, recorded = recording.contexts[models], session.recorder.finish()
+        # An interruption may have come between the end of a recorder's step and that of the iteration.
+        steps = [replace(step, warmup=True) if step.start_ns > recording.ended_ns else step for step in session.steps]
+        result = Result(models.runtime, models.facts(), steps, context.notes, None, *where, recorded)
+        yield Part(context.folder.name, models.name, result)

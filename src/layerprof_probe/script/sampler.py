@@ -15,7 +15,7 @@ from ..protocol.messages import RangeKind, RangeTime
 from ..runtimes import specs
 from .calls import site_of
 from .frames import is_library
-from .ledger import REST, Ledger
+from .step_timer import REST, StepTimer
 
 INTERVAL_SECONDS = 0.001
 #: Python's own 5 ms would let a short loop run whole between two samples.
@@ -29,8 +29,8 @@ Samples = Counter[tuple[tuple[CodeType, ...], "str | None"]]
 
 
 class Sampler:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, timer: StepTimer) -> None:
+        self._timer = timer
         self._samples: Samples = Counter()
         self._is_on = False
 
@@ -48,18 +48,18 @@ class Sampler:
             thread.join()
             sys.setswitchinterval(switch)
 
-    def take(self) -> Samples:
+    def collect(self) -> Samples:
         samples, self._samples = self._samples, Counter()
         return samples
 
     def _run(self, thread: int) -> None:
         """A sample stands for its range's own time since the last, so a late one gets none of a model's time."""
-        ledger, given = self._ledger, self._ledger.own_ns()
+        timer, given = self._timer, self._timer.own_ns()
         while self._is_on:
             time.sleep(INTERVAL_SECONDS)
-            if ledger.is_running and not ledger.models:
-                range_, frame = ledger.innermost, sys._current_frames().get(thread)
-                stack, total = tuple(code for code, _ in reversed(site_of(frame))), ledger.own_ns()[range_]
+            if timer.is_running and not timer.models:
+                range_, frame = timer.innermost, sys._current_frames().get(thread)
+                stack, total = tuple(code for code, _ in reversed(site_of(frame))), timer.own_ns()[range_]
                 self._samples[stack, None if range_ is REST else range_[0]] += max(0, total - given[range_])
                 given[range_] = total
                 # It would keep the script's tensors alive.

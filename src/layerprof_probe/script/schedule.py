@@ -11,11 +11,16 @@ from ..protocol.messages import Pass
 from ..protocol.step_counts import DRAINING_STEPS
 from ..timing.order import thue_morse
 
-SKIP, STEPS, GPU_STEPS = 2, 60, 20
+#: By default: the steps to leave out at the start, and those to record.
+SKIP = 2
+STEPS = 60
+GPU_STEPS = 20
 #: After the first steps: this many for latency and layers, then this many for functions, and again.
-TIMED_BLOCK, SAMPLED_BLOCK = 8, 3
+TIMED_BLOCK = 8
+SAMPLED_BLOCK = 3
 #: The operators' pass has at most this many steps, and stops at this share of the time that the others take.
-MOST_PROFILED, PROFILED_SHARE = 5, 0.25
+MOST_PROFILED = 5
+PROFILED_SHARE = 0.25
 #: With data workers, at least this many plain steps come in a row.
 PLAIN_BLOCK = 12
 #: In choosing between latency and layers: the weight of each step that one is ahead, and of the order among equals.
@@ -34,6 +39,32 @@ class Needs:
     workers: int = 0
 
 
+class _Balance:
+    """How evenly a measure of the steps, such as their inputs' size, is shared between latency and layers."""
+
+    def __init__(self) -> None:
+        self._latest = self._total = self._count = 0
+        #: Its sum over the latency's steps, less that over the layers'.
+        self._excess = 0
+
+    @property
+    def mean(self) -> float:
+        return self._total / self._count
+
+    def add(self, value: int) -> None:
+        self._latest = value
+        self._total += value
+        self._count += 1
+
+    def favours_layers(self, latency_ahead: int, scale: float) -> float:
+        """Above 0 if giving the latest step to the layers would bring the two passes' means closer."""
+        imbalance = self._excess - latency_ahead * self.mean
+        return imbalance * (self._latest - self.mean) / max(1.0, scale) ** 2
+
+    def assign(self, to_layers: bool) -> None:
+        self._excess += -self._latest if to_layers else self._latest
+
+
 class Schedule:
     """LATENCY stands for a step that may yet go to LAYERS, which `balanced` settles once its inputs are known."""
 
@@ -44,8 +75,8 @@ class Schedule:
         self._spent_ns: Counter[Pass] = Counter()
         #: With data workers, the passes of the coming steps.
         self._planned: list[Pass] = []
-        #: For each measure of a step: its sum over the latency's steps less that over the layers', and over both.
-        self._excess, self._sums = [0.0, 0.0], [0.0, 0.0]
+        self._sizes = _Balance()
+        self._waits = _Balance()
 
     def count(self, pass_: Pass, cost_ns: int) -> None:
         self._taken[pass_] += 1
@@ -56,8 +87,10 @@ class Schedule:
         if not needs.takes_turns:
             return self._in_blocks(needs)
         timed = self._timed()
-        left = 2 * self._runs - timed if self._runs else (self._steps or STEPS) - sum(self._taken.values())
-        first = [*([Pass.OPERATORS] if needs.times_operators else []), *needs.single]
+        left = self._steps_left()
+        first = list(needs.single)
+        if needs.times_operators:
+            first.insert(0, Pass.OPERATORS)
         if self._samples:
             first.append(Pass.FUNCTIONS)
         missing = [pass_ for pass_ in first if not self._taken[pass_]]
@@ -79,22 +112,28 @@ class Schedule:
         """LATENCY or LAYERS, so that both get as many steps, with as much input and as long a wait before it."""
         if self._planned:
             return Pass.LATENCY
-        ahead, timed = self._taken[Pass.LATENCY] - self._taken[Pass.LAYERS], self._timed()
+        # How many more steps the latency has had than the layers.
+        ahead = self._taken[Pass.LATENCY] - self._taken[Pass.LAYERS]
+        timed = self._timed()
         spent_ns = self._spent_ns[Pass.LATENCY] + self._spent_ns[Pass.LAYERS]
-        values = (size, waited_ns)
-        self._sums = [total + value for total, value in zip(self._sums, values)]
-        means = [total / (timed + 1) for total in self._sums]
-        scales = (max(1.0, means[0]), max(1.0, spent_ns / max(1, timed)))
-        lean = sum(
-            (excess - ahead * mean) * (value - mean) / scale**2
-            for excess, value, mean, scale in zip(self._excess, values, means, scales)
-        )
-        lean += COUNT_WEIGHT * ahead
-        lean += TIE_BREAK if thue_morse(timed) else -TIE_BREAK
-        is_forced = abs(ahead) > 1 or (ahead and (timed == 1 or self._runs))
-        to_layers = ahead > 0 if is_forced else timed > 0 and lean > 0
-        self._excess = [excess + (-value if to_layers else value) for excess, value in zip(self._excess, values)]
+        self._sizes.add(size)
+        self._waits.add(waited_ns)
+        score = self._sizes.favours_layers(ahead, scale=self._sizes.mean)
+        score += self._waits.favours_layers(ahead, scale=spent_ns / max(1, timed))
+        score += COUNT_WEIGHT * ahead
+        score += TIE_BREAK if thue_morse(timed) else -TIE_BREAK
+        must_catch_up = abs(ahead) > 1 or (ahead != 0 and (timed == 1 or self._runs is not None))
+        to_layers = timed > 0 and score > 0
+        if must_catch_up:
+            to_layers = ahead > 0
+        self._sizes.assign(to_layers)
+        self._waits.assign(to_layers)
         return Pass.LAYERS if to_layers else Pass.LATENCY
+
+    def _steps_left(self) -> int:
+        if self._runs:
+            return 2 * self._runs - self._timed()
+        return (self._steps or STEPS) - sum(self._taken.values())
 
     def _timed(self) -> int:
         return self._taken[Pass.LATENCY] + self._taken[Pass.LAYERS]

@@ -9,7 +9,7 @@ from layerprof_probe.protocol.errors import first_line
 from layerprof_probe.protocol.messages import Request, ScriptRequest
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.protocol.step_counts import RUNS, WARMUP
-from layerprof_probe.script.calls import Rank, Signal
+from layerprof_probe.script.calls import Priority, Signal
 from layerprof_probe.script.observer import Observer
 
 from ..._model.errors import InputError, ModelError
@@ -52,7 +52,7 @@ def measure_function(function: Callable[..., Any], inputs: Any, options: Options
     named = inputs if isinstance(inputs, Mapping) else {}
     listed = () if inputs is None or isinstance(inputs, Mapping) else inputs if isinstance(inputs, tuple) else (inputs,)
     runs, warmup = options.runs or RUNS, WARMUP if options.warmup is None else options.warmup
-    call = Signal("call", Rank.MARK, f"call of {name}")
+    call = Signal("call", Priority.MARK, f"call of {name}")
     with observing(ScriptRequest(skip=warmup + 1), runs) as observer:
         observer.signal(call)
         # Calls that cannot be counted, as under the user's own profiler, would never complete the passes.

@@ -13,7 +13,7 @@ import mxnet as mx
 
 from ...inputs import described
 from ...loading.packages import require
-from ...protocol.errors import Refusal, first_line
+from ...protocol.errors import Refusal, first_line, suggestion
 from ...protocol.messages import Input, Request
 from ...protocol.notes import Note
 from ..base import Live
@@ -90,7 +90,7 @@ def _from_zoo(name: str, request: Request, notes: list[Note]) -> Symbolic:
     require("gluoncv")
     zoo = require("gluoncv.model_zoo.model_zoo")
     if name.lower() not in zoo.get_model_list():
-        raise Refusal(f"GluonCV has no model {name}.{described.suggestion(name, list(zoo.get_model_list()))}")
+        raise Refusal(f"GluonCV has no model {name}.{suggestion(name, list(zoo.get_model_list()))}")
     # Detectors and segmenters download a trained backbone unless told not to.
     maker = zoo._models[name.lower()]
     source = inspect.getsource(maker)

@@ -15,7 +15,7 @@ import onnxruntime as ort
 from ... import machine
 from ...inputs import described
 from ...protocol.messages import Facts
-from ...script.calls import Call, Rank, Signal, Subject, site_of
+from ...script.calls import Call, ModelGroup, Priority, Signal, site_of
 from ...script.frames import callers, name_of
 from ...script.observer import Observer
 from ...script.patching import Function, patched
@@ -27,7 +27,7 @@ from .replay import Replayer
 METHODS = ("run", "run_with_ort_values", "run_with_iobinding")
 
 
-class OnnxSubject(Subject):
+class OnnxSubject(ModelGroup):
     runtime = "onnxruntime"
 
     def __init__(self, session: Any, feed: Mapping[str, Any], can_replay: bool, taken: Collection[str | None]) -> None:
@@ -72,7 +72,7 @@ def watch(observer: Observer) -> None:
                     taken = {each.name for each in subjects.values()}
                     subjects[session] = OnnxSubject(session, feed, method == "run", taken)
                 subject, site = subjects[session], site_of(sys._getframe())
-                signal = Signal((subject, site), Rank.MODEL, f"call of {subject.name}")
+                signal = Signal((subject, site), Priority.MODEL, f"call of {subject.name}")
                 shapes = tuple(each.shape for each in feed.values() if hasattr(each, "dtype"))
                 return Call(subject, signal=signal, site=site, shapes=shapes, is_evaluation=True)
 

@@ -13,7 +13,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from ....inputs import described
 from ....protocol.messages import Facts
-from ....script.calls import Subject
+from ....script.calls import ModelGroup
 from ....script.frames import name_of, variables
 from ...base import Context, Recorder
 from .. import Instrument, tensors
@@ -29,7 +29,7 @@ class Root:
     is_described: bool = False
 
 
-class Roots(Subject):
+class Roots(ModelGroup):
     runtime = "pytorch"
 
     def __init__(self) -> None:

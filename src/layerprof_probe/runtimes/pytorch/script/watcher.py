@@ -15,11 +15,11 @@ import torch
 from torch.autograd import profiler
 
 from ....protocol.messages import RangeKind
-from ....script.calls import Call, Rank, Signal, site_of
+from ....script.calls import Call, Priority, Signal, site_of
 from ....script.frames import callers, owner_of
-from ....script.ledger import Range
 from ....script.observer import Observer
 from ....script.patching import Function, patched
+from ....script.step_timer import Range
 from .. import DATA_LOADER, OWN_RANGES, patches, private_api, tensors
 from ..call import parameter_names
 from ..notes import anomaly_detection_is_on
@@ -149,7 +149,7 @@ class Watcher:
     def _describe(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "") -> Call | None:
         """None for what is the user's own code: a transform, or anything that a data loader runs."""
         if _is_being_traced():
-            self._observer.set_aside("a model was being traced, exported or transformed")
+            self._observer.interrupt_step("a model was being traced, exported or transformed")
             return None
         if self._observer.is_loading_data and self._observer.is_followed:
             return None
@@ -161,14 +161,14 @@ class Watcher:
         site = site_of(sys._getframe())
         root, path = found or self._meet(module, args, kwargs)
         is_token = not method and any(code in self._generating_code for code, _ in site)
-        rank = Rank.MODEL if root.has_weights and not is_token else Rank.WEAK
+        priority = Priority.MODEL if root.has_weights and not is_token else Priority.WEAK
         title = f"call of {'.'.join(filter(None, [root.name, path, method]))}"
         if is_token and not path:
             title += " for a token"
         return Call(
             self._roots,
             "prefill" if method else "forward",
-            Signal((id(module), method, site), rank, title),
+            Signal((id(module), method, site), priority, title),
             site,
             tuple(tuple(tensors.shape(each)) for each in tensors.within((args, kwargs))),
             is_evaluation=bool(method) or not (torch.is_grad_enabled() and getattr(module, "training", False)),
@@ -179,7 +179,7 @@ class Watcher:
         names = [*parameter_names(module), *(f"input{place}" for place in range(len(args)))]
         root = self._roots.add(module, frames, {**dict(zip(names, args)), **kwargs})
         if root.has_weights:
-            self._observer.set_aside("a model ran for the first time")
+            self._observer.interrupt_step("a model ran for the first time")
             for frame in frames:
                 owner = owner_of(frame) if frame.f_code.co_name in ENTRIES else None
                 if isinstance(owner, torch.nn.Module) and self._roots.find(owner):
@@ -195,7 +195,7 @@ class Watcher:
 
         def describe() -> Call:
             """With no optimizer, a step must still hold both a forward pass and its own backward pass."""
-            signal = Signal(site_of(sys._getframe()), Rank.MODEL, "backward pass")
+            signal = Signal(site_of(sys._getframe()), Priority.MODEL, "backward pass")
             return Call(self._roots, "backward", signal if self._observer.is_followed else None)
 
         return self._observer.around(
@@ -208,7 +208,7 @@ class Watcher:
             # The frame is that of the function which PyTorch wraps each optimizer's `step` in.
             given = sys._getframe(2).f_locals
             optimizer, *arguments = given.get("args") or [None]
-            signal = Signal(id(optimizer), Rank.OPTIMIZER, f"{type(optimizer).__name__}.step()")
+            signal = Signal(id(optimizer), Priority.OPTIMIZER, f"{type(optimizer).__name__}.step()")
             is_outermost = not self._optimizing and get_ident() not in patches.threads_inside
             if is_outermost and self._observer.begin(lambda: Call(self._roots, "optimizer", signal)):
                 self._optimizing.add(id(range_))
@@ -252,14 +252,14 @@ class Watcher:
 
     def _profiler_end(self, original: Function, own: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(own, OwnProfile) and self._observer.obstacle:
-            self._observer.do(lambda: self._observer.set_aside(self._observer.obstacle))
+            self._observer.do(lambda: self._observer.interrupt_step(self._observer.obstacle))
             self._observer.obstacle = None
         return original(own, *args, **kwargs)
 
     def _meet_profiler(self) -> None:
         self._roots.has_own_profiler = True
         self._observer.obstacle = "the script's own profiler was on, whose trace layerprof show can read"
-        self._observer.set_aside(self._observer.obstacle)
+        self._observer.interrupt_step(self._observer.obstacle)
 
 
 def _range(name: str) -> Range | None:

@@ -11,7 +11,7 @@ Range = tuple[str, RangeKind]
 REST = (UNNAMED, RangeKind.FUNCTION)
 
 
-class Ledger:
+class StepTimer:
     def __init__(self, clock: Callable[[], int]) -> None:
         #: The calls of models, and the ranges, that are open. A range may stay open from one step into the next.
         self.models = 0
@@ -37,7 +37,7 @@ class Ledger:
 
     @property
     def innermost(self) -> Range:
-        return next(iter(self.ranges[-1:]), REST)
+        return self.ranges[-1] if self.ranges else REST
 
     def own_ns(self) -> Counter[Range]:
         """Each range's own time up to now. Another thread may ask."""
@@ -56,11 +56,13 @@ class Ledger:
 
     def close(self, range_: Range) -> None:
         """It may have been opened before the recording began, and ranges need not nest."""
-        if range_ in self.ranges:
-            del self.ranges[len(self.ranges) - 1 - self.ranges[::-1].index(range_)]
+        for index in reversed(range(len(self.ranges))):
+            if self.ranges[index] == range_:
+                del self.ranges[index]
+                return
 
-    def turn(self) -> tuple[int, list[RangeTime]]:
-        """The step's time and its ranges. The next step begins."""
+    def end_step(self) -> tuple[int, list[RangeTime]]:
+        """Returns the step's time and its ranges, and starts timing the next step."""
         done = self.elapsed_ns, list(self._times.values())
         self.elapsed_ns, self._times = 0, {}
         return done

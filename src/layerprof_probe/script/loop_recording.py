@@ -1,0 +1,199 @@
+"""The steps of one loop, and the recorders that watch them."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Hashable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..protocol.messages import Pass, RangeTime, Request, ScriptStep
+from ..runtimes.base import Context
+from ..timing.session import PLAIN_PASSES, Session
+from .calls import Call, ModelGroup, Signal
+from .sampler import Sampler, Samples
+from .schedule import Needs, Schedule
+from .step_timer import StepTimer
+
+#: Why a step was not counted.
+VALIDATION = "they ran a validation loop"
+
+
+@dataclass
+class Iteration:
+    """What has been seen of one iteration of the loop."""
+
+    #: None for one that is not to be counted.
+    pass_: Pass | None
+    start_ns: int
+    #: How many of the loop's iterations came before it.
+    number: int = 0
+    duration_ns: int = 0
+    ranges: list[RangeTime] = field(default_factory=list)
+    samples: Samples = field(default_factory=Counter)
+    #: The title of each call's signal, or else its phase, with its inputs' shapes.
+    calls: list[tuple[str, tuple[tuple[int, ...], ...]]] = field(default_factory=list)
+    evaluations: set[Hashable] = field(default_factory=set)
+
+
+class LoopRecording:
+    """The recording of one loop. A script may have several loops.
+
+    A recorder is switched on only at its first call in a step, so none is on while a script winds up.
+    """
+
+    def __init__(self, signal: Signal, folder: Path, timer: StepTimer, schedule: Schedule, skip: int) -> None:
+        self.signal, self.schedule, self.skip = signal, schedule, skip
+        #: Those that are counted.
+        self.iterations: list[Iteration] = []
+        #: How many iterations have ended, and when the last counted one did.
+        self.ended = self.ended_ns = 0
+        #: Steps whose recording was stopped part of the way through.
+        self.interrupted: list[ScriptStep] = []
+        self.sessions: dict[ModelGroup, Session] = {}
+        self.contexts: dict[ModelGroup, Context] = {}
+        self.is_complete = self.is_training = self.has_model = False
+        self._folder, self._timer, self._sampler = folder, timer, Sampler(timer)
+        self._origin = time.perf_counter_ns()
+        self._iteration = Iteration(None, 0)
+        self._evaluations: Counter[Hashable] = Counter()
+        self._needs = Needs()
+        #: What is switched on: for the step, and for a pass, which may go on into the next step.
+        self._step_contexts, self._pass_contexts = ExitStack(), ExitStack()
+        self._stepping: list[ModelGroup] = []
+        self._recording: list[ModelGroup] = []
+        self._last_pass: Pass | None = None
+
+    @property
+    def is_instrumented(self) -> bool:
+        return bool(self._stepping)
+
+    @property
+    def is_profiling(self) -> bool:
+        return any(self.sessions[each].recorder.uses_profiler for each in self._recording)
+
+    def begin_call(self, call: Call, is_outermost: bool) -> None:
+        iteration, models = self._iteration, call.models
+        if self.is_complete:
+            return
+        if is_outermost:
+            self._add_call(call)
+        if models not in self._stepping and is_outermost:
+            session = self._session(models)
+            if iteration.pass_ is Pass.LATENCY and len(iteration.calls) == 1 and session.recorder.takes_turns:
+                iteration.pass_ = self.schedule.balanced(sum(map(math.prod, call.shapes)), self._timer.elapsed_ns)
+            self._switch_on(models)
+        self.mark(models, call.phase)
+
+    def mark(self, models: ModelGroup, phase: str) -> None:
+        if models in self._stepping:
+            self.sessions[models].recorder.mark_phase(phase)
+
+    def interrupt(self, reason: str | None = None) -> None:
+        """The step under way is not counted, and nothing stays switched on."""
+        iteration = self._iteration
+        if reason and iteration.pass_:
+            elapsed_ns = self._now() - iteration.start_ns
+            step = ScriptStep(iteration.number, iteration.pass_, iteration.start_ns, elapsed_ns, interruption=reason)
+            self.interrupted.append(step)
+        stepping = [self.sessions[models] for models in self._stepping] if iteration.pass_ else []
+        iteration.pass_ = None
+        self._switch_off_step()
+        for session in stepping:
+            if session.recorder.takes_turns:
+                session.recorder.forget()
+                session.steps.pop()
+            else:
+                session.steps[-1] = replace(session.steps[-1], warmup=True)
+        self._switch_off_pass()
+
+    def end_step(self, workers: int) -> None:
+        """Ends the step under way, and begins the next."""
+        iteration = self._iteration
+        iteration.duration_ns, iteration.ranges = self._timer.end_step()
+        iteration.samples = self._sampler.collect()
+        self.ended += 1
+        self._evaluations.update(iteration.evaluations)
+        self._switch_off_step()
+        if self._needs.takes_turns and iteration.pass_ is not Pass.FUNCTIONS:
+            self._switch_off_pass()
+        if iteration.pass_:
+            self.iterations.append(iteration)
+            self.ended_ns = self._now()
+            self.schedule.count(iteration.pass_, self.ended_ns - iteration.start_ns)
+        self._begin_step(workers)
+
+    def restart_step(self) -> None:
+        """The time since the last iteration was spent waiting, and is no part of this one."""
+        self._timer.end_step()
+        self._iteration.start_ns = self._now()
+
+    def _begin_step(self, workers: int) -> None:
+        recorders = [session.recorder for session in self.sessions.values()]
+        self._needs = Needs(
+            any(each.times_operators for each in recorders),
+            [pass_ for each in recorders for pass_ in each.single],
+            all(each.takes_turns for each in recorders),
+            workers,
+        )
+        pass_ = None
+        if self.ended >= self.skip:
+            pass_ = self.schedule.next(self._needs)
+            self.is_complete = pass_ is None
+        if pass_ is not self._last_pass:
+            self._switch_off_pass()
+        if pass_ is Pass.FUNCTIONS and self._last_pass is None:
+            self._pass_contexts.enter_context(self._sampler.sampling())
+        self._last_pass = pass_
+        self._sampler.collect()
+        self._iteration = Iteration(pass_, self._now(), self.ended)
+        # On a GPU the pass goes on, and its steps are whole iterations.
+        for models in self._recording:
+            self._switch_on(models)
+
+    def _add_call(self, call: Call) -> None:
+        self._iteration.calls.append((call.signal.title if call.signal else call.phase, call.shapes))
+        self.is_training |= call.phase == "backward"
+        self.has_model |= bool(call.site)
+        if call.is_evaluation and call.signal:
+            self._iteration.evaluations.add(call.signal.key)
+            # A frozen teacher runs in every iteration, and validation in few.
+            if self.is_training and 2 * self._evaluations[call.signal.key] < self.ended - 1:
+                self.interrupt(VALIDATION)
+
+    def _session(self, models: ModelGroup) -> Session:
+        if models not in self.sessions:
+            context = Context(Request(), Path(tempfile.mkdtemp(dir=self._folder)), ExitStack())
+            self.contexts[models] = context
+            self.sessions[models] = Session(models.recorder(context), origin=self._origin)
+        return self.sessions[models]
+
+    def _switch_on(self, models: ModelGroup) -> None:
+        pass_, session = self._iteration.pass_, self.sessions[models]
+        if pass_ is None and self.ended == self.skip - 1:
+            self._step_contexts.enter_context(session.recorder.watching())
+            self._stepping.append(models)
+        elif pass_ and pass_ not in PLAIN_PASSES and session.recorder.has(pass_):
+            is_first = models not in self._recording
+            if is_first:
+                self._pass_contexts.enter_context(session.recording(pass_))
+                self._recording.append(models)
+            # A profiler loses the first kernels after it starts.
+            loses_kernels = is_first and pass_ is Pass.LAYERS and not session.recorder.takes_turns
+            self._step_contexts.enter_context(session.step(warmup=loses_kernels))
+            self._stepping.append(models)
+
+    def _switch_off_step(self) -> None:
+        self._stepping = []
+        self._step_contexts.close()
+
+    def _switch_off_pass(self) -> None:
+        self._recording, self._last_pass = [], None
+        self._pass_contexts.close()
+
+    def _now(self) -> int:
+        return time.perf_counter_ns() - self._origin
