@@ -20,7 +20,7 @@ from layerprof_probe.script.step_timer import StepTimer
 def test_a_loop_settles_on_one_end_for_each_turn(turn, anchor):
     """Capitals are optimizers, and dots are modules with no weights."""
     detector = StepDetector()
-    ranks = {
+    priorities = {
         key: Priority.OPTIMIZER if key.isupper() else Priority.WEAK if key == "." else Priority.MODEL for key in turn
     }
     ends = [[key for key in turn if detector.ends_step(Signal(key, priorities[key], key))] for _ in range(6)]

@@ -8,7 +8,7 @@ import polars as pl
 from .._model.recording import Recording
 from .._model.schema import numbered
 from .._model.trace import Trace
-from . import nesting, notes, replay, shapes, stated_memory, steps, unfit_steps
+from . import nesting, notes, replay, shapes, stated_memory, step_choice, steps, unfit_steps
 from .assemble import assemble
 from .identity import with_occurrence
 from .layers import find_layers
@@ -17,14 +17,14 @@ from .merge import merge
 
 
 def correlate(trace: Trace) -> Recording:
-    """This uses the trace up."""
+    """Frees the trace's events as it goes, so the trace cannot be used again."""
     if "start_ns" in trace.events:
         if not trace.manifest.is_live and replay.has_capture(trace) and replay.has_replay(trace):
             with suppress(replay.Mismatch):
                 replay.add_capture(trace, trace)
         recording = merge([_of_process(trace, events, rank) for rank, events in _ranks(trace)])
         if not trace.manifest.is_live:
-            unfit_steps.mark_if_differing(recording)
+            recording = step_choice.in_trace(recording)
     else:
         recording = _of_table(trace)
     return recording.replace(calls=trace.signatures.frame(), modules=trace.modules, counters=trace.counters)

@@ -35,7 +35,6 @@ from .notes import (
 from .sampler import functions
 
 REQUEST_TITLE = "request"
-NO_FORWARD = model_not_seen().text
 #: Enough for each pass to have one.
 FEW_STEPS = 4
 #: The note on what a step is lists this many kinds of call.
