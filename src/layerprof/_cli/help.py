@@ -45,7 +45,8 @@ class Command(TyperCommand):
         grouped = {
             title: [each for flag in flags for each in options if flag in each.opts] for title, flags in GROUPS.items()
         }
-        others = [each for each in options if not any(each in group for group in grouped.values())]
+        shown = [each for each in options if each.get_help_record(ctx)]
+        others = [each for each in shown if not any(each in group for group in grouped.values())]
         for title, group in ({"Options": others} | grouped).items():
             if group:
                 with formatter.section(title):
