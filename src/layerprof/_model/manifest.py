@@ -127,9 +127,3 @@ class Manifest(msgspec.Struct, kw_only=True):
     def fast_types(self) -> list[str]:
         """The small types whose matmuls the CPU is known to have instructions for."""
         return (self.machine and self.machine.fast_types) or []
-
-    def note(self, text: str) -> None:
-        self.notes.append(Note(text))
-
-    def warn(self, text: str) -> None:
-        self.notes.append(Note(text, warning=True))

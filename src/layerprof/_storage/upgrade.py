@@ -8,13 +8,14 @@ from dataclasses import replace
 import msgspec
 import polars as pl
 
+from layerprof_probe.protocol.note_kinds import model_not_seen
 from layerprof_probe.protocol.notes import Note
 
 from .._model.manifest import Manifest
 from .._model.schema import DEVICE_KINDS
 
 #: Notes had no kinds before 0.3. These are the ones that code looks for, by how their sentence began.
-_KINDS_OF_OLD_NOTES = {"No model's call was seen:": "model_not_seen"}
+_KINDS_OF_OLD_NOTES = {"No model's call was seen:": model_not_seen.__name__}
 
 
 def upgrade_manifest(manifest: Manifest) -> Manifest:
