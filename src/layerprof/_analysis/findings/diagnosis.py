@@ -19,7 +19,7 @@ from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import Advice, Situation
 from ..._model.topics import FindingKind
 from ..._model.trace import named
-from ..tables import device
+from ..measures import device
 from ..tables.idle import idle_times
 from ..tables.layers import is_quantised, precision
 from ..tables.roofline import layer_roofline

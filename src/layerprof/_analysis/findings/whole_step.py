@@ -6,7 +6,7 @@ from layerprof_probe.protocol.messages import UNNAMED, RangeKind
 from layerprof_probe.protocol.note_kinds import model_not_seen
 
 from ..._model.topics import FindingKind
-from ..tables import device
+from ..measures import device
 from ..tables.collectives import straggler
 from ..tables.idle import PAUSE_US, idle_times
 from ..tables.ranges import range_times

@@ -13,9 +13,9 @@ from ..._model.recording import Recording, derived
 from ..._model.schema import SpanKind
 from ..._model.table import Table
 from ..._model.trace import end_ns, named
+from ..measures.device import device_work
 from ..measures.intervals import Intervals
 from ..measures.times import counted_steps
-from .device import device_work
 from .layers import per_value
 
 COLLECTIVE_COLUMNS = ["name", "rank", "calls", "bytes", "duration_us", "wait_us", "exposed_us", "bus_gb_per_s"]

@@ -11,10 +11,10 @@ from ..._model.recording import Recording, derived
 from ..._model.schema import SpanKind
 from ..._model.table import Table
 from ..._model.trace import end_ns, named
+from ..measures import device
 from ..measures.intervals import Intervals, Times, bounds
 from ..measures.marked_ranges import user_marks
 from ..measures.times import trim, weighted
-from . import device
 
 IDLE_COLUMNS = ["cause", "range", "duration_us", "step_pct"]
 #: Launching a kernel takes tens of microseconds, so a gap this long is the host doing something else.

@@ -10,8 +10,8 @@ from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind
 from ..._model.table import Table
 from ..._model.trace import on_device
+from ..measures.device import backlog
 from . import counters
-from .device import backlog
 from .layers import per_value, share
 from .operators import launching_operators
 

@@ -8,11 +8,11 @@ from ..._model.recording import Recording, derived
 from ..._model.schema import conform
 from ..._model.table import Table
 from ..._model.topics import Missing
+from ..measures.device import device_means, has_device_clock
 from ..measures.marked_ranges import SAMPLES, marked_ranges, user_marks
 from ..measures.statistics import trimmed
 from ..measures.times import RAN, counted_steps, framework_times, step_us, trim, weighted
 from ..text.advice import how_to_capture
-from .device import device_means, has_device_clock
 
 RANGE_COLUMNS = [
     "name",

@@ -12,7 +12,8 @@ from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind, SpanKind
 from ..findings import diagnose
-from . import device, kernels
+from ..measures import device
+from . import kernels
 from .folded import folds
 from .layers import all_layers, has_phases
 from .modules import name_tree

@@ -10,8 +10,9 @@ from ..._model.columns import COLUMNS, known_sum
 from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind
 from ..._model.table import Table
+from ..measures import device
 from ..measures.times import clock_is_too_coarse, counted_steps, low_end, memory_steps, step_us
-from . import counters, device, kernels, roofline
+from . import counters, kernels, roofline
 from .layers import all_layers
 from .ranges import framework_outside_ranges, in_modules_us, outside_us, own_code_us
 

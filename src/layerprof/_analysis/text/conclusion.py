@@ -7,7 +7,8 @@ from layerprof_probe.protocol.notes import Note, note
 
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
-from ..tables import device, summary
+from ..measures import device
+from ..tables import summary
 from ..tables.idle import idle_times
 from ..tables.layers import all_layers, has_phases, phase_names, types
 from ..tables.roofline import layer_roofline

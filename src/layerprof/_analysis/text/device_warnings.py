@@ -12,8 +12,8 @@ from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.topics import Missing
 from ..._model.trace import end_ns
+from ..measures.device import backlog, device_means, device_work, has_device_clock, windows
 from ..measures.intervals import Intervals
-from ..tables.device import backlog, device_means, device_work, has_device_clock, windows
 from ..tables.idle import PAUSE_US
 from ..tables.layers import all_layers
 from . import notes as kinds

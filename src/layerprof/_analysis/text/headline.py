@@ -14,10 +14,10 @@ from ..._model.manifest import Manifest
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._runtimes import runtime
+from ..measures.device import devices_in_a_rank
 from ..measures.times import counted_steps
 from ..tables import roofline, summary
 from ..tables.collectives import Straggler, straggler
-from ..tables.device import devices_in_a_rank
 from ..tables.layers import all_layers, by_phase, precision
 from ..tables.ranges import range_times
 from ..tables.summary import Summary

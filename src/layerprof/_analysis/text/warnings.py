@@ -10,11 +10,11 @@ from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
 from ..._model.schema import SpanKind
+from ..measures.device import device_steps, devices_in_a_rank, has_device_clock
 from ..measures.times import clock_is_too_coarse, counted_steps, layer_samples, timed, weighted
 from ..measures.work import step_costs
 from ..tables import counters
 from ..tables.collectives import straggler
-from ..tables.device import device_steps, devices_in_a_rank, has_device_clock
 from ..tables.layers import all_layers
 from ..tables.roofline import layer_roofline
 from ..tables.summary import Summary, figures

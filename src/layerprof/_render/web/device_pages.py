@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from ..._analysis.measures.device import STEP_PARTS, has_device_clock
 from ..._analysis.tables import collectives, device, idle, kernels, ranges, relations
 from ..._analysis.text import conclusion, headline
 from ..._model.recording import Recording
@@ -12,7 +13,7 @@ from .colours import SLATE, Colours
 
 MOST_LAUNCHES = 50_000
 MOST_STACKS = 32
-_STEP_COLOURS = dict(zip(device.STEP_PARTS, (SLATE, "#a678c8", "#3f8f6b", "#c9772e"), strict=True))
+_STEP_COLOURS = dict(zip(STEP_PARTS, (SLATE, "#a678c8", "#3f8f6b", "#c9772e"), strict=True))
 _CAUSE_COLOURS = {"data": "#a8552a", "host": "#c9772e", "sync": "#b8608f", "queued": "#a3903f"}
 
 
@@ -77,7 +78,7 @@ def by_rank(recording: Recording) -> Bars | None:
         (
             Ref(f"rank {row['rank']}", address=f"#page=timeline&rank={row['rank']}"),
             ["straggler"] if row["rank"] == late else [],
-            {name: row[name] for name in device.STEP_PARTS},
+            {name: row[name] for name in STEP_PARTS},
         )
         for row in shown
     ]
@@ -106,12 +107,12 @@ def device_page(recording: Recording, palette: Colours) -> Page:
 
 def _each_step(steps: pl.DataFrame) -> Bars:
     several = steps["rank"].n_unique() > 1
-    shown = charts.with_rows(steps).sort("step", "rank").head(MOST_STACKS).with_columns(**device.STEP_PARTS)
+    shown = charts.with_rows(steps).sort("step", "rank").head(MOST_STACKS).with_columns(**STEP_PARTS)
     rows = [
         (
             Ref(f"step {row['step']}" + (f", rank {row['rank']}" if several else ""), "device-time", row["row"]),
             [row["phase"]] if row["phase"] else [],
-            {name: row[name] for name in device.STEP_PARTS},
+            {name: row[name] for name in STEP_PARTS},
         )
         for row in shown.to_dicts()
     ]
@@ -124,7 +125,7 @@ def collectives_page(recording: Recording, palette: Colours) -> Page | None:
     if not table.frame.height:
         return None
     blocks: list[Block] = [Lead(conclusion.of_ranks(recording))]
-    if device.has_device_clock(recording):
+    if has_device_clock(recording):
         blocks += filter(None, [by_rank(recording)])
     grid = Grid(table, "Collective", "name", "duration_us", filters=["name"], key_figures=["duration_us", "wait_us"])
     return Page("collectives", "Collectives", "Totals over everything recorded, not per step.", [*blocks, grid])
