@@ -1,8 +1,10 @@
 """A runtime is a folder on each side and a line in each side's registry. Nothing else knows its name."""
 
+import ast
 import os
 import re
 import shutil
+from collections import Counter
 
 import polars as pl
 import pytest
@@ -12,17 +14,59 @@ import layerprof
 from layerprof._model.manifest import Manifest
 from layerprof._model.trace import Trace
 
+SOURCE = ROOT / "src"
 OWN_NAMES = re.compile(
-    r"(?i:torch|onnx|tensorflow|mxnet|tensorrt|keras|gluon|openvino|\bjax\b|kineto|inductor|dynamo)"
-    r"|aten::|c10d|autograd|AccumulateGrad|ProfilerStep|\b(Conv[12]?D?|MatMul|Gemm|Identity|Sequential)\b"
+    r"(?i:torch|onnx|tensorflow|mxnet|tensorrt|trtexec|keras|gluon|openvino|litert|tflite|kineto|inductor|dynamo"
+    r"|triton|(?<![a-z])(jax|flax|xla|hlo)(?![a-z]))"
+    r"|\bhf:|aten::|c10d|autograd|AccumulateGrad|ProfilerStep|\b(Conv[12]?D?|MatMul|Gemm|Identity|Sequential)\b"
 )
+#: A runtime's folder, the code that some runtimes share, and the two registries.
+OWN_FILES = re.compile(r"layerprof(/_|_probe/)runtimes/((?!base/)\w+/.*|__init__\.py)")
+#: The only names that a file of neutral code may have, in lower case.
+ALLOWED = {
+    # Another tool's file may come from any runtime, so its reader must tell which.
+    "layerprof/_formats/nsight/database.py": {"torch"},
+    "layerprof/_formats/nsight/systems.py": {"torch"},
+    "layerprof/_formats/nsight/ranges.py": {"tensorrt"},
+    "layerprof/_formats/xsp/jaeger.py": {"mxnet"},
+    "layerprof/_formats/xsp/tables.py": {"mxnet", "tensorflow", "conv2d"},
+    # It names the files that no runtime reads, and says what to give instead.
+    "layerprof/_formats/unsupported.py": {"torch", "keras", "jax", "tensorflow", "trtexec", "openvino"},
+    # Operators, kernels and element types must be understood even in a trace whose runtime is unknown.
+    "layerprof/_model/categories.py": {"c10d", "gemm", "triton", "xla"},
+    "layerprof/_model/kernel_names.py": {"triton"},
+    "layerprof/_model/dtypes.py": {"torch"},
+    # The Hub is no runtime, and its prefix is declared once.
+    "layerprof_probe/loading/hub.py": {"hf:"},
+    # Examples in help, which only people read.
+    "layerprof_probe/protocol/options.py": {"onnx", "openvino", "tensorrt"},
+    "layerprof/_measure/sweep/plan.py": {"hf:"},
+    "layerprof/_model/columns.py": {"mxnet"},
+    "layerprof/_cli/help.py": {"hf:"},
+}
 
 
-@pytest.mark.parametrize("package", ["_analysis", "_render", "_api", "_correlate", "_costs", "_measure", "_cli"])
-def test_shared_code_names_no_runtime_or_operator(package):
-    files = list((ROOT / "src/layerprof" / package).rglob("*.py"))
-    assert files
-    assert [(file.name, found[0]) for file in files if (found := OWN_NAMES.search(file.read_text("utf-8")))] == []
+def test_neutral_code_names_no_runtime_or_operator():
+    named = {}
+    for file in SOURCE.rglob("*.py"):
+        path = file.relative_to(SOURCE).as_posix()
+        names = {match[0].lower() for match in OWN_NAMES.finditer(file.read_text("utf-8"))}
+        names -= ALLOWED.get(path, set())
+        if names and not OWN_FILES.fullmatch(path):
+            named[path] = names
+    assert named == {}
+    assert all((SOURCE / path).is_file() for path in ALLOWED)
+
+
+def test_each_kind_of_note_has_a_name_of_its_own():
+    kinds = Counter(
+        node.name
+        for file in SOURCE.rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text("utf-8")))
+        if isinstance(node, ast.FunctionDef) and {"note", "warning"} & set(map(ast.unparse, node.decorator_list))
+    )
+    assert "file_cut_short" in kinds
+    assert [kind for kind, count in kinds.items() if count > 1] == []
 
 
 def test_a_trace_has_only_declared_columns():
