@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from layerprof_probe import measure as probe
+from layerprof_probe.loading import hub
 from layerprof_probe.protocol.errors import Refusal, first_line
 from layerprof_probe.protocol.messages import RESULT, Request, Result
 from layerprof_probe.protocol.options import Options
@@ -74,7 +75,7 @@ def live_name(live: Live) -> str:
 def file_stem(model: str) -> str:
     """A short name for a MODEL that is safe as a file's."""
     words = re.sub(r"^\w{2,}:", "", model).rstrip("/\\")
-    last = words.split("/")[1] if model.startswith("hf:") and "/" in words else Path(words).name
+    last = words.split("/")[1] if model.startswith(hub.PREFIX) and "/" in words else Path(words).name
     suffixes = "|".join(re.escape(Path(f"x{suffix}").suffix) for spec in specs() for suffix in spec.suffixes)
     return re.sub(r"[^\w.-]+", "-", re.sub(rf"(\.py|{suffixes})\b", "", last)).strip("-.")[:80] or "model"
 

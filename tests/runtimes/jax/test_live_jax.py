@@ -100,7 +100,7 @@ def test_a_loop_that_is_one_kernel_has_unknown_flops():
         return jax.lax.fori_loop(0, 50, lambda _, state: jnp.tanh(state) * 2, state)
 
     layers = run(tiny, jnp.ones(4)).table()
-    assert layers["flops"].null_count() or layers["flops"].sum() >= 50 * 2 * 4
+    assert layers.filter(pl.col("type") != "copy")["flops"].to_list() == [None]
 
 
 def test_only_the_branch_that_ran_counts():

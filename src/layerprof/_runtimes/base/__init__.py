@@ -1,1 +1,1 @@
-"""What runtimes are built from. It knows none of them."""
+"""The interface that a runtime fills in. It knows none of them."""

@@ -13,7 +13,7 @@ from ..._model.errors import InputError
 from ..._model.manifest import Manifest
 from ..._model.signatures import Signature, Signatures
 from ..._model.trace import Trace
-from ..base.graph_trace import events_and_subjects
+from ..shared.graph_trace import events_and_subjects
 
 #: The engine's own work, which is framework time.
 HOUSEKEEPING = ["DeleteVariable", "WaitForVar", "DeleteOperator", "CachedOp", "_CachedOp", "SetupExec"]

@@ -14,7 +14,7 @@ from ..._correlate.correlate import correlate
 from ..._model.manifest import Manifest
 from ..._model.trace import TimerCost, Trace, end_ns
 from ..base.capture import Capture, PassTrace
-from ..base.graph_trace import events_and_subjects
+from ..shared.graph_trace import events_and_subjects
 from ..shared.onnx.graph import read_graph
 from . import notes, profile
 from .built_in import CALIBRATION_NODES

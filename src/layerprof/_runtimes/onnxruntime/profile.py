@@ -17,7 +17,7 @@ from ..._model.manifest import Manifest
 from ..._model.schema import Names, numbered
 from ..._model.signatures import Signature, Signatures, Tensor
 from ..._model.trace import Trace
-from ..base.graph_trace import events_and_subjects
+from ..shared.graph_trace import events_and_subjects
 from ..shared.onnx.graph import Graph, Node
 from . import notes
 from .packed import packed_weights

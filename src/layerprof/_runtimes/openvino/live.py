@@ -14,7 +14,7 @@ from ..._model.manifest import Manifest
 from ..._model.signatures import Signatures
 from ..._model.trace import Trace
 from ..base.capture import Capture, PassTrace
-from ..base.graph_trace import events_and_subjects
+from ..shared.graph_trace import events_and_subjects
 from ..shared.onnx.graph import Graph, read_graph
 from . import layers, notes, running_means
 

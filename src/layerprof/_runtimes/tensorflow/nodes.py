@@ -17,7 +17,7 @@ from ..._model.manifest import Manifest
 from ..._model.schema import Names, numbered
 from ..._model.signatures import Signature, Signatures, Tensor
 from ..._model.trace import ALLOCATIONS, MEMORY, Trace, end_ns
-from ..base.graph_trace import KERNELS, events_and_subjects
+from ..shared.graph_trace import KERNELS, events_and_subjects
 from ..shared.xla.tensorflow_nodes import phase
 from . import notes
 

@@ -6,8 +6,8 @@ from layerprof._model.operation import Product
 from layerprof._model.signatures import Signature, Signatures
 from layerprof._model.trace import Trace
 from layerprof._runtimes.base.capture import PassTrace
-from layerprof._runtimes.base.graph_trace import events_and_subjects
 from layerprof._runtimes.base.runtime import Runtime
+from layerprof._runtimes.shared.graph_trace import events_and_subjects
 from layerprof_probe.protocol.messages import Pass
 
 
