@@ -37,7 +37,7 @@ def test_layers_have_module_paths_in_order_with_bare_operators_and_reuse(net):
     assert row(layers, "head")["output_shapes"] == [[1, 4]]
 
 
-def test_the_tables_add_up(net):
+def test_the_tables_agree_with_each_other(net):
     summary, layers, modules = net.table("summary").row(0, named=True), net.table(), net.table("modules")
     assert summary["steps"] == 3
     assert layers["duration_us"].sum() == pytest.approx(summary["layer_sum_us"])
