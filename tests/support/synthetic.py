@@ -41,5 +41,6 @@ def adds_up(rows, a, b):
             side.table().filter(pl.col("name").is_in(row.implode()))["duration_us"].has_nulls() for row in untimed
         )
         timed = side.table().filter(~pl.col("name").is_in(untimed.explode().drop_nulls().implode()))
+        assert timed["duration_us"].sum() > 0
         assert rows[f"{letter}_us"].sum() == pytest.approx(timed["duration_us"].sum())
         assert sorted(rows[f"{letter}_layers"].explode().drop_nulls()) == sorted(side.table()["name"])

@@ -46,6 +46,12 @@ def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def cold_steps(profile):
-    """1 if the profile says that it set its first step aside, as a busy machine can cause, or else 0."""
-    return int(any("set aside as warm-up" in note.text for note in profile._recording.manifest.notes))
+def steps_that_count(profile):
+    """Of a live trace of three steps: 2 if the first was cold, as a busy machine can cause, or else 3.
+
+    It goes by the steps' own times, and not by what the profile says that it did.
+    """
+    first, second, third = profile._recording["steps"]["duration_ns"]
+    usual = (second + third) / 2
+    is_cold = first > 5 * usual or (first > 2 * usual and first - usual > 1_000_000)
+    return 2 if is_cold else 3

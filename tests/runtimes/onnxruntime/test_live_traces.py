@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from traces import cold_steps
+from traces import steps_that_count
 
 import layerprof
 from layerprof._runtimes.onnxruntime import profile as onnxruntime_reader
@@ -25,7 +25,7 @@ def onnx_trace(tmp_path):
 def test_onnx_runtime(onnx_trace, monkeypatch):
     nodes = [event for event in json.loads(onnx_trace.read_text()) if event["cat"] == "Node"]
     profile = layerprof.load(onnx_trace)
-    assert profile.table("summary").select("steps", "runtime").row(0) == (3 - cold_steps(profile), "onnxruntime")
+    assert profile.table("summary").select("steps", "runtime").row(0) == (steps_that_count(profile), "onnxruntime")
     assert profile.table().height == len(nodes) / 3
     assert profile.table("operators")["self_us"].sum() == sum(event["dur"] for event in nodes)
     monkeypatch.setattr(onnxruntime_reader, "EVENT_CAP", len(nodes))

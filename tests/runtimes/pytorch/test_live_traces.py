@@ -2,7 +2,7 @@
 
 import factories
 import torch
-from traces import cold_steps
+from traces import steps_that_count
 
 import layerprof
 
@@ -23,4 +23,4 @@ def test_torch_profiler_with_modules_shapes_memory_and_backward(tmp_path):
     assert stem.select("phase", "product_flops").rows() == [("forward", product), ("backward", product)]
     assert stem["input_shapes"][0].to_list()[0] == [1, 3, 16, 16]
     assert stem["allocated_bytes"][0] == 8192
-    assert profile.table("summary")["steps"].item() == 3 - cold_steps(profile)
+    assert profile.table("summary")["steps"].item() == steps_that_count(profile)

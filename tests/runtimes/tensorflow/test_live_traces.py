@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 import tf_factories
 from tf_factories import IMAGE, step_statistics
-from traces import cold_steps
+from traces import steps_that_count
 
 import layerprof
 
@@ -55,7 +55,7 @@ def test_tensorflow_xspace(tmp_path):
             with tf.profiler.experimental.Trace("step", step_num=step, _r=1):
                 function(IMAGE)
     profile = layerprof.load(next(tmp_path.rglob("*.xplane.pb")))
-    assert profile.table("summary").select("steps", "runtime").row(0) == (3 - cold_steps(profile), "tensorflow")
+    assert profile.table("summary").select("steps", "runtime").row(0) == (steps_that_count(profile), "tensorflow")
     heavy = profile.table().filter(profile.table()["category"].is_in(["convolution", "matmul"]))
     assert [name.split("/")[1][:4] for name in heavy["name"]] == ["conv", "logi"]
 
