@@ -15,12 +15,11 @@ demo: $(VENV)/.demo
 # The tests start many processes, each of which would compile the source where PYTHONDONTWRITEBYTECODE is set.
 test: test-env
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m 'not alone'
-	$(BIN)/python -m pytest -m alone $(shell grep -rl --include='*.py' mark.alone tests)
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 quick: $(VENV)/.quick
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n 2 --ignore-glob '*/test_live_*' -m 'not heavy'
+	$(BIN)/python -m pytest -n 2 --dist worksteal --ignore-glob '*/test_live_*' -m 'not heavy'
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

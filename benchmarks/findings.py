@@ -1,4 +1,4 @@
-"""Does following a finding's advice win time, and no more than its bound? And does any layer beat its roof?"""
+"""Is a planted cause found first? Does its advice win time, within its bound? Does any layer beat its roof?"""
 
 import logging
 import shlex
@@ -19,6 +19,7 @@ import layerprof
 
 SUPPORT = Path(__file__).parent.parent / "tests/support"
 sys.path.insert(0, str(SUPPORT))
+import planted_faults  # noqa: E402
 import slow_models as models  # noqa: E402
 
 FACTORIES = SUPPORT / "slow_models.py"
@@ -71,6 +72,16 @@ def remedies(folder):
     yield "slow once quantised", "quantize_static", run(folder / "dynamic.onnx"), run(static)
 
 
+def ranking():
+    section("Planted causes")
+    for name, (record, cause) in planted_faults.WORKLOADS.items():
+        if cause is None:
+            continue
+        with planted_faults.scratch_folder():
+            first = record().table("findings")["finding"].first()
+        row(f"{name}: the first finding", first or "none", cause, first == cause)
+
+
 def advice(folder):
     section("Following the advice")
     for finding, change, before, after in remedies(folder):
@@ -117,6 +128,7 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     transformers.logging.disable_progress_bar()
+    ranking()
     with tempfile.TemporaryDirectory() as name:
         advice(Path(name))
         roofs(Path(name))

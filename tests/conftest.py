@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import tempfile
@@ -9,6 +10,8 @@ from command import Command
 from places import ROOT
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="2")
+# Idle threads that spin would take the core of the other worker.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -24,6 +27,11 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="tests-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["XDG_CACHE_HOME"] = cache.name
+
+
+def pytest_collection_finish():
+    """The frameworks are imported by now. Each full collection would walk their millions of objects again."""
+    gc.freeze()
 
 
 def pytest_itemcollected(item):

@@ -50,5 +50,6 @@ def test_generated_traces_add_up_whatever_their_order(tmp_path_factory, seed):
     )
     random.Random(seed).shuffle(events)
     traces.load(folder, events).save(folder / "shuffled.lprof")
+    shuffled = layerprof.load(folder / "shuffled.lprof")
     for name in ("types", "operators", "kernel-names", "device-time", "idle"):
-        polars.testing.assert_frame_equal(layerprof.load(folder / "shuffled.lprof").table(name), profile.table(name))
+        polars.testing.assert_frame_equal(shuffled.table(name), profile.table(name))

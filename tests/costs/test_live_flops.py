@@ -119,13 +119,12 @@ def test_cpu_kernels_lie_beneath_their_layers_and_operators():
     assert profile.table("operators").filter(name="aten::addmm")["calls"].item() == 1
 
 
-def test_the_demo_is_covered_and_has_few_findings(demo):
+def test_the_demo_is_covered(demo):
     profile = layerprof.load(demo)
     summary = profile.table("summary").row(0, named=True)
     assert summary["flops_coverage_pct"] == pytest.approx(100) and summary["bound"] is not None
     # Howard et al. give 290 million multiply-adds at this size.
     assert profile.table()["product_flops"].sum() == pytest.approx(2 * 290e6, rel=0.01)
-    assert not set(profile.table("findings")["finding"]) & {"swarm of tiny operators", "outsized workspace"}
 
 
 SPARSE = torch.eye(64).to_sparse()

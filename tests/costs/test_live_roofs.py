@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import layerprof
+from layerprof._model.manifest import Peaks
 
 QUICK = {"runs": 3, "warmup": 1, "threads": 1}
 
@@ -26,11 +27,13 @@ def test_packed_weights_are_moved_in_their_own_type():
 
 def test_weights_that_stream_through_a_step_get_the_roof_of_one_matrix_of_their_size():
     def roof(model, width):
-        found = table(model, torch.randn(1, width), runs=1)
-        return found.select((pl.col("gb_per_s") / pl.col("pct_of_roof")).median()).item()
+        profile = layerprof.profile(model, torch.randn(1, width), **QUICK)
+        # One of the small matrices fits the quickest memory, and all of them together only the slowest.
+        profile._recording.manifest.peaks = Peaks("made up", {"float32": 1e13}, [(2**20, 1e11), (2**24, 1e10)])
+        return profile.table("roofline").select((pl.col("gb_per_s") / pl.col("pct_of_roof")).median()).item()
 
-    many = nn.Sequential(*(nn.Linear(940, 940, bias=False) for _ in range(80)))
-    assert roof(many, 940) == pytest.approx(roof(nn.Sequential(nn.Linear(8400, 8400, bias=False)), 8400), rel=0.02)
+    many = nn.Sequential(*(nn.Linear(470, 470, bias=False) for _ in range(20)))
+    assert roof(many, 470) == pytest.approx(roof(nn.Sequential(nn.Linear(2102, 2102, bias=False)), 2102), rel=0.02)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import tarfile
+import tempfile
 import zipfile
 
 import pytest
@@ -135,11 +136,12 @@ def test_an_archive_of_a_report_and_its_profile(tmp_path, trace, pack):
 
 
 @each_of(ARCHIVES)
-def test_no_member_is_written_by_its_path(cli, trace, pack):
+def test_no_member_is_written_by_its_path(cli, monkeypatch, trace, pack):
     (cli.folder / "in").mkdir()
     (cli.folder / "in/input").write_bytes(pack({"../up.json": trace, str(cli.folder / "absolute.json"): trace}))
     before = contents(cli.folder)
-    cli("report", "in/input", "-o", "in/site", env=os.environ | {"TMPDIR": str(cli.folder / "in")})
+    monkeypatch.setattr(tempfile, "tempdir", str(cli.folder / "in"))
+    cli("report", "in/input", "-o", "in/site")
     assert {name for name in contents(cli.folder) if name.parts[:2] != ("in", "site")} == set(before)
     assert len(list((cli.folder / "in/site").glob("*.html"))) == 3
 

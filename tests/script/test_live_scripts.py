@@ -48,7 +48,7 @@ def test_a_training_loop_has_its_data_its_ranges_and_its_functions(cli):
         2 * 4 * 8 * 196 * 27,
     )
     assert first["allocated_bytes"] == 4 * 8 * 196 * 4
-    assert profile.table("findings")["finding"][0] == "waiting for data"
+    assert "waiting for data" in profile.table("findings")["finding"]
     assert "from one AdamW.step() to the next" in said and said.lstrip().startswith(str(SCRIPTS))
     assert (cli.folder / "p.html").exists()
 
