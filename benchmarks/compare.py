@@ -23,6 +23,7 @@ from torch import nn
 import layerprof
 from layerprof._analysis.diff import answer
 from layerprof._api.diffs import compared
+from layerprof._measure.compare.run import Question
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50"
 QUICK = {"threads": 1, "runs": 2, "warmup": 1}
@@ -122,9 +123,11 @@ def int8(folder):
 
     def progress(stage, done, total):
         spent[last[0]] += time.perf_counter() - last[1]
-        last[:] = "values" if stage.startswith(("A's outputs", "Comparing values")) else "timing", time.perf_counter()
+        last[:] = "timing" if stage.startswith("Process") else "values", time.perf_counter()
 
-    comparison = compared(full, str(folder / "int8.onnx"), {"threads": 1}, {}, folder / "examples", "layers", progress)
+    comparison = compared(
+        [full, str(folder / "int8.onnx")], {"threads": 1}, {}, Question(folder / "examples"), "layers", progress
+    )
     progress("", 0, 0)
     nodes = answer.advice(comparison).table.frame["name"].to_list()[:4]
     quantize_dynamic(full, folder / "mended.onnx", nodes_to_exclude=nodes)

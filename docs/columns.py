@@ -4,6 +4,7 @@ from pathlib import Path
 
 from layerprof._analysis.diff.accuracy import OUTPUT_COLUMNS
 from layerprof._analysis.diff.compare import COMPARE_COLUMNS, DIFF_COLUMNS
+from layerprof._analysis.diff.speed import SPEED_COLUMNS
 from layerprof._analysis.tables.catalogue import TABLES
 from layerprof._analysis.tables.sweep import SWEEP_COLUMNS
 from layerprof._model.categories import CATEGORIES
@@ -13,6 +14,7 @@ HEADERS = {name: (each.rows, each.columns) for name, each in TABLES.items()} | {
     "sweep": ("profile in a folder", SWEEP_COLUMNS),
     "diff": ("group of layers that `layerprof diff` aligned", DIFF_COLUMNS),
     "compare": ("group of layers that `layerprof compare` aligned", COMPARE_COLUMNS),
+    "speed": ("comparison, in `layerprof compare --only speed`", SPEED_COLUMNS),
     "outputs": ("output of the model, in `layerprof compare --by outputs`", OUTPUT_COLUMNS),
 }
 

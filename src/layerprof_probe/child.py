@@ -1,51 +1,60 @@
-"""The probe as a child process: reads request.json from a folder, and leaves its answer there."""
+"""The probe as a child process. It loads the request in a folder, and serves commands until its input ends."""
 
 from __future__ import annotations
 
 import faulthandler
 import json
 import os
+import queue
 import shutil
 import signal
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
+from typing import Any
 
-from .measure import measure
-from .protocol.errors import Refusal
-from .protocol.messages import FAILURE, PROGRESS, REQUEST, Failure, Input, Request
+from .protocol.commands import MARK, Event, Failure, FailureKind, Message
+from .protocol.errors import Refusal, first_line, out_of_memory
+from .protocol.messages import REQUEST, Input, Request
 from .runtimes import specs
+from .worker import Worker
+
+#: Each report wakes layerprof's process, which may take a core from the model.
+PROGRESS_SECONDS = 0.2
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    folder, scratch = map(Path, sys.argv[1:])
     sys.argv[1:] = []
+    parent = _Parent(scratch)
     for spec in specs():
         os.environ.update(spec.environment)
     faulthandler.enable(all_threads=False)
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-    _die_with_parent(folder)
     fields = json.loads((folder / REQUEST).read_text(encoding="utf-8"))
     request = Request(**{**fields, "inputs": [Input(**spec) for spec in fields["inputs"]]})
-    failure = None
-    with (folder / PROGRESS).open("a", encoding="utf-8") as log:
+    worker = Worker(request, None, folder, parent.report, parent.pause)
+    parent.send(Event.PROGRESS, ["Starting", 0, 0])
+    # Frameworks take seconds to tear down, and some hang or crash doing it. So layerprof ends this process.
+    while True:
+        command, arguments = parent.commands.get()
         try:
-            measure(request, None, folder, lambda *state: print(json.dumps(state), file=log, flush=True))
-        except Refusal as error:
-            failure = Failure(str(error), refused=True)
+            parent.send(Event.ANSWER, getattr(worker, command)(*arguments))
         except BaseException as error:
-            failure = Failure(model_traceback(error), refused=False)
-    if failure:
-        (folder / FAILURE).write_text(json.dumps(vars(failure)), encoding="utf-8")
-    sys.stdout.flush()
-    sys.stderr.flush()
-    # Frameworks take seconds to tear down, and some hang or crash doing it.
-    os._exit(1 if failure else 0)
+            parent.send(Event.FAILURE, _failure(error))
 
 
-def model_traceback(error: BaseException) -> str:
+def _failure(error: BaseException) -> Failure:
+    if isinstance(error, Refusal):
+        return Failure(FailureKind.REFUSED, str(error))
+    kind = FailureKind.OUT_OF_MEMORY if out_of_memory(error) else FailureKind.RAISED
+    return Failure(kind, f"{type(error).__name__}: {first_line(error)}", _model_traceback(error))
+
+
+def _model_traceback(error: BaseException) -> str:
     """The traceback, without the probe's own frames."""
     summary = traceback.TracebackException.from_exception(error)
     part: traceback.TracebackException | None = summary
@@ -55,16 +64,43 @@ def model_traceback(error: BaseException) -> str:
     return "".join(summary.format()).rstrip()
 
 
-def _die_with_parent(folder: Path) -> None:
-    """The parent holds our standard input open, so its end means that the parent is gone, even by SIGKILL."""
-    lifeline = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+class _Parent:
+    """Takes over standard input and output, so that the model reads nothing and prints to the log."""
 
-    def wait() -> None:
-        os.read(lifeline, 1)
-        shutil.rmtree(folder, ignore_errors=True)
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._from_parent, self._to_parent = os.fdopen(os.dup(0), "rb", 0), os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._reported_at = 0.0
+        self.commands: queue.SimpleQueue[tuple[str, list[Any]]] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, event: Event, content: Any = None) -> None:
+        line = f"\n{MARK}{json.dumps(Message(event, content), default=vars)}\n"
+        with os.fdopen(self._to_parent, "wb", closefd=False) as pipe:
+            pipe.write(line.encode())
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if time.monotonic() - self._reported_at > PROGRESS_SECONDS:
+            self._reported_at = time.monotonic()
+            self.send(Event.PROGRESS, [stage, done, total])
+
+    def pause(self) -> None:
+        self.send(Event.PAUSED)
+        self.commands.get()
+
+    def _listen(self) -> None:
+        """The end of the input means that the parent is gone, even by SIGKILL.
+
+        The pipe has no buffer, whose lock a model's forked workers would inherit while this thread holds it.
+        """
+        pending = b""
+        while piece := self._from_parent.read(2**16):
+            *lines, pending = (pending + piece).split(b"\n")
+            for line in lines:
+                self.commands.put(json.loads(line))
+        shutil.rmtree(self._scratch, ignore_errors=True)
         if hasattr(os, "killpg"):
             os.killpg(0, signal.SIGKILL)
         os._exit(1)
-
-    threading.Thread(target=wait, daemon=True).start()

@@ -14,6 +14,7 @@ from torch import nn
 import layerprof
 from layerprof._analysis.diff import answer, rules
 from layerprof._api.diffs import compared
+from layerprof._measure.compare.run import Question
 from layerprof_probe.runtimes.base import Live
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -65,7 +66,7 @@ def export(model, x, file, dynamo=False):
 def comparison(a, b, x=None, dataset=None):
     sides = [each if isinstance(each, str) else Live(each, x) for each in (a, b)]
     options = QUICK | ({"processes": 1} if all(isinstance(each, str) for each in sides) else {})
-    return compared(*sides, options, {}, dataset, "layers", lambda *progress: None)
+    return compared(sides, options, {}, Question(dataset), "layers", lambda *progress: None)
 
 
 def by_local_error(found):
@@ -155,7 +156,8 @@ def test_a_statically_quantised_cnn_has_local_errors(tmp_path):
     full, feeds = export(model, x, tmp_path / "full.onnx"), iter([{"x": x.numpy()}])
     reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda self: next(feeds, None)})()
     quantization.quantize_static(full, tmp_path / "int8.onnx", reader)
-    rows = comparison(model, str(tmp_path / "int8.onnx"), x).table.frame.filter(category="convolution")
+    rows = comparison(model, str(tmp_path / "int8.onnx"), x).table.frame
+    rows = rows.filter(pl.col("a_layers").list.eval(pl.element().str.contains("^0$|conv")).list.any())
     assert rows.height == 4 and rows["local_sqnr_db"].is_between(15, 70).sum() == 4
 
 

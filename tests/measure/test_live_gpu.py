@@ -7,13 +7,13 @@ import onnxruntime
 import pytest
 import torch
 import traces
+from probing import record_into
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import layerprof
 from layerprof._api.sources import Sources
-from layerprof._measure import run
-from layerprof_probe.measure import measure
-from layerprof_probe.protocol.messages import RESULT, Request
+from layerprof._measure import results
+from layerprof_probe.protocol.messages import RESULT
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.runtimes.base import Live
 from layerprof_probe.runtimes.pytorch import TIMERS, devices, files
@@ -27,7 +27,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch fi
 
 @pytest.fixture
 def as_if_on_gpu(tmp_path):
-    measure(Request(runs=3, warmup=1), Live(*factories.net()), tmp_path, lambda *state: None)
+    record_into(tmp_path, Live(*factories.net()), Options(runs=3, warmup=1))
     result = json.loads((tmp_path / RESULT).read_text())
     steps = [step for step in result["steps"] if step["pass_"] not in ("layers", "survey")]
     result["steps"] = [step | {"pass_": step["pass_"].replace("operators", "layers")} for step in steps]
@@ -52,7 +52,7 @@ def test_layers_get_their_kernels_time(as_if_on_gpu, tmp_path):
             launch = traces.launch(each["ts"] + 0.5, correlation) | {"pid": each["pid"], "tid": each["tid"], "dur": 0.1}
             trace["traceEvents"] += [launch, traces.kernel("conv", each["ts"] + 30, 7, correlation)]
         path.write_text(json.dumps(trace))
-    profile = layerprof.Profile(Sources.of(run.read_result(tmp_path, "net", Options())))
+    profile = layerprof.Profile(Sources.of(results.read_result(tmp_path, "net", Options())))
     layers, summary = profile.table(), profile.table("summary").row(0, named=True)
     assert layers["duration_us"].to_list() == [7 * (kind == "Conv2d") for kind in layers["type"]]
     assert (summary["layer_sum_us"], summary["busy_us"], summary["attributed_pct"]) == (21, 21, 100)
@@ -63,18 +63,18 @@ def test_layers_get_their_kernels_time(as_if_on_gpu, tmp_path):
 
 def test_a_run_with_no_kernels_is_an_error(as_if_on_gpu, tmp_path):
     with pytest.raises(layerprof.InputError, match="No GPU kernel"):
-        run.read_result(tmp_path, "net", Options())
+        results.read_result(tmp_path, "net", Options())
 
 
 def test_onnx_runtime_with_no_kernels_keeps_its_latency_shapes_and_memory(tmp_path):
-    measure(run.staged(Request(model="demo", runs=2), tmp_path), None, tmp_path, lambda *state: None)
+    record_into(tmp_path, "demo", Options(runs=2))
     result = json.loads((tmp_path / RESULT).read_text())
     result["facts"] |= {"device": "cuda", "provider": "CUDAExecutionProvider"}
     result["recorded"]["calibration_ns"] = None
     (tmp_path / RESULT).write_text(json.dumps(result))
     trace = tmp_path / "trace.json"
     trace.write_text(trace.read_text().replace("CPUExecutionProvider", "CUDAExecutionProvider"))
-    profile = layerprof.Profile(Sources.of(run.read_result(tmp_path, "demo", Options())))
+    profile = layerprof.Profile(Sources.of(results.read_result(tmp_path, "demo", Options())))
     summary = profile.table("summary").row(0, named=True)
     assert summary["device"] == "cuda" and summary["latency_us"] > 0 and summary["peak_memory_bytes"] > 0
     assert profile.table()["output_shapes"].null_count() == 0 and "launching" in profile.warnings[0]

@@ -45,6 +45,27 @@ def test_running_again_does_only_what_is_missing_or_changed(cli, log):
     cli("report", "out", "-o", "site")
 
 
+def test_a_change_to_a_module_or_a_file_that_the_factory_uses_is_noticed(cli):
+    (cli.folder / "parts/deep").mkdir(parents=True)
+    (cli.folder / "parts/deep/width.py").write_text("WIDTH = 4\n")
+    (cli.folder / "rows.txt").write_text("2")
+    (cli.folder / "m.py").write_text(
+        "import pathlib, torch\nfrom parts.deep.width import WIDTH\n"
+        "def model():\n    return torch.nn.ReLU(), torch.ones(int(pathlib.Path('rows.txt').read_text()), WIDTH)\n"
+    )
+
+    def sweep():
+        said = cli("sweep", "m.py:model", "-o", "out", *QUICK).stderr
+        (file,) = (cli.folder / "out").iterdir()
+        return "Ran 1 of" in said, layerprof.load(file).table()["output_shapes"].to_list()[0][0]
+
+    assert [sweep(), sweep()] == [(True, [2, 4]), (False, [2, 4])]
+    (cli.folder / "parts/deep/width.py").write_text("WIDTH = 16\n")
+    assert sweep() == (True, [2, 16])
+    (cli.folder / "rows.txt").write_text("3")
+    assert sweep() == (True, [3, 16])
+
+
 def test_a_plan_gives_each_model_its_own_inputs_and_a_failure_stops_nothing(cli):
     (cli.folder / "plans").mkdir()
     np.save(cli.folder / "plans/image.npy", np.zeros((1, 3, 160, 160)))

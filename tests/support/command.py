@@ -42,7 +42,7 @@ class Command:
         else:
             returned, out, err = self._run_here(arguments)
         assert returned == status, err
-        assert "/src/layerprof" not in err and "probe.pyz" not in err, err
+        assert "/src/layerprof" not in err and "probe.d" not in err, err
         return subprocess.CompletedProcess(arguments, status, out, err)
 
     def rows(self, *arguments):

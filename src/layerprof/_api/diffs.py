@@ -1,9 +1,10 @@
 """Comparing two profiles, or two models."""
 
 import inspect
+import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from layerprof_probe.timing.loop import Progress
 from .._analysis.diff import answer, headline
 from .._analysis.diff.compare import Comparison
 from .._analysis.diff.compare import compare as side_by_side
+from .._analysis.text.comparison_notes import live_models_share_a_process, too_few_processes
+from .._measure.compare.run import Only, Question, measure_both
 from .._measure.scratch import scratch_folder
 from .._model.errors import InputError, unknown
 from .._model.table import Table
@@ -38,11 +41,20 @@ def diff(a: Profile | StrPath, b: Profile | StrPath, by: str = "layers") -> pl.D
 
 
 def compare(
-    a: Any, b: Any, inputs: Any = None, *, by: str = "layers", dataset: StrPath | None = None, **options: Any
+    a: Any,
+    b: Any,
+    inputs: Any = None,
+    *,
+    by: str = "layers",
+    dataset: StrPath | None = None,
+    only: str | None = None,
+    time: float | None = None,
+    **options: Any,
 ) -> pl.DataFrame:
     """Run two models on the same inputs: the rows that `layerprof compare` prints, with each one's time and error.
 
-    Each is a live model or a MODEL string. `by` is as for `diff`, or "outputs". The other keywords are the options of
+    Each is a live model or a MODEL string. `by` is as for `diff`, or "outputs". `only` and `time` are as on the
+    command line. The other keywords are the options of
     `layerprof run`. Outputs that differ, and reasons for care, are raised as warnings.
     """
     if by not in (*GROUPINGS, "outputs"):
@@ -52,36 +64,39 @@ def compare(
     with scratch_folder() as folder:
         if isinstance(models[0], str) and inputs is not None:
             settings["input"] = [*settings.get("input", ()), *as_files(inputs, folder)]
-        comparison = compared(
-            models[0], models[1], settings, {}, None if dataset is None else Path(dataset), by, silent
-        )
+        comparison = compared(models, settings, {}, question(dataset, only, time), by, silent)
     if comparison.accuracy and not comparison.accuracy.are_close:
         warnings.warn(str(answer.sentence(comparison)), stacklevel=2)
     _warn(comparison)
-    if comparison.latency_verdict == "unsure" and comparison.speed_up is None:
-        warnings.warn(comparison.notes[-1].text, stacklevel=2)
+    for note in comparison.notes:
+        if note.is_a(live_models_share_a_process, too_few_processes):
+            warnings.warn(note.text, stacklevel=2)
     return table_of(comparison, by).frame
 
 
 compare.__signature__ = with_options(inspect.signature(compare))  # type: ignore[attr-defined]
 
 
+def question(dataset: StrPath | None, only: str | None, seconds: float | None) -> Question:
+    if only is not None and only not in list(Only):
+        raise unknown("part to compare named", only, Only)
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise InputError(f"--time must be a number of seconds above 0, not {seconds}.")
+    return Question(None if dataset is None else Path(dataset), Only(only) if only else None, seconds)
+
+
 def compared(
-    a: str | Live,
-    b: str | Live,
+    models: Sequence[str | Live],
     both: Mapping[str, Any],
     only_b: Mapping[str, Any],
-    dataset: Path | None,
+    asked: Question,
     by: str,
     progress: Progress,
 ) -> Comparison:
-    from .._measure.compare.run import measure_both, sides_of
-
-    for model in (a, b):
+    for model in models:
         if isinstance(model, str) and is_source(Path(model)):
             raise InputError(f"{model} is a profile or a trace, and compare runs models. Use layerprof diff for it.")
-    first, second, accuracy = measure_both(sides_of(a, b, both, only_b), dataset, progress)
-    accuracy.is_live = isinstance(a, Live) or isinstance(b, Live)
+    first, second, accuracy = measure_both(models, both, only_b, asked, progress)
     return side_by_side(first, second, "layers" if by == "outputs" else by, accuracy)
 
 

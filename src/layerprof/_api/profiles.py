@@ -125,7 +125,7 @@ def profile(
         return Profile(sources.Sources.of(measure_function(model, inputs, checked(settings))))
     if not isinstance(model, str | os.PathLike):
         live = Live(model, inputs, loss=loss, optimizer=optimizer)
-        return Profile(sources.Sources.of(run.measure_live(live, checked(settings), silent)))
+        return Profile(sources.Sources.of(run.measure(live, checked(settings), silent)))
     if loss or optimizer:
         raise InputError("A MODEL string runs in another process, so its factory must return the loss and optimizer.")
     with scratch_folder() as folder:

@@ -5,11 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
+from layerprof_probe.protocol.commands import Environment
+
 from .._decode.source import Progress, Source
+from .._measure import keys
 from .._measure.sweep import cluster
-from .._measure.sweep.cells import Job, machine_alone
+from .._measure.sweep.cells import Job, environment_of, machine_alone
+from .._measure.variant import Variant
 from .._model.errors import InputError
-from .._model.manifest import Manifest
+from .._model.manifest import Cell, Manifest
 from .._model.recording import Recording
 from .._storage import guard, lprof
 
@@ -24,6 +30,9 @@ class Sweep:
         self.measured = 0
         #: For each series, the smallest batch that ran out of memory.
         self._too_large: dict[str, int] = {}
+        #: Where cells would be measured now, given a variant and the machine that it must run on.
+        self._find_environments: Callable[[Variant, str | None], list[Environment | None]] = _environment_here
+        self._environments: dict[tuple[str | None, ...], list[Environment | None]] = {}
 
     def run_here(self, jobs: list[Job]) -> None:
         for done, job in enumerate(jobs):
@@ -40,7 +49,8 @@ class Sweep:
 
     def run_on(self, address: str, jobs: list[Job], each_machine: bool) -> None:
         with cluster.connected(address) as workers:
-            while each_machine and not workers.machines():
+            self._find_environments = workers.environments
+            while not workers.machines():
                 self.progress("Waiting for a worker", 0, 0)
                 list(workers.finished())
             pending = (
@@ -68,23 +78,42 @@ class Sweep:
                     self._save(job, recording)
 
     def _is_settled(self, job: Job) -> bool:
-        """Whether the folder has the cell, or has it now that it is known to be too large to try."""
-        status = None
-        with suppress(InputError):
-            cell = lprof.load(Source(self.folder / job.file)).manifest.cell
-            status = cell.status if cell and cell.fingerprint == job.cell.fingerprint else None
+        """Whether the folder has the cell, or has it now that it is known to be too large to try.
+
+        A skipped cell has no conditions, so it is decided afresh each time.
+        """
+        cell = _stored_cell(self.folder / job.file)
+        is_current = cell is not None and cell.fingerprint == job.cell.fingerprint and self._still_holds(job, cell)
         limit = self._too_large.get(job.series)
         too_large = limit is not None and (job.options.batch or 0) > limit
-        if status == "ok" or (status and (too_large if status == "skipped" else not self.retry)):
-            self._note(job, status)
+        if cell and is_current and (cell.status == "ok" or not self.retry):
+            self._note(job, cell.status)
         elif too_large:
             self._save(job, job.unmeasured("skipped", f"Batch {limit} ran out of memory."))
         else:
             return False
         return True
 
+    def _still_holds(self, job: Job, cell: Cell) -> bool:
+        """Whether it was measured with the files, the software and a machine that it would have now."""
+        variant = job.variant_for_environment
+        where = (variant.title, variant.options.python, job.host)
+        if where not in self._environments:
+            self._environments[where] = self._find_environments(variant, job.host)
+        return any(each and keys.still_hold(cell.conditions, each, job.home()) for each in self._environments[where])
+
+    def _version(self, job: Job, cell: Cell) -> str | None:
+        """Cells of a series are one version if their conditions hold together, though one may have imported less."""
+        for file in sorted(self.folder.glob(f"*-{job.series[:8]}*.lprof")):
+            other = _stored_cell(file)
+            if other and other.content and other.content.endswith(str(cell.content)) and self._still_holds(job, other):
+                return other.content
+        return f"{keys.digest(cell.content, cell.conditions)}-{cell.content}"
+
     def _save(self, job: Job, recording: Recording) -> None:
-        assert recording.manifest.cell
+        cell = recording.manifest.cell
+        assert cell
+        recording.manifest.cell = msgspec.structs.replace(cell, content=self._version(job, cell))
         lprof.save(recording, self.folder / job.file)
         self._note(job, recording.manifest.cell.status)
         self.measured += recording.manifest.cell.status != "skipped"
@@ -94,6 +123,16 @@ class Sweep:
         self.files.append(self.folder / job.file)
         if status == "out-of-memory" and job.options.batch:
             self._too_large[job.series] = min(job.options.batch, self._too_large.get(job.series, job.options.batch))
+
+
+def _environment_here(variant: Variant, machine: str | None) -> list[Environment | None]:
+    return [environment_of(variant)]
+
+
+def _stored_cell(file: Path) -> Cell | None:
+    with suppress(InputError):
+        return lprof.load(Source(file)).manifest.cell
+    return None
 
 
 def _stage(left: list[Job], machines: Collection[str]) -> str:

@@ -65,15 +65,15 @@ def main() -> None:
             finally:
                 sys.stdout.flush()
     except (InputError, ModelError) as error:
-        _fail(str(error), 2 if isinstance(error, InputError) else 3)
+        _fail(error.message, 2 if isinstance(error, InputError) else 3, error.failure.details)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 2)
 
 
-def _fail(message: str, status: int) -> None:
+def _fail(message: str, status: int, details: str = "") -> None:
     from .output import error
 
-    error(message)
+    error(message, details)
     sys.exit(status)

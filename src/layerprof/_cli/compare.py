@@ -22,6 +22,11 @@ class By(StrEnum):
     outputs = "outputs"
 
 
+class Only(StrEnum):
+    speed = "speed"
+    outputs = "outputs"
+
+
 @with_model_options()
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", show_default=False)],
@@ -30,6 +35,8 @@ def compare(
         list[str] | None, option("OPTION=VALUE", "An option for B only. Repeat it for each.", "--with")
     ] = None,
     dataset: Annotated[Path | None, option("DIR", "A folder of .npz files, with one example in each.")] = None,
+    only: Annotated[Only | None, typer.Option(case_sensitive=False, help="Compare nothing else.")] = None,
+    seconds: Annotated[float | None, option("SECONDS", "The most time to spend timing. Default: 60.", "--time")] = None,
     by: Annotated[By, typer.Option(case_sensitive=False, help="What a row is.")] = By.layers,
     fail_on: Annotated[
         list[str] | None, option("RULE", "Exit with 1 if it is broken. Repeat it for each rule.")
@@ -43,13 +50,13 @@ def compare(
     """Run two models: is the second faster, and still right?
 
     A and B are MODELs, as for run. Both get the same inputs, and A is the reference. With no B, B is A with the options
-    of --with. Each side has 5 processes unless --processes says otherwise.
+    of --with. They take turns, in fresh processes, until the answer is clear or --time runs out.
 
     RULE is 'cosine<X' or 'sqnr<DB', on the worst output, or one of diff's.
     """
     from .._analysis.diff import rules
     from .._analysis.diff.verdicts import FEWEST_PROCESSES
-    from .._api.diffs import compared, table_of
+    from .._api.diffs import compared, question, table_of
     from .._storage import guard, lprof
     from . import output as out
 
@@ -68,7 +75,7 @@ def compare(
     for page in pages:
         guard.check(page, guard.Output.PAGE, is_named=page == html)
     with out.progress() as progress:
-        comparison = compared(a, b or a, settings, only_b, dataset, by, progress)
+        comparison = compared([a, b or a], settings, only_b, question(dataset, only, seconds), by, progress)
     for side, file in zip(comparison.sides, kept, strict=False):
         lprof.save(side, file)
     present(comparison, table_of(comparison, by), asked, form, top, pages)

@@ -60,12 +60,11 @@ def notes(listed: Iterable[Note]) -> None:
             remark(f"Note: {note.text}")
 
 
-def error(message: str) -> None:
-    """The last line is ours. Any before it are the model's own traceback or output."""
-    *quoted, last = readable(message).split("\n")
-    for line in quoted:
+def error(message: str, details: str = "") -> None:
+    """`details` are the model's own traceback or output."""
+    for line in readable(details).splitlines():
         print(printable(line.expandtabs()), file=sys.stderr)
-    print(styled("Error:", RED, sys.stderr), printable(last), file=sys.stderr)
+    print(styled("Error:", RED, sys.stderr), printable(readable(message)), file=sys.stderr)
 
 
 def table(shown: Table, form: str = "table", explain: bool = True) -> None:

@@ -53,8 +53,7 @@ def record(
             with redirect_stdout(sys.stderr):
                 _save(folder, command[0], _destination(output, command[0], rank), rank, not no_report)
         except InputError as error:
-            *quoted, last = str(error).split("\n")
-            out.error("\n".join([*quoted, f"No profile was saved. {last}"]))
+            out.error(f"No profile was saved. {error.message}", error.failure.details)
     _exit_with(status)
 
 
@@ -74,7 +73,7 @@ def _destination(output: str | None, script: str, rank: int | None) -> Path:
 
 
 def _save(folder: Path, script: str, path: Path, rank: int | None, with_report: bool) -> None:
-    from .._measure.run import with_peaks
+    from .._measure.cpu_peaks import with_peaks
     from .._measure.script import result
     from .._storage import lprof
     from . import output as out

@@ -1,7 +1,5 @@
-"""This machine's peaks at a thread count: measured once, and kept in the user's cache."""
+"""This machine's peaks at a thread count: measured once, and kept in the store."""
 
-import hashlib
-import os
 import platform
 import subprocess
 import sys
@@ -13,11 +11,14 @@ import msgspec
 import polars as pl
 
 from layerprof_probe import machine
+from layerprof_probe.timing.loop import Progress
 
 from .._analysis.tables.layers import all_layers
 from .._model.manifest import Peaks
 from .._model.recording import Recording
-from .child import interpreter, pack, thread_environment
+from .interpreters import interpreter, pack, thread_environment
+from .keys import digest
+from .store import Store
 
 SOURCE = "measured where it ran"
 #: A layer can beat any true peak, as a Winograd convolution does, so the probe is not repeated for ever.
@@ -36,18 +37,22 @@ class _Cached(msgspec.Struct):
     products: dict[str, tuple[float, int]] = {}
 
 
-def measured(recording: Recording, threads: int) -> Peaks | None:
+def with_peaks(recording: Recording, progress: Progress) -> Recording:
+    if recording.manifest.device == "cpu":
+        progress("Finding the machine's peaks", 0, 0)
+        recording.manifest.peaks = _measured(recording, recording.manifest.threads or 1)
+    return recording
+
+
+def _measured(recording: Recording, threads: int) -> Peaks | None:
     """A shared machine can be slow for seconds on end. If a layer beat the probe, the probe looks for longer.
 
     The peak is always the probe's own best, never a layer's figure.
     """
-    key = hashlib.sha256(f"{platform.node()} {machine.processor()} {machine.cores()} {threads}".encode()).hexdigest()[
-        :16
-    ]
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser(), "layerprof", f"peaks-{key}.json")
+    store, key = Store(), f"peaks-{digest(platform.node(), machine.hardware(), machine.cores(), threads)}"
     best = _Cached()
-    with suppress(OSError, msgspec.DecodeError):
-        best = msgspec.json.decode(path.read_bytes(), type=_Cached)
+    with suppress(msgspec.DecodeError):
+        best = msgspec.json.decode(store.read(key) or b"", type=_Cached)
     before, goals = msgspec.json.encode(best), _goals(recording)
     if best.flops_per_s.get("float32", -1) < goals.get("float32", 0) and best.probes < MOST_PROBES:
         _probe(best, threads, goals.get("float32", 0))
@@ -61,11 +66,8 @@ def measured(recording: Recording, threads: int) -> Peaks | None:
     ]:
         for dtype, rate in _probe_products(recording, threads, due).items():
             best.products[keys[dtype]] = (max(rate, known[dtype][0]), known[dtype][1] + 1)
-    # A cache that cannot be written, or is written twice at once, only costs another measurement.
     if (after := msgspec.json.encode(best)) != before:
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(after)
+        store.write(key, after)
     if not usual:
         return None
     rates = {dtype: best.products[key][0] for dtype, key in keys.items() if best.products.get(key, (0, 0))[0]}

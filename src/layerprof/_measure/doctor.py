@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from layerprof_probe.runtimes import specs
 
 from .._model.errors import InputError
-from .child import interpreter
+from .interpreters import interpreter
 
 # Versions come from metadata, since importing every framework would take half a minute.
 _SURVEY = """

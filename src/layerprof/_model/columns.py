@@ -308,6 +308,11 @@ _DECLARED = [
     _text("verdict", "slower, faster, same, unsure, added or removed."),
     _text("matched_by", "name, sources or order; inserted for a conversion that one side added; module or category."),
     _text("changes", "What else differs: memory, flops, shapes, precision, kernels or type.", Names),
+    _number("speedup", "×", "A's latency over B's."),
+    _number("speedup_low", "×", "The lower end of the speed-up's 95% interval."),
+    _number("speedup_high", "×", "The upper end of the speed-up's 95% interval."),
+    _time("a_p95_us", "The 95th percentile of A's time over the dataset's examples."),
+    _time("b_p95_us", "The 95th percentile of B's time over the dataset's examples."),
     # Comparisons of values
     _number("sqnr_db", "dB", "A's energy over that of B's error, so far. Higher is closer, and equal values give 300."),
     _number(

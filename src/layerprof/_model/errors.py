@@ -3,16 +3,28 @@
 import difflib
 from collections.abc import Iterable
 
-#: What follows a model's own traceback.
-MODEL_FAILED = "The model failed, as shown above."
+from layerprof_probe.protocol.commands import Failure, FailureKind
 
 
-class InputError(Exception):
+class _Error(Exception):
+    _USUAL_KIND: FailureKind
+
+    def __init__(self, message: str, failure: Failure | None = None) -> None:
+        """`failure` is what the probe reported, where it did."""
+        self.message, self.failure = message, failure or Failure(self._USUAL_KIND, message)
+        super().__init__("\n".join(filter(None, [self.failure.details, message])))
+
+
+class InputError(_Error):
     """The request, or a file that it names, is at fault."""
 
+    _USUAL_KIND = FailureKind.REFUSED
 
-class ModelError(Exception):
+
+class ModelError(_Error):
     """The model raised, crashed, ran out of memory or passed its time limit."""
+
+    _USUAL_KIND = FailureKind.RAISED
 
 
 class MissingData(InputError):

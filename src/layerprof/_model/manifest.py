@@ -7,7 +7,7 @@ import msgspec
 from layerprof_probe.protocol.messages import Compilation, Generation, Machine, Pattern, Variation
 from layerprof_probe.protocol.notes import Note
 
-from .errors import MODEL_FAILED, readable
+from .errors import readable
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -41,11 +41,10 @@ class Cell(msgspec.Struct, frozen=True):
     error: str | None = None
     #: Of the model's files alone. Cells from before and after a change to them are no one series.
     content: str | None = None
-
-    @property
-    def reason(self) -> str | None:
-        """The error without its traceback."""
-        return self.error and self.error.removesuffix(f"\n{MODEL_FAILED}").rpartition("\n")[2]
+    #: The error without its traceback.
+    reason: str | None = None
+    #: The machine, the Hub's commit, and each package and local file that it drew on, with its version.
+    conditions: dict[str, str] = {}
 
 
 def _readable_setting(value: Any) -> Any:
@@ -93,6 +92,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     #: What divides a layer's name into the levels of the name tree.
     separator: Annotated[str, msgspec.Meta(min_length=1)] = "/"
     cell: Cell | None = None
+    #: The same in profiles whose bursts took turns with each other.
+    pairing: str | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
     #: None where the steps were not checked, and for a trace whose steps run the same layers.

@@ -67,6 +67,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "key_tokens": pl.Int64,
         "query_key_pairs": pl.Int64,
     },
+    "bursts": {"process": pl.Int32, "turn": pl.Int32, "example": pl.Int32, "duration_ns": pl.Int64, "steps": pl.Int32},
     "layers": {
         "layer": pl.Int32,
         "name": pl.String,

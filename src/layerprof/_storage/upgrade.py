@@ -11,7 +11,7 @@ import polars as pl
 from layerprof_probe.protocol.note_kinds import model_not_seen
 from layerprof_probe.protocol.notes import Note
 
-from .._model.manifest import Manifest
+from .._model.manifest import Cell, Manifest
 from .._model.schema import DEVICE_KINDS
 
 #: Notes had no kinds before 0.3. These are the ones that code looks for, by how their sentence began.
@@ -19,13 +19,23 @@ _KINDS_OF_OLD_NOTES = {"No model's call was seen:": model_not_seen.__name__}
 
 
 def upgrade_manifest(manifest: Manifest) -> Manifest:
-    return msgspec.structs.replace(manifest, notes=[_with_kind(note) for note in manifest.notes])
+    return msgspec.structs.replace(
+        manifest, notes=[_with_kind(note) for note in manifest.notes], cell=_with_reason(manifest.cell)
+    )
 
 
 def upgrade_table(name: str, stored: pl.DataFrame) -> pl.DataFrame:
     if name == "spans" and "device" not in stored and {"kind", "lane"} <= set(stored.columns):
         return _with_device(stored)
     return stored
+
+
+def _with_reason(cell: Cell | None) -> Cell | None:
+    """Before 0.3 a failed cell had only its whole error, which may end in a traceback."""
+    if cell is None or cell.error is None or cell.reason is not None:
+        return cell
+    reason = cell.error.removesuffix("\nThe model failed, as shown above.").rpartition("\n")[2]
+    return msgspec.structs.replace(cell, reason=reason)
 
 
 def _with_kind(note: Note) -> Note:

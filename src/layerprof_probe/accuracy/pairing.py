@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..protocol.examination import Candidate, Examination, RowError
-from ..runtimes.base import Arrays, Examiner, Tap
+from ..runtimes.base import Arrays, Tap, Workload
 from .error import Error
 from .store import Store
 
@@ -57,7 +57,7 @@ class _Trial:
 
 
 def row_errors(
-    examiner: Examiner, examples: Sequence[Arrays], asked: Examination, store: Store
+    workload: Workload, examples: Sequence[Arrays], asked: Examination, store: Store
 ) -> tuple[list[RowError], list[Arrays] | None]:
     """In the order in which the reference makes them. With the outputs of the run that substitutes nothing."""
     trials: dict[str, list[_Trial]] = defaultdict(list)
@@ -72,7 +72,7 @@ def row_errors(
                 trial.shapes[example] = own.shape
                 trial.error.add(own, theirs)
 
-    outputs = examiner.tapped(examples, Tap(list(trials), measure, is_reference=True, pieces=asked.pieces))
+    outputs = workload.tapped(examples, Tap(list(trials), measure, is_reference=True, pieces=asked.pieces))
     pairs = _chosen([trial for listed in trials.values() for trial in listed], asked)
     local = {place: Error() for place in pairs}
 
@@ -85,7 +85,7 @@ def row_errors(
             local[place].add(own, theirs)
 
     if pairs:
-        examiner.tapped(examples, Tap(list(pairs), measure_locally, True, substitute, asked.pieces))
+        workload.tapped(examples, Tap(list(pairs), measure_locally, True, substitute, asked.pieces))
     paired = [(pairs[place], local[place]) for place in order if place in pairs]
     rows = [
         RowError(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..protocol.errors import Refusal, first_line
 
@@ -29,6 +31,23 @@ def parse(model: str) -> Address:
     if not file and (found := re.fullmatch(r"(refs/\w+/[^/]+|[^/]+)/(.+\.[A-Za-z]+)", after)):
         return Address(repository, found[2], found[1])
     return Address(repository, file, after or None)
+
+
+def commit(model: str) -> str | None:
+    """The one that loading would use now: the latest, or with no connection, the latest that was downloaded."""
+    if not model.startswith(PREFIX) or Path(model.removeprefix(PREFIX)).is_dir():
+        return None
+    address = parse(model)
+    name = address.file or "config.json"
+    try:
+        file = importlib.import_module("huggingface_hub").hf_hub_download(
+            address.repository, name, revision=address.revision
+        )
+    except Exception:
+        # Loading it says what is wrong.
+        return None
+    # The cache keeps each commit's files in a folder of that name.
+    return Path(file).parents[len(Path(name).parts) - 1].name
 
 
 def refusal(address: Address, error: BaseException) -> Refusal:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import sys
 from pathlib import Path
 
 from ..protocol.messages import Machine
@@ -46,6 +47,23 @@ def fast_types() -> list[str]:
     info = Path("/proc/cpuinfo")
     words = set(info.read_text().split()) if info.exists() else set()
     return [dtype for dtype, flags in FAST_TYPES.items() if words.intersection(flags)]
+
+
+def hardware() -> list[str]:
+    """The processor's features and caches, and the GPUs. Virtual machines give many processors one name."""
+    files = [Path("/proc/cpuinfo"), *Path("/proc/driver/nvidia/gpus").glob("*/information")]
+    lines = [line for file in files if file.exists() for line in file.read_text().splitlines()]
+    return sorted({line for line in lines if line.startswith(("model", "flags", "Features", "cache size", "Model"))})
+
+
+def peak_memory_bytes() -> int | None:
+    """Of this process."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def describe() -> Machine:

@@ -6,11 +6,8 @@ from dataclasses import dataclass, field
 
 from .notes import Note
 
-EXAMINATION, INPUTS = "examination.json", "inputs.npz"
-
-
-def outputs_file(example: int) -> str:
-    return f"outputs-{example}.npz"
+#: The file of the inputs that a model came with.
+INPUTS = "inputs.npz"
 
 
 @dataclass(frozen=True)
@@ -28,16 +25,16 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Examination:
-    #: The .npz files to run. With none, the model's own inputs.
-    examples: list[str] = field(default_factory=list)
-    #: For the other model: the places whose tensors to keep in the folder.
+    #: The .npz files to run.
+    examples: list[str]
+    #: Where the other model leaves its tensors for the reference.
+    tensors_folder: str
+    #: For the other model: the places whose tensors to keep.
     places: list[str] = field(default_factory=list)
-    #: For the reference: that folder, the pairs to try, and how close the worst output is.
-    other_folder: str | None = None
+    #: For the reference: the pairs to try, and how close the worst output is.
     candidates: list[Candidate] = field(default_factory=list)
     output_sqnr_db: float | None = None
-    #: How many of the examples to tap, and in how many pieces.
-    tapped: int = 1
+    #: In how many pieces to hold the tensors.
     pieces: int = 1
 
 
@@ -55,8 +52,6 @@ class RowError:
 
 @dataclass
 class Examined:
-    #: Whether the runtime can give its values at all.
-    is_supported: bool = True
     #: A second plain run against the first, and a tapped run against a plain one.
     repeat_sqnr_db: float | None = None
     tapped_sqnr_db: float | None = None

@@ -9,7 +9,7 @@ from typing import Any
 from .notes import Note
 from .options import Options
 
-REQUEST, PROGRESS, RESULT, FAILURE = "request.json", "progress.jsonl", "result.json", "failure.json"
+REQUEST, RESULT, FAILURE = "request.json", "result.json", "failure.json"
 SCRIPT_RESULT = "script.json"
 
 
@@ -58,8 +58,6 @@ class Request(Options):
     #: For one side of a comparison: a .npz file of the inputs that both share, and the options that it may ignore.
     shared: str | None = None
     optional: list[str] = field(default_factory=list)
-    #: Whether to look at the model's values, as the folder's `Examination` says, and not at its time.
-    examines: bool = False
 
 
 @dataclass(frozen=True)
@@ -237,10 +235,3 @@ class ScriptResult:
     #: The processes that load its data.
     workers: int
     notes: list[Note]
-
-
-@dataclass(frozen=True)
-class Failure:
-    message: str
-    #: Whether the request was at fault, and not the model.
-    refused: bool

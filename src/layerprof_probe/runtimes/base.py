@@ -12,6 +12,9 @@ from typing import Any
 from ..protocol.messages import Facts, Pass, Request
 from ..protocol.notes import Note
 
+#: NumPy arrays by name.
+Arrays = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Live:
@@ -45,6 +48,8 @@ class Workload(ABC):
     has_native_form = False
     #: In generation, that of the latest step.
     first_token_ns: int | None = None
+    #: Whether it has `inputs`, `use` and `outputs`, so that its values can be compared with another model's.
+    has_values = False
 
     def prepare_step(self) -> None:  # noqa: B027
         """Whatever must be done before each step, and is no part of its time."""
@@ -60,6 +65,29 @@ class Workload(ABC):
     @abstractmethod
     def facts(self) -> Facts:
         """Asked for once, after the last step."""
+
+    @abstractmethod
+    def recorder(self) -> Recorder:
+        """Asked for at most once, and only if layers are wanted."""
+
+    def inputs(self) -> Arrays:
+        """Those in use."""
+        raise NotImplementedError
+
+    def use(self, example: Arrays) -> None:
+        """From now on it runs on these inputs, which may be named as another model's."""
+        raise NotImplementedError
+
+    def outputs(self) -> Arrays:
+        """Of a plain run on the inputs in use. It is never timed."""
+        raise NotImplementedError
+
+    def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
+        """The outputs of a run in which places are seen. None if the runtime cannot do that.
+
+        A place is a name, of the runtime's own making, for where a tensor is made.
+        """
+        return None
 
 
 @dataclass(frozen=True)
@@ -121,26 +149,8 @@ class Recorder(ABC):
         """Writes its traces to the folder, and returns a dataclass of whatever else it recorded."""
 
 
-#: NumPy arrays by name.
-Arrays = dict[str, Any]
 #: Is given a place, the number of an example, and the value there.
 See = Callable[[str, int, Any], None]
-
-
-class Examiner(ABC):
-    """Runs a model for its values. A place is a name, of the runtime's own making, for where a tensor is made."""
-
-    @abstractmethod
-    def inputs(self) -> Arrays:
-        """Those that it was loaded with."""
-
-    @abstractmethod
-    def outputs(self, example: Arrays) -> Arrays:
-        """Of a plain run."""
-
-    def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
-        """The outputs of a run in which places are seen. None if the runtime cannot do that."""
-        return None
 
 
 @dataclass(frozen=True)
@@ -175,7 +185,7 @@ class Spec:
     name: str
     #: The framework itself comes first.
     packages: tuple[Package, ...]
-    open: Callable[[Context, Live | None], tuple[Workload, Recorder]]
+    open: Callable[[Context, Live | None], Workload]
     #: Each way to write a MODEL of this runtime, and what it is, for --help.
     forms: Mapping[str, str] = field(default_factory=dict)
     #: A MODEL is recognised by the whole of it, by its PREFIX:, by its end, or by a file in it if it is a folder.
@@ -195,8 +205,6 @@ class Spec:
     environment: Mapping[str, str] = field(default_factory=dict)
     #: Once the user's own code has imported the framework, this is given the script's Observer, to tell of calls.
     watch: Callable[[Any], None] | None = None
-    #: Loads a model to compare its values with another's.
-    examine: Callable[[Context, Live | None], Examiner] | None = None
     #: For finding the CPU's peak: its ways to multiply matrices, given a dtype, the rows, terms, columns and threads.
     matmuls: Callable[[str, int, int, int, int], Iterable[Callable[[], object]]] | None = None
     #: Seeds the framework's random numbers, once it has been imported.

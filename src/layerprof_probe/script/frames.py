@@ -16,11 +16,12 @@ from ..runtimes import specs
 MOST_FRAMES = 60
 _PROBE = Path(__file__).parent.parent
 _OUR_FOLDERS = (f"{_PROBE}{os.sep}", f"{_PROBE.with_name('layerprof')}{os.sep}")
+_LAUNCHER = str(_PROBE.with_name("__main__.py"))
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "site-packages", "dist-packages", "<frozen")
 
 
 def is_ours(code: CodeType) -> bool:
-    return code.co_filename.startswith(_OUR_FOLDERS) or code.co_filename.endswith(f".pyz{os.sep}__main__.py")
+    return code.co_filename.startswith(_OUR_FOLDERS) or code.co_filename == _LAUNCHER
 
 
 def is_library(code: CodeType) -> bool:

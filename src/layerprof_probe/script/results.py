@@ -13,10 +13,10 @@ from pathlib import Path
 from types import CodeType
 
 from .. import machine
+from ..protocol.commands import Failure, FailureKind
 from ..protocol.messages import (
     FAILURE,
     SCRIPT_RESULT,
-    Failure,
     Part,
     Result,
     ScriptResult,
@@ -53,9 +53,10 @@ def save(
     if recording is not None and not recording.sessions and recording.signal.priority is Priority.MARK:
         recording = None
     if failure or recording is None or not recording.iterations:
-        why = f"{failure}layerprof could not go on recording." if failure else _why_no_steps(recording)
+        why = "layerprof could not go on recording." if failure else _why_no_steps(recording)
         message = " ".join([why, *(each.text for each in [*warnings, *_unseen()])])
-        (folder / FAILURE).write_text(json.dumps(vars(Failure(message, refused=not failure))), encoding="utf-8")
+        kind = FailureKind.RAISED if failure else FailureKind.REFUSED
+        (folder / FAILURE).write_text(json.dumps(vars(Failure(kind, message, failure or ""))), encoding="utf-8")
         return
     notes = [*_notes(recording), *warnings, *_unseen()]
     if recording.is_training and not recording.has_model:

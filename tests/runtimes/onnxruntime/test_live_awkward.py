@@ -10,16 +10,16 @@ import pytest
 import torch
 from onnx import TensorProto, helper
 from onnx_graphs import save
+from probing import record_into
 from torch import nn
 
 import layerprof
 from layerprof._analysis.tables import catalogue
 from layerprof._api.sources import Sources
 from layerprof._decode import protobuf
-from layerprof._measure import run
+from layerprof._measure import results
 from layerprof._model.errors import MissingData
 from layerprof._runtimes.shared.onnx.graph import read_graph
-from layerprof_probe.measure import measure
 from layerprof_probe.protocol.messages import Request
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.runtimes.base import Context
@@ -132,10 +132,8 @@ def test_a_large_model_is_never_open_twice_and_has_the_same_layers(tmp_path, mon
     monkeypatch.setattr(recorder, "open_session", open_alone)
     monkeypatch.setattr("layerprof_probe.runtimes.onnxruntime.workload.open_session", open_alone)
     (tmp_path / "work").mkdir()
-    measure(
-        run.staged(Request(model=str(file), runs=2), tmp_path / "work"), None, tmp_path / "work", lambda *state: None
-    )
-    profile = layerprof.Profile(Sources.of(run.read_result(tmp_path / "work", "m", Options())))
+    record_into(tmp_path / "work", str(file), Options(runs=2))
+    profile = layerprof.Profile(Sources.of(results.read_result(tmp_path / "work", "m", Options())))
     assert profile.table().select(columns).equals(expected)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 import polars as pl
 
@@ -27,6 +28,15 @@ FEWEST_LISTED, MOST_LISTED = 4, 8
 WEIGHTED = ["convolution", "matmul", "recurrent"]
 
 
+class Basis(StrEnum):
+    """What the values were compared on."""
+
+    EXAMPLES = "examples"
+    GIVEN = "the given inputs"
+    OWN = "A's own inputs"
+    RANDOM = "random inputs"
+
+
 @dataclass(frozen=True)
 class Output:
     name: str
@@ -50,8 +60,8 @@ class Accuracy:
     #: Why the outputs cannot be trusted to agree, whatever their figures. Any of these breaks an accuracy rule.
     faults: list[str] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    #: What the values were compared on, as in "over 8 examples".
-    basis: str = ""
+    basis: Basis | None = None
+    example_count: int = 0
     #: Whether a side was a model in the caller's process.
     is_live: bool = False
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from layerprof_probe.accuracy.error import EQUAL_DB
+from layerprof_probe.protocol.amounts import plural
 
 from ..._model.table import Table
 from ..._runtimes import runtime
 from . import accuracy as closeness
-from .accuracy import Accuracy
+from .accuracy import Accuracy, Basis
 from .compare import Comparison
 
 MOST_BLAMED = 3
@@ -35,7 +36,7 @@ class Advice:
 def sentence(comparison: Comparison) -> str | None:
     """Wrong answers come first, so that a faster model with them does not read as a win."""
     if (accuracy := comparison.accuracy) is None:
-        return None
+        return f"B {speed(comparison)}." if comparison.were_timed_together else None
     pace, worst = speed(comparison), accuracy.worst("cosine")
     if accuracy.faults:
         return f"B cannot stand in for A. {accuracy.faults[0]}"
@@ -69,7 +70,8 @@ def figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
     if (worst := accuracy.worst("sqnr_db")) and worst.sqnr_db is not None:
         sqnr = "identical" if worst.sqnr_db == EQUAL_DB else f"SQNR {worst.sqnr_db:.1f} dB"
         agreement = "" if worst.top1_agreement_pct is None else f", top-1 agreement {worst.top1_agreement_pct:.1f}%"
-        detail = f"{worst.name}: cosine {_cosine(worst.cosine)}{agreement}; {accuracy.basis}"
+        basis = plural(accuracy.example_count, "example") if accuracy.basis is Basis.EXAMPLES else accuracy.basis
+        detail = f"{worst.name}: cosine {_cosine(worst.cosine)}{agreement}; on {basis}"
         yield "Worst output", sqnr, detail
     if accuracy.examples and not accuracy.are_same and not accuracy.faults:
         example = min(accuracy.examples, key=lambda each: each.sqnr_db or 0)
@@ -130,13 +132,14 @@ def _untapped_before(rows: pl.DataFrame) -> list[str]:
 
 
 def speed(comparison: Comparison) -> str:
-    a, b = (figures["latency_us"] for figures in comparison.figures)
-    how = f"{a / b:.2f}× faster" if a >= b else f"{b / a:.2f}× slower"
-    if comparison.latency_verdict in ("faster", "slower"):
+    if (found := comparison.speed) is None:
+        return "was not timed"
+    how = f"{found.speed_up:.2f}× faster" if found.speed_up >= 1 else f"{1 / found.speed_up:.2f}× slower"
+    if found.verdict in ("faster", "slower"):
         return f"is {how}"
-    if comparison.latency_verdict == "same":
+    if found.verdict == "same":
         return "is as fast as A"
-    return "seems as fast as A" if how.startswith("1.00") else f"seems {how}, which may be chance"
+    return "seems as fast as A" if round(found.speed_up, 2) == 1 else f"seems {how}, which may be chance"
 
 
 def _cosine(value: float | None) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.protocol.notes import Note
 
 from ..._model.columns import COLUMNS, known_sum
@@ -17,17 +16,18 @@ from ..._model.kernel_names import short
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.table import Table
-from ..measures.statistics import trimmed
-from ..measures.times import clock_is_too_coarse, counted_steps, layer_samples, trim
+from ..measures.times import clock_is_too_coarse, layer_samples
 from ..tables import summary
 from ..tables.catalogue import check_measured
-from ..tables.layers import all_layers, contents
+from ..tables.layers import all_layers, contents, is_quantised
 from ..tables.modules import ROOT, parameter_bytes, parent_name
-from . import verdicts, windows
-from .accuracy import Accuracy, errors, has_quantised_weights
+from ..text import comparison_notes as text
+from . import speed, verdicts, windows
+from .accuracy import Accuracy, Basis, errors, has_quantised_weights
 from .align import WAYS, align
 from .conditions import differences
 from .layer import listed
+from .speed import Speed
 
 DIFF_COLUMNS = [
     "name", "a_layers", "b_layers", "a_us", "b_us", "delta_us", "verdict", "change_pct", "adjusted_pct", "matched_by",
@@ -49,9 +49,9 @@ class Comparison:
     by_layers: pl.DataFrame | None
     #: Each side's share of time that was matched, excluding inserted layers.
     matched_pct: tuple[float, float]
-    latency_verdict: str | None
+    speed: Speed | None
     notes: list[Note]
-    #: Each side's layers, with the `row` that each is in.
+    #: Each side's layers, with the `row` that each is in. Empty where they were not asked for.
     layers: list[pl.DataFrame]
     accuracy: Accuracy | None = None
     #: The files that the sides were read from.
@@ -59,10 +59,12 @@ class Comparison:
 
     @property
     def is_per_call(self) -> bool:
-        return self.layers[0]["calls"].count() > 0
+        return bool(self.layers) and self.layers[0]["calls"].count() > 0
 
     @cached_property
     def figures(self) -> list[dict[str, Any]]:
+        if not self.layers:
+            return [dict.fromkeys(summary.SUMMARY_COLUMNS) | {"layers": None, "parameter_bytes": None}] * 2
         found = []
         for side, layers in zip(self.sides, self.layers, strict=True):
             own: dict[str, Any] = {"layers": int(layers["count"].sum()), "parameter_bytes": parameter_bytes(side)}
@@ -72,11 +74,8 @@ class Comparison:
         return found
 
     @property
-    def speed_up(self) -> tuple[float, float] | None:
-        """The 95% interval of A's latency over B's, where there are enough processes."""
-        margin = verdicts.margin_of_ratio(*map(_latencies, self.sides))
-        ratio = self.figures[0]["latency_us"] / self.figures[1]["latency_us"] if margin else 1
-        return (ratio / margin, ratio * margin) if margin else None
+    def were_timed_together(self) -> bool:
+        return speed.were_timed_together(*self.sides)
 
 
 def aligned(a: Recording, b: Recording) -> list[pl.DataFrame]:
@@ -103,21 +102,25 @@ def aligned(a: Recording, b: Recording) -> list[pl.DataFrame]:
 
 
 def compare(a: Recording, b: Recording, by: str, accuracy: Accuracy | None = None) -> Comparison:
+    pace = speed.between(a, b)
+    if all(side.manifest.is_live and not side["steps"].height and not side.manifest.cell for side in (a, b)):
+        table = accuracy.table() if accuracy and not pace else speed.table(pace)
+        notes = [*differences(a, b), *_of_inputs(accuracy, []), *_evidence(a, b, 0, pace, accuracy)]
+        return Comparison((a, b), table, None, (0, 0), pace, notes, [], accuracy)
     layers = aligned(a, b)
     found = errors(accuracy.rows if accuracy else [], layers[1])
     layers = [frame.join(found, on="row", how="left", maintain_order="left") for frame in layers]
     matched = tuple(_matched_pct(frame) for frame in layers)
     notes = differences(a, b)
     if layers[0]["calls"].count():
-        notes.append(Note("The traces mark no steps and hold different numbers of calls, so times are per call."))
+        notes.append(text.times_per_call())
     if found.height and has_quantised_weights(layers[1]):
-        notes.append(Note("B is quantised, so a local error is the median over channels, and may be below the SQNR."))
+        notes.append(text.errors_by_channel())
     totals = any((frame["kind"] == LayerKind.TOTAL).any() for frame in layers)
     related = max(matched) >= RELATED_PCT and not totals
     by_layers = _rows((a, b), layers) if related else None
     if by_layers is None:
-        why = "A side has only totals by type" if totals else "Few of the layers line up and the models seem unrelated"
-        notes.insert(0, Note(f"{why}, so they are compared by category.", True))
+        notes.insert(0, text.only_totals() if totals else text.models_unrelated())
     if by_layers is None or by == "categories":
         rows = _rows((a, b), _regrouped(layers, [frame["category"] for frame in layers], "category"))
     elif by == "modules":
@@ -125,15 +128,13 @@ def compare(a: Recording, b: Recording, by: str, accuracy: Accuracy | None = Non
         rows = _rows((a, b), _regrouped(layers, [modules.gather(frame["row"]) for frame in layers], "module"))
     else:
         rows = by_layers
-    latencies = [_latencies(side) for side in (a, b)]
-    verdict = verdicts.of_whole(*latencies) if all(map(len, latencies)) else None
     phase = ["phase"] if rows["phase"].drop_nulls().n_unique() > 1 else []
     closeness = ["local_sqnr_db", "sqnr_db"] if accuracy else []
     brief = ["name", "delta_us", "verdict", *phase, *closeness, "a_us", "b_us", "matched_by", "change_pct", "changes"]
     name, columns = ("compare", COMPARE_COLUMNS) if accuracy else ("diff", DIFF_COLUMNS)
     table = Table.of(name, rows.sort(-pl.col("delta_us").abs(), "row", nulls_last=True), columns, brief)
-    notes += _evidence(a, b, rows, verdict, accuracy)
-    return Comparison((a, b), table, by_layers, (matched[0], matched[1]), verdict, notes, layers, accuracy)
+    notes += _of_inputs(accuracy, layers) + _evidence(a, b, rows.filter(verdict="unsure").height, pace, accuracy)
+    return Comparison((a, b), table, by_layers, (matched[0], matched[1]), pace, notes, layers, accuracy)
 
 
 def _matched_pct(layers: pl.DataFrame) -> float:
@@ -270,26 +271,24 @@ def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdic
     return matrix
 
 
-def _latencies(recording: Recording) -> verdicts.Matrix:
-    steps = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)
-    return trimmed(steps, ["process"], "duration_ns", trim(recording.manifest)).sort("process")["mean"].to_numpy()
+def _of_inputs(accuracy: Accuracy | None, layers: list[pl.DataFrame]) -> list[Note]:
+    basis = accuracy and accuracy.basis
+    is_any_quantised = any(frame.select(is_quantised().any()).item() for frame in layers)
+    if basis is Basis.RANDOM:
+        return [text.random_inputs_for_quantised() if is_any_quantised else text.random_inputs()]
+    return [text.own_inputs_for_quantised()] if basis is Basis.OWN and is_any_quantised else []
 
 
 def _evidence(
-    a: Recording, b: Recording, rows: pl.DataFrame, verdict: str | None, accuracy: Accuracy | None
+    a: Recording, b: Recording, unsure_rows: int, pace: Speed | None, accuracy: Accuracy | None
 ) -> list[Note]:
-    fewest = min(summary.figures(side).processes for side in (a, b))
-    unsure, use = rows.filter(verdict="unsure").height, "use" if accuracy else "profile each side with"
-    if fewest < verdicts.FEWEST_PROCESSES and unsure:
-        why = "Times differ between processes by chance, so with under 3 a side every verdict is unsure."
-        if any(side.manifest.is_script or not side.manifest.is_live for side in (a, b)):
-            advice = "To see how large chance is, record one side twice in the same way, and diff those two files."
-            return [
-                Note(f"Times differ between runs by chance, so with one run a side every verdict is unsure. {advice}")
-            ]
-        if accuracy and accuracy.is_live:
-            return [Note(f"{why} Live models share one process: for verdicts, name them as FILE.py:NAME.")]
-        return [Note(f"{why} {use.capitalize()} --processes 5.")]
-    if unsure or verdict == "unsure":
-        return [Note(f"Where a verdict is unsure, {use} --processes {2 * fewest}, on a quiet machine.")]
-    return []
+    """What would make unsure verdicts sure."""
+    if not unsure_rows and (pace is None or pace.verdict != "unsure"):
+        return []
+    is_paired = speed.were_timed_together(a, b)
+    fewest = min(side["steps"]["process"].n_unique() or side["bursts"]["process"].n_unique() for side in (a, b))
+    if fewest >= verdicts.FEWEST_PROCESSES:
+        return [text.more_processes_would_help(2 * fewest, is_paired)]
+    if any(side.manifest.is_script or not side.manifest.is_live for side in (a, b)):
+        return [text.one_run_a_side()]
+    return [text.live_models_share_a_process() if accuracy and accuracy.is_live else text.too_few_processes(is_paired)]

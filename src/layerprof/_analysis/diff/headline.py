@@ -24,7 +24,6 @@ CHANGED = ("slower", "faster", "added", "removed")
 #: For a row to have a bar of its own: how many times less a doubtful change counts, and its least share of the largest.
 DOUBT, LEAST_SHOWN = 3, 0.03
 FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "Latency": ("latency_us", duration),
     "Layer time": ("layer_sum_us", duration),
     "Peak memory": ("peak_memory_bytes", size),
     "Weights": ("parameter_bytes", size),
@@ -65,6 +64,13 @@ def short_titles(comparison: Comparison) -> list[str]:
 def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
     """Each figure that both sides have: its label, its change, and from what to what."""
     found = []
+    if pace := comparison.speed:
+        change = "no change" if pace.a_us == pace.b_us else f"{pace.b_us / pace.a_us - 1:+.1%}"
+        over = f", the mean of {plural(pace.examples, 'example')}" if pace.examples else ""
+        found.append(("Latency", f"{change}: {pace.verdict}{over}", f"{duration(pace.a_us)} → {duration(pace.b_us)}"))
+    if pace and pace.p95_us:
+        before, after = pace.p95_us
+        found.append(("Latency, p95", f"{after / before - 1:+.1%}", f"{duration(before)} → {duration(after)}"))
     for label, (name, written) in FIGURES.items():
         before, after = (figures[name] for figures in comparison.figures)
         if before is not None and after is not None:
@@ -72,9 +78,8 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
             coverages = [figures["flops_coverage_pct"] or 0 for figures in comparison.figures]
             if name == "flops" and min(coverages) < WHOLE_COVERAGE_PCT:
                 change = f"known for only {min(coverages):.0f}% of layer time"
-            verdict = f": {comparison.latency_verdict}" if name == "latency_us" else ""
             label = "One call each" if name == "layer_sum_us" and comparison.is_per_call else label
-            found.append((label, change + verdict, f"{written(before)} → {written(after)}"))
+            found.append((label, change, f"{written(before)} → {written(after)}"))
     return found
 
 
@@ -97,19 +102,20 @@ def lines(comparison: Comparison) -> list[tuple[str, str]]:
         *figures,
         *titles(comparison),
         *differing,
-        ("Matched", matched(comparison)),
+        *([("Matched", matched(comparison))] if comparison.layers else []),
     ]
 
 
 def speed_up(comparison: Comparison) -> list[tuple[str, str, str]]:
-    a, b = (figures["latency_us"] for figures in comparison.figures)
-    interval = comparison.speed_up
-    detail = (
-        f"95% interval {interval[0]:.2f} to {interval[1]:.2f}×" if interval else "too few processes for an interval"
-    )
-    if interval and comparison.latency_verdict == "unsure" and not interval[0] <= 1 <= interval[1]:
-        detail += f"; a verdict needs {1 - WHOLE_ALPHA:.0%} confidence and a change of {LEAST_WHOLE_CHANGE:.0%}"
-    return [("Speed-up", f"{a / b:.2f}×", detail)] if a and b else []
+    if (pace := comparison.speed) is None:
+        return []
+    detail = "too few processes for an interval"
+    if pace.interval:
+        low, high = pace.interval
+        detail = f"95% interval {low:.2f} to {high:.2f}×, from {pace.processes} processes a side"
+        if pace.verdict == "unsure" and not low <= 1 <= high:
+            detail += f"; a verdict needs {1 - WHOLE_ALPHA:.0%} confidence and a change of {LEAST_WHOLE_CHANGE:.0%}"
+    return [("Speed-up", f"{pace.speed_up:.2f}×", detail)]
 
 
 def notes(comparison: Comparison) -> list[Note]:
@@ -122,12 +128,14 @@ def sentences(comparison: Comparison) -> list[str]:
     a, b = comparison.figures
     if whole := answer.sentence(comparison):
         found = [whole]
-    elif a["latency_us"] and b["latency_us"]:
+    elif comparison.speed:
         found = [f"B {answer.speed(comparison)}."]
     elif a["layer_sum_us"] and b["layer_sum_us"]:
         found = [f"B's layers take {duration(b['layer_sum_us'])}, and A's {duration(a['layer_sum_us'])}."]
     else:
         found = []
+    if not comparison.layers:
+        return found
     counts = Counter(comparison.table.frame["verdict"])
     counted = ", ".join(f"{counts[each]:,} {each}" for each in (*CHANGED, "same", "unsure") if counts[each])
     return [*found, f"Of {plural(counts.total(), 'row')}: {counted}."]

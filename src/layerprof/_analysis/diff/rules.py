@@ -80,7 +80,7 @@ def breach(rule: Rule, comparison: Comparison) -> str | None:
         return _slower_layer(rule, comparison)
     before, after = (figures[FIGURES[rule.metric]] for figures in comparison.figures)
     if after <= before * (1 + rule.limit / 100) or (
-        rule.metric == "latency" and comparison.latency_verdict != "slower"
+        rule.metric == "latency" and comparison.speed is not None and comparison.speed.verdict != "slower"
     ):
         return None
     return f"{rule}: it rose {f'by {100 * (after / before - 1):.1f}%' if before else 'from 0'}."

@@ -10,11 +10,13 @@ from ..measures.statistics import t_critical, t_tails
 
 Matrix = npt.NDArray[np.float64]
 
-FEWEST_PROCESSES = 3
+FEWEST_PROCESSES, USUAL_PROCESSES = 3, 5
 #: The chance of any false verdict among a diff's rows, and of one on the whole.
 ROWS_ALPHA, WHOLE_ALPHA = 0.02, 0.01
 #: A row must change by this much of itself, and by this much of all layers' time; the whole by the last.
 LEAST_CHANGE, LEAST_SHARE, LEAST_WHOLE_CHANGE = 0.10, 0.002, 0.02
+#: Two wholes are as fast as each other if the 95% interval reaches no further than this from no change.
+SAME_WITHIN = 0.03
 #: A row that seems steadier than the others has its scatter averaged with theirs, as this many more samples.
 BORROWED_DEGREES = 8
 FEWEST_ROWS_FOR_DRIFT = 5
@@ -27,14 +29,39 @@ class Verdicts:
     changes: Matrix
 
 
-def of_whole(a: Matrix, b: Matrix) -> str:
-    """From each process's latency."""
-    if np.array_equal(a, b):
-        return "same"
+@dataclass(frozen=True)
+class Change:
+    """The logarithm of B's time over A's, with its standard error."""
+
+    log_ratio: float
+    error: float
+    degrees: int
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the 95% interval."""
+        return self.error * t_critical(pl.Series([self.degrees])).item()
+
+
+def between(a: Matrix, b: Matrix) -> Change | None:
+    """From each process's time."""
     if min(len(a), len(b)) < FEWEST_PROCESSES:
-        return "unsure"
+        return None
     change, error, degrees = _compare(np.log(a)[:, None], np.log(b)[:, None])
-    return _verdict(change[0], error[0], degrees, WHOLE_ALPHA, np.log1p(LEAST_WHOLE_CHANGE))
+    return Change(float(change[0]), float(error[0]), degrees)
+
+
+def of_whole(a: Matrix, b: Matrix) -> str:
+    return "same" if np.array_equal(a, b) else of_change(between(a, b))
+
+
+def of_change(change: Change | None) -> str:
+    if change is None:
+        return "unsure"
+    is_real = t_tails(change.log_ratio / change.error, change.degrees) <= WHOLE_ALPHA
+    if is_real and abs(change.log_ratio) >= np.log1p(LEAST_WHOLE_CHANGE):
+        return "slower" if change.log_ratio > 0 else "faster"
+    return "same" if abs(change.log_ratio) + change.margin <= np.log1p(SAME_WITHIN) else "unsure"
 
 
 def of_rows(a: Matrix, b: Matrix) -> Verdicts:
@@ -88,11 +115,3 @@ def _verdict(change: float, error: float, degrees: int, alpha: float, least: flo
     if abs(change) >= least:
         return "unsure" if t_tails(change / error, degrees) > alpha else "slower" if change > 0 else "faster"
     return "same" if t_tails((least - abs(change)) / error, degrees) < 0.1 else "unsure"
-
-
-def margin_of_ratio(a: Matrix, b: Matrix) -> float | None:
-    """The factor either side of the ratio of two sides' latencies that makes its 95% interval."""
-    if min(len(a), len(b)) < FEWEST_PROCESSES:
-        return None
-    _, error, degrees = _compare(np.log(a)[:, None], np.log(b)[:, None])
-    return float(np.exp(error[0] * t_critical(pl.Series([degrees])).item()))

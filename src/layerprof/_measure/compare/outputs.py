@@ -1,4 +1,4 @@
-"""Compares the outputs that the two models left in their folders."""
+"""Compares two variants' outputs, example by example."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,14 +10,16 @@ import numpy as np
 from layerprof_probe.accuracy.error import Error, channel_axis
 from layerprof_probe.inputs import shared_inputs
 from layerprof_probe.protocol.amounts import plural
-from layerprof_probe.protocol.examination import outputs_file
 from layerprof_probe.runtimes.base import Arrays
 
 from ..._analysis.diff.accuracy import Output
+from ..runner import Runner
+from ..variant import Variant
 
 
 class Outputs:
-    def __init__(self, folders: Sequence[Path], examples: Sequence[str]) -> None:
+    def __init__(self, runner: Runner, sides: Sequence[Variant], examples: Sequence[Path]) -> None:
+        self.files = examples
         #: Differences in the number or the shapes of the outputs, in words.
         self.mismatches: dict[str, None] = {}
         #: For each side with NaN or infinity, the first output that has it.
@@ -27,8 +29,11 @@ class Outputs:
         self._errors: dict[str, Error] = defaultdict(Error)
         self._agreeing: dict[str, list[int]] = defaultdict(lambda: [0, 0])
         self._names: dict[str, None] = {}
-        for number, example in enumerate(examples):
-            a, b = (shared_inputs.read(str(folder / outputs_file(number))) for folder in folders)
+        for example, files in zip(examples, runner.outputs(sides, examples), strict=True):
+            a, b = (shared_inputs.read(str(file)) for file in files)
+            if example == examples[0]:
+                #: A's, to hold against those of another process.
+                self.first = a
             self._add(a, b)
             if len(examples) > 1 and (worst := _worst_error(a, b)):
                 self.examples.append(Output(Path(example).name, worst.cosine, worst.sqnr_db))

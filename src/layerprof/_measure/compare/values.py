@@ -4,25 +4,25 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import polars as pl
 
 from layerprof_probe.accuracy.error import SAME_DB, agreement_db
 from layerprof_probe.inputs import shared_inputs
-from layerprof_probe.protocol.examination import Candidate, Examination, Examined, outputs_file
+from layerprof_probe.protocol.examination import Candidate, Examination, Examined
 from layerprof_probe.protocol.note_kinds import input_left_out, input_matched, options_ignored
 from layerprof_probe.protocol.notes import Note
-from layerprof_probe.timing.loop import Progress
 
 from ..._analysis.diff.accuracy import Accuracy
 from ..._analysis.diff.compare import aligned
+from ..._analysis.text import comparison_notes as notes
 from ..._model.recording import Recording
 from ..._runtimes import runtime
 from ..._runtimes.base.runtime import Place
+from ..runner import Runner
+from ..variant import Variant
 from .outputs import Outputs
-from .side import Side
 
 #: The most examples that are tapped, the most bytes of their tensors on disk, and about the most in memory at once.
 MOST_TAPPED, TAPPED_BYTES, PIECE_BYTES = 8, 2**30, 48 * 2**20
@@ -33,57 +33,43 @@ TRIED_PLACES, TRIED_STRETCHES = 3, 12
 Places = dict[int, list[list[Place]]]
 
 
-@dataclass(frozen=True)
-class FirstLook:
-    """A's outputs, from before the timing."""
-
-    examples: list[str]
-    folder: Path
-    examined: Examined
-
-
-def compare_values(
-    sides: Sequence[Side], recordings: Sequence[Recording], first: FirstLook, folder: Path, progress: Progress
-) -> Accuracy:
-    layers = aligned(*recordings)
-    is_inference = all(side.options.mode == "infer" for side in sides)
-    places = [
-        _places(recordings[side], layers[side], is_reference=not side) if is_inference else {} for side in range(2)
-    ]
+def add_layer_errors(
+    accuracy: Accuracy,
+    runner: Runner,
+    sides: Sequence[Variant],
+    recordings: Sequence[Recording],
+    outputs: Outputs,
+    is_inference: bool,
+) -> None:
+    has_layers = all(each["steps"].height for each in recordings)
+    layers = aligned(*recordings) if has_layers else []
+    places: list[Places] = [{}, {}]
+    if has_layers and is_inference:
+        places = [_places(recordings[side], layers[side], is_reference=not side) for side in range(2)]
     candidates = list(_candidates(*places))
-    size = max(1, *(int(frame["output_bytes"].sum()) for frame in layers))
-    asked = Examination(
-        first.examples,
-        tapped=min(len(first.examples), MOST_TAPPED, math.ceil(TAPPED_BYTES / size)),
-        pieces=math.ceil(size / PIECE_BYTES),
-    )
-    wanted = list(dict.fromkeys(each.other for each in candidates))
-    b = sides[1].examine(replace(asked, places=wanted), folder / "b", progress)
-    if not b.is_supported:
-        return not_supported(recordings[1])
-    outputs = Outputs([first.folder, folder / "b"], first.examples)
-    accuracy, a = Accuracy(outputs.listed(), outputs.examples), first.examined
+    size = max([1, *(int(frame["output_bytes"].sum()) for frame in layers)])
+    tapped = outputs.files[: min(MOST_TAPPED, math.ceil(TAPPED_BYTES / size))]
+    asked = Examination(list(map(str, tapped)), str(runner.new_folder()), pieces=math.ceil(size / PIECE_BYTES))
+    b = runner.examine(sides[1], replace(asked, places=list(dict.fromkeys(each.other for each in candidates))))
+    again = [shared_inputs.read(str(file)) for (file,) in runner.outputs(sides[:1], tapped[:1])]
+    worst = accuracy.worst("sqnr_db")
+    # Where an output has no counterpart, the rest say nothing of how far off a layer may be.
+    closeness = None if worst is None or outputs.mismatches or outputs.not_finite else worst.sqnr_db
     if b.tapped_sqnr_db is not None:
-        worst = accuracy.worst("sqnr_db")
-        # Where an output has no counterpart, the rest say nothing of how far off a layer may be.
-        closeness = None if worst is None or outputs.mismatches or outputs.not_finite else worst.sqnr_db
-        pairing = replace(asked, other_folder=str(folder / "b"), candidates=candidates, output_sqnr_db=closeness)
-        a = sides[0].examine(pairing, folder / "reference", progress)
-        again = [[shared_inputs.read(str(each / outputs_file(0)))] for each in (first.folder, folder / "reference")]
-        a.repeat_sqnr_db = min(a.repeat_sqnr_db or 0, agreement_db(*again))
+        asked = replace(asked, candidates=candidates, output_sqnr_db=closeness)
+    a = runner.examine(sides[0], asked)
+    a.repeat_sqnr_db = min(a.repeat_sqnr_db or 0, agreement_db([outputs.first], again))
     accuracy.rows = a.rows
-    names = _row_names(layers)
+    names = _row_names(layers) if has_layers else {}
     by_place = [
         {place.name: names[row] for row, own in side.items() for place in itertools.chain(*own)} for side in places
     ]
     accuracy.faults = [*outputs.mismatches, *_not_finite(outputs, a, names), *_unsteady((a, b), by_place)]
-    accuracy.notes = list(_notes((a, b), is_inference))
-    return accuracy
-
-
-def not_supported(recording: Recording) -> Accuracy:
-    title = runtime(recording.manifest.runtime).title
-    return Accuracy(notes=[Note(f"layerprof cannot read the outputs of {title} models, or share their inputs.", True)])
+    accuracy.notes = list(_notes((a, b)))
+    if not is_inference:
+        accuracy.notes.append(notes.outputs_of_one_inference())
+    elif has_layers and not a.rows:
+        accuracy.notes.append(notes.no_tensors_paired())
 
 
 def _places(recording: Recording, layers: pl.DataFrame, is_reference: bool) -> Places:
@@ -141,7 +127,7 @@ def _unsteady(examined: Sequence[Examined], by_place: Sequence[dict[str, str]]) 
             yield f"{letter} differs from itself from run to run (SQNR {side.repeat_sqnr_db:.1f} dB).{where}"
 
 
-def _notes(examined: Sequence[Examined], is_inference: bool) -> Iterator[Note]:
+def _notes(examined: Sequence[Examined]) -> Iterator[Note]:
     for letter, side in zip("AB", examined, strict=True):
         for note in side.notes:
             # The timed runs have already said which options were ignored.
@@ -149,12 +135,4 @@ def _notes(examined: Sequence[Examined], is_inference: bool) -> Iterator[Note]:
                 yield replace(note, text=f"{letter}: {note.text}")
         is_steady = (side.repeat_sqnr_db or 0) >= SAME_DB
         if is_steady and side.tapped_sqnr_db is not None and side.tapped_sqnr_db < SAME_DB:
-            yield Note(
-                f"Tapping changed {letter}'s outputs (SQNR {side.tapped_sqnr_db:.1f} dB to its plain ones), so the "
-                "layers' errors are not quite those of a plain run. The outputs' figures are from plain runs.",
-                warning=True,
-            )
-    if not is_inference:
-        yield Note("Outputs are those of one inference, and layers have no errors, which need --mode infer.")
-    elif not examined[0].rows:
-        yield Note("No layers' tensors could be paired, as in compiled code, so only the outputs are compared.")
+            yield notes.tapping_changed_outputs(letter, side.tapped_sqnr_db)

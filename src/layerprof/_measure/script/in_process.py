@@ -14,7 +14,8 @@ from layerprof_probe.script.observer import Observer
 
 from ..._model.errors import InputError, ModelError
 from ..._model.recording import Recording
-from ..run import staged, with_peaks
+from ..cpu_peaks import with_peaks
+from ..results import staged
 from ..scratch import temporary_folder
 from . import result
 

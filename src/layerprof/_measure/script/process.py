@@ -14,8 +14,8 @@ from typing import Any
 from layerprof_probe.protocol.messages import FAILURE, REQUEST, SCRIPT_RESULT, Request, ScriptRequest
 
 from ..._model.errors import InputError
-from ..child import interpreter, pack
-from ..run import staged
+from ..interpreters import interpreter, pack
+from ..results import staged
 from ..scratch import check_not_full
 
 FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")

@@ -1,6 +1,5 @@
 """Reads what the probe recorded of the user's own code."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +7,8 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, Failure, Part, ScriptResult, Step, Variation
+from layerprof_probe.protocol.commands import Failure
+from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, Part, ScriptResult, Step, Variation
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.timing.collector import collector_paused
 
@@ -21,9 +21,8 @@ from ..._model.recording import Recording
 from ..._model.schema import SCHEMAS
 from ..._runtimes import runtime
 from ..._runtimes.base.capture import Capture
-from ..child import read_answer
 from ..passes import join_passes, step_frame
-from ..run import manifest_of
+from ..results import manifest_of, read_answer
 from ..scratch import check_not_full, room_checked
 from .notes import no_kernel_recorded, other_runtimes_ran, some_models_ran_on_cpu
 
@@ -36,7 +35,8 @@ def read(folder: Path, title: str, rank: int | None = None) -> Recording:
 
 def _read(folder: Path, title: str, rank: int | None) -> Recording:
     if (folder / FAILURE).exists():
-        raise InputError(Failure(**json.loads((folder / FAILURE).read_text(encoding="utf-8"))).message)
+        failure = read_answer(folder / FAILURE, Failure)
+        raise InputError(failure.reason, failure)
     result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
     choice = step_choice.of_script(result.steps, result.workers)
     with collector_paused():

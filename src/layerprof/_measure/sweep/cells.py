@@ -1,8 +1,6 @@
 """One cell of a sweep: its file's name, the local files that it needs, and its measurement."""
 
 import functools
-import hashlib
-import json
 import platform
 import tempfile
 from collections.abc import Iterator
@@ -17,7 +15,7 @@ import msgspec
 from layerprof_probe import machine
 from layerprof_probe.loading import model_code
 from layerprof_probe.loading.models import local_path
-from layerprof_probe.protocol.errors import out_of_memory
+from layerprof_probe.protocol.commands import Dependencies, Environment, FailureKind
 from layerprof_probe.protocol.options import DECLARED, Options
 from layerprof_probe.timing.loop import Progress
 
@@ -25,21 +23,13 @@ from ..._model.errors import InputError, ModelError, readable
 from ..._model.manifest import Cell, Manifest
 from ..._model.recording import Recording
 from ..._runtimes import all_runtimes
+from .. import keys
 from ..options import named_files, parse_input
-from ..run import file_stem, measure
+from ..run import file_stem
+from ..runner import Plan, running
+from ..variant import Variant
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
-
-
-@functools.cache
-def _content_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@functools.cache
 def _with_companions(path: Path) -> list[Path]:
     """A folder's files; or a file with its external data, its parameters, or the modules that it may import."""
     if path.is_dir():
@@ -50,7 +40,6 @@ def _with_companions(path: Path) -> list[Path]:
     return sorted({path, *filter(Path.is_file, beside)})
 
 
-@functools.cache
 def _package_files(package: Path) -> list[Path]:
     """Its modules at any depth, but not those of an environment that is kept inside it."""
     found = sorted(package.glob("*.py"))
@@ -89,7 +78,7 @@ class Job:
     def series(self) -> str:
         given = self.options.settings()
         settings = {name: given[name] for name in given if name != "batch" and not DECLARED[name].is_effort}
-        return _digest(self.model, settings, self.host)
+        return keys.digest(self.model, settings, self.host)
 
     @property
     def file(self) -> str:
@@ -106,8 +95,8 @@ class Job:
 
     @functools.cached_property
     def cell(self) -> Cell:
-        contents = {name: _content_digest(path) for name, path in self.files.items()}
-        return Cell(self.series, _digest(self.options.settings(), contents), content=_digest(contents))
+        contents = {name: keys.content_digest(path) for name, path in self.files.items()}
+        return Cell(self.series, keys.digest(self.options.settings(), contents), content=keys.digest(contents))
 
     @functools.cached_property
     def model_file(self) -> str | None:
@@ -146,8 +135,20 @@ class Job:
             return None
         return copies / "model" if copies else self.folder
 
-    def unmeasured(self, status: str, error: str) -> Recording:
-        cell = msgspec.structs.replace(self.cell, status=status, error=readable(error))
+    @property
+    def variant_for_environment(self) -> Variant:
+        """All that decides where it runs, and nothing that needs its files."""
+        model = self.model if local_path(self.model) is None else ""
+        return Variant(model, Options(python=self.options.python, threads=1))
+
+    def home(self, copies: Path | None = None) -> Path:
+        """The folder that the paths in its conditions are relative to."""
+        return copies / "model" if copies else _model_files(self.model, self.folder)[0]
+
+    def unmeasured(self, status: str, reason: str, error: str | None = None) -> Recording:
+        cell = msgspec.structs.replace(
+            self.cell, status=status, reason=readable(reason), error=readable(error or reason)
+        )
         facts: dict[str, Any] = {
             "batch_size": self.options.batch,
             "threads": self.options.threads,
@@ -165,16 +166,45 @@ class Job:
         )
 
     def run(self, progress: Progress, copies: Path | None = None) -> Recording:
+        model, options = self.located(copies)
+        variant = Variant(model, options, working_folder=self.working_folder(copies))
+        environment, used = None, Dependencies()
         try:
-            recording = measure(*self.located(copies), progress, self.working_folder(copies))
-        except (InputError, ModelError) as error:
-            return self.unmeasured(
-                "out-of-memory" if isinstance(error, ModelError) and out_of_memory(str(error)) else "failed", str(error)
+            with running(progress, tracks_files=True) as runner:
+                environment = runner.environment(self.variant_for_environment)
+                try:
+                    (recording,) = runner.measure([variant], Plan(layers=True, processes=options.processes))
+                finally:
+                    used = runner.dependencies.get(variant, used)
+            recording.manifest = msgspec.structs.replace(
+                recording.manifest, model=self.model, settings=self.options.settings(), cell=self.cell
             )
-        recording.manifest = msgspec.structs.replace(
-            recording.manifest, model=self.model, settings=self.options.settings(), cell=self.cell
-        )
+        except (InputError, ModelError) as error:
+            status = "out-of-memory" if error.failure.kind is FailureKind.OUT_OF_MEMORY else "failed"
+            recording = self.unmeasured(status, error.failure.reason, str(error))
+        if environment:
+            self._note_conditions(recording, environment, used, copies)
         return recording
+
+    def _note_conditions(
+        self, recording: Recording, environment: Environment, used: Dependencies, copies: Path | None
+    ) -> None:
+        if copies:
+            # A worker's own files cannot be checked from the machine that runs the sweep.
+            used = replace(used, files=[file for file in used.files if Path(file).is_relative_to(copies.resolve())])
+        homes = [self.home(copies)] if copies else [self.home(), self.folder]
+        assert recording.manifest.cell
+        conditions = keys.conditions(environment, used, homes)
+        recording.manifest.cell = msgspec.structs.replace(recording.manifest.cell, conditions=conditions)
+
+
+def environment_of(variant: Variant) -> Environment | None:
+    """None where its Python does not start."""
+    try:
+        with running(lambda *state: None) as runner:
+            return runner.environment(variant)
+    except (InputError, ModelError):
+        return None
 
 
 @contextmanager

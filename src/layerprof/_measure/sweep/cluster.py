@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from layerprof_probe.protocol.commands import Environment
+
 from ..._model.errors import InputError
 from ..._model.manifest import Manifest
 from ..._model.recording import Recording
 from ..._model.schema import SCHEMAS
 from ..scratch import scratch_folder
-from .cells import Job, machine_alone
+from ..variant import Variant
+from .cells import Job, environment_of, machine_alone
 
 CONNECT_SECONDS, POLL_SECONDS = 4, 0.2
 
@@ -49,6 +52,16 @@ class Cluster:
             found.setdefault(self._names[address], []).append(workers[address]["host"])
         return found
 
+    def environments(self, variant: Variant, machine: str | None) -> list[Environment | None]:
+        """That of one worker on each machine, or on the named one."""
+        self.machines()
+        alive = self.client.scheduler_info(n_workers=-1)["workers"]
+        chosen = {
+            name: address for address, name in self._names.items() if address in alive and machine in (None, name)
+        }
+        tasks = [self.client.submit(environment_of, variant, pure=False, workers=[each]) for each in chosen.values()]
+        return self.client.gather(tasks)
+
     def start(self, job: Job, machine: str, hosts: list[str]) -> None:
         """If its worker dies, Dask runs it again: on that machine if it must, else on any."""
         files = {name: path.read_bytes() for name, path in job.files.items()}
@@ -59,6 +72,8 @@ class Cluster:
         self.running[machine] = (job, future)
 
     def finished(self) -> Iterator[tuple[Job, Recording]]:
+        from distributed import KilledWorker
+
         time.sleep(POLL_SECONDS)
         for machine, (job, future) in list(self.running.items()):
             if not future.done():
@@ -67,10 +82,10 @@ class Cluster:
             try:
                 manifest, tables = future.result()
                 yield job, Recording(manifest, **tables)
-            except BaseException as error:
-                if type(error).__name__ != "KilledWorker":
-                    raise _lost(error) from None
+            except KilledWorker:
                 yield job, job.unmeasured("failed", "Each worker that tried this cell died.")
+            except BaseException as error:
+                raise _lost(error) from None
 
 
 def _lost(error: BaseException) -> BaseException:

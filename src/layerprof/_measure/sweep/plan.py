@@ -89,7 +89,7 @@ def expand(plan: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path |
             else {}
         )
         if not isinstance(own, dict) or not isinstance(own.get("model"), str):
-            raise InputError(f'{where} has no key model. Add one, such as model = "hf:ORG/NAME".')
+            raise InputError(f'{where} has no key model. Add one, such as model = "demo".')
         try:
             jobs += itertools.islice(_grid(own["model"], shared | settings, folder or Path()), MOST_CELLS + 1)
         except (InputError, Refusal, OSError) as error:

@@ -53,7 +53,7 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
     blamed, slower = headline.blamed_names(comparison), headline.slower_names(comparison)
 
     def with_links(text: str, subjects: Sequence[str]) -> Text:
-        rows = relations.first_rows(subjects, table.frame["name"])
+        rows = relations.first_rows(subjects, table.frame["name"]) if comparison.layers else []
         return linked(text, [Ref(name, table.name, row) for name, row in rows])
 
     key, lesser = _figures(comparison)
@@ -62,11 +62,11 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
         Lead(headline.sentences(comparison), is_warning=accuracy is not None and not accuracy.are_close),
         Notes([(with_links(f"Rule broken: {text}", slower), True) for text in breaches]),
         Figures([(label, with_links(value, blamed), with_links(detail, blamed)) for label, value, detail in key]),
-        _changes(comparison),
+        *([_changes(comparison)] if comparison.layers else []),
         Notes(notes),
-        *_time_and_error(comparison),
-        _rows(table),
     ]
+    if comparison.layers:
+        blocks += [*_time_and_error(comparison), _rows(table)]
     if accuracy and accuracy.outputs:
         blocks.append(Grid(accuracy.table(), "Output", "name", "sqnr_db", "Outputs"))
     if advice := answer.advice(comparison):
@@ -75,9 +75,8 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
         grid = Grid(advice.table, "Layer", "name", "local_sqnr_db", "To leave in float", advice.text, related=related)
         blocks += [grid, Facts("To paste into the quantiser's call", [], advice.code or "")]
     more = [(label, with_links(f"{value} ({detail})", blamed)) for label, value, detail in lesser]
-    blocks.append(
-        Facts("The two sides", [*headline.titles(comparison), ("Matched", headline.matched(comparison)), *more])
-    )
+    matched = [("Matched", headline.matched(comparison))] if comparison.layers else []
+    blocks.append(Facts("The two sides", [*headline.titles(comparison), *matched, *more]))
     a, b = headline.names(comparison)
     subtitle = "What changed from {} to {}".format(*headline.short_titles(comparison))
     return Document(f"A: {a} → B: {b}", subtitle, [Page("diff", "Comparison" if accuracy else "Diff", "", blocks)])

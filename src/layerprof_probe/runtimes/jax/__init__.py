@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Spec, Workload
 from . import functions
 
 #: The name of each step's event in a trace.
@@ -19,20 +19,11 @@ class Recorded:
     traces: list[str]
 
 
-def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
-    from .recorder import TraceRecorder
+def _open(context: Context, live: Live | None) -> Workload:
     from .workload import FunctionWorkload
 
     assert live
-    workload = FunctionWorkload(context, live)
-    return workload, TraceRecorder(context, workload)
-
-
-def _examine(context: Context, live: Live | None) -> Examiner:
-    from .examiner import FunctionExaminer
-
-    assert live
-    return FunctionExaminer(context, live)
+    return FunctionWorkload(context, live)
 
 
 SPEC = Spec(
@@ -45,5 +36,4 @@ SPEC = Spec(
     claims=functions.is_of_jax,
     thread_variables=THREAD_VARIABLES[:1],
     open=_open,
-    examine=_examine,
 )

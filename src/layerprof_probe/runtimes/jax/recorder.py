@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
 
 import jax
 
@@ -11,7 +12,9 @@ from ...protocol.errors import Refusal, first_line
 from ...protocol.messages import Pass
 from ..base import Context, Recorder
 from . import STEP_MARK, Recorded
-from .workload import FunctionWorkload
+
+if TYPE_CHECKING:
+    from .workload import FunctionWorkload
 
 
 class TraceRecorder(Recorder):

@@ -11,14 +11,18 @@ from ... import machine
 from ...inputs import described, shared_inputs
 from ...protocol.errors import Refusal
 from ...protocol.messages import Compilation, Facts
-from ..base import Arrays, Context, Live, Workload
+from ..base import Arrays, Context, Live, Recorder, Workload
 from . import THREAD_VARIABLES, call, flax_modules, forms
+from .recorder import TraceRecorder
 
 _COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
 
 
 class FunctionWorkload(Workload):
+    has_values = True
+
     def __init__(self, context: Context, live: Live) -> None:
+        self._context = context
         self._request, self._notes, self._live = context.request, context.notes, live
         self._threads = _threads(self._request.threads)
         self._asked_device = _device(self._request.device)
@@ -44,6 +48,7 @@ class FunctionWorkload(Workload):
 
     def start(self, given: Arrays) -> None:
         """Compiles the function for these inputs, in place of its own."""
+        self._example, self._is_started = given, True
         self.call = self._own.with_inputs(given) if given else self._own
         compiles = self._compiles
         with flax_modules.scoped_modules(getattr(self._live.model, "__name__", "__call__")):
@@ -53,10 +58,6 @@ class FunctionWorkload(Workload):
         self._compile_ns = self._form.first_ns if self._compiles > compiles else None
         self.device = self._form.device or self._asked_device or jax.devices()[0]
 
-    def result_for(self, given: Arrays) -> Any:
-        """Without compiling again, if the shapes have been seen."""
-        return self._program.run_on(self._own.with_inputs(given))
-
     def fitted(self, example: Arrays) -> Arrays:
         """Another model's inputs as this one's. The function is compiled again for other sizes, so any will do."""
         own = call.on_host(self._own.inputs())
@@ -64,6 +65,8 @@ class FunctionWorkload(Workload):
         return shared_inputs.for_graph(example, slots, self._request.batch, self._notes)
 
     def prepare_step(self) -> None:
+        if not self._is_started:
+            self.start(self._example)
         self._program.replace_donated()
         if self._form.plain:
             self._form.plain.replace_donated()
@@ -76,6 +79,21 @@ class FunctionWorkload(Workload):
     def native_step(self) -> None:
         assert self._form.plain
         self._form.plain.run()
+
+    def recorder(self) -> Recorder:
+        return TraceRecorder(self._context, self)
+
+    def inputs(self) -> Arrays:
+        return call.on_host(self.call.inputs())
+
+    def use(self, example: Arrays) -> None:
+        self._example = self.fitted(example)
+        self._is_started = False
+
+    def outputs(self) -> Arrays:
+        result = self._program.run_on(self._own.with_inputs(self._example))
+        outputs = call.on_host(call.named_arrays("output", result))
+        return {name: array for name, array in outputs.items() if array.dtype.kind in "fiub"}
 
     def facts(self) -> Facts:
         on_cpu, compile_ns = self.device.platform == "cpu", self._compile_ns

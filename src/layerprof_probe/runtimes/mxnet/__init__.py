@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..base import Context, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Spec, Workload
 
 TRACE = "trace.json"
 #: The category of the marks of steps in the trace.
@@ -43,12 +43,10 @@ class Recorded:
     graph: list[Node]
 
 
-def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
-    from .recorder import MXNetRecorder
+def _open(context: Context, live: Live | None) -> Workload:
     from .workload import SymbolWorkload
 
-    workload = SymbolWorkload(context, live)
-    return workload, MXNetRecorder(context, workload.model)
+    return SymbolWorkload(context, live)
 
 
 SPEC = Spec(

@@ -12,14 +12,16 @@ from ... import machine
 from ...inputs import described
 from ...protocol.errors import Refusal
 from ...protocol.messages import Facts
-from ..base import Context, Live, Workload
+from ..base import Context, Live, Recorder, Workload
 from . import SERIAL_ENGINE, loading, runner
+from .recorder import MXNetRecorder
 
 
 class SymbolWorkload(Workload):
     has_native_form = True
 
     def __init__(self, context: Context, live: Live | None) -> None:
+        self._context = context
         self.request, self.folder, self.cleanup = context.request, context.folder, context.cleanup
         if self.request.device == "cuda":
             raise Refusal("layerprof runs MXNet on the CPU only. Use --device cpu, or import a trace from the GPU.")
@@ -40,6 +42,9 @@ class SymbolWorkload(Workload):
         if not answer:
             raise RuntimeError("The model failed on MXNet's default engine.")
         return int(answer)
+
+    def recorder(self) -> Recorder:
+        return MXNetRecorder(self._context, self.model)
 
     def facts(self) -> Facts:
         return Facts(

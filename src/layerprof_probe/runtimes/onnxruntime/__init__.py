@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Spec, Workload
 from ..shared import onnx_forms
 
 if TYPE_CHECKING:
@@ -46,18 +46,10 @@ class Recorded:
     timed: list[tuple[int, int, int]] | None = None
 
 
-def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
-    from .recorder import OnnxRecorder
+def _open(context: Context, live: Live | None) -> Workload:
     from .workload import OnnxWorkload
 
-    workload = OnnxWorkload(context)
-    return workload, OnnxRecorder(context, workload.model, workload.feed)
-
-
-def _examine(context: Context, live: Live | None) -> Examiner:
-    from .examiner import OnnxExaminer
-
-    return OnnxExaminer(context)
+    return OnnxWorkload(context)
 
 
 def _watch(observer: Observer) -> None:
@@ -86,6 +78,5 @@ SPEC = Spec(
     no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
     watch=_watch,
-    examine=_examine,
     matmuls=_matmuls,
 )

@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 
 from ...inputs import described, shared_inputs
 from ...protocol.errors import Refusal
 from ...protocol.messages import Facts
-from ..base import Context, Workload
+from ..base import Arrays, Context, Recorder, Tap, Workload
 from ..shared import graph_example, onnx_files
 from . import CPU_PROVIDER, device_of
+from .recorder import OnnxRecorder
 from .sessions import Model, open_session
 from .settings import settings_for
+from .taps import Tapper
 
 DTYPES = {"float": "float32", "double": "float64"}
 
 
 class OnnxWorkload(Workload):
+    has_values = True
+
     def __init__(self, context: Context) -> None:
-        self.request = context.request
+        self._context, self.request = context, context.request
         settings, file = settings_for(self.request), onnx_files.locate(context)
         self.model = Model(file, settings, open_session(file, settings))
+        self._tapper = Tapper(self.model, context)
         self.slots = slots = [_slot(declared) for declared in self.model.session.get_inputs()]
         if self.request.shared:
-            arrays = shared_inputs.read(self.request.shared)
-            self.feed = shared_inputs.for_graph(arrays, slots, self.request.batch, context.notes)
+            self.use(shared_inputs.read(self.request.shared))
         else:
             request = graph_example.as_inputs(context, slots)
             self.feed = described.for_graph(
@@ -38,6 +44,26 @@ class OnnxWorkload(Workload):
 
     def step(self) -> None:
         self.model.session.run(None, self.feed)
+
+    def recorder(self) -> Recorder:
+        return OnnxRecorder(self._context, self.model, self.feed)
+
+    def inputs(self) -> Arrays:
+        return self.feed
+
+    def use(self, example: Arrays) -> None:
+        self.feed = self._fitted(example)
+
+    def outputs(self) -> Arrays:
+        session = self.model.session
+        named = zip((each.name for each in session.get_outputs()), session.run(None, self.feed))
+        return {name: value for name, value in named if isinstance(value, np.ndarray) and value.dtype.kind in "fiub"}
+
+    def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
+        return self._tapper.run([self._fitted(each) for each in examples], tap)
+
+    def _fitted(self, example: Arrays) -> Arrays:
+        return shared_inputs.for_graph(example, self.slots, self.request.batch, self._context.notes)
 
     def facts(self) -> Facts:
         provider = self.model.settings.provider

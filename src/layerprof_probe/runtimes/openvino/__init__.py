@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Optional
 
-from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Spec, Workload
 from ..shared import onnx_forms
 
 IR_SUFFIX, WEIGHTS_SUFFIX = ".xml", ".bin"
@@ -49,18 +49,10 @@ class Recorded:
     counters: dict[str, Counter]
 
 
-def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
-    from .recorder import OpenVinoRecorder
+def _open(context: Context, live: Live | None) -> Workload:
     from .workload import OpenVinoWorkload
 
-    workload = OpenVinoWorkload(context)
-    return workload, OpenVinoRecorder(context, workload)
-
-
-def _examine(context: Context, live: Live | None) -> Examiner:
-    from .examiner import OpenVinoExaminer
-
-    return OpenVinoExaminer(context)
+    return OpenVinoWorkload(context)
 
 
 SPEC = Spec(
@@ -73,5 +65,4 @@ SPEC = Spec(
     options=("dtype", "option", "example"),
     no_telemetry={"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
-    examine=_examine,
 )

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...protocol.messages import Pass
 from ..base import Context, Recorder
 from . import Counter, Recorded, graphs
 from .notes import output_shapes_changed
-from .workload import OpenVinoWorkload
+
+if TYPE_CHECKING:
+    from .workload import OpenVinoWorkload
 
 #: A larger model is not compiled twice at once: the plain one is dropped before the twin is made.
 LARGE_BYTES = 256 * 2**20

@@ -9,15 +9,19 @@ import openvino as ov
 from ...inputs import described, shared_inputs
 from ...protocol.errors import out_of_memory
 from ...protocol.messages import Facts
-from ..base import Arrays, Context, Workload
+from ..base import Arrays, Context, Recorder, Workload
 from ..shared import graph_example
 from . import loading, settings
 from .failures import cannot_load, reason
 from .notes import state_is_reset
+from .recorder import OpenVinoRecorder
 
 
 class OpenVinoWorkload(Workload):
+    has_values = True
+
     def __init__(self, context: Context) -> None:
+        self._context = context
         request, self._core = context.request, ov.Core()
         self._properties = settings.properties(self._core, request)
         self.file = loading.locate(context)
@@ -64,6 +68,20 @@ class OpenVinoWorkload(Workload):
 
     def step(self) -> None:
         self.runner.infer(self._arrays, share_inputs=True, share_outputs=True)
+
+    def recorder(self) -> Recorder:
+        return OpenVinoRecorder(self._context, self)
+
+    def inputs(self) -> Arrays:
+        return self.feed
+
+    def use(self, example: Arrays) -> None:
+        self.feed = shared_inputs.for_graph(example, self.slots, self._context.request.batch, self._context.notes)
+        self._arrays = self._in_order(self.feed)
+
+    def outputs(self) -> Arrays:
+        named = zip(map(loading.port_name, self.model.outputs), self.run(self.feed))
+        return {name: value for name, value in named if value.dtype.kind in "fiub"}
 
     def facts(self) -> Facts:
         return Facts(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..base import Context, Examiner, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Spec, Workload
 
 if TYPE_CHECKING:
     from ...script.observer import Observer
@@ -74,20 +74,10 @@ class Recorded:
     elsewhere: list[int]
 
 
-def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
-    from .recorder import TorchRecorder
+def _open(context: Context, live: Live | None) -> Workload:
     from .workloads import load
 
-    workload = load(context, live)
-    recorder = TorchRecorder(context, workload.modules, bool(workload.subject.gpus), workload.compiler)
-    workload.mark = recorder.mark_phase
-    return workload, recorder
-
-
-def _examine(context: Context, live: Live | None) -> Examiner:
-    from .examiner import TorchExaminer
-
-    return TorchExaminer(context, live)
+    return load(context, live)
 
 
 def place(side: str, path: str, call: int) -> str:
@@ -130,7 +120,6 @@ SPEC = Spec(
     wrapper_functions=("_fn", "decorate_context", "_wrapped_call_impl", "_call_impl"),
     launcher="torchrun",
     watch=_watch,
-    examine=_examine,
     matmuls=_matmuls,
     seed=lambda seed: sys.modules["torch"].manual_seed(seed),
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +33,8 @@ class Prepared:
     borrowed: bool
     loss: Any
     optimizer: Any
+    #: The call with another model's inputs in the places of its own.
+    call_for: Callable[[Arrays], Call]
 
 
 def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list[Note]) -> Prepared:
@@ -88,7 +91,14 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     call = devices.placed(model, call, device, as_given)
     stated = None if request.inputs else request.batch or live.batch
     batch = stated or call.batch_size(model) or request.batch
-    return Prepared(model, call, gpus, batch, borrowed, live.loss, live.optimizer)
+    plain = getattr(model, "_orig_mod", model)
+    as_loaded = Call.of(plain, live.inputs)
+
+    def call_for(example: Arrays) -> Call:
+        shared = shared_call(plain, as_loaded, example, request, notes)
+        return devices.placed(model, shared.convert(copied), device, as_given)
+
+    return Prepared(model, call, gpus, batch, borrowed, live.loss, live.optimizer, call_for)
 
 
 def _load(request: Request, notes: list[Note]) -> Live:

@@ -69,6 +69,15 @@ def size_bytes(tensor: Any) -> int:
     return tensor.numel() * tensor.element_size()
 
 
+def as_array(tensor: Any) -> Any:
+    """A copy, with floats that NumPy lacks as float32."""
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach()
+    tensor = tensor.to_padded_tensor(0) if tensor.is_nested else tensor.to_dense()
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    is_small = tensor.is_floating_point() and tensor.element_size() < 4
+    return tensor.to("cpu", torch.float32 if is_small else None, copy=True).contiguous().numpy()
+
+
 def _items(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, Mapping):
         return list(value.items())

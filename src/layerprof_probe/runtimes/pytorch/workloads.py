@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -14,12 +14,14 @@ import torch
 
 from ...protocol.errors import Refusal
 from ...protocol.messages import Facts, Generation
-from ..base import Context, Live, Workload
+from ..base import Arrays, Context, Live, Recorder, Tap, Workload
 from . import tensors
 from .compiled import Compiler, is_compiled
 from .modules import modules_of
 from .notes import compiler_gave_no_paths, default_loss, default_optimizer, end_of_text_ignored, tokens_differ
 from .prepare import Prepared, prepare
+from .recorder import TorchRecorder
+from .taps import tapping
 
 LEARNING_RATE = 1e-6
 
@@ -35,7 +37,10 @@ def load(context: Context, live: Live | None) -> Inference:
 
 
 class Inference(Workload):
+    has_values = True
+
     def __init__(self, subject: Prepared, context: Context) -> None:
+        self._context = context
         self.subject, self.request, self.notes = subject, context.request, context.notes
         self.modules = modules_of(subject.model)
         self.call = subject.call.fresh()
@@ -50,6 +55,32 @@ class Inference(Workload):
         self._work()
         for gpu in self.subject.gpus:
             torch.cuda.synchronize(gpu)
+
+    def recorder(self) -> Recorder:
+        recorder = TorchRecorder(self._context, self.modules, bool(self.subject.gpus), self.compiler)
+        self.mark = recorder.mark_phase
+        return recorder
+
+    def inputs(self) -> Arrays:
+        return {name: tensors.as_array(tensor) for name, tensor in self.subject.call.tensors().items()}
+
+    def use(self, example: Arrays) -> None:
+        self.subject = replace(self.subject, call=self.subject.call_for(example))
+        self.prepare_step()
+
+    def outputs(self) -> Arrays:
+        result = self.subject.call.convert(torch.clone).run(self.subject.model)
+        return {name or "output": tensors.as_array(tensor) for name, tensor in tensors.find(result)}
+
+    def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
+        if is_compiled(self.subject.model):
+            return None
+        results = []
+        for number, example in enumerate(examples):
+            self.use(example)
+            with tapping(self.subject.model, tap, number):
+                results.append(self.outputs())
+        return results
 
     def facts(self) -> Facts:
         gpus = self.subject.gpus

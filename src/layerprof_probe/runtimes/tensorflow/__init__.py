@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..base import Context, Live, Package, Recorder, Spec, Workload
+from ..base import Context, Live, Package, Spec, Workload
 
 _INSTALL = "pip install tensorflow keras (the extra layerprof[tensorflow])"
 
@@ -26,12 +26,10 @@ class Recorded:
     traces: list[str]
 
 
-def _open(context: Context, live: Live | None) -> tuple[Workload, Recorder]:
-    from .recorder import StatisticsRecorder
+def _open(context: Context, live: Live | None) -> Workload:
     from .workload import FrozenWorkload
 
-    workload = FrozenWorkload(context, live)
-    return workload, StatisticsRecorder(context, workload.frozen.graph, workload.run_arguments)
+    return FrozenWorkload(context, live)
 
 
 SPEC = Spec(

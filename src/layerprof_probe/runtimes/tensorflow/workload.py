@@ -10,17 +10,18 @@ from ... import machine
 from ...inputs import described
 from ...protocol.errors import Refusal
 from ...protocol.messages import Facts
-from ..base import Context, Live, Workload
+from ..base import Context, Live, Recorder, Workload
 from ..shared.native_output import STDERR, redirected
 from . import loading
 from .notes import threads_are_fixed
+from .recorder import StatisticsRecorder
 
 v1 = tf.compat.v1
 
 
 class FrozenWorkload(Workload):
     def __init__(self, context: Context, live: Live | None) -> None:
-        self.request, self.notes = context.request, context.notes
+        self._context, self.request, self.notes = context, context.request, context.notes
         self.device = self.request.device or "cpu"
         on_gpu = self.device == "cuda"
         if on_gpu and not tf.config.list_physical_devices("GPU"):
@@ -56,6 +57,9 @@ class FrozenWorkload(Workload):
         assert self.frozen.native
         with tf.device("/GPU:0" if self.device == "cuda" else "/CPU:0"):
             self.frozen.native()
+
+    def recorder(self) -> Recorder:
+        return StatisticsRecorder(self._context, self.frozen.graph, self.run_arguments)
 
     def facts(self) -> Facts:
         return Facts(

@@ -27,6 +27,9 @@ class Chain(Workload):
     def facts(self):
         return Facts("1.0", threads=1)
 
+    def recorder(self):
+        return ChainRecorder(self)
+
 
 class ChainRecorder(Recorder):
     def __init__(self, chain):
@@ -49,8 +52,7 @@ class ChainRecorder(Recorder):
 
 
 def open_chain(context, live):
-    chain = Chain(context.request.model)
-    return chain, ChainRecorder(chain)
+    return Chain(context.request.model)
 
 
 SPEC = Spec(

@@ -1,52 +1,29 @@
-"""A PyTorch model's outputs, and the values at its modules' inputs and outputs."""
+"""The values at a PyTorch model's modules' inputs and outputs."""
 
 from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from ..base import Arrays, Context, Examiner, Live, Tap
+from ..base import Tap
 from . import patches, place, tensors
-from .compiled import is_compiled
 from .modules import modules_of, user_path
-from .prepare import prepare, shared_call
 
 
-class TorchExaminer(Examiner):
-    def __init__(self, context: Context, live: Live | None) -> None:
-        self._request, self._notes = context.request, context.notes
-        self._subject = prepare(context.request, live, context.cleanup, context.notes)
-        model = self._subject.model
-        self._model = torch.compile(model) if context.request.compile and not is_compiled(model) else model
-
-    def inputs(self) -> Arrays:
-        return {name: _array(tensor) for name, tensor in self._subject.call.tensors().items()}
-
-    def outputs(self, example: Arrays) -> Arrays:
-        own = self._subject.call
-        call = shared_call(getattr(self._model, "_orig_mod", self._model), own, example, self._request, self._notes)
-        device = next((each.device for each in own.tensors().values()), None)
-        had = set(own.tensors())
-        call = call.updated({name: each.to(device) for name, each in call.tensors().items() if name not in had})
-        result = call.convert(torch.clone).run(self._model)
-        return {name or "output": _array(tensor) for name, tensor in tensors.find(result)}
-
-    def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
-        if is_compiled(self._model):
-            return None
-        results = []
-        for number, example in enumerate(examples):
-            run = _TappedRun(self._model, tap, number)
-            try:
-                with patches.calls_routed(run.routes()):
-                    results.append(self.outputs(example))
-            finally:
-                run.restore()
-        return results
+@contextmanager
+def tapping(model: Any, tap: Tap, example: int) -> Iterator[None]:
+    """Around one run of the model, on the example with that number."""
+    run = _TappedRun(model, tap, example)
+    try:
+        with patches.calls_routed(run.routes()):
+            yield
+    finally:
+        run.restore()
 
 
 class _TappedRun:
@@ -89,7 +66,7 @@ class _TappedRun:
         tensor = next((each for each in tensors.within(value) if each.is_floating_point() or each.is_quantized), None)
         if tensor is None or tensor.is_nested or tensor.layout != torch.strided:
             return
-        self._tap.see(where, self._example, _array(tensor))
+        self._tap.see(where, self._example, tensors.as_array(tensor))
         given = self._tap.substitute(where, self._example) if self._tap.substitute else None
         if given is not None and given.shape == tuple(tensor.shape) and self._can_overwrite(tensor):
             # In place, so that every other use of the tensor, such as a residual connection, has the value too.
@@ -104,12 +81,3 @@ class _TappedRun:
         key, overwritten = id(base), self._overwritten
         if key not in overwritten:
             overwritten[key] = (weakref.ref(base, lambda _: overwritten.pop(key, None)), base.clone())
-
-
-def _array(tensor: Any) -> Any:
-    """A copy, with floats that NumPy lacks as float32."""
-    tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach()
-    tensor = tensor.to_padded_tensor(0) if tensor.is_nested else tensor.to_dense()
-    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    is_small = tensor.is_floating_point() and tensor.element_size() < 4
-    return tensor.to("cpu", torch.float32 if is_small else None, copy=True).contiguous().numpy()

@@ -1,0 +1,116 @@
+"""How much faster one side is than the other, and how sure that is."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from layerprof_probe.protocol.messages import Pass
+
+from ..._model.recording import Recording
+from ..._model.table import Table
+from ..measures.statistics import t_tails, trimmed
+from ..measures.times import counted_steps, step_us, trim
+from . import verdicts
+from .verdicts import FEWEST_PROCESSES, USUAL_PROCESSES, Change
+
+SPEED_COLUMNS = [
+    "a_us", "b_us", "speedup", "speedup_low", "speedup_high", "verdict", "processes", "a_p95_us", "b_p95_us",
+]  # fmt: skip
+#: More measuring would tell nobody anything once the interval reaches only this far either side.
+NARROW = 0.015
+#: A change is clear from the fewest processes if chance is this unlikely, and the interval reaches only this far.
+PLAIN_ALPHA, PLAIN_REACH = 0.001, 0.05
+
+
+@dataclass(frozen=True)
+class Speed:
+    a_us: float
+    b_us: float
+    #: On the side that has fewer.
+    processes: int
+    #: Of B's latency against A's. None with too few processes.
+    change: Change | None
+    verdict: str
+    #: Where a dataset was timed: how many of its examples, and each side's 95th percentile over them.
+    examples: int | None = None
+    p95_us: tuple[float, float] | None = None
+
+    @property
+    def speed_up(self) -> float:
+        return self.a_us / self.b_us
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The speed-up's, at 95%."""
+        if self.change is None:
+            return None
+        return self.speed_up / math.exp(self.change.margin), self.speed_up * math.exp(self.change.margin)
+
+    @property
+    def is_clear(self) -> bool:
+        if self.change is None:
+            return False
+        if self.processes < USUAL_PROCESSES:
+            is_plain = t_tails(self.change.log_ratio / self.change.error, self.change.degrees) < PLAIN_ALPHA
+            return is_plain and self.change.margin < PLAIN_REACH and self.verdict != "unsure"
+        return self.verdict != "unsure" or self.change.margin < NARROW
+
+
+def between(a: Recording, b: Recording) -> Speed | None:
+    """None if a side has no latency."""
+    if were_timed_together(a, b):
+        return _paired(a["bursts"], b["bursts"])
+    first, second = step_us(a, Pass.LATENCY), step_us(b, Pass.LATENCY)
+    if not first or not second or not first.mean or not second.mean:
+        return None
+    samples = _latencies(a), _latencies(b)
+    change = verdicts.between(*samples)
+    return Speed(first.mean, second.mean, min(map(len, samples)), change, verdicts.of_whole(*samples))
+
+
+def were_timed_together(a: Recording, b: Recording) -> bool:
+    is_one_run = a.manifest.pairing is not None and a.manifest.pairing == b.manifest.pairing
+    return is_one_run and not a["bursts"].equals(b["bursts"])
+
+
+def table(found: Speed | None) -> Table:
+    rows = []
+    if found:
+        low, high = found.interval or (None, None)
+        a_p95, b_p95 = found.p95_us or (None, None)
+        rows = [(found.a_us, found.b_us, found.speed_up, low, high, found.verdict, found.processes, a_p95, b_p95)]
+    frame = pl.DataFrame(rows, schema=SPEED_COLUMNS, orient="row")
+    return Table.of("speed", frame, SPEED_COLUMNS, SPEED_COLUMNS[:6])
+
+
+def by_example(bursts: pl.DataFrame) -> pl.DataFrame:
+    """Each example's mean time, as `us`. No step is trimmed away, since a rare heavy one is part of the cost."""
+    return bursts.group_by("example").agg(us=pl.col("duration_ns").sum() / pl.col("steps").sum() / 1000).sort("example")
+
+
+def _paired(a: pl.DataFrame, b: pl.DataFrame) -> Speed:
+    processes = a["process"].unique().to_list()
+    a_us, b_us = _mean_us(a), _mean_us(b)
+    change = None
+    if len(processes) >= FEWEST_PROCESSES:
+        # The jackknife: each pair of processes is left out in turn, since each has a bias of its own.
+        others = [pl.col("process") != process for process in processes]
+        ratios = np.log([_mean_us(b.filter(kept)) / _mean_us(a.filter(kept)) for kept in others])
+        error = math.sqrt((len(processes) - 1) * ratios.var())
+        change = Change(math.log(b_us / a_us), error + 1e-12, len(processes) - 1)
+    verdict = verdicts.of_change(change)
+    if a["example"].n_unique() < 2:
+        return Speed(a_us, b_us, len(processes), change, verdict)
+    a_p95, b_p95 = (float(np.percentile(by_example(side)["us"], 95)) for side in (a, b))
+    return Speed(a_us, b_us, len(processes), change, verdict, a["example"].n_unique(), (a_p95, b_p95))
+
+
+def _mean_us(bursts: pl.DataFrame) -> float:
+    return float(by_example(bursts)["us"].to_numpy().mean())
+
+
+def _latencies(recording: Recording) -> verdicts.Matrix:
+    steps = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)
+    return trimmed(steps, ["process"], "duration_ns", trim(recording.manifest)).sort("process")["mean"].to_numpy()

@@ -1,0 +1,95 @@
+"""The notes and warnings of a diff or a comparison."""
+
+from layerprof_probe.protocol.notes import note, warning
+
+_USE_REAL_INPUTS = "Use --dataset or --example."
+_BY_CHANCE = "Times differ between processes by chance, so with under 3 a side every verdict is unsure."
+_MISLEADING = "A quantised model can read far better or worse on random inputs than on real ones."
+
+
+@warning
+def inputs_differ(flag: str) -> str:
+    return f"B has its own {flag}, so the inputs differ."
+
+
+@warning
+def values_unreadable(runtime: str) -> str:
+    return f"layerprof cannot read the outputs of {runtime} models, or share their inputs."
+
+
+@note
+def random_inputs() -> str:
+    return f"The inputs were random. {_USE_REAL_INPUTS}"
+
+
+@warning
+def random_inputs_for_quantised() -> str:
+    return f"The inputs were random. {_MISLEADING} {_USE_REAL_INPUTS}"
+
+
+@note
+def own_inputs_for_quantised() -> str:
+    return f"The inputs came with A, and may be random. {_MISLEADING} {_USE_REAL_INPUTS}"
+
+
+@warning
+def tapping_changed_outputs(side: str, sqnr_db: float) -> str:
+    return (
+        f"Reading {side}'s layers changed its outputs (SQNR {sqnr_db:.1f} dB to its plain ones), so the layers' "
+        "errors are not quite those of a plain run. The outputs' figures are from plain runs."
+    )
+
+
+@note
+def outputs_of_one_inference() -> str:
+    return "Outputs are those of one inference, and layers have no errors, which need --mode infer."
+
+
+@note
+def no_tensors_paired() -> str:
+    return "No layers' tensors could be paired, as in compiled code, so only the outputs are compared."
+
+
+@note
+def times_per_call() -> str:
+    return "The traces mark no steps and hold different numbers of calls, so times are per call."
+
+
+@note
+def errors_by_channel() -> str:
+    return "B is quantised, so a local error is the median over channels, and may be below the SQNR."
+
+
+@warning
+def only_totals() -> str:
+    return "A side has only totals by type, so they are compared by category."
+
+
+@warning
+def models_unrelated() -> str:
+    return "Few of the layers line up and the models seem unrelated, so they are compared by category."
+
+
+@note
+def one_run_a_side() -> str:
+    return (
+        "Times differ between runs by chance, so with one run a side every verdict is unsure. To see how large "
+        "chance is, record one side twice in the same way, and diff those two files."
+    )
+
+
+@note
+def live_models_share_a_process() -> str:
+    return f"{_BY_CHANCE} Live models share one process: for verdicts, name them as FILE.py:NAME."
+
+
+@note
+def too_few_processes(were_timed_together: bool) -> str:
+    remedy = "Use a longer --time, or" if were_timed_together else "Profile each side with"
+    return f"{_BY_CHANCE} {remedy} --processes 5."
+
+
+@note
+def more_processes_would_help(processes: int, were_timed_together: bool) -> str:
+    remedy = "use" if were_timed_together else "profile each side with"
+    return f"Where a verdict is unsure, {remedy} --processes {processes}, on a quiet machine."

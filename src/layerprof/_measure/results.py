@@ -1,0 +1,69 @@
+"""What goes into the probe's folder before a run, and the recording that is read from it afterwards."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import polars as pl
+
+from layerprof_probe.protocol.messages import RESULT, Request, Result
+from layerprof_probe.protocol.options import Options
+from layerprof_probe.timing.collector import collector_paused
+
+from .._model.errors import InputError
+from .._model.manifest import Manifest
+from .._model.recording import Recording
+from .._runtimes import all_runtimes, runtime
+from .._runtimes.base.capture import Capture
+from .passes import join_passes
+from .scratch import check_not_full
+
+Answer = TypeVar("Answer")
+
+
+def read_answer(file: Path, shape: type[Answer]) -> Answer:
+    """The probe's JSON may quote a file's name that is not UTF-8, which msgspec refuses."""
+    text = json.dumps(json.loads(file.read_bytes()), ensure_ascii=False)
+    return msgspec.json.decode(text.encode(errors="replace"), type=shape)
+
+
+def staged(asked: Request, folder: Path) -> Request:
+    for each in all_runtimes():
+        each.stage(asked, folder)
+    return asked
+
+
+def manifest_of(result: Result, **more: Any) -> Manifest:
+    return Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        runtime=result.runtime,
+        separator=runtime(result.runtime).separator,
+        host=result.host,
+        machine=result.machine,
+        notes=list(result.notes),
+        **vars(result.facts),
+        **more,
+    )
+
+
+def read_result(folder: Path, model: str, options: Options) -> Recording:
+    check_not_full(folder)
+    result = read_answer(folder / RESULT, Result)
+    reader = runtime(result.runtime)
+    assert reader.read_run
+    manifest = manifest_of(
+        result, origin="run", model=model, mode=options.mode, settings=options.settings(), variation=result.variation
+    )
+    if not result.steps:
+        return Recording(manifest)
+    capture = Capture(folder, result, manifest)
+    with collector_paused():
+        recording = join_passes(capture, reader.read_run(capture))
+    if manifest.on_accelerator and not recording["timings"].select(pl.col("device_ns").sum()).item():
+        raise InputError(
+            "No GPU kernel was recorded: the model ran on the CPU, or CUPTI is missing or in use by another profiler. "
+            "Check the CUDA installation, or use --device cpu."
+        )
+    return recording

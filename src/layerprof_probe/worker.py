@@ -1,0 +1,126 @@
+"""One loaded model, and the commands that layerprof can give it. Their arguments and answers are JSON values."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from . import machine
+from .accuracy.examine import examine, save_outputs
+from .inputs import shared_inputs
+from .loading import dependencies, models
+from .loading.packages import require
+from .protocol.commands import Dependencies, Environment, Loaded
+from .protocol.examination import Candidate, Examination, Examined
+from .protocol.messages import RESULT, Request, Result
+from .runtimes import specs
+from .runtimes.base import Context, Live
+from .timing.bursts import Bursts, other_threads_seconds, wait_until_idle
+from .timing.collector import old_objects_frozen
+from .timing.loop import Loop, Progress
+from .timing.session import Session
+
+#: While layers are timed in turns, a turn lasts at least this long.
+TURN_SECONDS = 0.04
+
+
+class Worker:
+    def __init__(
+        self, request: Request, live: Live | None, folder: Path, progress: Progress, pause: Callable[[], None]
+    ) -> None:
+        for spec in specs():
+            for name, value in spec.no_telemetry.items():
+                os.environ.setdefault(name, value)
+        self._context = Context(request, folder, ExitStack())
+        self._live, self._progress, self._pause = live, progress, pause
+        self._files_read: set[str] = set()
+
+    def close(self) -> None:
+        """Puts back whatever was changed in this process."""
+        self._context.cleanup.close()
+
+    def environment(self) -> Environment:
+        """It needs no model to be loaded."""
+        return dependencies.environment(self._context.request.model)
+
+    def load(self, tracks_files: bool) -> Loaded:
+        self._progress("Loading the model", 0, 0)
+        context = self._context
+        with dependencies.noting_files_read(self._files_read) if tracks_files else ExitStack():
+            self._spec, live = models.recognise(context, self._live)
+        require(self._spec.packages[0].name)
+        context.cleanup.enter_context(old_objects_frozen())
+        self._workload = self._spec.open(context, live)
+        self._bursts = Bursts(self._workload)
+        return Loaded(self._spec.name, self._workload.has_values, machine.peak_memory_bytes())
+
+    def dependencies(self) -> Dependencies:
+        return dependencies.so_far(self._files_read)
+
+    def warm_up(self) -> int:
+        """Returns the nanoseconds of a step."""
+        self._progress("Warming up", 0, 0)
+        return self._bursts.warm_up(self._context.request.warmup)
+
+    def burst(self, examples: list[str | None], steps: int, uncounted: int) -> list[int]:
+        """For each example, the nanoseconds that its steps took together. None stands for the inputs in use."""
+        before = other_threads_seconds()
+        durations = self._bursts.run(examples, steps, uncounted)
+        wait_until_idle(before)
+        return durations
+
+    def layers(self, example: str | None, runs: int | None, takes_turns: bool) -> None:
+        """Runs the loop of passes, and leaves its result in the folder. No command on the model can follow."""
+        if example:
+            self._workload.use(shared_inputs.read(example))
+        context = replace(self._context, request=replace(self._context.request, runs=runs))
+        session = Session(self._workload.recorder())
+        progress = self._pausing_progress() if takes_turns else self._progress
+        variation = Loop(self._workload, session, context, progress).run()
+        result = self._result()
+        self._save(replace(result, steps=session.steps, variation=variation, recorded=session.recorder.finish()))
+
+    def describe(self, example: str | None) -> None:
+        """Leaves a result with no steps in the folder."""
+        if example:
+            self._workload.use(shared_inputs.read(example))
+        self._save(self._result())
+
+    def save_inputs(self, file: str) -> None:
+        shared_inputs.write(file, self._workload.inputs())
+
+    def outputs(self, examples: list[str], files: list[str]) -> None:
+        for example, file in zip(examples, files):
+            save_outputs(self._workload, example, file)
+
+    def examine(self, fields: dict[str, Any]) -> Examined:
+        asked = Examination(**{**fields, "candidates": [Candidate(**each) for each in fields["candidates"]]})
+        return examine(self._workload, asked, self._context)
+
+    def _result(self) -> Result:
+        facts = self._workload.facts()
+        return Result(self._spec.name, facts, [], self._context.notes, None, platform.node(), machine.describe(), None)
+
+    def _save(self, result: Result) -> None:
+        (self._context.folder / RESULT).write_text(json.dumps(result, default=vars), encoding="utf-8")
+
+    def _pausing_progress(self) -> Progress:
+        """The loop reports between its rounds, which is where another variant may have a turn."""
+        turn_began, before = time.monotonic(), other_threads_seconds()
+
+        def progress(stage: str, done: int, total: int) -> None:
+            nonlocal turn_began, before
+            self._progress(stage, done, total)
+            if time.monotonic() - turn_began > TURN_SECONDS:
+                wait_until_idle(before)
+                self._pause()
+                turn_began, before = time.monotonic(), other_threads_seconds()
+
+        return progress
