@@ -143,3 +143,8 @@ def test_where_a_profiler_lingers_all_plain_steps_come_before_it():
     steps = steady(100 * MS, takes_turns=False, times_operators=False).measure(runs=3).steps
     order = [(step.pass_[:3], step.warmup) for step in steps if step.pass_ is not Pass.SURVEY][3:]
     assert order == [("lat", True), *[("lat", False)] * 3, ("lay", True), *[("lay", False)] * 3, ("mem", False)]
+
+
+def test_every_fifth_step_being_slow_gives_the_true_mean():
+    model = Model(lambda call: (190 if call % 5 == 0 else 100) * MS).measure()
+    assert model.variation.period == 5 and fmean(model.counted(Pass.LATENCY)) == 118 * MS
