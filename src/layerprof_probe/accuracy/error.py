@@ -58,7 +58,7 @@ class Error:
 
     @property
     def sqnr_db(self) -> float | None:
-        return None if self.not_finite else _decibels(self.signal, self.noise)
+        return None if self.not_finite else decibels(self.signal, self.noise)
 
     @property
     def cosine(self) -> float | None:
@@ -71,11 +71,11 @@ class Error:
     @property
     def channel_sqnr_db(self) -> float | None:
         """The median, since one large channel can hide the damage to all the others."""
-        each = [_decibels(*pair) for energies in self._channels.values() for pair in energies.T.tolist() if pair[0]]
+        each = [decibels(*pair) for energies in self._channels.values() for pair in energies.T.tolist() if pair[0]]
         return self.sqnr_db if self.not_finite or not each else sorted(each)[len(each) // 2]
 
 
-def _decibels(signal: float, noise: float) -> float:
+def decibels(signal: float, noise: float) -> float:
     if not noise or not signal:
         return -EQUAL_DB if noise else EQUAL_DB
     return max(-EQUAL_DB, min(EQUAL_DB, 10 * (math.log10(signal) - math.log10(noise))))
