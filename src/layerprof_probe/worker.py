@@ -13,18 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from . import machine
-from .accuracy.examine import examine, save_outputs
+from .accuracy.examine import examine
+from .accuracy.outputs import save_outputs
 from .inputs import shared_inputs
 from .loading import dependencies, models
 from .loading.packages import require
+from .protocol.collector import old_objects_frozen
 from .protocol.commands import Dependencies, Environment, Loaded
 from .protocol.examination import Candidate, Examination, Examined
-from .protocol.messages import RESULT, Request, Result
+from .protocol.messages import RESULT, Progress, Request, Result
 from .runtimes import specs
 from .runtimes.base import Context, Live
 from .timing.bursts import Bursts, other_threads_seconds, wait_until_idle
-from .timing.collector import old_objects_frozen
-from .timing.loop import Loop, Progress
+from .timing.loop import Loop
 from .timing.session import Session
 
 #: While layers are timed in turns, a turn lasts at least this long.

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layerprof
-from layerprof_probe.accuracy.error import EQUAL_DB, Error
+from layerprof_probe.accuracy.error import Error
+from layerprof_probe.protocol.examination import EQUAL_DB
 
 
 def error_of(*pairs):

@@ -29,6 +29,9 @@ class Model(Workload, Recorder):
         self.work = []
         vars(self).update(facts)
 
+    def recorder(self):
+        return self
+
     def step(self):
         self.now += self.time(self.calls)
         self.work.append(self.work_of(self.calls))

@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
+from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.runtimes.base import Live
-from layerprof_probe.timing.loop import Progress
 
 from .._analysis.diff import answer, headline
 from .._analysis.diff.compare import Comparison

@@ -16,8 +16,7 @@ from typing import Any
 import msgspec
 
 from layerprof_probe.protocol.commands import MARK, Event, Failure, FailureKind, Message
-from layerprof_probe.protocol.messages import REQUEST
-from layerprof_probe.timing.loop import Progress
+from layerprof_probe.protocol.messages import REQUEST, Progress
 
 from .._model.errors import InputError, ModelError, readable
 from . import memory

@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from layerprof_probe import machine
-from layerprof_probe.timing.loop import Progress
+from layerprof_probe.protocol.messages import Progress
 
 from .._analysis.tables.layers import all_layers
 from .._model.manifest import Peaks

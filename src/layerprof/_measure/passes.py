@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import Pass, Step
-from layerprof_probe.timing.session import PLAIN_PASSES
+from layerprof_probe.protocol.messages import PLAIN_PASSES, Pass, Step
 
 from .._correlate import step_choice
 from .._correlate.correlate import correlate

@@ -9,8 +9,8 @@ import msgspec
 
 from layerprof_probe.protocol.commands import Event, Failure, FailureKind, Message
 from layerprof_probe.protocol.errors import Refusal, first_line, out_of_memory
+from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.runtimes.base import Live
-from layerprof_probe.timing.loop import Progress
 from layerprof_probe.worker import Worker
 
 from .._model.errors import InputError, ModelError

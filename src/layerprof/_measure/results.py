@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 import polars as pl
 
+from layerprof_probe.protocol.collector import collector_paused
 from layerprof_probe.protocol.messages import RESULT, Request, Result
 from layerprof_probe.protocol.options import Options
-from layerprof_probe.timing.collector import collector_paused
 
 from .._model.errors import InputError
 from .._model.manifest import Manifest

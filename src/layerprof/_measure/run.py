@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from layerprof_probe.loading import hub
+from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.runtimes import specs
 from layerprof_probe.runtimes.base import Live
-from layerprof_probe.timing.loop import Progress
 
 from .._model.errors import InputError
 from .._model.recording import Recording

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from layerprof_probe.protocol.commands import RESUME, Dependencies, Environment, Event, FailureKind, Loaded
 from layerprof_probe.protocol.examination import INPUTS, Examination, Examined
-from layerprof_probe.protocol.step_counts import RUNS
-from layerprof_probe.timing.loop import FEWEST_RUNS, Progress
+from layerprof_probe.protocol.messages import Progress
+from layerprof_probe.protocol.step_counts import FEWEST_RUNS, RUNS
 
 from .._analysis.diff.verdicts import FEWEST_PROCESSES, USUAL_PROCESSES
 from .._correlate.merge import merge

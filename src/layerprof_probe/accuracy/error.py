@@ -7,12 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..loading.packages import require
+from ..protocol.examination import EQUAL_DB
 from ..runtimes.base import Arrays
 
-#: Equal tensors have no error to divide by, and get this. Rounding in float32 alone gives about 140.
-EQUAL_DB = 300.0
-#: Two runs this close are the same but for the order of a sum.
-SAME_DB = 90.0
 #: The elements that are converted to float64 at a time.
 PIECE = 2**20
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..inputs import shared_inputs
-from ..protocol.errors import Refusal, first_line, out_of_memory
-from ..protocol.examination import INPUTS, Examination, Examined
+from ..protocol.errors import first_line, out_of_memory
+from ..protocol.examination import SAME_DB, Examination, Examined
 from ..runtimes.base import Arrays, Context, Tap, Workload
-from .error import SAME_DB, agreement_db
+from .error import agreement_db
 from .notes import tensor_folder_full, tensors_unreadable
+from .outputs import outputs_on
 from .pairing import row_errors
 from .store import Store
 
@@ -20,8 +21,8 @@ from .store import Store
 def examine(workload: Workload, asked: Examination, context: Context) -> Examined:
     found = Examined(notes=context.notes)
     examples = [shared_inputs.read(file) for file in asked.examples]
-    plain = [_outputs(workload, file) for file in asked.examples]
-    found.repeat_sqnr_db = agreement_db(plain[:1], [_outputs(workload, asked.examples[0])])
+    plain = [outputs_on(workload, file) for file in asked.examples]
+    found.repeat_sqnr_db = agreement_db(plain[:1], [outputs_on(workload, asked.examples[0])])
     if not asked.places and not asked.candidates:
         return found
     try:
@@ -33,23 +34,6 @@ def examine(workload: Workload, asked: Examination, context: Context) -> Examine
         return found
     found.tapped_sqnr_db = None if tapped is None else agreement_db(plain, tapped)
     return found
-
-
-def save_outputs(workload: Workload, example: str, file: str) -> None:
-    shared_inputs.write(file, _outputs(workload, example))
-
-
-def _outputs(workload: Workload, file: str) -> Arrays:
-    example = shared_inputs.read(file)
-    try:
-        workload.use(example)
-        return workload.outputs()
-    except Refusal:
-        raise
-    except Exception as error:
-        if out_of_memory(error) or Path(file).name == INPUTS:
-            raise
-        raise Refusal(f"The model does not accept the example {file}: {first_line(error)}.") from None
 
 
 def _tap(workload: Workload, examples: Sequence[Arrays], asked: Examination, found: Examined) -> list[Arrays] | None:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .error import EQUAL_DB, decibels
+from ..protocol.examination import EQUAL_DB
+from .error import decibels
 
 #: The rows of an array of sums. A is the reference, and B the other.
 COUNT, TOTAL_A, ENERGY_A, ENERGY_B, PRODUCT, NOISE, NONZERO_A, FRACTIONS, UNEQUAL = range(9)

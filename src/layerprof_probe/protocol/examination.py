@@ -59,3 +59,9 @@ class Examined:
     first_unsteady: str | None = None
     rows: list[RowError] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+
+
+#: Equal tensors have no error to divide by, and get this. Rounding in float32 alone gives about 140.
+EQUAL_DB = 300.0
+#: Two runs this close are the same but for the order of a sum.
+SAME_DB = 90.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -235,3 +236,10 @@ class ScriptResult:
     #: The processes that load its data.
     workers: int
     notes: list[Note]
+
+
+Progress = Callable[[str, int, int], None]
+
+
+#: Timed from outside only, so the recorder has no part in them.
+PLAIN_PASSES = (Pass.LATENCY, Pass.NATIVE, Pass.FUNCTIONS)

@@ -5,3 +5,4 @@ RUNS = 20
 WARMUP = 3
 #: Data workers get ahead while the profiler is being emptied, and use up that lead in about this many steps.
 DRAINING_STEPS = 8
+FEWEST_RUNS = 3

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..protocol.messages import Pass, RangeTime, Request, ScriptStep
+from ..protocol.messages import PLAIN_PASSES, Pass, RangeTime, Request, ScriptStep
 from ..runtimes.base import Context
-from ..timing.session import PLAIN_PASSES, Session
+from ..timing.session import Session
 from .calls import Call, ModelGroup, Signal
 from .sampler import Sampler, Samples
 from .schedule import Needs, Schedule

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 
 from ..inputs import shared_inputs
+from ..protocol.collector import collector_paused
 from ..protocol.step_counts import WARMUP
 from ..runtimes.base import Workload
-from .collector import collector_paused
 from .loop import BUDGET_NS
 
 #: A thread pool spins for up to 0.2 s after its work. A model with a thread that never rests is not waited for longer.

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from ..protocol.messages import Pass, Pattern, Variation
-from ..protocol.step_counts import RUNS, WARMUP
+from ..protocol.messages import Pass, Pattern, Progress, Variation
+from ..protocol.step_counts import FEWEST_RUNS, RUNS, WARMUP
 from ..protocol.variation import classify
 from ..runtimes.base import Context, Recorder, Workload
 from .notes import runs_cut, warm_up_cut
@@ -14,7 +14,6 @@ from .order import thue_morse
 from .session import Session
 from .stepper import Stepper
 
-FEWEST_RUNS = 3
 #: Default runs are cut to fit this. Default warm-up stops after a tenth of it, and a survey after half.
 BUDGET_NS = 60e9
 #: A survey's usual length shows a period of 12 twice, and its longest one of 32.
@@ -23,8 +22,6 @@ SHORT_SURVEY, USUAL_SURVEY, LONG_SURVEY = 4, 24, 64
 CHEAP_NS, COSTLY_NS = 0.1e9, 1.5e9
 #: The most steps that a pass spends on meeting each part that was timed.
 MOST_CHASING = 500
-
-Progress = Callable[[str, int, int], None]
 
 
 class Loop:

@@ -7,11 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from ..protocol.messages import Pass, Step
+from ..protocol.messages import PLAIN_PASSES, Pass, Step
 from ..runtimes.base import Recorder
-
-#: Timed from outside only, so the recorder has no part in them.
-PLAIN_PASSES = (Pass.LATENCY, Pass.NATIVE, Pass.FUNCTIONS)
 
 
 @dataclass

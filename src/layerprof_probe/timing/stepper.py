@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..protocol.messages import Pass
+from ..protocol.collector import collector_paused
+from ..protocol.messages import PLAIN_PASSES, Pass
 from ..protocol.variation import times_are_suspect
 from ..runtimes.base import Work, Workload
-from .collector import collector_paused
-from .session import PLAIN_PASSES, Session
+from .session import Session
 
 
 class Stepper:

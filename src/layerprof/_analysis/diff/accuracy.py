@@ -6,8 +6,7 @@ from enum import StrEnum
 
 import polars as pl
 
-from layerprof_probe.accuracy.error import SAME_DB
-from layerprof_probe.protocol.examination import RowError
+from layerprof_probe.protocol.examination import SAME_DB, RowError
 from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from layerprof_probe.accuracy.error import EQUAL_DB
 from layerprof_probe.protocol.amounts import plural
+from layerprof_probe.protocol.examination import EQUAL_DB
 
 from ..._model.table import Table
 from ..._runtimes import runtime

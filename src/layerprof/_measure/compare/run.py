@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from layerprof_probe.loading import model_code
+from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.protocol.options import DECLARED, flag
 from layerprof_probe.runtimes.base import Live
-from layerprof_probe.timing.loop import Progress
 
 from ..._analysis.diff import speed
 from ..._analysis.diff.accuracy import Accuracy, Basis

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from layerprof_probe.accuracy.error import SAME_DB, agreement_db
+from layerprof_probe.accuracy.error import agreement_db
 from layerprof_probe.inputs import shared_inputs
-from layerprof_probe.protocol.examination import Candidate, Examination, Examined
+from layerprof_probe.protocol.examination import SAME_DB, Candidate, Examination, Examined
 from layerprof_probe.protocol.note_kinds import input_left_out, input_matched, options_ignored
 from layerprof_probe.protocol.notes import Note
 

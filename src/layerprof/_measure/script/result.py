@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
+from layerprof_probe.protocol.collector import collector_paused
 from layerprof_probe.protocol.commands import Failure
 from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, Part, ScriptResult, Step, Variation
 from layerprof_probe.protocol.notes import Note
-from layerprof_probe.timing.collector import collector_paused
 
 from ..._correlate import step_choice
 from ..._correlate.overlay import overlay

@@ -16,8 +16,8 @@ from layerprof_probe import machine
 from layerprof_probe.loading import model_code
 from layerprof_probe.loading.models import local_path
 from layerprof_probe.protocol.commands import Dependencies, Environment, FailureKind
+from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.protocol.options import DECLARED, Options
-from layerprof_probe.timing.loop import Progress
 
 from ..._model.errors import InputError, ModelError, readable
 from ..._model.manifest import Cell, Manifest

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from layerprof_probe.accuracy.error import EQUAL_DB
 from layerprof_probe.protocol.amounts import duration
+from layerprof_probe.protocol.examination import EQUAL_DB
 
 from ..._analysis.diff import answer, headline
 from ..._analysis.diff.compare import Comparison
