@@ -21,7 +21,7 @@ from results import row, section
 from torch import nn
 
 import layerprof
-from layerprof._analysis.diff import answer
+from layerprof._analysis.diff import float_advice
 from layerprof._api.diffs import compared
 from layerprof._measure.compare.run import Question
 
@@ -129,7 +129,7 @@ def int8(folder):
         [full, str(folder / "int8.onnx")], {"threads": 1}, {}, Question(folder / "examples"), "layers", progress
     )
     progress("", 0, 0)
-    nodes = answer.advice(comparison).table.frame["name"].to_list()[:4]
+    nodes = float_advice.advice(comparison).table.frame["name"].to_list()[:4]
     quantize_dynamic(full, folder / "mended.onnx", nodes_to_exclude=nodes)
 
     def pooled(file):

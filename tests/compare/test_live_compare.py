@@ -12,7 +12,7 @@ from onnxruntime import quantization
 from torch import nn
 
 import layerprof
-from layerprof._analysis.diff import answer, rules
+from layerprof._analysis.diff import answer, float_advice, rules
 from layerprof._api.diffs import compared
 from layerprof._measure.compare.run import Question
 from layerprof_probe.runtimes.base import Live
@@ -145,7 +145,7 @@ def test_the_node_with_an_outlier_weight_is_listed_first_in_a_form_that_the_quan
     (tmp_path / "examples").mkdir()
     np.savez(tmp_path / "examples/0.npz", x=x.numpy())
     found = comparison(full, quantised("int8.onnx"), dataset=tmp_path / "examples")
-    listed = json.loads(answer.advice(found).code.removeprefix("nodes_to_exclude="))
+    listed = json.loads(float_advice.advice(found).code.removeprefix("nodes_to_exclude="))
     assert listed[0] == "/1/down/MatMul" and not any("Tapping" in note.text for note in found.accuracy.notes)
     mended = comparison(full, quantised("mended.onnx", nodes_to_exclude=listed[:1]), dataset=tmp_path / "examples")
     assert mended.accuracy.outputs[0].sqnr_db > found.accuracy.outputs[0].sqnr_db + 3
@@ -217,7 +217,7 @@ def test_a_compiled_side_and_a_quantised_one_are_compared():
     model, x = transformer()
     assert comparison(model, torch.compile(model, backend="eager"), x).accuracy.are_same
     found = comparison(model, torch.ao.quantization.quantize_dynamic(model), x)
-    assert 15 < by_local_error(found)["local_sqnr_db"][0] < 60 and answer.advice(found).code is None
+    assert 15 < by_local_error(found)["local_sqnr_db"][0] < 60 and float_advice.advice(found).code is None
 
 
 def test_the_command_gates_labels_and_keeps_its_results(cli, tab):

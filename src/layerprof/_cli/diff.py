@@ -101,11 +101,11 @@ def present(
 
 
 def _print_advice(comparison: "Comparison") -> None:
-    from .._analysis.diff import answer
+    from .._analysis.diff import float_advice
     from .._render.cells import printable
     from . import output
 
-    if advice := answer.advice(comparison):
+    if advice := float_advice.advice(comparison):
         output.write("\n")
         output.heading("To leave in float")
         output.table(advice.table, explain=False)

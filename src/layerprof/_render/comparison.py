@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .._analysis.diff.answer import advice
 from .._analysis.diff.compare import Comparison
+from .._analysis.diff.float_advice import advice
 from .._analysis.diff.headline import lines, notes
 from .._model.table import Table
 from .cells import printable

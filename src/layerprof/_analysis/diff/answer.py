@@ -1,36 +1,21 @@
 """The answer to a comparison, in words: is it faster, is it still right, and if not, which layer is to blame?"""
 
-import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import polars as pl
 
 from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.examination import EQUAL_DB
 
-from ..._model.table import Table
-from ..._runtimes import runtime
 from . import accuracy as closeness
+from . import layer_errors
 from .accuracy import Accuracy, Basis
 from .compare import Comparison
 
 MOST_BLAMED = 3
 #: Below this cosine, outputs have nothing to do with each other.
 UNRELATED_COSINE = 0.2
-
-
-@dataclass(frozen=True)
-class Advice:
-    """The quantised layers to leave in float."""
-
-    table: Table
-    #: To paste into the quantiser's call, where it takes names.
-    code: str | None
-    text: str
-    #: For each, the aligned row that it is in.
-    rows: list[int]
 
 
 def sentence(comparison: Comparison) -> str | None:
@@ -60,7 +45,7 @@ def sentence(comparison: Comparison) -> str | None:
 
 
 def has_other_weights(comparison: Comparison) -> bool:
-    return comparison.by_layers is not None and closeness.have_other_weights(comparison.by_layers)
+    return comparison.by_layers is not None and layer_errors.have_other_weights(comparison.by_layers)
 
 
 def figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
@@ -79,24 +64,6 @@ def figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
     yield from _blame(comparison, accuracy)
 
 
-def advice(comparison: Comparison) -> Advice | None:
-    accuracy, (a, b) = comparison.accuracy, comparison.sides
-    if not accuracy or comparison.by_layers is None or accuracy.are_same or has_other_weights(comparison):
-        return None
-    listed = closeness.to_leave_in_float(b, comparison.by_layers, comparison.layers[1])
-    if not listed.height:
-        return None
-    option, columns = runtime(b.manifest.runtime).exclusion_option, ["name", "local_sqnr_db", "cost_us"]
-    where = "" if a.manifest.runtime == b.manifest.runtime else ", which ran on another runtime"
-    text = f"The cost is a layer's time in A{where}, less that in B. The worst comes first: keep as few as you need."
-    if not closeness.blamed(comparison.by_layers).height:
-        text = f"No layer stands out, so each of these would help only a little. {text}"
-    if option:
-        text += " Add them to any that you left out before. " + runtime(b.manifest.runtime).requantising(b.manifest)
-    code = option and f"{option}={json.dumps(listed['name'].to_list(), indent=4, ensure_ascii=False)}"
-    return Advice(Table.of("float", listed, columns, columns), code, text, listed["row"].to_list())
-
-
 def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, str, str]]:
     rows = comparison.by_layers
     if rows is None or not rows["local_sqnr_db"].count():
@@ -106,7 +73,7 @@ def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, st
         return
     if has_other_weights(comparison):
         return
-    blamed = closeness.blamed(rows).select("name", "local_sqnr_db").rows()
+    blamed = layer_errors.blamed(rows).select("name", "local_sqnr_db").rows()
     share = rows.select(
         pl.col("b_us").filter(pl.col("local_sqnr_db").is_not_null()).sum() / pl.col("b_us").sum()
     ).item()
@@ -122,7 +89,7 @@ def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, st
 
 def _untapped_before(rows: pl.DataFrame) -> list[str]:
     """A row with no error of its own passes it to the next one that is tapped."""
-    before = rows.filter(pl.col("row") < closeness.blamed(rows)["row"][0]).sort("row")
+    before = rows.filter(pl.col("row") < layer_errors.blamed(rows)["row"][0]).sort("row")
     untapped = before.filter(pl.col("local_sqnr_db").is_not_null().cum_sum(reverse=True) == 0, pl.col("b_us") > 0)
     names = untapped.filter(~pl.col("category").is_in(["movement", "conversion", "control"]))["name"].drop_nulls()
     if not len(names):

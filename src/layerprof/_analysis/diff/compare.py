@@ -23,10 +23,11 @@ from ..tables.layers import all_layers, contents, is_quantised
 from ..tables.modules import ROOT, parameter_bytes, parent_name
 from ..text import comparison_notes as text
 from . import speed, verdicts, windows
-from .accuracy import Accuracy, Basis, errors, has_quantised_weights
+from .accuracy import Accuracy, Basis
 from .align import WAYS, align
 from .conditions import differences
 from .layer import listed
+from .layer_errors import errors, has_quantised_weights
 from .speed import Speed
 
 DIFF_COLUMNS = [

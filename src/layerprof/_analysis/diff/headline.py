@@ -12,8 +12,7 @@ from layerprof_probe.protocol.amounts import duration, plural, quantity, size
 from layerprof_probe.protocol.notes import Note
 
 from ..text import headline
-from . import accuracy as closeness
-from . import answer
+from . import answer, layer_errors
 from .accuracy import Accuracy
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .conditions import labels
@@ -196,7 +195,7 @@ def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
         rows = rows.with_columns(phase=None)
     if not comparison.accuracy or answer.has_other_weights(comparison):
         rows = rows.with_columns(local_sqnr_db=pl.lit(None, pl.Float64))
-    blamed = closeness.blamed(rows).head(answer.MOST_BLAMED)["row"]
+    blamed = layer_errors.blamed(rows).head(answer.MOST_BLAMED)["row"]
     rows = rows.with_columns(is_blamed=pl.col("row").is_in(blamed.implode()))
     is_real = pl.col("verdict").is_in(CHANGED)
     change = pl.col("delta_us").abs()
@@ -222,7 +221,7 @@ def blamed_names(comparison: Comparison) -> list[str]:
     rows = comparison.by_layers
     if rows is None or not rows["local_sqnr_db"].count():
         return []
-    blamed = closeness.blamed(rows).head(answer.MOST_BLAMED)
+    blamed = layer_errors.blamed(rows).head(answer.MOST_BLAMED)
     if not blamed.height:
         blamed = rows.drop_nulls("local_sqnr_db").sort("local_sqnr_db").head(1)
     return blamed["name"].drop_nulls().to_list()

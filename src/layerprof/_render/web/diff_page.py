@@ -7,7 +7,7 @@ import polars as pl
 from layerprof_probe.protocol.amounts import duration
 from layerprof_probe.protocol.examination import EQUAL_DB
 
-from ..._analysis.diff import answer, headline
+from ..._analysis.diff import answer, float_advice, headline
 from ..._analysis.diff.compare import Comparison
 from ..._analysis.tables import relations
 from ..._model.table import Table
@@ -69,7 +69,7 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
         blocks += [*_time_and_error(comparison), _rows(table)]
     if accuracy and accuracy.outputs:
         blocks.append(Grid(accuracy.table(), "Output", "name", "sqnr_db", "Outputs"))
-    if advice := answer.advice(comparison):
+    if advice := float_advice.advice(comparison):
         rows = pl.Series(headline.table_rows(comparison, advice.rows), dtype=pl.Int64)
         related = [Link(table.name, relations.as_lists(rows), "Its row in the comparison")]
         grid = Grid(advice.table, "Layer", "name", "local_sqnr_db", "To leave in float", advice.text, related=related)
