@@ -14,7 +14,7 @@ from typing import Any
 
 from . import machine
 from .accuracy.examine import examine
-from .accuracy.outputs import save_outputs
+from .accuracy.outputs import outputs_on, steadiness
 from .inputs import shared_inputs
 from .loading import dependencies, models
 from .loading.packages import require
@@ -22,6 +22,7 @@ from .protocol.collector import old_objects_frozen
 from .protocol.commands import Dependencies, Environment, Loaded
 from .protocol.examination import Candidate, Examination, Examined
 from .protocol.messages import RESULT, Progress, Request, Result
+from .protocol.values import Steadiness
 from .runtimes import specs
 from .runtimes.base import Context, Live
 from .timing.bursts import Bursts, other_threads_seconds, wait_until_idle
@@ -97,9 +98,25 @@ class Worker:
     def save_inputs(self, file: str) -> None:
         shared_inputs.write(file, self._workload.inputs())
 
-    def outputs(self, examples: list[str], files: list[str]) -> None:
-        for example, file in zip(examples, files):
-            save_outputs(self._workload, example, file)
+    def outputs(
+        self, examples: list[str], files: list[str], references: list[str] | None = None, names: list[str] | None = None
+    ) -> None:
+        """Writes each example's outputs to its file.
+
+        `references` are the files of A's outputs, which a generation is scored along. `names` are for errors.
+        """
+        for number, (example, file) in enumerate(zip(examples, files)):
+            reference = references[number] if references else None
+            name = names[number] if names else None
+            shared_inputs.write(file, outputs_on(self._workload, example, reference, name))
+
+    def steadiness(self, example: str, name: str | None = None) -> Steadiness:
+        """Runs the example twice. If the outputs differ, it fixes the seed where the runtime can."""
+        return steadiness(self._workload, example, name)
+
+    def fix_seed(self) -> bool:
+        """Whether `outputs` draws the same random numbers in every run from now on."""
+        return self._workload.fix_seed()
 
     def examine(self, fields: dict[str, Any]) -> Examined:
         asked = Examination(**{**fields, "candidates": [Candidate(**each) for each in fields["candidates"]]})

@@ -82,6 +82,18 @@ class Workload(ABC):
         """Of a plain run on the inputs in use. It is never timed."""
         raise NotImplementedError
 
+    def outputs_along(self, reference_file: str) -> Arrays:
+        """As `outputs`, given the file of another model's. A generation scores that model's tokens."""
+        return self.outputs()
+
+    def random_layers(self) -> list[str]:
+        """Those that draw random numbers, as far as the runtime can tell."""
+        return []
+
+    def fix_seed(self) -> bool:
+        """Whether every call of `outputs` draws the same random numbers from now on. Steps are left as they are."""
+        return False
+
     def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
         """The outputs of a run in which places are seen. None if the runtime cannot do that.
 
