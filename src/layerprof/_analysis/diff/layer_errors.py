@@ -1,10 +1,12 @@
 """Which layers add the error, and which quantised ones to leave in float."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from layerprof_probe.protocol.examination import RowError
+from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
 from ..._runtimes import runtime
@@ -18,6 +20,15 @@ STANDS_OUT_DB, LEADS_DB = 12, 6
 UNRELATED_DB, UNRELATED_SHARE = 3, 0.8
 FEWEST_LISTED, MOST_LISTED = 4, 8
 WEIGHTED = ["convolution", "matmul", "recurrent"]
+
+
+@dataclass(frozen=True)
+class LayerErrors:
+    rows: list[RowError] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    #: By a side's letter: the first layer seen to have NaN or infinity, and the first to differ from run to run.
+    first_not_finite: dict[str, str] = field(default_factory=dict)
+    first_unsteady: dict[str, str] = field(default_factory=dict)
 
 
 def has_quantised_weights(layers: pl.DataFrame) -> bool:

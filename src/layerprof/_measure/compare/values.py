@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from layerprof_probe.protocol.notes import Note
 
 from ..._analysis.diff.accuracy import Accuracy
 from ..._analysis.diff.compare import aligned
+from ..._analysis.diff.layer_errors import LayerErrors
 from ..._analysis.text import comparison_notes as notes
 from ..._model.recording import Recording
 from ..._runtimes import runtime
@@ -31,6 +33,43 @@ TRIED_PLACES, TRIED_STRETCHES = 3, 12
 
 #: For each row, its stretches of layers that run one after another, each with its places from the last back.
 Places = dict[int, list[list[Place]]]
+
+
+def layer_errors(
+    runner: Runner,
+    sides: Sequence[Variant],
+    recordings: Sequence[Recording],
+    example_files: Sequence[Path],
+    output_sqnr_db: float | None,
+) -> LayerErrors:
+    """The recordings are of inference. `output_sqnr_db` is of the worst output, or None if any was not compared."""
+    if not example_files or not all(each["steps"].height for each in recordings):
+        return LayerErrors()
+    layers = aligned(*recordings)
+    places = [_places(recordings[side], layers[side], is_reference=not side) for side in range(2)]
+    candidates = list(_candidates(*places))
+    size = max([1, *(int(frame["output_bytes"].sum()) for frame in layers)])
+    tapped = example_files[: min(MOST_TAPPED, math.ceil(TAPPED_BYTES / size))]
+    asked = Examination(list(map(str, tapped)), str(runner.new_folder()), pieces=math.ceil(size / PIECE_BYTES))
+    b = runner.examine(sides[1], replace(asked, places=list(dict.fromkeys(each.other for each in candidates))))
+    if b.tapped_sqnr_db is not None:
+        asked = replace(asked, candidates=candidates, output_sqnr_db=output_sqnr_db)
+    a = runner.examine(sides[0], asked)
+
+    names = _row_names(layers)
+    found = LayerErrors(a.rows, list(_notes((a, b))))
+    if not a.rows:
+        found.notes.append(notes.no_tensors_paired())
+    for letter, examined, own_places in zip("AB", (a, b), places, strict=True):
+        if not_finite := [each.row for each in a.rows if letter in each.not_finite]:
+            found.first_not_finite[letter] = names[not_finite[0]]
+        if examined.first_unsteady:
+            found.first_unsteady[letter] = names[_row_of(examined.first_unsteady, own_places)]
+    return found
+
+
+def _row_of(name: str, places: Places) -> int:
+    return next(row for row, own in places.items() if any(place.name == name for place in itertools.chain(*own)))
 
 
 def add_layer_errors(
