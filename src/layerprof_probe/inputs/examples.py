@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from ..protocol.messages import Request
 from ..protocol.notes import Note
 from . import media
 from .media import Kind
-from .notes import example_processed
+from .notes import chat_template_applied, example_processed
 
 #: The names that processors give to each kind of data.
 INPUT_NAMES = {
@@ -46,7 +47,7 @@ def arrays(example: str, target: Target, request: Request, notes: list[Note]) ->
     kind = media.kind_of(file)
     _check_kind(example, file, kind, target)
     if file is None or kind is Kind.TEXT:
-        made, detail = _from_text(media.read_text(file) if file else example, target, request)
+        made, detail = _from_text(media.read_text(file) if file else example, target, request, notes)
     elif kind is Kind.IMAGE:
         made, detail = _from_image(file, target, request)
     else:
@@ -80,12 +81,25 @@ def _check_kind(example: str, file: Path | None, kind: Kind, target: Target) -> 
         raise Refusal(f"The model takes {' or '.join(each.value for each in taken)}, but {found}. Correct --example.")
 
 
-def _from_text(text: str, target: Target, request: Request) -> tuple[Any, str]:
+def load_tokenizer(target: Target, request: Request) -> Any:
     tokenizer = _load("AutoTokenizer", "tokenizer", target, request)
     # Where there are no files, transformers 5 makes a tokenizer that knows no words.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
         raise _missing("tokenizer", target)
-    whole = len(tokenizer(text, verbose=False)["input_ids"])
+    return tokenizer
+
+
+def _from_text(text: str, target: Target, request: Request, notes: list[Note]) -> tuple[Any, str]:
+    tokenizer = load_tokenizer(target, request)
+    is_chat = request.mode == "generate" and bool(tokenizer.chat_template)
+    if is_chat:
+        message = {"role": "user", "content": text}
+        text = tokenizer.apply_chat_template([message], tokenize=False, add_generation_prompt=True)
+        if chat_template_applied() not in notes:
+            notes.append(chat_template_applied())
+    # A template writes the special tokens itself.
+    encode = functools.partial(tokenizer, add_special_tokens=not is_chat)
+    whole = len(encode(text, verbose=False)["input_ids"])
     limit = min(target.most_tokens or NO_LIMIT, NO_LIMIT if target.is_fixed else tokenizer.model_max_length)
     fitting: dict[str, Any] = {}
     detail = f"{whole:,} token{'' if whole == 1 else 's'}"
@@ -96,7 +110,7 @@ def _from_text(text: str, target: Target, request: Request) -> tuple[Any, str]:
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         fitting = {"padding": "max_length", "max_length": limit}
         detail += f", padded to {limit:,}"
-    return tokenizer([text] * (request.batch or 1), return_tensors="np", **fitting), detail
+    return encode([text] * (request.batch or 1), return_tensors="np", **fitting), detail
 
 
 def _from_image(file: Path, target: Target, request: Request) -> tuple[Any, str]:
