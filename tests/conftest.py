@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import sys
@@ -8,6 +9,8 @@ import hypothesis
 import pytest
 from command import Command
 from places import ROOT
+
+import layerprof
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="2")
 # Idle threads that spin would take the core of the other worker.
@@ -50,6 +53,12 @@ def shared():
     if not (folder / "traces").is_dir():
         pytest.skip("the public traces and pages are not in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def public(shared):
+    """Opens a public trace by its path under traces/. Each is parsed once, so no test may change one."""
+    return functools.cache(lambda name: layerprof.load(shared / "traces" / name))
 
 
 @pytest.fixture(scope="session")

@@ -75,6 +75,16 @@ def trace(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def outputs(tmp_path_factory):
+    """The contents of a saved profile and of its report, by their names."""
+    folder = tmp_path_factory.mktemp("outputs")
+    profile = layerprof.load(one_operator(folder / "t.json"))
+    profile.save(folder / "p.lprof")
+    profile.report(folder / "p.html")
+    return {name: (folder / name).read_bytes() for name in ("p.html", "p.lprof")}
+
+
+@pytest.fixture(scope="module")
 def long_trace(tmp_path_factory):
     """Over the part of a tar's member that is kept in memory."""
     chance = random.Random(0)
@@ -90,9 +100,8 @@ def test_a_trace(tmp_path, long_trace, pack):
 
 
 @each_of(FORMS)
-def test_a_saved_profile(tmp_path, trace, pack):
-    load(tmp_path, trace).save(tmp_path / "p.lprof")
-    assert load(tmp_path, pack((tmp_path / "p.lprof").read_bytes())).table()["duration_us"].to_list() == [10]
+def test_a_saved_profile(tmp_path, outputs, pack):
+    assert load(tmp_path, pack(outputs["p.lprof"])).table()["duration_us"].to_list() == [10]
 
 
 @each_of(STREAMS)
@@ -128,11 +137,8 @@ def test_an_archive_is_read_as_a_folder_is(tmp_path, trace, pack):
 
 
 @each_of(ARCHIVES)
-def test_an_archive_of_a_report_and_its_profile(tmp_path, trace, pack):
-    load(tmp_path, trace).save(tmp_path / "p.lprof")
-    load(tmp_path, trace).report(tmp_path / "p.html")
-    members = {name: (tmp_path / name).read_bytes() for name in ("p.html", "p.lprof")}
-    assert load(tmp_path, pack(members)).table()["duration_us"].to_list() == [10]
+def test_an_archive_of_a_report_and_its_profile(tmp_path, outputs, pack):
+    assert load(tmp_path, pack(outputs)).table()["duration_us"].to_list() == [10]
 
 
 @each_of(ARCHIVES)

@@ -9,8 +9,10 @@ from layerprof._api.sources import import_sources
 
 
 @pytest.fixture
-def load(shared):
+def load(shared, public):
     def of(*names):
+        if len(names) == 1 and not names[0].endswith("ranks"):
+            return public(f"{names[0]}.json.gz")
         paths = [shared / "traces" / (name if name.endswith("ranks") else f"{name}.json.gz") for name in names]
         return layerprof.Profile(import_sources(paths))
 

@@ -25,10 +25,10 @@ def kernels(profile, kind="kernel"):
     return found.height, round(found["duration_us"].sum(), 3)
 
 
-def test_every_kineto_trace_gives_its_figures_to_the_nanosecond(shared):
+def test_every_kineto_trace_gives_its_figures_to_the_nanosecond(shared, public):
     expected = pl.read_csv(shared / "traces/kineto/expected.tsv", separator="\t")
     for file, count, names, total, unlaunched, operator, operator_us in expected.rows():
-        profile = layerprof.load(shared / "traces/kineto" / file)
+        profile = public(f"kineto/{file}")
         found = profile.table("kernels").filter(kind="kernel")
         assert (*kernels(profile), found["name"].n_unique()) == (count, total, names), file
         assert found.filter(layer=NO_LAUNCH).height == unlaunched, file
@@ -48,10 +48,10 @@ def test_every_kineto_trace_gives_its_figures_to_the_nanosecond(shared):
         ("xsp/mxnet-alexnet-jaeger.json.gz", 41, 6449),
     ],
 )
-def test_kernels_of_other_formats_under_any_name_and_after_saving(shared, tmp_path, file, count, total):
+def test_kernels_of_other_formats_under_any_name_and_after_saving(shared, public, tmp_path, file, count, total):
     content = (shared / "traces" / file).read_bytes()
     (tmp_path / "unnamed").write_bytes(gzip.decompress(content) if file.endswith(".gz") else gzip.compress(content))
-    profile = layerprof.load(shared / "traces" / file)
+    profile = public(file)
     layerprof.load(tmp_path / "unnamed").save(tmp_path / "saved")
     assert kernels(profile) == (count, total)
     polars.testing.assert_frame_equal(layerprof.load(tmp_path / "saved").table(), profile.table())
@@ -65,22 +65,19 @@ def test_kernels_of_other_formats_under_any_name_and_after_saving(shared, tmp_pa
         ("xsp/mxnet-alexnet-jaeger.json.gz", "Convolution", 5, 3960),
     ],
 )
-def test_types(shared, file, kind, occurrences, total):
-    types = layerprof.load(shared / "traces" / file).table("types")
+def test_types(public, file, kind, occurrences, total):
+    types = public(file).table("types")
     assert types.filter(type=kind).select("occurrences", "duration_us").row(0) == (occurrences, total)
 
 
-def test_copies_counters_and_tensorrt(shared):
-    def load(file):
-        return layerprof.load(shared / "traces" / file)
-
-    assert kernels(load("tensorflow/tf1-gpu-mnist.json"), "copy") == (6, 59)
-    assert [kernels(load("nsys/h100-2gpu.sqlite.gz"), kind)[0] for kind in ("copy", "memset")] == [904, 22]
-    counters = load("kineto/a100-cupti-counters.json.gz").table("counters")
+def test_copies_counters_and_tensorrt(public):
+    assert kernels(public("tensorflow/tf1-gpu-mnist.json"), "copy") == (6, 59)
+    assert [kernels(public("nsys/h100-2gpu.sqlite.gz"), kind)[0] for kind in ("copy", "memset")] == [904, 22]
+    counters = public("kineto/a100-cupti-counters.json.gz").table("counters")
     sixth = counters.filter(pl.col("counter").str.contains("fadd"), launch=5).row(0, named=True)
     assert (counters["launch"].n_unique(), sixth["value"]) == (77, 86114304) and "fft2d_r2c_32x32" in sixth["name"]
     totals = (
-        load("tensorrt")
+        public("tensorrt")
         .table()
         .group_by("source", maintain_order=True)
         .agg(pl.len(), pl.col("duration_us").sum().round(3))
@@ -127,7 +124,7 @@ def test_the_22_damaged_forms(shared, tmp_path):
         )
 
 
-def test_flops_and_bytes_agree_with_tracelens(shared):
+def test_flops_and_bytes_agree_with_tracelens(shared, public):
     compared = 0
     for table in (shared / "traces/kineto/tracelens-tables").glob("*.[GSC]*.csv"):
         for row in csv.DictReader(table.open()):
@@ -146,12 +143,12 @@ def test_flops_and_bytes_agree_with_tracelens(shared):
             assert ours.moved_bytes + twice == pytest.approx(float(row["Data Moved (MB)_first"]) * 2**20, rel=0.01)
             compared += 1
     assert compared > 40
-    operators = layerprof.load(shared / "traces/kineto/h100-bert.json.gz").table("operators")
+    operators = public("kineto/h100-bert.json.gz").table("operators")
     assert round(operators.filter(name="aten::addmm")["flops"].item() / 1e9, 3) == 8.036
 
 
-def test_nsight_compute_matches_its_expected_table(shared):
-    ours = layerprof.load(shared / "traces/ncu/bert-flash-attention.csv.gz").table("kernels")
+def test_nsight_compute_matches_its_expected_table(shared, public):
+    ours = public("ncu/bert-flash-attention.csv.gz").table("kernels")
     theirs = pl.read_csv(shared / "traces/ncu/bert-flash-attention.expected.csv")
     assert ours["duration_us"].to_list() == (theirs["Time"] * 1e6).round(3).to_list()
     assert (
@@ -160,11 +157,11 @@ def test_nsight_compute_matches_its_expected_table(shared):
     )
 
 
-def test_counters_join_a_timed_trace_and_give_it_no_times(shared, cli):
+def test_counters_join_a_timed_trace_and_give_it_no_times(shared, public, cli):
     timed = shared / "traces/kineto/a100-alexnet.json.gz"
     cli("import", timed, timed.with_name("a100-cupti-counters.json.gz"), "-o", "both.lprof")
     both = layerprof.load(cli.folder / "both.lprof")
-    assert kernels(both) == kernels(layerprof.load(timed))
+    assert kernels(both) == kernels(public("kineto/a100-alexnet.json.gz"))
     fft = both.table("kernels").filter(pl.col("name").str.contains("fft2d_r2c_32x32"))
     assert 86114304 + 2 * 61734912 + 25362432 in fft["flops"].to_list()
 
@@ -178,17 +175,17 @@ def test_findings_of_the_published_pages(shared):
     assert "slice_axis" in swarm["evidence"].item() and "Concat" in swarm["evidence"].item()
 
 
-def test_a_model_with_flops_for_a_third_of_its_time_has_no_place_on_the_roofline(shared):
-    profile = layerprof.load(shared / "traces/kineto/v100-resnet50-train-2021.json.gz")
+def test_a_model_with_flops_for_a_third_of_its_time_has_no_place_on_the_roofline(public):
+    profile = public("kineto/v100-resnet50-train-2021.json.gz")
     summary = profile.table("summary").row(0, named=True)
     assert summary["flops_coverage_pct"] < 40 and summary["bound"] is None
-    other = shared / "traces/kineto/mi300-resnet-train.json.gz"
+    other = public("kineto/mi300-resnet-train.json.gz")
     with pytest.warns(UserWarning):
         assert layerprof.diff(profile, other, by="categories").filter(name="communication")["b_flops"].item() is None
 
 
-def test_an_imported_training_trace_ties_backward_kernels_to_forward_layers(shared):
-    kernels = layerprof.load(shared / "traces/kineto/mi300-resnet-train.json.gz").table("kernels")
+def test_an_imported_training_trace_ties_backward_kernels_to_forward_layers(public):
+    kernels = public("kineto/mi300-resnet-train.json.gz").table("kernels")
     backward = kernels.filter(~pl.col("name").str.contains("nccl"), kind="kernel", phase="backward")
     tied = backward.filter(pl.col("layer").is_in(kernels.filter(phase="forward")["layer"].implode()))
     assert backward.height > 500 and tied["duration_us"].sum() >= 0.9 * backward["duration_us"].sum()

@@ -12,8 +12,8 @@ def total(frame):
     return frame["duration_us"].sum()
 
 
-def test_tensorflow_on_a_gpu(shared):
-    profile = layerprof.load(shared / "traces/xspace/tf2-gpu.xplane.pb.gz")
+def test_tensorflow_on_a_gpu(public):
+    profile = public("xspace/tf2-gpu.xplane.pb.gz")
     work, summary = profile.table("kernels"), profile.table("summary").row(0, named=True)
     assert (work.height, round(total(work), 1)) == (1556, 30162.1)
     assert round(total(work.filter(pl.col("phase").is_not_null(), kind="kernel")), 1) == 29690.7
@@ -40,8 +40,8 @@ def test_a_tpu(shared):
     assert roofline.filter(type="copy-done")["pct_of_roof"].count() == 0
 
 
-def test_jaxs_backward_pass(shared):
-    profile = layerprof.load(shared / "traces/xspace/jax-fused-attention.xplane.pb.gz")
+def test_jaxs_backward_pass(public):
+    profile = public("xspace/jax-fused-attention.xplane.pb.gz")
     work, layers = profile.table("kernels"), profile.table()
     assert round(100 * total(work.filter(phase="backward")) / total(work), 1) == 62.7
     assert (profile.table("summary")["steps"].item(), layers.height) == (5, 20)
@@ -51,8 +51,8 @@ def test_jaxs_backward_pass(shared):
     assert layers.filter(category="attention").height == 4
 
 
-def test_an_instruction_is_one_layer_over_eight_gpus(shared):
-    layers = layerprof.load(shared / "traces/xspace/jax-mi300-conv.xplane.pb.gz").table()
+def test_an_instruction_is_one_layer_over_eight_gpus(public):
+    layers = public("xspace/jax-mi300-conv.xplane.pb.gz").table()
     assert layers.filter(name="input_transpose_fusion").select("type", "kernel_count").rows() == [
         ("transpose fusion", 8)
     ]
@@ -67,15 +67,15 @@ def test_cases(shared, file, expected):
     assert layerprof.load(shared / "cases/traces" / file).table().select("name", "duration_us").rows() == expected
 
 
-def test_five_joined_timelines_are_five_steps_on_the_gpu(shared):
-    profile = layerprof.load(shared / "traces/tensorflow/tf1-gpu-mnist-5-steps.json.gz")
+def test_five_joined_timelines_are_five_steps_on_the_gpu(public):
+    profile = public("tensorflow/tf1-gpu-mnist-5-steps.json.gz")
     assert profile.table("summary")["steps"].item() == 4  # The first is cold, and set aside.
     assert profile.table().filter(type="MatMul").height == 9
     assert "fell back to the CPU" not in profile.table("findings")["finding"]
 
 
-def test_a_keras_step_is_apart_from_its_set_up_and_its_input_pipeline(shared):
-    profile = layerprof.load(shared / "traces/tensorflow/tf2-cpu.trace.json.gz")
+def test_a_keras_step_is_apart_from_its_set_up_and_its_input_pipeline(public):
+    profile = public("tensorflow/tf2-cpu.trace.json.gz")
     layers = profile.table()
     assert profile.table("summary")["traced_us"].item() == 84553
     assert "VarHandleOp" not in layers["type"]

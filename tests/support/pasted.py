@@ -1,6 +1,9 @@
 """The ways in which a log changes on its way from a terminal or a CI job to a file."""
 
+import functools
 import gzip
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -49,10 +52,19 @@ def notes(cli, content):
     return " ".join(cli("show", "noted.log").stderr.split())
 
 
+@functools.cache
+def _as_printed(text):
+    """The layers and the warnings of a log that nothing has changed."""
+    with tempfile.TemporaryDirectory() as folder:
+        profile = load(Path(folder), text)
+        return profile.table("layers"), profile.warnings
+
+
 def assert_unchanged(folder, text, form):
-    clean, changed = load(folder, text), load(folder, form(text))
-    assert changed.table("layers").equals(clean.table("layers"))
-    assert changed.warnings == clean.warnings
+    layers, warnings = _as_printed(text)
+    changed = load(folder, form(text))
+    assert changed.table("layers").equals(layers)
+    assert changed.warnings == warnings
 
 
 def without(text, word):
