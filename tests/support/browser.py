@@ -15,6 +15,15 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+#: Chromium 156 loads its address bar's pop-ups for each new window, which takes a second.
+SLOW_FEATURES = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,SpareRendererForSitePerProcess"
+#: Playwright switches these off, and only the last --disable-features counts.
+PLAYWRIGHT_FEATURES = (
+    "AimEnabled,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,LensOverlay,"
+    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch,"
+    "SkipListAccountsWithoutGaiaCookies,ThirdPartyStoragePartitioning"
+)
+FLAGS = [*OFFLINE, f"--disable-features={SLOW_FEATURES},{PLAYWRIGHT_FEATURES}"]
 IS_FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
 PHONE = {"width": 390, "height": 760}
 
@@ -37,7 +46,7 @@ def chromium():
             if IS_FIREFOX:
                 browser = playwright.firefox.launch(channel="moz-firefox", executable_path=found)
             else:
-                browser = playwright.chromium.launch(executable_path=found, args=OFFLINE)
+                browser = playwright.chromium.launch(executable_path=found, args=FLAGS)
         except Error as error:
             raise NoBrowser(f"no browser could be found or installed: {str(error).splitlines()[0]}") from None
         yield browser
