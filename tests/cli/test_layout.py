@@ -10,13 +10,16 @@ from layerprof._cli import app
 from layerprof._cli.help import EXAMPLES, GROUPS
 
 COMMANDS = typer.main.get_command(app).commands
+#: They still work, and the help does not teach them.
+OLD_NAMES = {"--prompt-length"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_fits_and_has_every_flag_and_an_example_that_parses(cli, name):
     text, command = cli(name, "--help").stdout, COMMANDS[name]
     assert max(map(len, text.splitlines())) <= 80
-    assert [flag for each in command.params for flag in each.opts if flag[0] == "-" and flag not in text] == []
+    flags = [flag for each in command.params for flag in each.opts if flag[0] == "-"]
+    assert [flag for flag in flags if flag not in text] == [flag for flag in flags if flag in OLD_NAMES]
     for example in EXAMPLES[name]:
         assert f"layerprof {name} {example}" in text
         command.make_context(name, shlex.split(example))

@@ -14,8 +14,6 @@ from unittest import mock
 from layerprof import _cli
 from layerprof._cli.stopping import SIGNALS
 
-#: `record` shares its streams, signals and exit status with a script. `sweep` hashes a file once in a process's life.
-NEED_OWN_PROCESS = ("record", "sweep")
 TERMINAL = {"COLUMNS": "80"}
 PYTHONPATH = os.environ.get("PYTHONPATH")
 
@@ -75,7 +73,8 @@ class Command:
 def _needs_own_process(arguments):
     if os.environ.get("PYTHONPATH") != PYTHONPATH:
         return True
-    return bool(arguments) and arguments[0] in NEED_OWN_PROCESS
+    # It shares its streams, signals and exit status with the script.
+    return arguments[:1] == ("record",)
 
 
 def _exit_status():
