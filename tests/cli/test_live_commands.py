@@ -89,13 +89,14 @@ def test_an_environment_with_no_framework_is_told_what_to_install(cli):
     [
         ("raises", "ZeroDivisionError"),
         ("segfaults", "SIGSEGV"),
-        ("is_killed", "out of memory"),
+        ("is_killed", "killed by SIGKILL"),
         ("exhausts_memory", "allocate memory"),
     ],
 )
 def test_a_failing_model_gets_its_own_traceback_or_signal(cli, factory, message):
     error = cli("run", f"{FACTORIES}:{factory}", status=3).stderr
     assert message in error and ("factories.py" in error or factory == "is_killed")
+    assert "The system ran out of memory" not in error
     assert not list(cli.folder.iterdir())
 
 
