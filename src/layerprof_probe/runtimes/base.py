@@ -175,6 +175,8 @@ class Tap:
     substitute: Callable[[str, int], Any] | None = None
     #: In how many pieces to hold the tensors.
     pieces: int = 1
+    #: Gives what to add to the value at a place, if anything. The values themselves are then not seen.
+    offset: Callable[[str, int], Any] | None = None
 
 
 @dataclass(frozen=True)
