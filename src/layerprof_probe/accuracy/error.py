@@ -12,6 +12,8 @@ from ..runtimes.base import Arrays
 
 #: The elements that are converted to float64 at a time.
 PIECE = 2**20
+#: The smallest value that models put in the place of a masked score.
+MASK_SIZE = 1e4
 
 
 def channel_axis(array: Any) -> int:
@@ -79,13 +81,24 @@ def decibels(signal: float, noise: float) -> float:
 
 
 def agreement_db(first: Sequence[Arrays], second: Sequence[Arrays]) -> float:
-    """Of the worst output of two runs of one model. NaN in the same places is agreement."""
-    np, worst = require("numpy"), EQUAL_DB
+    """Of the worst output of two runs of one model."""
+    worst = EQUAL_DB
     for ours, theirs in zip(first, second):
-        if [each.shape for each in ours.values()] != [each.shape for each in theirs.values()]:
+        if len(ours) != len(theirs):
             return -EQUAL_DB
-        for a, b in zip(ours.values(), theirs.values()):
-            error, both_unknown = Error(), (a != a) & (b != b)
-            error.add(np.where(both_unknown, 0, a), np.where(both_unknown, 0, b))
-            worst = min(worst, -EQUAL_DB if error.sqnr_db is None else error.sqnr_db)
+        worst = min([worst, *map(_output_agreement_db, ours.values(), theirs.values())])
     return worst
+
+
+def _output_agreement_db(a: Any, b: Any) -> float:
+    """NaN in the same places is agreement. All but floats either are equal or do not agree at all."""
+    np = require("numpy")
+    if a.shape != b.shape:
+        return -EQUAL_DB
+    if a.dtype.kind != "f" or b.dtype.kind != "f":
+        return EQUAL_DB if a.dtype.kind == b.dtype.kind and np.array_equal(a, b) else -EQUAL_DB
+    # A huge value that is the same in both, as in a mask, would hide the change in the others.
+    left_out = (np.isnan(a) & np.isnan(b)) | ((a == b) & (np.abs(a) >= MASK_SIZE))
+    error = Error()
+    error.add(np.where(left_out, 0, a), np.where(left_out, 0, b))
+    return -EQUAL_DB if error.sqnr_db is None else error.sqnr_db

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..loading.packages import require
@@ -15,6 +16,8 @@ from .described import Slot, describe, seeded
 
 #: Inputs with these words in their names have a neutral value, and never stand in for each other.
 ROLES = ("mask", "token_type", "position")
+#: Datasets keep the right answers under these names. They go only to an input of the same name.
+LABELS = ("label", "labels", "label_ids")
 
 
 def read(file: str) -> Arrays:
@@ -44,34 +47,85 @@ def matched(arrays: Arrays, slots: Sequence[Slot], by_name_only: Collection[str]
         for name, array in arrays.items()
         if name in (*declared, *by_name_only)
     }
-    for name, array in arrays.items():
-        if name in declared or name in by_name_only:
-            continue
-        free = [slot for slot in slots if slot.name not in found and len({role(slot.name), role(name)} - {None}) < 2]
+    required = [slot for slot in slots if not role(slot.name)]
+    is_named = bool(required) and all(slot.name in found for slot in required)
+    others = [name for name in arrays if name not in found]
+    candidates = [name for name in others if name not in LABELS]
+    # Of more arrays than places, token types and positions are the ones that a model may not take.
+    if len(candidates) > sum(slot.name not in found for slot in slots):
+        candidates.sort(key=lambda name: role(name) not in (None, "mask"))
+    for name in [*candidates, *(name for name in others if name in LABELS)]:
+        array = arrays[name]
+        free = [slot for slot in slots if slot.name not in found and _may_stand_in(name, slot, slots, is_named)]
         if slot := next((each for each in free if fits(_batched(array, each), each)), None):
             found[slot.name] = _batched(array, slot)
             note = input_matched(name, slot.name)
         else:
-            note = input_left_out(describe({name: array})[0])
+            # With no sizes, so that examples of many lengths give one note.
+            note = input_left_out(name)
         if note not in notes:
             notes.append(note)
     return found
 
 
+def _may_stand_in(name: str, slot: Slot, slots: Sequence[Slot], is_named: bool) -> bool:
+    """`is_named` says that the example has every required input under the model's own name."""
+    if name in LABELS:
+        return False
+    if role(name) and role(slot.name):
+        return role(name) == role(slot.name)
+    if role(name):
+        # An exporter may have named a mask anything, but the data comes first.
+        is_data = "ids" in slot.name or (slot is slots[0] and name.endswith(("_ids", "attention_mask")))
+        return not is_data
+    return not is_named
+
+
 def for_graph(arrays: Arrays, slots: Sequence[Slot], batch: int | None, notes: list[Note]) -> Arrays:
-    """A mask or token types that only this graph takes get their neutral values."""
+    """A mask, token types or positions that the example lacks get their neutral values."""
     found = repeated(matched(arrays, slots, (), notes), batch)
-    ids = next((array for array in found.values() if array.dtype.kind in "iu" and array.ndim == 2), None)
     for slot in slots:
-        if slot.name not in found and role(slot.name) and ids is not None:
-            found[slot.name] = seeded(slot.name, ids.shape, slot.dtype, 0, 1)
+        data = sequence_for(slot.name, found)
+        if slot.name not in found and has_neutral_value(slot) and data is not None:
+            found[slot.name] = neutral(slot, data.shape[:2])
         if slot.name not in found or not fits(found[slot.name], slot):
-            wanted = "x".join(str(axis or "N") for axis in slot.shape or ())
-            raise Refusal(
-                f"The model takes {slot.name} as {wanted}:{slot.dtype}, and the shared inputs have nothing that fits: "
-                f"{', '.join(describe(arrays))}. Give both models the same inputs, with --input or --dataset."
-            )
-    return {slot.name: found[slot.name].astype(slot.dtype) for slot in slots}
+            raise _misfit(slot, arrays)
+    return {slot.name: found[slot.name].astype(str if slot.dtype == "string" else slot.dtype) for slot in slots}
+
+
+def _misfit(slot: Slot, arrays: Arrays) -> Refusal:
+    wanted = f"{slot.name} as {'x'.join(str(axis or 'N') for axis in slot.shape or ())}:{slot.dtype}"
+    given = ", ".join(describe(arrays))
+    any_size = replace(slot, shape=[None] * len(slot.shape or ()))
+    meant = arrays.get(slot.name, next(iter(arrays.values()), None))
+    if meant is not None and fits(meant, any_size) and not fits(meant, slot):
+        return Refusal(
+            f"The model takes {wanted}, a fixed size, and was given {given}. Give inputs of that size, or export the "
+            "model with dynamic axes."
+        )
+    return Refusal(
+        f"The model takes {wanted}, and the shared inputs have nothing that fits: {given}. Give both models the same "
+        "inputs, with --input or --dataset."
+    )
+
+
+def has_neutral_value(slot: Slot) -> bool:
+    """Positions that are floats are data, such as those of particles."""
+    return role(slot.name) == "mask" or (role(slot.name) is not None and "float" not in slot.dtype)
+
+
+def neutral(slot: Slot, shape: Sequence[int]) -> Any:
+    """A padding mask marks what is left out, and any other mask what is kept."""
+    if "padding" in slot.name:
+        return require("numpy").zeros(shape, slot.dtype)
+    return seeded(slot.name, shape, slot.dtype, 0, 1)
+
+
+def sequence_for(name: str, arrays: Arrays) -> Any | None:
+    """The data whose rows and length a mask, token types or positions of this name follow. Ids come first."""
+    names = [key for key, array in arrays.items() if not role(key) and array.ndim in (2, 3)]
+    names.sort(key=lambda key: (("decoder" in key) != ("decoder" in name), "int" not in str(arrays[key].dtype)))
+    return arrays[names[0]] if names else None
 
 
 def repeated(arrays: Arrays, batch: int | None) -> Arrays:

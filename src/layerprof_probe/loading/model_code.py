@@ -12,6 +12,7 @@ from types import ModuleType
 
 from ..protocol.errors import Refusal
 from ..runtimes import specs
+from . import checkouts
 
 #: Under its own name a file could hide a package: transformers imports one called `kernels`.
 FILE_MODULE = "layerprof_factory"
@@ -51,14 +52,18 @@ def top_package(file: Path) -> Path | None:
 def load(reference: Reference, scratch: Path) -> ModuleType:
     file = reference.file
     if file is None:
+        checkouts.prefer_own(Path.cwd(), Path.cwd())
         return _from_working_folder(reference.where)
     if not file.is_file():
         raise Refusal(f"There is no file {file}. Check the path before the colon.")
     package = top_package(file)
+    folder = file.resolve().parent
     if package and _relative_depth(file):
+        checkouts.prefer_own(package.parent, package.parent)
         return _from_package(file, package)
     if package:
         sys.path.append(str(package.parent))
+    checkouts.prefer_own(folder, package.parent if package else folder)
     return _from_file(file, scratch)
 
 

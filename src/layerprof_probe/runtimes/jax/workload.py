@@ -12,6 +12,7 @@ from ...inputs import described, shared_inputs
 from ...protocol.errors import Refusal
 from ...protocol.messages import Compilation, Facts
 from ..base import Arrays, Context, Live, Recorder, Workload
+from ..shared import output_values
 from . import THREAD_VARIABLES, call, flax_modules, forms
 from .recorder import TraceRecorder
 
@@ -92,8 +93,7 @@ class FunctionWorkload(Workload):
 
     def outputs(self) -> Arrays:
         result = self._program.run_on(self._own.with_inputs(self._example))
-        outputs = call.on_host(call.named_arrays("output", result))
-        return {name: array for name, array in outputs.items() if array.dtype.kind in "fiub"}
+        return output_values.read({"output": result}, _readable)
 
     def facts(self) -> Facts:
         on_cpu, compile_ns = self.device.platform == "cpu", self._compile_ns
@@ -115,6 +115,14 @@ class FunctionWorkload(Workload):
 
     def _count_compiles(self, event: str, seconds: float, **details: Any) -> None:
         self._compiles += event == _COMPILED_EVENT
+
+
+def _readable(value: Any) -> Any:
+    """Random keys and NNX objects are state, and no outputs."""
+    is_key = call.is_array(value) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    if is_key or flax_modules.is_stateful(value):
+        return None
+    return value.todense() if hasattr(value, "todense") else value
 
 
 def _threads(asked: int | None) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from ...inputs import described, shared_inputs
 from ...protocol.errors import Refusal
 from ...protocol.messages import Facts
 from ..base import Arrays, Context, Recorder, Tap, Workload
-from ..shared import graph_example, onnx_files
+from ..shared import graph_example, onnx_files, output_values
 from . import CPU_PROVIDER, device_of
 from .recorder import OnnxRecorder
 from .sessions import Model, open_session
@@ -30,6 +32,8 @@ class OnnxWorkload(Workload):
         settings, file = settings_for(self.request), onnx_files.locate(context)
         self.model = Model(file, settings, open_session(file, settings))
         self._tapper = Tapper(self.model, context)
+        #: A copy of the graph with seeds, for outputs alone.
+        self._seeded: Path | None = None
         self.slots = slots = [_slot(declared) for declared in self.model.session.get_inputs()]
         if self.request.shared:
             self.use(shared_inputs.read(self.request.shared))
@@ -55,12 +59,32 @@ class OnnxWorkload(Workload):
         self.feed = self._fitted(example)
 
     def outputs(self) -> Arrays:
-        session = self.model.session
+        # A node's generator starts again only in a new session.
+        session = open_session(self._seeded, self.model.settings) if self._seeded else self.model.session
         named = zip((each.name for each in session.get_outputs()), session.run(None, self.feed))
-        return {name: value for name, value in named if isinstance(value, np.ndarray) and value.dtype.kind in "fiub"}
+        return output_values.of_graph(named, _readable)
+
+    def random_layers(self) -> list[str]:
+        if not self._can_read_graph():
+            return []
+        from .randomness import random_nodes
+
+        return random_nodes(self.model.file)
+
+    def fix_seed(self) -> bool:
+        if self._seeded is None and self.random_layers():
+            from .randomness import save_seeded
+
+            self._seeded = self._context.folder / "seeded.onnx"
+            save_seeded(self.model.file, self.request.seed, self._seeded)
+        return self._can_read_graph()
 
     def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
-        return self._tapper.run([self._fitted(each) for each in examples], tap)
+        results = self._tapper.run([self._fitted(each) for each in examples], tap)
+        return None if results is None else [output_values.of_graph(each.items(), _readable) for each in results]
+
+    def _can_read_graph(self) -> bool:
+        return self.model.file.suffix.lower() != ".ort" and importlib.util.find_spec("onnx") is not None
 
     def _fitted(self, example: Arrays) -> Arrays:
         return shared_inputs.for_graph(example, self.slots, self.request.batch, self._context.notes)
@@ -75,6 +99,14 @@ class OnnxWorkload(Workload):
             batch_size=self.batch,
             inputs=described.describe(self.feed),
         )
+
+
+def _readable(value: Any) -> Any:
+    """ZipMap gives each row of scores as a map from the classes. They become rows again, in the classes' order."""
+    is_maps = isinstance(value, list) and all(isinstance(row, dict) for row in value)
+    if is_maps and len({frozenset(row) for row in value}) == 1:
+        return np.array([[row[key] for key in sorted(row)] for row in value])
+    return value
 
 
 def _slot(declared: Any) -> described.Slot:

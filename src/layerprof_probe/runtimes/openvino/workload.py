@@ -10,7 +10,7 @@ from ...inputs import described, shared_inputs
 from ...protocol.errors import out_of_memory
 from ...protocol.messages import Facts
 from ..base import Arrays, Context, Recorder, Workload
-from ..shared import graph_example
+from ..shared import graph_example, output_values
 from . import loading, settings
 from .failures import cannot_load, reason
 from .notes import state_is_reset
@@ -80,8 +80,11 @@ class OpenVinoWorkload(Workload):
         self._arrays = self._in_order(self.feed)
 
     def outputs(self) -> Arrays:
-        named = zip(map(loading.port_name, self.model.outputs), self.run(self.feed))
-        return {name: value for name, value in named if value.dtype.kind in "fiub"}
+        return output_values.of_graph(zip(map(loading.port_name, self.model.outputs), self.run(self.feed)))
+
+    def random_layers(self) -> list[str]:
+        nodes = self.model.get_ordered_ops()
+        return [node.get_friendly_name() for node in nodes if node.get_type_name() in ("RandomUniform", "Multinomial")]
 
     def facts(self) -> Facts:
         return Facts(

@@ -108,6 +108,24 @@ def from_example(model: Any, example: str, request: Request, notes: list[Note]) 
     return {key: torch.from_numpy(array) for key, array in examples.arrays(example, target, request, notes).items()}
 
 
+def tokenizer_of(model: Any, request: Request) -> Any | None:
+    own = request.model if request.model.startswith(hub.PREFIX) else getattr(model.config, "name_or_path", None)
+    for home in filter(None, (own, request.processor)):
+        with suppress(Refusal):
+            return examples.load_tokenizer(examples.Target(_address(home), ()), request)
+    return None
+
+
+def without_cache(value: Any) -> Any:
+    """A KV cache is state, and no output. Older models keep it as tuples, under a name of its own."""
+    kinds = [kind.__name__ for kind in type(value).__mro__ if kind.__module__.startswith("transformers.")]
+    if any(kind.endswith("Cache") for kind in kinds):
+        return None
+    if "ModelOutput" in kinds:
+        return {name: item for name, item in value.items() if name != "past_key_values"}
+    return value
+
+
 def inputs_for(model: Any, request: Request, given: Mapping[str, Any], notes: list[Note]) -> dict[str, Any]:
     """Inputs of each kind that the model takes. Those that it makes follow the sizes of the `given` ones."""
     config = model.config

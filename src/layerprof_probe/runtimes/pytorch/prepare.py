@@ -148,14 +148,21 @@ def shared_call(model: Any, own: Call, arrays: Arrays, request: Request, notes: 
     had = own.tensors()
     slots = [described.Slot(name, [None] * each.ndim, tensors.dtype_name(each)) for name, each in had.items()]
     if not had and not own.names:
-        return replace(own, args=tuple(map(torch.from_numpy, arrays.values())))
+        data = [array for name, array in arrays.items() if name not in shared_inputs.LABELS]
+        return replace(own, args=tuple(map(torch.from_numpy, data)))
     if not had:
         main = getattr(model, "main_input_name", None)
         first = [main] if isinstance(main, str) else _required(model, own) or own.names[:1]
         slots = [described.Slot(name, None, "") for name in first]
-    found = shared_inputs.matched(arrays, slots, [name for name in own.names if name not in had], notes)
-    given = {name: torch.from_numpy(array) for name, array in shared_inputs.repeated(found, request.batch).items()}
-    if lacking := [slot.name for slot in slots if slot.name not in given and not shared_inputs.role(slot.name)]:
+    # Given labels, a model computes a loss too, which only training wants.
+    takes_labels = request.mode == "train" or any(spec.name in shared_inputs.LABELS for spec in request.inputs)
+    optional = [name for name in own.names if name not in had and (takes_labels or name not in shared_inputs.LABELS)]
+    found = shared_inputs.repeated(shared_inputs.matched(arrays, slots, optional, notes), request.batch)
+    given = {name: torch.from_numpy(array) for name, array in found.items()}
+    for slot in slots:
+        if slot.name not in given and (made := _made_anew(slot, had, found)) is not None:
+            given[slot.name] = made
+    if lacking := [slot.name for slot in slots if slot.name not in given]:
         raise Refusal(
             f"The shared inputs ({', '.join(described.describe(arrays))}) have nothing for the model's "
             f"{', '.join(lacking)}. Give both models the same inputs, with --input or --dataset."
@@ -163,7 +170,7 @@ def shared_call(model: Any, own: Call, arrays: Arrays, request: Request, notes: 
     names = iter(had)
 
     def replaced(tensor: Any) -> Any:
-        return given.get(next(names), tensor).to(tensor.device, tensor.dtype)
+        return given[next(names)].to(tensor.device, tensor.dtype)
 
     # NumPy saves 64-bit floats by default, which few models take.
     added = {
@@ -172,6 +179,29 @@ def shared_call(model: Any, own: Call, arrays: Arrays, request: Request, notes: 
     if not had and hasattr(model, "main_input_name"):
         added = huggingface.inputs_for(model, request, added, [])
     return own.convert(replaced).updated(added)
+
+
+def _made_anew(slot: described.Slot, had: dict[str, Any], example: Arrays) -> Any | None:
+    """A mask, token types or positions for an example that lacks them. None where they cannot be known."""
+    if not shared_inputs.has_neutral_value(slot):
+        return None
+    own = had.get(slot.name)
+    before, data = (shared_inputs.sequence_for(slot.name, each) for each in (had, example))
+    if data is not None and own is None:
+        return torch.from_numpy(shared_inputs.neutral(replace(slot, dtype="int64"), data.shape[:2]))
+    if data is not None and before is not None and own is not None and _is_per_token(own, before):
+        shape = [1] * (own.ndim - 1) + [data.shape[1]]
+        if own.ndim > 1 and len(own) == len(before):
+            shape[0] = len(data)
+        return torch.from_numpy(shared_inputs.neutral(replace(slot, dtype="int64"), shape))
+    # Any other, such as a causal mask, holds only for the sizes that it came with.
+    is_same_size = all(array.shape == had[name].shape for name, array in example.items() if name in had)
+    return own if is_same_size else None
+
+
+def _is_per_token(tensor: Any, data: Any) -> bool:
+    rows, length = data.shape[:2]
+    return tensor.ndim > 0 and tensor.shape[-1] == length and tensor.numel() in (length, rows * length)
 
 
 def _required(model: Any, call: Call) -> list[str]:

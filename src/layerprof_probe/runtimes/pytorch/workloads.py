@@ -6,16 +6,20 @@ import copy
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 
+from ...inputs import shared_inputs
 from ...protocol.errors import Refusal
 from ...protocol.messages import Facts, Generation
+from ...protocol.values import NEXT_TOKEN_SCORES, TEXT, TOKENS
 from ..base import Arrays, Context, Live, Recorder, Tap, Workload
-from . import tensors
+from ..shared import output_values
+from . import generation, huggingface, randomness, tensors
 from .compiled import Compiler, is_compiled
 from .modules import modules_of
 from .notes import compiler_gave_no_paths, default_loss, default_optimizer, end_of_text_ignored, tokens_differ
@@ -47,6 +51,7 @@ class Inference(Workload):
         self.compiler = self._compiler(context.cleanup)
         #: Called with a phase's name as it begins.
         self.mark: Callable[[str], None] = lambda phase: None
+        self._is_seeded = False
 
     def prepare_step(self) -> None:
         self.call = self.subject.call.fresh()
@@ -69,8 +74,24 @@ class Inference(Workload):
         self.prepare_step()
 
     def outputs(self) -> Arrays:
-        result = self.subject.call.convert(torch.clone).run(self.subject.model)
-        return {name or "output": tensors.as_array(tensor) for name, tensor in tensors.find(result)}
+        return self._outputs(ExitStack())
+
+    def random_layers(self) -> list[str]:
+        if self.compiler:
+            return []
+        return randomness.drawing_modules(self.subject.model, self.subject.gpus, self.outputs)
+
+    def fix_seed(self) -> bool:
+        self._is_seeded = True
+        return True
+
+    def _outputs(self, watching: AbstractContextManager[object]) -> Arrays:
+        with self._drawing(), watching:
+            result = self.subject.call.convert(torch.clone).run(self.subject.model)
+            return output_values.read(result, _readable)
+
+    def _drawing(self) -> AbstractContextManager[object]:
+        return randomness.seeded(self.request.seed, self.subject.gpus) if self._is_seeded else ExitStack()
 
     def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
         if is_compiled(self.subject.model):
@@ -78,8 +99,7 @@ class Inference(Workload):
         results = []
         for number, example in enumerate(examples):
             self.use(example)
-            with tapping(self.subject.model, tap, number):
-                results.append(self.outputs())
+            results.append(self._outputs(tapping(self.subject.model, tap, number)))
         return results
 
     def facts(self) -> Facts:
@@ -114,6 +134,15 @@ class Inference(Workload):
         if self.request.compile and not is_compiled(model):
             self.subject = replace(self.subject, model=torch.compile(model))
         return compiler
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return tensors.as_array(value)
+    # An object may note where its tensors are, which is no part of the answer.
+    if isinstance(value, (torch.device, torch.dtype)):
+        return None
+    return huggingface.without_cache(value)
 
 
 class Training(Inference):
@@ -192,30 +221,70 @@ class Generating(Inference):
             raise Refusal(
                 f"A {type(model).__name__} cannot generate text. Use a Hugging Face model with a language head."
             )
-        limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        prompt = subject.call.named().get("input_ids")
-        if (
-            limit
-            and prompt is not None
-            and not model.config.is_encoder_decoder
-            and prompt.shape[-1] + self.request.new_tokens > limit
-        ):
-            shorter = "Shorten the example, or lower" if self.request.example else "Lower --sequence-length or"
-            raise Refusal(f"The model takes {limit} tokens in all. {shorter} --new-tokens.")
+        self._check_length("Shorten the example, or lower" if self.request.example else "Lower --sequence-length or")
         self.results: list[Any] = []
         self.began = self.tokens = 0
-        self.options: dict[str, Any] = {"do_sample": False, "num_beams": 1}
+        self._greedy: dict[str, Any] = {"do_sample": False, "num_beams": 1}
         # With a static cache on an accelerator, `generate` would compile itself.
         if hasattr(model.generation_config, "disable_compile"):
-            self.options["disable_compile"] = True
+            self._greedy["disable_compile"] = True
+        #: Those of a timed step.
+        self.options = dict(self._greedy)
+
+    @property
+    def _no_token(self) -> int:
+        """An id that no token has."""
+        return self.subject.model.config.get_text_config().vocab_size
+
+    def use(self, example: Arrays) -> None:
+        super().use(example)
+        self._check_length("Shorten the example, or lower")
+        self.results.clear()
+
+    def outputs_along(self, reference_file: str) -> Arrays:
+        outputs = self.outputs()
+        reference = shared_inputs.read(reference_file).get(TOKENS)
+        if reference is not None and reference.tolist() != outputs[TOKENS].tolist():
+            with self._drawing():
+                outputs[NEXT_TOKEN_SCORES] = generation.logits_along(self._generate_freely, reference, self._no_token)
+        return outputs
+
+    def _outputs(self, watching: AbstractContextManager[object]) -> Arrays:
+        """Only the prompt's pass is watched: after it, two models may be reading different tokens."""
+        end_tokens = self.call.named().get("eos_token_id", self.subject.model.generation_config.eos_token_id)
+        with self._drawing(), ExitStack() as prompt:
+            prompt.enter_context(watching)
+            tokens, logits = generation.written(self._generate_freely, end_tokens, prompt.close)
+        if self._tokenizer is None:
+            return {TOKENS: tokens, NEXT_TOKEN_SCORES: logits}
+        return {TOKENS: tokens, TEXT: generation.texts(self._tokenizer, tokens), NEXT_TOKEN_SCORES: logits}
+
+    @cached_property
+    def _tokenizer(self) -> Any | None:
+        return huggingface.tokenizer_of(self.subject.model, self.request)
+
+    def _generate_freely(self, **options: Any) -> Any:
+        """Unlike a timed step, it may end early."""
+        prompt = self.subject.call.convert(torch.clone).named()
+        return self.subject.model.generate(
+            **{**prompt, **self._greedy, "max_new_tokens": self.request.new_tokens, **options}
+        )
+
+    def _check_length(self, remedy: str) -> None:
+        config, prompt = self.subject.model.config, self.subject.call.named().get("input_ids")
+        limit = getattr(config.get_text_config(), "max_position_embeddings", None)
+        if not limit or prompt is None or config.is_encoder_decoder:
+            return
+        if prompt.shape[-1] + self.request.new_tokens > limit:
+            raise Refusal(f"The model takes {limit} tokens in all. {remedy} --new-tokens.")
 
     def _work(self) -> None:
         self.mark("prefill")
         self.began, self.tokens = time.perf_counter_ns(), -1
         result = self._generate(self.request.new_tokens, streamer=self)
         if self.tokens < self.request.new_tokens and "eos_token_id" not in self.options:
-            # `min_new_tokens` would add a pass over the whole vocabulary to each token. No token has this id.
-            self.options["eos_token_id"] = self.subject.model.config.get_text_config().vocab_size
+            # `min_new_tokens` would add a pass over the whole vocabulary to each token.
+            self.options["eos_token_id"] = self._no_token
             self.notes.append(end_of_text_ignored(self.tokens))
             self._work()
         elif self.tokens < self.request.new_tokens:

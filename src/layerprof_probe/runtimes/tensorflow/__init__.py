@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,4 +53,5 @@ SPEC = Spec(
     class_packages=("tensorflow", "keras"),
     thread_variables=("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
     open=_open,
+    seed=lambda seed: sys.modules["tensorflow"].random.set_seed(seed),
 )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,21 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from ...inputs import described
+from ...inputs import described, shared_inputs
 from ...loading.packages import require
 from ...protocol.errors import WEIGHTS_ONLY, Refusal, first_line
 from ...protocol.messages import Request
 from ...protocol.notes import Note
-from ..base import Live
+from ..base import Arrays, Live
+from ..shared import output_values
 from ..shared.notes import random_weights
 from .notes import outputs_guessed, signature_chosen
 
 #: Nodes that nothing reads, but that are not results either.
 NOT_RESULTS = ("Const", "NoOp", "Placeholder", "Assert", "Save", "Restore", "Assign", "Var", "Init", "Exit", "Switch")
+
+#: The shape of each input.
+Sizes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,72 @@ class Frozen:
     arrays: dict[str, Any]
     tensors: list[str]
     fetches: list[str]
-    #: Runs the model in the form that the user has it, where that is not this graph.
-    native: Callable[[], object] | None = None
+    slots: list[described.Slot]
+    #: Gives the fetched values the user's names.
+    named: Callable[[list[Any]], Arrays]
+    #: The model in the form that the user has it, where that is not this graph.
+    function: Function | None = None
+
+
+class Function:
+    """A model as a tf.function of its input tensors, which is traced again for each new size."""
+
+    def __init__(self, call: Callable[..., Any], output_names: Sequence[str]) -> None:
+        self._output_names = output_names
+        #: For each size of the inputs: all that the model returned, with None in the places of its tensors.
+        self._returned: dict[Sizes, Arrays] = {}
+
+        def tensors_of(*inputs: Any) -> list[Any]:
+            return tf.autograph.experimental.do_not_convert(self._tensors)(inputs, call(*inputs))
+
+        self.traced = tf.function(tensors_of, autograph=True)
+
+    def outputs(self, arrays: Arrays) -> Arrays:
+        values = [each.numpy() for each in self.traced(*map(tf.constant, arrays.values()))]
+        return self._named(sizes(arrays.values()), values)
+
+    def frozen(self, arrays: Arrays, slots: list[described.Slot], fetch: Sequence[str]) -> Frozen:
+        concrete = self.traced.get_concrete_function(*map(tf.constant, arrays.values()))
+        try:
+            frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=True, aggressive_inlining=True)
+        except Exception as error:
+            raise Refusal(
+                f"TensorFlow cannot freeze this model ({first_line(error)}), and only a frozen graph reports its "
+                "layers. Leave out whatever updates a variable or uses a lookup table."
+            ) from None
+        feeds, fetches = ([tensor.name for tensor in side] for side in (frozen.inputs, frozen.outputs))
+        named = partial(_named_as_nodes, fetch) if fetch else partial(self._named, sizes(arrays.values()))
+        return Frozen(frozen.graph.as_graph_def(), arrays, feeds, list(fetch) or fetches, slots, named, self)
+
+    def _tensors(self, inputs: Sequence[Any], result: Any) -> list[Any]:
+        listed = result if type(result) in (list, tuple) else [result]
+        if len(set(self._output_names)) == len(listed) and all(map(tf.is_tensor, listed)):
+            result = dict(zip(self._output_names, listed))
+        found = output_values.read(result, _components, tf.is_tensor)
+        self._returned[sizes(inputs)] = {name: None if tf.is_tensor(each) else each for name, each in found.items()}
+        return [each for each in found.values() if tf.is_tensor(each)]
+
+    def _named(self, size: Sizes, values: list[Any]) -> Arrays:
+        remaining = iter(values)
+        outputs: Arrays = {}
+        for name, constant in self._returned[size].items():
+            outputs |= output_values.read({name: next(remaining)}) if constant is None else {name: constant}
+        return outputs
+
+
+def sizes(arrays: Iterable[Any]) -> Sizes:
+    return tuple(tuple(each.shape) for each in arrays)
+
+
+def _components(value: Any) -> Any:
+    """Making a sparse or a ragged tensor dense would add work to the graph that is timed."""
+    if isinstance(value, (tf.SparseTensor, tf.RaggedTensor)):
+        return tuple(tf.nest.flatten(value, expand_composites=True))
+    return value
+
+
+def _named_as_nodes(fetches: Sequence[str], values: list[Any]) -> Arrays:
+    return output_values.of_graph(zip((name.removesuffix(":0") for name in fetches), values))
 
 
 def load(request: Request, live: Live | None, notes: list[Note]) -> Frozen:
@@ -66,6 +135,8 @@ def _application(request: Request, notes: list[Note]) -> Any:
     keras.utils.set_random_seed(request.seed)
     given = request.inputs[0] if request.inputs else None
     shape = {"input_shape": described.from_spec("", given, request, "float32", 2).shape[1:]} if given else {}
+    if request.shared:
+        shape = {"input_shape": next(iter(shared_inputs.read(request.shared).values())).shape[-3:]}
     try:
         model = getattr(keras.applications, makers[name.lower()])(weights=None, **shape)
     except ValueError as error:
@@ -130,48 +201,52 @@ def _freeze(model: Any, given: Any, request: Request, notes: list[Note], sized: 
     keys = tf.nest.flatten({key: key for key in structure}) if isinstance(structure, Mapping) else []
     names = [keys[place] if len(keys) == len(leaves) else _name(leaves[place], place, given) for place in places]
 
-    @tf.function(autograph=True)
-    def function(*tensors: Any) -> Any:
+    def with_tensors(*tensors: Any) -> Any:
         fed = dict(zip(places, tensors))
-        result = call(tf.nest.pack_sequence_as(structure, [fed.get(place, leaf) for place, leaf in enumerate(leaves)]))
-        return [each for each in tf.nest.flatten(result) if tf.is_tensor(each)]
+        return call(tf.nest.pack_sequence_as(structure, [fed.get(place, leaf) for place, leaf in enumerate(leaves)]))
 
-    if given is None:
-        slots = [_slot(name, leaves[place]) for name, place in zip(names, places)]
-        arrays = described.for_graph(slots, request, lambda arrays: function(*arrays.values()), notes)
+    function = Function(with_tensors, getattr(model, "output_names", None) or ())
+
+    def trial(arrays: Arrays) -> object:
+        return function.traced(*map(tf.constant, arrays.values()))
+
+    slots = [_slot(name, leaves[place]) for name, place in zip(names, places)]
+    # Where the sizes are only those of an example, the model may take others.
+    is_declared = given is None and _own_signature(model)
+    any_size = slots if is_declared else [replace(slot, shape=[None] * len(slot.shape or ())) for slot in slots]
+    if request.shared:
+        arrays = shared_inputs.for_graph(shared_inputs.read(request.shared), any_size, request.batch, notes)
+    elif given is None:
+        arrays = described.for_graph(slots, request, trial, notes)
     else:
         own = {name: np.asarray(leaves[place]) for name, place in zip(names, places)}
-        arrays = described.overridden(own, request, lambda arrays: function(*arrays.values()), sized)
-    constants = [tf.constant(array) for array in arrays.values()]
-    concrete = function.get_concrete_function(*constants)
-    try:
-        frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=True, aggressive_inlining=True)
-    except Exception as error:
-        raise Refusal(
-            f"TensorFlow cannot freeze this model ({first_line(error)}), and only a frozen graph reports its layers. "
-            "Leave out whatever updates a variable or uses a lookup table."
-        ) from None
-    feeds, fetches = ([tensor.name for tensor in side] for side in (frozen.inputs, frozen.outputs))
-
-    def native() -> object:
-        return [result.numpy() for result in function(*constants)]
-
-    return Frozen(frozen.graph.as_graph_def(), arrays, feeds, list(request.fetch) or fetches, native)
+        arrays = described.overridden(own, request, trial, sized)
+    return function.frozen(arrays, any_size, request.fetch)
 
 
 def _name(leaf: Any, place: int, given: Any) -> str:
     return (getattr(leaf, "name", None) if given is None else None) or f"input{place}"
 
 
-def _declared(model: Any, request: Request) -> Any:
-    """The inputs that the model says that it takes, or else those that the user described, in order."""
+def _own_signature(model: Any) -> Any:
     if hasattr(model, "structured_input_signature"):
         args, kwargs = model.structured_input_signature
         return kwargs or args
-    declared = getattr(model, "input_signature", None) or getattr(model, "inputs", None)
+    return getattr(model, "input_signature", None) or getattr(model, "inputs", None)
+
+
+def _declared(model: Any, request: Request) -> Any:
+    """The inputs that the model says that it takes, or else those that the user described, in order."""
+    declared = _own_signature(model)
+    if hasattr(model, "structured_input_signature"):
+        return declared
+    if not declared and request.shared:
+        arrays = shared_inputs.read(request.shared)
+        names = [name for name in arrays if name not in shared_inputs.LABELS]
+        return [tf.TensorSpec(arrays[name].shape, arrays[name].dtype, name) for name in names]
     if not declared and request.inputs:
-        arrays = [described.from_spec("", spec, request, "float32", 2) for spec in request.inputs]
-        return [tf.TensorSpec(array.shape, array.dtype, spec.name) for array, spec in zip(arrays, request.inputs)]
+        made = [described.from_spec("", spec, request, "float32", 2) for spec in request.inputs]
+        return [tf.TensorSpec(array.shape, array.dtype, spec.name) for array, spec in zip(made, request.inputs)]
     if not declared:
         raise Refusal(
             "The model does not say what inputs it takes. Give example inputs beside it, or describe each with "
@@ -205,8 +280,11 @@ def _graph_file(path: Path, request: Request, notes: list[Note]) -> Frozen:
         return session.run(fetches, {f"{name}:0": array for name, array in arrays.items()})
 
     with session:
-        arrays = described.for_graph(slots, request, trial, notes)
-    return Frozen(graph, arrays, [f"{name}:0" for name in arrays], fetches)
+        if request.shared:
+            arrays = shared_inputs.for_graph(shared_inputs.read(request.shared), slots, request.batch, notes)
+        else:
+            arrays = described.for_graph(slots, request, trial, notes)
+    return Frozen(graph, arrays, [f"{name}:0" for name in arrays], fetches, slots, partial(_named_as_nodes, fetches))
 
 
 def _results(operations: list[Any], notes: list[Note]) -> list[str]:
