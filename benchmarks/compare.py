@@ -24,6 +24,7 @@ import layerprof
 from layerprof._analysis.diff import float_advice
 from layerprof._api.diffs import compared
 from layerprof._measure.compare.run import Question
+from layerprof._measure.dataset import read
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50"
 QUICK = {"threads": 1, "runs": 2, "warmup": 1}
@@ -126,7 +127,7 @@ def int8(folder):
         last[:] = "timing" if stage.startswith("Process") else "values", time.perf_counter()
 
     comparison = compared(
-        [full, str(folder / "int8.onnx")], {"threads": 1}, {}, Question(folder / "examples"), "layers", progress
+        [full, str(folder / "int8.onnx")], {"threads": 1}, {}, Question(read(folder / "examples")), "layers", progress
     )
     progress("", 0, 0)
     nodes = float_advice.advice(comparison).table.frame["name"].to_list()[:4]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from layerprof._analysis.diff.accuracy import OUTPUT_COLUMNS
 from layerprof._analysis.diff.compare import COMPARE_COLUMNS, DIFF_COLUMNS
+from layerprof._analysis.diff.output_tables import EXAMPLE_COLUMNS, OUTPUT_COLUMNS
 from layerprof._analysis.diff.speed import SPEED_COLUMNS
 from layerprof._analysis.tables.catalogue import TABLES
 from layerprof._analysis.tables.sweep import SWEEP_COLUMNS
@@ -16,6 +16,7 @@ HEADERS = {name: (each.rows, each.columns) for name, each in TABLES.items()} | {
     "compare": ("group of layers that `layerprof compare` aligned", COMPARE_COLUMNS),
     "speed": ("comparison, in `layerprof compare --only speed`", SPEED_COLUMNS),
     "outputs": ("output of the model, in `layerprof compare --by outputs`", OUTPUT_COLUMNS),
+    "examples": ("example, in `layerprof compare --by examples`", EXAMPLE_COLUMNS),
 }
 
 

@@ -16,10 +16,13 @@ from . import machine
 from .accuracy.examine import examine
 from .accuracy.outputs import outputs_on, steadiness
 from .inputs import shared_inputs
-from .loading import dependencies, models
+from .inputs.dataset import Preparer
+from .inputs.examples import home_of
+from .inputs.media import Kind
+from .loading import dependencies, model_code, models
 from .loading.packages import require
 from .protocol.collector import old_objects_frozen
-from .protocol.commands import Dependencies, Environment, Loaded
+from .protocol.commands import Dependencies, Environment, Loaded, Wants
 from .protocol.examination import Candidate, Examination, Examined
 from .protocol.messages import RESULT, Progress, Request, Result
 from .protocol.values import Steadiness
@@ -43,6 +46,7 @@ class Worker:
         self._context = Context(request, folder, ExitStack())
         self._live, self._progress, self._pause = live, progress, pause
         self._files_read: set[str] = set()
+        self._preparer: Preparer | None = None
 
     def close(self) -> None:
         """Puts back whatever was changed in this process."""
@@ -51,6 +55,24 @@ class Worker:
     def environment(self) -> Environment:
         """It needs no model to be loaded."""
         return dependencies.environment(self._context.request.model)
+
+    def wants(self) -> Wants:
+        """It needs no model to be loaded."""
+        request = self._context.request
+        if self._live or model_code.parse(request.model):
+            return Wants()
+        spec, _ = models.recognise(replace(self._context, notes=[]), None)
+        return Wants(home_of(request.model), spec.fixed_tokens(self._context))
+
+    def prepare(
+        self, home: str, fixed_tokens: int | None, kind: str, items: list[str], names: list[str], files: list[str]
+    ) -> list[str]:
+        """Writes a dataset's items as files of inputs, and returns the names of those that were cut to fit."""
+        self._preparer = self._preparer or Preparer(home, fixed_tokens, self._context.request, self._context.notes)
+        return self._preparer.write(Kind(kind), items, names, files)
+
+    def processor(self) -> str | None:
+        return self._workload.processor()
 
     def load(self, tracks_files: bool) -> Loaded:
         self._progress("Loading the model", 0, 0)

@@ -86,13 +86,22 @@ def test_rules(cli):
     )
     cli("diff", "a", "slow", "--fail-on", "latency>20%", status=1)
     cli("diff", "slow", "a", "--fail-on", "latency>20%")
-    for other, rule, message in [
-        ("b", "latency", "not METRIC>N%"),
-        ("b", "latncy>5%", "Did you mean latency"),
-        ("b", "flops>5%", "no flops figure"),
-        ("few", "layer>5%", "needs 3 processes"),
-    ]:
-        assert message in cli.refused("diff", "a", other, "--fail-on", rule)
+    assert "is not like 'latency>5%'" in cli.refused("diff", "a", "b", "--fail-on", "latency")
+    assert "The rules are latency>N%" in cli.refused("diff", "a", "b", "--fail-on", "latncy>5%")
+    assert "no flops figure" in cli("diff", "a", "b", "--fail-on", "flops>5%", status=2).stderr
+    assert "needs 3 processes" in cli("diff", "a", "few", "--fail-on", "layer>5%", status=2).stderr
+
+
+def test_a_time_over_the_limit_never_passes_and_a_pass_says_what_it_could_have_missed(cli):
+    drift = np.array([[1], [0.6], [1.7], [0.8], [1.3]])
+    measured(TIMES * drift).save(cli.folder / "a")
+    measured(1.45 * TIMES * drift[::-1]).save(cli.folder / "b")
+    measured(TIMES * drift[::-1] * np.where(TIMES[0] == TIMES, 2, 1)).save(cli.folder / "tiny")
+    for rule in ("latency>5%", "layer>20%"):
+        assert "which may be chance" in " ".join(cli("diff", "a", "b", "--fail-on", rule, status=2).stderr.split())
+    # The layer that doubled is under 0.2% of the time.
+    said = cli("diff", "a", "tiny", "--fail-on", "latency>5%", "--fail-on", "layer>20%").stderr
+    assert " ".join(said.split()).count("could have been missed") == 2
 
 
 def test_unrelated_models_are_compared_by_category(cli, demo):

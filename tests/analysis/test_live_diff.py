@@ -83,7 +83,7 @@ def test_changes_in_shape_memory_and_layers():
 def test_a_part_of_the_flops_is_not_judged_as_the_whole(cli):
     model = nn.Sequential(nn.Linear(4, 4), Does(lambda x: time.sleep(0.002)))
     layerprof.profile(model, torch.ones(1, 4), **QUICK).save(cli.folder / "a")
-    assert "has known FLOPs" in cli.refused("diff", "a", "a", "--fail-on", "flops>1%")
+    assert "has known FLOPs" in cli("diff", "a", "a", "--fail-on", "flops>1%", status=2).stderr
 
 
 def test_a_batch_norm_that_was_added_is_not_blamed_on_its_convolution():

@@ -12,9 +12,9 @@ from onnxruntime import quantization
 from torch import nn
 
 import layerprof
-from layerprof._analysis.diff import answer, float_advice, rules
-from layerprof._api.diffs import compared
-from layerprof._measure.compare.run import Question
+from layerprof._analysis.diff import answer, float_advice, gates, rules
+from layerprof._analysis.diff.accuracy import Closeness
+from layerprof._api.diffs import compared, question
 from layerprof_probe.runtimes.base import Live
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -66,7 +66,7 @@ def export(model, x, file, dynamo=False):
 def comparison(a, b, x=None, dataset=None):
     sides = [each if isinstance(each, str) else Live(each, x) for each in (a, b)]
     options = QUICK | ({"processes": 1} if all(isinstance(each, str) for each in sides) else {})
-    return compared(sides, options, {}, Question(dataset), "layers", lambda *progress: None)
+    return compared(sides, options, {}, question(dataset, None, None, None, None), "layers", lambda *progress: None)
 
 
 def by_local_error(found):
@@ -74,7 +74,7 @@ def by_local_error(found):
 
 
 def is_broken(rule, found):
-    return rules.breach(rules.parse(rule, with_accuracy=True), found) is not None
+    return gates.judge(rules.parse(rule), found).status is not gates.Status.KEPT
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
@@ -86,7 +86,7 @@ def test_a_faithful_export_is_the_same_in_every_weighted_layer(tmp_path, build, 
     weighted = {name for name, each in model.named_modules() if isinstance(each, nn.Linear | nn.Conv2d)}
     rows = by_local_error(found)
     assert set(rows["a_layers"].explode()) >= weighted and rows["local_sqnr_db"].min() > 100
-    assert not [note for note in found.accuracy.notes if note.warning]
+    assert not [note for note in found.accuracy.layers.notes if note.warning]
 
 
 FAULTS = {
@@ -146,7 +146,7 @@ def test_the_node_with_an_outlier_weight_is_listed_first_in_a_form_that_the_quan
     np.savez(tmp_path / "examples/0.npz", x=x.numpy())
     found = comparison(full, quantised("int8.onnx"), dataset=tmp_path / "examples")
     listed = json.loads(float_advice.advice(found).code.removeprefix("nodes_to_exclude="))
-    assert listed[0] == "/1/down/MatMul" and not any("Tapping" in note.text for note in found.accuracy.notes)
+    assert listed[0] == "/1/down/MatMul" and not [note for note in found.accuracy.layers.notes if note.warning]
     mended = comparison(full, quantised("mended.onnx", nodes_to_exclude=listed[:1]), dataset=tmp_path / "examples")
     assert mended.accuracy.outputs[0].sqnr_db > found.accuracy.outputs[0].sqnr_db + 3
 
@@ -173,9 +173,9 @@ class Wrapped(nn.Module):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda x: x.log(), "B's output output has NaN or infinity. The first layer seen to have it is 1."),
+        (lambda x: x.log(), "B gives NaN or infinity in “output”. The first layer seen to have it is 1."),
         (lambda x: x + torch.rand_like(x), "B differs from itself from run to run"),
-        (lambda x: x[:1], "The output output is 4×3 in A, and 1×3 in B."),
+        (lambda x: x[:1], "The outputs differ in shape: for “output”, A gives 4×3, and B gives 1×3."),
     ],
 )
 def test_a_broken_side_is_said_to_be_and_passes_no_rule(change, said):
@@ -183,12 +183,12 @@ def test_a_broken_side_is_said_to_be_and_passes_no_rule(change, said):
     found = comparison(nn.Sequential(first, Wrapped(torch.tanh), last), nn.Sequential(first, Wrapped(change), last), x)
     assert said in answer.sentence(found) and is_broken("cosine<-1", found) and is_broken("sqnr<-100", found)
     if "itself" in said:
-        assert "seen to do so is 1." in answer.sentence(found)
+        assert "seen to differ is 1." in answer.sentence(found)
 
 
 def test_outputs_that_differ_in_number_pass_no_rule():
     found = comparison(Wrapped(lambda x: (x + 1, x)), Wrapped(lambda x: x + 1), torch.randn(4, 8))
-    assert "A has 2 outputs (0, 1), and B has 1 output" in answer.sentence(found) and is_broken("sqnr<1", found)
+    assert "A gives 2 outputs (0, 1), and B gives 1 output" in answer.sentence(found) and is_broken("sqnr<1", found)
 
 
 def test_one_wrong_example_is_not_hidden_by_the_others(tmp_path):
@@ -208,14 +208,14 @@ def test_outputs_have_their_figures_and_live_models_their_reason():
     with pytest.warns(UserWarning) as caught:
         table = layerprof.compare(Wrapped(torch.abs), Wrapped(lambda x: x.clamp(max=2.5)), x, by="outputs", **QUICK)
     cosine, sqnr = 22.5 / np.sqrt(30 * 17.5), 10 * np.log10(30 / 2.5)
-    assert table.row(0) == ("output", pytest.approx(cosine), pytest.approx(sqnr), 1.5, 100)
+    assert table.row(0)[:5] == ("output", pytest.approx(cosine), pytest.approx(sqnr), 1.5, 100)
     said = " ".join(str(each.message) for each in caught)
     assert "outputs differ" in said and "Live models share one process" in said
 
 
 def test_a_compiled_side_and_a_quantised_one_are_compared():
     model, x = transformer()
-    assert comparison(model, torch.compile(model, backend="eager"), x).accuracy.are_same
+    assert comparison(model, torch.compile(model, backend="eager"), x).accuracy.closeness is Closeness.SAME
     found = comparison(model, torch.ao.quantization.quantize_dynamic(model), x)
     assert 15 < by_local_error(found)["local_sqnr_db"][0] < 60 and float_advice.advice(found).code is None
 
@@ -265,7 +265,7 @@ def test_bad_usage_is_refused(cli, demo):
     assert "threads" in cli.refused("compare", "demo", "--with", "treads=1")
     assert "no .npz file" in cli.refused("compare", "demo", "demo", "--dataset", ".")
     assert "cosine<0.99" in cli.refused("compare", "demo", "demo", "--fail-on", "cosine>0.99")
-    assert "layerprof compare" in cli.refused("diff", demo, demo, "--fail-on", "sqnr<40")
+    assert "layerprof compare" in cli("diff", demo, demo, "--fail-on", "sqnr<40", status=2).stderr
     assert pl.DataFrame(cli.rows("diff", demo, demo))["a_calls"].is_null().all()
 
 

@@ -9,7 +9,7 @@ import pytest
 from layerprof import ModelError
 from layerprof._analysis.diff import speed
 from layerprof._measure import memory
-from layerprof._measure.runner import Need, Plan, running
+from layerprof._measure.runner import Example, Need, Plan, running
 from layerprof._measure.variant import Variant
 from layerprof_probe.inputs import shared_inputs
 from layerprof_probe.protocol.commands import FailureKind
@@ -68,8 +68,9 @@ def test_variants_that_do_not_fit_together_have_the_same_turns_one_at_a_time(tmp
     monkeypatch.setattr(memory, "available_bytes", lambda: 0)
     variants, watch = [adding(tmp_path, number, runs=3) for number in range(2)], Watch()
     files = examples(tmp_path, 3)
+    named = [Example(file.name, file) for file in files]
     with running(watch) as runner:
-        sums = [[shared_inputs.read(str(file))["y"].sum() for file in pair] for pair in runner.outputs(variants, files)]
+        sums = [[shared_inputs.read(str(file))["y"].sum() for file in pair] for pair in runner.outputs(variants, named)]
         a, b = runner.measure(variants, Plan(latency=True, layers=True, processes=2, examples=files))
     assert sums == [[0, 1], [0, 2], [0, 3]] and {len(each) for each in watch.together} == {1}
     assert a["bursts"].drop("duration_ns").equals(b["bursts"].drop("duration_ns")) and a["bursts"].height == 6

@@ -123,7 +123,7 @@ def test_a_diff_of_two_traces_gives_advice_that_can_be_followed(cli, tab, shared
     said = cli("diff", *sides, "--html", "diff.html").stderr + tab.open(cli.folder / "diff.html").section.inner_text()
     assert "record one side twice" in tab.section.inner_text()
     assert tab.figure("From A").locator("a").filter(has_text="Conv_0 + Relu_1").count() == 2
-    said += "".join(cli.refused("diff", *sides, "--fail-on", rule) for rule in ("layer>5%", "latency>5%"))
+    said += "".join(cli("diff", *sides, "--fail-on", rule, status=2).stderr for rule in ("layer>5%", "latency>5%"))
     assert "--processes" not in said and "layerprof run" not in said
 
 

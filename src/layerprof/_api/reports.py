@@ -4,11 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from .._analysis.diff import gates
+from .._analysis.diff.compare import compare
 from .._analysis.tables import timeline
 from .._decode.source import Progress
 from .._model.errors import InputError
 from .._render import chrome_trace
-from .._render.web import document, report, sweep_pages
+from .._render.web import diff_page, document, report, sweep_pages
+from .._render.web.blocks import Document, Ref
 from .._storage.atomic import replacing, write_page
 from .._storage.guard import Output
 from .._storage.site import INDEX, Site
@@ -19,6 +22,9 @@ def write_report(opened: Sources, path: Path, progress: Progress | None = None) 
     """One file if the path ends in .html, else a site in that folder. Returns the file to open."""
     if path.suffix.lower() not in Output.PAGE.suffixes:
         return _write_site(opened, path, progress)
+    if len(opened.recordings) == 2 and (found := _comparisons(opened)):
+        write_page(path, document.html(next(iter(found.values()))), opened.files)
+        return path
     if len(opened.recordings) > 1:
         raise InputError(
             f"{len(opened.recordings)} profiles make a site, not one file. Name a folder: -o {path.with_suffix('')}"
@@ -36,9 +42,21 @@ def write_export(opened: Sources, path: Path) -> None:
         chrome_trace.write(file, recording.manifest.model, events, recording["steps"])
 
 
+def _comparisons(opened: Sources) -> dict[str, Document]:
+    """The page of each comparison whose two sides are among the profiles, by B's name."""
+    sides_a = {each.manifest.pairing: each for each in opened.recordings.values() if not each.manifest.comparison}
+    pages = {}
+    for name, b in opened.recordings.items():
+        if b.manifest.comparison and b.manifest.pairing and b.manifest.pairing in sides_a:
+            comparison = compare(sides_a[b.manifest.pairing], b, "layers")
+            pages[name] = diff_page.document(comparison, gates.outcomes(comparison))
+    return pages
+
+
 def _write_site(opened: Sources, folder: Path, progress: Progress | None) -> Path:
     site = Site(folder, document.assets())
-    addresses = site.addresses({source: opened.origins.get(source) for source in opened.recordings})
+    comparisons = {f"{name} compared": page for name, page in _comparisons(opened).items()}
+    addresses = site.addresses({source: opened.origins.get(source) for source in (*opened.recordings, *comparisons)})
     links: dict[str, str] = {}
     opened.left_out = {}
     for done, (source, recording) in enumerate(opened.recordings.items()):
@@ -57,7 +75,12 @@ def _write_site(opened: Sources, folder: Path, progress: Progress | None) -> Pat
     # A cell of a sweep that failed has no page, but has its row.
     whole = {source: each for source, each in opened.recordings.items() if source in links or each.manifest.cell}
     sweeps = sweep_pages.pages(replace(opened, recordings=whole).table("sweep"), whole, links)
-    index = report.index(opened.title, listed.table("summary"), links, opened.failures | opened.left_out, sweeps)
+    listed_comparisons = [Ref(page.title, address=quote(addresses[name])) for name, page in comparisons.items()]
+    index = report.index(
+        opened.title, listed.table("summary"), links, opened.failures | opened.left_out, sweeps, listed_comparisons
+    )
+    for name, compared in comparisons.items():
+        site.write(addresses[name], document.html(compared, shared=True))
     for name, content in document.assets().items():
         site.write(f"assets/{name}", content)
     site.write(INDEX, document.html(index, shared=True, index=True))

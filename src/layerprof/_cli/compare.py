@@ -8,18 +8,11 @@ import typer
 
 from .._model.errors import InputError
 from . import flags
-from .diff import present
+from .diff import By, present
 from .flags import Form, option
 from .model_options import parsed_settings, with_model_options
 
 KEPT = ("a.lprof", "b.lprof", "compare.html")
-
-
-class By(StrEnum):
-    layers = "layers"
-    modules = "modules"
-    categories = "categories"
-    outputs = "outputs"
 
 
 class Only(StrEnum):
@@ -34,7 +27,9 @@ def compare(
     changes: Annotated[
         list[str] | None, option("OPTION=VALUE", "An option for B only. Repeat it for each.", "--with")
     ] = None,
-    dataset: Annotated[Path | None, option("DIR", "A folder of .npz files, with one example in each.")] = None,
+    dataset: flags.Dataset = None,
+    processor: flags.Processor = None,
+    metric: flags.Metric = None,
     only: Annotated[Only | None, typer.Option(case_sensitive=False, help="Compare nothing else.")] = None,
     seconds: Annotated[float | None, option("SECONDS", "The most time to spend timing. Default: 60.", "--time")] = None,
     by: Annotated[By, typer.Option(case_sensitive=False, help="What a row is.")] = By.layers,
@@ -52,7 +47,8 @@ def compare(
     A and B are MODELs, as for run. Both get the same inputs, and A is the reference. With no B, B is A with the options
     of --with. They take turns, in fresh processes, until the answer is clear or --time runs out.
 
-    RULE is 'cosine<X' or 'sqnr<DB', on the worst output, or one of diff's.
+    RULE is 'top1<PCT' (labels that stay), 'tokens<PCT' (before the first that differs), 'metric<X', 'cosine<X' or
+    'sqnr<DB' (of the outputs' worst part), or one of diff's. One that cannot be judged gives status 2.
     """
     from .._analysis.diff import rules
     from .._analysis.diff.verdicts import FEWEST_PROCESSES
@@ -60,12 +56,15 @@ def compare(
     from .._storage import guard, lprof
     from . import output as out
 
-    asked, only_b = [rules.parse(text, with_accuracy=True) for text in fail_on or ()], parsed_settings(changes or ())
+    gates, only_b = [rules.parse(text) for text in fail_on or ()], parsed_settings(changes or ())
     if b is None and not only_b:
         raise InputError("There is nothing to compare A with. Name a second model, or use --with OPTION=VALUE.")
-    for rule in asked:
+    for rule in gates:
+        if rule.metric == "tokens" and settings["mode"] != "generate":
+            raise InputError(f"The rule {rule} needs --mode generate.")
         if rule.metric in ("latency", "layer") and (settings["processes"] or FEWEST_PROCESSES) < FEWEST_PROCESSES:
             raise InputError(f"The rule {rule} needs {FEWEST_PROCESSES} processes a side. Raise --processes.")
+    asked = question(dataset, processor, metric, only, seconds, gates)
     kept = [output / name for name in KEPT] if output else []
     pages = [*kept[2:], *filter(None, [html])]
     for file in kept[:2]:
@@ -75,7 +74,7 @@ def compare(
     for page in pages:
         guard.check(page, guard.Output.PAGE, is_named=page == html)
     with out.progress() as progress:
-        comparison = compared([a, b or a], settings, only_b, question(dataset, only, seconds), by, progress)
+        comparison = compared([a, b or a], settings, only_b, asked, by, progress)
     for side, file in zip(comparison.sides, kept, strict=False):
         lprof.save(side, file)
-    present(comparison, table_of(comparison, by), asked, form, top, pages)
+    present(comparison, table_of(comparison, by, asked), gates, form, top, pages)

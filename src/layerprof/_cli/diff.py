@@ -23,6 +23,8 @@ class By(StrEnum):
     layers = "layers"
     modules = "modules"
     categories = "categories"
+    outputs = "outputs"
+    examples = "examples"
 
 
 def diff(
@@ -39,10 +41,13 @@ def diff(
     """Say what changed from A to B, and whether it is real.
 
     RULE is 'METRIC>N%', for latency, layer (any one layer's time), memory, flops or layers (their count).
-    Verdicts and rules on time need at least 3 processes a side: profile with --processes 5.
+    Verdicts and rules on time need at least 3 processes a side: profile with --processes 5. The two profiles that
+    compare -o saves also have the outputs' figures, and take its rules.
     """
     from .._analysis.diff import rules
     from .._analysis.diff.compare import compare
+    from .._analysis.diff.speed import are_sides_of_one_comparison
+    from .._api.diffs import OF_OUTPUTS, table_of
     from .._api.sources import open_sources
     from .._storage import guard
     from . import output
@@ -51,9 +56,11 @@ def diff(
     if html:
         guard.check(html, guard.Output.PAGE, [a, b])
     with output.progress() as progress:
-        comparison = compare(open_sources([a], progress).single, open_sources([b], progress).single, by)
-    comparison = replace(comparison, files=(str(a), str(b)))
-    present(comparison, comparison.table, parsed, form, top, [html] if html else [])
+        sides = open_sources([a], progress).single, open_sources([b], progress).single
+        comparison = compare(*sides, "layers" if by in OF_OUTPUTS else by)
+    if not are_sides_of_one_comparison(*sides):
+        comparison = replace(comparison, files=(str(a), str(b)))
+    present(comparison, table_of(comparison, by), parsed, form, top, [html] if html else [])
 
 
 def present(
@@ -64,23 +71,22 @@ def present(
     top: int | None,
     pages: Sequence[Path],
 ) -> None:
-    """Prints it, writes its pages, and exits with 1 if a rule is broken."""
-    from .._analysis.diff import answer, headline, rules
+    """Prints it and writes its pages. It exits with 1 if an asked rule is broken, and 2 if one cannot be judged."""
+    from .._analysis.diff import answer, gates, headline
     from .._render.comparison import markdown
     from .._storage import atomic
     from . import output
 
-    breaches = [text for rule in asked if (text := rules.breach(rule, comparison))]
-    kept = rules.not_broken(asked, comparison)
+    outcomes = gates.outcomes(comparison, asked)
     for page in pages:
         from .._render.web import diff_page, document
 
-        atomic.write_page(page, document.html(diff_page.document(comparison, breaches)))
+        atomic.write_page(page, document.html(diff_page.document(comparison, outcomes)))
     for_reading, rows = form in (Form.table, Form.markdown), table.frame.height
     usual = ROWS_TO_READ // 2 if comparison.accuracy else ROWS_TO_READ
     shown = table.top(top if top is not None else usual if for_reading else rows)
     if form == Form.markdown:
-        output.write(markdown(comparison, shown, rows, breaches, kept))
+        output.write(markdown(comparison, shown, rows, outcomes))
     elif form == Form.table:
         output.labelled(headline.lines(comparison))
         output.write("\n")
@@ -92,12 +98,17 @@ def present(
         output.remark(answer.sentence(comparison) or f"Matched {headline.matched(comparison)}.")
         output.table(shown, form)
     output.notes(headline.notes(comparison))
-    if kept and form != Form.markdown:
-        output.remark(f"Rules not broken: {'; '.join(kept)}.")
-    for text in breaches:
-        output.remark(f"Rule broken: {text}", output.RED)
-    if breaches:
+    output.notes(each.warning for each in outcomes if each.warning)
+    undecided = [each for each in outcomes if each.status is gates.Status.UNDECIDED and each.rule in asked]
+    for each in outcomes:
+        if each not in undecided[-1:] and (form != Form.markdown or each.status is not gates.Status.KEPT):
+            output.remark(f"{each.status.value}: {each}", "" if each.status is gates.Status.KEPT else output.RED)
+    if undecided:
+        output.error(f"The rule {undecided[-1].rule} cannot be judged: {undecided[-1].note.text}")
+    if any(each.status is gates.Status.BROKEN and each.rule in asked for each in outcomes):
         raise typer.Exit(1)
+    if undecided:
+        raise typer.Exit(2)
 
 
 def _print_advice(comparison: "Comparison") -> None:

@@ -1,6 +1,7 @@
 """Options that several commands take."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -33,3 +34,13 @@ PeakTflops = Annotated[float | None, option("N", "The device's peak, in TFLOP/s,
 PeakGbps = Annotated[float | None, option("N", "The device's memory bandwidth, in GB/s, for the roofline.")]
 Budget = Annotated[float | None, option("MS", "A latency budget: the sweep table marks the best batch size within it.")]
 NoReport = Annotated[bool, switch("--no-report", "Do not write the web report beside the profile.")]
+Dataset = Annotated[
+    Path | None,
+    option("PATH", "A text file with an example on each line, or a folder of images, sounds or .npz files."),
+]
+Processor = Annotated[
+    str | None, option("MODEL", "The Hub's name, as for MODEL, or the folder of a processor, if the model has none.")
+]
+Metric = Annotated[
+    str | None, option("FILE.py:NAME", "Your own measure: NAME(a_outputs, b_outputs, example), higher being better.")
+]

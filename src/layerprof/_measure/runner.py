@@ -9,11 +9,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 from layerprof_probe.protocol.commands import RESUME, Dependencies, Environment, Event, FailureKind, Loaded
 from layerprof_probe.protocol.examination import INPUTS, Examination, Examined
 from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.protocol.step_counts import FEWEST_RUNS, RUNS
+from layerprof_probe.protocol.values import Steadiness
 
 from .._analysis.diff.verdicts import FEWEST_PROCESSES, USUAL_PROCESSES
 from .._correlate.merge import merge
@@ -24,7 +26,7 @@ from .child import ChildProbe
 from .clock import Clock
 from .cpu_peaks import with_peaks
 from .interpreters import pack
-from .probe import LiveProbe, Probe
+from .probe import Answer, LiveProbe, Probe
 from .results import read_result
 from .scratch import scratch_folder
 from .turns import Turn, Turns, typical
@@ -65,6 +67,14 @@ class Plan:
     may_overrun: bool = False
 
 
+@dataclass(frozen=True)
+class Example:
+    #: Empty for the inputs that a model came with.
+    name: str
+    #: A .npz file.
+    file: Path
+
+
 class _Crowded(Exception):
     """The variants do not fit in memory together."""
 
@@ -86,6 +96,8 @@ class Runner:
         self.dependencies: dict[Variant, Dependencies] = {}
         self._probes: dict[Variant, Probe] = {}
         self._loaded: dict[Variant, Loaded] = {}
+        self._unloaded: dict[Variant, Probe] = {}
+        self._seeded: set[Variant] = set()
         self._one_at_a_time = False
         self._program: Path | None = None
         self._numbers = itertools.count()
@@ -99,30 +111,52 @@ class Runner:
         finally:
             probe.close()
 
-    def inputs(self, variant: Variant) -> Path | None:
-        """A file of those that it was loaded with. None if its runtime cannot share them."""
-        if not self.has_values(variant):
-            return None
+    def ask_unloaded(self, variant: Variant, shape: type[Answer], command: str, *arguments: Any) -> Answer:
+        """For a command that needs no model. The process stays, with what it has imported, to load the model later."""
+        if variant not in self._unloaded:
+            self._unloaded[variant] = self._start(variant)
+        return self._unloaded[variant].ask(shape, command, *arguments)
+
+    def loaded(self, variant: Variant) -> Loaded:
+        if variant not in self._loaded:
+            self._probe_alone_if_needed(variant)
+        return self._loaded[variant]
+
+    def processor_of(self, variant: Variant) -> str | None:
+        home = self._probe_alone_if_needed(variant).send("processor").content
+        self.close_all()
+        return home
+
+    def inputs(self, variant: Variant) -> Path:
+        """A file of those that it was loaded with."""
         file = self.new_folder() / INPUTS
         self._probe_alone_if_needed(variant).send("save_inputs", str(file))
         return file
 
-    def has_values(self, variant: Variant) -> bool:
-        if variant not in self._loaded:
-            self._probe_alone_if_needed(variant)
-        return self._loaded[variant].has_values
+    def steadiness(self, variant: Variant, example: Example) -> Steadiness:
+        """If it is random, its outputs have a fixed seed from now on, where its runtime can do that."""
+        found = self._probe_alone_if_needed(variant).ask(
+            Steadiness, "steadiness", str(example.file), example.name or None
+        )
+        if found.is_seeded:
+            self._seeded.add(variant)
+        return found
 
-    def outputs(self, variants: Sequence[Variant], examples: Sequence[Path]) -> Iterator[list[Path]]:
+    def outputs(self, variants: Sequence[Variant], examples: Sequence[Example]) -> Iterator[list[Path]]:
         """For each example, a file of each variant's outputs, which lasts until the next is asked for."""
         done, size = 0, 1
         while done < len(examples):
             piece, folder = examples[done:] if self._one_at_a_time else examples[done : done + size], self.new_folder()
-            files = [[folder / f"{place}-{row}.npz" for row in range(len(piece))] for place in range(len(variants))]
+            files = [
+                [str(folder / f"{place}-{row}.npz") for row in range(len(piece))] for place in range(len(variants))
+            ]
+            inputs, names = [str(each.file) for each in piece], [each.name or None for each in piece]
             for variant, own in zip(variants, files, strict=True):
-                self._progress(variant.labelled("Running the examples"), done, len(examples))
-                self._probe_alone_if_needed(variant).send("outputs", list(map(str, piece)), list(map(str, own)))
-            example_bytes = sum(own[-1].stat().st_size for own in files)
-            yield from map(list, zip(*files, strict=True))
+                self.report(variant.labelled("Running the examples"), done, len(examples))
+                references = None if own is files[0] else files[0]
+                self._probe_alone_if_needed(variant).send("outputs", inputs, own, references, names)
+            example_bytes = sum(Path(own[-1]).stat().st_size for own in files)
+            yield from (list(map(Path, row)) for row in zip(*files, strict=True))
             shutil.rmtree(folder)
             done, size = done + len(piece), max(1, min(LARGEST_PIECE, PIECE_BYTES // example_bytes))
 
@@ -151,7 +185,7 @@ class Runner:
             if most is not None and number + 1 < most:
                 continue
             recordings = [
-                _joined(parts[variant], turns, variant, pairing if plan.latency else None) for variant in variants
+                _joined(parts[variant], turns, variant, pairing if len(variants) > 1 else None) for variant in variants
             ]
             need = Need.NOTHING if most else plan.need(recordings)
             if not most and plan.layers and number + 1 < USUAL_PROCESSES:
@@ -164,6 +198,8 @@ class Runner:
         return [with_peaks(each, self._progress) for each in recordings] if plan.layers else recordings
 
     def close_all(self, but: Variant | None = None) -> None:
+        while self._unloaded:
+            self._unloaded.popitem()[1].close()
         # Last in, first out, since a model in this process puts back what it changed.
         with ExitStack() as stack:
             for variant in [each for each in self._probes if each is not but]:
@@ -210,7 +246,7 @@ class Runner:
             step_ns = {probe: probe.ask(int, "warm_up") for probe in probes}
             is_first = not taken
             for turn in turns.new(max(step_ns.values()), seconds) if is_first else list(taken):
-                turns.take(turn, process, step_ns, lambda: self._report("Timing", 0, 0))
+                turns.take(turn, process, step_ns, lambda: self.report("Timing", 0, 0))
                 if is_first:
                     taken.append(turn)
         example = str(typical(plan.examples)) if plan.examples else None
@@ -235,7 +271,7 @@ class Runner:
             paused = [probe for probe in paused if probe.send(RESUME).event is Event.PAUSED]
 
     def _read(self, probe: Probe, process: int) -> Recording:
-        self._report("Reading the recording", 0, 0)
+        self.report("Reading the recording", 0, 0)
         recording = read_result(probe.folder, probe.variant.title, probe.variant.options)
         shutil.rmtree(probe.folder, ignore_errors=True)
         return recording.replace(steps=recording["steps"].with_columns(process=process))
@@ -270,11 +306,13 @@ class Runner:
             self.close_all()
         elif self._probes and not self._has_room_for(variant):
             raise _Crowded
-        self._probes[variant] = probe = self._start(variant)
+        self._probes[variant] = probe = self._unloaded.pop(variant, None) or self._start(variant)
         try:
             self._loaded[variant] = probe.ask(Loaded, "load", self._tracks_files)
         finally:
             self._note_dependencies(probe)
+        if variant in self._seeded:
+            probe.send("fix_seed")
         return probe
 
     def _has_room_for(self, variant: Variant) -> bool:
@@ -288,7 +326,7 @@ class Runner:
 
     def _start(self, variant: Variant) -> Probe:
         def report(stage: str, done: int, total: int) -> None:
-            self._report(variant.labelled(stage), done, total)
+            self.report(variant.labelled(stage), done, total)
 
         if variant.is_live:
             return LiveProbe(variant, self.new_folder(), report)
@@ -299,7 +337,7 @@ class Runner:
         if self._tracks_files and probe.can_answer:
             self.dependencies[probe.variant] = probe.ask(Dependencies, "dependencies")
 
-    def _report(self, stage: str, done: int, total: int) -> None:
+    def report(self, stage: str, done: int, total: int) -> None:
         self._progress(*(self._clock.framed(stage, done, total) if self._clock else (stage, done, total)))
 
 

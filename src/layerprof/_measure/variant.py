@@ -24,6 +24,8 @@ class Variant:
     optional: tuple[str, ...] = ()
     #: A .npz file of inputs to load it with, in place of its own.
     example: Path | None = None
+    #: Where its tokenizer or processor is, if it has none of its own.
+    processor: str | None = None
     #: Where its processes run. The options' paths must then be absolute.
     working_folder: Path | None = None
 
@@ -40,7 +42,8 @@ class Variant:
     def request(self) -> Request:
         options = replace(self.options, input=(), example=None) if self.example else self.options
         own = request(options, self.model if isinstance(self.model, str) else "")
-        return replace(own, shared=str(self.example) if self.example else None, optional=list(self.optional))
+        shared = str(self.example) if self.example else None
+        return replace(own, shared=shared, optional=list(self.optional), processor=self.processor)
 
     def check(self) -> None:
         """Refuses what is known to be bad usage without loading the model."""

@@ -50,6 +50,15 @@ _LABELS = {
     "local_sqnr_db": "Local SQNR",
     "top1_agreement_pct": "Top-1 agreement",
     "max_abs_error": "Largest error",
+    "a_label": "A's label",
+    "b_label": "B's label",
+    "a_text": "A's text",
+    "b_text": "B's text",
+    "top1_low_pct": "Agreement, low",
+    "top1_high_pct": "Agreement, high",
+    "speedup": "Speed-up",
+    "speedup_low": "Speed-up, low",
+    "speedup_high": "Speed-up, high",
 }
 
 
@@ -318,9 +327,24 @@ _DECLARED = [
     _number(
         "local_sqnr_db", "dB", "The same for the error that this row alone adds. For int8, the median over channels."
     ),
-    _number("cosine", "cos", "The cosine between A's values and B's, over all examples."),
+    _number("cosine", "cos", "The cosine between A's values and B's, in the worst part."),
     _number("max_abs_error", "abs", "The largest difference between A's values and B's."),
     _percent("top1_agreement_pct", "The share of rows whose largest class is the same, or of whole numbers that are."),
+    _text("holds", "What the output is taken for: scores, embedding, whole numbers, mask, text, joined or values."),
+    _text("closeness", "the same, close, different or unchecked."),
+    _text("part", "Where its worst part is, if it has several."),
+    _count("labels", "The rows that have a largest class, or the whole numbers, over all examples."),
+    _count("labels_changed", "Those of them that differ."),
+    _percent("top1_low_pct", "The lower end of the agreement's 95% interval."),
+    _percent("top1_high_pct", "The upper end of the agreement's 95% interval."),
+    Column("a_label", pl.Int64, "id", "A's class, where an example has one."),
+    Column("b_label", pl.Int64, "id", "B's class, where an example has one."),
+    _number("metric", "score", "What the function of --metric returned."),
+    _text("text", "The example's sentence. It is not saved, so only `compare` itself gives it."),
+    Column("first_different_token", pl.Int64, "id", "The first generated token that differs, counted from 1."),
+    _number("divergence", "nats", "The mean KL divergence of B's next token from A's, along A's text."),
+    _text("a_text", "What A generated."),
+    _text("b_text", "What B generated."),
     # XSP's Layer Information
     Column("layer_index", pl.Int64, "id", "The layer's place in the order of execution."),
     _text("layer_name", "The layer's name."),

@@ -94,6 +94,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     cell: Cell | None = None
     #: The same in profiles whose bursts took turns with each other.
     pairing: str | None = None
+    #: In B's profile of a comparison: how close its outputs were, and the rules that were asked.
+    comparison: dict[str, Any] | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
     #: None where the steps were not checked, and for a trace whose steps run the same layers.

@@ -50,6 +50,8 @@ def cell(value: Any, column: Column) -> str:
         return f"{value:.2f}" if column.unit == "%" or column.name == "duration (us)" else f"{value:.15g}"
     if column.unit in ("bytes", "FLOP"):
         return size(value) if column.unit == "bytes" else quantity(value)
+    if column.unit in ("score", "nats"):
+        return f"{value:.4g}"
     if column.unit in ("cos", "abs"):
         return f"{value:.6f}" if column.unit == "cos" else f"{value:.3g}"
     if isinstance(value, int):

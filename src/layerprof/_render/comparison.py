@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 
+from .._analysis.diff import output_tables
 from .._analysis.diff.compare import Comparison
 from .._analysis.diff.float_advice import advice
+from .._analysis.diff.gates import Outcome, Status
 from .._analysis.diff.headline import lines, notes
 from .._model.table import Table
 from .cells import printable
 from .formats import as_markdown, escape_markdown
 
 
-def markdown(comparison: Comparison, shown: Table, rows: int, breaches: Sequence[str], kept: Sequence[str]) -> str:
+def markdown(comparison: Comparison, shown: Table, rows: int, outcomes: Sequence[Outcome]) -> str:
     """For a pull request: the summary, then only the columns that a reviewer needs. `shown` is the head of `rows`."""
-    listed = [f"- **Rule broken:** {_text(breach)}" for breach in breaches]
-    if kept:
-        listed.append(f"- **Rules not broken:** {_text('; '.join(kept))}")
+    ordered = sorted(outcomes, key=lambda each: each.status is Status.KEPT)
+    listed = [f"- **{each.status.value}:** {_text(str(each))}" for each in ordered]
+    listed += [f"- **Warning:** {_text(each.warning.text)}" for each in outcomes if each.warning]
     listed += [f"- **{label}:** {_text(value)}" for label, value in lines(comparison)]
     listed += [f"- **{'Warning' if note.warning else 'Note'}:** {_text(note.text)}" for note in notes(comparison)]
     accuracy, hidden = comparison.accuracy, rows - shown.frame.height
@@ -22,7 +24,7 @@ def markdown(comparison: Comparison, shown: Table, rows: int, breaches: Sequence
     if hidden:
         parts.append(f"{hidden:,} smaller row(s) are not shown.")
     if accuracy and accuracy.outputs and shown.name != "outputs":
-        parts += ["#### Outputs", _brief(accuracy.table())]
+        parts += ["#### Outputs", _brief(output_tables.outputs(accuracy))]
     if found := advice(comparison):
         parts += ["#### To leave in float", _brief(found.table), _text(found.text)]
         # Indented, since a name could close a fence.

@@ -26,7 +26,7 @@ HIDING_GAP = 30
 #: A slice is ruined if its error has this share of its spread, and this many times the energy of the usual error.
 RUINED_SHARE, STANDS_OUT = 0.5, 100
 #: The errors of single values scatter more than those of long slices.
-FEW_VALUES, FEW_STAND_OUT = 8, 1000
+FEW_VALUES, FEW_STAND_OUT, FAR_OUT = 8, 1000, 1e5
 #: Floats are taken for whole numbers if this many of them all are.
 FEWEST_WHOLE = 4
 #: A mask's values are at least this large, within the first ratio of each other, and the second above all others.
@@ -128,19 +128,21 @@ def _are_whole(sums: Any) -> Any:
 
 
 def _by_scale(columns: Any, slices: Any) -> Iterator[Any]:
-    """Smallest first. Slices of zeros go with the smallest."""
+    """Smallest first. Slices of zeros, and strays, go with the next larger ones."""
     scales = np.sqrt(columns[ENERGY_A, slices] / columns[COUNT, slices])
     order = np.argsort(scales, kind="stable")
     slices, scales = slices[order], scales[order]
-    zeros, start = int((scales == 0).sum()), 0
+    zeros = int((scales == 0).sum())
     gaps = scales[zeros + 1 :] / scales[zeros:-1]
+    start, last_gap = 0, zeros
     for place in np.flatnonzero(gaps >= LEAST_GAP):
         end = zeros + int(place) + 1
-        smaller, larger = slices[max(start, zeros) : end], slices[end:]
+        smaller, larger = slices[last_gap:end], slices[end:]
         # The chance that k values all fall below the others by a ratio of g is about g to the power of -k.
-        is_real = columns[NONZERO_A, smaller].sum() * np.log(gaps[place]) >= -np.log(GAP_CHANCE)
-        are_strays = _are_strays(columns, smaller) or (gaps[place] < HIDING_GAP and _are_strays(columns, larger))
-        if is_real and not are_strays:
+        if columns[NONZERO_A, smaller].sum() * np.log(gaps[place]) < -np.log(GAP_CHANCE):
+            continue
+        last_gap = end
+        if not _are_strays(columns, smaller) and (gaps[place] >= HIDING_GAP or not _are_strays(columns, larger)):
             yield np.sort(slices[start:end])
             start = end
     yield np.sort(slices[start:])
@@ -157,14 +159,18 @@ def _are_strays(columns: Any, slices: Any) -> bool:
 
 def _ruined_apart(columns: Any, slices: Any) -> list[Any]:
     own = columns[:, slices]
-    noise = own[NOISE] / own[COUNT]
-    usual = np.partition(noise, (len(noise) - 1) // 2)[(len(noise) - 1) // 2]
-    least = usual * np.where(own[COUNT] < FEW_VALUES, FEW_STAND_OUT, STANDS_OUT)
-    # A slice's few values say little about its spread, so it has at least its group's share.
-    typical = np.median(of.spread(own) / own[COUNT]) if len(slices) > 1 else 0
-    spread = np.where(own[COUNT] < FEW_VALUES, np.maximum(typical, 0), of.spread(own) / own[COUNT])
-    is_ruined = (noise > least) & (noise >= RUINED_SHARE * np.where(own[ENERGY_A] > 0, spread, typical))
-    return [slices[is_ruined], slices[~is_ruined]] if is_ruined.any() else [slices]
+    is_used, is_short = own[ENERGY_A] > 0, own[COUNT] < FEW_VALUES
+    if not is_used.any():
+        return [slices]
+    noise, spread = own[NOISE] / own[COUNT], of.spread(own) / own[COUNT]
+    usual_noise, usual_spread = np.sort(noise[is_used])[(is_used.sum() - 1) // 2], np.median(spread[is_used])
+    # A few values may all be small by chance, which excuses their error unless the rest have next to none.
+    is_excused = ~is_used | (is_short & (noise < FAR_OUT * usual_noise))
+    is_swamped = noise >= RUINED_SHARE * np.where(is_excused, np.maximum(spread, usual_spread), spread)
+    stands_out = noise > usual_noise * np.where(is_short, FEW_STAND_OUT, STANDS_OUT)
+    # Where most are swamped, theirs is the usual error, and none stands out from it.
+    is_ruined = is_swamped if is_swamped[is_used].mean() > 0.5 else is_swamped & stands_out
+    return [chosen for chosen in (slices[is_ruined], slices[~is_ruined]) if len(chosen)]
 
 
 def _is_mask(magnitudes: Any) -> Any:

@@ -26,8 +26,3 @@ def integer_inputs_are_random(bound: int) -> str:
 def example_processed(example: str, detail: str, inputs: list[str], batch: int) -> str:
     copies = f", repeated for a batch of {batch}" if batch > 1 else ""
     return f"The example {example} ({detail}) gave {', '.join(inputs)}, through the model's processor{copies}."
-
-
-@note
-def chat_template_applied() -> str:
-    return "The text is given as a user's message, through the tokenizer's chat template."

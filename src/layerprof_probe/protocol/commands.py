@@ -57,6 +57,16 @@ class Loaded:
 
 
 @dataclass(frozen=True)
+class Wants:
+    """What is known of a model's real inputs before it is loaded."""
+
+    #: Where its processor is, as --processor would name it.
+    processor: str | None = None
+    #: The one length of text that it takes.
+    fixed_tokens: int | None = None
+
+
+@dataclass(frozen=True)
 class Environment:
     """What a measurement depends on besides the user's own files."""
 

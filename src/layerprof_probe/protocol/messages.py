@@ -59,7 +59,7 @@ class Request(Options):
     #: For one side of a comparison: a .npz file of the inputs that both share, and the options that it may ignore.
     shared: str | None = None
     optional: list[str] = field(default_factory=list)
-    #: Where to find a tokenizer or a processor for a model that has none: a folder, or hf:ORG/NAME.
+    #: Where to find a tokenizer or a processor for a model that has none: a folder, or a name on the Hub.
     processor: str | None = None
 
 

@@ -26,3 +26,8 @@ def model_not_seen() -> str:
         "No model's call was seen: the forward pass is inside a compiled function, or uses no module. It counts as "
         "your code, and its FLOPs are left out. For its layers, record without compiling, or make it a module."
     )
+
+
+@note
+def chat_template_applied() -> str:
+    return "The text is given as a user's message, through the tokenizer's chat template."

@@ -70,6 +70,10 @@ class Workload(ABC):
     def recorder(self) -> Recorder:
         """Asked for at most once, and only if layers are wanted."""
 
+    def processor(self) -> str | None:
+        """Where the tokenizer or the processor that the model was made for is, as --processor would name it."""
+        return None
+
     def inputs(self) -> Arrays:
         """Those in use."""
         raise NotImplementedError
@@ -221,6 +225,8 @@ class Spec:
     watch: Callable[[Any], None] | None = None
     #: For finding the CPU's peak: its ways to multiply matrices, given a dtype, the rows, terms, columns and threads.
     matmuls: Callable[[str, int, int, int, int], Iterable[Callable[[], object]]] | None = None
+    #: The one length of text that the request's model takes, if it has one. The model is not loaded for that.
+    fixed_tokens: Callable[[Context], int | None] = lambda context: None
     #: Seeds the framework's random numbers, once it has been imported.
     seed: Callable[[int], object] | None = None
     #: Variables of its own that --threads sets.

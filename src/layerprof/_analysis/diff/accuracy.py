@@ -1,18 +1,11 @@
-"""How close B's values are to A's, and what follows from that."""
+"""How close B's outputs are to A's. It is saved with B's profile, and holds none of their values."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-import polars as pl
-
-from layerprof_probe.protocol.examination import SAME_DB, RowError
 from layerprof_probe.protocol.notes import Note
 
-from ..._model.table import Table
-
-OUTPUT_COLUMNS = ["name", "cosine", "sqnr_db", "max_abs_error", "top1_agreement_pct"]
-#: From this cosine and SQNR, outputs are called close.
-CLOSE_COSINE, LEAST_CLOSE_DB = 0.99, 15
+from .layer_errors import LayerErrors
 
 
 class Basis(StrEnum):
@@ -24,46 +17,150 @@ class Basis(StrEnum):
     RANDOM = "random inputs"
 
 
+class Kind(StrEnum):
+    SCORES = "scores"
+    EMBEDDING = "embedding"
+    WHOLE = "whole numbers"
+    MASK = "mask"
+    TEXT = "text"
+    #: Several things side by side, such as boxes and their scores.
+    JOINED = "joined"
+    VALUES = "values"
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its values are compared for equality."""
+        return self in (Kind.WHOLE, Kind.MASK, Kind.TEXT)
+
+
+class Closeness(StrEnum):
+    """Best first."""
+
+    SAME = "the same"
+    CLOSE = "close"
+    UNCHECKED = "unchecked"
+    DIFFERENT = "different"
+
+
+def worst_of(listed: list[Closeness]) -> Closeness:
+    return max(listed, key=list(Closeness).index, default=Closeness.UNCHECKED)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over the examples, with its 95% interval where there are enough."""
+
+    value: float
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of labels, whole numbers or tokens."""
+
+    same: int
+    count: int
+    pct: Estimate
+
+    @property
+    def changed(self) -> int:
+        return self.count - self.same
+
+
 @dataclass(frozen=True)
 class Output:
+    """Its cosine and SQNR are those of its worst part. One that was not compared has no figures."""
+
     name: str
+    closeness: Closeness = Closeness.UNCHECKED
+    kind: Kind | None = None
+    part: str | None = None
     cosine: float | None = None
     sqnr_db: float | None = None
     max_abs_error: float | None = None
-    top1_agreement_pct: float | None = None
+    labels: Agreement | None = None
 
     @property
-    def is_close(self) -> bool:
-        """A cosine is blind to scale, so the error must be as small as that cosine implies."""
-        return (self.cosine or 0) >= CLOSE_COSINE and (self.sqnr_db or 0) >= LEAST_CLOSE_DB
+    def title(self) -> str:
+        return self.name + (self.part or "")
 
 
-@dataclass
+@dataclass(frozen=True)
+class Generated:
+    """One prompt's continuations."""
+
+    a_text: str | None
+    b_text: str | None
+    #: Counted from 1. None if all are the same.
+    first_different_token: int | None
+    tokens: int
+    #: The mean, in nats, of the Kullback-Leibler divergence of B's next token from A's, along A's text.
+    divergence: float | None
+
+
+@dataclass(frozen=True)
+class Example:
+    """The figures of its worst part."""
+
+    name: str
+    is_close: bool = True
+    cosine: float | None = None
+    sqnr_db: float | None = None
+    top1_agreement_pct: float | None = None
+    #: Where it has a single label.
+    a_label: int | None = None
+    b_label: int | None = None
+    metric: float | None = None
+    generated: Generated | None = None
+
+
+@dataclass(frozen=True)
 class Accuracy:
     outputs: list[Output] = field(default_factory=list)
-    #: Each example's worst output, named by the example's file, since the outputs' figures pool all examples.
-    examples: list[Output] = field(default_factory=list)
-    rows: list[RowError] = field(default_factory=list)
-    #: Why the outputs cannot be trusted to agree, whatever their figures. Any of these breaks an accuracy rule.
-    faults: list[str] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
     basis: Basis | None = None
-    example_count: int = 0
-    #: Whether a side was a model in the caller's process.
-    is_live: bool = False
+    #: Why B is wrong, whatever its figures.
+    faults: list[Note] = field(default_factory=list)
+    #: What could not be compared, and why.
+    unchecked: list[Note] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    #: In generation: the tokens before the first that differs.
+    tokens: Agreement | None = None
+    metric: Estimate | None = None
+    layers: LayerErrors | None = None
+
+    @property
+    def closeness(self) -> Closeness:
+        listed = [each.closeness for each in self.outputs]
+        if self.faults:
+            listed.append(Closeness.DIFFERENT)
+        if self.unchecked:
+            listed.append(Closeness.UNCHECKED)
+        if self.tokens and self.tokens.changed:
+            listed.append(Closeness.CLOSE)
+        return worst_of(listed)
 
     def worst(self, figure: str) -> Output | None:
         known = [each for each in self.outputs if getattr(each, figure) is not None]
         return min(known, key=lambda each: getattr(each, figure), default=None)
 
-    @property
-    def are_same(self) -> bool:
-        return not self.faults and all((each.sqnr_db or 0) >= SAME_DB for each in self.outputs)
+    def worst_labels(self, may_guess: bool = False) -> Output | None:
+        """The output with the most changed labels. With `may_guess`, any floats may be scores if nothing else is."""
+        known = [each for each in self.outputs if each.labels and each.kind]
+        chosen = [each for each in known if each.kind is Kind.SCORES or (each.kind and each.kind.is_exact)]
+        if may_guess and not any(each.kind is Kind.SCORES for each in known):
+            chosen += [each for each in known if each.kind is Kind.VALUES]
+        return min(chosen, key=lambda each: each.labels.pct.value if each.labels else 100, default=None)
 
-    @property
-    def are_close(self) -> bool:
-        return not self.faults and all(each.is_close for each in self.outputs)
 
-    def table(self) -> Table:
-        frame = pl.DataFrame([vars(each) for each in self.outputs], infer_schema_length=None)
-        return Table.of("outputs", frame, OUTPUT_COLUMNS, OUTPUT_COLUMNS, "No outputs were compared.")
+@dataclass(frozen=True)
+class Checked:
+    """All that a comparison checked besides the two profiles."""
+
+    #: None where only the speed was asked for.
+    accuracy: Accuracy | None = None
+    #: The number of B's output values over A's, where that is known.
+    output_share: float | None = None
+    rules: list[str] = field(default_factory=list)
+    #: Whether a side was a model in the caller's process.
+    is_live: bool = False

@@ -1,67 +1,165 @@
 """The answer to a comparison, in words: is it faster, is it still right, and if not, which layer is to blame?"""
 
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import polars as pl
 
 from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.examination import EQUAL_DB
 
-from . import accuracy as closeness
+from ..text import comparison_notes as notes
 from . import layer_errors
-from .accuracy import Accuracy, Basis
+from .accuracy import Accuracy, Agreement, Basis, Closeness, Estimate, Kind, Output
 from .compare import Comparison
+from .output_judge import CLOSE_COSINE, CLOSE_DB
 
-MOST_BLAMED = 3
+MOST_BLAMED, MOST_NAMED = 3, 3
 #: Below this cosine, outputs have nothing to do with each other.
 UNRELATED_COSINE = 0.2
 
 
 def sentence(comparison: Comparison) -> str | None:
-    """Wrong answers come first, so that a faster model with them does not read as a win."""
+    """What a user would see comes first, so that a faster model with wrong answers does not read as a win."""
+    pace = speed(comparison)
     if (accuracy := comparison.accuracy) is None:
-        return f"B {speed(comparison)}." if comparison.were_timed_together else None
-    pace, worst = speed(comparison), accuracy.worst("cosine")
+        return f"B {pace}." if comparison.were_timed_together else None
     if accuracy.faults:
-        return f"B cannot stand in for A. {accuracy.faults[0]}"
-    if worst is None:
-        return f"B {pace}. Their outputs were not compared."
-    if accuracy.are_close and (far := sum(not each.is_close for each in accuracy.examples)):
-        some = f"{far:,} of {len(accuracy.examples):,} examples"
-        return f"B {pace}. Its outputs are close overall (cosine {_cosine(worst.cosine)}), but not on {some}."
-    if accuracy.are_close:
-        how = "the same" if accuracy.are_same else f"close (cosine {_cosine(worst.cosine)})"
-        return f"B {pace}, and its outputs are {how}."
-    if has_other_weights(comparison):
-        return "A and B have different weights, such as other random ones, so their outputs cannot be compared."
-    lowest = accuracy.worst("sqnr_db") or worst
-    figure = (
-        f"cosine {_cosine(worst.cosine)}"
-        if (worst.cosine or 0) < closeness.CLOSE_COSINE
-        else f"SQNR {lowest.sqnr_db:.1f} dB"
-    )
-    return f"B's outputs differ from A's ({figure}), so check that it is still right. It {pace}."
+        less = f" B {pace}." if pace and comparison.missing_output_pct else ""
+        return f"{accuracy.faults[0].text}{_where_it_begins(accuracy)}{less}"
+    if accuracy.closeness is Closeness.DIFFERENT and has_other_weights(comparison):
+        return "A and B have different weights, such as other random ones, so their outputs differ."
+    changed = _what_changed(accuracy)
+    then = f" B {pace}." if pace else ""
+    if accuracy.closeness is Closeness.DIFFERENT:
+        return (
+            f"{changed}B's outputs differ from A's ({_worst_figure(accuracy)}), so check that it is still right.{then}"
+        )
+    if accuracy.closeness is Closeness.UNCHECKED:
+        how_many = "Not all of the outputs" if accuracy.worst("cosine") else "No outputs"
+        return f"{changed}{how_many} could be compared. {accuracy.unchecked[0].text}{then}"
+    subject = "next-token scores" if accuracy.tokens else "outputs"
+    start = f"B {pace}, and its {subject}" if pace else f"B's {subject}"
+    if accuracy.closeness is Closeness.SAME:
+        return f"{changed}{start} are the same."
+    how = f"cosine {_cosine(min(each.cosine or 0 for each in accuracy.outputs))}"
+    if far := sum(not each.is_close for each in accuracy.examples):
+        examples = plural(len(accuracy.examples), "example")
+        return f"{changed}{start} are close overall ({how}), but not on {far:,} of {examples}."
+    return f"{changed}{start} are close ({how})."
+
+
+def _what_changed(accuracy: Accuracy) -> str:
+    """It ends with a space, unless it is empty."""
+    if accuracy.tokens:
+        parted = sum(bool(each.generated and each.generated.first_different_token) for each in accuracy.examples)
+        prompts = plural(len(accuracy.examples), "prompt")
+        return (
+            f"B's text differs from A's on {parted:,} of {prompts}. "
+            if parted
+            else f"B's text is the same as A's on {prompts}. "
+        )
+    output = accuracy.worst_labels()
+    if output and output.labels and output.labels.changed:
+        return f"B changes {output.labels.changed:,} of {plural(output.labels.count, _noun(output))}. "
+    return ""
+
+
+def _noun(output: Output) -> str:
+    nouns = {Kind.SCORES: "label", Kind.WHOLE: "whole number", Kind.TEXT: "text"}
+    return nouns.get(output.kind or Kind.VALUES, "value")
+
+
+def _worst_figure(accuracy: Accuracy) -> str:
+    worst = _worst_output(accuracy)
+    assert worst and worst.cosine is not None and worst.sqnr_db is not None
+    where = f" in {worst.title}" if worst.part or len(accuracy.outputs) > 1 else ""
+    if worst.kind and worst.kind.is_exact:
+        return f"not equal{where}"
+    if worst.cosine < CLOSE_COSINE:
+        return f"cosine {_cosine(worst.cosine)}{where}"
+    if worst.sqnr_db < CLOSE_DB:
+        return f"SQNR {worst.sqnr_db:.1f} dB{where}"
+    return f"cosine {_cosine(worst.cosine)}{where}, but the error is large beside the differences between its values"
+
+
+def _worst_output(accuracy: Accuracy) -> Output | None:
+    known = [each for each in accuracy.outputs if each.sqnr_db is not None]
+    return min(known, key=lambda each: (each.closeness is not Closeness.DIFFERENT, each.sqnr_db), default=None)
+
+
+def _where_it_begins(accuracy: Accuracy) -> str:
+    fault = accuracy.faults[0]
+    if accuracy.layers and fault.is_a(notes.output_not_finite):
+        layer = accuracy.layers.first_not_finite.get(fault.subjects["side"][0])
+        return f" The first layer seen to have it is {layer}." if layer else ""
+    if accuracy.layers and fault.is_a(notes.only_b_is_random) and "B" in accuracy.layers.first_unsteady:
+        return f" The first layer seen to differ is {accuracy.layers.first_unsteady['B']}."
+    return ""
 
 
 def has_other_weights(comparison: Comparison) -> bool:
     return comparison.by_layers is not None and layer_errors.have_other_weights(comparison.by_layers)
 
 
-def figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
-    """Each has a label, a value and a detail."""
+def task_figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
+    """What a user of the model would see. Each has a label, a value and a detail."""
     if (accuracy := comparison.accuracy) is None:
         return
-    if (worst := accuracy.worst("sqnr_db")) and worst.sqnr_db is not None:
+    if accuracy.tokens:
+        yield from _generation(accuracy, accuracy.tokens)
+    elif (output := accuracy.worst_labels()) and (labels := output.labels):
+        detail = f"{_percent(labels.pct.value)} stay{_interval(labels.pct, _percent)}; in {output.name}"
+        changed = [each.name for each in accuracy.examples if each.name and (each.top1_agreement_pct or 0) < 100]
+        if labels.changed and changed:
+            detail += f"; on {', '.join(changed[:MOST_NAMED])}"
+            detail += f" and {len(changed) - MOST_NAMED:,} more: see --by examples" * (len(changed) > MOST_NAMED)
+        yield "Labels", f"{labels.changed:,} of {labels.count:,} changed", detail
+    if metric := accuracy.metric:
+        over = plural(len(accuracy.examples), "example")
+        yield "Your metric", f"{metric.value:.5g}", f"the mean of {over}{_interval(metric, '{:.5g}'.format)}"
+
+
+def _generation(accuracy: Accuracy, tokens: Agreement) -> Iterator[tuple[str, str, str]]:
+    yield "Tokens", f"{_percent(tokens.pct.value)} before the first change", f"{tokens.same:,} of {tokens.count:,}"
+    results = [(each.name, each.generated) for each in accuracy.examples if each.generated]
+    known = [(each.divergence, each.tokens) for _, each in results if each.divergence is not None]
+    if known:
+        mean = sum(divergence for divergence, _ in known) / len(known)
+        yield "Divergence", f"{mean:.3g} nats", "KL of B's next token from A's, along A's text"
+    name, first = min(results, key=lambda each: each[1].first_different_token or math.inf)
+    prompt = f"on {name}" if name else "on the prompt"
+    where = f"token {first.first_different_token} is the first to differ" if first.first_different_token else "the same"
+    if first.a_text is not None and first.b_text is not None:
+        yield "A's text", json.dumps(first.a_text, ensure_ascii=False), prompt
+        yield "B's text", json.dumps(first.b_text, ensure_ascii=False), where
+    elif first.first_different_token:
+        yield "First change", f"token {first.first_different_token}", f"{prompt}; for the texts, use --processor"
+
+
+def figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
+    """How close the values are. Each has a label, a value and a detail."""
+    if (accuracy := comparison.accuracy) is None:
+        return
+    if (worst := _worst_output(accuracy)) and worst.sqnr_db is not None:
         sqnr = "identical" if worst.sqnr_db == EQUAL_DB else f"SQNR {worst.sqnr_db:.1f} dB"
-        agreement = "" if worst.top1_agreement_pct is None else f", top-1 agreement {worst.top1_agreement_pct:.1f}%"
-        basis = plural(accuracy.example_count, "example") if accuracy.basis is Basis.EXAMPLES else accuracy.basis
-        detail = f"{worst.name}: cosine {_cosine(worst.cosine)}{agreement}; on {basis}"
-        yield "Worst output", sqnr, detail
-    if accuracy.examples and not accuracy.are_same and not accuracy.faults:
-        example = min(accuracy.examples, key=lambda each: each.sqnr_db or 0)
+        basis = plural(len(accuracy.examples), "example") if accuracy.basis is Basis.EXAMPLES else accuracy.basis
+        yield "Worst output", sqnr, f"{worst.title}: cosine {_cosine(worst.cosine)}; on {basis}"
+    known = [each for each in accuracy.examples if each.sqnr_db is not None]
+    if len(known) > 1 and accuracy.closeness is not Closeness.SAME and not accuracy.faults:
+        example = min(known, key=lambda each: each.sqnr_db or 0)
         yield "Worst example", f"SQNR {example.sqnr_db:.1f} dB", f"{example.name}: cosine {_cosine(example.cosine)}"
     yield from _blame(comparison, accuracy)
+
+
+def _interval(estimate: Estimate, written: Callable[[float], str]) -> str:
+    return ", 95% interval {} to {}".format(*map(written, estimate.interval)) if estimate.interval else ""
+
+
+def _percent(value: float) -> str:
+    """Only all of them are 100%."""
+    return f"{min(value, 99.9):.1f}%" if value < 100 else "100%"
 
 
 def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, str, str]]:
@@ -82,7 +180,7 @@ def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, st
         others = [f"then {name} at {sqnr:.1f} dB" for name, sqnr in blamed[1:MOST_BLAMED]]
         details = [f"local SQNR {blamed[0][1]:.1f} dB", *_untapped_before(rows), *others, known]
         yield "To blame", blamed[0][0], "; ".join(details)
-    elif not accuracy.are_same:
+    elif accuracy.closeness is not Closeness.SAME:
         name, sqnr = rows.drop_nulls("local_sqnr_db").sort("local_sqnr_db").select("name", "local_sqnr_db").row(0)
         yield "Local error", "no layer stands out", f"the largest is {name} at {sqnr:.1f} dB; {known}"
 
@@ -99,8 +197,11 @@ def _untapped_before(rows: pl.DataFrame) -> list[str]:
 
 
 def speed(comparison: Comparison) -> str:
+    """What follows "B". Empty if it was not timed."""
     if (found := comparison.speed) is None:
-        return "was not timed"
+        return ""
+    if missing_pct := comparison.missing_output_pct:
+        return f"makes {missing_pct:.0f}% less output than A, so no speed-up is claimed"
     how = f"{found.speed_up:.2f}× faster" if found.speed_up >= 1 else f"{1 / found.speed_up:.2f}× slower"
     if found.verdict in ("faster", "slower"):
         return f"is {how}"

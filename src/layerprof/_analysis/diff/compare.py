@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -22,8 +23,8 @@ from ..tables.catalogue import check_measured
 from ..tables.layers import all_layers, contents, is_quantised
 from ..tables.modules import ROOT, parameter_bytes, parent_name
 from ..text import comparison_notes as text
-from . import speed, verdicts, windows
-from .accuracy import Accuracy, Basis
+from . import output_tables, speed, verdicts, windows
+from .accuracy import Accuracy, Basis, Checked
 from .align import WAYS, align
 from .conditions import differences
 from .layer import listed
@@ -54,9 +55,20 @@ class Comparison:
     notes: list[Note]
     #: Each side's layers, with the `row` that each is in. Empty where they were not asked for.
     layers: list[pl.DataFrame]
-    accuracy: Accuracy | None = None
+    #: Empty for profiles that were not made by one comparison.
+    checked: Checked
     #: The files that the sides were read from.
     files: tuple[str, str] | None = None
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        return self.checked.accuracy
+
+    @property
+    def missing_output_pct(self) -> float | None:
+        """How much less output B makes, if that is enough to explain a change in time."""
+        share = self.checked.output_share
+        return 100 * (1 - share) if share is not None and share < 1 - verdicts.LEAST_WHOLE_CHANGE else None
 
     @property
     def is_per_call(self) -> bool:
@@ -102,14 +114,25 @@ def aligned(a: Recording, b: Recording) -> list[pl.DataFrame]:
     return layers
 
 
-def compare(a: Recording, b: Recording, by: str, accuracy: Accuracy | None = None) -> Comparison:
-    pace = speed.between(a, b)
-    if all(side.manifest.is_live and not side["steps"].height and not side.manifest.cell for side in (a, b)):
-        table = accuracy.table() if accuracy and not pace else speed.table(pace)
-        notes = [*differences(a, b), *_of_inputs(accuracy, []), *_evidence(a, b, 0, pace, accuracy)]
-        return Comparison((a, b), table, None, (0, 0), pace, notes, [], accuracy)
+def checked_of(a: Recording, b: Recording) -> Checked:
+    """What `compare` saved, if these are its A and its B."""
+    if b.manifest.comparison is None or not speed.are_sides_of_one_comparison(a, b):
+        return Checked()
+    try:
+        return msgspec.convert(b.manifest.comparison, Checked)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The comparison saved with {b.manifest.model} is damaged ({error}). Run it again.") from None
+
+
+def compare(a: Recording, b: Recording, by: str) -> Comparison:
+    checked, pace = checked_of(a, b), speed.between(a, b)
+    accuracy = checked.accuracy
+    if speed.are_sides_of_one_comparison(a, b) and not a["steps"].height:
+        table = output_tables.outputs(accuracy) if accuracy else speed.table(pace)
+        notes = [*differences(a, b), *_of_inputs(accuracy, []), *_evidence(a, b, 0, pace, checked)]
+        return Comparison((a, b), table, None, (0, 0), pace, notes, [], checked)
     layers = aligned(a, b)
-    found = errors(accuracy.rows if accuracy else [], layers[1])
+    found = errors(accuracy.layers.rows if accuracy and accuracy.layers else [], layers[1])
     layers = [frame.join(found, on="row", how="left", maintain_order="left") for frame in layers]
     matched = tuple(_matched_pct(frame) for frame in layers)
     notes = differences(a, b)
@@ -134,8 +157,8 @@ def compare(a: Recording, b: Recording, by: str, accuracy: Accuracy | None = Non
     brief = ["name", "delta_us", "verdict", *phase, *closeness, "a_us", "b_us", "matched_by", "change_pct", "changes"]
     name, columns = ("compare", COMPARE_COLUMNS) if accuracy else ("diff", DIFF_COLUMNS)
     table = Table.of(name, rows.sort(-pl.col("delta_us").abs(), "row", nulls_last=True), columns, brief)
-    notes += _of_inputs(accuracy, layers) + _evidence(a, b, rows.filter(verdict="unsure").height, pace, accuracy)
-    return Comparison((a, b), table, by_layers, (matched[0], matched[1]), pace, notes, layers, accuracy)
+    notes += _of_inputs(accuracy, layers) + _evidence(a, b, rows.filter(verdict="unsure").height, pace, checked)
+    return Comparison((a, b), table, by_layers, (matched[0], matched[1]), pace, notes, layers, checked)
 
 
 def _matched_pct(layers: pl.DataFrame) -> float:
@@ -215,7 +238,15 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
         *(_by_process(side, frame, rows.height)[:, both] for side, frame in zip(sides, layers, strict=True))
     )
     judged = pl.DataFrame(
-        {"row": both, "verdict": pl.Series(found.verdicts, dtype=pl.String), "adjusted_pct": 100 * found.changes}
+        {
+            "row": both,
+            "verdict": pl.Series(found.verdicts, dtype=pl.String),
+            "adjusted_pct": 100 * found.changes,
+            "unadjusted_pct": 100 * found.unadjusted,
+            "high_pct": 100 * found.highs,
+            "least_pct": 100 * found.least,
+            "is_real": found.are_real,
+        }
     )
     letters = ["ab"[side] for side in _user_first(layers)]
 
@@ -229,7 +260,7 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
     return (
         rows.join(judged, on="row", how="left", maintain_order="left")
         .with_columns(
-            pl.col("adjusted_pct").fill_nan(None),
+            pl.col("adjusted_pct", "unadjusted_pct", "high_pct").fill_nan(None),
             *(
                 pl.coalesce(f"{letter}_{name}" for letter in letters).alias(name)
                 for name in ("name", "category", "phase", "matched_by", "sqnr_db", "local_sqnr_db")
@@ -280,9 +311,7 @@ def _of_inputs(accuracy: Accuracy | None, layers: list[pl.DataFrame]) -> list[No
     return [text.own_inputs_for_quantised()] if basis is Basis.OWN and is_any_quantised else []
 
 
-def _evidence(
-    a: Recording, b: Recording, unsure_rows: int, pace: Speed | None, accuracy: Accuracy | None
-) -> list[Note]:
+def _evidence(a: Recording, b: Recording, unsure_rows: int, pace: Speed | None, checked: Checked) -> list[Note]:
     """What would make unsure verdicts sure."""
     if not unsure_rows and (pace is None or pace.verdict != "unsure"):
         return []
@@ -292,4 +321,4 @@ def _evidence(
         return [text.more_processes_would_help(2 * fewest, is_paired)]
     if any(side.manifest.is_script or not side.manifest.is_live for side in (a, b)):
         return [text.one_run_a_side()]
-    return [text.live_models_share_a_process() if accuracy and accuracy.is_live else text.too_few_processes(is_paired)]
+    return [text.live_models_share_a_process() if checked.is_live else text.too_few_processes(is_paired)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..._model.table import Table
 from ..._runtimes import runtime
 from . import layer_errors
+from .accuracy import Closeness
 from .compare import Comparison
 
 
@@ -26,7 +27,7 @@ def advice(comparison: Comparison) -> Advice | None:
     if (
         not accuracy
         or comparison.by_layers is None
-        or accuracy.are_same
+        or accuracy.closeness is Closeness.SAME
         or layer_errors.have_other_weights(comparison.by_layers)
     ):
         return None

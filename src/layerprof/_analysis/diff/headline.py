@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from layerprof_probe.protocol.amounts import duration, plural, quantity, size
+from layerprof_probe.protocol.note_kinds import chat_template_applied, input_left_out, input_matched
 from layerprof_probe.protocol.notes import Note
 
 from ..text import headline
 from . import answer, layer_errors
-from .accuracy import Accuracy
+from .accuracy import Accuracy, Closeness
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .conditions import labels
 from .verdicts import LEAST_WHOLE_CHANGE, WHOLE_ALPHA
@@ -65,8 +66,9 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
     found = []
     if pace := comparison.speed:
         change = "no change" if pace.a_us == pace.b_us else f"{pace.b_us / pace.a_us - 1:+.1%}"
+        verdict = "for less output" if comparison.missing_output_pct else pace.verdict
         over = f", the mean of {plural(pace.examples, 'example')}" if pace.examples else ""
-        found.append(("Latency", f"{change}: {pace.verdict}{over}", f"{duration(pace.a_us)} → {duration(pace.b_us)}"))
+        found.append(("Latency", f"{change}: {verdict}{over}", f"{duration(pace.a_us)} → {duration(pace.b_us)}"))
     if pace and pace.p95_us:
         before, after = pace.p95_us
         found.append(("Latency, p95", f"{after / before - 1:+.1%}", f"{duration(before)} → {duration(after)}"))
@@ -93,7 +95,12 @@ def lines(comparison: Comparison) -> list[tuple[str, str]]:
     if not (sentence := answer.sentence(comparison)):
         return [("Matched", matched(comparison)), *titles(comparison), *differing, *figures]
     of_values = [
-        (label, f"{value}  ({detail})") for label, value, detail in (*speed_up(comparison), *answer.figures(comparison))
+        (label, f"{value}  ({detail})")
+        for label, value, detail in (
+            *answer.task_figures(comparison),
+            *speed_up(comparison),
+            *answer.figures(comparison),
+        )
     ]
     return [
         ("Answer", sentence),
@@ -106,7 +113,7 @@ def lines(comparison: Comparison) -> list[tuple[str, str]]:
 
 
 def speed_up(comparison: Comparison) -> list[tuple[str, str, str]]:
-    if (pace := comparison.speed) is None:
+    if (pace := comparison.speed) is None or comparison.missing_output_pct:
         return []
     detail = "too few processes for an interval"
     if pace.interval:
@@ -119,7 +126,22 @@ def speed_up(comparison: Comparison) -> list[tuple[str, str, str]]:
 
 def notes(comparison: Comparison) -> list[Note]:
     accuracy = comparison.accuracy or Accuracy()
-    return [*(Note(text, warning=True) for text in accuracy.faults[1:]), *accuracy.notes, *comparison.notes]
+    # The answer has the first fault, or else the first thing that was not checked.
+    said = accuracy.faults[:1] or (accuracy.unchecked[:1] if accuracy.closeness is Closeness.UNCHECKED else [])
+    listed = [*accuracy.faults, *accuracy.unchecked, *accuracy.notes, *_on_inputs(comparison), *comparison.notes]
+    if accuracy.layers:
+        listed += accuracy.layers.notes
+    return [note for note in {each.text: each for each in listed}.values() if note not in said]
+
+
+def _on_inputs(comparison: Comparison) -> list[Note]:
+    """How each side took the inputs that they share."""
+    return [
+        replace(note, text=f"{letter}: {note.text}")
+        for letter, side in zip("AB", comparison.sides, strict=True)
+        for note in side.manifest.notes
+        if comparison.accuracy and note.is_a(input_matched, input_left_out, chat_template_applied)
+    ]
 
 
 def sentences(comparison: Comparison) -> list[str]:
@@ -225,13 +247,6 @@ def blamed_names(comparison: Comparison) -> list[str]:
     if not blamed.height:
         blamed = rows.drop_nulls("local_sqnr_db").sort("local_sqnr_db").head(1)
     return blamed["name"].drop_nulls().to_list()
-
-
-def slower_names(comparison: Comparison) -> list[str]:
-    """The rows that a broken rule can be about."""
-    if comparison.by_layers is None:
-        return []
-    return comparison.by_layers.filter(verdict="slower")["name"].drop_nulls().to_list()
 
 
 def table_rows(comparison: Comparison, aligned: list[int]) -> list[int | None]:

@@ -49,6 +49,12 @@ class Speed:
         return self.speed_up / math.exp(self.change.margin), self.speed_up * math.exp(self.change.margin)
 
     @property
+    def change_interval_pct(self) -> tuple[float, float]:
+        """Of B's latency against A's. It must have an interval."""
+        assert self.interval
+        return 100 * (1 / self.interval[1] - 1), 100 * (1 / self.interval[0] - 1)
+
+    @property
     def is_clear(self) -> bool:
         if self.change is None:
             return False
@@ -71,8 +77,13 @@ def between(a: Recording, b: Recording) -> Speed | None:
 
 
 def were_timed_together(a: Recording, b: Recording) -> bool:
+    return are_sides_of_one_comparison(a, b) and a["bursts"].height > 0
+
+
+def are_sides_of_one_comparison(a: Recording, b: Recording) -> bool:
+    """In either order. A profile is no pair with itself."""
     is_one_run = a.manifest.pairing is not None and a.manifest.pairing == b.manifest.pairing
-    return is_one_run and not a["bursts"].equals(b["bursts"])
+    return is_one_run and (a.manifest.comparison != b.manifest.comparison or not a["bursts"].equals(b["bursts"]))
 
 
 def table(found: Speed | None) -> Table:

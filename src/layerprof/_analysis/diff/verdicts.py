@@ -27,6 +27,17 @@ class Verdicts:
     verdicts: list[str]
     #: Each row's change, as a ratio less 1, once drift is allowed for.
     changes: Matrix
+    #: The same with the drift left in; the upper end of its 95% interval; and the least that could get a verdict.
+    unadjusted: Matrix
+    highs: Matrix
+    least: Matrix
+    #: Whether chance is ruled out, however small the change.
+    are_real: npt.NDArray[np.bool_]
+
+    @staticmethod
+    def all_alike(verdict: str, change: float, rows: int) -> "Verdicts":
+        changes = np.full(rows, change)
+        return Verdicts([verdict] * rows, changes, changes, changes, np.zeros(rows), np.zeros(rows, bool))
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,11 @@ class Change:
     log_ratio: float
     error: float
     degrees: int
+
+    @property
+    def is_real(self) -> bool:
+        """Whether chance is ruled out, however small the change."""
+        return t_tails(self.log_ratio / self.error, self.degrees) <= WHOLE_ALPHA
 
     @property
     def margin(self) -> float:
@@ -58,8 +74,7 @@ def of_whole(a: Matrix, b: Matrix) -> str:
 def of_change(change: Change | None) -> str:
     if change is None:
         return "unsure"
-    is_real = t_tails(change.log_ratio / change.error, change.degrees) <= WHOLE_ALPHA
-    if is_real and abs(change.log_ratio) >= np.log1p(LEAST_WHOLE_CHANGE):
+    if change.is_real and abs(change.log_ratio) >= np.log1p(LEAST_WHOLE_CHANGE):
         return "slower" if change.log_ratio > 0 else "faster"
     return "same" if abs(change.log_ratio) + change.margin <= np.log1p(SAME_WITHIN) else "unsure"
 
@@ -67,14 +82,15 @@ def of_change(change: Change | None) -> str:
 def of_rows(a: Matrix, b: Matrix) -> Verdicts:
     """Each matrix has a row for each process, and a column of times for each row of the diff."""
     if np.array_equal(a, b):
-        return Verdicts(["same"] * a.shape[1], np.zeros(a.shape[1]))
+        return Verdicts.all_alike("same", 0.0, a.shape[1])
     if min(len(a), len(b)) < FEWEST_PROCESSES:
-        return Verdicts(["unsure"] * a.shape[1], np.full(a.shape[1], np.nan))
+        return Verdicts.all_alike("unsure", np.nan, a.shape[1])
     typical = np.median(a, axis=0)
     least_us = LEAST_SHARE * typical.sum()
     sizable = np.maximum(typical, np.median(b, axis=0)) >= least_us
     # A row that takes no time has no logarithm, so each gets a hundredth of the least that could matter.
     logs = [np.log(side + least_us / 100 + 1e-9) for side in (a, b)]
+    unadjusted = np.expm1(logs[1].mean(axis=0) - logs[0].mean(axis=0))
     if sizable.sum() >= FEWEST_ROWS_FOR_DRIFT:
         logs = _without_drift(logs, sizable)
     change, error, degrees = _compare(*logs)
@@ -90,7 +106,9 @@ def of_rows(a: Matrix, b: Matrix) -> Verdicts:
         _verdict(*each, degrees, alpha, least[row]) if sizable[row] else "same"
         for row, each in enumerate(zip(change, error, strict=True))
     ]
-    return Verdicts(verdicts, np.expm1(change))
+    are_real = np.array([t_tails(each, degrees) <= alpha for each in change / error], bool)
+    highs = np.expm1(change + error * t_critical(pl.Series([degrees])).item())
+    return Verdicts(verdicts, np.expm1(change), unadjusted, highs, least_us / (typical + 1e-9), are_real)
 
 
 def _without_drift(logs: list[Matrix], sizable: npt.NDArray[np.bool_]) -> list[Matrix]:

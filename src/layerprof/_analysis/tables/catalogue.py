@@ -76,6 +76,11 @@ def check(name: str) -> None:
 
 
 def check_measured(recording: Recording) -> None:
+    if recording.manifest.pairing and not recording["steps"].height:
+        raise InputError(
+            f"{recording.manifest.model} was compared with --only, so it has no layers. For the comparison, give both "
+            "profiles to layerprof diff."
+        )
     if (cell := recording.manifest.cell) and cell.status != "ok":
         batch = f" at batch {recording.manifest.batch_size}" if recording.manifest.batch_size else ""
         raise InputError(f"{recording.manifest.model}{batch} was not measured ({cell.status}): {cell.reason}")

@@ -1,5 +1,6 @@
 """The notes and warnings of a diff or a comparison."""
 
+from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.notes import note, warning
 
 _USE_REAL_INPUTS = "Use --dataset or --example."
@@ -93,3 +94,85 @@ def too_few_processes(were_timed_together: bool) -> str:
 def more_processes_would_help(processes: int, were_timed_together: bool) -> str:
     remedy = "use" if were_timed_together else "profile each side with"
     return f"Where a verdict is unsure, {remedy} --processes {processes}, on a quiet machine."
+
+
+@warning
+def outputs_differ_in_number(a_outputs: list[str], b_outputs: list[str], example: str) -> str:
+    a, b = (f"{plural(len(names), 'output')} ({_some(names)})" for names in (a_outputs, b_outputs))
+    return f"The outputs differ in number{_on(example)}: A gives {a}, and B gives {b}."
+
+
+@warning
+def outputs_differ_in_shape(output: str, a_shape: list[int], b_shape: list[int], example: str) -> str:
+    a, b = ("×".join(map(str, shape)) or "a scalar" for shape in (a_shape, b_shape))
+    return f"The outputs differ in shape{_on(example)}: for “{output}”, A gives {a}, and B gives {b}."
+
+
+@warning
+def outputs_differ_in_type(output: str, side_with_text: str) -> str:
+    return f"The outputs differ in type: for “{output}”, only {side_with_text} gives text."
+
+
+@warning
+def output_not_finite(side: str, output: str, example: str) -> str:
+    return f"{side} gives NaN or infinity in “{output}”{_on(example)}."
+
+
+@warning
+def output_unreadable(side: str, output: str, type_name: str) -> str:
+    return f"{side}'s output “{output}” is a {type_name}, which layerprof cannot read. Return its values as arrays."
+
+
+@warning
+def outputs_empty(outputs: list[str]) -> str:
+    return f"There was nothing to compare in {_some([f'“{name}”' for name in outputs])}. Use inputs that give a result."
+
+
+@warning
+def no_outputs() -> str:
+    return "The models return nothing, so there was nothing to compare."
+
+
+@warning
+def only_b_is_random(sqnr_db: float, layers: list[str]) -> str:
+    return f"B differs from itself from run to run (SQNR {sqnr_db:.1f} dB), and A does not.{_drawn_by(layers)}"
+
+
+@warning
+def a_is_random(layers: list[str]) -> str:
+    return (
+        f"A is random: it differs from itself from run to run, so its outputs cannot be compared with B's."
+        f"{_drawn_by(layers)} Switch the noise off in both, as by setting its scale to 0 in the inputs, or make it an "
+        "input. Or judge by a --metric that allows for it."
+    )
+
+
+@note
+def seed_fixed(layers: list[str]) -> str:
+    return (
+        f"A is random, so both sides' seeds were fixed to compare their outputs.{_drawn_by(layers)} A change that "
+        "draws other random numbers reads as different: then switch the noise off in both, as by setting its scale "
+        "to 0 in the inputs."
+    )
+
+
+@note
+def dataset_files_ignored(count: int, first: str) -> str:
+    return f"The dataset's folder has {plural(count, 'other file')}, such as {first}. Only the examples were read."
+
+
+@note
+def examples_cut(count: int, total: int, first: str) -> str:
+    return f"{count:,} of {plural(total, 'example')} were cut to the model's limit, such as {first}."
+
+
+def _on(example: str) -> str:
+    return f" on {example}" if example else ""
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
+
+
+def _drawn_by(layers: list[str]) -> str:
+    return f" Random numbers are drawn in {_some(layers)}." if layers else ""

@@ -1,31 +1,40 @@
 """The order of a comparison: the outputs, then the two sides' times in turns, then their layers' errors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from layerprof_probe.loading import model_code
 from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.protocol.options import DECLARED, flag
 from layerprof_probe.runtimes.base import Live
 
-from ..._analysis.diff import speed
-from ..._analysis.diff.accuracy import Accuracy, Basis
+from ..._analysis.diff import rules
+from ..._analysis.diff.accuracy import Accuracy, Basis, Checked
+from ..._analysis.diff.compare import compare
+from ..._analysis.diff.rules import Rule
+from ..._analysis.diff.speed import between
 from ..._analysis.text import comparison_notes as notes
 from ..._model.errors import InputError
 from ..._model.recording import Recording
 from ..._runtimes import runtime
+from .. import dataset as datasets
+from ..metric import Metric
 from ..options import checked, parse_input
-from ..runner import Need, Plan, Runner, running
+from ..runner import Example, Need, Plan, Runner, running
+from ..turns import fair_order
 from ..variant import Variant
-from .outputs import Outputs
-from .values import add_layer_errors
+from .outputs import judged
+from .values import layer_errors
 
 USUAL_SECONDS = 60
 #: With another value of one of these, B makes inputs of its own.
 INPUT_OPTIONS = ("input", "example", "batch", "sequence_length")
+#: Where only the speed is asked for, this many examples show whether B makes as much output.
+SIZED_EXAMPLES = 4
 
 
 class Only(StrEnum):
@@ -33,19 +42,27 @@ class Only(StrEnum):
     outputs = "outputs"
 
 
-def speed_is_unclear(recordings: list[Recording]) -> Need:
-    found = speed.between(*recordings)
-    return Need.NOTHING if found and found.is_clear else Need.LATENCY
-
-
 @dataclass(frozen=True)
 class Question:
     """What a comparison is asked, besides its models and their options."""
 
-    dataset: Path | None = None
+    dataset: datasets.Dataset | None = None
+    processor: str | None = None
+    metric: Metric | None = None
     only: Only | None = None
     seconds: float | None = None
-    need: Callable[[list[Recording]], Need] = speed_is_unclear
+    rules: Sequence[Rule] = ()
+
+    def need(self, recordings: list[Recording]) -> Need:
+        a, b = recordings
+        speed = between(a, b)
+        if speed is None or speed.change is None:
+            return Need.LATENCY
+        layer_rules = [rule for rule in self.rules if rule.metric == "layer"]
+        if layer_rules and any(rules.awaits_layers(rule, compare(a, b, "layers")) for rule in layer_rules):
+            return Need.LAYERS
+        is_open = not speed.is_clear or any(rules.awaits_latency(rule, speed) for rule in self.rules)
+        return Need.LATENCY if is_open else Need.NOTHING
 
 
 def measure_both(
@@ -54,11 +71,13 @@ def measure_both(
     only_b: Mapping[str, Any],
     asked: Question,
     progress: Progress,
-) -> tuple[Recording, Recording, Accuracy | None]:
+) -> list[Recording]:
+    """B's has all that was checked."""
     a, b = _sides(models, both, only_b)
-    examples = _examples(asked.dataset, a) if asked.dataset else []
     differing = [flag(name) for name in INPUT_OPTIONS if getattr(a.options, name) != getattr(b.options, name)]
-    if differing and examples:
+    if asked.dataset and (a.options.input or a.options.example):
+        raise InputError("--dataset gives the inputs. Leave out --input and --example.")
+    if differing and asked.dataset:
         raise InputError(f"--dataset gives both sides their inputs, so B cannot have its own {differing[0]}.")
     plan = Plan(
         latency=asked.only is not Only.outputs,
@@ -70,9 +89,14 @@ def measure_both(
     )
     with running(progress) as runner:
         if differing:
-            first, second = runner.measure([a, b], plan)
-            return first, second, Accuracy(notes=[notes.inputs_differ(differing[0])])
-        return _on_shared_inputs(runner, a, b, examples, plan, with_values=asked.only is not Only.speed)
+            recordings = runner.measure([a, b], plan)
+            found = Checked(Accuracy(unchecked=[notes.inputs_differ(differing[0])]))
+        else:
+            recordings, found = _on_shared_inputs(runner, a, b, asked, plan)
+    accuracy = None if asked.only is Only.speed else found.accuracy
+    found = Checked(accuracy, found.output_share, list(map(str, asked.rules)), a.is_live or b.is_live)
+    recordings[1].manifest.comparison = msgspec.to_builtins(found)
+    return recordings
 
 
 def _sides(models: Sequence[str | Live], both: Mapping[str, Any], only_b: Mapping[str, Any]) -> tuple[Variant, Variant]:
@@ -90,49 +114,62 @@ def _sides(models: Sequence[str | Live], both: Mapping[str, Any], only_b: Mappin
     return a, b
 
 
-def _examples(dataset: Path, a: Variant) -> list[Path]:
-    if a.options.input or a.options.example:
-        raise InputError("--dataset gives the inputs. Leave out --input and --example.")
-    if not dataset.is_dir():
-        raise InputError(f"--dataset {dataset} is not a folder. It must hold .npz files, one example in each.")
-    files = [file for file in sorted(dataset.iterdir()) if file.suffix.lower() == ".npz" and file.name[0] != "."]
-    if not files:
-        raise InputError(f"{dataset} has no .npz file. Save each example with numpy.savez(FILE, NAME=array, ...).")
-    return [file.absolute() for file in files]
-
-
 def _on_shared_inputs(
-    runner: Runner, a: Variant, b: Variant, dataset: list[Path], plan: Plan, with_values: bool
-) -> tuple[Recording, Recording, Accuracy | None]:
-    is_inference = a.options.mode == b.options.mode == "infer"
-    timed = [a, b]
-    a, b = (replace(side, options=replace(side.options, mode="infer")) for side in timed)
-    basis = _basis(a, len(dataset))
-    a = replace(a, example=dataset[0]) if dataset else a
-    own_inputs = None if dataset else runner.inputs(a)
-    examples = [own_inputs] if own_inputs else dataset
-    b = replace(b, example=examples[0]) if examples else b
-    lacking = next((place for place, side in enumerate((a, b)) if not runner.has_values(side)), None)
-    outputs = Outputs(runner, [a, b], examples) if with_values and lacking is None else None
-    if is_inference:
-        timed, plan = [a, b], replace(plan, examples=dataset if lacking is None else [])
+    runner: Runner, a: Variant, b: Variant, asked: Question, plan: Plan
+) -> tuple[list[Recording], Checked]:
+    # A step of training has no outputs, and steps of two modes have none in common.
+    is_timed_as_judged = a.options.mode == b.options.mode != "train"
+    sides = (
+        [a, b]
+        if is_timed_as_judged
+        else [replace(each, options=replace(each.options, mode="infer")) for each in (a, b)]
+    )
+    sides, examples = with_examples(runner, sides, asked.dataset, asked.processor)
+    lacking = [runner.loaded(side) for side in sides if not runner.loaded(side).has_values]
+    if lacking:
+        runner.close_all()
+        unread = notes.values_unreadable(runtime(lacking[0].runtime).title)
+        return runner.measure([a, b], plan), Checked(Accuracy(unchecked=[unread]))
+    files = [each.file for each in examples]
+    sample = [examples[number] for number in fair_order(files)[:SIZED_EXAMPLES]]
+    accuracy, output_share = judged(runner, sides, sample if asked.only is Only.speed else examples, asked.metric)
+    more = list(asked.dataset.notes) if asked.dataset else []
+    if is_timed_as_judged:
+        recordings = runner.measure(sides, replace(plan, examples=files if asked.dataset else []))
     else:
         runner.close_all()
-    first, second = runner.measure(timed, plan)
-    if lacking is not None:
-        title = runtime((first, second)[lacking].manifest.runtime).title
-        return first, second, Accuracy(notes=[notes.values_unreadable(title)])
-    if outputs is None:
-        return first, second, None
-    accuracy = Accuracy(outputs.listed(), outputs.examples, basis=basis, example_count=len(examples))
-    accuracy.is_live = a.is_live or b.is_live
-    add_layer_errors(accuracy, runner, [a, b], [first, second], outputs, is_inference)
-    return first, second, accuracy
+        recordings = runner.measure([a, b], plan)
+        more.append(notes.outputs_of_one_inference())
+    layers = None
+    if plan.layers and a.options.mode == b.options.mode == "infer" and not _is_noise(accuracy):
+        worst = accuracy.worst("sqnr_db")
+        # Where an output has no counterpart, the rest say nothing of how far off a layer may be.
+        closeness = None if worst is None or accuracy.faults or accuracy.unchecked else worst.sqnr_db
+        layers = layer_errors(runner, sides, recordings, files, closeness)
+    accuracy = replace(accuracy, basis=_basis(a, asked), layers=layers, notes=[*accuracy.notes, *more])
+    return recordings, Checked(accuracy, output_share)
 
 
-def _basis(a: Variant, examples: int) -> Basis:
+def with_examples(
+    runner: Runner, variants: Sequence[Variant], dataset: datasets.Dataset | None, processor: str | None
+) -> tuple[list[Variant], list[Example]]:
+    """The dataset's examples, or else the first variant's own inputs, and the variants that are loaded with them."""
+    if dataset:
+        return datasets.prepare(dataset, runner, variants, processor)
+    first, *others = (replace(variant, processor=processor) for variant in variants)
+    if not runner.loaded(first).has_values:
+        return [first, *others], []
+    own = runner.inputs(first)
+    return [first, *(replace(variant, example=own) for variant in others)], [Example("", own)]
+
+
+def _is_noise(accuracy: Accuracy) -> bool:
+    return any(note.is_a(notes.a_is_random, notes.seed_fixed) for note in (*accuracy.unchecked, *accuracy.notes))
+
+
+def _basis(a: Variant, asked: Question) -> Basis:
     options = a.options
-    if examples or options.example:
+    if asked.dataset or options.example:
         return Basis.EXAMPLES
     if options.input:
         return Basis.GIVEN if all(parse_input(text).file for text in options.input) else Basis.RANDOM

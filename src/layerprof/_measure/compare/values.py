@@ -9,13 +9,10 @@ from pathlib import Path
 
 import polars as pl
 
-from layerprof_probe.accuracy.error import agreement_db
-from layerprof_probe.inputs import shared_inputs
 from layerprof_probe.protocol.examination import SAME_DB, Candidate, Examination, Examined
 from layerprof_probe.protocol.note_kinds import input_left_out, input_matched, options_ignored
 from layerprof_probe.protocol.notes import Note
 
-from ..._analysis.diff.accuracy import Accuracy
 from ..._analysis.diff.compare import aligned
 from ..._analysis.diff.layer_errors import LayerErrors
 from ..._analysis.text import comparison_notes as notes
@@ -24,7 +21,6 @@ from ..._runtimes import runtime
 from ..._runtimes.base.runtime import Place
 from ..runner import Runner
 from ..variant import Variant
-from .outputs import Outputs
 
 #: The most examples that are tapped, the most bytes of their tensors on disk, and about the most in memory at once.
 MOST_TAPPED, TAPPED_BYTES, PIECE_BYTES = 8, 2**30, 48 * 2**20
@@ -72,45 +68,6 @@ def _row_of(name: str, places: Places) -> int:
     return next(row for row, own in places.items() if any(place.name == name for place in itertools.chain(*own)))
 
 
-def add_layer_errors(
-    accuracy: Accuracy,
-    runner: Runner,
-    sides: Sequence[Variant],
-    recordings: Sequence[Recording],
-    outputs: Outputs,
-    is_inference: bool,
-) -> None:
-    has_layers = all(each["steps"].height for each in recordings)
-    layers = aligned(*recordings) if has_layers else []
-    places: list[Places] = [{}, {}]
-    if has_layers and is_inference:
-        places = [_places(recordings[side], layers[side], is_reference=not side) for side in range(2)]
-    candidates = list(_candidates(*places))
-    size = max([1, *(int(frame["output_bytes"].sum()) for frame in layers)])
-    tapped = outputs.files[: min(MOST_TAPPED, math.ceil(TAPPED_BYTES / size))]
-    asked = Examination(list(map(str, tapped)), str(runner.new_folder()), pieces=math.ceil(size / PIECE_BYTES))
-    b = runner.examine(sides[1], replace(asked, places=list(dict.fromkeys(each.other for each in candidates))))
-    again = [shared_inputs.read(str(file)) for (file,) in runner.outputs(sides[:1], tapped[:1])]
-    worst = accuracy.worst("sqnr_db")
-    # Where an output has no counterpart, the rest say nothing of how far off a layer may be.
-    closeness = None if worst is None or outputs.mismatches or outputs.not_finite else worst.sqnr_db
-    if b.tapped_sqnr_db is not None:
-        asked = replace(asked, candidates=candidates, output_sqnr_db=closeness)
-    a = runner.examine(sides[0], asked)
-    a.repeat_sqnr_db = min(a.repeat_sqnr_db or 0, agreement_db([outputs.first], again))
-    accuracy.rows = a.rows
-    names = _row_names(layers) if has_layers else {}
-    by_place = [
-        {place.name: names[row] for row, own in side.items() for place in itertools.chain(*own)} for side in places
-    ]
-    accuracy.faults = [*outputs.mismatches, *_not_finite(outputs, a, names), *_unsteady((a, b), by_place)]
-    accuracy.notes = list(_notes((a, b)))
-    if not is_inference:
-        accuracy.notes.append(notes.outputs_of_one_inference())
-    elif has_layers and not a.rows:
-        accuracy.notes.append(notes.no_tensors_paired())
-
-
 def _places(recording: Recording, layers: pl.DataFrame, is_reference: bool) -> Places:
     """A layer that only moves values may give several results, so it is never sure which one it shows."""
     of_layers = runtime(recording.manifest.runtime).places
@@ -150,20 +107,6 @@ def _candidates(a: Places, b: Places) -> Iterator[Candidate]:
 def _row_names(layers: Sequence[pl.DataFrame]) -> dict[int, str]:
     longest = [frame.sort("weight_us").select("row", "name").rows() for frame in reversed(layers)]
     return dict([*longest[0], *longest[1]])
-
-
-def _not_finite(outputs: Outputs, reference: Examined, names: dict[int, str]) -> Iterator[str]:
-    for letter, output in outputs.not_finite.items():
-        row = next((each.row for each in reference.rows if letter in each.not_finite), None)
-        where = "" if row is None else f" The first layer seen to have it is {names[row]}."
-        yield f"{letter}'s output {output} has NaN or infinity.{where}"
-
-
-def _unsteady(examined: Sequence[Examined], by_place: Sequence[dict[str, str]]) -> Iterator[str]:
-    for letter, side, names in zip("AB", examined, by_place, strict=True):
-        if side.repeat_sqnr_db is not None and side.repeat_sqnr_db < SAME_DB:
-            where = f" The first layer seen to do so is {names[side.first_unsteady]}." if side.first_unsteady else ""
-            yield f"{letter} differs from itself from run to run (SQNR {side.repeat_sqnr_db:.1f} dB).{where}"
 
 
 def _notes(examined: Sequence[Examined]) -> Iterator[Note]:

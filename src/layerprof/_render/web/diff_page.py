@@ -7,8 +7,10 @@ import polars as pl
 from layerprof_probe.protocol.amounts import duration
 from layerprof_probe.protocol.examination import EQUAL_DB
 
-from ..._analysis.diff import answer, float_advice, headline
+from ..._analysis.diff import answer, float_advice, headline, output_tables
+from ..._analysis.diff.accuracy import Closeness
 from ..._analysis.diff.compare import Comparison
+from ..._analysis.diff.gates import Outcome, Status
 from ..._analysis.tables import relations
 from ..._model.table import Table
 from ..cells import elide
@@ -47,10 +49,10 @@ _KEYS = {
 _DIRECTION = {"slower": "slower", "added": "slower", "faster": "faster", "removed": "faster"}
 
 
-def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
+def document(comparison: Comparison, outcomes: Sequence[Outcome]) -> Document:
     accuracy, table = comparison.accuracy, comparison.table
 
-    blamed, slower = headline.blamed_names(comparison), headline.slower_names(comparison)
+    blamed = headline.blamed_names(comparison)
 
     def with_links(text: str, subjects: Sequence[str]) -> Text:
         rows = relations.first_rows(subjects, table.frame["name"]) if comparison.layers else []
@@ -58,9 +60,15 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
 
     key, lesser = _figures(comparison)
     notes = [(with_links(each.text, relations.subjects_of(each)), each.warning) for each in headline.notes(comparison)]
+    rules = [
+        (with_links(f"{each.status.value}: {each}", relations.subjects_of(each.note)), each.status is not Status.KEPT)
+        for each in outcomes
+    ]
+    rules += [(with_links(each.warning.text, []), True) for each in outcomes if each.warning]
+    is_doubtful = accuracy is not None and accuracy.closeness not in (Closeness.SAME, Closeness.CLOSE)
     blocks: list[Block] = [
-        Lead(headline.sentences(comparison), is_warning=accuracy is not None and not accuracy.are_close),
-        Notes([(with_links(f"Rule broken: {text}", slower), True) for text in breaches]),
+        Lead(headline.sentences(comparison), is_warning=is_doubtful),
+        Notes(rules),
         Figures([(label, with_links(value, blamed), with_links(detail, blamed)) for label, value, detail in key]),
         *([_changes(comparison)] if comparison.layers else []),
         Notes(notes),
@@ -68,7 +76,10 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
     if comparison.layers:
         blocks += [*_time_and_error(comparison), _rows(table)]
     if accuracy and accuracy.outputs:
-        blocks.append(Grid(accuracy.table(), "Output", "name", "sqnr_db", "Outputs"))
+        blocks.append(Grid(output_tables.outputs(accuracy), "Output", "name", "sqnr_db", "Outputs"))
+    if accuracy and (len(accuracy.examples) > 1 or accuracy.tokens):
+        examples = output_tables.examples(accuracy, comparison.sides, texts={})
+        blocks.append(Grid(examples, "Example", "name", "sqnr_db", "Examples, most changed first"))
     if advice := float_advice.advice(comparison):
         rows = pl.Series(headline.table_rows(comparison, advice.rows), dtype=pl.Int64)
         related = [Link(table.name, relations.as_lists(rows), "Its row in the comparison")]
@@ -84,8 +95,23 @@ def document(comparison: Comparison, breaches: Sequence[str]) -> Document:
 
 def _figures(comparison: Comparison) -> tuple[list[tuple[str, str, str]], list[tuple[str, str, str]]]:
     """Those to show large, and the rest."""
-    every = [*headline.speed_up(comparison), *answer.figures(comparison), *headline.changes(comparison)]
-    large = ["Speed-up", "Worst output", "To blame", "Latency", "Peak memory"]
+    every = [
+        *answer.task_figures(comparison),
+        *headline.speed_up(comparison),
+        *answer.figures(comparison),
+        *headline.changes(comparison),
+    ]
+    large = [
+        "Labels",
+        "Tokens",
+        "Divergence",
+        "Your metric",
+        "Speed-up",
+        "Worst output",
+        "To blame",
+        "Latency",
+        "Peak memory",
+    ]
     large += ["Weights"] if comparison.accuracy else ["Layer time", "One call each", "Layers"]
     return [each for each in every if each[0] in large], [each for each in every if each[0] not in large]
 

@@ -1,6 +1,6 @@
 """The pages of one profile's report, and the index of a site."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
@@ -22,7 +22,7 @@ from . import (
     span_pages,
     structure_pages,
 )
-from .blocks import Document, Grid, Notes, Page
+from .blocks import Document, Grid, Notes, Page, Ref
 from .sweep_pages import SweepPages
 
 #: A page whose function raises MissingData is left out, and the overview gives the message. None leaves it out
@@ -60,7 +60,12 @@ def of_profile(recording: Recording) -> Document:
 
 
 def index(
-    title: str, summaries: Table, links: Mapping[str, str], failures: Mapping[str, str], sweeps: SweepPages
+    title: str,
+    summaries: Table,
+    links: Mapping[str, str],
+    failures: Mapping[str, str],
+    sweeps: SweepPages,
+    comparisons: Sequence[Ref],
 ) -> Document:
     """`links` has the address of each source's page."""
     rows = summaries.frame.with_columns(profile=pl.col("source").replace(sweeps.names))
@@ -78,5 +83,10 @@ def index(
         addresses=[links[source] for source in rows["source"]],
     )
     unread = Notes([(reason, True) for reason in failures.values()], "Files with no report")
-    first = Page("profiles", "Profiles", "", [sweeps.lead, grid, unread])
+    first = Page(
+        "profiles",
+        "Profiles",
+        "",
+        [sweeps.lead, Notes([([each], False) for each in comparisons], "Comparisons"), grid, unread],
+    )
     return Document(title, plural(len(links), "profile"), [first, *sweeps.pages])

@@ -77,6 +77,7 @@ SPEC = Spec(
     options=("provider", "option", "example"),
     no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
+    fixed_tokens=onnx_forms.fixed_tokens,
     watch=_watch,
     matmuls=_matmuls,
 )

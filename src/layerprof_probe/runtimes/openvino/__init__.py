@@ -65,4 +65,5 @@ SPEC = Spec(
     options=("dtype", "option", "example"),
     no_telemetry={"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
+    fixed_tokens=onnx_forms.fixed_tokens,
 )

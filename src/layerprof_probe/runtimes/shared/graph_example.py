@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,9 +13,8 @@ from ...loading import hub
 from ...protocol.errors import Refusal
 from ...protocol.messages import Input, Request
 from ..base import Context
-from .onnx_forms import DEMO
-
-PROCESSOR_FILES = ("tokenizer.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
+from . import onnx_files, onnx_header
+from .onnx_forms import SUFFIX
 
 
 def as_inputs(context: Context, slots: Sequence[Slot]) -> Request:
@@ -27,7 +25,7 @@ def as_inputs(context: Context, slots: Sequence[Slot]) -> Request:
     names = [slot.name for slot in slots]
     length = next((slot.shape[-1] for slot in slots if slot.name == "input_ids" and slot.shape), None)
     tokens = length if isinstance(length, int) else None
-    target = examples.Target(_home(request.model), names, tokens, is_fixed=tokens is not None)
+    target = examples.Target(_home(request), names, tokens, is_fixed=tokens is not None)
     arrays = examples.arrays(request.example, target, request, context.notes)
     examples.check_other_options(request, arrays, [name for name in names if name.startswith("decoder_")])
     given = list(request.inputs)
@@ -38,14 +36,17 @@ def as_inputs(context: Context, slots: Sequence[Slot]) -> Request:
     return replace(request, inputs=given)
 
 
-def _home(model: str) -> hub.Address:
-    if model.startswith(hub.PREFIX):
-        return hub.parse(model)
-    # Repositories keep their graphs in a folder `onnx`, and the processor above it.
-    for folder in list(Path(model).absolute().parents)[:2] if model != DEMO else ():
-        if any((folder / name).is_file() for name in PROCESSOR_FILES):
-            return hub.Address(str(folder))
+def fixed_tokens(context: Context) -> int | None:
+    """The one length of text that an ONNX model takes, if it has one."""
+    if not context.request.model.lower().endswith(SUFFIX):
+        return None
+    return onnx_header.last_axis(onnx_files.locate(context), "input_ids")
+
+
+def _home(request: Request) -> hub.Address:
+    if home := request.processor or examples.home_of(request.model):
+        return examples.address_of(home)
     raise Refusal(
-        f"--example needs a tokenizer or a processor beside the model, and {model} has none. Save it there with "
-        f"save_pretrained, or {examples.USE_INPUT}."
+        f"--example needs a tokenizer or a processor beside the model, and {request.model} has none. Save it there "
+        f"with save_pretrained, or {examples.USE_INPUT}."
     )

@@ -1,4 +1,4 @@
-"""Reads the two facts about an ONNX file that timing it needs: its data files, and the names of its inputs' axes.
+"""Reads the few facts about an ONNX file that running it needs: its data files, and its inputs' axes.
 
 The onnx package would read them too. But timing needs only the runtime, and onnx would load the file's weights.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 #: Exporters write all the weights into the graph's file or none, so a larger one is not searched.
@@ -26,6 +27,7 @@ _MODEL_INPUTS = (7, 11)
 _INPUT_NAME = (1,)
 _INPUT_AXES = (2, 1, 2, 1)
 _AXIS_NAME = (2,)
+_AXIS_SIZE_TAG = 8
 _TENSOR_EXTERNAL_DATA = (13,)
 _ENTRY_KEY = (1,)
 _ENTRY_VALUE = (2,)
@@ -60,6 +62,18 @@ def axis_names(file: Path) -> dict[str, list[str | None]]:
         axes = _follow(declared, _INPUT_AXES)
         names[_text(declared, _INPUT_NAME)] = [_text(axis, _AXIS_NAME) or None for axis in axes]
     return names
+
+
+def last_axis(file: Path, input_name: str) -> int | None:
+    """Its size, if that is fixed. A damaged file is left to the runtime to refuse."""
+    with suppress(LookupError, ValueError):
+        for declared in _follow(memoryview(_mapped(file)), _MODEL_INPUTS):
+            if _text(declared, _INPUT_NAME) == input_name:
+                axis = _follow(declared, _INPUT_AXES)[-1]
+                size = _varint(axis, 1)[0] if axis[0] == _AXIS_SIZE_TAG else 0
+                # Some exporters write -1 for an open axis.
+                return size if 0 < size < 2**63 else None
+    return None
 
 
 def _mapped(file: Path) -> mmap.mmap:

@@ -1,0 +1,173 @@
+"""The judge of outputs, on arrays that the tests make."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from layerprof._analysis.diff import gates, rules
+from layerprof._analysis.diff.accuracy import Closeness, Kind
+from layerprof._analysis.diff.judge import Judge
+from layerprof_probe.protocol.values import END_OF_TEXT, NEXT_TOKEN_SCORES, TEXT, TOKENS, unreadable
+
+DAMAGES = {
+    "zeroed": lambda part, spread: 0 * part,
+    "negated": lambda part, spread: -part,
+    "shifted": lambda part, spread: part + 1.05 * spread,
+    "made NaN": lambda part, spread: part * np.nan,
+}
+
+
+def judged(pairs, inputs=None, **options):
+    judge = Judge(**options)
+    for number, pair in enumerate(pairs):
+        a, b = (side if isinstance(side, dict) else {"y": np.asarray(side)} for side in pair)
+        judge.add(str(number), a, b, inputs or {})
+    return judge.result()
+
+
+def status(rule, accuracy):
+    return gates.of_accuracy(rules.parse(rule), accuracy).status
+
+
+def joined_parts(random):
+    """For each part, its values in each example; and the axis that they are joined along."""
+    examples, rank = random.integers(1, 5), random.integers(2, 5)
+    shape, axis = list(random.integers(3, 8, rank)), random.integers(rank)
+    parts = []
+    for _ in range(random.integers(2, 4)):
+        shape[axis] = random.choice([1, 2, 4, 20])
+        draw = random.choice([random.standard_normal, random.random])
+        scale = 10.0 ** random.integers(0, 10)
+        parts.append(scale * (draw((examples, *shape)) + random.choice([0, 0, 5])))
+    return parts, axis + 1
+
+
+@settings(max_examples=250)
+@given(st.integers(0, 10**6), st.sampled_from(list(DAMAGES)), st.sampled_from([0, 1e-6, 1e-3]))
+def test_a_damaged_part_is_never_close_and_a_faithful_output_always_is(seed, damage, noise):
+    random = np.random.default_rng(seed)
+    parts, axis = joined_parts(random)
+    others = [part * (1 + noise * random.standard_normal(part.shape)) for part in parts]
+    a, b = (np.concatenate(side, axis).astype(np.float32) for side in (parts, others))
+    assert judged(zip(a, b, strict=True)).closeness is (Closeness.CLOSE if noise > 1e-5 else Closeness.SAME)
+    place = random.integers(len(parts))
+    others[place] = DAMAGES[damage](others[place], parts[place].std())
+    b = np.concatenate(others, axis).astype(np.float32)
+    assert judged(zip(a, b, strict=True)).closeness is Closeness.DIFFERENT
+
+
+@given(st.integers(0, 10**6), st.integers(2, 30), st.sampled_from(["scores", "probabilities", "ids", "float ids"]))
+def test_permuted_labels_are_never_close(seed, classes, form):
+    random = np.random.default_rng(seed)
+    scores, order = 1e3 + random.normal(size=(16, classes)), np.roll(np.arange(classes), 1)
+    boxes = 1e6 * random.random((16, 4))
+    make = {
+        "scores": lambda scores: scores,
+        "probabilities": lambda scores: np.exp(scores - 1e3) / np.exp(scores - 1e3).sum(1, keepdims=True),
+        "ids": lambda scores: 50_000 + scores.argmax(1),
+        "float ids": lambda scores: np.c_[boxes, 50_000 + scores.argmax(1)],
+    }[form]
+    assert judged([(make(scores), make(scores[:, order]))]).closeness is Closeness.DIFFERENT
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 3, 20]), st.sampled_from(["embedding", "rectified", "softmax"]))
+def test_rounding_as_in_int8_is_close_whatever_the_channels_scales(seed, examples, form):
+    random = np.random.default_rng(seed)
+    scales = np.ones(384)
+    if form == "embedding":
+        scales[[100, 200, 300]] = 1e-7, 1e-30, 12
+    exact = random.normal(size=(examples, 1, 384))
+    a, b = (scales * each for each in (exact, exact + 0.03 * random.normal(size=exact.shape)))
+    if form == "rectified":
+        offsets = random.normal(size=384)
+        a, b = (np.maximum(0, each + offsets) for each in (a, b))
+    if form == "softmax":
+        a, b = (np.exp(2 * each) / np.exp(2 * each).sum(-1, keepdims=True) for each in (a, b))
+    assert judged(zip(a, b, strict=True)).closeness is Closeness.CLOSE
+
+
+def test_scores_beside_boxes_have_their_own_figures():
+    random = np.random.default_rng(0)
+    a = np.concatenate([640 * random.random((1, 4, 50)), random.random((1, 6, 50))], 1)
+    b = a * np.r_[np.ones(4), np.full(6, 0.9)][:, None]
+    (output,) = (accuracy := judged([(a, b)])).outputs
+    assert (output.part, output.kind, output.sqnr_db) == ("[:, 4:10]", Kind.JOINED, pytest.approx(20))
+    assert status("sqnr<30", accuracy) is gates.Status.BROKEN and status("top1<99", accuracy) is gates.Status.UNDECIDED
+
+
+@pytest.mark.parametrize("masked", [-1e4, -1e9, np.finfo(np.float32).min, -np.inf])
+def test_a_mask_hides_nothing_wherever_it_lies(masked):
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(2, 32, 50)).astype(np.float32)
+    is_masked = random.random(a.shape) < 0.7
+    a[is_masked] = b[is_masked] = masked
+    assert judged([(a, a)]).closeness is Closeness.SAME and judged([(a, b)]).outputs[0].cosine < 0.2
+
+
+def test_whole_numbers_masks_and_texts_are_equal_or_not():
+    for a, b in [([50_000, 50_001], [50_000, 50_002]), ([True, True], [True, False]), (["a", "b"], ["a", "c"])]:
+        assert judged([(a, a)]).closeness is Closeness.SAME
+        (output,) = judged([(a, b)]).outputs
+        assert (output.closeness, output.cosine, output.labels.changed) == (Closeness.DIFFERENT, 0.5, 1)
+
+
+@pytest.mark.parametrize("odd", [np.zeros((0, 4), np.float32), unreadable("Tracker")])
+def test_what_is_empty_or_unreadable_is_named_and_passes_no_rule(odd):
+    outputs = {"scores": np.float32([[1, 2.5]]), "boxes": odd}
+    accuracy = judged([(outputs, outputs)])
+    assert accuracy.closeness is Closeness.UNCHECKED and "boxes" in accuracy.unchecked[0].text
+    assert {status(rule, accuracy) for rule in ("cosine<0.9", "sqnr<1", "top1<50")} == {gates.Status.UNDECIDED}
+
+
+def test_an_output_that_is_empty_in_some_examples_is_judged_on_the_others():
+    empty, full = np.zeros((0, 2)), np.array([[1.5, 2]])
+    assert judged([(empty, empty), (full, full)]).closeness is Closeness.SAME
+    assert judged([(full, full), (full, empty)]).closeness is Closeness.DIFFERENT
+
+
+def test_changed_labels_are_counted_with_an_interval_that_warns_where_it_crosses_the_limit():
+    pairs = [([[0.1, 0.9]], [[0.1, 0.9]])] * 39 + [([[0.49, 0.51]], [[0.51, 0.49]])]
+    accuracy = judged(pairs)
+    labels = accuracy.worst_labels().labels
+    assert (labels.changed, labels.count) == (1, 40) and labels.pct.interval == pytest.approx((87.12, 99.56), abs=0.01)
+    assert (accuracy.examples[-1].a_label, accuracy.examples[-1].b_label) == (1, 0)
+    outcomes = [gates.of_accuracy(rules.parse(f"top1<{limit}"), accuracy) for limit in (80, 97.5, 99, 99.9)]
+    assert [each.status is gates.Status.KEPT for each in outcomes] == [True, True, False, False]
+    assert [each.warning is not None for each in outcomes] == [False, True, True, False]
+
+
+def test_padding_is_not_compared():
+    a = np.random.default_rng(0).normal(size=(1, 6, 8))
+    b, mask = a.copy(), np.array([[1, 1, 1, 1, 0, 0]])
+    b[:, 4:] = 0
+    assert judged([(a, b)], {"attention_mask": mask}).closeness is Closeness.SAME
+    assert judged([(a, b)], {"attention_mask": mask[:, ::-1]}).closeness is Closeness.DIFFERENT
+
+
+def test_a_generation_gives_where_it_parts_and_the_divergence_along_as_text():
+    def side(tokens, text, chances):
+        scores = np.log(np.tile(chances, (1, 4, 1)))
+        return {TOKENS: np.array([tokens]), TEXT: np.array([text]), NEXT_TOKEN_SCORES: scores}
+
+    a, b = side([5, 6, 7, END_OF_TEXT], "one", [0.5, 0.5]), side([5, 6, 7, 8], "two", [0.25, 0.75])
+    accuracy = judged([(a, b), (a, a)], is_generation=True)
+    parted, same = (each.generated for each in accuracy.examples)
+    assert (parted.a_text, parted.b_text, parted.first_different_token) == ("one", "two", 4)
+    assert parted.divergence == pytest.approx(0.5 * np.log(2) + 0.5 * np.log(2 / 3))
+    assert (same.first_different_token, same.divergence, accuracy.tokens.same, accuracy.tokens.count) == (None, 0, 6, 7)
+    assert status("tokens<90", accuracy) is gates.Status.BROKEN
+
+
+@pytest.mark.parametrize(
+    ("rule", "said"),
+    [
+        ("speed<2", "The rules are latency>N%"),
+        ("top1<0.99", "'top1<99'"),
+        ("cosine>0.99", "'cosine<0.99'"),
+        ("latency", "in quotes"),
+    ],
+)
+def test_a_bad_rule_is_told_what_would_work(rule, said):
+    with pytest.raises(rules.InputError, match=said):
+        rules.parse(rule)
