@@ -45,3 +45,17 @@ def test_a_frozen_graphs_outputs_have_their_nodes_names(tmp_path):
     (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
     with Driven(tmp_path, str(tmp_path / "graph.pb"), shared={"x": rows(1)}) as model:
         assert model.outputs({"x": rows(3)})["less"].tolist() == (-rows(3)).tolist()
+
+
+def test_a_factory_gets_the_same_random_weights_each_time(tmp_path):
+    (tmp_path / "make.py").write_text(
+        "import keras, tensorflow as tf\n"
+        "def make():\n"
+        "    dense, shift = keras.layers.Dense(2), tf.Variable(tf.random.normal([2]))\n"
+        "    return tf.function(lambda x: dense(x) + shift), tf.ones((1, 2, 2))\n"
+    )
+    found = []
+    for side in "ab":
+        with Driven(tmp_path / side, f"{tmp_path}/make.py:make") as model:
+            found.append(model.outputs({"x": rows(2)})["output"].tolist())
+    assert found[0] == found[1]
