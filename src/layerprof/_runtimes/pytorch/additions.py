@@ -14,7 +14,7 @@ from ..._model.trace import Trace, end_ns, named
 
 #: The shapes of packed weights; the operators in a generated kernel; and a call that did no work.
 PACKED, MEMBERS, STOPPED = "packed", "members", "stopped"
-_TAKES_PACKED = r"^quantized::(conv|quantized_)|^aten::quantized_(lstm|gru)$"
+_TAKES_PACKED = r"^quantized::(conv|linear|quantized_)|^aten::quantized_(lstm|gru)$"
 #: These save their inputs for the backward pass before they compute.
 _SAVES_FIRST = r"^aten::((add|badd)?b?mm|convolution)$"
 

@@ -47,18 +47,23 @@ class Outputs:
     """What operators returned in the pass that saw it, for calls with the same inputs in other passes."""
 
     def __init__(self) -> None:
-        self._whole: dict[tuple[str, bytes], Signature] = {}
+        self._whole: dict[tuple[str, bytes], Signature | None] = {}
 
     def learn(self, trace: Trace) -> None:
         for name, call in _distinct_calls(trace).iter_rows():
             signature = trace.signatures.distinct[call]
-            if signature.output_shapes is not None:
-                self._whole.setdefault((name, _inputs(signature)), signature)
+            if signature.output_shapes is None:
+                continue
+            key = (name, _inputs(signature))
+            known = self._whole.setdefault(key, signature)
+            # Packed weights are not among the inputs, so two calls may look alike and have different weights.
+            if known and known.output_shapes != signature.output_shapes and name.startswith("quantized::"):
+                self._whole[key] = None
 
     def add_to(self, trace: Trace) -> None:
         calls, own, trace.signatures = _distinct_calls(trace), trace.signatures.distinct, Signatures()
         numbers = [
-            trace.signatures.number(self._whole.get((name, _inputs(own[call])), own[call]))
+            trace.signatures.number(self._whole.get((name, _inputs(own[call]))) or own[call])
             for name, call in calls.rows()
         ]
         calls = calls.with_columns(whole=pl.Series(numbers, dtype=pl.Int32))

@@ -38,11 +38,12 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     outputs = Outputs()
     for pass_ in sorted(map(Pass, recorded.traces), key=lambda each: each is not shapes_pass):
         trace, called = _profiled(capture, recorded, instruments, pass_, has_shapes=pass_ is shapes_pass)
+        # This comes first, since packed weights tell apart calls that have the same inputs.
+        additions.add_to(trace, recorded.instruments, called)
         if pass_ is shapes_pass:
             outputs.learn(trace)
         elif pass_ in (Pass.LAYERS, Pass.OPERATORS):
             outputs.add_to(trace)
-        additions.add_to(trace, recorded.instruments, called)
         yield PassTrace(pass_, trace, capture.steps(pass_))
 
 

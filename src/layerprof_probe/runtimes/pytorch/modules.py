@@ -44,7 +44,7 @@ def describe(modules: Sequence[tuple[str, Any]], opaque: Collection[str] = ()) -
                 type=_type_name(module),
                 leaf=leaf,
                 parameter_bytes=sum(map(tensors.size_bytes, own)) or _packed_bytes(module),
-                packed=[tensors.shape(each) for each in _packed_weights(module)] or None,
+                packed=_packed_shapes(module) or None,
                 channels_last=any(map(_has_channels_last, own)),
             )
         )
@@ -63,8 +63,14 @@ def _has_channels_last(weight: Any) -> bool:
     return bool(is_filter and weight.is_contiguous(memory_format=torch.channels_last) and not weight.is_contiguous())
 
 
+def _packed_shapes(module: Any) -> list[list[int]]:
+    if hasattr(module, "_packed_params") and hasattr(module, "out_features"):
+        return [[module.out_features, module.in_features]]
+    return [tensors.shape(each) for each in _packed_weights(module)]
+
+
 def _packed_weights(module: Any) -> list[Any]:
-    """Of a quantised convolution or recurrent layer. A linear one's follow from its output."""
+    """Of a quantised convolution or recurrent layer."""
     if hasattr(module, "_all_weight_values") or hasattr(module, "_packed_weight_ih"):
         with suppress(AttributeError, RuntimeError, IndexError, TypeError):
             return tensors.within(module.get_weight())
