@@ -11,6 +11,7 @@ import polars as pl
 
 from layerprof_probe.protocol.notes import Note
 
+from ..._model.categories import PRODUCTS
 from ..._model.columns import COLUMNS, known_sum
 from ..._model.errors import InputError
 from ..._model.kernel_names import short
@@ -203,23 +204,26 @@ def _user_first(layers: list[pl.DataFrame]) -> list[int]:
 
 
 def _side(layers: pl.DataFrame, letter: str) -> pl.DataFrame:
-    def of_longest(name: str) -> pl.Expr:
-        return pl.col(name).get(pl.col("weight_us").arg_max())
+    def of_main_layer(name: str) -> pl.Expr:
+        """The one with the most work, since which takes longest can change from run to run."""
+        is_product = pl.col("category").is_in(PRODUCTS).fill_null(False)
+        work = pl.col("flops").fill_null(0) * (pl.col("flops").null_count() == 0)
+        return pl.col(name).sort_by(is_product, work, "weight_us", descending=True, nulls_last=True).first()
 
     known_us = pl.col("weight_us").filter(pl.col("flops").is_not_null()).sum()
     frame = layers.group_by("row").agg(
         pl.col("matched_by").first(),
-        *map(of_longest, ("category", "precision", "type")),
+        *map(of_main_layer, ("category", "precision", "type")),
         phase=pl.when(pl.col("phase").n_unique() == 1).then(pl.col("phase").first()),
-        name=of_longest("label" if "label" in layers else "name"),
+        name=of_main_layer("label" if "label" in layers else "name"),
         layers="name",
         us=COLUMNS["duration_us"].combined(),
         bytes=COLUMNS["allocated_bytes"].combined(),
         flops=pl.when(100 * known_us >= WHOLE_COVERAGE_PCT * pl.col("weight_us").sum()).then(
             known_sum(pl.col("flops"))
         ),
-        shapes=of_longest("output_shapes"),
-        calls=of_longest("calls"),
+        shapes=of_main_layer("output_shapes"),
+        calls=of_main_layer("calls"),
         sqnr_db=pl.col("sqnr_db").min(),
         local_sqnr_db=pl.col("local_sqnr_db").min(),
         kernels=pl.col("kernels").explode().drop_nulls().unique().sort(),
