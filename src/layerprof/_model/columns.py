@@ -48,6 +48,7 @@ _LABELS = {
     "adjusted_pct": "Change, less noise",
     "sqnr_db": "SQNR",
     "local_sqnr_db": "Local SQNR",
+    "effect_db": "Effect",
     "top1_agreement_pct": "Top-1 agreement",
     "max_abs_error": "Largest error",
     "a_label": "A's label",
@@ -327,6 +328,7 @@ _DECLARED = [
     _number(
         "local_sqnr_db", "dB", "The same for the error that this row alone adds. For int8, the median over channels."
     ),
+    _number("effect_db", "dB", "The SQNR of the outputs' worst part, if this layer's error were the only one."),
     _number("cosine", "cos", "The cosine between A's values and B's, in the worst part."),
     _number("max_abs_error", "abs", "The largest difference between A's values and B's."),
     _percent("top1_agreement_pct", "The share of rows whose largest class is the same, or of whole numbers that are."),

@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..loading.packages import require
 from ..protocol.examination import Candidate, Examination, RowError
 from ..runtimes.base import Arrays, Tap, Workload
+from . import effects
 from .error import Error
 from .store import Store
 
@@ -75,6 +77,8 @@ def row_errors(
     outputs = workload.tapped(examples, Tap(list(trials), measure, is_reference=True, pieces=asked.pieces))
     pairs = _chosen([trial for listed in trials.values() for trial in listed], asked)
     local = {place: Error() for place in pairs}
+    wanted = {place for place, pair in pairs.items() if pair.candidate.row in asked.effect_rows}
+    differences = store.within("differences")
 
     def substitute(place: str, example: int) -> Any | None:
         pair = pairs[place]
@@ -83,21 +87,35 @@ def row_errors(
     def measure_locally(place: str, example: int, own: Any) -> None:
         if (theirs := substitute(place, example)) is not None and theirs.shape == own.shape:
             local[place].add(own, theirs)
+            if place in wanted and example < effects.MOST_EXAMPLES:
+                differences.put(place, example, _difference(own, theirs))
 
     if pairs:
         workload.tapped(examples, Tap(list(pairs), measure_locally, True, substitute, asked.pieces))
-    paired = [(pairs[place], local[place]) for place in order if place in pairs]
+    effect_db: dict[str, float] = {}
+    if outputs and not differences.is_full:
+        measured = [place for place in order if place in wanted and differences.get(place, 0) is not None]
+        worst_first = sorted(measured, key=lambda place: local[place].channel_sqnr_db or 0)
+        effect_db = effects.effects(workload, examples, outputs, worst_first, differences)
     rows = [
         RowError(
-            pair.candidate.row,
-            pair.error.sqnr_db,
-            own.sqnr_db,
-            own.channel_sqnr_db,
-            "".join(sorted(pair.error.not_finite)),
+            pairs[place].candidate.row,
+            pairs[place].error.sqnr_db,
+            local[place].sqnr_db,
+            local[place].channel_sqnr_db,
+            "".join(sorted(pairs[place].error.not_finite)),
+            effect_db.get(place),
         )
-        for pair, own in paired
+        for place in order
+        if place in pairs
     ]
     return rows, outputs
+
+
+def _difference(own: Any, theirs: Any) -> Any:
+    """In the reference's type. It is 0 where they are equal, as two infinities of a mask are."""
+    np = require("numpy")
+    return np.subtract(theirs, own, out=np.zeros_like(own), where=theirs != own)
 
 
 def _chosen(trials: Sequence[_Trial], asked: Examination) -> dict[str, _Trial]:

@@ -17,6 +17,10 @@ class Store:
         self._folder = folder
         self.is_full = False
 
+    def within(self, name: str) -> Store:
+        (self._folder / name).mkdir(exist_ok=True)
+        return Store(self._folder / name)
+
     def put(self, place: str, example: int, array: Any) -> None:
         self.is_full |= shutil.disk_usage(self._folder).free < array.nbytes + SPARE_BYTES
         if not self.is_full:

@@ -36,6 +36,8 @@ class Examination:
     output_sqnr_db: float | None = None
     #: In how many pieces to hold the tensors.
     pieces: int = 1
+    #: For the reference: the rows whose effect on the outputs is wanted.
+    effect_rows: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class RowError:
     channel_sqnr_db: float | None
     #: The sides that have NaN there, or infinity that the other lacks: "A", "B" or both.
     not_finite: str = ""
+    #: The SQNR of the outputs' worst part, when only this local error is added to the reference.
+    effect_db: float | None = None
+    #: Filled in by layerprof: the names to give the quantiser, to leave the row in float. Its own come first.
+    float_nodes: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -63,6 +63,7 @@ def align(a: Sequence[Layer], b: Sequence[Layer], same_form: bool) -> list[Group
             groups.join([one[place] for place in calls] + [other[place] for place in nodes], "sources")
     _by_order(groups, heavy_only=True)
     _by_order(groups, heavy_only=False)
+    _join_pieces(groups)
     _fold(groups, same_form and eager[0] == eager[1])
 
     found: dict[int, Group] = defaultdict(Group)
@@ -138,6 +139,19 @@ def _by_order(groups: _Groups, heavy_only: bool) -> None:
         for one, other in common(*([key(member) for member in side] for side in sides)):
             if sides[0][one] not in groups.ways:
                 groups.join([sides[0][one], sides[1][other]], "order")
+
+
+def _join_pieces(groups: _Groups) -> None:
+    """The nodes that one call of a function became, which are named after it, stay together."""
+    for members in groups.ranges:
+        pieces = defaultdict(list)
+        for member in members:
+            layer = groups.layers[member]
+            if layer.sources and f"{layer.name}/".startswith(layer.sources[-1] + "/"):
+                pieces[layer.sources[-1], layer.phase, layer.occurrence].append(member)
+        for own in pieces.values():
+            if ways := [groups.ways[member] for member in own if member in groups.ways]:
+                groups.join(own, ways[0])
 
 
 def _fold(groups: _Groups, same_form: bool) -> None:

@@ -1,7 +1,9 @@
-"""Which layers add the error, and which quantised ones to leave in float."""
+"""Which layers add the error, and which of them are quantised."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
@@ -14,11 +16,10 @@ from ..tables.layers import is_quantised
 
 #: Float32's own rounding leaves a layer at least this close.
 ROUNDING_DB = 125
-#: A row stands out if its local error is this far below the middle row's. Those within the second of the worst lead.
-STANDS_OUT_DB, LEADS_DB = 12, 6
+#: A row stands out if its local error is this far below the middle row's.
+STANDS_OUT_DB = 12
 #: A layer whose error is as large as its signal has other weights, if nearly all such layers are so.
 UNRELATED_DB, UNRELATED_SHARE = 3, 0.8
-FEWEST_LISTED, MOST_LISTED = 4, 8
 WEIGHTED = ["convolution", "matmul", "recurrent"]
 
 
@@ -38,10 +39,14 @@ def has_quantised_weights(layers: pl.DataFrame) -> bool:
 def errors(rows: Sequence[RowError], b_layers: pl.DataFrame) -> pl.DataFrame:
     """By `row`."""
     by_channel = has_quantised_weights(b_layers)
-    listed = [(each.row, each.sqnr_db, each.channel_sqnr_db if by_channel else each.local_sqnr_db) for each in rows]
-    schema = {"row": pl.Int64, "sqnr_db": pl.Float64, "local_sqnr_db": pl.Float64}
-    results = pl.DataFrame(listed, schema=schema, orient="row")
-    return results.group_by("row").agg(pl.col("sqnr_db").last(), pl.col("local_sqnr_db").min())
+    figures = dict.fromkeys(("sqnr_db", "local_sqnr_db", "channel_sqnr_db", "effect_db"), pl.Float64)
+    schema: dict[str, Any] = {"row": pl.Int64, **figures, "float_nodes": pl.List(pl.String)}
+    results = pl.DataFrame([vars(each) for each in rows], schema=schema)
+    return results.group_by("row").agg(
+        pl.col("sqnr_db", "float_nodes").last(),
+        pl.col("effect_db").min(),
+        local_sqnr_db=pl.col("channel_sqnr_db" if by_channel else "local_sqnr_db").min(),
+    )
 
 
 def have_other_weights(rows: pl.DataFrame) -> bool:
@@ -58,11 +63,20 @@ def blamed(rows: pl.DataFrame) -> pl.DataFrame:
     return known.filter(pl.col("local_sqnr_db") < min(usual or 0, ROUNDING_DB) - STANDS_OUT_DB)
 
 
-def to_leave_in_float(b: Recording, rows: pl.DataFrame, b_layers: pl.DataFrame) -> pl.DataFrame:
-    """B's quantised layers with the largest local errors, each with the time that it would cost in float."""
-    quantised = b_layers.filter(is_quantised(), pl.col("category").is_in(WEIGHTED)).select("row", node="name")
-    found = quantised.join(rows.drop_nulls("local_sqnr_db"), on="row").sort("local_sqnr_db", "row", "node")
-    leads = pl.col("local_sqnr_db") <= pl.col("local_sqnr_db").min() + LEADS_DB
-    found = found.filter(leads | (pl.int_range(pl.len()) < FEWEST_LISTED)).head(MOST_LISTED)
-    names = pl.Series(map(runtime(b.manifest.runtime).unquantised_name, found["node"]), dtype=pl.String)
-    return found.select("row", "local_sqnr_db", name=names, cost_us=-pl.col("delta_us") / pl.len().over("row"))
+def float_nodes(b: Recording, b_layers: pl.DataFrame, rounded: Mapping[str, list[str]]) -> dict[int, list[str]]:
+    """For each row that is quantised in B, the names to give the quantiser to leave it in float.
+
+    `rounded` is what B's file says: a node that has no integer kernel runs in float, and is quantised all the same.
+    """
+    unquantised_name = runtime(b.manifest.runtime).unquantised_name
+    working = b_layers.filter(~pl.col("inserted").fill_null(False), pl.col("category") != "conversion")
+    weighted_first = working.drop_nulls("name").sort(~pl.col("category").is_in(WEIGHTED), maintain_order=True)
+    own: dict[int, list[str]] = defaultdict(list)
+    for row, name, sources, is_integer in weighted_first.select("row", "name", "sources", is_quantised()).iter_rows():
+        in_file = [node for node in map(unquantised_name, sources or []) if node in rounded]
+        if in_file or is_integer:
+            own[row] += in_file or [unquantised_name(name)]
+    return {
+        row: list(dict.fromkeys([*nodes, *(reader for node in nodes for reader in rounded.get(node, []))]))
+        for row, nodes in own.items()
+    }

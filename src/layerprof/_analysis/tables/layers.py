@@ -140,7 +140,8 @@ def all_layers(recording: Recording) -> pl.DataFrame:
 
 def precision(recording: Recording) -> str | None:
     """The element type that most of the arithmetic is done in, else that most layers return."""
-    layers = all_layers(recording)
+    # Integer kernels take signed and unsigned bytes in any mixture, and all of it is called int8.
+    layers = all_layers(recording).with_columns(pl.col("precision").replace("uint8", "int8"))
     by_work = layers.filter(pl.col("flops") > 0).group_by(name="precision").agg(weight=pl.col("flops").sum())
     by_count = layers.group_by(name="dtype").agg(weight=pl.len())
     if recording.manifest.on_accelerator and layers.filter(pl.col("flops") > 0)["share_pct"].sum() < 10:

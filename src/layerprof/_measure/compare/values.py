@@ -14,7 +14,7 @@ from layerprof_probe.protocol.note_kinds import input_left_out, input_matched, o
 from layerprof_probe.protocol.notes import Note
 
 from ..._analysis.diff.compare import aligned
-from ..._analysis.diff.layer_errors import LayerErrors
+from ..._analysis.diff.layer_errors import LayerErrors, float_nodes
 from ..._analysis.text import comparison_notes as notes
 from ..._model.recording import Recording
 from ..._runtimes import runtime
@@ -43,17 +43,19 @@ def layer_errors(
         return LayerErrors()
     layers = aligned(*recordings)
     places = [_places(recordings[side], layers[side], is_reference=not side) for side in range(2)]
-    candidates = list(_candidates(*places))
+    candidates = list(_candidates(*_with_fused_tails(places, layers)))
+    quantised = _quantised_rows(sides[1], recordings[1], layers[1])
     size = max([1, *(int(frame["output_bytes"].sum()) for frame in layers)])
     tapped = example_files[: min(MOST_TAPPED, math.ceil(TAPPED_BYTES / size))]
     asked = Examination(list(map(str, tapped)), str(runner.new_folder()), pieces=math.ceil(size / PIECE_BYTES))
     b = runner.examine(sides[1], replace(asked, places=list(dict.fromkeys(each.other for each in candidates))))
     if b.tapped_sqnr_db is not None:
-        asked = replace(asked, candidates=candidates, output_sqnr_db=output_sqnr_db)
+        asked = replace(asked, candidates=candidates, output_sqnr_db=output_sqnr_db, effect_rows=list(quantised))
     a = runner.examine(sides[0], asked)
 
     names = _row_names(layers)
-    found = LayerErrors(a.rows, list(_notes((a, b))))
+    rows = [replace(each, float_nodes=quantised.get(each.row, [])) for each in a.rows]
+    found = LayerErrors(rows, list(_notes((a, b))))
     if not a.rows:
         found.notes.append(notes.no_tensors_paired())
     for letter, examined, own_places in zip("AB", (a, b), places, strict=True):
@@ -61,6 +63,29 @@ def layer_errors(
             found.first_not_finite[letter] = names[not_finite[0]]
         if examined.first_unsteady:
             found.first_unsteady[letter] = names[_row_of(examined.first_unsteady, own_places)]
+    return found
+
+
+def _quantised_rows(side: Variant, recording: Recording, layers: pl.DataFrame) -> dict[int, list[str]]:
+    of_file = runtime(recording.manifest.runtime).quantised_nodes
+    return float_nodes(recording, layers, of_file(Path(side.model)) if isinstance(side.model, str) else {})
+
+
+def _with_fused_tails(places: Sequence[Places], layers: Sequence[pl.DataFrame]) -> list[Places]:
+    """An activation or a bias that only one side has may be inside the other's layer, as a ReLU is once quantised.
+
+    So its result is tried as that of the layer before it too.
+    """
+    found = []
+    for own, others, frame in zip(places, reversed(places), layers, strict=True):
+        extended = dict(own)
+        ordered = frame.filter(pl.col("row").is_in(list(own)), pl.col("category") != "conversion")
+        for (before, _), (row, category) in itertools.pairwise(ordered.select("row", "category").rows()):
+            if category in ("activation", "elementwise") and row not in others and before in others:
+                *earlier, last = own[before]
+                tails = [Place(tail.name, head.is_result) for head, tail in zip(last[:1], own[row][-1], strict=False)]
+                extended[before] = [*earlier, last + tails]
+        found.append(extended)
     return found
 
 

@@ -83,7 +83,7 @@ def document(comparison: Comparison, outcomes: Sequence[Outcome]) -> Document:
     if advice := float_advice.advice(comparison):
         rows = pl.Series(headline.table_rows(comparison, advice.rows), dtype=pl.Int64)
         related = [Link(table.name, relations.as_lists(rows), "Its row in the comparison")]
-        grid = Grid(advice.table, "Layer", "name", "local_sqnr_db", "To leave in float", advice.text, related=related)
+        grid = Grid(advice.table, "Layer", "name", "effect_db", "To leave in float", advice.text, related=related)
         blocks += [grid, Facts("To paste into the quantiser's call", [], advice.code or "")]
     more = [(label, with_links(f"{value} ({detail})", blamed)) for label, value, detail in lesser]
     matched = [("Matched", headline.matched(comparison))] if comparison.layers else []

@@ -76,6 +76,8 @@ class Runtime:
     #: The name by which a quantiser is told to leave a layer in float, and the option that takes such names.
     unquantised_name: Callable[[str], str] = lambda name: name
     exclusion_option: str | None = None
+    #: Of a model's file: the nodes whose results are rounded, each with those to leave in float along with it.
+    quantised_nodes: Callable[[Path], dict[str, list[str]]] = lambda file: {}
     #: What else may make a quantised model more accurate, on the machine of a manifest.
     requantising: Callable[[Manifest], str] = lambda manifest: ""
 

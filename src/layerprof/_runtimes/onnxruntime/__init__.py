@@ -1,7 +1,7 @@
 """ONNX Runtime."""
 
 from ..base.runtime import Format, Runtime
-from . import advice, built_in, live, operators, places, profile
+from . import advice, built_in, live, operators, places, profile, quantised
 
 RUNTIME = Runtime(
     title="ONNX Runtime",
@@ -15,6 +15,7 @@ RUNTIME = Runtime(
     remedies=advice.REMEDIES,
     places=places.places,
     unquantised_name=places.unquantised_name,
+    quantised_nodes=quantised.quantised_nodes,
     exclusion_option="nodes_to_exclude",
     requantising=advice.requantising,
     own_categories=dict.fromkeys(("Min", "Max", "Mean", "Sum"), "elementwise"),

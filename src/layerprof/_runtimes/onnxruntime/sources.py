@@ -13,6 +13,8 @@ from ..shared.onnx.modules import module_of
 _CARRIERS = re.compile(r"Reorder(In|Out)put|Memcpy(To|From)Host")
 #: The NCHWc optimiser renames tensors, and names a node after the one that it made before.
 _NCHWC = re.compile(r"(.*?)(?:_(?:bn|mul))?_nchwc(?:_token_\d+)?")
+#: A fused SiLU is named after its Mul. Among NCHWc nodes its tensor is renamed, and that name is all that is left.
+_SILU = re.compile(r"(.+)/QuickGeluFusion/(?:_token_\d+)?")
 _INLINED = "_inlfunc_"
 
 
@@ -37,11 +39,12 @@ def origins(original: Graph, optimised: Graph) -> dict[Node, Origin]:
     anchors = [Anchor(node.type, anchoring.tensors(node)) for node in optimised.nodes]
     candidates = [node for node in plain if node.name in live or node.name in kept]
     claimed = dict(zip(optimised.nodes, claim(candidates, anchors, kept), strict=True))
-    # Of the nodes that a call of a function became, only the last makes an original tensor.
+    # Of the nodes that a call of a function became, only the last makes an original tensor. They may have no names.
     for node in reversed(optimised.nodes):
-        if node.name.startswith(_INLINED) and not claimed[node]:
+        if node.label.startswith(_INLINED) and not claimed[node]:
             readers = (reader for tensor in node.outputs for reader in anchoring.new_readers[tensor])
-            claimed[node] = next((claimed[each] for each in readers if each.name.startswith(_INLINED)), [])
+            pieces = (each for each in readers if not each.name or each.name.startswith(_INLINED))
+            claimed[node] = next((claimed[each] for each in pieces), [])
     found = {}
     for label, (node, sources) in zip(labels, claimed.items(), strict=True):
         alike = [source for source in sources if category(source.type) == category(node.type)]
@@ -81,6 +84,8 @@ class _Anchoring:
             return own
         if (renamed := _NCHWC.fullmatch(node.name)) and renamed[1] in self.known:
             return [self._past_fused_tail(renamed[1], node)]
+        if (fused := _SILU.fullmatch(node.name)) and fused[1] in self.by_name:
+            return self.by_name[fused[1]].outputs
         if former := self.former_name(node):
             return self.by_name[former].outputs
         return [] if _only_moves(node) else self._downstream(node)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,49 @@ def scales(nodes: Sequence[Node]) -> dict[str, list[str]]:
             names = found.get(node.inputs[0], []) if node.type in _KEEP_SCALE else []
         if names := [name for name in names if name]:
             found[node.outputs[0]] = names
+    # Rows that are gathered from a quantised weight have a scale only where they are read.
+    made = {name for node in nodes for name in node.outputs}
+    for node in nodes:
+        if node.type == "DequantizeLinear" and made.isdisjoint(node.inputs[1:]):
+            found.setdefault(node.inputs[0], [name for name in node.inputs[1:] if name])
+    return found
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A QuantizeLinear that alone reads a tensor. It does the work of any ReLU that the quantiser removed."""
+
+    #: The names of its scale and zero point.
+    scale: list[str]
+    #: Whether the tensor's node is quantised, and merely has no integer kernel. Otherwise the error is the reader's.
+    is_own: bool
+
+    def apply(self, array: Any, values: Mapping[str, Any]) -> Any:
+        scale, zero = (values[name] for name in self.scale)
+        if scale.size != 1 or zero.dtype.kind not in "iu":
+            return array
+        limits, scale, zero = np.iinfo(zero.dtype), float(scale.item()), int(zero.item())
+        if self.is_own:
+            return np.clip(np.rint(array / scale), limits.min - zero, limits.max - zero) * scale
+        return np.maximum(array, 0) if zero == limits.min else array
+
+
+def roundings(nodes: Sequence[Node]) -> dict[str, Rounding]:
+    makers = {name: node.type for node in nodes for name in node.outputs if name}
+    readers = defaultdict(list)
+    for node in nodes:
+        for name in node.reads:
+            readers[name].append(node)
+    found = {}
+    for node in nodes:
+        following = readers[node.outputs[0]] if node.outputs else []
+        while len(following) == 1 and following[0].type in ("ReorderOutput", "Transpose"):
+            following = readers[following[0].outputs[0]]
+        if following and all(each.type == "QuantizeLinear" for each in following):
+            scale = following[0].inputs[1:3]
+            if len(scale) == 2 and all(name and name not in makers for name in scale):
+                sources = {makers[name] for name in node.inputs if name in makers}
+                found[node.outputs[0]] = Rounding(scale, is_own=sources == {"DequantizeLinear"})
     return found
 
 

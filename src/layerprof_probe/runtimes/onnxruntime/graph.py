@@ -21,6 +21,7 @@ class Node:
         self.inputs: list[str] = list(proto.input)
         self.outputs: list[str] = list(proto.output)
         self.label: str = proto.name or next(iter(self.outputs), self.type)
+        self.may_be_inlined = not proto.name or proto.name.startswith("_inlfunc_")
         #: With what its branches and loop bodies read, some of which is their own.
         self.reads = _reads(proto)
 
@@ -35,6 +36,13 @@ class Node:
         changed.input[:] = [others.get(name, name) for name in self.inputs]
         return Node(changed)
 
+    def making(self, others: Mapping[str, str]) -> Node:
+        """The same node, with other names for some of its outputs."""
+        changed = onnx.NodeProto()
+        changed.CopyFrom(self.proto)
+        changed.output[:] = [others.get(name, name) for name in self.outputs]
+        return Node(changed)
+
 
 class Graph:
     """Weights that are in a file of their own stay there, so a part must be saved in the graph's folder."""
@@ -43,6 +51,10 @@ class Graph:
         self._model = onnx.load(file, load_external_data=False)
         self.outputs = [each.name for each in self._model.graph.output]
         self.nodes = list(_in_order([Node(each) for each in self._model.graph.node]))
+
+    def results(self) -> dict[str, str]:
+        """The first output of each node, by the node's label."""
+        return {node.label: node.outputs[0] for node in self.nodes if node.outputs}
 
     def part(self, nodes: Sequence[Node], inputs: Mapping[str, str], outputs: Collection[str]) -> bytes:
         """A model of those nodes. `inputs` has the element type of each."""

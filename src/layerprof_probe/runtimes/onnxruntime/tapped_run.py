@@ -20,13 +20,15 @@ _GIVEN = "/layerprof_given"
 
 
 class TappedRun:
-    def __init__(self, graph: Graph, tap: Tap, settings: Settings, file: Path, types: dict[str, Any]) -> None:
+    def __init__(
+        self, graph: Graph, tap: Tap, places: dict[str, str], settings: Settings, file: Path, types: dict[str, Any]
+    ) -> None:
         self._seen_types = types
         self._graph, self._tap, self._settings, self._file = graph, tap, settings, file
-        places = set(tap.places)
         #: The place of each tensor that is wanted.
-        self._places = {node.outputs[0]: node.label for node in graph.nodes if node.label in places and node.outputs}
+        self._places = places
         self._blocked, self._scales = forms.blocked(graph.nodes), forms.scales(graph.nodes)
+        self._roundings = {} if tap.is_reference else forms.roundings(graph.nodes)
         self._given = {name: name + _GIVEN for name in self._places} if tap.substitute else {}
 
     def outputs(self, feeds: list[Arrays]) -> list[Arrays]:
@@ -38,15 +40,13 @@ class TappedRun:
         for first in range(0, len(nodes), length):
             later = set(self._graph.outputs).union(*(node.reads for node in nodes[first + length :]))
             self._run(nodes[first : first + length], feeds, later)
-        return [
-            {name: feed[name] for name in self._graph.outputs if isinstance(feed.get(name), np.ndarray)}
-            for feed in feeds
-        ]
+        return [{name: feed[name] for name in self._graph.outputs if name in feed} for feed in feeds]
 
     def _run(self, nodes: Sequence[Node], feeds: list[Arrays], later: set[str]) -> None:
         made = [name for node in nodes for name in node.outputs if name]
         seen = [name for name in made if name in self._places]
         scales = [each for name in seen for each in self._scales.get(name, ())]
+        scales += [each for name in seen if name in self._roundings for each in self._roundings[name].scale]
         wanted = list(dict.fromkeys([*seen, *(name for name in made if name in later), *scales]))
         session, opened_for = None, None
         for number, feed in enumerate(feeds):
@@ -82,6 +82,8 @@ class TappedRun:
         if array.dtype.kind != "f":
             is_quantised = name in self._scales and array.itemsize <= 2
             return forms.dequantised(array, *(values[each] for each in self._scales[name])) if is_quantised else None
+        if name in self._roundings:
+            array = self._roundings[name].apply(array, values)
         return forms.unblocked(array, self._block) if name in self._blocked and array.ndim == 4 else array
 
     @cached_property

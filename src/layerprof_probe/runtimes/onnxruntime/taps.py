@@ -25,12 +25,15 @@ class Tapper:
     def __init__(self, model: Model, context: Context) -> None:
         self._model, self._folder, self._notes = model, context.folder, context.notes
         self._graph: Graph | None = None
+        #: The tensor that each place stands for.
+        self._results: dict[str, str] = {}
         #: The element type of each tensor that has been seen.
         self._types: dict[str, Any] = {}
 
     def run(self, feeds: list[Arrays], tap: Tap) -> list[Arrays] | None:
         try:
             from .graph import Graph
+            from .offset_run import outputs_with_offsets
             from .tapped_run import TappedRun
         except ModuleNotFoundError as error:
             if error.name != "onnx":
@@ -46,8 +49,16 @@ class Tapper:
             if not saved.exists():
                 return None
             self._graph = Graph(saved)
-        run = TappedRun(self._graph, tap, _unoptimised(self._model.settings), self._folder / "part.onnx", self._types)
-        return run.outputs(feeds)
+            self._results = self._graph.results()
+            # A call of a function is replaced by the function's own nodes, of which the last makes the call's tensor.
+            if self._model.file.suffix.lower() == ".onnx" and any(node.may_be_inlined for node in self._graph.nodes):
+                self._results = Graph(self._model.file).results() | self._results
+        made = {name for node in self._graph.nodes for name in node.outputs}
+        places = {self._results[place]: place for place in tap.places if self._results.get(place) in made}
+        settings, part = _unoptimised(self._model.settings), self._folder / "part.onnx"
+        if tap.offset:
+            return outputs_with_offsets(self._graph, places, self._types, tap.offset, feeds, settings, part)
+        return TappedRun(self._graph, tap, places, settings, part, self._types).outputs(feeds)
 
 
 def _unoptimised(settings: Settings) -> Settings:

@@ -66,12 +66,19 @@ class _TappedRun:
         tensor = next((each for each in tensors.within(value) if each.is_floating_point() or each.is_quantized), None)
         if tensor is None or tensor.is_nested or tensor.layout != torch.strided:
             return
-        self._tap.see(where, self._example, tensors.as_array(tensor))
-        given = self._tap.substitute(where, self._example) if self._tap.substitute else None
+        given = self._given(where, tensor)
         if given is not None and given.shape == tuple(tensor.shape) and self._can_overwrite(tensor):
             # In place, so that every other use of the tensor, such as a residual connection, has the value too.
             self._remember(tensor if tensor._base is None else tensor._base)
-            tensor.copy_(torch.from_numpy(given))
+            tensor.copy_(torch.as_tensor(given))
+
+    def _given(self, where: str, tensor: Any) -> Any | None:
+        """The value with which to go on, if it is not the tensor's own."""
+        if self._tap.offset:
+            offset = self._tap.offset(where, self._example)
+            return None if offset is None else tensors.as_array(tensor) + offset
+        self._tap.see(where, self._example, tensors.as_array(tensor))
+        return self._tap.substitute(where, self._example) if self._tap.substitute else None
 
     def _can_overwrite(self, tensor: Any) -> bool:
         is_expanded = any(stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape))
