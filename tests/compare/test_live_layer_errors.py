@@ -14,8 +14,9 @@ import transformers
 from onnxruntime import quantization
 from torch import nn
 
-from layerprof._analysis.diff import conditions, float_advice, layer_errors
+from layerprof._analysis.diff import compare, conditions, float_advice, layer_errors
 from layerprof._api.diffs import compared
+from layerprof._measure import dataset
 from layerprof._measure.compare.run import Question
 from layerprof_probe.runtimes.base import Live
 
@@ -40,7 +41,7 @@ def comparison(a, b, x, folder):
         return compared([Live(a, x), b], options, {}, Question(), "layers", lambda *progress: None)
     (folder / "examples").mkdir(exist_ok=True)
     np.savez(folder / "examples/0.npz", x=x.numpy())
-    asked = Question(dataset=folder / "examples")
+    asked = Question(dataset=dataset.read(folder / "examples"))
     return compared([a, b], options | {"processes": 1}, {}, asked, "layers", lambda *progress: None)
 
 
@@ -149,6 +150,18 @@ def test_a_dynamically_quantised_convolution_is_int8_and_is_paired_after_its_bia
     found = comparison(full, str(tmp_path / "int8.onnx"), x, tmp_path)
     assert conditions.labels(*found.sides) == ("float32", "int8")
     assert found.by_layers.filter(category="convolution")["local_sqnr_db"].is_between(35, 60).sum() == 2
+    # On a noisy machine, a multiplication by the scale may take longer than its convolution.
+    disturbed = found.layers[1].with_columns(weight_us=pl.when(type="Mul").then(9.0).otherwise(1.0))
+    rows = compare._rows(found.sides, [found.layers[0], disturbed]).filter(category="convolution")
+    assert rows.select("b_category", "b_precision").rows() == [("convolution", "uint8")] * 2
+
+
+def test_a_model_whose_quantised_layers_have_no_integer_kernel_is_labelled_as_quantised(tmp_path):
+    model, x = nn.Sequential(nn.ConvTranspose2d(16, 16, 3)), torch.randn(1, 16, 8, 8)
+    full = export(model, x, tmp_path / "full.onnx")
+    found = comparison(full, quantise_statically(full, tmp_path / "int8.onnx", x), x, tmp_path)
+    assert conditions.labels(*found.sides) == ("float32", "float32 with quantised weights")
+    assert to_exclude(found) == ["/0/ConvTranspose"]
 
 
 class Gate(nn.Module):

@@ -8,7 +8,7 @@ from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
 from ..._runtimes import runtime
-from ..tables.layers import precision
+from ..tables.layers import precision_label
 from ..text.notes import conditions_differ
 from ..text.warnings import warnings_of
 
@@ -24,7 +24,7 @@ def labels(a: Recording, b: Recording) -> tuple[str, str]:
             "version": manifest.runtime_version if a.manifest.runtime == b.manifest.runtime else None,
             "provider": manifest.provider,
             "device": manifest.device_name or manifest.device,
-            "precision": precision(side),
+            "precision": precision_label(side),
             "compiled": "compiled" if manifest.compilation else "eager",
             "threads": manifest.threads and plural(manifest.threads, "thread"),
             "batch": manifest.batch_size and f"batch {manifest.batch_size}",

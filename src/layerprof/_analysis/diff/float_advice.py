@@ -112,7 +112,7 @@ def _ranked(b: Recording, a_layers: pl.DataFrame, b_layers: pl.DataFrame) -> lis
     for row, nodes, effect_db, local_db in known.select("row", "float_nodes", "effect_db", "local_sqnr_db").iter_rows():
         rows = {row, *(row_of[node] for node in nodes if node in row_of)}
         choices.append(Choice(row, nodes, effect_db, local_db, max(0.0, sum(saved_us[each] for each in rows))))
-    least_us = LEAST_COST_SHARE * b_layers["weight_us"].sum() or 1.0
+    least_us = LEAST_COST_SHARE * float(b_layers["weight_us"].sum()) or 1.0
     return sorted(choices, key=lambda each: (-each.noise / max(each.cost_us, least_us), each.row))
 
 

@@ -151,6 +151,15 @@ def precision(recording: Recording) -> str | None:
     return next((names[-1] for names in ranked if len(names)), None)
 
 
+def precision_label(recording: Recording) -> str | None:
+    """A quantised layer that has no integer kernel computes in float, and its model is quantised all the same."""
+    arithmetic, layers = precision(recording), all_layers(recording)
+    quantised_bytes = layers.filter(is_quantised())["parameter_bytes"].sum()
+    if arithmetic and "float" in arithmetic and quantised_bytes > layers["parameter_bytes"].sum() / 2:
+        return f"{arithmetic} with quantised weights"
+    return arithmetic
+
+
 def single_layers(recording: Recording) -> pl.DataFrame:
     """As `all_layers`, for tables that a source with only totals by type cannot give."""
     if (recording["layers"]["kind"] == LayerKind.TOTAL).any():

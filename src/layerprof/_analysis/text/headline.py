@@ -18,7 +18,7 @@ from ..measures.device import devices_in_a_rank
 from ..measures.times import counted_steps
 from ..tables import roofline, summary
 from ..tables.collectives import Straggler, straggler
-from ..tables.layers import all_layers, by_phase, precision
+from ..tables.layers import all_layers, by_phase, precision_label
 from ..tables.ranges import range_times
 from ..tables.summary import Summary
 
@@ -92,7 +92,7 @@ def setting(recording: Recording) -> str:
         f"{runtime(manifest.runtime).title} {manifest.runtime_version or ''}".strip(),
         manifest.provider,
         manifest.device_name or manifest.device,
-        precision(recording),
+        precision_label(recording),
         manifest.threads and plural(manifest.threads, "thread"),
         manifest.batch_size and f"batch {manifest.batch_size}",
     ]
