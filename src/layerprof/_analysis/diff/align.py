@@ -147,7 +147,7 @@ def _join_pieces(groups: _Groups) -> None:
         pieces = defaultdict(list)
         for member in members:
             layer = groups.layers[member]
-            if layer.sources and f"{layer.name}/".startswith(layer.sources[-1] + "/"):
+            if layer.kind == LayerKind.NODE and layer.sources and f"{layer.name}/".startswith(layer.sources[-1] + "/"):
                 pieces[layer.sources[-1], layer.phase, layer.occurrence].append(member)
         for own in pieces.values():
             if ways := [groups.ways[member] for member in own if member in groups.ways]:
