@@ -7,6 +7,7 @@ from layerprof._analysis.diff.output_tables import EXAMPLE_COLUMNS, OUTPUT_COLUM
 from layerprof._analysis.diff.speed import SPEED_COLUMNS
 from layerprof._analysis.tables.catalogue import TABLES
 from layerprof._analysis.tables.sweep import SWEEP_COLUMNS
+from layerprof._analysis.tuning.result import TUNE_COLUMNS
 from layerprof._model.categories import CATEGORIES
 from layerprof._model.columns import COLUMNS
 
@@ -17,6 +18,7 @@ HEADERS = {name: (each.rows, each.columns) for name, each in TABLES.items()} | {
     "speed": ("comparison, in `layerprof compare --only speed`", SPEED_COLUMNS),
     "outputs": ("output of the model, in `layerprof compare --by outputs`", OUTPUT_COLUMNS),
     "examples": ("example, in `layerprof compare --by examples`", EXAMPLE_COLUMNS),
+    "tune": ("variant, in `layerprof tune`. A is the original, and B the variant", TUNE_COLUMNS),
 }
 
 

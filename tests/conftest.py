@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,10 @@ import layerprof
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="2")
 # Idle threads that spin would take the core of the other worker.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Under nohup, or in the background of a script, these are ignored, and every process that a test stops would be too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 

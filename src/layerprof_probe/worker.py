@@ -25,9 +25,10 @@ from .protocol.collector import old_objects_frozen
 from .protocol.commands import Dependencies, Environment, Loaded, Wants
 from .protocol.examination import Candidate, Examination, Examined
 from .protocol.messages import RESULT, Progress, Request, Result
+from .protocol.transforms import Call, Origin, Transform
 from .protocol.values import Steadiness
 from .runtimes import specs
-from .runtimes.base import Context, Live
+from .runtimes.base import Context, Job, Live
 from .timing.bursts import Bursts, other_threads_seconds, wait_until_idle
 from .timing.loop import Loop
 from .timing.session import Session
@@ -78,10 +79,10 @@ class Worker:
         self._progress("Loading the model", 0, 0)
         context = self._context
         with dependencies.noting_files_read(self._files_read) if tracks_files else ExitStack():
-            self._spec, live = models.recognise(context, self._live)
+            self._spec, self._live = models.recognise(context, self._live)
         require(self._spec.packages[0].name)
         context.cleanup.enter_context(old_objects_frozen())
-        self._workload = self._spec.open(context, live)
+        self._workload = self._spec.open(context, self._live)
         self._bursts = Bursts(self._workload)
         return Loaded(self._spec.name, self._workload.has_values, machine.peak_memory_bytes())
 
@@ -143,6 +144,19 @@ class Worker:
     def examine(self, fields: dict[str, Any]) -> Examined:
         asked = Examination(**{**fields, "candidates": [Candidate(**each) for each in fields["candidates"]]})
         return examine(self._workload, asked, self._context)
+
+    def origin(self, script_folder: str) -> Origin | None:
+        """None for a model that no Transform can take."""
+        if self._spec.origin is None:
+            return None
+        return self._spec.origin(self._context, self._live, self._workload, Path(script_folder))
+
+    def build(self, fields: dict[str, Any], source: str | None, target: str, data: str, examples: list[str]) -> Call:
+        """With a `source`, it needs no model to be loaded."""
+        transform = Transform(**fields)
+        make = next(spec.build for spec in specs() if spec.name == transform.runtime and spec.build)
+        given = Path(source) if source else self._workload
+        return make(Job(transform, self._context.request, given, Path(target), Path(data), examples))
 
     def _result(self) -> Result:
         facts = self._workload.facts()

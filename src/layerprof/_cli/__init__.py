@@ -11,7 +11,7 @@ import typer
 
 from .._model.errors import InputError, ModelError
 from .._model.version import __version__
-from . import compare, diff, doctor, files, record, run, show, sweep
+from . import compare, diff, doctor, files, record, run, show, sweep, tune
 from .help import Command
 from .stopping import stopped_quietly
 
@@ -26,6 +26,7 @@ command = functools.partial(app.command, cls=Command)
 command("record", context_settings={"allow_interspersed_args": False})(record.record)
 command("run", help=run.help_text())(run.run)
 command("compare")(compare.compare)
+command("tune")(tune.tune)
 command("show")(show.show)
 command("report")(files.report)
 command("import")(files.import_traces)
@@ -48,7 +49,7 @@ def _root(
         print(f"layerprof {__version__}")
         raise typer.Exit
     # NumPy's threads spin for a while on every core as they start. Only a model, which inherits this, needs them.
-    if context.invoked_subcommand not in ("compare", "record", "run", "sweep"):
+    if context.invoked_subcommand not in ("compare", "record", "run", "sweep", "tune"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

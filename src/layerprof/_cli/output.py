@@ -38,6 +38,10 @@ def write(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def wrapped(text: str) -> str:
+    return terminal.wrap(printable(text), width()) + "\n"
+
+
 def heading(text: str) -> None:
     write(styled(terminal.wrap(printable(text), width()), BOLD, sys.stdout) + "\n")
 

@@ -20,6 +20,7 @@ from layerprof_probe.protocol.messages import REQUEST, Progress
 
 from .._model.errors import InputError, ModelError, readable
 from . import memory
+from .clock import Deadline
 from .interpreters import PROBE_FOLDER, interpreter, thread_environment
 from .probe import Probe
 from .variant import Variant
@@ -29,12 +30,13 @@ LOG_LINES = 30
 
 
 class ChildProbe(Probe):
-    def __init__(self, variant: Variant, folder: Path, program: Path, progress: Progress) -> None:
+    def __init__(self, variant: Variant, folder: Path, program: Path, progress: Progress, deadline: Deadline) -> None:
         """`program` is the probe's copy. The child removes the folder around it if this process is killed."""
         super().__init__(variant, folder)
         (folder / REQUEST).write_text(json.dumps(asdict(self.request)), encoding="utf-8")
         self._python, self._progress = str(Path(interpreter(self.request.python)).absolute()), progress
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._deadline = deadline
         self._has_spoken = self._is_listening = False
         #: --timeout counts only the time that it has worked, and not its waits for a turn.
         self._seconds_worked = 0.0
@@ -97,6 +99,8 @@ class ChildProbe(Probe):
         while True:
             if self.request.timeout is not None and self._seconds_worked > self.request.timeout:
                 raise self._error(self._timed_out())
+            if self._deadline.has_passed:
+                raise self._error(Failure(FailureKind.TIMED_OUT, "It took too long, and was stopped."))
             began = time.monotonic()
             try:
                 return self._messages.get(timeout=POLL_SECONDS)

@@ -1,6 +1,28 @@
 """The time that a measurement has left."""
 
+import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Deadline:
+    """After it, a child process that has not answered is taken to hang."""
+
+    def __init__(self) -> None:
+        self._at = math.inf
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() > self._at
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        earlier, self._at = self._at, time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self._at = earlier
 
 
 class Clock:

@@ -1,17 +1,20 @@
 """The one runner: it starts the probe on any number of variants, and takes their latency, outputs or layers."""
 
 import itertools
+import math
 import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from layerprof_probe.protocol.commands import RESUME, Dependencies, Environment, Event, FailureKind, Loaded
+import polars as pl
+
+from layerprof_probe.protocol.commands import RESUME, Environment, Event, Loaded
 from layerprof_probe.protocol.examination import INPUTS, Examination, Examined
 from layerprof_probe.protocol.messages import Progress
 from layerprof_probe.protocol.step_counts import FEWEST_RUNS, RUNS
@@ -19,14 +22,11 @@ from layerprof_probe.protocol.values import Steadiness
 
 from .._analysis.diff.verdicts import FEWEST_PROCESSES, USUAL_PROCESSES
 from .._correlate.merge import merge
-from .._model.errors import ModelError
 from .._model.recording import Recording
-from . import memory
-from .child import ChildProbe
 from .clock import Clock
 from .cpu_peaks import with_peaks
-from .interpreters import pack
-from .probe import Answer, LiveProbe, Probe
+from .probe import Answer, Probe
+from .processes import Crowded, Processes
 from .results import read_result
 from .scratch import scratch_folder
 from .turns import Turn, Turns, typical
@@ -34,8 +34,6 @@ from .variant import Variant
 
 #: Each variant's bursts in one process. A process has a bias of its own, so more processes tell more than longer ones.
 BURST_SECONDS, LONGEST_BURST_SECONDS = 0.5, 1.5
-#: A model needs this many times its memory as loaded, once it runs and its layers are recorded.
-MEMORY_MARGIN = 2.5
 #: Outputs wait on disk until they are read, in pieces of about this size.
 PIECE_BYTES, LARGEST_PIECE = 64 * 2**20, 64
 #: Models in this process are timed one after the other, and then again in reverse.
@@ -65,6 +63,11 @@ class Plan:
     seconds: float | None = None
     #: Whether the time may be passed, to have enough processes for any verdict.
     may_overrun: bool = False
+    #: With no number of processes, the sets that have their layers timed, and whether the roofline is wanted.
+    sets_with_layers: int = USUAL_PROCESSES
+    has_peaks: bool = True
+    #: Whether each round of a model in this process counts as a process, though all share that one's bias.
+    counts_live_rounds: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,6 @@ class Example:
     file: Path
 
 
-class _Crowded(Exception):
-    """The variants do not fit in memory together."""
-
-
 @contextmanager
 def running(progress: Progress, tracks_files: bool = False) -> Iterator["Runner"]:
     with scratch_folder() as folder:
@@ -86,97 +85,105 @@ def running(progress: Progress, tracks_files: bool = False) -> Iterator["Runner"
         try:
             yield runner
         finally:
+            runner.processes.kept.clear()
             runner.close_all()
 
 
 class Runner:
     def __init__(self, folder: Path, progress: Progress, tracks_files: bool) -> None:
-        self.folder, self._progress, self._tracks_files = folder, progress, tracks_files
-        #: Where files are tracked, what each variant has drawn on, even if it then failed.
-        self.dependencies: dict[Variant, Dependencies] = {}
-        self._probes: dict[Variant, Probe] = {}
-        self._loaded: dict[Variant, Loaded] = {}
-        self._unloaded: dict[Variant, Probe] = {}
-        self._seeded: set[Variant] = set()
-        self._one_at_a_time = False
-        self._program: Path | None = None
-        self._numbers = itertools.count()
+        self._progress = progress
+        self.processes = Processes(folder, self.report, tracks_files)
         self._clock: Clock | None = None
 
     def environment(self, variant: Variant) -> Environment:
         """It does not load the model."""
-        probe = self._start(variant)
+        probe = self.processes.start(variant)
         try:
             return probe.ask(Environment, "environment")
         finally:
             probe.close()
 
+    def ask(self, variant: Variant, shape: type[Answer], command: str, *arguments: Any) -> Answer:
+        return self.processes.alone_if_needed(variant).ask(shape, command, *arguments)
+
     def ask_unloaded(self, variant: Variant, shape: type[Answer], command: str, *arguments: Any) -> Answer:
-        """For a command that needs no model. The process stays, with what it has imported, to load the model later."""
-        if variant not in self._unloaded:
-            self._unloaded[variant] = self._start(variant)
-        return self._unloaded[variant].ask(shape, command, *arguments)
+        """For a command that needs no model."""
+        return self.processes.unloaded(variant).ask(shape, command, *arguments)
 
     def loaded(self, variant: Variant) -> Loaded:
-        if variant not in self._loaded:
-            self._probe_alone_if_needed(variant)
-        return self._loaded[variant]
+        if variant not in self.processes.loaded:
+            self.processes.alone_if_needed(variant)
+        return self.processes.loaded[variant]
 
     def processor_of(self, variant: Variant) -> str | None:
-        home = self._probe_alone_if_needed(variant).send("processor").content
+        home = self.processes.alone_if_needed(variant).send("processor").content
         self.close_all()
         return home
 
     def inputs(self, variant: Variant) -> Path:
         """A file of those that it was loaded with."""
         file = self.new_folder() / INPUTS
-        self._probe_alone_if_needed(variant).send("save_inputs", str(file))
+        self.processes.alone_if_needed(variant).send("save_inputs", str(file))
         return file
 
     def steadiness(self, variant: Variant, example: Example) -> Steadiness:
         """If it is random, its outputs have a fixed seed from now on, where its runtime can do that."""
-        found = self._probe_alone_if_needed(variant).ask(
-            Steadiness, "steadiness", str(example.file), example.name or None
-        )
+        found = self.ask(variant, Steadiness, "steadiness", str(example.file), example.name or None)
         if found.is_seeded:
-            self._seeded.add(variant)
+            self.processes.seeded.add(variant)
         return found
+
+    def write_outputs(
+        self, variant: Variant, examples: Sequence[Example], files: Sequence[Path], references: Sequence[Path] = ()
+    ) -> None:
+        """`references` have another variant's outputs, along which a generation is scored."""
+        inputs, names = [str(each.file) for each in examples], [each.name or None for each in examples]
+        arguments = inputs, list(map(str, files)), list(map(str, references)), names
+        self.processes.alone_if_needed(variant).send("outputs", *arguments)
 
     def outputs(self, variants: Sequence[Variant], examples: Sequence[Example]) -> Iterator[list[Path]]:
         """For each example, a file of each variant's outputs, which lasts until the next is asked for."""
         done, size = 0, 1
         while done < len(examples):
-            piece, folder = examples[done:] if self._one_at_a_time else examples[done : done + size], self.new_folder()
-            files = [
-                [str(folder / f"{place}-{row}.npz") for row in range(len(piece))] for place in range(len(variants))
-            ]
-            inputs, names = [str(each.file) for each in piece], [each.name or None for each in piece]
+            piece = examples[done:] if self.processes.one_at_a_time else examples[done : done + size]
+            folder = self.new_folder()
+            files = [[folder / f"{place}-{row}.npz" for row in range(len(piece))] for place in range(len(variants))]
             for variant, own in zip(variants, files, strict=True):
                 self.report(variant.labelled("Running the examples"), done, len(examples))
-                references = None if own is files[0] else files[0]
-                self._probe_alone_if_needed(variant).send("outputs", inputs, own, references, names)
-            example_bytes = sum(Path(own[-1]).stat().st_size for own in files)
-            yield from (list(map(Path, row)) for row in zip(*files, strict=True))
+                self.write_outputs(variant, piece, own, () if own is files[0] else files[0])
+            example_bytes = sum(own[-1].stat().st_size for own in files)
+            yield from map(list, zip(*files, strict=True))
             shutil.rmtree(folder)
             done, size = done + len(piece), max(1, min(LARGEST_PIECE, PIECE_BYTES // example_bytes))
 
     def examine(self, variant: Variant, asked: Examination) -> Examined:
         """Alone, since tapping takes the model apart, and needs the memory."""
         self.close_all(but=variant)
-        found = self._probe(variant).ask(Examined, "examine", asdict(asked))
-        self.close_all()
+        found = self.ask(variant, Examined, "examine", asdict(asked))
+        self.processes.close(variant)
         return found
 
     def measure(self, variants: Sequence[Variant], plan: Plan) -> list[Recording]:
         """Set after set of fresh processes, one for each variant. The first set has any that are already loaded."""
-        is_live = any(variant.is_live for variant in variants)
+        is_live = any(variant.is_live for variant in variants) and not plan.counts_live_rounds
         most = LIVE_ROUNDS if is_live and len(variants) > 1 else plan.processes
+        self._clock = Clock(plan.seconds if most is None else None, most)
+        try:
+            recordings = self._measure_sets(variants, plan, self._clock, most, is_live)
+        finally:
+            self._clock = None
+        if plan.layers and plan.has_peaks:
+            return [with_peaks(each, self._progress) for each in recordings]
+        return recordings
+
+    def _measure_sets(
+        self, variants: Sequence[Variant], plan: Plan, clock: Clock, most: int | None, is_live: bool
+    ) -> list[Recording]:
         turns, pairing = Turns(plan.examples, variants[0].options.runs), uuid.uuid4().hex
         parts: dict[Variant, list[Recording]] = {variant: [] for variant in variants}
-        self._clock = clock = Clock(plan.seconds if most is None else None, most)
         need = Need.NOTHING
         for number in itertools.count():
-            wants_layers = plan.layers and (most is not None or number < USUAL_PROCESSES or need is Need.LAYERS)
+            wants_layers = plan.layers and (most is not None or number < plan.sets_with_layers or need is Need.LAYERS)
             # The order changes from set to set, so that a steady drift hits all alike.
             order = variants[::-1] if number % 2 else variants
             clock.begin_set()
@@ -188,43 +195,70 @@ class Runner:
                 _joined(parts[variant], turns, variant, pairing if len(variants) > 1 else None) for variant in variants
             ]
             need = Need.NOTHING if most else plan.need(recordings)
-            if not most and plan.layers and number + 1 < USUAL_PROCESSES:
+            if not most and plan.layers and number + 1 < plan.sets_with_layers:
                 need = Need.LAYERS
             if need is Need.NOTHING or not (
                 clock.allows_a_set() or (plan.may_overrun and number + 1 < FEWEST_PROCESSES)
             ):
                 break
-        self._clock = None
-        return [with_peaks(each, self._progress) for each in recordings] if plan.layers else recordings
+        return recordings
+
+    def race(self, variants: Sequence[Variant], examples: Sequence[Path], steps: int) -> list[pl.DataFrame]:
+        """Each one's bursts, of so many steps in all, from the one process that has it loaded, and that stays."""
+
+        def take_turns(group: Sequence[Variant], turns: Turns, taken: list[Turn]) -> None:
+            self._take_turns([self.processes.beside_the_others(each) for each in group], turns, taken, 0, math.inf)
+
+        turns = Turns(examples, steps)
+        self._together_if_possible(variants, turns, take_turns)
+        return [turns.table(variant) for variant in variants]
 
     def close_all(self, but: Variant | None = None) -> None:
-        while self._unloaded:
-            self._unloaded.popitem()[1].close()
-        # Last in, first out, since a model in this process puts back what it changed.
-        with ExitStack() as stack:
-            for variant in [each for each in self._probes if each is not but]:
-                stack.callback(self._probes.pop(variant).close)
+        self.processes.close_all(but)
 
     def new_folder(self) -> Path:
-        folder = self.folder / str(next(self._numbers))
-        folder.mkdir()
-        return folder
+        return self.processes.new_folder()
 
     def _measure_set(
         self, variants: Sequence[Variant], plan: Plan, turns: Turns, process: int, wants_layers: bool
     ) -> dict[Variant, Recording]:
+        parts: dict[Variant, Recording] = {}
+
+        def measure(group: Sequence[Variant], turns: Turns, taken: list[Turn]) -> None:
+            parts.update(self._measure_together(group, plan, turns, taken, process, wants_layers))
+
+        self._together_if_possible(variants, turns, measure)
+        return parts
+
+    def _together_if_possible(
+        self, variants: Sequence[Variant], turns: Turns, work: Callable[[Sequence[Variant], Turns, list[Turn]], None]
+    ) -> None:
         first_turn = turns.mark()
-        if not self._one_at_a_time:
+        if not self.processes.one_at_a_time:
             try:
-                with self._crowding_noticed():
-                    return self._measure_together(variants, plan, turns, [], process, wants_layers)
-            except _Crowded:
+                with self.processes.crowding_noticed():
+                    work(variants, turns, [])
+                    return
+            except Crowded:
                 turns.forget(first_turn)
         taken: list[Turn] = []
-        parts: dict[Variant, Recording] = {}
         for variant in variants:
-            parts |= self._measure_together([variant], plan, turns, taken, process, wants_layers)
-        return parts
+            work([variant], turns, taken)
+
+    def _take_turns(
+        self, probes: Sequence[Probe], turns: Turns, taken: list[Turn], process: int, seconds: float
+    ) -> list[int]:
+        """Returns each one's nanoseconds for a step.
+
+        `taken` has the turns that other variants of this set have had, or else is given those of these.
+        """
+        step_ns = {probe: probe.ask(int, "warm_up") for probe in probes}
+        is_first = not taken
+        for turn in turns.new(max(step_ns.values()), seconds) if is_first else list(taken):
+            turns.take(turn, process, step_ns, lambda: self.report("Timing", 0, 0))
+            if is_first:
+                taken.append(turn)
+        return list(step_ns.values())
 
     def _measure_together(
         self,
@@ -235,28 +269,23 @@ class Runner:
         process: int,
         wants_layers: bool,
     ) -> dict[Variant, Recording]:
-        """`taken` has the turns that other variants of this set have had, or else is given those of these."""
         began = time.monotonic()
-        probes = [self._probe(variant) for variant in variants]
-        step_ns = {}
+        probes = [self.processes.beside_the_others(variant) for variant in variants]
+        step_ns = []
         if plan.latency:
             # Where loading is slow, each process is worth more bursts.
             loading_seconds = (time.monotonic() - began) / len(probes)
             seconds = _burst_seconds(plan, loading_seconds, len(probes)) * len(probes)
-            step_ns = {probe: probe.ask(int, "warm_up") for probe in probes}
-            is_first = not taken
-            for turn in turns.new(max(step_ns.values()), seconds) if is_first else list(taken):
-                turns.take(turn, process, step_ns, lambda: self.report("Timing", 0, 0))
-                if is_first:
-                    taken.append(turn)
+            step_ns = self._take_turns(probes, turns, taken, process, seconds)
         example = str(typical(plan.examples)) if plan.examples else None
         if wants_layers:
-            self._take_layers(probes, example, _layer_runs(plan, list(step_ns.values())))
+            self._take_layers(probes, example, _layer_runs(plan, step_ns))
         else:
             for probe in probes:
                 probe.send("describe", example)
         for probe in probes:
-            self._note_dependencies(probe)
+            self.processes.note_dependencies(probe)
+        self.processes.close(*variants)
         self.close_all()
         return {probe.variant: self._read(probe, process) for probe in probes}
 
@@ -275,67 +304,6 @@ class Runner:
         recording = read_result(probe.folder, probe.variant.title, probe.variant.options)
         shutil.rmtree(probe.folder, ignore_errors=True)
         return recording.replace(steps=recording["steps"].with_columns(process=process))
-
-    def _probe_alone_if_needed(self, variant: Variant) -> Probe:
-        try:
-            with self._crowding_noticed():
-                return self._probe(variant)
-        except _Crowded:
-            return self._probe(variant)
-
-    @contextmanager
-    def _crowding_noticed(self) -> Iterator[None]:
-        """Running out of memory beside others, as on a GPU, is no failure of the model until it does so alone."""
-        try:
-            yield
-        except (ModelError, _Crowded) as error:
-            is_crowded = isinstance(error, _Crowded) or (
-                error.failure.kind is FailureKind.OUT_OF_MEMORY and len(self._probes) > 1
-            )
-            if not is_crowded:
-                raise
-            self._one_at_a_time = True
-            self.close_all()
-            raise _Crowded from None
-
-    def _probe(self, variant: Variant) -> Probe:
-        """The one that has it loaded, or a fresh one."""
-        if variant in self._probes:
-            return self._probes[variant]
-        if self._one_at_a_time:
-            self.close_all()
-        elif self._probes and not self._has_room_for(variant):
-            raise _Crowded
-        self._probes[variant] = probe = self._unloaded.pop(variant, None) or self._start(variant)
-        try:
-            self._loaded[variant] = probe.ask(Loaded, "load", self._tracks_files)
-        finally:
-            self._note_dependencies(probe)
-        if variant in self._seeded:
-            probe.send("fix_seed")
-        return probe
-
-    def _has_room_for(self, variant: Variant) -> bool:
-        """Two models in this process would meet in its settings and its compiler."""
-        if variant.is_live and any(each.is_live for each in self._probes):
-            return False
-        sizes = {each: self._loaded[each].peak_bytes or 0 for each in self._loaded if not each.is_live}
-        own = sizes.get(variant, max(sizes.values(), default=0))
-        still_to_grow = (MEMORY_MARGIN - 1) * sum(sizes.get(each, 0) for each in self._probes)
-        return MEMORY_MARGIN * own + still_to_grow < memory.available_bytes()
-
-    def _start(self, variant: Variant) -> Probe:
-        def report(stage: str, done: int, total: int) -> None:
-            self.report(variant.labelled(stage), done, total)
-
-        if variant.is_live:
-            return LiveProbe(variant, self.new_folder(), report)
-        self._program = self._program or pack(self.folder, "child")
-        return ChildProbe(variant, self.new_folder(), self._program, report)
-
-    def _note_dependencies(self, probe: Probe) -> None:
-        if self._tracks_files and probe.can_answer:
-            self.dependencies[probe.variant] = probe.ask(Dependencies, "dependencies")
 
     def report(self, stage: str, done: int, total: int) -> None:
         self._progress(*(self._clock.framed(stage, done, total) if self._clock else (stage, done, total)))

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -34,6 +33,10 @@ class Store:
             partial.replace(self._folder / key)
             self._trim(keeping=[key])
 
+    def remove(self, key: str) -> None:
+        with suppress(OSError):
+            (self._folder / key).unlink()
+
     def _touch(self, key: str) -> None:
         with suppress(OSError):
             os.utime(self._folder / key)
@@ -42,10 +45,6 @@ class Store:
         newest_first = sorted(self._folder.iterdir(), key=lambda entry: entry.stat().st_mtime_ns, reverse=True)
         total = 0
         for entry in newest_first:
-            total += sum(file.stat().st_size for file in (entry, *entry.rglob("*")) if file.is_file())
-            if total <= self._most_bytes or entry.name in keeping:
-                continue
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            else:
+            total += entry.stat().st_size
+            if total > self._most_bytes and entry.name not in keeping:
                 entry.unlink()

@@ -28,6 +28,8 @@ class Variant:
     processor: str | None = None
     #: Where its processes run. The options' paths must then be absolute.
     working_folder: Path | None = None
+    #: The changes that its runtime makes to it once it is loaded, by name.
+    transforms: tuple[str, ...] = ()
 
     @property
     def is_live(self) -> bool:
@@ -43,7 +45,9 @@ class Variant:
         options = replace(self.options, input=(), example=None) if self.example else self.options
         own = request(options, self.model if isinstance(self.model, str) else "")
         shared = str(self.example) if self.example else None
-        return replace(own, shared=shared, optional=list(self.optional), processor=self.processor)
+        return replace(
+            own, shared=shared, optional=list(self.optional), processor=self.processor, transforms=list(self.transforms)
+        )
 
     def check(self) -> None:
         """Refuses what is known to be bad usage without loading the model."""

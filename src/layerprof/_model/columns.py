@@ -282,7 +282,7 @@ _DECLARED = [
     _time("most_us", "The time of the slowest of them."),
     _text("odd_block", "The slowest of them, where it takes over 1.5 times as long as the middle one."),
     # Sweeps
-    _text("status", "ok, failed, out-of-memory or skipped."),
+    _text("status", "ok, failed or skipped. A cell of a sweep may be out-of-memory, and a variant rejected."),
     _text("optimal", "True on the smallest batch of a series at which doubling gains no more than 5%.", pl.Boolean),
     _text("highest_throughput", "True on the batch of a series with the highest throughput.", pl.Boolean),
     _text("best_in_budget", "True on the batch with the highest throughput within --budget.", pl.Boolean),
@@ -347,6 +347,12 @@ _DECLARED = [
     _number("divergence", "nats", "The mean KL divergence of B's next token from A's, along A's text."),
     _text("a_text", "What A generated."),
     _text("b_text", "What B generated."),
+    # Tunings
+    _text("chosen", "True on the winner, or on the original if nothing is clearly faster.", pl.Boolean),
+    _count("examples", "The examples that its accuracy was measured on."),
+    _text("held_out", "Whether the search never saw those examples.", pl.Boolean),
+    _bytes("file_bytes", "The size of the variant's files."),
+    _text("reason", "Why it was not chosen, or not tried."),
     # XSP's Layer Information
     Column("layer_index", pl.Int64, "id", "The layer's place in the order of execution."),
     _text("layer_name", "The layer's name."),

@@ -1,4 +1,4 @@
-"""A diff as Markdown."""
+"""A diff or a tuning as Markdown."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ from .._analysis.diff.compare import Comparison
 from .._analysis.diff.float_advice import advice
 from .._analysis.diff.gates import Outcome, Status
 from .._analysis.diff.headline import lines, notes
+from .._analysis.tuning import answer
+from .._analysis.tuning.result import Tuning
 from .._model.table import Table
 from .cells import printable
 from .formats import as_markdown, escape_markdown
@@ -30,6 +32,13 @@ def markdown(comparison: Comparison, shown: Table, rows: int, outcomes: Sequence
         # Indented, since a name could close a fence.
         parts += ["\n".join(f"    {printable(line)}" for line in found.code.split("\n"))] if found.code else []
     return "\n\n".join(parts) + "\n"
+
+
+def tuning_markdown(tuning: Tuning, table: Table) -> str:
+    listed = [f"- **{label}:** {_text(value)}" for label, value in answer.lines(tuning)]
+    listed += [f"- **{'Warning' if note.warning else 'Note'}:** {_text(note.text)}" for note in tuning.notes]
+    reasons = [f"- {_text(names)} {_text(why)}" for names, why in answer.reasons(tuning)]
+    return "\n\n".join(["### Tuning", "\n".join(listed), _brief(table), "\n".join(reasons)]).rstrip() + "\n"
 
 
 def _brief(table: Table) -> str:

@@ -14,12 +14,14 @@ MANIFEST = "manifest.json"
 _TABLES = [f"{name}.parquet".encode() for name in SCHEMAS]
 _PAGE_START = re.compile(rb'(?is)<!doctype html>.{0,1024}<meta name="generator" content="layerprof')
 _EXPORT_START = re.compile(rb'\{[^\[]{0,100}"writer":"layerprof"')
+_TUNING_START = re.compile(rb'\{\s*"layerprof_tuning"')
 
 
 class Output(Enum):
     PROFILE = "a profile", (".lprof",)
     PAGE = "a report", (".html", ".htm")
     EXPORT = "an export", (".json",)
+    TUNING = "a tuning", (".json",)
 
     def __init__(self, title: str, suffixes: tuple[str, ...]) -> None:
         self.title, self.suffixes = title, suffixes
@@ -35,6 +37,8 @@ def written_as(source: Source) -> Output | None:
         return Output.PROFILE if has_manifest or first in _TABLES else None
     if _PAGE_START.match(start):
         return Output.PAGE
+    if _TUNING_START.match(start):
+        return Output.TUNING
     return Output.EXPORT if _EXPORT_START.match(start) else None
 
 

@@ -10,6 +10,7 @@ import random
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -104,7 +105,7 @@ def _call(factory: Any, name: str, context: Context) -> Live:
             f"{name} returned a plain function, and nothing shows which framework runs it. Return a model, or the "
             "function compiled by its framework. For any other code, use layerprof record."
         )
-    return live
+    return replace(live, keywords=keywords)
 
 
 def _keywords(context: Context) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def parse(model: str) -> Reference | None:
 def top_package(file: Path) -> Path | None:
     """The folder of the outermost package around a file. Its relative imports show one that has no __init__.py."""
     folders = list(file.resolve().parents)[:-1]
-    depth = min(_relative_depth(file), len(folders))
+    depth = min(relative_depth(file), len(folders))
     while depth < len(folders) and (folders[depth] / "__init__.py").is_file():
         depth += 1
     return folders[depth - 1] if depth else None
@@ -58,7 +58,7 @@ def load(reference: Reference, scratch: Path) -> ModuleType:
         raise Refusal(f"There is no file {file}. Check the path before the colon.")
     package = top_package(file)
     folder = file.resolve().parent
-    if package and _relative_depth(file):
+    if package and relative_depth(file):
         checkouts.prefer_own(package.parent, package.parent)
         return _from_package(file, package)
     if package:
@@ -67,7 +67,7 @@ def load(reference: Reference, scratch: Path) -> ModuleType:
     return _from_file(file, scratch)
 
 
-def _relative_depth(file: Path) -> int:
+def relative_depth(file: Path) -> int:
     """The most dots that any of its imports begins with."""
     try:
         tree = ast.parse(file.read_bytes())

@@ -61,6 +61,8 @@ class Request(Options):
     optional: list[str] = field(default_factory=list)
     #: Where to find a tokenizer or a processor for a model that has none: a folder, or a name on the Hub.
     processor: str | None = None
+    #: Changes to make to the loaded model, by its runtime's names for them.
+    transforms: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..protocol.messages import Facts, Pass, Request
 from ..protocol.notes import Note
+from ..protocol.transforms import Call, Origin, Transform
 
 #: NumPy arrays by name.
 Arrays = dict[str, Any]
@@ -27,6 +28,8 @@ class Live:
     #: For training: a function of the model's output, and an optimizer.
     loss: Any = None
     optimizer: Any = None
+    #: What its function or class was called with.
+    keywords: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -184,6 +187,21 @@ class Tap:
 
 
 @dataclass(frozen=True)
+class Job:
+    """One Transform to make."""
+
+    transform: Transform
+    request: Request
+    #: A file, or else the model that is loaded.
+    source: Path | Workload
+    target: Path
+    #: For statistics of the source, which other Transforms of it may use too.
+    data_folder: Path
+    #: The .npz files to calibrate on, or to take shapes from.
+    examples: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Package:
     """Something that a MODEL can need."""
 
@@ -225,6 +243,9 @@ class Spec:
     watch: Callable[[Any], None] | None = None
     #: For finding the CPU's peak: its ways to multiply matrices, given a dtype, the rows, terms, columns and threads.
     matmuls: Callable[[str, int, int, int, int], Iterable[Callable[[], object]]] | None = None
+    #: For `tune`: how a script in a folder gets a model that is loaded, and the maker of its Transforms.
+    origin: Callable[[Context, Live | None, Workload, Path], Origin] | None = None
+    build: Callable[[Job], Call] | None = None
     #: The one length of text that the request's model takes, if it has one. The model is not loaded for that.
     fixed_tokens: Callable[[Context], int | None] = lambda context: None
     #: Seeds the framework's random numbers, once it has been imported.

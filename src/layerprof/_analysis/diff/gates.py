@@ -31,6 +31,8 @@ class Outcome:
     note: Note
     #: Where an estimate was judged, and its interval crosses the limit.
     warning: Note | None = None
+    #: The figure of the outputs that was held against the limit.
+    value: float | None = None
 
     def __str__(self) -> str:
         return f"{self.rule}: {self.note.text}"
@@ -89,7 +91,7 @@ def _of_estimate(rule: Rule, estimate: Estimate, found: Note) -> Outcome:
     warning = None
     if estimate.interval and estimate.interval[0] < rule.limit < estimate.interval[1]:
         warning = says.interval_crosses_limit(str(rule), *estimate.interval)
-    return Outcome(rule, Status.BROKEN if estimate.value < rule.limit else Status.KEPT, found, warning)
+    return Outcome(rule, Status.BROKEN if estimate.value < rule.limit else Status.KEPT, found, warning, estimate.value)
 
 
 def _of_latency(rule: Rule, comparison: Comparison) -> Outcome:

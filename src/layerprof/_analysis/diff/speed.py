@@ -13,6 +13,7 @@ from ..._model.table import Table
 from ..measures.statistics import t_tails, trimmed
 from ..measures.times import counted_steps, step_us, trim
 from . import verdicts
+from .accuracy import Estimate
 from .verdicts import FEWEST_PROCESSES, USUAL_PROCESSES, Change
 
 SPEED_COLUMNS = [
@@ -22,6 +23,8 @@ SPEED_COLUMNS = [
 NARROW = 0.015
 #: A change is clear from the fewest processes if chance is this unlikely, and the interval reaches only this far.
 PLAIN_ALPHA, PLAIN_REACH = 0.001, 0.05
+#: The standard deviation of the bias that one pair of processes keeps for life, as measured on a busy machine.
+PAIR_BIAS = 0.014
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,18 @@ def are_sides_of_one_comparison(a: Recording, b: Recording) -> bool:
     return is_one_run and (a.manifest.comparison != b.manifest.comparison or not a["bursts"].equals(b["bursts"]))
 
 
+def of_one_pair(a: pl.DataFrame, b: pl.DataFrame) -> Estimate:
+    """B's speed-up, from a few turns of one process each. It is their median, which one stall cannot move."""
+    step_ns = pl.col("duration_ns").sum() / pl.col("steps").sum()
+    first, second = (side.group_by("turn").agg(ns=step_ns).sort("turn")["ns"].to_numpy() for side in (a, b))
+    ratios = np.log(first / second)
+    middle = float(np.median(ratios))
+    # For normal scatter, a median's error is 1.86 median deviations over the root of the count.
+    error = 1.86 * float(np.median(np.abs(ratios - middle))) / math.sqrt(len(ratios))
+    margin = Change(middle, math.hypot(error, PAIR_BIAS), max(2, len(ratios) - 1)).margin
+    return Estimate(math.exp(middle), (math.exp(middle - margin), math.exp(middle + margin)))
+
+
 def table(found: Speed | None) -> Table:
     rows = []
     if found:
@@ -103,12 +118,12 @@ def by_example(bursts: pl.DataFrame) -> pl.DataFrame:
 
 def _paired(a: pl.DataFrame, b: pl.DataFrame) -> Speed:
     processes = a["process"].unique().to_list()
-    a_us, b_us = _mean_us(a), _mean_us(b)
+    a_us, b_us = mean_us(a), mean_us(b)
     change = None
     if len(processes) >= FEWEST_PROCESSES:
         # The jackknife: each pair of processes is left out in turn, since each has a bias of its own.
         others = [pl.col("process") != process for process in processes]
-        ratios = np.log([_mean_us(b.filter(kept)) / _mean_us(a.filter(kept)) for kept in others])
+        ratios = np.log([mean_us(b.filter(kept)) / mean_us(a.filter(kept)) for kept in others])
         error = math.sqrt((len(processes) - 1) * ratios.var())
         change = Change(math.log(b_us / a_us), error + 1e-12, len(processes) - 1)
     verdict = verdicts.of_change(change)
@@ -118,7 +133,7 @@ def _paired(a: pl.DataFrame, b: pl.DataFrame) -> Speed:
     return Speed(a_us, b_us, len(processes), change, verdict, a["example"].n_unique(), (a_p95, b_p95))
 
 
-def _mean_us(bursts: pl.DataFrame) -> float:
+def mean_us(bursts: pl.DataFrame) -> float:
     return float(by_example(bursts)["us"].to_numpy().mean())
 
 

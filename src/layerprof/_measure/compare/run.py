@@ -146,7 +146,7 @@ def _on_shared_inputs(
         # Where an output has no counterpart, the rest say nothing of how far off a layer may be.
         closeness = None if worst is None or accuracy.faults or accuracy.unchecked else worst.sqnr_db
         layers = layer_errors(runner, sides, recordings, files, closeness)
-    accuracy = replace(accuracy, basis=_basis(a, asked), layers=layers, notes=[*accuracy.notes, *more])
+    accuracy = replace(accuracy, basis=basis_of(a, asked), layers=layers, notes=[*accuracy.notes, *more])
     return recordings, Checked(accuracy, output_share)
 
 
@@ -167,7 +167,7 @@ def _is_noise(accuracy: Accuracy) -> bool:
     return any(note.is_a(notes.a_is_random, notes.seed_fixed) for note in (*accuracy.unchecked, *accuracy.notes))
 
 
-def _basis(a: Variant, asked: Question) -> Basis:
+def basis_of(a: Variant, asked: Question) -> Basis:
     options = a.options
     if asked.dataset or options.example:
         return Basis.EXAMPLES

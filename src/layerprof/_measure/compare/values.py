@@ -44,7 +44,7 @@ def layer_errors(
     layers = aligned(*recordings)
     places = [_places(recordings[side], layers[side], is_reference=not side) for side in range(2)]
     candidates = list(_candidates(*_with_fused_tails(places, layers)))
-    quantised = _quantised_rows(sides[1], recordings[1], layers[1])
+    quantised = quantised_rows(sides[1], recordings[1], layers[1])
     size = max([1, *(int(frame["output_bytes"].sum()) for frame in layers)])
     tapped = example_files[: min(MOST_TAPPED, math.ceil(TAPPED_BYTES / size))]
     asked = Examination(list(map(str, tapped)), str(runner.new_folder()), pieces=math.ceil(size / PIECE_BYTES))
@@ -66,7 +66,7 @@ def layer_errors(
     return found
 
 
-def _quantised_rows(side: Variant, recording: Recording, layers: pl.DataFrame) -> dict[int, list[str]]:
+def quantised_rows(side: Variant, recording: Recording, layers: pl.DataFrame) -> dict[int, list[str]]:
     of_file = runtime(recording.manifest.runtime).quantised_nodes
     return float_nodes(recording, layers, of_file(Path(side.model)) if isinstance(side.model, str) else {})
 

@@ -175,7 +175,7 @@ class Job:
                 try:
                     (recording,) = runner.measure([variant], Plan(layers=True, processes=options.processes))
                 finally:
-                    used = runner.dependencies.get(variant, used)
+                    used = runner.processes.dependencies.get(variant, used)
             recording.manifest = msgspec.structs.replace(
                 recording.manifest, model=self.model, settings=self.options.settings(), cell=self.cell
             )

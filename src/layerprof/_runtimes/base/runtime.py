@@ -8,9 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from layerprof_probe.protocol.messages import Request
+from layerprof_probe.protocol.options import Options
 
 from ..._decode.source import Source
 from ..._model import categories
+from ..._model.ideas import Idea, Subject
 from ..._model.manifest import Manifest
 from ..._model.operation import Operation
 from ..._model.recording import Recording
@@ -42,6 +44,24 @@ class Place:
     name: str
     #: Whether it is certainly the layer's result, and not only what comes next.
     is_result: bool = True
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """What a runtime offers `tune`."""
+
+    #: Lines of code that leave an idea ready to run, in `model`: from its `file`, or else from the original `model`.
+    loading: Callable[[Idea, Options], list[str]]
+    #: Ways to make a portable graph of one of its models, each to be tried only if those before it fail.
+    exports: Callable[[Subject], Sequence[Idea]] = lambda subject: ()
+    #: Other forms of such a graph, likeliest winner first.
+    forms: Callable[[Subject, Idea], Sequence[Idea]] = lambda subject, graph: ()
+    #: The same form, as this runtime would run it. None if it runs no graphs.
+    running: Callable[[Subject, Idea], Idea | None] = lambda subject, form: None
+    #: Changes of options, each to be tried on top of the best that has run in this runtime.
+    additions: Callable[[Subject], Sequence[Idea]] = lambda subject: ()
+    #: Writes the examples that a built-in model brings into a folder. False for any other MODEL.
+    write_examples: Callable[[str, Path], bool] = lambda model, folder: False
 
 
 @dataclass(frozen=True)
@@ -80,6 +100,8 @@ class Runtime:
     quantised_nodes: Callable[[Path], dict[str, list[str]]] = lambda file: {}
     #: What else may make a quantised model more accurate, on the machine of a manifest.
     requantising: Callable[[Manifest], str] = lambda manifest: ""
+
+    tuner: Tuner | None = None
 
     #: Patterns for the names of ranges that it marks itself: waits for data, and others that are not the user's.
     data_ranges: str | None = None

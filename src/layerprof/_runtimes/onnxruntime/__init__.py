@@ -1,7 +1,7 @@
 """ONNX Runtime."""
 
 from ..base.runtime import Format, Runtime
-from . import advice, built_in, live, operators, places, profile, quantised
+from . import advice, built_in, live, operators, places, profile, quantised, tuning
 
 RUNTIME = Runtime(
     title="ONNX Runtime",
@@ -18,5 +18,6 @@ RUNTIME = Runtime(
     quantised_nodes=quantised.quantised_nodes,
     exclusion_option="nodes_to_exclude",
     requantising=advice.requantising,
+    tuner=tuning.TUNER,
     own_categories=dict.fromkeys(("Min", "Max", "Mean", "Sum"), "elementwise"),
 )

@@ -1,7 +1,7 @@
 """What is said of ONNX Runtime's profiles."""
 
 from layerprof_probe.protocol.amounts import plural
-from layerprof_probe.protocol.notes import warning
+from layerprof_probe.protocol.notes import note, warning
 
 
 @warning
@@ -29,4 +29,11 @@ def provider_recorded_no_kernels(provider: str) -> str:
     return (
         f"The nodes ran on {provider} but no kernel was recorded, so their times may be only those of launching. "
         "Shapes and memory are right. On CUDA, kernels need a build with --enable_cuda_profiling."
+    )
+
+
+@note
+def static_does_not_suit_attention() -> str:
+    return (
+        "It has attention and next to no convolutions. Such a model is slower and less accurate than with dynamic int8."
     )

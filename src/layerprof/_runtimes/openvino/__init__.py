@@ -2,7 +2,7 @@
 
 from ..base.runtime import Format, Runtime
 from ..shared.onnx.models import stage_demo
-from . import advice, counters, live, operators
+from . import advice, counters, live, operators, tuning
 
 RUNTIME = Runtime(
     title="OpenVINO",
@@ -14,5 +14,6 @@ RUNTIME = Runtime(
     own_categories=operators.CATEGORIES,
     advise=advice.advise,
     remedies=advice.REMEDIES,
+    tuner=tuning.TUNER,
     how_to_capture=advice.HOW_TO_CAPTURE,
 )

@@ -3,7 +3,7 @@
 from layerprof_probe.runtimes.pytorch import DATA_LOADER, OWN_RANGES
 
 from ..base.runtime import Format, Runtime
-from . import advice, kineto, live, operators, places, serving
+from . import advice, kineto, live, operators, places, serving, tuning
 
 RUNTIME = Runtime(
     title="PyTorch",
@@ -20,5 +20,6 @@ RUNTIME = Runtime(
     own_ranges="|".join([OWN_RANGES, *serving.MARKS]),
     advise=advice.advise,
     remedies=advice.REMEDIES,
+    tuner=tuning.TUNER,
     how_to_capture=advice.HOW_TO_CAPTURE,
 )

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..base import Context, Live, Package, Spec, Workload
+from ...protocol.transforms import Call
+from ..base import Context, Job, Live, Package, Spec, Workload
 from ..shared import onnx_forms
 
 if TYPE_CHECKING:
@@ -64,6 +65,12 @@ def _matmuls(dtype: str, rows: int, terms: int, columns: int, threads: int) -> I
     return ways(dtype, rows, terms, columns, threads)
 
 
+def _build(job: Job) -> Call:
+    from .transforms import build
+
+    return build(job)
+
+
 SPEC = Spec(
     name="onnxruntime",
     packages=(
@@ -77,6 +84,8 @@ SPEC = Spec(
     options=("provider", "option", "example"),
     no_telemetry={"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
+    origin=onnx_forms.origin,
+    build=_build,
     fixed_tokens=onnx_forms.fixed_tokens,
     watch=_watch,
     matmuls=_matmuls,

@@ -34,7 +34,7 @@ class OnnxWorkload(Workload):
         self._tapper = Tapper(self.model, context)
         #: A copy of the graph with seeds, for outputs alone.
         self._seeded: Path | None = None
-        self.slots = slots = [_slot(declared) for declared in self.model.session.get_inputs()]
+        self.slots = slots = [slot_of(declared) for declared in self.model.session.get_inputs()]
         if self.request.shared:
             self.use(shared_inputs.read(self.request.shared))
         else:
@@ -109,7 +109,7 @@ def _readable(value: Any) -> Any:
     return value
 
 
-def _slot(declared: Any) -> described.Slot:
+def slot_of(declared: Any) -> described.Slot:
     if not declared.type.startswith("tensor("):
         raise Refusal(f"The input {declared.name} is a {declared.type}. Only models that take tensors can be run.")
     dtype = declared.type[len("tensor(") : -1]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Optional
 
-from ..base import Context, Live, Package, Spec, Workload
+from ...protocol.transforms import Call
+from ..base import Context, Job, Live, Package, Spec, Workload
 from ..shared import onnx_forms
 
 IR_SUFFIX, WEIGHTS_SUFFIX = ".xml", ".bin"
@@ -55,6 +56,12 @@ def _open(context: Context, live: Live | None) -> Workload:
     return OpenVinoWorkload(context)
 
 
+def _build(job: Job) -> Call:
+    from .transforms import build
+
+    return build(job)
+
+
 SPEC = Spec(
     name="openvino",
     packages=(Package("openvino", _INSTALL, "OpenVINO", ("openvino",)),),
@@ -65,5 +72,7 @@ SPEC = Spec(
     options=("dtype", "option", "example"),
     no_telemetry={"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
     open=_open,
+    origin=onnx_forms.origin,
+    build=_build,
     fixed_tokens=onnx_forms.fixed_tokens,
 )

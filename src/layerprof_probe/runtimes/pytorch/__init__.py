@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..base import Context, Live, Package, Spec, Workload
+from ...protocol.transforms import Call, Origin
+from ..base import Context, Job, Live, Package, Spec, Workload
 
 if TYPE_CHECKING:
     from ...script.observer import Observer
@@ -25,6 +27,8 @@ STEP_MARK, OPTIMIZER, DATA_LOADER = r"^ProfilerStep#", r"^Optimizer\.\w+#", r"^e
 OWN_RANGES = (
     rf"{STEP_MARK}|{OPTIMIZER}|^((Distributed)?DataParallel\.|FSDP::|[nxh]ccl:|gloo:|## Call Compiled|Torch-Compiled)"
 )
+#: The changes that can be made to a loaded model.
+CHANNELS_LAST, TF32, CUDNN_BENCHMARK = "channels-last", "tf32", "cudnn.benchmark"
 _INSTALL = "pip install torch transformers (the extra layerprof[torch])"
 
 
@@ -97,6 +101,18 @@ def _matmuls(dtype: str, rows: int, terms: int, columns: int, threads: int) -> I
     return ways(dtype, rows, terms, columns, threads)
 
 
+def _origin(context: Context, live: Live | None, workload: Workload, script_folder: Path) -> Origin:
+    from .origin import origin
+
+    return origin(context, live, workload, script_folder)
+
+
+def _build(job: Job) -> Call:
+    from .transforms import build
+
+    return build(job)
+
+
 SPEC = Spec(
     name="pytorch",
     packages=(
@@ -115,6 +131,8 @@ SPEC = Spec(
     options=("mode", "compile", "dtype", "weights", "example"),
     no_telemetry={"HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_SAFETENSORS_CONVERSION": "1"},
     open=_open,
+    origin=_origin,
+    build=_build,
     generated_files=("<eval_with_key>", "/torchinductor_"),
     data_loader_files=("utils/data/dataloader.py", "utils/data/_utils/fetch.py"),
     wrapper_functions=("_fn", "decorate_context", "_wrapped_call_impl", "_call_impl"),

@@ -28,10 +28,10 @@ LONGEST_SIDE = 4096
 
 def load(request: Request, notes: list[Note]) -> Any:
     transformers = require("transformers")
-    address = _address(request.model)
+    address = address_of(request.model)
     name, options = address.repository, {"trust_remote_code": request.trust_remote_code, "revision": address.revision}
     try:
-        loader = _loader(transformers, transformers.AutoConfig.from_pretrained(name, **options))
+        loader = loader_for(transformers.AutoConfig.from_pretrained(name, **options))
         model = loader.from_pretrained(name, use_safetensors=None if request.allow_pickle else True, **options)
     except (OSError, ValueError, ImportError) as error:
         if "trust_remote_code" in str(error):
@@ -48,7 +48,7 @@ def load(request: Request, notes: list[Note]) -> Any:
     return model
 
 
-def _address(model: str) -> hub.Address:
+def address_of(model: str) -> hub.Address:
     name = model.removeprefix(hub.PREFIX)
     if Path(name).is_dir():
         return hub.Address(name)
@@ -58,7 +58,8 @@ def _address(model: str) -> hub.Address:
     return address
 
 
-def _loader(transformers: Any, config: Any) -> Any:
+def loader_for(config: Any) -> Any:
+    transformers = require("transformers")
     # A timm checkpoint names no architecture, and AutoModel would leave its classifier out.
     if config.model_type == "timm_wrapper" and config.num_labels:
         return transformers.AutoModelForImageClassification
@@ -99,7 +100,7 @@ def from_example(model: Any, example: str, request: Request, notes: list[Note]) 
             f"--example needs a processor, and this {type(model).__name__} has none: only a model loaded from Hugging "
             f"Face or a saved folder does. Leave it out, and {examples.USE_INPUT}."
         )
-    home = _address(request.model) if request.model.startswith(hub.PREFIX) else hub.Address(name)
+    home = address_of(request.model) if request.model.startswith(hub.PREFIX) else hub.Address(name)
     parameters = inspect.signature(model.forward).parameters
     names = [key for key, each in parameters.items() if each.kind != each.VAR_KEYWORD]
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
@@ -112,7 +113,7 @@ def tokenizer_of(model: Any, request: Request) -> Any | None:
     own = request.model if request.model.startswith(hub.PREFIX) else getattr(model.config, "name_or_path", None)
     for home in filter(None, (own, request.processor)):
         with suppress(Refusal):
-            return examples.load_tokenizer(examples.Target(_address(home), ()), request)
+            return examples.load_tokenizer(examples.Target(address_of(home), ()), request)
     return None
 
 
@@ -181,7 +182,7 @@ def _image_shape(config: Any, request: Request, notes: list[Note]) -> tuple[int,
 
 def _processor_settings(config: Any, request: Request) -> dict[str, Any]:
     """From the file, since making the processor may need torchvision. For a live model nothing is downloaded."""
-    revision = _address(request.model).revision if request.model.startswith(hub.PREFIX) else None
+    revision = address_of(request.model).revision if request.model.startswith(hub.PREFIX) else None
     for name in ("preprocessor_config.json", "processor_config.json") if config.name_or_path else ():
         with suppress(OSError, ValueError, TypeError):
             file = require("transformers").utils.cached_file(

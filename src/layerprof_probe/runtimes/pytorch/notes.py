@@ -85,3 +85,11 @@ def anomaly_detection_is_on() -> str:
         "Autograd's anomaly detection is on. It slows every operator, and that time is inside the layers' times. "
         "Remove set_detect_anomaly or detect_anomaly, and record again before you follow other advice."
     )
+
+
+@note
+def export_takes_shapes(inputs: list[str]) -> str:
+    return (
+        f"The file takes {', '.join(inputs)}. A size is fixed unless the examples differ in it: for other batch sizes, "
+        "tune it on .npz examples that have them."
+    )

@@ -17,7 +17,7 @@ from ...protocol.errors import Refusal
 from ...protocol.messages import Request
 from ...protocol.notes import Note
 from ..base import Arrays, Live
-from . import devices, files, huggingface, tensors, weights
+from . import devices, files, huggingface, tensors, transforms, weights
 from .call import Call
 from .notes import inputs_made_up
 
@@ -63,6 +63,7 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     moves = bool(request.device) and any(each.device.type != device.type for each in stored)
     if moves or any(each.is_floating_point() and dtype not in (None, each.dtype) for each in stored):
         model = (copy.deepcopy(model) if borrowed else model).to(device=device if moves else None, dtype=dtype)
+    model = transforms.applied(model, request.transforms, borrowed, cleanup)
     gpus = devices.gpus_of(model, device)
     devices.seed_gpus(gpus, request.seed, cleanup)
     cleanup.enter_context(torch.no_grad())

@@ -13,6 +13,7 @@ from .graph import INT, INTS, ONNX
 #: Output channels and stride of each depthwise-separable block of MobileNet v1 (Howard et al., 2017, table 1).
 _BLOCKS = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
 _FLOAT32 = 1
+DEMO_EXAMPLES = 100
 
 
 class Chain:
@@ -53,6 +54,21 @@ def stage_demo(request: Request, folder: Path) -> None:
     """Each runtime that can run the demo asks for it."""
     if request.model == DEMO and not (folder / DEMO_GRAPH).exists():
         (folder / DEMO_GRAPH).write_bytes(demo(request.seed))
+
+
+def write_demo_examples(model: str, folder: Path) -> bool:
+    """Pictures of coloured waves, which differ from each other at every scale, as photographs do."""
+    if model != DEMO:
+        return False
+    random = np.random.default_rng(0)
+    rows, columns = np.mgrid[0:1:160j, 0:1:160j]
+    for number in range(DEMO_EXAMPLES):
+        picture = np.zeros((1, 3, 160, 160), np.float32)
+        for waves in (1, 2, 4, 8, 16, 32):
+            across, down, phase = random.normal(0, 3 * waves, 3)
+            picture += random.normal(0, 0.6, (1, 3, 1, 1)) * np.sin(across * columns + down * rows + phase)
+        np.savez(folder / f"{number}.npz", input=picture)
+    return True
 
 
 def demo(seed: int) -> bytes:

@@ -1,0 +1,1 @@
+"""Tries variants of a model, and hands back the fastest that is still right."""

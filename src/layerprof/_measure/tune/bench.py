@@ -1,0 +1,126 @@
+"""Tries one idea: builds it, races it against the original, and judges its outputs as far as its speed deserves."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from layerprof_probe.protocol.commands import FailureKind
+
+from ..._analysis.diff import speed
+from ..._analysis.diff.accuracy import Estimate
+from ..._analysis.text import tuning_notes as says
+from ..._analysis.tuning.criteria import MARGIN, Criteria
+from ..._analysis.tuning.result import ORIGINAL, Status, Trial
+from ..._model.errors import InputError, ModelError
+from ..._model.ideas import Idea
+from ..runner import Runner
+from ..variant import Variant
+from .budget import Budget
+from .examples import Split
+from .reference import Judged, Reference, VariantFailed
+from .workshop import Workshop
+
+#: A variant must be this much faster than the leader to take its place, since the earlier one is the simpler.
+LEAST_STEP = 1.03
+#: Within this ratio of the leader, a few bursts cannot tell, and the two race for longer.
+NEAR, LONGER = 1.15, 3
+RACE_SECONDS, FEWEST_STEPS, MOST_STEPS, MOST_RACED_EXAMPLES = 0.35, 3, 2000, 24
+#: One variant may take this share of the time to be built and loaded, or else these seconds.
+LARGEST_SHARE, LEAST_PATIENCE_SECONDS = 0.4, 30
+
+
+@dataclass(frozen=True)
+class Bench:
+    runner: Runner
+    original: Variant
+    workshop: Workshop
+    reference: Reference
+    split: Split
+    criteria: Criteria
+    budget: Budget
+    step_seconds: float
+
+    def tried(self, idea: Idea, leader: Idea, leading: Trial) -> tuple[Trial, Trial]:
+        """Its trial, and the leader's, whose speed may be better known now."""
+        trial = Trial(idea.title, idea.runtime, Status.OK)
+        try:
+            with self.failures_noted():
+                self.runner.report(f"{idea.title}: Building", 0, 0)
+                variant = self.workshop.variant(idea)
+                trial = replace(trial, file_bytes=self._file_bytes(idea))
+                (speedup,) = self._race([variant], 1)
+                if 1 / NEAR < speedup.value / speedup_of(leading) < NEAR:
+                    rivals = [] if leading.name == ORIGINAL else [self.workshop.variant(leader)]
+                    speedup, *others = self._race([variant, *rivals], LONGER)
+                    leading = replace(leading, speedup=others[0]) if others else leading
+            trial = replace(trial, speedup=speedup)
+            return self._judged(variant, trial, leading), leading
+        except VariantFailed as error:
+            return self.failed(trial, error), leading
+        finally:
+            self.tidy()
+
+    @contextmanager
+    def failures_noted(self) -> Iterator[None]:
+        patience = max(LEAST_PATIENCE_SECONDS, LARGEST_SHARE * self.budget.seconds)
+        try:
+            with self.runner.processes.deadline.within(min(patience, self.budget.left_to_search)):
+                yield
+        except (InputError, ModelError) as error:
+            raise VariantFailed(error) from None
+
+    def failed(self, trial: Trial, error: VariantFailed) -> Trial:
+        if error.failure.kind is FailureKind.TIMED_OUT and self.budget.left_to_search <= 0:
+            return Trial(trial.name, trial.runtime, Status.SKIPPED, says.time_ran_out())
+        return replace(trial, status=Status.FAILED, reason=says.variant_failed(error.failure.reason))
+
+    def tidy(self) -> None:
+        """That one variant did not fit beside the original says nothing of the next."""
+        self.runner.close_all()
+        self.runner.processes.one_at_a_time = False
+
+    def with_figures(self, trial: Trial, found: Judged) -> Trial:
+        accuracy, standing = found.accuracy, found.standing
+        cosine, sqnr = accuracy.worst("cosine"), accuracy.worst("sqnr_db")
+        labelled = accuracy.worst_labels(may_guess=self.criteria.counts_labels)
+        return replace(
+            trial,
+            status=Status.REJECTED if standing.breach else Status.OK,
+            reason=standing.breach,
+            allowed_noise=standing.allowed_noise if standing.breach else None,
+            cosine=cosine.cosine if cosine else None,
+            sqnr_db=sqnr.sqnr_db if sqnr else None,
+            top1_agreement_pct=labelled.labels.pct.value if labelled and labelled.labels else None,
+            metric=accuracy.metric.value if accuracy.metric else None,
+            examples=len(accuracy.examples),
+        )
+
+    def _judged(self, variant: Variant, trial: Trial, leading: Trial) -> Trial:
+        contends = speedup_of(trial) > LEAST_STEP * speedup_of(leading)
+
+        def is_enough(found: Judged) -> bool:
+            return found.standing.is_settled or not contends or self.budget.left_to_search <= 0
+
+        found = self.reference.judged(variant, self.split.search, self.criteria, MARGIN, is_enough)
+        trial = self.with_figures(trial, found)
+        if found.standing.is_settled or trial.examples == len(self.split.search):
+            return trial
+        if contends:
+            return replace(trial, status=Status.SKIPPED, reason=says.time_ran_out(), allowed_noise=None)
+        leader = "the original" if leading.name == ORIGINAL else leading.name
+        return replace(
+            trial, status=Status.REJECTED, reason=says.not_faster_than(leader), allowed_noise=None, is_dropped=True
+        )
+
+    def _race(self, variants: Sequence[Variant], length: int) -> list[Estimate]:
+        steps = max(FEWEST_STEPS, min(MOST_STEPS, round(RACE_SECONDS / self.step_seconds)))
+        files = [each.file for each in self.split.calibration[-min(steps, MOST_RACED_EXAMPLES) :]]
+        first, *others = self.runner.race([self.original, *variants], files, length * steps)
+        return [speed.of_one_pair(first, each) for each in others]
+
+    def _file_bytes(self, idea: Idea) -> int | None:
+        return sum(file.stat().st_size for file in self.workshop.built(idea.builds).files) if idea.builds else None
+
+
+def speedup_of(trial: Trial) -> float:
+    return trial.speedup.value if trial.speedup else 0

@@ -1,0 +1,100 @@
+"""Code that gets the user's PyTorch model with no layerprof. It is used only if it gives the same weights."""
+
+from __future__ import annotations
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...loading import hub, model_code
+from ...protocol.messages import Request
+from ...protocol.transforms import Origin
+from ..base import Context, Live
+from ..shared.recipes import path_from
+from . import files, huggingface
+
+
+def origin(context: Context, live: Live | None, workload: Any, script_folder: Path) -> Origin:
+    request, model = context.request, getattr(workload.subject.model, "_orig_mod", workload.subject.model)
+    if not request.model:
+        return Origin([])
+    reference = model_code.parse(request.model)
+    if reference and live:
+        lines = _from_factory(reference, live, request.seed, script_folder)
+    elif request.model.startswith(hub.PREFIX) or Path(request.model).is_dir():
+        lines = _from_hub(model, request, script_folder)
+    else:
+        lines = _from_file(Path(request.model), script_folder)
+    if request.weights:
+        lines += _with_weights(Path(request.weights), script_folder)
+    if request.device:
+        lines.append(f"model = model.to({request.device!r})")
+    if request.dtype:
+        lines.append(f"model = model.to(torch.{request.dtype})")
+    # An exported program has its mode built in.
+    lines.append("return model" if request.model.lower().endswith(".pt2") else "return model.eval()")
+    if any("torch." in line for line in lines):
+        lines = ["import torch", *([] if lines[0].startswith("import") else [""]), *lines]
+    return Origin(lines if _gives(lines, model, script_folder) else [])
+
+
+def _from_factory(reference: model_code.Reference, live: Live, seed: int, script_folder: Path) -> list[str]:
+    folder, module = Path.cwd(), reference.where
+    if reference.file:
+        package = model_code.top_package(reference.file) if model_code.relative_depth(reference.file) else None
+        folder = (package or reference.file.resolve()).parent
+        module = ".".join(reference.file.resolve().relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+    keywords = ", ".join(f"{name}={value!r}" for name, value in live.keywords.items())
+    return [
+        "import importlib, random, sys",
+        "import numpy",
+        "",
+        f"sys.path.insert(0, str({path_from(script_folder, folder)}))",
+        "for seed in (random.seed, numpy.random.seed, torch.manual_seed):",
+        f"    seed({seed})",
+        f"model = importlib.import_module({module!r}).{reference.name}({keywords})"
+        + ("" if live.inputs is None else "[0]"),
+    ]
+
+
+def _from_hub(model: Any, request: Request, script_folder: Path) -> list[str]:
+    address = huggingface.address_of(request.model)
+    folder = Path(address.repository)
+    arguments = [path_from(script_folder, folder) if folder.is_dir() else repr(address.repository)]
+    if address.revision:
+        arguments.append(f"revision={address.revision!r}")
+    if request.trust_remote_code:
+        arguments.append("trust_remote_code=True")
+    loader = huggingface.loader_for(model.config).__name__
+    return ["import transformers", "", f"model = transformers.{loader}.from_pretrained({', '.join(arguments)})"]
+
+
+def _from_file(file: Path, script_folder: Path) -> list[str]:
+    path = path_from(script_folder, file)
+    if file.suffix.lower() == ".pt2":
+        return [f"model = torch.export.load({path}).module()"]
+    if files.is_torchscript(file):
+        return [f"model = torch.jit.load({path}, map_location='cpu')"]
+    return [f"model = torch.load({path}, map_location='cpu', weights_only=False)"]
+
+
+def _with_weights(file: Path, script_folder: Path) -> list[str]:
+    path = path_from(script_folder, file)
+    if file.suffix.lower() == ".safetensors":
+        return ["from safetensors.torch import load_model", "", f"load_model(model, {path})"]
+    return [f"model.load_state_dict(torch.load({path}, map_location='cpu', weights_only=True))"]
+
+
+def _gives(lines: list[str], model: Any, script_folder: Path) -> bool:
+    known: dict[str, Any] = {"HERE": script_folder, "Path": Path}
+    try:
+        exec("def original():\n" + textwrap.indent("\n".join(lines), "    "), known)
+        made = known["original"]().state_dict()
+    except Exception:
+        return False
+    own = model.state_dict()
+    return made.keys() == own.keys() and all(
+        torch.equal(made[name], value) for name, value in own.items() if isinstance(value, torch.Tensor)
+    )
