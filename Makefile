@@ -29,7 +29,7 @@ check: $(VENV)/.dev
 
 # With BASE, layerprof is measured against that revision of itself, and no other tool is needed.
 bench: $(VENV)/.dev $(if $(BASE),,$(MXNET) .venv-peers/.ready)
-	$(if $(BASE),,$(BIN)/python -m pip install --quiet torchlens==2.36.1)
+	$(if $(BASE),,$(BIN)/python -m pip install --quiet torchlens==2.36.1 nncf==3.4.0 scikit-image)
 	$(BIN)/python benchmarks $(if $(BASE),--base $(BASE))
 
 test-env: $(VENV)/.dev $(MXNET)

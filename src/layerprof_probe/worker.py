@@ -28,7 +28,7 @@ from .protocol.messages import RESULT, Progress, Request, Result
 from .protocol.transforms import Call, Origin, Transform
 from .protocol.values import Steadiness
 from .runtimes import specs
-from .runtimes.base import Context, Job, Live
+from .runtimes.base import Context, Job, Live, Spec
 from .timing.bursts import Bursts, other_threads_seconds, wait_until_idle
 from .timing.loop import Loop
 from .timing.session import Session
@@ -47,6 +47,7 @@ class Worker:
         self._context = Context(request, folder, ExitStack())
         self._live, self._progress, self._pause = live, progress, pause
         self._files_read: set[str] = set()
+        self._known_spec: Spec | None = None
         self._preparer: Preparer | None = None
 
     def close(self) -> None:
@@ -72,14 +73,13 @@ class Worker:
         self._preparer = self._preparer or Preparer(home, fixed_tokens, self._context.request, self._context.notes)
         return self._preparer.write(Kind(kind), items, names, files)
 
-    def processor(self) -> str | None:
-        return self._workload.processor()
+    def processor(self, tracks_files: bool) -> str | None:
+        """That of a model which is code. It runs that code, but gives the model no inputs yet."""
+        spec = self._recognised(tracks_files)
+        return spec.processor(self._live) if self._live else None
 
     def load(self, tracks_files: bool) -> Loaded:
-        self._progress("Loading the model", 0, 0)
-        context = self._context
-        with dependencies.noting_files_read(self._files_read) if tracks_files else ExitStack():
-            self._spec, self._live = models.recognise(context, self._live)
+        context, self._spec = self._context, self._recognised(tracks_files)
         require(self._spec.packages[0].name)
         context.cleanup.enter_context(old_objects_frozen())
         self._workload = self._spec.open(context, self._live)
@@ -157,6 +157,13 @@ class Worker:
         make = next(spec.build for spec in specs() if spec.name == transform.runtime and spec.build)
         given = Path(source) if source else self._workload
         return make(Job(transform, self._context.request, given, Path(target), Path(data), examples))
+
+    def _recognised(self, tracks_files: bool) -> Spec:
+        self._progress("Loading the model", 0, 0)
+        if self._known_spec is None:
+            with dependencies.noting_files_read(self._files_read) if tracks_files else ExitStack():
+                self._known_spec, self._live = models.recognise(self._context, self._live)
+        return self._known_spec
 
     def _result(self) -> Result:
         facts = self._workload.facts()

@@ -26,9 +26,9 @@ class Deadline:
 
 
 class Clock:
-    def __init__(self, seconds: float | None, sets: int | None) -> None:
+    def __init__(self, seconds: float | None, sets: int | None, title: str | None = None) -> None:
         """A measurement ends after some seconds, or after some sets of processes."""
-        self._seconds, self._sets = seconds, sets
+        self._seconds, self._sets, self._title = seconds, sets, title
         self._began = self._set_began = time.monotonic()
         self._set = 0
 
@@ -43,6 +43,8 @@ class Clock:
 
     def framed(self, stage: str, done: int, total: int) -> tuple[str, int, int]:
         """A stage's progress, as a part of the whole's."""
+        if self._title:
+            return self._title, done, total
         if self._seconds is not None:
             spent = min(self._seconds, time.monotonic() - self._began)
             left = f"at most {self._seconds - spent:.0f} s left" if spent < self._seconds else "finishing"

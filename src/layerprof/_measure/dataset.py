@@ -102,7 +102,10 @@ def prepare(
     examples = [Example(name, folder / f"{number}.npz") for number, name in enumerate(dataset.items)]
     loading = [replace(variant, example=examples[0].file, processor=processor) for variant in variants]
     wants = [runner.ask_unloaded(variant, Wants, "wants") for variant in loading]
-    place, home = (0, _checked(processor)) if processor else _home(runner, variants, wants)
+    place, home = (0, _checked(processor)) if processor else _home(runner, loading, wants)
+    if _is_code(loading[place]):
+        # The user's code must be the first to import its framework, since it may set that up.
+        runner.processor_of(loading[place])
     fixed_tokens = min((each.fixed_tokens for each in wants if each.fixed_tokens), default=None)
     cut: list[str] = []
     for piece in [examples[:1], *(examples[first : first + PIECE] for first in range(1, len(examples), PIECE))]:
@@ -114,9 +117,6 @@ def prepare(
             _check_room(examples)
     if cut:
         dataset.notes.append(comparison_notes.examples_cut(len(cut), len(examples), cut[0]))
-    if _is_code(loading[place]):
-        # The user's code must be the first to import its framework, since it may set that up.
-        runner.close_all()
     return loading, examples
 
 

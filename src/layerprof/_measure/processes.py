@@ -26,7 +26,7 @@ class Crowded(Exception):
 
 class Processes:
     def __init__(self, folder: Path, progress: Progress, tracks_files: bool) -> None:
-        self._folder, self._progress, self._tracks_files = folder, progress, tracks_files
+        self._folder, self._progress, self.tracks_files = folder, progress, tracks_files
         self.loaded: dict[Variant, Loaded] = {}
         #: Where files are tracked, what each variant has drawn on, even if it then failed.
         self.dependencies: dict[Variant, Dependencies] = {}
@@ -73,7 +73,7 @@ class Processes:
             raise Crowded
         self._probes[variant] = probe = self._unloaded.pop(variant, None) or self.start(variant)
         try:
-            self.loaded[variant] = probe.ask(Loaded, "load", self._tracks_files)
+            self.loaded[variant] = probe.ask(Loaded, "load", self.tracks_files)
         finally:
             self.note_dependencies(probe)
         if variant in self.seeded:
@@ -103,7 +103,7 @@ class Processes:
             raise Crowded from None
 
     def note_dependencies(self, probe: Probe) -> None:
-        if self._tracks_files and probe.can_answer:
+        if self.tracks_files and probe.can_answer:
             self.dependencies[probe.variant] = probe.ask(Dependencies, "dependencies")
 
     def close(self, *variants: Variant) -> None:

@@ -68,6 +68,8 @@ class Plan:
     has_peaks: bool = True
     #: Whether each round of a model in this process counts as a process, though all share that one's bias.
     counts_live_rounds: bool = False
+    #: What progress calls it, where it is a part of a task that tells its own time.
+    title: str | None = None
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,8 @@ class Runner:
         return self.processes.loaded[variant]
 
     def processor_of(self, variant: Variant) -> str | None:
-        home = self.processes.alone_if_needed(variant).send("processor").content
-        self.close_all()
-        return home
+        """Of a model that is code, which is run for that."""
+        return self.processes.unloaded(variant).send("processor", self.processes.tracks_files).content
 
     def inputs(self, variant: Variant) -> Path:
         """A file of those that it was loaded with."""
@@ -167,7 +168,7 @@ class Runner:
         """Set after set of fresh processes, one for each variant. The first set has any that are already loaded."""
         is_live = any(variant.is_live for variant in variants) and not plan.counts_live_rounds
         most = LIVE_ROUNDS if is_live and len(variants) > 1 else plan.processes
-        self._clock = Clock(plan.seconds if most is None else None, most)
+        self._clock = Clock(plan.seconds if most is None else None, most, plan.title)
         try:
             recordings = self._measure_sets(variants, plan, self._clock, most, is_live)
         finally:

@@ -95,7 +95,10 @@ class Parts:
             pooled, suffix = self._sums[is_mask], " (its very large values)" * is_mask
             divided = []
             for axis, columns in pooled.by_axis.items():
-                groups = [part for group in self._groups_in_a(columns) for part in _ruined_apart(columns, group)]
+                groups = list(self._groups_in_a(columns))
+                # Nearly all classes have next to no probability, and so next to no error, beside which any stands out.
+                if not self.are_probabilities:
+                    groups = [part for group in groups for part in _ruined_apart(columns, group)]
                 for slices in groups if len(groups) > 1 else []:
                     is_whole = not is_mask and _are_whole(columns[:, slices].sum(1))
                     divided.append(_part(_where(axis, slices) + suffix, own.by_axis[axis][:, slices].sum(1), is_whole))

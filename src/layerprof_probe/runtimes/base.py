@@ -73,10 +73,6 @@ class Workload(ABC):
     def recorder(self) -> Recorder:
         """Asked for at most once, and only if layers are wanted."""
 
-    def processor(self) -> str | None:
-        """Where the tokenizer or the processor that the model was made for is, as --processor would name it."""
-        return None
-
     def inputs(self) -> Arrays:
         """Those in use."""
         raise NotImplementedError
@@ -246,6 +242,8 @@ class Spec:
     #: For `tune`: how a script in a folder gets a model that is loaded, and the maker of its Transforms.
     origin: Callable[[Context, Live | None, Workload, Path], Origin] | None = None
     build: Callable[[Job], Call] | None = None
+    #: Where the tokenizer or the processor that a live model was made for is, as --processor would name it.
+    processor: Callable[[Live], str | None] = lambda live: None
     #: The one length of text that the request's model takes, if it has one. The model is not loaded for that.
     fixed_tokens: Callable[[Context], int | None] = lambda context: None
     #: Seeds the framework's random numbers, once it has been imported.

@@ -101,6 +101,13 @@ def of_one_pair(a: pl.DataFrame, b: pl.DataFrame) -> Estimate:
     return Estimate(math.exp(middle), (math.exp(middle - margin), math.exp(middle + margin)))
 
 
+def product(first: Estimate, second: Estimate) -> Estimate:
+    """Of two speed-ups that were measured apart."""
+    value = first.value * second.value
+    margin = math.hypot(*(math.log(each.interval[1] / each.value) for each in (first, second) if each.interval))
+    return Estimate(value, (value / math.exp(margin), value * math.exp(margin)))
+
+
 def table(found: Speed | None) -> Table:
     rows = []
     if found:

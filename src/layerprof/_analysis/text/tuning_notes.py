@@ -5,13 +5,13 @@ from layerprof_probe.protocol.notes import note, warning
 
 
 @note
-def rule_broken(rule: str, found: str) -> str:
-    return f"It breaks {rule}: {found}"
+def rule_broken(rule: str, examples: int, found: str) -> str:
+    return f"It breaks {rule} on {plural(examples, 'example')}: {found}"
 
 
 @note
-def too_near_the_limit(rule: str, found: str) -> str:
-    return f"It is too near the limit of {rule} to be trusted on other examples: {found}"
+def too_near_the_limit(rule: str, examples: int, found: str) -> str:
+    return f"On {plural(examples, 'example')}, it is too near the limit of {rule} to be trusted on others: {found}"
 
 
 @note
@@ -20,8 +20,9 @@ def mean_cosine_is(cosine: float) -> str:
 
 
 @note
-def not_close(output: str, cosine: float) -> str:
-    return f"Its output {output} is not close enough to the original's (cosine {cosine:.5g})."
+def not_close(output: str, cosine: float, least_cosine: float) -> str:
+    why = f"it needs {least_cosine:g}" if cosine < least_cosine else "yet values that matter have changed"
+    return f"Its output {output} is not close enough to the original's: its cosine is {cosine:.5g}, and {why}."
 
 
 @note
@@ -48,6 +49,11 @@ def failed_on_held_out(reason: str) -> str:
 
 
 @note
+def no_more_accurate_than(failed: str) -> str:
+    return f"It is not clearly more accurate than {failed}, which failed on the held-out examples."
+
+
+@note
 def not_faster_than(leader: str) -> str:
     return f"It is not clearly faster than {leader}, so it was judged on a few examples only."
 
@@ -69,7 +75,7 @@ def cannot_beat(leader: str) -> str:
 
 @note
 def cannot_beat_in_float(leader: str) -> str:
-    return f"Even at this machine's peak for float32, it would not beat {leader}."
+    return f"In float32, it is not expected to beat {leader} on this machine."
 
 
 @note

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from layerprof_probe.protocol.notes import Note
 
@@ -23,9 +23,14 @@ FEWEST_TO_PASS = 64
 USUAL_RULE = Rule("top1", 99)
 #: A float32 variant further off than this has lost precision, or has a fault.
 LOSSLESS_DB = 60
+#: After a miss on the held-out examples, the error's power must shrink to a share between these.
+LEAST_NOISE_LEFT, MOST_NOISE_LEFT = 0.5, 0.8
+#: An SQNR on the first examples is seldom further than this from that on all of them.
+SURE_DB = 3
 #: Being close leaves this much room, and a margin is a tenth of it.
 _CLOSE_MARGIN = (1 - CLOSE_COSINE) / 10
 _COUNTS = ("top1", "tokens")
+_RIGHT = (Closeness.SAME, Closeness.CLOSE)
 
 
 @dataclass(frozen=True)
@@ -51,35 +56,57 @@ class Criteria:
     rules: Sequence[Rule]
     #: Where there are no real inputs to judge a loss on.
     must_be_lossless: bool = False
+    #: Each variant that passed the search and then failed on the held-out examples, with the SQNR that others must
+    #: beat. One that is no more accurate could pass there only by luck.
+    floors: dict[str, float] = field(default_factory=dict)
 
     def standing(self, accuracy: Accuracy, output_share: float | None, total: int, margin: float) -> Standing:
         """`total` is the number of examples that it is to be judged on, of which the accuracy has the first."""
         if fault := self._fault(accuracy, output_share):
             return Standing(fault, True)
         worst = accuracy.worst("sqnr_db")
-        is_lossless = worst is not None and (worst.sqnr_db or 0) >= LOSSLESS_DB and accuracy.closeness in _RIGHT
-        if self.must_be_lossless and not is_lossless:
+        only_rounds = is_lossless(accuracy)
+        if self.must_be_lossless and not only_rounds:
             return Standing(says.not_lossless(worst.sqnr_db if worst else None), True)
+        if not only_rounds and worst and (below := self.below_floor(worst.sqnr_db)):
+            return below
         # Its errors are only rounding, so its figures are the original's own, and luck plays no part.
-        margin = 0 if is_lossless else margin
+        margin = 0 if only_rounds else margin
         figures, seen = [_figure(rule, accuracy) for rule in self.rules], len(accuracy.examples)
         short = [each for each in figures if each.value - margin * each.error < each.rule.limit]
         if short:
             first = min(short, key=_allowed_noise)
             is_broken = first.value < first.rule.limit
-            breach = (says.rule_broken if is_broken else says.too_near_the_limit)(str(first.rule), first.found.text)
+            breach = (says.rule_broken if is_broken else says.too_near_the_limit)(
+                str(first.rule), seen, first.found.text
+            )
             is_lost = any(_is_lost(each, seen / total, margin) for each in short)
             return Standing(breach, is_lost, _allowed_noise(first))
         if far := self._first_not_close(accuracy, total, margin):
             cosine = far.cosine or 0
             allowed = min(0.8, (1 - CLOSE_COSINE) / 1.5 / max(1e-9, 1 - cosine))
-            return Standing(says.not_close(far.title, cosine), cosine < 1 - 3 * (1 - CLOSE_COSINE), allowed)
-        if is_lossless:
+            return Standing(
+                says.not_close(far.title, cosine, CLOSE_COSINE + (_CLOSE_MARGIN if margin else 0)),
+                cosine < 1 - 3 * (1 - CLOSE_COSINE),
+                allowed,
+            )
+        if only_rounds:
             return Standing(None, not any(rule.metric == "metric" for rule in self.rules))
         are_sure = all(
             each.rule.metric not in _COUNTS and each.value - SURE * each.error >= each.rule.limit for each in figures
         )
         return Standing(None, are_sure and seen >= FEWEST_TO_PASS)
+
+    def raise_floor(self, name: str, sqnr_db: float, allowed_noise: float) -> None:
+        self.floors[name] = sqnr_db - 10 * math.log10(max(LEAST_NOISE_LEFT, min(MOST_NOISE_LEFT, allowed_noise)))
+
+    def below_floor(self, sqnr_db: float | None) -> Standing | None:
+        name, floor_db = max(self.floors.items(), key=lambda each: each[1], default=("", -math.inf))
+        if sqnr_db is None or sqnr_db >= min(floor_db, LOSSLESS_DB):
+            return None
+        return Standing(
+            says.no_more_accurate_than(name), sqnr_db < floor_db - SURE_DB, 10 ** ((sqnr_db - floor_db) / 10)
+        )
 
     @property
     def counts_labels(self) -> bool:
@@ -111,7 +138,9 @@ class Criteria:
         return 100 - 300 / total >= max(limits)
 
 
-_RIGHT = (Closeness.SAME, Closeness.CLOSE)
+def is_lossless(accuracy: Accuracy) -> bool:
+    worst = accuracy.worst("sqnr_db")
+    return worst is not None and (worst.sqnr_db or 0) >= LOSSLESS_DB and accuracy.closeness in _RIGHT
 
 
 def _is_close(output: Output, margin: float) -> bool:

@@ -19,6 +19,7 @@ TUNE_COLUMNS = [
 ]  # fmt: skip
 LAYER_COLUMNS = ["name", "a_us", "b_us", "delta_us", "a_precision", "b_precision", "category"]
 ORIGINAL = "original"
+_COLUMN_OF_RULE = {"top1": "top1_agreement_pct", "metric": "metric", "sqnr": "sqnr_db"}
 
 
 class Status(StrEnum):
@@ -105,7 +106,12 @@ def table(tuning: Tuning) -> Table:
         own |= {"latency_us": speedup and tuning.original_us / speedup, "chosen": trial.name == tuning.chosen}
         own |= {"reason": trial.reason and trial.reason.text}
         rows.append({column: (vars(trial) | own)[column] for column in TUNE_COLUMNS})
-    brief = ["name", "status", "speedup", "cosine", "top1_agreement_pct", "metric", "latency_us", "chosen"]
+    ruled = [
+        column for start, column in _COLUMN_OF_RULE.items() if any(each.startswith(start) for each in tuning.rules)
+    ]
+    brief = list(
+        dict.fromkeys(["name", "status", "speedup", *ruled, "cosine", "top1_agreement_pct", "latency_us", "chosen"])
+    )
     return Table.of("tune", pl.DataFrame(rows, infer_schema_length=None), TUNE_COLUMNS, brief)
 
 

@@ -1,6 +1,6 @@
 """Tries one idea: builds it, races it against the original, and judges its outputs as far as its speed deserves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -40,23 +40,17 @@ class Bench:
     budget: Budget
     step_seconds: float
 
-    def tried(self, idea: Idea, leader: Idea, leading: Trial) -> tuple[Trial, Trial]:
-        """Its trial, and the leader's, whose speed may be better known now."""
+    def tried(self, idea: Idea, leader: Idea, leading: Trial) -> Trial:
         trial = Trial(idea.title, idea.runtime, Status.OK)
         try:
             with self.failures_noted():
                 self.runner.report(f"{idea.title}: Building", 0, 0)
                 variant = self.workshop.variant(idea)
                 trial = replace(trial, file_bytes=self._file_bytes(idea))
-                (speedup,) = self._race([variant], 1)
-                if 1 / NEAR < speedup.value / speedup_of(leading) < NEAR:
-                    rivals = [] if leading.name == ORIGINAL else [self.workshop.variant(leader)]
-                    speedup, *others = self._race([variant, *rivals], LONGER)
-                    leading = replace(leading, speedup=others[0]) if others else leading
-            trial = replace(trial, speedup=speedup)
-            return self._judged(variant, trial, leading), leading
+                trial = replace(trial, speedup=self._race(self.original, variant, self.step_seconds))
+            return self._judged(variant, trial, leader, leading)
         except VariantFailed as error:
-            return self.failed(trial, error), leading
+            return self.failed(trial, error)
         finally:
             self.tidy()
 
@@ -95,28 +89,33 @@ class Bench:
             examples=len(accuracy.examples),
         )
 
-    def _judged(self, variant: Variant, trial: Trial, leading: Trial) -> Trial:
-        contends = speedup_of(trial) > LEAST_STEP * speedup_of(leading)
+    def _judged(self, variant: Variant, trial: Trial, leader: Idea, leading: Trial) -> Trial:
+        is_near = 1 / NEAR < speedup_of(trial) / speedup_of(leading) < NEAR
+        for found in self.reference.judged(variant, self.split.search, self.criteria, MARGIN):
+            if is_near and not (found.standing.breach and found.standing.is_settled):
+                trial, is_near = replace(trial, speedup=self._against_the_leader(variant, leader, leading)), False
+            trial = self.with_figures(trial, found)
+            if found.standing.is_settled or trial.examples == len(self.split.search):
+                break
+            if speedup_of(trial) <= LEAST_STEP * speedup_of(leading):
+                reason = says.not_faster_than("the original" if leading.name == ORIGINAL else leading.name)
+                return replace(trial, status=Status.REJECTED, reason=reason, allowed_noise=None, is_dropped=True)
+            if self.budget.left_to_search <= 0:
+                return replace(trial, status=Status.SKIPPED, reason=says.time_ran_out(), allowed_noise=None)
+        return trial
 
-        def is_enough(found: Judged) -> bool:
-            return found.standing.is_settled or not contends or self.budget.left_to_search <= 0
+    def _against_the_leader(self, variant: Variant, leader: Idea, leading: Trial) -> Estimate:
+        """Its speed-up over the original, by way of a longer race with the leader."""
+        assert leading.speedup
+        with self.failures_noted():
+            rival = self.original if leading.name == ORIGINAL else self.workshop.variant(leader)
+            ratio = self._race(rival, variant, self.step_seconds / speedup_of(leading), LONGER)
+        return speed.product(leading.speedup, ratio)
 
-        found = self.reference.judged(variant, self.split.search, self.criteria, MARGIN, is_enough)
-        trial = self.with_figures(trial, found)
-        if found.standing.is_settled or trial.examples == len(self.split.search):
-            return trial
-        if contends:
-            return replace(trial, status=Status.SKIPPED, reason=says.time_ran_out(), allowed_noise=None)
-        leader = "the original" if leading.name == ORIGINAL else leading.name
-        return replace(
-            trial, status=Status.REJECTED, reason=says.not_faster_than(leader), allowed_noise=None, is_dropped=True
-        )
-
-    def _race(self, variants: Sequence[Variant], length: int) -> list[Estimate]:
-        steps = max(FEWEST_STEPS, min(MOST_STEPS, round(RACE_SECONDS / self.step_seconds)))
+    def _race(self, a: Variant, b: Variant, step_seconds: float, length: int = 1) -> Estimate:
+        steps = max(FEWEST_STEPS, min(MOST_STEPS, round(RACE_SECONDS / step_seconds)))
         files = [each.file for each in self.split.calibration[-min(steps, MOST_RACED_EXAMPLES) :]]
-        first, *others = self.runner.race([self.original, *variants], files, length * steps)
-        return [speed.of_one_pair(first, each) for each in others]
+        return speed.of_one_pair(*self.runner.race([a, b], files, length * steps))
 
     def _file_bytes(self, idea: Idea) -> int | None:
         return sum(file.stat().st_size for file in self.workshop.built(idea.builds).files) if idea.builds else None

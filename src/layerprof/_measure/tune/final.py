@@ -9,7 +9,7 @@ from ..._analysis.diff.accuracy import Accuracy, Estimate
 from ..._analysis.diff.compare import compare
 from ..._analysis.diff.verdicts import FEWEST_PROCESSES
 from ..._analysis.text import tuning_notes as says
-from ..._analysis.tuning.criteria import FEWEST_TO_PASS, LOSSLESS_DB, MARGIN
+from ..._analysis.tuning.criteria import FEWEST_TO_PASS, MARGIN, is_lossless
 from ..._analysis.tuning.result import LAYER_COLUMNS, ORIGINAL, LayerPair, Status, Trial, Winner
 from ..._model.errors import InputError, ModelError
 from ..._model.recording import Recording
@@ -36,15 +36,16 @@ def seconds_needed(bench: Bench, load_seconds: float, profile_seconds: float) ->
 def winner_of(search: Search, bench: Bench) -> tuple[Winner | None, list[Note]]:
     """With any warnings about it. A leader that fails is rejected, and the search goes on."""
     # The first leader is judged as `compare` would. A later one is another chance to be lucky, so it needs a margin.
-    margin = 0
+    margin = MARGIN if bench.criteria.floors else 0
     while (name := search.explore()) != ORIGINAL:
-        trial = search.trials[name]
+        searched = trial = search.trials[name]
         try:
             variant = _fresh(bench, search, name)
             found = _on_held_out(bench, variant, margin)
             trial = replace(bench.with_figures(trial, found), held_out=bool(bench.split.held_out))
             if found.standing.breach:
                 search.trials[name] = replace(trial, reason=says.failed_on_held_out(found.standing.breach.text))
+                search.learn_from_miss(searched, found.standing.allowed_noise)
                 margin = MARGIN
                 continue
             recordings = _timed_anew(bench, variant)
@@ -67,14 +68,12 @@ def _fresh(bench: Bench, search: Search, name: str) -> Variant:
 def _on_held_out(bench: Bench, variant: Variant, margin: float) -> Judged:
     examples = bench.split.held_out or bench.split.search
 
-    def is_enough(found: Judged) -> bool:
-        if found.standing.breach:
-            return found.standing.is_settled
-        worst = found.accuracy.worst("sqnr_db")
-        is_lossless = worst is not None and (worst.sqnr_db or 0) >= LOSSLESS_DB
-        return is_lossless and found.standing.is_settled and len(found.accuracy.examples) >= 2 * FEWEST_TO_PASS
-
-    return bench.reference.judged(variant, examples, bench.criteria, margin, is_enough)
+    for found in bench.reference.judged(variant, examples, replace(bench.criteria, floors={}), margin):
+        accuracy, standing = found.accuracy, found.standing
+        has_only_rounding = is_lossless(accuracy) and len(accuracy.examples) >= 2 * FEWEST_TO_PASS
+        if standing.is_settled and (standing.breach or has_only_rounding):
+            break
+    return found
 
 
 def _timed_anew(bench: Bench, variant: Variant) -> list[Recording]:
@@ -94,6 +93,7 @@ def _timed_anew(bench: Bench, variant: Variant) -> list[Recording]:
         sets_with_layers=1,
         has_peaks=False,
         counts_live_rounds=True,
+        title="Timing the winner anew",
     )
     try:
         return bench.runner.measure([original, variant], plan)
@@ -115,8 +115,7 @@ def _if_clearly_faster(
     worst = accuracy.worst("sqnr_db")
     if worst and not any(each.rule.metric in ("cosine", "sqnr") for each in outcomes):
         checks.append(("", says.outputs_are_close(worst.title, worst.cosine or 0, worst.sqnr_db or 0)))
-    is_lossless = worst is not None and (worst.sqnr_db or 0) >= LOSSLESS_DB
-    warnings = [each.warning for each in outcomes if each.warning and not is_lossless]
+    warnings = [each.warning for each in outcomes if each.warning and not is_lossless(accuracy)]
     return Winner(trial.name, found, checks, _layers(*recordings)), warnings
 
 

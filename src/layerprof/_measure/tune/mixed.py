@@ -76,5 +76,12 @@ def _profiles(bench: Bench, idea: Idea) -> tuple[list[Variant], list[Recording]]
     forms = [Idea("in float", maker, idea.builds[:first]), Idea(idea.name, maker, idea.builds[: last + 1])]
     sides = [bench.workshop.variant(form) for form in forms]
     examples = [each.file for each in bench.split.calibration]
-    plan = Plan(latency=True, layers=True, examples=examples, seconds=PROFILE_SECONDS, has_peaks=False)
+    plan = Plan(
+        latency=True,
+        layers=True,
+        examples=examples,
+        seconds=PROFILE_SECONDS,
+        has_peaks=False,
+        title=f"{idea.title}: Profiling",
+    )
     return sides, bench.runner.measure(sides, plan)

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,16 +72,11 @@ class Reference:
         return hashlib.sha256(b"".join(array.tobytes() for each in outputs for array in each.values())).hexdigest()
 
     def judged(
-        self,
-        variant: Variant,
-        examples: Sequence[Example],
-        criteria: Criteria,
-        margin: float,
-        is_enough: Callable[[Judged], bool],
-    ) -> Judged:
-        """Piece by piece, until there are no more examples or what has been found `is_enough`."""
+        self, variant: Variant, examples: Sequence[Example], criteria: Criteria, margin: float
+    ) -> Iterator[Judged]:
+        """What has been found so far, after each piece of the examples."""
         judge, done, steadiness = self._judge(), 0, None
-        while True:
+        while done < len(examples):
             piece = examples[done : done + (len(examples) if self._runner.processes.one_at_a_time else _size(done))]
             self._runner.report(variant.labelled("Running the examples"), done, len(examples))
             references, folder = self.outputs(piece), self._runner.new_folder()
@@ -92,9 +87,7 @@ class Reference:
             done += len(piece)
             is_one_runtime = self._runner.loaded(variant).runtime == self._runner.loaded(self._original).runtime
             accuracy = allowing_for_noise(judge.result(), self.steadiness, steadiness, is_one_runtime)
-            found = Judged(accuracy, criteria.standing(accuracy, judge.output_share, len(examples), margin))
-            if done >= len(examples) or is_enough(found):
-                return found
+            yield Judged(accuracy, criteria.standing(accuracy, judge.output_share, len(examples), margin))
 
     def _run(
         self,

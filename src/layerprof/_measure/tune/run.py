@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,13 @@ def tune(
     examples = Examples.of(listed)
     files = [each.file for each in examples.in_fair_order]
     began = time.monotonic()
-    plan = Plan(latency=True, layers=True, examples=files if dataset else [], seconds=PROFILE_SECONDS)
+    plan = Plan(
+        latency=True,
+        layers=True,
+        examples=files if dataset else [],
+        seconds=PROFILE_SECONDS,
+        title="Profiling the original",
+    )
     (profile,) = runner.measure([original], plan)
     profile_seconds = time.monotonic() - began
     runner.processes.kept.add(original)
@@ -113,6 +119,7 @@ def tune(
     content = examples.digest, reference.digest(examples.in_fair_order[:1]), list(map(str, rules)), list(runtimes)
     key = key_of(original, environment, runner.processes.dependencies[original], asked.metric, *content)
     notebook = Notebook(key, _sizes(reference, criteria, budget))
+    criteria = replace(criteria, floors=notebook.learnt.floors)
     split = Split.of(examples, notebook.learnt.sizes)
     original_us = speed.mean_us(profile["bursts"])
     workshop = Workshop(runner, original, subject, origin, split.calibration, examples.extremes)

@@ -21,6 +21,8 @@ from .reference import VariantFailed
 #: Ranking a variant's layers takes about this long, and is worth it if that variant leads by this much.
 RANKING_SECONDS, WORTH_MIXING = 10, 1.08
 MOST_MIXTURES = 4
+#: A graph's runtime has fused and laid out what it can, so options in the model's own framework seldom beat it by more.
+OVER_GRAPHS = 1.25
 #: A trial takes about this many of the original's steps, besides its building.
 STEPS_IN_A_TRIAL = 30
 
@@ -34,6 +36,8 @@ class Learnt:
     #: By a quantised variant's name: its layers, most harmful first, and those that it slows.
     rankings: dict[str, list[Harmful]] = field(default_factory=dict)
     slowed: dict[str, list[Harmful]] = field(default_factory=dict)
+    #: The criteria's, after misses on the held-out examples.
+    floors: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,17 @@ class Search:
                 best = name
         return best
 
+    def learn_from_miss(self, searched: Trial, allowed_noise: float) -> None:
+        """Of a variant that passed the search, as it was then, and failed on the held-out examples."""
+        if searched.sqnr_db is not None:
+            self._bench.criteria.raise_floor(searched.name, searched.sqnr_db, allowed_noise)
+        for name, trial in self.trials.items():
+            is_open = trial.status is Status.OK or trial.is_dropped
+            if is_open and (below := self._bench.criteria.below_floor(trial.sqnr_db)):
+                rejected = replace(trial, status=Status.REJECTED, reason=below.breach, is_dropped=False)
+                self.trials[name] = replace(rejected, allowed_noise=below.allowed_noise)
+        self._save()
+
     def _beats(self, speedup: float, name: str) -> bool:
         return speedup > LEAST_STEP * speedup_of(self.trials[name])
 
@@ -125,15 +140,17 @@ class Search:
                 is_known = known and known.speedup
                 self.trials[name] = known if known and is_known else Trial(name, idea.runtime, Status.SKIPPED, why_not)
             else:
-                tried = self._bench.tried(idea, self.ideas[leader], self.trials[leader])
-                self.trials[name], self.trials[leader] = tried
+                self.trials[name] = self._bench.tried(idea, self.ideas[leader], self.trials[leader])
                 self._save()
         self._ceilings[name] = speedup_of(self.trials[name]) or ceiling
         return self.trials[name]
 
     def _ceiling(self, idea: Idea) -> float:
         if idea.is_float32:
-            return self._scope.float32_ceiling
+            graphs = [name for name in self._ceilings if self.ideas[name].is_float32 and self.ideas[name].builds]
+            best = max([0, *(speedup_of(self.trials[name]) for name in graphs)])
+            by_graphs = OVER_GRAPHS * best if best > 1 and not idea.builds else math.inf
+            return min(self._scope.float32_ceiling, by_graphs)
         earlier = [name for name in self._ceilings if self.ideas[name].name == idea.no_faster_than]
         own = [name for name in earlier if self.ideas[name].runtime == idea.runtime]
         return max((self._ceilings[name] for name in own or earlier), default=math.inf)

@@ -47,12 +47,12 @@ def smooth(source: Path, target: Path, maxima: Path, alpha: float, is_large: boo
         largest = np.max([np.abs(array).max(0 if is_turned else 1) for array, is_turned in zip(arrays, turned)], 0)
         scale = np.maximum(found["maxima"], 1e-5) ** alpha / np.maximum(largest, 1e-5) ** (1 - alpha)
         scale, new = scale.astype(np.float32), f"smoothed_{number}"
-        graph.initializer.append(numpy_helper.from_array(1 / scale, f"{new}_scale"))
+        graph.initializer.append(numpy_helper.from_array(1 / scale, f"{new}_factors"))
         for (place, node), array, is_turned in zip(readers, arrays, turned):
-            node.input[:2] = [new, f"{new}_weight{place}"]
+            node.input[0], node.input[1] = new, f"{new}_weight{place}"
             scaled = array * (scale if is_turned else scale[:, None])
             graph.initializer.append(numpy_helper.from_array(scaled, node.input[1]))
-        graph.node.insert(readers[0][0], helper.make_node("Mul", [name, f"{new}_scale"], [new], f"{new}_Mul"))
+        graph.node.insert(readers[0][0], helper.make_node("Mul", [name, f"{new}_factors"], [new], f"{new}_Mul"))
     onnx.save(model, target, save_as_external_data=is_large, location="weights.data")
 
 

@@ -56,7 +56,8 @@ class OpenVinoWorkload(Workload):
         """The outputs for other inputs than those of a step."""
         self.prepare_step()
         try:
-            return list(self.runner.infer(self._in_order(feed)).to_tuple())
+            # Otherwise they would be copied into the arrays that the last step shared.
+            return list(self.runner.infer(self._in_order(feed), share_inputs=True).to_tuple())
         except RuntimeError as error:
             raise RuntimeError(reason(error)) from None
 

@@ -101,6 +101,12 @@ def _matmuls(dtype: str, rows: int, terms: int, columns: int, threads: int) -> I
     return ways(dtype, rows, terms, columns, threads)
 
 
+def _processor(live: Live) -> str | None:
+    from .huggingface import processor_of
+
+    return processor_of(live.model)
+
+
 def _origin(context: Context, live: Live | None, workload: Workload, script_folder: Path) -> Origin:
     from .origin import origin
 
@@ -131,6 +137,7 @@ SPEC = Spec(
     options=("mode", "compile", "dtype", "weights", "example"),
     no_telemetry={"HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_SAFETENSORS_CONVERSION": "1"},
     open=_open,
+    processor=_processor,
     origin=_origin,
     build=_build,
     generated_files=("<eval_with_key>", "/torchinductor_"),

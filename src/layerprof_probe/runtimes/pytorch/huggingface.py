@@ -109,6 +109,12 @@ def from_example(model: Any, example: str, request: Request, notes: list[Note]) 
     return {key: torch.from_numpy(array) for key, array in examples.arrays(example, target, request, notes).items()}
 
 
+def processor_of(model: Any) -> str | None:
+    """That of the first Hugging Face model within it."""
+    names = (getattr(getattr(each, "config", None), "name_or_path", None) for each in model.modules())
+    return next((hub.PREFIX + name for name in names if name), None)
+
+
 def tokenizer_of(model: Any, request: Request) -> Any | None:
     own = request.model if request.model.startswith(hub.PREFIX) else getattr(model.config, "name_or_path", None)
     for home in filter(None, (own, request.processor)):

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from ...inputs import shared_inputs
-from ...loading import hub
 from ...protocol.errors import Refusal
 from ...protocol.messages import Facts, Generation
 from ...protocol.values import NEXT_TOKEN_SCORES, TEXT, TOKENS
@@ -66,10 +65,6 @@ class Inference(Workload):
         recorder = TorchRecorder(self._context, self.modules, bool(self.subject.gpus), self.compiler)
         self.mark = recorder.mark_phase
         return recorder
-
-    def processor(self) -> str | None:
-        names = (getattr(getattr(each, "config", None), "name_or_path", None) for each in self.subject.model.modules())
-        return next((hub.PREFIX + name for name in names if name), None)
 
     def inputs(self) -> Arrays:
         return {name: tensors.as_array(tensor) for name, tensor in self.subject.call.tensors().items()}
