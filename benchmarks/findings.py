@@ -11,7 +11,6 @@ from pathlib import Path
 import polars as pl
 import torch
 import transformers
-from onnxruntime.quantization import QuantType, quantize_dynamic
 from results import row, section
 from torch import nn
 
@@ -61,15 +60,6 @@ def remedies(folder):
         run(*models.long_attention(True)),
     )
     yield "conversions", "no casts in forward", run(*models.casts()), run(*models.casts(False))
-    sides = (run(*models.language_model(each), mode="generate", new_tokens=12, runs=3) for each in (False, True))
-    yield "memory-bound decoding", "quantize_dynamic", *sides
-    plain = models.exported(models.transformer, folder / "plain.onnx")
-    quantize_dynamic(plain, folder / "int8.onnx", per_channel=True, op_types_to_quantize=["MatMul"])
-    yield "where the time is", "quantize_dynamic, in ONNX Runtime", run(plain), run(folder / "int8.onnx")
-    plain = models.exported(models.convolutions, folder / "convolutions.onnx")
-    quantize_dynamic(plain, folder / "dynamic.onnx", weight_type=QuantType.QUInt8)
-    static = models.quantised_statically(plain, folder / "static.onnx", per_channel=True)
-    yield "slow once quantised", "quantize_static", run(folder / "dynamic.onnx"), run(static)
 
 
 def ranking():

@@ -70,24 +70,24 @@ def test_a_large_embeddings_gradient_comes_first_when_the_optimizer_is_quick():
 
 def test_decoding_is_memory_bound():
     first = findings("decoding")[0]
-    assert first["finding"] == "memory-bound decoding" and "quantize_dynamic" in first["advice"]
+    assert first["finding"] == "memory-bound decoding" and "Decode more sequences" in first["advice"]
 
 
 def test_operators_that_are_slow_once_quantised_are_named():
     first = findings("quantised-attention")[0]
     assert first["finding"] == "slow once quantised" and "QLinear" in first["evidence"]
-    assert "op_types_to_quantize" in first["advice"]
+    assert "Give the float model to layerprof tune" in first["advice"]
 
 
 def test_a_quantised_model_whose_matmuls_stay_in_float_is_not_told_to_quantise():
     found = findings("unfused-quantisation")
     assert found[0]["finding"] == "quantisation overhead", found
-    assert not any(each["advice"].startswith("Quantise it") for each in found)
+    assert not any(each["advice"].startswith("Let layerprof tune") for each in found)
 
 
 def test_dynamic_quantisation_does_not_suit_convolutions():
     first = findings("quantised-convolutions")[0]
-    assert first["finding"] == "slow once quantised" and "quantize_static" in first["advice"]
+    assert first["finding"] == "slow once quantised" and "does not suit convolutions" in first["advice"]
 
 
 def test_saved_activations_are_a_finding_of_memory():

@@ -183,7 +183,7 @@ def test_a_broken_side_is_said_to_be_and_passes_no_rule(change, said):
     found = comparison(nn.Sequential(first, Wrapped(torch.tanh), last), nn.Sequential(first, Wrapped(change), last), x)
     assert said in answer.sentence(found) and is_broken("cosine<-1", found) and is_broken("sqnr<-100", found)
     if "itself" in said:
-        assert "seen to differ is 1." in answer.sentence(found)
+        assert "Random numbers are drawn in 1." in answer.sentence(found)
 
 
 def test_outputs_that_differ_in_number_pass_no_rule():
@@ -207,7 +207,8 @@ def test_outputs_have_their_figures_and_live_models_their_reason():
     x = torch.tensor([[1.0, 2.0], [4.0, 3.0]])
     with pytest.warns(UserWarning) as caught:
         table = layerprof.compare(Wrapped(torch.abs), Wrapped(lambda x: x.clamp(max=2.5)), x, by="outputs", **QUICK)
-    cosine, sqnr = 22.5 / np.sqrt(30 * 17.5), 10 * np.log10(30 / 2.5)
+    # The SQNR is that of the second row, which is the worst part.
+    cosine, sqnr = 22.5 / np.sqrt(30 * 17.5), 10 * np.log10(25 / 2.5)
     assert table.row(0)[:5] == ("output", pytest.approx(cosine), pytest.approx(sqnr), 1.5, 100)
     said = " ".join(str(each.message) for each in caught)
     assert "outputs differ" in said and "Live models share one process" in said

@@ -7,7 +7,7 @@ from pathlib import Path
 from .._decode import archives
 from .._decode.source import Progress, Source
 from .._model.errors import InputError, readable
-from .._storage import guard, site
+from .._storage import guard, site, tuning
 
 STANDARD_INPUT = Path("-")
 #: A CI service puts a job's archive in a ZIP of its own.
@@ -30,8 +30,11 @@ def opened(path: Path, progress: Progress | None) -> Source:
 
 
 def in_folder(folder: Path, progress: Progress | None = None) -> dict[str, Source]:
-    """By their paths within it. Hidden files are not sources."""
+    """By their paths within it. Hidden files are not sources, and nor are those that a tuning made."""
     files = {file.relative_to(folder): file for file in sorted(folder.rglob("*")) if file.is_file()}
+    for result in [name for name in files if name.name == tuning.RESULT]:
+        for made in tuning.own_files(folder / result.parent):
+            files.pop(result.parent / made, None)
     return _sources_among(
         {
             readable(name.as_posix()): Source(file, progress)

@@ -10,7 +10,7 @@ from .._analysis.tables import timeline
 from .._decode.source import Progress
 from .._model.errors import InputError
 from .._render import chrome_trace
-from .._render.web import diff_page, document, report, sweep_pages
+from .._render.web import diff_page, document, report, sweep_pages, tuning_page
 from .._render.web.blocks import Document, Ref
 from .._storage.atomic import replacing, write_page
 from .._storage.guard import Output
@@ -22,13 +22,14 @@ def write_report(opened: Sources, path: Path, progress: Progress | None = None) 
     """One file if the path ends in .html, else a site in that folder. Returns the file to open."""
     if path.suffix.lower() not in Output.PAGE.suffixes:
         return _write_site(opened, path, progress)
-    if len(opened.recordings) == 2 and (found := _comparisons(opened)):
+    if len(opened.tunings) == 1 and not opened.recordings:
+        write_page(path, document.html(tuning_page.document(*opened.tunings.values())), opened.files)
+        return path
+    if len(opened.recordings) == 2 and not opened.tunings and (found := _comparisons(opened)):
         write_page(path, document.html(next(iter(found.values()))), opened.files)
         return path
-    if len(opened.recordings) > 1:
-        raise InputError(
-            f"{len(opened.recordings)} profiles make a site, not one file. Name a folder: -o {path.with_suffix('')}"
-        )
+    if (count := len(opened.recordings) + len(opened.tunings)) > 1:
+        raise InputError(f"{count} profiles make a site, not one file. Name a folder: -o {path.with_suffix('')}")
     write_page(path, document.html(report.of_profile(opened.single)), opened.files)
     return path
 
@@ -56,7 +57,9 @@ def _comparisons(opened: Sources) -> dict[str, Document]:
 def _write_site(opened: Sources, folder: Path, progress: Progress | None) -> Path:
     site = Site(folder, document.assets())
     comparisons = {f"{name} compared": page for name, page in _comparisons(opened).items()}
-    addresses = site.addresses({source: opened.origins.get(source) for source in (*opened.recordings, *comparisons)})
+    tunings = {name: tuning_page.document(each) for name, each in opened.tunings.items()}
+    names = (*opened.recordings, *comparisons, *tunings)
+    addresses = site.addresses({source: opened.origins.get(source) for source in names})
     links: dict[str, str] = {}
     opened.left_out = {}
     for done, (source, recording) in enumerate(opened.recordings.items()):
@@ -69,20 +72,28 @@ def _write_site(opened: Sources, folder: Path, progress: Progress | None) -> Pat
             continue
         site.write(addresses[source], page)
         links[source] = quote(addresses[source])
-    listed = replace(opened, recordings={source: opened.recordings[source] for source in links}, is_collection=True)
-    if not links:
+    if not links and not tunings:
         raise InputError(f"No report could be made. {next(iter(opened.left_out.values()))}")
-    # A cell of a sweep that failed has no page, but has its row.
-    whole = {source: each for source, each in opened.recordings.items() if source in links or each.manifest.cell}
-    sweeps = sweep_pages.pages(replace(opened, recordings=whole).table("sweep"), whole, links)
-    listed_comparisons = [Ref(page.title, address=quote(addresses[name])) for name, page in comparisons.items()]
-    index = report.index(
-        opened.title, listed.table("summary"), links, opened.failures | opened.left_out, sweeps, listed_comparisons
-    )
-    for name, compared in comparisons.items():
-        site.write(addresses[name], document.html(compared, shared=True))
+    others = {
+        heading: [Ref(page.title, address=quote(addresses[name])) for name, page in pages.items()]
+        for heading, pages in (("Comparisons", comparisons), ("Tunings", tunings))
+    }
+    index = _index(opened, links, others)
+    for name, other in (comparisons | tunings).items():
+        site.write(addresses[name], document.html(other, shared=True))
     for name, content in document.assets().items():
         site.write(f"assets/{name}", content)
     site.write(INDEX, document.html(index, shared=True, index=True))
     site.remove_the_rest()
     return folder / INDEX
+
+
+def _index(opened: Sources, links: dict[str, str], others: dict[str, list[Ref]]) -> Document:
+    unread = opened.failures | opened.left_out
+    if not links:
+        return report.index_without_profiles(opened.title, unread, others)
+    listed = replace(opened, recordings={source: opened.recordings[source] for source in links}, is_collection=True)
+    # A cell of a sweep that failed has no page, but has its row.
+    whole = {source: each for source, each in opened.recordings.items() if source in links or each.manifest.cell}
+    sweeps = sweep_pages.pages(replace(opened, recordings=whole).table("sweep"), whole, links)
+    return report.index(opened.title, listed.table("summary"), links, unread, sweeps, others)

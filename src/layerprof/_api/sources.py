@@ -7,6 +7,8 @@ from pathlib import Path, PurePath
 from layerprof_probe.loading import models
 
 from .._analysis.tables import catalogue, sweep
+from .._analysis.tuning.result import Tuning
+from .._analysis.tuning.result import table as tuning_table
 from .._correlate import combine, replay
 from .._correlate.correlate import correlate
 from .._correlate.merge import from_zero
@@ -18,6 +20,7 @@ from .._model.recording import Recording
 from .._model.table import Table
 from .._model.trace import Trace
 from .._storage import lprof
+from .._storage import tuning as stored_tuning
 from .._storage.guard import Output, written_as
 from . import listing
 
@@ -38,6 +41,8 @@ class Sources:
     #: Where each profile was read from, by its name, and all the files that were read.
     origins: dict[str, Path] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+    #: The results of `tune`, by the names of their files.
+    tunings: dict[str, Tuning] = field(default_factory=dict)
 
     @staticmethod
     def of(recording: Recording) -> "Sources":
@@ -45,6 +50,8 @@ class Sources:
 
     @property
     def single(self) -> Recording:
+        if self.tunings and not self.recordings:
+            raise InputError(f"{self.title} is a tuning, and this needs a profile. Use layerprof show or report on it.")
         if len(self.recordings) != 1:
             raise InputError(
                 f"{self.title} holds {len(self.recordings)} profiles, and this needs one. Name one of its files."
@@ -63,6 +70,11 @@ class Sources:
         return self
 
     def table(self, name: str | None) -> Table:
+        if self.tunings and not self.recordings:
+            if name not in (None, "tune"):
+                raise InputError(f"{self.title} is a tuning, whose only table is tune. Leave out --table.")
+            tables = {source: tuning_table(each) for source, each in self.tunings.items()}
+            return Table.joined("tune", tables) if len(tables) > 1 else next(iter(tables.values()))
         if name == "sweep":
             return sweep.sweep(self.recordings, self.budget_us)
         if not self.is_collection:
@@ -90,10 +102,14 @@ class _Batch:
     #: Traces that replay or capture a graph, which wait for each other.
     graphs: dict[str, Trace] = field(default_factory=dict)
     origins: dict[str, Path] = field(default_factory=dict)
+    tunings: dict[str, Tuning] = field(default_factory=dict)
 
     def add(self, name: str, source: Source) -> None:
-        read = _read(source)
         self.origins[name] = source.path.absolute()
+        if written_as(source) is Output.TUNING and not self.joining:
+            self.tunings[name] = stored_tuning.load(source)
+            return
+        read = _read(source)
         if self.joining and isinstance(read, Trace) and (replay.has_capture(read) or replay.has_replay(read)):
             self.graphs[name] = read
         else:
@@ -135,6 +151,9 @@ def open_sources(paths: Sequence[Path], progress: Progress | None = None, joinin
 def _combined(batch: _Batch, title: str, is_one: bool) -> Sources:
     """With `is_one`, a profile that is found alone is not a collection of one."""
     found, failures = batch.found | _with_captures(batch.graphs), batch.failures
+    if batch.tunings:
+        recordings = {name: _finished(each) for name, each in _with_jobs_joined(found, batch).items()}
+        return Sources(title, recordings, True, failures, origins=batch.origins, tunings=batch.tunings)
     if not found:
         why = next(iter(failures.values()), "It is empty.")
         raise InputError(f"{title} holds no profile, trace or table that can be read. {why}")
@@ -219,6 +238,8 @@ def _read(source: Source) -> Recording | Trace:
             return lprof.load(source)
         case Output.EXPORT:
             raise source.broken("is an export of layerprof's, for Perfetto. Open the profile that it was made from.")
+        case Output.TUNING:
+            raise source.broken("is a tuning, and no trace. Use layerprof show or report on it.")
         case Output.PAGE:
             raise source.broken("is a report. Open it in a browser, or give the profile that it was made from.")
     # The readers take a tenth of a second to import, which opening a saved profile should not wait for.

@@ -7,7 +7,7 @@ from typer.core import TyperCommand
 #: A flag that is in none of these is listed first, under "Options".
 GROUPS = {
     "The model": ["--arg", "--weights", "--fetch", "--trust-remote-code", "--allow-pickle"],
-    "Inputs": ["--input", "--example", "--dataset", "--shape", "--batch", "--sequence-length", "--seed"],
+    "Inputs": ["--input", "--example", "--dataset", "--processor", "--shape", "--batch", "--sequence-length", "--seed"],
     "How it runs": [
         "--mode", "--new-tokens", "--device", "--threads", "--dtype", "--compile", "--runtime", "--provider",
         "--option", "--python",
@@ -24,6 +24,7 @@ EXAMPLES = {
     "show": ["trace.json.gz --table idle", "model.lprof --sort duration_us --top 10"],
     "report": ["trace.json.gz -o trace.html", "profiles/ -o site/"],
     "compare": ["models.py:build exported.py:build --dataset examples", "hf:google-t5/t5-small --with dtype=bfloat16"],
+    "tune": ["demo", "hf:ORG/NAME --dataset sentences.txt --fail-on 'top1<99' -o tuned"],
     "diff": ["before.lprof after.lprof --fail-on 'latency>5%'"],
     "sweep": ["demo --batch 1,4,16 --budget 50 -o sweep"],
     "export": ["model.lprof -o trace.json"],

@@ -43,6 +43,7 @@ def show(
     memory, roofline, phases, counters, findings,
     folded, sweep, xsp-layers, xsp-types
     """
+    from .._analysis.tuning import answer
     from .._api import sources
     from . import output
 
@@ -54,7 +55,10 @@ def show(
     shown = shown if search is None else shown.search(search)
     shown = shown if sort is None else shown.sort(sort)
     shown = shown if top is None else shown.top(top)
-    if form == Form.table and shown.name not in ("summary", "sweep") and not opened.is_collection:
+    if form == Form.table and len(opened.tunings) == 1 and not opened.recordings:
+        output.labelled(answer.lines(*opened.tunings.values()))
+        output.write("\n")
+    elif form == Form.table and shown.name not in ("summary", "sweep") and not opened.is_collection:
         print_summary(opened.single)
         output.write("\n")
     else:

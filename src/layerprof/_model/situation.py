@@ -47,7 +47,15 @@ class Advice:
     text: str
     #: What to give `layerprof compare` after the model, to try it: a second model, or --with and an option.
     trial: tuple[str, ...] = ()
+    #: Whether `layerprof tune` is the way to try it.
+    is_for_tune: bool = False
 
 
 #: Where no change of type or of runtime is left to try.
 LESS_WORK = Advice("Only less work will shrink it: smaller inputs, or a narrower or shallower model.")
+#: Which form is faster, and still right, differs too much between models and machines to be told without trying.
+TUNE = Advice(
+    "Let layerprof tune try it in fewer bits and in other runtimes, and check each form on your own examples.",
+    is_for_tune=True,
+)
+TUNE_AGAIN = Advice("Give the float model to layerprof tune, which times and checks other ways to quantise it.")

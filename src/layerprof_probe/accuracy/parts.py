@@ -102,7 +102,8 @@ class Parts:
                 for slices in groups if len(groups) > 1 else []:
                     is_whole = not is_mask and _are_whole(columns[:, slices].sum(1))
                     divided.append(_part(_where(axis, slices) + suffix, own.by_axis[axis][:, slices].sum(1), is_whole))
-            parts += divided or [_part(suffix, own.whole, not is_mask and _are_whole(pooled.whole))]
+            # Parts that are each scaled in their own way may have a lower cosine together than any has alone.
+            parts += [*divided, _part(suffix, own.whole, not is_mask and _are_whole(pooled.whole))]
         return [part for part in parts if part]
 
     def _groups_in_a(self, columns: Any) -> Iterator[Any]:

@@ -38,6 +38,9 @@ CONVERTS_TO_INTEGERS = (pl.col("category") == "conversion") & pl.col("type").str
 _IS_LARGE_TABLE = (pl.col("category") == "embedding") & (
     pl.col("parameter_bytes") > 4 * pl.col("output_bytes").fill_null(0)
 )
+_NOT_FOR_COMPARE = ("processes", "timeout")
+#: Its examples give the inputs, and it chooses the runtime.
+_NOT_FOR_TUNE = (*_NOT_FOR_COMPARE, "runs", "warmup", "input", "example", "sequence_length", "runtime")
 
 
 class Diagnosis:
@@ -131,7 +134,7 @@ class Diagnosis:
         cost_bytes: int | None = None,
     ) -> None:
         """Adds a finding, and takes no time from the others."""
-        trial = self._command(advice.trial)
+        trial = self._command(advice)
         self.findings.append(Finding(kind, evidence, advice.text, trial, layers, stake_pct, cost_us, cost_bytes))
 
     def _claim_surroundings(self, layers: pl.DataFrame) -> float:
@@ -164,17 +167,25 @@ class Diagnosis:
         )
         return for_finding(self.recording, kind, situation)
 
-    def _command(self, arguments: Sequence[str]) -> str | None:
+    def _command(self, advice: Advice) -> str | None:
         """The command that would test a change. A live model has only its class's name, which no command can take."""
         model = self.manifest.model
-        if not arguments or self.manifest.origin != "run" or not re.search(r"[:./]|^demo$", model):
+        if self.manifest.origin != "run" or not re.search(r"[:./]|^demo$", model):
             return None
+        if advice.is_for_tune:
+            examples = [] if model == "demo" else ["--dataset", "EXAMPLES"]
+            return shlex.join(["layerprof", "tune", model, *examples, *self._options(_NOT_FOR_TUNE)])
+        if advice.trial:
+            return shlex.join(["layerprof", "compare", model, *advice.trial, *self._options(_NOT_FOR_COMPARE)])
+        return None
+
+    def _options(self, left_out: Sequence[str]) -> list[str]:
         options = []
         for name, value in self.manifest.settings.items():
-            if name in DECLARED and name not in ("processes", "timeout"):
+            if name in DECLARED and name not in left_out:
                 for each in value if isinstance(value, list) else [value]:
                     options += [flag(name)] if each is True else [flag(name), str(each)]
-        return shlex.join(["layerprof", "compare", model, *arguments, *options])
+        return options
 
     @cached_property
     def situation(self) -> Situation:

@@ -65,9 +65,9 @@ def index(
     links: Mapping[str, str],
     failures: Mapping[str, str],
     sweeps: SweepPages,
-    comparisons: Sequence[Ref],
+    others: Mapping[str, Sequence[Ref]],
 ) -> Document:
-    """`links` has the address of each source's page."""
+    """`links` has the address of each source's page, and `others` the other pages, under their headings."""
     rows = summaries.frame.with_columns(profile=pl.col("source").replace(sweeps.names))
     label = "source" if (rows["profile"] == rows["source"]).all() else "profile"
     order = pl.col("source").replace_strict({source: place for place, source in enumerate(sweeps.names)})
@@ -82,11 +82,17 @@ def index(
         filters=filters,
         addresses=[links[source] for source in rows["source"]],
     )
-    unread = Notes([(reason, True) for reason in failures.values()], "Files with no report")
-    first = Page(
-        "profiles",
-        "Profiles",
-        "",
-        [sweeps.lead, Notes([([each], False) for each in comparisons], "Comparisons"), grid, unread],
-    )
+    first = Page("profiles", "Profiles", "", [sweeps.lead, *_listed(others), grid, _unread(failures)])
     return Document(title, plural(len(links), "profile"), [first, *sweeps.pages])
+
+
+def index_without_profiles(title: str, failures: Mapping[str, str], others: Mapping[str, Sequence[Ref]]) -> Document:
+    return Document(title, "", [Page("profiles", "Pages", "", [*_listed(others), _unread(failures)])])
+
+
+def _listed(others: Mapping[str, Sequence[Ref]]) -> list[Notes]:
+    return [Notes([([each], False) for each in pages], heading) for heading, pages in others.items()]
+
+
+def _unread(failures: Mapping[str, str]) -> Notes:
+    return Notes([(reason, True) for reason in failures.values()], "Files with no report")

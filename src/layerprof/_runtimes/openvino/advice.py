@@ -24,7 +24,7 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
             return Advice(how, ("--with", f"dtype={half}"))
         if situation.is_quantised or situation.category == "attention":
             return LESS_WORK
-        return Advice("Quantise it to int8, with nncf.quantize(model, dataset), and check the outputs.", ("int8.xml",))
+        return Advice("Give layerprof tune the ONNX or PyTorch model that it came from, to try it in fewer bits.")
     if finding == FindingKind.EMULATED_PRECISION:
         return Advice("Set INFERENCE_PRECISION_HINT to f32.", ("--with", "dtype=float32"))
     return None

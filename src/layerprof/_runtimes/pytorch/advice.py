@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..._model.situation import LESS_WORK, Advice, Situation
+from ..._model.situation import LESS_WORK, TUNE, Advice, Situation
 from ..._model.topics import FindingKind, Missing
 
 _CHANNELS_LAST = "Make the model and its inputs channels-last, with .to(memory_format=torch.channels_last)."
 _SPARSE = "To update only the rows in use, give nn.Embedding sparse=True, and its weights to SparseAdam or SGD."
-_EXPORT = Advice("Export it with torch.onnx.export, and run it in ONNX Runtime.", ("model.onnx",))
-#: The modules that dynamic quantisation replaces. It leaves others as they are, such as Transformers' Conv1D.
-_QUANTISABLE = {"Linear": ("Linear", "aten::linear"), "LSTM": ("LSTM", "aten::lstm"), "GRU": ("GRU", "aten::gru")}
 
 REMEDIES = {
     FindingKind.TOO_MANY_THREADS: "Call torch.set_num_threads({cores}), or set OMP_NUM_THREADS={cores}.",
@@ -32,14 +29,6 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
     return _BY_FINDING[finding](situation) if finding in _BY_FINDING else None
 
 
-def _quantising(situation: Situation) -> str | None:
-    """The call that quantises the layers with most of the time."""
-    kinds = [
-        f"torch.nn.{kind}" for kind, types in _QUANTISABLE.items() if situation.types and situation.types[0] in types
-    ]
-    return f"torch.ao.quantization.quantize_dynamic(model, {{{kinds[0]}}})" if kinds else None
-
-
 def _lower_precision(situation: Situation) -> Advice | None:
     half, device = situation.faster_half, "cuda" if situation.on_accelerator else "cpu"
     if half and situation.is_training:
@@ -59,10 +48,7 @@ def _lower_precision(situation: Situation) -> Advice | None:
             if situation.category == "matmul"
             else LESS_WORK
         )
-    if situation.precision != "float32":
-        return LESS_WORK
-    call = _quantising(situation)
-    return Advice(f"Quantise the weights to int8, with {call}, and check the outputs.") if call else _EXPORT
+    return TUNE if situation.precision == "float32" else LESS_WORK
 
 
 def _layout(situation: Situation) -> Advice:
@@ -125,8 +111,6 @@ def _decoding(situation: Situation) -> Advice:
         return Advice(batch)
     if situation.on_accelerator:
         return Advice(f"{batch} Or make the weights smaller, with fp8 or 4-bit quantisation, if they are not so yet.")
-    if call := _quantising(situation):
-        return Advice(f"Make the weights smaller, with {call}, and check the outputs. {batch}")
     if half := situation.faster_half:
         return Advice(f"Halve the weights, with model.to(torch.{half}). {batch}", ("--with", f"dtype={half}"))
     return Advice(batch)
