@@ -7,6 +7,7 @@ import polars.testing
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from places import ROOT
 
 import layerprof
 from layerprof._model.columns import XSP_LAYERS, XSP_TYPES
@@ -130,9 +131,9 @@ def test_a_page_with_fewer_rows_than_it_says_gets_a_warning(load):
 
 
 @pytest.mark.parametrize("table", ["xsp-layers", "xsp-types"])
-def test_our_own_csv_reads_back_the_same(cli, load, demo, table):
+def test_our_own_csv_reads_back_the_same(cli, load, table):
     load(written())
-    for source in (demo, "table"):
+    for source in (ROOT / "tests/frozen/v1-onnxruntime.lprof", "table"):
         first = cli("show", source, "--table", table, "--format", "csv").stdout
         (cli.folder / "ours.csv").write_text(first)
         assert cli("show", "ours.csv", "--table", table, "--format", "csv").stdout == first

@@ -144,7 +144,7 @@ def test_a_sentence_is_not_a_path(tmp_path, text):
 def test_an_example_that_cannot_apply_is_refused(bert, photo, tmp_path):
     bare = saved(tmp_path / "bare", bert)
     for model, options, message in [
-        (bare, {}, "needs the model's tokenizer"),
+        (bare, {}, "need the model's tokenizer"),
         (bert.pooler, {}, "this BertPooler has none"),
         (bert, {"example": photo}, "takes a text, but .* is an image"),
         (bert, {"input": "1x4"}, "only for the model's other inputs"),

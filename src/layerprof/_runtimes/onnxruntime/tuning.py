@@ -85,21 +85,25 @@ def _static(subject: Subject, base: Idea) -> Iterator[Idea]:
         yield replace(base, name="static int8", why_not=why_not)
         return
     before = None
-    for dtype, settings in _weight_types(subject).items():
+    for dtype, settings in _static_weight_types(subject).items():
         if subject.has_attention:
-            name = f"static and dynamic {dtype}"
-            steps = [
-                _step("quantise_statically", types=["Conv"], **settings),
-                _step("quantise_dynamically", **settings),
-            ]
+            name, dynamic = f"static and dynamic {dtype}", _weight_types(subject)[dtype.partition(",")[0]]
+            steps = [_step("quantise_statically", types=["Conv"], **settings), _step("quantise_dynamically", **dynamic)]
         else:
             name = f"static {dtype}"
             steps = [_step("quantise_statically", types=[*_AROUND_CONVOLUTIONS, "Gemm", "MatMul"], **settings)]
-        builds = (*base.builds, *steps)
-        yield replace(
-            base, name=name, builds=builds, no_faster_than=before, family=name, is_portable=not subject.has_attention
-        )
+        idea = replace(base, name=name, builds=(*base.builds, *steps), is_portable=not subject.has_attention)
+        yield replace(idea, no_faster_than=before, family=name.partition(",")[0])
         before = name
+
+
+def _static_weight_types(subject: Subject) -> dict[str, dict[str, Any]]:
+    """After a ReLU, sums seldom overflow, so most of a CNN's weights can often keep their eighth bit."""
+    usual = _weight_types(subject)
+    if not may_overflow(subject.manifest) or subject.convolutions < LEAST_SHARE:
+        return usual
+    mostly_8_bits = usual["int8"] | {"reduce_range": False, "reduces_for_signed_inputs": True}
+    return {"int8": mostly_8_bits, "int8, 7 bits": usual["int8"], "uint8": usual["uint8"]}
 
 
 def _running(subject: Subject, form: Idea) -> Idea:

@@ -84,11 +84,16 @@ def quantise_statically(
     weights: str,
     reduce_range: bool,
     in_float: Sequence[str],
+    in_7_bits: Sequence[str] = (),
     is_large: bool = False,
 ) -> None:
-    """Operators of those types in 8 bits, with the ranges that their tensors had on real examples."""
+    """Operators of those types in 8 bits, with the ranges that their tensors had on real examples.
+
+    `in_7_bits` names the weights whose range is reduced, if not all.
+    """
     from onnxruntime import quantization
 
+    reduced = [{"axis": 0, "reduce_range": True, "symmetric": True, "quant_type": quantization.QuantType.QInt8}]
     quantization.quantize_static(
         source,
         target,
@@ -100,7 +105,10 @@ def quantise_statically(
         weight_type=quantization.QuantType[weights],
         nodes_to_exclude=list(in_float),
         use_external_data_format=is_large,
-        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
+        extra_options={
+            "OpTypesToExcludeOutputQuantization": ["Gemm"],
+            "TensorQuantOverrides": dict.fromkeys(in_7_bits, reduced),
+        },
     )
 
 

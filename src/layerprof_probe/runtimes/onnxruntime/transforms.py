@@ -34,6 +34,8 @@ def build(job: Job) -> Call:
     if name == recipe_steps.quantise_statically.__name__:
         settings["ranges"] = _ranges(source, job)
         settings[IN_FLOAT] = list(dict.fromkeys([*settings[IN_FLOAT], *_head(source, settings["types"])]))
+        if settings.pop("reduces_for_signed_inputs", False):
+            settings["in_7_bits"] = _weights_of_signed_inputs(source, settings["ranges"], settings[IN_FLOAT])
     if onnx_files.size_bytes(source) > LARGE_BYTES:
         settings["is_large"] = True
     return recipes.run(getattr(recipe_steps, name), source, job, **settings)
@@ -122,3 +124,16 @@ def _head(source: Path, types: list[str]) -> list[str]:
         elif node.op_type in types:
             head.append(node.name)
     return head[::-1]
+
+
+def _weights_of_signed_inputs(source: Path, ranges: Path, in_float: list[str]) -> list[str]:
+    """Signed values are stored around 128, so their sums overflow far more often than those after a ReLU."""
+    known = quantization.calibrate.load_tensors_data(ranges)
+    graph = onnx.load(source, load_external_data=False).graph
+    weights = {each.name for each in graph.initializer}
+    convolutions = [node for node in graph.node if node.op_type == "Conv" and node.name not in in_float]
+    return [
+        node.input[1]
+        for node in convolutions
+        if node.input[1] in weights and node.input[0] in known and known[node.input[0]].range_value[0] < 0
+    ]
