@@ -213,7 +213,7 @@ def check(case, folder):
     before, after = in_turns([plain, ours], case.unseen[: TIMED if seconds < 150 or case.least_speed_up else 3])
     least = case.least_speed_up or 1
     shown = f"{before / after:.2f}× ({1000 * after:.1f} ms)"
-    row("The same: over float ONNX Runtime", shown, f"≥ {least}×", before / after >= least or None)
+    row("The same: over float ONNX Runtime", shown, f"≥ {least}×", before / after >= least)
     recipe["make"](remade)
     again = loaded(remade, runtime)
     is_same = all(np.array_equal(again(feed), output) for feed, output in zip(case.unseen[:10], outputs, strict=False))

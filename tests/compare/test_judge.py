@@ -137,6 +137,75 @@ def test_changed_labels_are_counted_with_an_interval_that_warns_where_it_crosses
     assert [each.warning is not None for each in outcomes] == [False, True, True, False]
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis", "input_shape", "is_softmax"),
+    [
+        ((1, 16, 16, 4), -1, (1, 8), False),
+        ((1, 4, 16, 16), 1, (1, 8), False),
+        ((1, 12, 20, 21), -1, (1, 8), True),
+        ((1, 21, 12, 20), 1, (1, 3, 12, 20), False),
+        ((1, 4, 100), 1, (1, 8, 100), False),
+        ((1, 9, 30), -1, (1, 9), False),
+        ((1, 10, 1, 1), 1, (1, 8), False),
+    ],
+)
+def test_labels_are_read_along_the_classes(shape, axis, input_shape, is_softmax):
+    random = np.random.default_rng(0)
+    a = random.normal(size=(30, *shape))
+    a, b = a, a + 0.05 * random.normal(size=a.shape)
+    if is_softmax:
+        a, b = (np.exp(each) / np.exp(each).sum(axis, keepdims=True) for each in (a, b))
+    changed = [x.argmax(axis) != y.argmax(axis) for x, y in zip(a, b, strict=True)]
+    accuracy = judged(zip(a, b, strict=True), {"x": np.zeros(input_shape)}, has_labels=True)
+    labels = accuracy.worst_labels().labels
+    assert (labels.changed, labels.count) == (np.sum(changed), np.size(changed))
+    assert [each.top1_agreement_pct for each in accuracy.examples] == pytest.approx(
+        [100 - 100 * x.mean() for x in changed]
+    )
+
+
+def test_an_axis_that_cannot_be_told_passes_only_if_both_do():
+    a = np.zeros((1, 4, 50))
+    a[0, :, 0], a[0, 0, 1:], a[0, 1, 1:] = 1.5, 1.1, 1.09
+    b = a.copy()
+    b[0, 1, 1:6] = 1.11
+    output = judged([(a, b)], has_labels=True).worst_labels()
+    assert (output.labels.changed, output.labels.count, output.reading) == (5, 50, "the largest along axis 1")
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [([[0.9, 0.51, 0.1]], [[0.9, 0.49, 0.1]]), ([[0.51]], [[0.49]]), ([[0.01]], [[-0.01]])]
+)
+def test_scores_that_stand_alone_are_held_against_a_threshold(a, b):
+    steady = np.array(a) * (-3 if a == [[0.01]] else 0.3)
+    accuracy = judged([(a, b)] + [(steady, steady)] * 9, has_labels=True)
+    assert accuracy.worst_labels().labels.changed == 1 and status("top1<95", accuracy) is gates.Status.BROKEN
+
+
+def test_a_background_does_not_hide_that_the_only_object_is_lost():
+    a = np.full((1, 1, 64, 64), -9.5) + np.random.default_rng(0).normal(size=(1, 1, 64, 64))
+    a[..., :3, :3] = 0.2
+    b = np.where(a > 0, -0.2, a)
+    accuracy = judged([({"mask": a}, {"mask": b})] * 10)
+    assert accuracy.closeness is Closeness.DIFFERENT and accuracy.outputs[0].title == "mask (class 1)"
+    assert {status(rule, accuracy) for rule in ("top1<99", "cosine<0.99")} == {gates.Status.BROKEN}
+
+
+def test_an_example_that_is_repeated_to_fill_a_batch_has_one_label():
+    a, b = np.tile([[0.2, 0.8]], (8, 1)), np.tile([[0.8, 0.2]], (8, 1))
+    accuracy = judged([(a, a), (a, b)], {"x": np.zeros((1, 5))}, batch=8)
+    assert (accuracy.worst_labels().labels.count, accuracy.examples[1].b_label) == (2, 0)
+
+
+def test_what_is_taken_for_padding_is_said_if_it_differs_and_is_never_boxes():
+    mask = {"attention_mask": np.array([[1, 1, 1, 0]])}
+    tags = judged([([[1, 2, 3, 4]], [[1, 2, 0, 0]])], mask)
+    assert (tags.outputs[0].labels.changed, tags.outputs[0].labels.count) == (1, 3) and tags.notes[0].warning
+    a = np.random.default_rng(0).random((1, 4, 4))
+    b = a * np.array([1, 1, 1, -1])[:, None]
+    assert judged([({"boxes": a}, {"boxes": b})], mask).closeness is Closeness.DIFFERENT
+
+
 def test_padding_is_not_compared():
     a = np.random.default_rng(0).normal(size=(1, 6, 8))
     b, mask = a.copy(), np.array([[1, 1, 1, 1, 0, 0]])

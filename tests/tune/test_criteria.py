@@ -12,19 +12,16 @@ RANDOM = np.random.default_rng(0)
 
 
 def standing(pairs, *rules, total=None, margin=MARGIN, **more):
-    judge = Judge()
+    judge = Judge(has_labels=True)
     for number, (a, b) in enumerate(pairs):
         judge.add(str(number), a, b, {})
     criteria = Criteria([parse(each) if isinstance(each, str) else each for each in rules], **more)
     return criteria.standing(judge.result(), judge.output_share, total or len(pairs), margin)
 
 
-def scores(count, changed, noise=0.01):
-    made = [np.array([[3, 2.9, -4]], np.float32) + RANDOM.normal() for _ in range(count)]
-    return [
-        ({"logits": a}, {"logits": a[:, [1, 0, 2]] if number < changed else a * (1 + noise)})
-        for number, a in enumerate(made)
-    ]
+def scores(count, shift=0.0):
+    made = [np.array([[3, 1, -4]], np.float32) + RANDOM.normal() for _ in range(count)]
+    return [({"logits": a}, {"logits": 1.01 * a + shift}) for a in made]
 
 
 def embeddings(noises, scales=None):
@@ -35,17 +32,37 @@ def embeddings(noises, scales=None):
     ]
 
 
+def whole(count, changed):
+    return [({"y": np.array([1])}, {"y": np.array([1 + (number < changed)])}) for number in range(count)]
+
+
+def binary(random, count, noise):
+    """Its margins are spread evenly from -5 to 5, so an error of 0.125 changes 1% of the labels."""
+    margins = random.uniform(-5, 5, count)
+    sides = margins, margins + random.normal(0, noise, count)
+    return [tuple({"logits": np.array([[each, -each]])} for each in pair) for pair in zip(*sides, strict=True)]
+
+
 def test_a_count_needs_a_margin_in_the_search_and_none_on_held_out_examples():
-    pairs = scores(200, 2)
+    pairs = whole(400, 4)
     assert standing(pairs, "top1<98.5").breach.is_a(says.too_near_the_limit)
     assert standing(pairs, "top1<98.5", margin=0).breach is None
     assert standing(pairs, "top1<99.5", margin=0).breach.is_a(says.rule_broken)
 
 
 def test_a_count_is_settled_early_only_against_a_variant():
-    assert not standing(scores(64, 0), "top1<99", total=500).is_settled
-    assert not standing(scores(64, 1), "top1<99", total=500).is_settled
-    assert standing(scores(64, 4), "top1<99", total=500).is_settled
+    assert not standing(whole(64, 0), "top1<99", total=500).is_settled
+    assert not standing(whole(64, 1), "top1<99", total=500).is_settled
+    assert standing(whole(64, 4), "top1<99", total=500).is_settled
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_stay_by_luck_do_not_pass(seed):
+    random = np.random.default_rng(seed)
+    lucky = [(a, b) for a, b in binary(random, 150, 0.25) if a["logits"].argmax() == b["logits"].argmax()]
+    assert standing(lucky, "top1<99", margin=0).breach is None
+    assert standing(lucky, "top1<99").breach.is_a(says.too_near_the_limit)
+    assert standing(binary(random, 150, 0.01), "top1<99").breach is None
 
 
 def test_examples_with_large_values_do_not_hide_the_others():
@@ -54,12 +71,12 @@ def test_examples_with_large_values_do_not_hide_the_others():
 
 
 def test_an_output_that_no_rule_covers_must_be_close():
-    pairs = [({**a, **c}, {**b, **d}) for (a, b), (c, d) in zip(scores(40, 0), embeddings([1] * 40), strict=True)]
+    pairs = [({**a, **c}, {**b, **d}) for (a, b), (c, d) in zip(scores(40), embeddings([1] * 40), strict=True)]
     assert standing(pairs, "top1<90").breach.subjects["output"][0].startswith("embedding")
 
 
 def test_labels_that_are_too_few_to_show_a_rule_do_not_excuse_their_scores():
-    pairs = scores(40, 0, noise=1)
+    pairs = scores(40, shift=3)
     assert standing(pairs, "top1<90").breach is None
     assert standing(pairs, "top1<99").breach.is_a(says.not_close)
     assert standing(pairs, USUAL_RULE, total=1000).breach.is_a(says.not_close)

@@ -50,6 +50,8 @@ class Idea:
     no_faster_than: str | None = None
     #: Forms of one family run the same kernels, and additions of one family change the same option.
     family: str = ""
+    #: A setting that several families share. Only its best value in the first of them is tried in the others.
+    setting: str | None = None
     #: The families of the additions that it has.
     added: tuple[str, ...] = ()
     #: The distributions that it needs, besides its runtime.
@@ -73,7 +75,7 @@ class Idea:
         for place in self.quantisers:
             settings = builds[place].settings
             builds[place] = replace(builds[place], settings={**settings, IN_FLOAT: [*settings[IN_FLOAT], *nodes]})
-        return replace(self, name=f"{self.name}, {name}", builds=tuple(builds), no_faster_than=None)
+        return replace(self, name=f"{self.name}, {name}", builds=tuple(builds), no_faster_than=None, setting=None)
 
     def plus(self, addition: "Idea") -> "Idea":
         """With another's changes to options on top of its own."""

@@ -10,10 +10,10 @@ from ..protocol.examination import EQUAL_DB
 from ..runtimes.base import Arrays, Tap, Workload
 from .store import Store
 
-#: One example ranks the rows almost as well as eight do.
-MOST_EXAMPLES = 2
+#: For an embedding, one example ranks the rows almost as well as eight do. A classifier's differ more.
+MOST_EXAMPLES = 4
 #: No batch of runs is begun after this long, and a further example only if it should end within the second.
-MOST_SECONDS, FURTHER_EXAMPLE_SECONDS = 30, 4
+MOST_SECONDS, FURTHER_EXAMPLE_SECONDS = 30, 6
 #: The runs of a batch share a session, and their outputs are in memory together.
 MOST_IN_BATCH, BATCH_BYTES = 48, 2**28
 
@@ -28,7 +28,7 @@ def effects(
     overflowed = set()
     began = time.monotonic()
     for number, plain in enumerate(map(_floats, outputs[:MOST_EXAMPLES])):
-        if not plain or (number and 2 * (time.monotonic() - began) > FURTHER_EXAMPLE_SECONDS):
+        if not plain or (number and (number + 1) / number * (time.monotonic() - began) > FURTHER_EXAMPLE_SECONDS):
             break
         length = max(1, min(MOST_IN_BATCH, BATCH_BYTES // sum(each.nbytes for each in plain.values())))
         for first in range(0, len(places), length):

@@ -63,7 +63,7 @@ def matched(arrays: Arrays, slots: Sequence[Slot], by_name_only: Collection[str]
         else:
             # With no sizes, so that examples of many lengths give one note.
             note = input_left_out(name)
-        if note not in notes:
+        if note not in notes and name not in LABELS:
             notes.append(note)
     return found
 

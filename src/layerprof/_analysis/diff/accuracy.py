@@ -68,6 +68,15 @@ class Agreement:
 
 
 @dataclass(frozen=True)
+class LostClass:
+    """One that has lost most of the labels that it has in A."""
+
+    label: int
+    kept: int
+    count: int
+
+
+@dataclass(frozen=True)
 class Output:
     """Its cosine and SQNR are those of its worst part. One that was not compared has no figures."""
 
@@ -79,6 +88,9 @@ class Output:
     sqnr_db: float | None = None
     max_abs_error: float | None = None
     labels: Agreement | None = None
+    #: How its labels were read, where that does not go without saying.
+    reading: str | None = None
+    lost_class: LostClass | None = None
 
     @property
     def title(self) -> str:
@@ -112,6 +124,8 @@ class Example:
     b_label: int | None = None
     metric: float | None = None
     generated: Generated | None = None
+    #: The share of its labels that errors of this size are expected to change.
+    risk_pct: float | None = None
 
 
 @dataclass(frozen=True)
@@ -128,6 +142,8 @@ class Accuracy:
     tokens: Agreement | None = None
     metric: Estimate | None = None
     layers: LayerErrors | None = None
+    #: Whether a rule on labels has said that floats of no known kind are scores.
+    has_labels: bool = False
 
     @property
     def closeness(self) -> Closeness:
@@ -144,13 +160,21 @@ class Accuracy:
         known = [each for each in self.outputs if getattr(each, figure) is not None]
         return min(known, key=lambda each: getattr(each, figure), default=None)
 
-    def worst_labels(self, may_guess: bool = False) -> Output | None:
-        """The output with the most changed labels. With `may_guess`, any floats may be scores if nothing else is."""
+    def labelled(self, may_guess: bool = False) -> list[Output]:
+        """With `may_guess`, any floats may be scores if nothing else is."""
         known = [each for each in self.outputs if each.labels and each.kind]
         chosen = [each for each in known if each.kind is Kind.SCORES or (each.kind and each.kind.is_exact)]
-        if may_guess and not any(each.kind is Kind.SCORES for each in known):
+        if (may_guess or self.has_labels) and not any(each.kind is Kind.SCORES for each in known):
             chosen += [each for each in known if each.kind is Kind.VALUES]
-        return min(chosen, key=lambda each: each.labels.pct.value if each.labels else 100, default=None)
+        return chosen
+
+    def worst_labels(self, may_guess: bool = False) -> Output | None:
+        """The output that has lost a class, or else that with the most changed labels."""
+
+        def order(output: Output) -> tuple[bool, float]:
+            return output.lost_class is None, output.labels.pct.value if output.labels else 100
+
+        return min(self.labelled(may_guess), key=order, default=None)
 
 
 @dataclass(frozen=True)

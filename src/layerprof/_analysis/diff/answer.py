@@ -62,7 +62,10 @@ def _what_changed(accuracy: Accuracy) -> str:
         )
     output = accuracy.worst_labels()
     if output and output.labels and output.labels.changed:
-        return f"B changes {output.labels.changed:,} of {plural(output.labels.count, _noun(output))}. "
+        changed = f"B changes {output.labels.changed:,} of {plural(output.labels.count, _noun(output))}"
+        if lost := output.lost_class:
+            return f"{changed}, and class {lost.label} keeps only {lost.kept:,} of its {lost.count:,}. "
+        return f"{changed}. "
     return ""
 
 
@@ -111,6 +114,7 @@ def task_figures(comparison: Comparison) -> Iterator[tuple[str, str, str]]:
         yield from _generation(accuracy, accuracy.tokens)
     elif (output := accuracy.worst_labels()) and (labels := output.labels):
         detail = f"{_percent(labels.pct.value)} stay{_interval(labels.pct, _percent)}; in {output.name}"
+        detail += f", as {output.reading}" if output.reading else ""
         changed = [each.name for each in accuracy.examples if each.name and (each.top1_agreement_pct or 0) < 100]
         if labels.changed and changed:
             detail += f"; on {', '.join(changed[:MOST_NAMED])}"
@@ -166,7 +170,7 @@ def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, st
     rows = comparison.by_layers
     if rows is None or not rows["local_sqnr_db"].count():
         worst = accuracy.worst("cosine")
-        if worst and (worst.cosine or 0) < UNRELATED_COSINE:
+        if worst and not worst.part and (worst.cosine or 0) < UNRELATED_COSINE:
             yield "Local error", "unknown", "the outputs are unrelated, as they would be with different weights"
         return
     if has_other_weights(comparison):

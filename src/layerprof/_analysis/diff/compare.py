@@ -126,6 +126,8 @@ def checked_of(a: Recording, b: Recording) -> Checked:
 
 
 def compare(a: Recording, b: Recording, by: str) -> Comparison:
+    if a.manifest.comparison and speed.are_sides_of_one_comparison(a, b) and not a["steps"].height:
+        raise InputError("These are the two sides of a comparison, with B first. Give its a.lprof first.")
     checked, pace = checked_of(a, b), speed.between(a, b)
     accuracy = checked.accuracy
     if speed.are_sides_of_one_comparison(a, b) and not a["steps"].height:

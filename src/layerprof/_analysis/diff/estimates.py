@@ -46,6 +46,10 @@ class Share:
             self._products += same * count
             self._count_squares += count * count
 
+    @property
+    def fraction(self) -> float:
+        return self._same / self._count
+
     def agreement(self) -> Agreement | None:
         if not self._count:
             return None

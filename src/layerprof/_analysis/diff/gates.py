@@ -78,9 +78,11 @@ def _of_figure(rule: Rule, accuracy: Accuracy) -> Outcome:
         output = accuracy.worst_labels(may_guess=True)
         if output is None or output.labels is None:
             return Outcome(rule, Status.UNDECIDED, says.no_labels())
-        return _of_estimate(
-            rule, output.labels.pct, says.labels_kept(output.name, output.labels.same, output.labels.count)
-        )
+        if (lost := output.lost_class) and rule.limit > 100 * lost.kept / lost.count:
+            found = says.class_lost(output.name, lost.label, lost.kept, lost.count)
+            return _of_estimate(rule, Estimate(100 * lost.kept / lost.count), found)
+        where = f"{output.name} ({output.reading})" if output.reading else output.name
+        return _of_estimate(rule, output.labels.pct, says.labels_kept(where, output.labels.same, output.labels.count))
     figure = "sqnr_db" if rule.metric == "sqnr" else "cosine"
     if (worst := accuracy.worst(figure)) is None:
         return Outcome(rule, Status.UNDECIDED, says.outputs_not_compared())

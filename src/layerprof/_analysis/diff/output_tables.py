@@ -23,15 +23,14 @@ EXAMPLE_COLUMNS = [
 
 
 def outputs(accuracy: Accuracy) -> Table:
-    frame = _frame(list(map(_output_row, accuracy.outputs)), OUTPUT_COLUMNS)
+    frame = _frame([_output_row(each, each in accuracy.labelled()) for each in accuracy.outputs], OUTPUT_COLUMNS)
     brief = ["name", "closeness", "cosine", "sqnr_db", "holds", "part", "labels_changed", "labels", "max_abs_error"]
     return Table.of("outputs", frame, OUTPUT_COLUMNS, _with_values(frame, brief), "No outputs were compared.")
 
 
 def examples(accuracy: Accuracy, sides: Sequence[Recording], texts: Mapping[str, str]) -> Table:
     """Those that changed most come first. Only the ones that were timed have times."""
-    has_labels = accuracy.worst_labels(may_guess=True) is not None
-    rows = [_example_row(each, has_labels) | {"text": texts.get(each.name)} for each in accuracy.examples]
+    rows = [_example_row(each) | {"text": texts.get(each.name)} for each in accuracy.examples]
     frame = _frame(rows, EXAMPLE_COLUMNS).drop("a_us", "b_us").with_row_index("example")
     for letter, side in zip("ab", sides, strict=True):
         times = by_example(side["bursts"]).select(pl.col("example").fill_null(0).cast(pl.UInt32), "us")
@@ -48,19 +47,17 @@ def examples(accuracy: Accuracy, sides: Sequence[Recording], texts: Mapping[str,
     return Table.of("examples", ordered, EXAMPLE_COLUMNS, _with_values(frame, brief), lack)
 
 
-def _output_row(output: Output) -> dict[str, Any]:
+def _output_row(output: Output, has_labels: bool) -> dict[str, Any]:
     row = {**vars(output), "holds": output.kind, "labels": None}
     if labels := output.labels:
         low, high = labels.pct.interval or (None, None)
         row |= {"top1_agreement_pct": labels.pct.value, "top1_low_pct": low, "top1_high_pct": high}
-        row |= {"labels": labels.count, "labels_changed": labels.changed}
+        row |= {"labels": labels.count, "labels_changed": labels.changed} if has_labels else {}
     return row
 
 
-def _example_row(example: Example, has_labels: bool) -> dict[str, Any]:
+def _example_row(example: Example) -> dict[str, Any]:
     row = vars(example) | {"name": example.name or "(the input)"}
-    if not has_labels:
-        row |= dict.fromkeys(("top1_agreement_pct", "a_label", "b_label"))
     return row | asdict(example.generated) if example.generated else row
 
 

@@ -124,6 +124,14 @@ def output_unreadable(side: str, output: str, type_name: str) -> str:
 
 
 @warning
+def padding_differs(output: str, example: str) -> str:
+    return (
+        f"In “{output}”, A and B differ{_on(example)} at positions that attention_mask marks as padding, and those "
+        "were not judged. If its second axis is not one of tokens, compare on examples that have no padding."
+    )
+
+
+@warning
 def outputs_empty(outputs: list[str]) -> str:
     return f"There was nothing to compare in {_some([f'“{name}”' for name in outputs])}. Use inputs that give a result."
 

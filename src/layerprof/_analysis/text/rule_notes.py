@@ -115,6 +115,11 @@ def labels_kept(output: str, same: int, count: int) -> str:
 
 
 @note
+def class_lost(output: str, label: int, kept: int, count: int) -> str:
+    return f"class {label} keeps only {kept:,} of its {plural(count, 'label')} in {output}."
+
+
+@note
 def tokens_kept(same: int, count: int) -> str:
     return f"{same:,} of {plural(count, 'token')} ({_share(same, count)}) come before the first that differs."
 

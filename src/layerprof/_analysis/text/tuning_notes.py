@@ -11,7 +11,12 @@ def rule_broken(rule: str, examples: int, found: str) -> str:
 
 @note
 def too_near_the_limit(rule: str, examples: int, found: str) -> str:
-    return f"On {plural(examples, 'example')}, it is too near the limit of {rule} to be trusted on others: {found}"
+    return f"On {plural(examples, 'example')}, it lacks the margin on {rule} to be trusted on others: {found}"
+
+
+@note
+def forecast_is(changed_pct: float) -> str:
+    return f"errors of its size are expected to change {changed_pct:.2g}% of the labels."
 
 
 @note
@@ -71,6 +76,11 @@ def variant_failed(reason: str) -> str:
 @note
 def cannot_beat(leader: str) -> str:
     return f"It trades speed for accuracy against one that was tried, and so would not beat {leader}."
+
+
+@note
+def another_setting_is_better(better: str) -> str:
+    return f"The setting of {better} was more accurate."
 
 
 @note

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from layerprof_probe.protocol.notes import Note
 
@@ -49,6 +49,9 @@ class _Figure:
     value: float
     error: float
     found: Note
+    #: In standard errors.
+    margin: float
+    is_forecast: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,16 +75,20 @@ class Criteria:
             return below
         # Its errors are only rounding, so its figures are the original's own, and luck plays no part.
         margin = 0 if only_rounds else margin
-        figures, seen = [_figure(rule, accuracy) for rule in self.rules], len(accuracy.examples)
-        short = [each for each in figures if each.value - margin * each.error < each.rule.limit]
+        figures = [each for rule in self.rules for each in _figures(rule, accuracy, margin)]
+        seen = len(accuracy.examples)
+        short = [each for each in figures if each.value - each.margin * each.error < each.rule.limit]
         if short:
-            first = min(short, key=_allowed_noise)
-            is_broken = first.value < first.rule.limit
+            first = short[0]
+            is_broken = first.value < first.rule.limit and not first.is_forecast
             breach = (says.rule_broken if is_broken else says.too_near_the_limit)(
                 str(first.rule), seen, first.found.text
             )
-            is_lost = any(_is_lost(each, seen / total, margin) for each in short)
-            return Standing(breach, is_lost, _allowed_noise(first))
+            is_lost = any(_is_lost(each, seen / total) for each in short)
+            allowed = min(
+                map(_allowed_noise, [each for each in figures if each.is_forecast and each in short] or short)
+            )
+            return Standing(breach, is_lost, allowed)
         if far := self._first_not_close(accuracy, total, margin):
             cosine = far.cosine or 0
             allowed = min(0.8, (1 - CLOSE_COSINE) / 1.5 / max(1e-9, 1 - cosine))
@@ -147,7 +154,17 @@ def _is_close(output: Output, margin: float) -> bool:
     return output.closeness in _RIGHT and (not margin or (output.cosine or 0) >= CLOSE_COSINE + _CLOSE_MARGIN)
 
 
-def _figure(rule: Rule, accuracy: Accuracy) -> _Figure:
+def _figures(rule: Rule, accuracy: Accuracy, margin: float) -> list[_Figure]:
+    """Where labels have a forecast, the margin is kept on that, which scatters far less than their count does."""
+    measured = _measured(rule, accuracy, margin)
+    risks = [each.risk_pct for each in accuracy.examples if each.risk_pct is not None]
+    if rule.metric != "top1" or not margin or len(risks) < max(2, len(accuracy.examples) / 2):
+        return [measured]
+    risk_pct, error = statistics.fmean(risks), statistics.stdev(risks) / math.sqrt(len(risks))
+    return [replace(measured, margin=0), _Figure(rule, 100 - risk_pct, error, says.forecast_is(risk_pct), margin, True)]
+
+
+def _measured(rule: Rule, accuracy: Accuracy, margin: float) -> _Figure:
     outcome = gates.of_accuracy(rule, accuracy)
     own = [value for each in accuracy.examples if (value := _of_example(rule, each)) is not None]
     error = statistics.stdev(own) / math.sqrt(len(own)) if len(own) > 1 else 0
@@ -156,7 +173,7 @@ def _figure(rule: Rule, accuracy: Accuracy) -> _Figure:
     if rule.metric == "cosine" and own and statistics.fmean(own) < value:
         value = statistics.fmean(own)
         found = says.mean_cosine_is(value)
-    return _Figure(rule, value, error, found)
+    return _Figure(rule, value, error, found, margin)
 
 
 def _of_example(rule: Rule, example: Example) -> float | None:
@@ -169,16 +186,16 @@ def _of_example(rule: Rule, example: Example) -> float | None:
     return {"top1": example.top1_agreement_pct, "cosine": example.cosine, "metric": example.metric}[rule.metric]
 
 
-def _is_lost(figure: _Figure, seen_share: float, margin: float) -> bool:
-    if figure.value + SURE * figure.error < figure.rule.limit:
+def _is_lost(figure: _Figure, seen_share: float) -> bool:
+    if figure.value + (SURE - figure.margin / 2) * figure.error < figure.rule.limit:
         return True
     # Even if no other label changed, too many would have.
-    changed_pct = (100 - figure.value + margin * figure.error) * seen_share
+    changed_pct = (100 - figure.value + figure.margin * figure.error) * seen_share
     return figure.rule.metric in _COUNTS and changed_pct > 100 - figure.rule.limit
 
 
 def _allowed_noise(figure: _Figure) -> float:
-    limit, value = figure.rule.limit, figure.value - MARGIN * figure.error
+    limit, value = figure.rule.limit, figure.value - max(1, figure.margin) * figure.error
     if not math.isfinite(value) or figure.rule.metric == "metric":
         return 0.5
     if figure.rule.metric == "sqnr":

@@ -48,6 +48,10 @@ class Trial:
     allowed_noise: float | None = None
     #: Whether it was dropped for its speed before it had been judged.
     is_dropped: bool = False
+    #: On the first examples, which all variants have run.
+    first_sqnr_db: float | None = None
+    #: The places, among the search's examples, of those that it changed most.
+    worst_examples: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

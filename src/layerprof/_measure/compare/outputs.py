@@ -9,6 +9,7 @@ from layerprof_probe.protocol.values import Steadiness
 
 from ..._analysis.diff.accuracy import Accuracy, Output
 from ..._analysis.diff.judge import Judge
+from ..._analysis.diff.rules import Rule
 from ..._analysis.text import comparison_notes as notes
 from .. import metric as metrics
 from ..runner import Example, Runner
@@ -16,17 +17,26 @@ from ..variant import Variant
 
 
 def judged(
-    runner: Runner, sides: Sequence[Variant], examples: Sequence[Example], metric: metrics.Metric | None
+    runner: Runner,
+    sides: Sequence[Variant],
+    examples: Sequence[Example],
+    metric: metrics.Metric | None,
+    rules: Sequence[Rule],
 ) -> tuple[Accuracy, float | None]:
     """With the number of B's output values over A's."""
     a, b = (runner.steadiness(side, examples[0]) for side in sides)
-    judge = Judge(is_generation=sides[0].options.mode == "generate")
+    judge = judge_for(sides[0], rules)
     for example, files in zip(examples, runner.outputs(sides, examples), strict=True):
         inputs, ours, theirs = (shared_inputs.read(str(file)) for file in (example.file, *files))
         value = metrics.measured(metric, example.name, ours, theirs, inputs) if metric else None
         judge.add(example.name, ours, theirs, inputs, value)
     is_one_runtime = runner.loaded(sides[0]).runtime == runner.loaded(sides[1]).runtime
     return allowing_for_noise(judge.result(), a, b, is_one_runtime), judge.output_share
+
+
+def judge_for(reference: Variant, rules: Sequence[Rule]) -> Judge:
+    options = reference.options
+    return Judge(options.mode == "generate", options.batch, has_labels=any(rule.metric == "top1" for rule in rules))
 
 
 def allowing_for_noise(accuracy: Accuracy, a: Steadiness, b: Steadiness, is_one_runtime: bool) -> Accuracy:

@@ -132,7 +132,9 @@ def _on_shared_inputs(
         return runner.measure([a, b], plan), Checked(Accuracy(unchecked=[unread]))
     files = [each.file for each in examples]
     sample = [examples[number] for number in fair_order(files)[:SIZED_EXAMPLES]]
-    accuracy, output_share = judged(runner, sides, sample if asked.only is Only.speed else examples, asked.metric)
+    accuracy, output_share = judged(
+        runner, sides, sample if asked.only is Only.speed else examples, asked.metric, asked.rules
+    )
     more = list(asked.dataset.notes) if asked.dataset else []
     if is_timed_as_judged:
         recordings = runner.measure(sides, replace(plan, examples=files if asked.dataset else []))

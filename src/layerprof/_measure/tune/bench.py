@@ -25,6 +25,8 @@ LEAST_STEP = 1.03
 #: Within this ratio of the leader, a few bursts cannot tell, and the two race for longer.
 NEAR, LONGER = 1.15, 3
 RACE_SECONDS, FEWEST_STEPS, MOST_STEPS, MOST_RACED_EXAMPLES = 0.35, 3, 2000, 24
+#: Layers are ranked on the examples that a variant changes most, since those are the ones that break a rule.
+WORST_EXAMPLES = 4
 #: One variant may take this share of the time to be built and loaded, or else these seconds.
 LARGEST_SHARE, LEAST_PATIENCE_SECONDS = 0.4, 30
 
@@ -76,7 +78,7 @@ class Bench:
     def with_figures(self, trial: Trial, found: Judged) -> Trial:
         accuracy, standing = found.accuracy, found.standing
         cosine, sqnr = accuracy.worst("cosine"), accuracy.worst("sqnr_db")
-        labelled = accuracy.worst_labels(may_guess=self.criteria.counts_labels)
+        labelled = accuracy.worst_labels()
         return replace(
             trial,
             status=Status.REJECTED if standing.breach else Status.OK,
@@ -95,6 +97,8 @@ class Bench:
             if is_near and not (found.standing.breach and found.standing.is_settled):
                 trial, is_near = replace(trial, speedup=self._against_the_leader(variant, leader, leading)), False
             trial = self.with_figures(trial, found)
+            first_sqnr_db = trial.sqnr_db if trial.first_sqnr_db is None else trial.first_sqnr_db
+            trial = replace(trial, first_sqnr_db=first_sqnr_db, worst_examples=_worst_examples(found))
             if found.standing.is_settled or trial.examples == len(self.split.search):
                 break
             if speedup_of(trial) <= LEAST_STEP * speedup_of(leading):
@@ -123,3 +127,8 @@ class Bench:
 
 def speedup_of(trial: Trial) -> float:
     return trial.speedup.value if trial.speedup else 0
+
+
+def _worst_examples(found: Judged) -> list[int]:
+    known = [(each.sqnr_db, place) for place, each in enumerate(found.accuracy.examples) if each.sqnr_db is not None]
+    return [place for _, place in sorted(known)[:WORST_EXAMPLES]]

@@ -7,6 +7,7 @@ import polars as pl
 
 from ..._analysis.diff import float_advice
 from ..._analysis.diff.compare import aligned
+from ..._analysis.tuning.result import Trial
 from ..._model.ideas import Idea
 from ..._model.recording import Recording
 from ..compare.values import layer_errors, quantised_rows
@@ -14,7 +15,7 @@ from ..runner import Plan
 from ..variant import Variant
 from .bench import Bench
 
-PROFILE_SECONDS, TAPPED_EXAMPLES = 5, 2
+PROFILE_SECONDS = 5
 #: A layer is slower if it takes this many times as long, and such layers matter from this share of the time.
 SLOWER, LEAST_LOST_SHARE = 1.2, 0.05
 
@@ -30,11 +31,11 @@ class Harmful:
     cost: float
 
 
-def ranking(bench: Bench, idea: Idea, output_sqnr_db: float | None) -> list[Harmful]:
+def ranking(bench: Bench, idea: Idea, trial: Trial) -> list[Harmful]:
     """The first removes the most error for its cost."""
     sides, (a, b) = _profiles(bench, idea)
-    files = [each.file for each in bench.split.calibration[-TAPPED_EXAMPLES:]]
-    choices = float_advice.ranking(a, b, layer_errors(bench.runner, sides, (a, b), files, output_sqnr_db))
+    files = [bench.split.search[place].file for place in trial.worst_examples or [0]]
+    choices = float_advice.ranking(a, b, layer_errors(bench.runner, sides, (a, b), files, trial.sqnr_db))
     noise, time_us = sum(each.noise for each in choices), float(aligned(a, b)[1]["weight_us"].sum())
     return [Harmful(each.nodes, each.noise / noise, each.cost_us / (time_us or 1)) for each in choices]
 

@@ -16,7 +16,8 @@ from ..._analysis.diff.judge import Judge
 from ..._analysis.tuning.criteria import Criteria, Standing
 from ..._model.errors import InputError, ModelError
 from .. import metric as metrics
-from ..compare.outputs import allowing_for_noise
+from ..compare.outputs import allowing_for_noise, judge_for
+from ..compare.run import Question
 from ..runner import Example, Runner
 from ..variant import Variant
 
@@ -39,11 +40,9 @@ class Judged:
 
 
 class Reference:
-    def __init__(
-        self, runner: Runner, original: Variant, first: Sequence[Example], metric: metrics.Metric | None
-    ) -> None:
+    def __init__(self, runner: Runner, original: Variant, first: Sequence[Example], asked: Question) -> None:
         """The original is run on the `first` examples at once, which shows what an example costs."""
-        self._runner, self._original, self._metric = runner, original, metric
+        self._runner, self._original, self._metric, self._rules = runner, original, asked.metric, asked.rules
         self._folder = runner.new_folder()
         self._files: dict[Example, Path] = {}
         self.steadiness = runner.steadiness(original, first[0])
@@ -108,7 +107,7 @@ class Reference:
         return steadiness
 
     def _judge(self) -> Judge:
-        return Judge(is_generation=self._original.options.mode == "generate")
+        return judge_for(self._original, self._rules)
 
     def _add(self, judge: Judge, examples: Sequence[Example], ours: Sequence[Path], theirs: Sequence[Path]) -> None:
         for example, *files in zip(examples, ours, theirs, strict=True):

@@ -109,7 +109,7 @@ def tune(
     runner.processes.alone_if_needed(original)
     load_seconds = time.monotonic() - began - profile_seconds
 
-    reference = Reference(runner, original, examples.in_fair_order[:FIRST_EXAMPLES], asked.metric)
+    reference = Reference(runner, original, examples.in_fair_order[:FIRST_EXAMPLES], asked)
     subject = _subject(profile, original)
     real = len(files) if dataset else 0
     rules, notes = _rules(asked.rules, reference)

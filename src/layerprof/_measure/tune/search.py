@@ -1,5 +1,6 @@
 """Chooses what to try next, from the profile and from what has been tried."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,8 @@ from .reference import VariantFailed
 #: Ranking a variant's layers takes about this long, and is worth it if that variant leads by this much.
 RANKING_SECONDS, WORTH_MIXING = 10, 1.08
 MOST_MIXTURES = 4
+#: None is tried if this many times as many layers seem to be needed in float as it can afford.
+HOPELESS = 1.5
 #: A graph's runtime has fused and laid out what it can, so options in the model's own framework seldom beat it by more.
 OVER_GRAPHS = 1.25
 #: A trial takes about this many of the original's steps, besides its building.
@@ -70,16 +73,15 @@ class Search:
         """Returns the leader's name. What has been tried is not tried again, so a later pass only fills gaps."""
         self.ideas, self._ceilings = {ORIGINAL: self._original}, {}
         if graph := self._graph():
-            for tuner in self._scope.tuners.values():
-                for form in tuner.forms(self._scope.subject, graph):
-                    for idea in self._ways_to_run(form):
-                        self._consider(idea)
             for idea in self._ways_to_run(graph):
                 self._consider(idea)
-        self._add_options(lambda addition: addition.seconds < RANKING_SECONDS)
-        self._mend_broken()
-        self._mend_slowed()
-        self._add_options(lambda addition: addition.seconds >= RANKING_SECONDS)
+            forms = [form for tuner in self._scope.tuners.values() for form in tuner.forms(self._scope.subject, graph)]
+            for _, family in itertools.groupby(forms, lambda form: form.family):
+                self._try_family([idea for form in family for idea in self._ways_to_run(form)])
+            self._mend_slowed()
+        for name in self._scope.runtimes:
+            for addition in self._scope.tuners[name].additions(self._scope.subject):
+                self._add(addition, name)
         self._add_threads()
         return self.leader()
 
@@ -161,15 +163,12 @@ class Search:
         if not self._beats(ceiling, leader):
             named = "the original" if leader == ORIGINAL else leader
             return says.cannot_beat_in_float(named) if idea.is_float32 else says.cannot_beat(named)
+        if better := self._better_setting(idea):
+            return says.another_setting_is_better(better)
         return None if self._has_time(idea.seconds) else says.time_ran_out()
 
     def _has_time(self, seconds: float) -> bool:
         return self._bench.budget.left_to_search > seconds + STEPS_IN_A_TRIAL * self._bench.step_seconds
-
-    def _add_options(self, is_due: Callable[[Idea], bool]) -> None:
-        for name in self._scope.runtimes:
-            for addition in filter(is_due, self._scope.tuners[name].additions(self._scope.subject)):
-                self._add(addition, name)
 
     def _add(self, addition: Idea, runtime_name: str) -> None:
         """On top of the best in its runtime that has made no such change yet."""
@@ -192,22 +191,32 @@ class Search:
             if name in self._scope.runtimes:
                 self._add(Idea(plural(count, "thread"), name, options={"threads": count}, family="threads"), name)
 
-    def _mend_broken(self) -> None:
-        """Of each family that breaks a rule, the most accurate gets its most harmful layers left in float."""
-        broken = [name for name, idea in self.ideas.items() if idea.quantisers and self._is_broken(name)]
-        broken.sort(key=lambda name: self.trials[name].sqnr_db or 0)
-        nearest = {(self.ideas[name].runtime, self.ideas[name].family): name for name in broken}
+    def _try_family(self, ideas: Sequence[Idea]) -> None:
+        """In each runtime, the most accurate that breaks a rule then gets its most harmful layers left in float."""
+        for idea in ideas:
+            self._consider(idea)
+        broken = [each.title for each in ideas if each.quantisers and self.trials[each.title].allowed_noise is not None]
+        nearest = {self.ideas[name].runtime: name for name in sorted(broken, key=self._first_sqnr_db)}
         for name in sorted(nearest.values(), key=lambda name: -speedup_of(self.trials[name])):
             if speedup_of(self.trials[name]) > WORTH_MIXING * speedup_of(self.trials[self.leader()]):
                 self._mix(name)
 
-    def _is_broken(self, name: str) -> bool:
-        return self.trials[name].allowed_noise is not None
+    def _first_sqnr_db(self, name: str) -> float:
+        found = self.trials[name].first_sqnr_db
+        return -math.inf if found is None else found
+
+    def _better_setting(self, idea: Idea) -> str | None:
+        """The variant that has shown, in another family, that this idea's setting is not the best."""
+        others = [name for name, each in self.ideas.items() if each.setting and each.family != idea.family]
+        best = max(others, key=self._first_sqnr_db, default=None)
+        if not idea.setting or best is None or self.trials[best].first_sqnr_db is None:
+            return None
+        return None if self.ideas[best].setting == idea.setting else best
 
     def _mix(self, name: str) -> None:
         """Looks for the fewest layers that will do, between a count that is too few and one that is enough."""
         idea, trial = self.ideas[name], self.trials[name]
-        ranked = self._layers(self._learnt.rankings, name, lambda: mixed.ranking(self._bench, idea, trial.sqnr_db))
+        ranked = self._layers(self._learnt.rankings, name, lambda: mixed.ranking(self._bench, idea, trial))
         too_few, enough, allowed_noise = 0, len(ranked), trial.allowed_noise
         for _ in range(MOST_MIXTURES):
             leader = self.leader()
@@ -222,6 +231,8 @@ class Search:
                 (too_few + enough) // 2 if allowed_noise is None else mixed.count_for(ranked, too_few, allowed_noise)
             )
             count = min(counts, key=lambda each: abs(each - wanted))
+            if wanted > HOPELESS * (count + 1):
+                return
             found = self._consider(idea.leaving_in_float(mixed.nodes_of(ranked[:count], idea), f"{count} in float"))
             if found.status in (Status.FAILED, Status.SKIPPED):
                 return
@@ -238,7 +249,9 @@ class Search:
         names = [
             name
             for name, idea in self.ideas.items()
-            if idea.quantisers and idea.runtime == idea.builds[idea.quantisers[0]].runtime and not self._is_broken(name)
+            if idea.quantisers
+            and idea.runtime == idea.builds[idea.quantisers[0]].runtime
+            and (self.trials[name].status is Status.OK or self.trials[name].is_dropped)
         ]
         name = max(names, key=lambda name: speedup_of(self.trials[name]), default=None)
         leader = self.leader()

@@ -64,7 +64,14 @@ def _dynamic(subject: Subject, base: Idea) -> Iterator[Idea]:
             name = f"dynamic {dtype}" if alpha is None else f"dynamic {dtype}, smoothed {alpha}"
             smoothing = () if alpha is None else (_step("smooth", alpha=alpha),)
             builds = (*base.builds, *smoothing, quantise)
-            yield replace(base, name=name, builds=builds, no_faster_than=before, family=f"dynamic {dtype}")
+            yield replace(
+                base,
+                name=name,
+                builds=builds,
+                no_faster_than=before,
+                family=f"dynamic {dtype}",
+                setting=f"alpha {alpha}",
+            )
             before = name
     yield replace(
         base,
