@@ -51,7 +51,7 @@ def test_a_count_needs_a_margin_in_the_search_and_none_on_held_out_examples():
 
 
 def test_a_count_is_settled_early_only_against_a_variant():
-    assert not standing(whole(64, 0), "top1<99", total=500).is_settled
+    assert not standing(whole(64, 0), "top1<99", total=500, loses_precision=True).is_settled
     assert not standing(whole(64, 1), "top1<99", total=500).is_settled
     assert standing(whole(64, 4), "top1<99", total=500).is_settled
 

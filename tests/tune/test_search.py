@@ -119,7 +119,7 @@ def test_what_there_was_no_time_for_is_said_and_is_all_that_a_second_run_tries()
     stopped = search_of(first, threads=1)
     stopped.explore()
     untried = [name for name, trial in stopped.trials.items() if trial.reason and trial.reason.is_a(says.time_ran_out)]
-    assert len(first.names) == 3 and "onnxruntime dynamic uint8" in untried
+    assert len(first.names) == 3 and "onnxruntime dynamic int8, smoothed 0.5" in untried
     second = PlantedBench(transformer(12))
     resumed = search_of(second, learnt=Learnt(Sizes(1, 1, 1), stopped.trials), threads=1)
     assert resumed.explore() == "onnxruntime dynamic int8, smoothed 0.7, 3 in float"

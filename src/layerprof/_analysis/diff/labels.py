@@ -40,9 +40,8 @@ class Reading:
         if self.axis is None:
             return None
         best = a.argmax(self.axis, keepdims=True)
-        with np.errstate(invalid="ignore", over="ignore"):
-            ours, theirs = (np.take_along_axis(each, best, self.axis) - each for each in (a, b))
-            return (RISK_FACTOR * np.abs(theirs - ours) > ours).any(self.axis)
+        ours, theirs = (np.take_along_axis(each, best, self.axis) - each for each in (a, b))
+        return (RISK_FACTOR * np.abs(theirs - ours) > ours).any(self.axis)
 
     def described(self, rank: int) -> str | None:
         """None where it goes without saying."""
@@ -78,7 +77,8 @@ class Tally:
         is_set = axis is not None and self.reading.threshold is not None
         stays = (ours == theirs).all(axis) if is_set else ours == theirs
         counted = is_counted if axis is None else is_counted.any(axis)
-        at_risk = self.reading.at_risk(a, b)
+        with np.errstate(invalid="ignore", over="ignore"):
+            at_risk = self.reading.at_risk(a, b)
         if repeats > 1 and stays.ndim and len(stays) == repeats:
             at_risk = None if at_risk is None else at_risk[:1]
             stays, counted, ours, theirs = stays.all(0, keepdims=True), counted[:1], ours[:1], theirs[:1]

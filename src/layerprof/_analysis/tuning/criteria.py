@@ -59,6 +59,8 @@ class Criteria:
     rules: Sequence[Rule]
     #: Where there are no real inputs to judge a loss on.
     must_be_lossless: bool = False
+    #: Of the variant. Its outputs may then be equal so far only because they are labels.
+    loses_precision: bool = False
     #: Each variant that passed the search and then failed on the held-out examples, with the SQNR that others must
     #: beat. One that is no more accurate could pass there only by luck.
     floors: dict[str, float] = field(default_factory=dict)
@@ -68,7 +70,7 @@ class Criteria:
         if fault := self._fault(accuracy, output_share):
             return Standing(fault, True)
         worst = accuracy.worst("sqnr_db")
-        only_rounds = is_lossless(accuracy)
+        only_rounds = self.only_rounds(accuracy)
         if self.must_be_lossless and not only_rounds:
             return Standing(says.not_lossless(worst.sqnr_db if worst else None), True)
         if not only_rounds and worst and (below := self.below_floor(worst.sqnr_db)):
@@ -103,6 +105,11 @@ class Criteria:
             each.rule.metric not in _COUNTS and each.value - SURE * each.error >= each.rule.limit for each in figures
         )
         return Standing(None, are_sure and seen >= FEWEST_TO_PASS)
+
+    def only_rounds(self, accuracy: Accuracy) -> bool:
+        worst = accuracy.worst("sqnr_db")
+        is_same = worst is not None and (worst.sqnr_db or 0) >= LOSSLESS_DB and accuracy.closeness in _RIGHT
+        return is_same and not self.loses_precision
 
     def raise_floor(self, name: str, sqnr_db: float, allowed_noise: float) -> None:
         self.floors[name] = sqnr_db - 10 * math.log10(max(LEAST_NOISE_LEFT, min(MOST_NOISE_LEFT, allowed_noise)))
@@ -143,11 +150,6 @@ class Criteria:
             return False
         # The rule of three: with no change in n examples, the true share may be 3 in n.
         return 100 - 300 / total >= max(limits)
-
-
-def is_lossless(accuracy: Accuracy) -> bool:
-    worst = accuracy.worst("sqnr_db")
-    return worst is not None and (worst.sqnr_db or 0) >= LOSSLESS_DB and accuracy.closeness in _RIGHT
 
 
 def _is_close(output: Output, margin: float) -> bool:

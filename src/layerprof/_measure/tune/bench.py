@@ -50,7 +50,7 @@ class Bench:
                 variant = self.workshop.variant(idea)
                 trial = replace(trial, file_bytes=self._file_bytes(idea))
                 trial = replace(trial, speedup=self._race(self.original, variant, self.step_seconds))
-            return self._judged(variant, trial, leader, leading)
+            return self._judged(idea, variant, trial, leader, leading)
         except VariantFailed as error:
             return self.failed(trial, error)
         finally:
@@ -69,6 +69,9 @@ class Bench:
         if error.failure.kind is FailureKind.TIMED_OUT and self.budget.left_to_search <= 0:
             return Trial(trial.name, trial.runtime, Status.SKIPPED, says.time_ran_out())
         return replace(trial, status=Status.FAILED, reason=says.variant_failed(error.failure.reason))
+
+    def criteria_for(self, idea: Idea) -> Criteria:
+        return replace(self.criteria, loses_precision=idea.loses_precision)
 
     def tidy(self) -> None:
         """That one variant did not fit beside the original says nothing of the next."""
@@ -91,9 +94,9 @@ class Bench:
             examples=len(accuracy.examples),
         )
 
-    def _judged(self, variant: Variant, trial: Trial, leader: Idea, leading: Trial) -> Trial:
+    def _judged(self, idea: Idea, variant: Variant, trial: Trial, leader: Idea, leading: Trial) -> Trial:
         is_near = 1 / NEAR < speedup_of(trial) / speedup_of(leading) < NEAR
-        for found in self.reference.judged(variant, self.split.search, self.criteria, MARGIN):
+        for found in self.reference.judged(variant, self.split.search, self.criteria_for(idea), MARGIN):
             if is_near and not (found.standing.breach and found.standing.is_settled):
                 trial, is_near = replace(trial, speedup=self._against_the_leader(variant, leader, leading)), False
             trial = self.with_figures(trial, found)

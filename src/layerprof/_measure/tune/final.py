@@ -9,7 +9,7 @@ from ..._analysis.diff.accuracy import Accuracy, Estimate
 from ..._analysis.diff.compare import compare
 from ..._analysis.diff.verdicts import FEWEST_PROCESSES
 from ..._analysis.text import tuning_notes as says
-from ..._analysis.tuning.criteria import FEWEST_TO_PASS, MARGIN, is_lossless
+from ..._analysis.tuning.criteria import FEWEST_TO_PASS, MARGIN, Criteria
 from ..._analysis.tuning.result import LAYER_COLUMNS, ORIGINAL, LayerPair, Status, Trial, Winner
 from ..._model.errors import InputError, ModelError
 from ..._model.recording import Recording
@@ -39,9 +39,10 @@ def winner_of(search: Search, bench: Bench) -> tuple[Winner | None, list[Note]]:
     margin = MARGIN if bench.criteria.floors else 0
     while (name := search.explore()) != ORIGINAL:
         searched = trial = search.trials[name]
+        criteria = bench.criteria_for(search.ideas[name])
         try:
             variant = _fresh(bench, search, name)
-            found = _on_held_out(bench, variant, margin)
+            found = _on_held_out(bench, variant, replace(criteria, floors={}), margin)
             trial = replace(bench.with_figures(trial, found), held_out=bool(bench.split.held_out))
             if found.standing.breach:
                 search.trials[name] = replace(trial, reason=says.failed_on_held_out(found.standing.breach.text))
@@ -54,7 +55,7 @@ def winner_of(search: Search, bench: Bench) -> tuple[Winner | None, list[Note]]:
             continue
         finally:
             bench.tidy()
-        return _if_clearly_faster(search, trial, recordings, found.accuracy, bench)
+        return _if_clearly_faster(search, trial, recordings, found.accuracy, criteria)
     return None, []
 
 
@@ -65,12 +66,12 @@ def _fresh(bench: Bench, search: Search, name: str) -> Variant:
         raise VariantFailed(error) from None
 
 
-def _on_held_out(bench: Bench, variant: Variant, margin: float) -> Judged:
+def _on_held_out(bench: Bench, variant: Variant, criteria: Criteria, margin: float) -> Judged:
     examples = bench.split.held_out or bench.split.search
 
-    for found in bench.reference.judged(variant, examples, replace(bench.criteria, floors={}), margin):
+    for found in bench.reference.judged(variant, examples, criteria, margin):
         accuracy, standing = found.accuracy, found.standing
-        has_only_rounding = is_lossless(accuracy) and len(accuracy.examples) >= 2 * FEWEST_TO_PASS
+        has_only_rounding = criteria.only_rounds(accuracy) and len(accuracy.examples) >= 2 * FEWEST_TO_PASS
         if standing.is_settled and (standing.breach or has_only_rounding):
             break
     return found
@@ -102,7 +103,7 @@ def _timed_anew(bench: Bench, variant: Variant) -> list[Recording]:
 
 
 def _if_clearly_faster(
-    search: Search, trial: Trial, recordings: list[Recording], accuracy: Accuracy, bench: Bench
+    search: Search, trial: Trial, recordings: list[Recording], accuracy: Accuracy, criteria: Criteria
 ) -> tuple[Winner | None, list[Note]]:
     found = speed.between(*recordings)
     assert found
@@ -110,12 +111,12 @@ def _if_clearly_faster(
     if not found.interval or found.interval[0] <= 1 or found.speed_up < LEAST_SPEED_UP:
         search.trials[trial.name] = replace(trial, reason=says.not_clearly_faster_when_timed_anew())
         return None, []
-    outcomes = [gates.of_accuracy(rule, accuracy) for rule in bench.criteria.rules]
+    outcomes = [gates.of_accuracy(rule, accuracy) for rule in criteria.rules]
     checks = [(str(each.rule), each.note) for each in outcomes]
     worst = accuracy.worst("sqnr_db")
     if worst and not any(each.rule.metric in ("cosine", "sqnr") for each in outcomes):
         checks.append(("", says.outputs_are_close(worst.title, worst.cosine or 0, worst.sqnr_db or 0)))
-    warnings = [each.warning for each in outcomes if each.warning and not is_lossless(accuracy)]
+    warnings = [each.warning for each in outcomes if each.warning and not criteria.only_rounds(accuracy)]
     return Winner(trial.name, found, checks, _layers(*recordings)), warnings
 
 
