@@ -22,7 +22,7 @@ import real_data
 import torch
 import transformers
 import tuned_models
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from results import row, section
 from tuned_models import MINILM, RESNET, SST2, VIT
 
@@ -173,6 +173,8 @@ def tune(case, folder):
         [*command, *(["--fail-on", case.rule] if case.rule else []), "-o", folder / "tuned"],
         capture_output=True,
         text=True,
+        # With a store of its own, so that it does not go on from an earlier run.
+        env={"HF_HOME": constants.HF_HOME, **os.environ, "XDG_CACHE_HOME": str(folder / "cache")},
     )
     seconds = time.perf_counter() - began
     (folder / "tune.log").write_text(done.stdout + done.stderr)
