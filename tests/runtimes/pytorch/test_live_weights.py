@@ -27,7 +27,7 @@ def prefixed(prefix, state):
 def load(model, file):
     notes = []
     weights.load(model, file, notes)
-    return notes[0]
+    return notes[0].text
 
 
 def same(one, other):
