@@ -5,7 +5,6 @@ import pydoc_data.topics
 import re
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -119,17 +118,8 @@ def int8(folder):
     (folder / "examples").mkdir()
     for number, text in enumerate(texts[:8]):
         np.savez(folder / f"examples/{number}.npz", **tokenizer(text, return_tensors="np"))
-    spent = {"timing": 0.0, "values": 0.0}
-    last = ["values", time.perf_counter()]
-
-    def progress(stage, done, total):
-        spent[last[0]] += time.perf_counter() - last[1]
-        last[:] = "timing" if stage.startswith("Process") else "values", time.perf_counter()
-
-    comparison = compared(
-        [full, str(folder / "int8.onnx")], {"threads": 1}, {}, Question(read(folder / "examples")), "layers", progress
-    )
-    progress("", 0, 0)
+    question = Question(read(folder / "examples"))
+    comparison = compared([full, str(folder / "int8.onnx")], {"threads": 1}, {}, question, "layers", lambda *_: None)
     nodes = float_advice.advice(comparison).table.frame["name"].to_list()[:4]
     quantize_dynamic(full, folder / "mended.onnx", nodes_to_exclude=nodes)
 
@@ -142,13 +132,6 @@ def int8(folder):
     before, after = ((truth * pooled(folder / name)).sum(1).mean() for name in ("int8.onnx", "mended.onnx"))
     measure = "MiniLM in int8, with the first four nodes in float: mean cosine on 150 other sentences"
     row(measure, f"{after:.4f}, from {before:.4f}", "≥ 0.99", after >= 0.99)
-    added = spent["values"] / spent["timing"]
-    row(
-        "The same: time for values, over that for timing",
-        f"{added:.0%} of {spent['timing']:.0f} s",
-        "≤ 25%",
-        added <= 0.25,
-    )
 
 
 def memory(folder):

@@ -6,6 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+# Each worker has one core. This must be set before Polars is imported.
+os.environ.setdefault("POLARS_MAX_THREADS", "1")
+
 import hypothesis
 import pytest
 from command import Command

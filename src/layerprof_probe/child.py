@@ -31,6 +31,10 @@ def main() -> None:
     parent = _Parent(scratch)
     for spec in specs():
         os.environ.update(spec.environment)
+        for name, flag in spec.flags.items():
+            # The variable may instead name a file of flags.
+            if (own := os.environ.get(name, "")).strip()[:1] in ("", "-"):
+                os.environ[name] = f"{flag} {own}".strip()
     faulthandler.enable(all_threads=False)
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1, all_threads=False)

@@ -52,3 +52,12 @@ def test_what_is_no_dataset_is_refused(tmp_path, name, content, said):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=said):
         dataset.read(tmp_path / name)
+
+
+def test_a_link_to_a_folder_is_followed_once(tmp_path):
+    for name in ("images/a.png", "elsewhere/b.png"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    (tmp_path / "images/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "images/loop").symlink_to(tmp_path / "images")
+    assert list(dataset.read(tmp_path / "images").items) == ["a.png", "link/b.png"]

@@ -240,3 +240,32 @@ def test_a_generation_gives_where_it_parts_and_the_divergence_along_as_text():
 def test_a_bad_rule_is_told_what_would_work(rule, said):
     with pytest.raises(rules.InputError, match=said):
         rules.parse(rule)
+
+
+@pytest.mark.parametrize(("name", "inputs"), [("audio", {}), ("y", {"x": np.zeros((1, 4000))})])
+def test_a_quiet_stretch_of_sound_is_no_part_but_a_ruined_one_is(name, inputs):
+    clips = np.random.default_rng(0).normal(size=(10, 1, 4000)) * np.r_[np.full(400, 2e-4), np.full(3600, 0.2)]
+    rounded = np.round(clips * 2048) / 2048
+    (output,) = judged([({name: a}, {name: b}) for a, b in zip(clips, rounded, strict=True)], inputs).outputs
+    assert output.sqnr_db == pytest.approx(10 * np.log10((clips**2).sum() / ((rounded - clips) ** 2).sum()))
+    rounded[..., 1000:1010] = 0
+    accuracy = judged([({name: a}, {name: b}) for a, b in zip(clips, rounded, strict=True)], inputs)
+    assert accuracy.closeness is Closeness.DIFFERENT
+
+
+def test_each_of_two_joined_softmaxes_has_a_label():
+    random = np.random.default_rng(0)
+    sure, unsure = 30 * random.normal(size=(200, 1, 10)), 0.2 * random.normal(size=(200, 1, 8))
+    changed = unsure + 0.07 * random.normal(size=unsure.shape)
+
+    def joined(*heads):
+        return np.concatenate([np.exp(each) / np.exp(each).sum(-1, keepdims=True) for each in heads], -1)
+
+    pairs = zip(joined(sure, unsure), joined(sure, changed), strict=True)
+    labels = judged([({"probs": a}, {"probs": b}) for a, b in pairs]).worst_labels().labels
+    assert labels.changed == (unsure.argmax(-1) != changed.argmax(-1)).sum() > 20
+
+
+def test_a_rule_on_labels_is_not_judged_on_prices():
+    changes = np.random.default_rng(0).normal(size=(50, 1, 1))
+    assert status("top1<99", judged(zip(500 + changes, 500 - changes, strict=True))) is gates.Status.UNDECIDED

@@ -1,4 +1,4 @@
-"""The live GPU paths: on a CPU recording with kernels added, on the `meta` device, and on a GPU if there is one."""
+"""What the simulated device cannot show: ONNX Runtime on a GPU, placing inputs, and a real GPU if there is one."""
 
 import json
 
@@ -6,7 +6,6 @@ import factories
 import onnxruntime
 import pytest
 import torch
-import traces
 from probing import record_into
 from torch.nn.utils.rnn import pack_padded_sequence
 
@@ -15,55 +14,11 @@ from layerprof._api.sources import Sources
 from layerprof._measure import results
 from layerprof_probe.protocol.messages import RESULT
 from layerprof_probe.protocol.options import Options
-from layerprof_probe.runtimes.base import Live
-from layerprof_probe.runtimes.pytorch import TIMERS, devices, files
+from layerprof_probe.runtimes.pytorch import devices, files
 from layerprof_probe.runtimes.pytorch.call import Call
 
 META = torch.device("meta")
-#: A plain step on the pretended GPU. Its kernels are made up, so what this CPU took says nothing about it.
-PLAIN_US = 100
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
-
-
-@pytest.fixture
-def as_if_on_gpu(tmp_path):
-    record_into(tmp_path, Live(*factories.net()), Options(runs=3, warmup=1))
-    result = json.loads((tmp_path / RESULT).read_text())
-    steps = [step for step in result["steps"] if step["pass_"] not in ("layers", "survey")]
-    result["steps"] = [step | {"pass_": step["pass_"].replace("operators", "layers")} for step in steps]
-    for step in result["steps"]:
-        if step["pass_"] == "latency":
-            step["duration_ns"] = PLAIN_US * 1000
-    result["facts"] |= {"device": "cuda", "device_name": "Tesla T4"}
-    recorded = result["recorded"]
-    recorded |= {"printed": []}
-    (tmp_path / TIMERS).write_bytes(b"")
-    recorded["traces"]["layers"] = recorded["traces"].pop("operators")
-    (tmp_path / RESULT).write_text(json.dumps(result))
-    return [tmp_path / name for name in recorded["traces"]["layers"]]
-
-
-def test_layers_get_their_kernels_time(as_if_on_gpu, tmp_path):
-    correlation = 0
-    for path in as_if_on_gpu:
-        trace = json.loads(path.read_text())
-        for each in [event for event in trace["traceEvents"] if event["name"] == "aten::convolution"]:
-            correlation += 1
-            launch = traces.launch(each["ts"] + 0.5, correlation) | {"pid": each["pid"], "tid": each["tid"], "dur": 0.1}
-            trace["traceEvents"] += [launch, traces.kernel("conv", each["ts"] + 30, 7, correlation)]
-        path.write_text(json.dumps(trace))
-    profile = layerprof.Profile(Sources.of(results.read_result(tmp_path, "net", Options())))
-    layers, summary = profile.table(), profile.table("summary").row(0, named=True)
-    assert layers["duration_us"].to_list() == [7 * (kind == "Conv2d") for kind in layers["type"]]
-    assert (summary["layer_sum_us"], summary["busy_us"], summary["attributed_pct"]) == (21, 21, 100)
-    assert profile.table("kernel-names")["calls"].to_list() == [3 * summary["steps"]] and summary["bound"] is not None
-    assert (summary["latency_us"], summary["framework_us"]) == (PLAIN_US, PLAIN_US - 21)
-    assert profile.table("findings")["finding"][0] == "host-bound"
-
-
-def test_a_run_with_no_kernels_is_an_error(as_if_on_gpu, tmp_path):
-    with pytest.raises(layerprof.InputError, match="No GPU kernel"):
-        results.read_result(tmp_path, "net", Options())
 
 
 def test_onnx_runtime_with_no_kernels_keeps_its_latency_shapes_and_memory(tmp_path):
@@ -78,6 +33,7 @@ def test_onnx_runtime_with_no_kernels_keeps_its_latency_shapes_and_memory(tmp_pa
     summary = profile.table("summary").row(0, named=True)
     assert summary["device"] == "cuda" and summary["latency_us"] > 0 and summary["peak_memory_bytes"] > 0
     assert profile.table()["output_shapes"].null_count() == 0 and "launching" in profile.warnings[0]
+    assert profile.table()["duration_us"].count() == 0 and summary["layer_sum_us"] is None
     assert profile.table("findings").is_empty() and summary["pct_of_roof"] is None
 
 

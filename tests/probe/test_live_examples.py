@@ -169,3 +169,10 @@ def test_an_onnx_model_uses_the_tokenizer_above_it(tmp_path, length, shape):
     inputs, notes = measured(tmp_path / "onnx/model.onnx", example="a cat", batch=2)
     assert inputs == [f"{name}={shape}:int32" for name in names]
     assert "random" not in notes
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(np.uint16, "deep.png"), (np.float32, "deep.tif")])
+def test_an_image_of_more_than_8_bits_is_not_clipped(dtype, name, tmp_path):
+    Image.fromarray(np.full((4, 4), 3000, dtype)).save(tmp_path / name)
+    with pytest.raises(Refusal, match="more than 8 bits"):
+        media.read_image(tmp_path / name)

@@ -29,6 +29,7 @@ from layerprof._render import recipe
 from layerprof_probe.protocol.messages import Machine
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.protocol.transforms import Origin
+from layerprof_probe.runtimes.base import Live
 
 MODEL = """
 import os, time
@@ -257,3 +258,47 @@ def test_a_run_that_is_stopped_goes_on_and_one_that_ended_does_not(tmp_path, mon
     assert json.loads((tmp_path / "out/tune.json").read_text())["model_file"] is None
     with pytest.raises(KeyboardInterrupt):
         built(stop_at=2)
+
+
+class Decides(torch.nn.Module):
+    def __init__(self, by):
+        super().__init__()
+        self.by, self.scale = by, torch.nn.Parameter(torch.ones(()))
+        layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.encoder = torch.nn.TransformerEncoder(layer, 1)
+
+    def forward(self, x):
+        assert x.isfinite().all()
+        if self.by == "values" and x.abs().max() > 20:
+            x = x / 20
+        if self.by == "size" and x.shape[1] > 60:
+            x = x[:, -60:]
+        return self.encoder(x) * self.scale.item()
+
+
+def export_notes(by, folder):
+    files = sorted(examples(folder, lambda random, n: {"x": random.random((1, 3 + n, 8), np.float32)}, 2).iterdir())
+    listed = [Example(file.name, file) for file in files]
+    original = Variant(Live(Decides(by).eval(), (torch.ones(1, 3, 8),)), Options(), example=files[0])
+    subject = Subject(Manifest(origin="run", runtime="pytorch"), Options(), "float32", 0, 1, True)
+    with running(lambda *progress: None) as runner:
+        workshop = Workshop(runner, original, subject, Origin([]), listed, listed)
+        return workshop.calls(run.TUNERS["pytorch"].exports(subject)[0])[0].notes
+
+
+def test_an_export_never_freezes_a_choice_unsaid(tmp_path):
+    (shapes,) = export_notes("nothing", tmp_path / "a")
+    assert "x as 1×(3 to 4)×8" in shapes.text
+    _, warning = export_notes("size", tmp_path / "b")
+    assert warning.warning and "test_live_tune.py:" in warning.text
+    with pytest.raises(layerprof.InputError, match=r"At test_live_tune\.py:\d+ the model reads"):
+        export_notes("values", tmp_path / "c")
+
+
+def test_a_recipe_loads_a_training_scripts_checkpoint(tmp_path):
+    (tmp_path / "small.py").write_text("import torch\ndef net(): return torch.nn.Linear(2, 2), torch.ones(1, 2)")
+    saved = {f"module.{key}": value for key, value in torch.nn.Linear(2, 2).state_dict().items()}
+    torch.save({"epoch": 3, "state_dict": saved}, tmp_path / "last.pt")
+    with running(lambda *progress: None) as runner:
+        original = Variant(f"{tmp_path}/small.py:net", Options(weights=str(tmp_path / "last.pt")))
+        assert "last.pt" in "".join(runner.ask(original, Origin, "origin", str(tmp_path)).lines)

@@ -64,7 +64,13 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
     if (gradient >= 0).any() and "sequence" in spans:
         runs = _tie_to_forward(runs, spans, gradient)
     # What a script does between its models is its own code, though the gradients of that are backward work.
-    runs = runs.filter(pl.col("phase") != OUTSIDE)
+    # A kernel is a layer's wherever it was launched.
+    is_outside = pl.col("phase") == OUTSIDE
+    if runs.select(is_outside.any()).item():
+        launches = nesting.among(spans, spans["launched_by"].drop_nulls())
+        has_launched = pl.Series((launches | nesting.holding(parent, launches))[runs["span"].to_numpy()])
+        runs = runs.filter(~is_outside | has_launched)
+        runs = runs.with_columns(phase=pl.when(is_outside).then(pl.lit("forward")).otherwise("phase"))
     return runs, modules.filter(~pl.col("leaf")).select("span", module="path")
 
 
@@ -137,10 +143,20 @@ def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.I
 
     A gradient's node has the sequence number of the last operator to have had it before: the one that made the node.
     """
-    root = nesting.nearest(indexes(spans["parent"]), nesting.among(spans, runs["span"]))
+    parent = indexes(spans["parent"])
+    root = nesting.nearest(parent, nesting.among(spans, runs["span"]))
+    # Each thread counts by itself, so what checkpointing runs again, in the engine's thread, may repeat the numbers of
+    # the forward pass. The nodes that it makes run, if at all, within another node. A node may be two spans that
+    # have one number, so another node is known by its number, or by being a third.
+    is_node = flagged(spans, "is_gradient")
+    in_backward, outer = nesting.nearest(parent, is_node), nesting.enclosing(parent, is_node)
+    numbers = spans["sequence"].fill_null(-1).to_numpy()
+    begins_inner = is_node & (outer >= 0) & (numbers >= 0) & (numbers[outer] >= 0)
+    begins_inner &= (numbers != numbers[outer]) | (outer[outer] >= 0)
+    is_inner = nesting.nearest(parent, begins_inner) >= 0
     makers = (
         spans.select("sequence", "start_ns", maker="name")
-        .with_columns(cause=root)
+        .with_columns(cause=root, is_recomputed=in_backward >= 0)
         .filter(pl.col("sequence").is_not_null() & pl.Series((gradient < 0) & (root >= 0)))
         .with_columns(goes_on=pl.col("sequence") < pl.col("sequence").max().over("cause"))
         .sort("start_ns")
@@ -149,9 +165,10 @@ def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.I
     backward = (
         runs.select("span", "step", "start_ns")
         .with_columns(spans["sequence"].gather(node), spans["is_accumulation"].gather(node), node=node)
+        .with_columns(is_recomputed=pl.Series(is_inner).gather(node))
         .drop_nulls("node")
         .sort("start_ns")
-        .join_asof(makers, on="start_ns", by="sequence", check_sortedness=False)
+        .join_asof(makers, on="start_ns", by=["sequence", "is_recomputed"], check_sortedness=False)
     )
     # A function written in C++ may have no event, and then the last to have had its number is an earlier layer.
     is_custom = pl.Series(flagged(spans, "is_custom_gradient")).gather(backward["node"])

@@ -20,7 +20,7 @@ def replay_allocations(recording: Recording, events: pl.DataFrame, outputs_dropp
     # Older traces have no addresses, and then a free cannot be matched with its allocation.
     if events["address"].null_count() == 0:
         events = _paired(events)
-        figures |= _block_figures("device" if recording.manifest.on_accelerator else "host", outputs_dropped)
+        figures |= _block_figures("device" if recording.manifest.runs_on_device else "host", outputs_dropped)
     events = events.with_columns(level=pl.col("bytes").cum_sum().over("step"))
     peaks = events.group_by("step").agg(
         peak_bytes=pl.col("level").max().clip(0), peak_at=pl.col("event").get(pl.col("level").arg_max())

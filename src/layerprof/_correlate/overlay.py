@@ -33,6 +33,9 @@ def overlay(turns: Recording, parts: Sequence[Recording]) -> Recording:
         return whole[table].with_columns(step=turn.gather(whole[table]["step"])).drop_nulls("step")
 
     peaks = moved("steps").group_by("step").agg(pl.col("peak_bytes").max())
+    # A turn whose layers are not counted must not count as one in which no layer ran.
+    lossy = place.filter(~theirs["complete"] & ~theirs["warmup"] & (around["pass"] == theirs["pass"]))
+    own = own.with_columns(pl.col("complete") & ~pl.col("step").is_in(lossy.implode()))
     steps = numbered(pl.concat([own, theirs.filter(is_apart)]), "step").update(peaks, on="step")
     return whole.replace(
         steps=steps,

@@ -64,7 +64,10 @@ class StepChoice:
 def of_layers_pass(recording: Recording) -> Variation:
     """By which layers the steps ran, and on which shapes. The steps are not consecutive, so no period is known."""
     spans = recording["spans"].filter(~on_device).drop_nulls("layer")
-    ran = spans.group_by("step").agg(ran=pl.struct("layer", "call").hash().sum())
+    # A call's other arguments, such as an optimizer's step size, may change in every step.
+    shapes = recording["calls"].select("call", shapes=pl.col("input_shapes").hash())
+    spans = spans.join(shapes, on="call", how="left")
+    ran = spans.group_by("step").agg(ran=pl.struct("layer", "shapes").hash().sum())
     return _without_period(classify(dict(ran.rows()), {}))
 
 
@@ -87,8 +90,8 @@ def in_trace(recording: Recording) -> Recording:
     return recording.replace(steps=choice.marked(recording["steps"], recording["steps"]["step"].to_list()))
 
 
-def of_script(recorded: Sequence[ScriptStep], workers: int) -> StepChoice:
-    """`workers` is the number of processes that load the script's data."""
+def of_script(recorded: Sequence[ScriptStep], workers: int, steps_with_lead: int | None = None) -> StepChoice:
+    """`workers` is the number of processes that load the script's data, and `steps_with_lead` is the result's."""
     steps = [step for step in recorded if step.interruption is None]
     choice = StepChoice(_variation_of_script(steps, workers))
     variation = choice.variation
@@ -103,7 +106,7 @@ def of_script(recorded: Sequence[ScriptStep], workers: int) -> StepChoice:
         _exclude_stalls(steps, choice)
     steps = [step for step in steps if step.number not in choice.excluded]
     if workers:
-        _exclude_workers_lead(steps, workers, choice)
+        _exclude_workers_lead(steps, workers, _with_lead(steps) if steps_with_lead is None else steps_with_lead, choice)
     if variation.period:
         passes = (*_TIMED_PASSES, Pass.FUNCTIONS)
         by_pass = [[step.number for step in steps if step.pass_ is pass_] for pass_ in passes]
@@ -152,11 +155,14 @@ def _keep_whole_periods(by_pass: Iterable[Sequence[int]], period: int, choice: S
     choice.notes.append(step_notes.steps_repeat(period, len(surplus)))
 
 
-def _exclude_workers_lead(steps: Sequence[ScriptStep], workers: int, choice: StepChoice) -> None:
+def _with_lead(steps: Sequence[ScriptStep]) -> int:
+    """Where passes take turns, the workers get ahead during the first steps, in which the profiler is emptied."""
+    profiled = [index for index, step in enumerate(steps[:FIRST_STEPS]) if step.pass_ in (Pass.OPERATORS, Pass.MEMORY)]
+    return max(profiled, default=-1) + 1 + DRAINING_STEPS
+
+
+def _exclude_workers_lead(steps: Sequence[ScriptStep], workers: int, settled: int, choice: StepChoice) -> None:
     """Keeps the unprofiled steps that came after the workers' lead was used up, in whole bursts, if there are any."""
-    first = steps[:FIRST_STEPS]
-    profiled = [index for index, step in enumerate(first) if step.pass_ in (Pass.OPERATORS, Pass.MEMORY)]
-    settled = max(profiled, default=-1) + 1 + DRAINING_STEPS
     kept: set[int] = set()
     for pass_, in_a_row in itertools.groupby(steps[settled:], lambda step: step.pass_):
         if pass_ is Pass.LATENCY:

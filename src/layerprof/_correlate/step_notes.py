@@ -25,8 +25,8 @@ def steps_with_workers_ahead_left_out(steps: int) -> str:
 @warning
 def workers_got_ahead() -> str:
     return (
-        "The data workers got ahead while the profiler paused, and there were too few steps for that to pass, so "
-        "the wait for data may read too low. Record at least 30 steps."
+        "The data workers got ahead of the loop, and there were too few steps for that to pass, so the wait for data "
+        "may read too low. Record a longer run, of at least 30 steps."
     )
 
 
@@ -85,4 +85,12 @@ def kernels_lost(lost: int, launches: int, steps_left_out: int) -> str:
     return (
         f"{lost:,} of {launches:,} launches have no kernel: the profiler lost them, or stopped before they ran. "
         f"{effect}. Record fewer steps, and synchronise before the profiler stops."
+    )
+
+
+@warning
+def no_kernel_recorded(device: str | None) -> str:
+    return (
+        f"No kernel was recorded on {device}, so layers have no time. host_us has the time of launching them. The "
+        "model may have run on the CPU, or another profiler may be using the device's tracer."
     )

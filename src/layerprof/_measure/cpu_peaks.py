@@ -73,8 +73,8 @@ def _measured(recording: Recording, threads: int) -> Peaks | None:
     rates = {dtype: best.products[key][0] for dtype, key in keys.items() if best.products.get(key, (0, 0))[0]}
     # Any type can be converted and multiplied in float32.
     small = {dtype: max(rate, usual) for dtype, rate in rates.items()}
-    fast = recording.manifest.fast_types
-    emulated = [dtype for dtype, rate in rates.items() if rate < EMULATED_SHARE * usual and dtype not in fast]
+    lacks = recording.manifest.cpu_lacks
+    emulated = [dtype for dtype, rate in rates.items() if rate < EMULATED_SHARE * usual and lacks(dtype)]
     return Peaks(SOURCE, best.flops_per_s | small, sorted(best.bytes_per_s.items()), emulated)
 
 

@@ -1,7 +1,9 @@
 """The examples that --dataset names: .npz files, or sentences, images or sounds for a processor."""
 
+import filecmp
+import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -73,7 +75,7 @@ def _of_lines(file: Path) -> Dataset:
 
 def _of_folder(folder: Path) -> Dataset:
     """Images and sounds may be in subfolders, as they are when sorted by class."""
-    names = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
+    names = {file.relative_to(folder).as_posix(): file for file in sorted(_files_within(folder)) if file.is_file()}
     files = {name: file for name, file in names.items() if "/." not in f"/{name}"}
     at_top = [name for name, file in files.items() if file.suffix.lower() == ".npz" and "/" not in name]
     kinds = {_KINDS[file.suffix.lower()] for file in files.values() if file.suffix.lower() in _KINDS}
@@ -87,6 +89,18 @@ def _of_folder(folder: Path) -> Dataset:
     if others := sorted(files.keys() - set(chosen)):
         dataset.notes.append(comparison_notes.dataset_files_ignored(len(others), readable(others[0])))
     return dataset
+
+
+def _files_within(folder: Path) -> Iterator[Path]:
+    """Links to folders are followed, to each folder once."""
+    seen = set()
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders.sort()
+        if (real := os.path.realpath(parent)) in seen:
+            subfolders.clear()
+        else:
+            seen.add(real)
+            yield from (Path(parent, name) for name in names)
 
 
 def prepare(
@@ -115,6 +129,8 @@ def prepare(
         cut += runner.ask_unloaded(loading[place], list[str], "prepare", *arguments)
         if piece[0] is examples[0]:
             _check_room(examples)
+    if dataset.kind is not Kind.TEXT:
+        _check_not_all_alike(list(dataset.items.values()), examples)
     if cut:
         dataset.notes.append(comparison_notes.examples_cut(len(cut), len(examples), cut[0]))
     return loading, examples
@@ -142,6 +158,17 @@ def _checked(processor: str) -> str:
     if not processor.startswith(hub.PREFIX) and not Path(processor).is_dir():
         raise InputError(f"--processor {processor} is neither a folder nor of the form {hub.PREFIX}ORG/NAME.")
     return processor
+
+
+def _check_not_all_alike(sources: Sequence[str], examples: Sequence[Example]) -> None:
+    def are_alike(files: Sequence[str | Path]) -> bool:
+        return all(filecmp.cmp(files[0], each, shallow=False) for each in files[1:])
+
+    if are_alike([each.file for each in examples]) and not are_alike(sources):
+        raise InputError(
+            f"All {len(examples):,} examples give the model the same input, as images do whose picture is only in "
+            "their transparency. Flatten them, or save the model's inputs as .npz files."
+        )
 
 
 def _check_room(examples: Sequence[Example]) -> None:

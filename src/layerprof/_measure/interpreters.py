@@ -10,7 +10,7 @@ from layerprof_probe.runtimes import specs
 
 from .._model.errors import InputError
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 #: The copy's folder, by which its frames are known in a traceback.
 PROBE_FOLDER = "probe.d"
 

@@ -33,6 +33,8 @@ def checked(settings: Mapping[str, Any]) -> Options:
     for option in given.get("option", ()):
         if not re.fullmatch(r"\s*[\w.]+\s*=.*", option):
             raise InputError(f"--option {option} is not of the form KEY=VALUE.")
+    if "device" in given and not re.fullmatch(r"cpu|(?!cpu:)[a-z][a-z0-9_]*(:\d{1,3})?", str(given["device"])):
+        raise InputError(f"--device {given['device']} is not of the form of cpu, cuda, cuda:1, mps or xpu.")
     _check_keywords(given.get("arg", ()))
     return Options(**given)
 

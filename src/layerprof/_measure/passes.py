@@ -6,10 +6,12 @@ import polars as pl
 
 from layerprof_probe.protocol.messages import PLAIN_PASSES, Pass, Step
 
-from .._correlate import step_choice
+from .._correlate import step_choice, step_notes
 from .._correlate.correlate import correlate
 from .._correlate.merge import keep_steps, merge
 from .._correlate.steps import plain_steps
+from .._correlate.unfit_steps import without_lossy
+from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._model.schema import LAYER_KEY, SCHEMAS, LayerKind
 from .._model.trace import on_device
@@ -22,6 +24,8 @@ def join_passes(capture: Capture, traces: Iterable[PassTrace]) -> Recording:
     passes = {each.pass_: _aligned(correlate(each.trace), each) for each in traces}
     if Pass.LAYERS not in passes:
         return Recording(capture.manifest)
+    if capture.manifest.on_accelerator:
+        passes[Pass.LAYERS] = _with_kernels_checked(passes[Pass.LAYERS], capture.manifest)
     if not capture.manifest.steps_differ:
         capture.manifest.variation = step_choice.of_layers_pass(passes[Pass.LAYERS])
     parts = [passes[Pass.LAYERS]]
@@ -37,10 +41,21 @@ def join_passes(capture: Capture, traces: Iterable[PassTrace]) -> Recording:
         parts[0] = _without_shapes(parts[0], details[0]["layers"].drop_nulls("input_shapes"))
     for each in details:
         # Its operators were slowed by all that it recorded, and are kept only to tie a CPU's kernels to.
-        has_kernels = not capture.manifest.on_accelerator and each["spans"].filter(on_device).height
+        has_kernels = not capture.manifest.runs_on_device and each["spans"].filter(on_device).height
         spans = each["spans"].drop("call") if has_kernels else each["spans"].clear()
         parts.append(each.replace(spans=spans).only("memory", "modules", "spans"))
     return merge([*parts, Recording(capture.manifest, steps=plain_steps(step_frame(capture.steps(*PLAIN_PASSES))))])
+
+
+def _with_kernels_checked(recording: Recording, manifest: Manifest) -> Recording:
+    if not recording["timings"]["device_ns"].sum():
+        manifest.launch_times = True
+        manifest.notes.append(step_notes.no_kernel_recorded(manifest.device))
+        return recording
+    counted = recording["steps"].filter(~pl.col("warmup"))
+    return recording.replace(
+        steps=recording["steps"].update(without_lossy(counted, recording["spans"], manifest), "step")
+    )
 
 
 def _without_shapes(recording: Recording, known: pl.DataFrame) -> Recording:

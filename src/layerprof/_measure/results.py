@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import polars as pl
 
 from layerprof_probe.protocol.collector import collector_paused
 from layerprof_probe.protocol.messages import RESULT, Request, Result
 from layerprof_probe.protocol.options import Options
 
-from .._model.errors import InputError
 from .._model.manifest import Manifest
 from .._model.recording import Recording
 from .._runtimes import all_runtimes, runtime
@@ -60,10 +58,4 @@ def read_result(folder: Path, model: str, options: Options) -> Recording:
         return Recording(manifest)
     capture = Capture(folder, result, manifest)
     with collector_paused():
-        recording = join_passes(capture, reader.read_run(capture))
-    if manifest.on_accelerator and not recording["timings"].select(pl.col("device_ns").sum()).item():
-        raise InputError(
-            "No GPU kernel was recorded: the model ran on the CPU, or CUPTI is missing or in use by another profiler. "
-            "Check the CUDA installation, or use --device cpu."
-        )
-    return recording
+        return join_passes(capture, reader.read_run(capture))

@@ -38,9 +38,9 @@ REORDER = "reorder"
 #: The launch that replays a captured graph.
 GRAPH_LAUNCH = "GraphLaunch"
 #: Calls of a device's API: those that start a kernel, or any work; that wait for the device; and around a capture.
-KERNEL_LAUNCH = r"^(cuda|cu|hip)\w*Launch\w*Kernel"
+KERNEL_LAUNCH = r"^((cuda|cu|hip)\w*|[a-z]+)Launch\w*Kernel"
 WORK_LAUNCH = rf"{KERNEL_LAUNCH}|^(cuda|cu|hip)Mem(cpy|set)"
-SYNC = r"^(cuda|cu|hip)(\w*Synchronize|Memcpy(WithStream|2D|[DH]to[DH])?(_v\d+)?$|Free(Host)?(_v\d+)?$)"
+SYNC = r"^[a-z]+\w*Synchronize|^(cuda|cu|hip)(Memcpy(WithStream|2D|[DH]to[DH])?(_v\d+)?$|Free(Host)?(_v\d+)?$)"
 BEGIN_CAPTURE, END_CAPTURE = "StreamBeginCapture", "StreamEndCapture"
 
 

@@ -69,6 +69,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     provider: str | None = None
     #: Whether layers ran on an accelerator, but have only the time that the host took to launch them.
     launch_times: bool = False
+    #: Whether layers ran on an accelerator that has no tracer, and were timed on the host by waiting for each.
+    upper_bounds: bool = False
     #: False for a trace that is one step only because it marks none.
     marks_steps: bool = True
     #: The tick of the runtime's clock, where it is coarse enough to matter.
@@ -118,9 +120,14 @@ class Manifest(msgspec.Struct, kw_only=True):
         return self.origin == "run" or self.is_script
 
     @property
+    def runs_on_device(self) -> bool:
+        """Whether the model ran on an accelerator, however its layers were timed."""
+        return self.device not in (None, "cpu")
+
+    @property
     def on_accelerator(self) -> bool:
-        """Whether the layers' times are an accelerator's."""
-        return self.device not in (None, "cpu") and not self.launch_times
+        """Whether the layers' times are those of an accelerator's kernels."""
+        return self.runs_on_device and not self.launch_times and not self.upper_bounds
 
     @property
     def steps_differ(self) -> bool:
@@ -130,3 +137,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     def fast_types(self) -> list[str]:
         """The small types whose matmuls the CPU is known to have instructions for."""
         return (self.machine and self.machine.fast_types) or []
+
+    def cpu_lacks(self, dtype: str) -> bool:
+        """Whether the model ran on a CPU that is known to have no instructions for matmuls in a small type."""
+        if self.runs_on_device or self.machine is None or self.machine.fast_types is None:
+            return False
+        return dtype not in self.machine.fast_types

@@ -19,6 +19,7 @@ class Situation:
     #: Whether most of the weights are in embeddings that get a gradient for every row, though a batch uses few.
     trains_unused_rows: bool
     has_sparse_gradients: bool
+    device: str | None = None
     #: Of the layers that a finding is about: the category with most of their time, and their types, by time.
     category: str | None = None
     types: Sequence[str] = ()

@@ -34,7 +34,9 @@ def script(origin: Origin, calls: Sequence[Call], suffixes: Sequence[str], loadi
         first = [] if given else [f"{'file' if origin.file else 'model'} = original()"]
         parts.append(_function(f"load({given})", [*first, *loading, "return model"]))
         purpose, usage = "Loads the model as it was timed.", f"From Python, load({given}) gives it, ready to run."
-    if not given:
+    if given:
+        parts.append('if __name__ == "__main__":\n    raise SystemExit("Import this, and give it the original model.")')
+    else:
         parts.append('if __name__ == "__main__":\n' + ("    make()\n" if calls else "") + "    load()")
     body = "\n\n\n".join(parts)
     imports = {

@@ -56,7 +56,7 @@ def check(path: Path, kind: Output, read: Collection[Path] = (), is_named: bool 
 
 def check_folder(folder: Path, output: Path) -> None:
     absolute = folder.absolute()
-    nearest = next(each for each in (absolute, *absolute.parents) if each.exists())
+    nearest = next((each for each in (absolute, *absolute.parents) if each.exists()), Path(absolute.anchor))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write {output}: {nearest} is not a folder that can be written to. Write elsewhere.")
 

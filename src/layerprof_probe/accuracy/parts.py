@@ -61,6 +61,8 @@ class Parts:
         self._latest: dict[bool, Sums] = {}
         #: Probabilities that sum to 1 have one scale, however small some are.
         self.are_probabilities = True
+        #: The axes along which a signal runs. Its quiet stretches have no scale of their own.
+        self.sample_axes: set[int] = set()
 
     def add(self, a: Any, b: Any, is_counted: Any = True) -> None:
         """The two have one shape. Values that are not finite are left out."""
@@ -86,8 +88,8 @@ class Parts:
     @property
     def is_joined(self) -> bool:
         """Whether A itself holds different things side by side."""
-        columns = self._sums[False].by_axis.values() if False in self._sums else ()
-        return any(len(list(self._groups_in_a(each))) > 1 for each in columns)
+        by_axis = self._sums[False].by_axis if False in self._sums else {}
+        return any(len(list(self._groups_in_a(axis, columns))) > 1 for axis, columns in by_axis.items())
 
     def _parts(self, shown: dict[bool, Sums]) -> list[Part]:
         parts = []
@@ -95,7 +97,7 @@ class Parts:
             pooled, suffix = self._sums[is_mask], " (its very large values)" * is_mask
             divided = []
             for axis, columns in pooled.by_axis.items():
-                groups = list(self._groups_in_a(columns))
+                groups = list(self._groups_in_a(axis, columns))
                 # Nearly all classes have next to no probability, and so next to no error, beside which any stands out.
                 if not self.are_probabilities:
                     groups = [part for group in groups for part in _ruined_apart(columns, group)]
@@ -106,10 +108,10 @@ class Parts:
             parts += [*divided, _part(suffix, own.whole, not is_mask and _are_whole(pooled.whole))]
         return [part for part in parts if part]
 
-    def _groups_in_a(self, columns: Any) -> Iterator[Any]:
+    def _groups_in_a(self, axis: int, columns: Any) -> Iterator[Any]:
         """The numbers of each group's slices."""
         slices = np.flatnonzero(columns[COUNT])
-        if self.are_probabilities:
+        if self.are_probabilities or axis in self.sample_axes:
             yield slices
             return
         is_whole = _are_whole(columns[:, slices])

@@ -13,7 +13,9 @@ from typing import Any
 from ..loading.packages import require
 from ..protocol.errors import Refusal, first_line
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic")
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic",
+)  # fmt: skip
 SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff")
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
 _SOUND_START = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\x02-\x04]|FORM....AIF", re.DOTALL)
@@ -75,9 +77,16 @@ def read_image(file: Path) -> Any:
     require("PIL")
     try:
         with require("PIL.Image").open(file) as image:
-            return require("PIL.ImageOps").exif_transpose(image).convert("RGB")
+            mode, converted = image.mode, require("PIL.ImageOps").exif_transpose(image).convert("RGB")
     except Exception as error:
         raise Refusal(f"Cannot read the image {file}: {first_line(error)}. Save it as PNG or JPEG.") from None
+    # Pillow would clip these at 255, and their true range is not in the file.
+    if mode.startswith(("I", "F")):
+        raise Refusal(
+            f"The image {file} has more than 8 bits a pixel, and only you know their range. Save it in 8 bits, or save "
+            "the model's inputs as .npz files."
+        )
+    return converted
 
 
 def read_sound(file: Path) -> tuple[Any, int]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 import os
 import platform
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +16,7 @@ VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
     "CUDA_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
 )
@@ -21,6 +25,12 @@ FAST_TYPES = {
     "float16": ("amx_fp16", "asimdhp"),
     "int8": ("avx512_vnni", "avx_vnni", "amx_int8", "asimddp"),
 }
+#: As macOS's sysctl names them, on Apple's processors.
+MAC_FAST_TYPES = {
+    "hw.optional.arm.FEAT_BF16": "bfloat16",
+    "hw.optional.arm.FEAT_FP16": "float16",
+    "hw.optional.arm.FEAT_DotProd": "int8",
+}
 
 
 def cores() -> int:
@@ -28,8 +38,12 @@ def cores() -> int:
 
 
 def physical_cores() -> int | None:
-    """Of those that this process may use. Known only on Linux."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    """On Linux, of those that this process may use. Elsewhere it takes psutil, which the model's Python may lack."""
+    if not hasattr(os, "sched_getaffinity"):
+        return (
+            importlib.import_module("psutil").cpu_count(logical=False) if importlib.util.find_spec("psutil") else None
+        )
+    allowed = os.sched_getaffinity(0)
     files = [Path(f"/sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list") for number in allowed]
     return len({file.read_text() for file in files if file.exists()}) or None
 
@@ -42,10 +56,15 @@ def processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def fast_types() -> list[str]:
-    """The small types whose products this CPU has instructions for. Known only on Linux."""
+def fast_types() -> list[str] | None:
+    """The small types whose matmuls this CPU has instructions for. None where the system does not say."""
+    if platform.system() == "Darwin":
+        listed = subprocess.run(["/usr/sbin/sysctl", "-i", *MAC_FAST_TYPES], capture_output=True, text=True).stdout
+        return [dtype for name, dtype in MAC_FAST_TYPES.items() if f"{name}: 1" in listed] if listed.strip() else None
     info = Path("/proc/cpuinfo")
-    words = set(info.read_text().split()) if info.exists() else set()
+    if platform.system() != "Linux" or not info.exists():
+        return None
+    words = set(info.read_text().split())
     return [dtype for dtype, flags in FAST_TYPES.items() if words.intersection(flags)]
 
 

@@ -34,7 +34,7 @@ def suggestion(name: str, names: Sequence[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     """A framework's message, short enough to quote inside one of ours."""
-    lines = str(error).strip().splitlines()
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines()
     return lines[0][:400].rstrip(". ") if lines else type(error).__name__
 
 

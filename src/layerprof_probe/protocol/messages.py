@@ -240,6 +240,8 @@ class ScriptResult:
     #: The processes that load its data.
     workers: int
     notes: list[Note]
+    #: Where the plain steps come first, those of them that may have used batches which workers had made in advance.
+    steps_with_lead: int | None = None
 
 
 Progress = Callable[[str, int, int], None]

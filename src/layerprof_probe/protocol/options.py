@@ -76,9 +76,8 @@ class Options:
     )
     device: str | None = _option(
         None,
-        "Where the model runs. Default: where it already is, or cpu.",
-        "cpu|cuda",
-        choices=("cpu", "cuda"),
+        "Where the model runs: cpu, cuda, cuda:1, mps, xpu or a plug-in's. Default: where it already is, or cpu.",
+        "DEVICE",
         is_axis=True,
     )
     threads: int | None = _option(
@@ -141,6 +140,14 @@ class Options:
     def __post_init__(self) -> None:
         if self.dtype == "half":
             object.__setattr__(self, "dtype", "float16")
+
+    @property
+    def device_type(self) -> str | None:
+        return self.device and self.device.partition(":")[0]
+
+    @property
+    def device_index(self) -> int:
+        return int((self.device or "").partition(":")[2] or 0)
 
     def settings(self) -> dict[str, Any]:
         """Those that differ from the defaults, as JSON values."""

@@ -235,6 +235,8 @@ class Spec:
     no_telemetry: Mapping[str, str] = field(default_factory=dict)
     #: Set in a child process, before a factory can import the framework.
     environment: Mapping[str, str] = field(default_factory=dict)
+    #: There too: a flag to put before the user's own in each of these variables.
+    flags: Mapping[str, str] = field(default_factory=dict)
     #: Once the user's own code has imported the framework, this is given the script's Observer, to tell of calls.
     watch: Callable[[Any], None] | None = None
     #: For finding the CPU's peak: its ways to multiply matrices, given a dtype, the rows, terms, columns and threads.

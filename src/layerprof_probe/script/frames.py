@@ -25,11 +25,11 @@ def is_ours(code: CodeType) -> bool:
 
 
 def is_library(code: CodeType) -> bool:
-    return _is_in_library(code.co_filename)
+    return is_in_library(code.co_filename)
 
 
 @functools.cache
-def _is_in_library(file: str) -> bool:
+def is_in_library(file: str) -> bool:
     generated = [part.replace("/", os.sep) for spec in specs() for part in spec.generated_files]
     return any(part in file for part in (*_LIBRARY_FOLDERS, *generated))
 

@@ -11,16 +11,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..protocol.messages import PLAIN_PASSES, Pass, RangeTime, Request, ScriptStep
+from ..protocol.messages import PLAIN_PASSES, Pass, Request, ScriptStep
 from ..runtimes.base import Context
 from ..timing.session import Session
+from . import device_time
 from .calls import Call, ModelGroup, Signal
-from .sampler import Sampler, Samples
-from .schedule import Needs, Schedule
-from .step_timer import StepTimer
+from .device_time import Device, Mark
+from .sampler import Sample, Sampler
+from .schedule import Loader, Needs, Schedule
+from .step_timer import StepTimer, StepTimes, Stretch
 
 #: Why a step was not counted.
 VALIDATION = "they ran a validation loop"
+ENDLESS = "they called models too often to be one step"
+#: Each mark holds one of the device's events.
+MOST_MARKS = 20_000
 
 
 @dataclass
@@ -32,9 +37,12 @@ class Iteration:
     start_ns: int
     #: How many of the loop's iterations came before it.
     number: int = 0
-    duration_ns: int = 0
-    ranges: list[RangeTime] = field(default_factory=list)
-    samples: Samples = field(default_factory=Counter)
+    times: StepTimes = field(default_factory=StepTimes)
+    samples: list[Sample] = field(default_factory=list)
+    #: Whether it only gets its pass going.
+    is_warm_up: bool = False
+    #: On a device, until its times are on the device's clock.
+    stretches: list[Stretch] = field(default_factory=list)
     #: The title of each call's signal, or else its phase, with its inputs' shapes.
     calls: list[tuple[str, tuple[tuple[int, ...], ...]]] = field(default_factory=list)
     evaluations: set[Hashable] = field(default_factory=set)
@@ -46,8 +54,15 @@ class LoopRecording:
     A recorder is switched on only at its first call in a step, so none is on while a script winds up.
     """
 
-    def __init__(self, signal: Signal, folder: Path, timer: StepTimer, schedule: Schedule, skip: int) -> None:
+    def __init__(
+        self, signal: Signal, folder: Path, timer: StepTimer, schedule: Schedule, skip: int, device: Device | None
+    ) -> None:
         self.signal, self.schedule, self.skip = signal, schedule, skip
+        self._device = device
+        #: Those that are still to be read.
+        self._marks: list[Mark] = []
+        #: How many of them the counted iterations need.
+        self._marks_needed = 0
         #: Those that are counted.
         self.iterations: list[Iteration] = []
         #: How many iterations have ended, and when the last counted one did.
@@ -85,9 +100,16 @@ class LoopRecording:
         if models not in self._stepping and is_outermost:
             session = self._session(models)
             if iteration.pass_ is Pass.LATENCY and len(iteration.calls) == 1 and session.recorder.takes_turns:
-                iteration.pass_ = self.schedule.balanced(sum(map(math.prod, call.shapes)), self._timer.elapsed_ns)
+                iteration.pass_ = self.schedule.balanced(sum(map(math.prod, call.shapes)), self._timer.step.duration_ns)
             self._switch_on(models)
         self.mark(models, call.phase)
+
+    def end_call(self) -> None:
+        """Of an outermost one."""
+        if self._device and self._iteration.pass_:
+            self._marks.append(Mark(self._timer.paused_ns, self._device.mark()))
+            if len(self._marks) > MOST_MARKS:
+                self.interrupt(ENDLESS)
 
     def mark(self, models: ModelGroup, phase: str) -> None:
         if models in self._stepping:
@@ -101,7 +123,7 @@ class LoopRecording:
             step = ScriptStep(iteration.number, iteration.pass_, iteration.start_ns, elapsed_ns, interruption=reason)
             self.interrupted.append(step)
         stepping = [self.sessions[models] for models in self._stepping] if iteration.pass_ else []
-        iteration.pass_ = None
+        iteration.pass_ = self._timer.stretches = None
         self._switch_off_step()
         for session in stepping:
             if session.recorder.takes_turns:
@@ -111,34 +133,62 @@ class LoopRecording:
                 session.steps[-1] = replace(session.steps[-1], warmup=True)
         self._switch_off_pass()
 
-    def end_step(self, workers: int) -> None:
+    def end_step(self, loader: Loader) -> None:
         """Ends the step under way, and begins the next."""
         iteration = self._iteration
-        iteration.duration_ns, iteration.ranges = self._timer.end_step()
+        if self._device and not self.is_complete and self.ended >= self.skip - 1:
+            if not iteration.pass_:
+                del self._marks[self._marks_needed :]
+            self._marks.append(Mark(self._timer.paused_ns, self._device.mark()))
+        iteration.times = self._timer.end_step()
         iteration.samples = self._sampler.collect()
         self.ended += 1
         self._evaluations.update(iteration.evaluations)
         self._switch_off_step()
         if self._needs.takes_turns and iteration.pass_ is not Pass.FUNCTIONS:
             self._switch_off_pass()
-        if iteration.pass_:
+        if iteration.pass_ and not iteration.is_warm_up:
             self.iterations.append(iteration)
+            self._marks_needed = len(self._marks)
             self.ended_ns = self._now()
             self.schedule.count(iteration.pass_, self.ended_ns - iteration.start_ns)
-        self._begin_step(workers)
+        self._begin_step(loader)
 
     def restart_step(self) -> None:
         """The time since the last iteration was spent waiting, and is no part of this one."""
         self._timer.end_step()
         self._iteration.start_ns = self._now()
+        self._iteration.stretches.clear()
 
-    def _begin_step(self, workers: int) -> None:
+    def move_to_device_clock(self) -> None:
+        """It waits for the device, so it is for when the plain steps are over."""
+        waiting = [iteration for iteration in self.iterations if iteration.stretches]
+        if not self._device or not waiting:
+            return
+        for mark, reached_ns in zip(self._marks, self._device.reached_ns([each.queued for each in self._marks])):
+            mark.reached_ns = reached_ns
+        clock = device_time.Clock(self._marks)
+        steady = [iteration for iteration in waiting if iteration.pass_ is Pass.LATENCY][self.steps_with_lead :]
+        on_host = [iteration.times for iteration in steady]
+        for iteration in waiting:
+            iteration.times = device_time.retimed(iteration.times, iteration.stretches, clock)
+            iteration.samples, iteration.stretches = device_time.exposed(iteration.samples, clock), []
+        if self._needs.loader.workers:
+            device_time.uncover_waits_for_workers(on_host, [iteration.times for iteration in steady])
+        self._marks, self._marks_needed = self._marks[-1:], 0
+
+    @property
+    def steps_with_lead(self) -> int | None:
+        """Where the plain steps come first, this many of them may use batches that workers had made in advance."""
+        return None if self._needs.takes_turns else self._needs.loader.queued
+
+    def _begin_step(self, loader: Loader) -> None:
         recorders = [session.recorder for session in self.sessions.values()]
         self._needs = Needs(
             any(each.times_operators for each in recorders),
             [pass_ for each in recorders for pass_ in each.single],
-            all(each.takes_turns for each in recorders),
-            workers,
+            not self._device and all(each.takes_turns for each in recorders),
+            loader,
         )
         pass_ = None
         if self.ended >= self.skip:
@@ -151,7 +201,8 @@ class LoopRecording:
         self._last_pass = pass_
         self._sampler.collect()
         self._iteration = Iteration(pass_, self._now(), self.ended)
-        # On a GPU the pass goes on, and its steps are whole iterations.
+        self._timer.stretches = self._iteration.stretches if self._device and pass_ else None
+        # On a device the pass goes on, and its steps are whole iterations.
         for models in self._recording:
             self._switch_on(models)
 
@@ -180,10 +231,12 @@ class LoopRecording:
         elif pass_ and pass_ not in PLAIN_PASSES and session.recorder.has(pass_):
             is_first = models not in self._recording
             if is_first:
+                self.move_to_device_clock()
                 self._pass_contexts.enter_context(session.recording(pass_))
                 self._recording.append(models)
             # A profiler loses the first kernels after it starts.
             loses_kernels = is_first and pass_ is Pass.LAYERS and not session.recorder.takes_turns
+            self._iteration.is_warm_up |= loses_kernels
             self._step_contexts.enter_context(session.step(warmup=loses_kernels))
             self._stepping.append(models)
 

@@ -20,14 +20,16 @@ from ..protocol.notes import Note
 from ..runtimes import specs
 from . import results
 from .calls import Call, ModelGroup, Priority, Signal
+from .device_time import Device
 from .loop_recording import LoopRecording
-from .schedule import SKIP, Schedule
+from .schedule import SKIP, Loader, Schedule
 from .step_detector import StepDetector
 from .step_timer import Range, StepTimer
 
 #: A thread whose loop has made this many steps is the one to follow, whatever other threads do.
 SETTLED_STEPS = 5
 MOST_LOOPS = 100
+CAPTURE = "a graph was being captured"
 MARK = Signal("mark", Priority.MARK, "call of step()")
 REQUEST = Signal("request", Priority.MODEL, results.REQUEST_TITLE)
 
@@ -78,8 +80,9 @@ class Observer:
         self.is_on = False
         #: Set by runtimes: whether an optimizer exists, so that the loop to record may be still to come.
         self.expects_training: Callable[[], bool] = lambda: False
-        #: The processes that load its data.
-        self.workers = 0
+        #: Also set by runtimes: whether a graph is being captured, so that nothing may be switched on or off.
+        self.is_capturing: Callable[[], bool] = lambda: False
+        self.loader = Loader()
         #: Why no step can be counted just now.
         self.obstacle: str | None = None
         #: Called once all the steps are taken and saved.
@@ -87,6 +90,8 @@ class Observer:
         self.recording: LoopRecording | None = None
         self._recordings: dict[Hashable, LoopRecording] = {}
         self._detector = StepDetector()
+        self._device: Device | None = None
+        self._has_met_capture = False
         self._open: list[Call] = []
         self._loop: set[CodeType] = set()
         #: The thread that is being followed, and the one to go back to after a request in another.
@@ -191,6 +196,12 @@ class Observer:
         if self.recording and self.is_followed:
             self.recording.interrupt(reason)
 
+    def use_device(self, device: Device) -> None:
+        """A model has been met on an accelerator. The steps so far were of another kind, and recording begins again."""
+        if self.recording:
+            self.recording.interrupt()
+        self._device, self.recording, self._recordings = device, None, {}
+
     def fail(self, why: str) -> None:
         self._failure = why
         with suppress(Exception):
@@ -205,7 +216,7 @@ class Observer:
                 self._is_saved = True
                 self._switch_off()
                 recordings = list(self._recordings.values())
-                results.save(self.folder, recordings, self._loop, self.notes, self.workers, self._failure)
+                results.save(self.folder, recordings, self._loop, self.notes, self.loader.workers, self._failure)
         except Exception:
             results.save(self.folder, [], (), [], 0, traceback.format_exc())
         finally:
@@ -214,7 +225,7 @@ class Observer:
 
     @_outside_step_time
     def _begin(self, describe: Callable[[], Call | None]) -> bool:
-        call = describe()
+        call = None if self._is_held() else describe()
         if call is None:
             return False
         if not self.is_followed and not self._follow(call):
@@ -227,6 +238,16 @@ class Observer:
         if self.recording:
             self.recording.begin_call(call, is_outermost=len(self._open) == 1)
         return True
+
+    def _is_held(self) -> bool:
+        """The step in which a graph was captured is dropped afterwards, since to stop a profiler is to wait."""
+        if self.is_capturing():
+            self._has_met_capture = True
+            return True
+        if self._has_met_capture and self.is_followed:
+            self._has_met_capture = False
+            self.interrupt_step(CAPTURE)
+        return False
 
     def _follow(self, call: Call) -> bool:
         """A training loop is followed in whichever thread it runs. Other calls there are a server's requests."""
@@ -246,8 +267,10 @@ class Observer:
         self.timer.models -= 1
         outer = [each.phase for each in self._open if each.models is call.models]
         self.mark(call.models, outer[-1] if outer else OUTSIDE)
-        if self._open:
+        if self._open or self._is_held():
             return
+        if self.recording:
+            self.recording.end_call()
         if not has_returned:
             self.interrupt_step("a model raised an exception")
         if self._thread != self._home:
@@ -260,6 +283,8 @@ class Observer:
         call = self._open.pop()
         self.timer.models -= 1
         self.mark(call.models, OUTSIDE)
+        if self.recording:
+            self.recording.end_call()
         return call
 
     def _resume(self, call: Call) -> None:
@@ -268,13 +293,13 @@ class Observer:
         self.mark(call.models, call.phase)
 
     def _signal(self, signal: Signal) -> None:
-        if self._detector.ends_step(signal):
+        if not self._is_held() and self._detector.ends_step(signal):
             self._end_step(signal)
 
     def _end_step(self, signal: Signal) -> None:
         if self.obstacle:
             self.interrupt_step(self.obstacle)
-        self._switch_to(signal).end_step(self.workers)
+        self._switch_to(signal).end_step(self.loader)
 
     def _switch_to(self, signal: Signal) -> LoopRecording:
         if self.recording and self.recording.signal.key != signal.key:
@@ -284,7 +309,7 @@ class Observer:
             schedule = Schedule(self.request.steps, self._runs, samples=signal is not REQUEST)
             if len(self._recordings) >= MOST_LOOPS:
                 del self._recordings[min(self._recordings, key=lambda key: self._recordings[key].ended)]
-            self._recordings[signal.key] = LoopRecording(signal, self.folder, self.timer, schedule, skip)
+            self._recordings[signal.key] = LoopRecording(signal, self.folder, self.timer, schedule, skip, self._device)
         self.recording = self._recordings[signal.key]
         return self.recording
 

@@ -58,27 +58,31 @@ def save(
         kind = FailureKind.RAISED if failure else FailureKind.REFUSED
         (folder / FAILURE).write_text(json.dumps(vars(Failure(kind, message, failure or ""))), encoding="utf-8")
         return
+    recording.move_to_device_clock()
     notes = [*_notes(recording), *warnings, *_unseen()]
     if recording.is_training and not recording.has_model:
         notes.append(model_not_seen())
     steps = [*(_as_message(iteration, loop) for iteration in recording.iterations), *recording.interrupted]
     steps.sort(key=lambda step: step.start_ns)
-    result = ScriptResult(steps, list(_parts(recording)), recording.is_training, workers, notes)
+    result = ScriptResult(
+        steps, list(_parts(recording)), recording.is_training, workers, notes, recording.steps_with_lead
+    )
     (folder / SCRIPT_RESULT).write_text(json.dumps(result, default=vars), encoding="utf-8")
 
 
 def _as_message(iteration: Iteration, loop: Collection[CodeType]) -> ScriptStep:
     assert iteration.pass_ is not None
+    ranges = iteration.times.ranges.values()
     return ScriptStep(
         iteration.number,
         iteration.pass_,
         iteration.start_ns,
-        iteration.duration_ns,
-        outside_ns=sum(each.self_ns for each in iteration.ranges),
-        ranges=[*iteration.ranges, *functions(iteration.samples, loop)],
+        iteration.times.duration_ns,
+        outside_ns=sum(each.self_ns for each in ranges),
+        ranges=[*ranges, *functions(iteration.samples, loop)],
         calls=[title for title, _ in iteration.calls],
         input_size=sum(math.prod(shape) for _, shapes in iteration.calls for shape in shapes),
-        fingerprint=hash((tuple(iteration.calls), frozenset(each.name for each in iteration.ranges))),
+        fingerprint=hash((tuple(iteration.calls), frozenset(each.name for each in ranges))),
     )
 
 
@@ -86,7 +90,7 @@ def _importance(recording: LoopRecording) -> tuple[int, ...]:
     """Training or the user's own marks come first, however short. Among equals, the loop that took longest."""
     priority, count = recording.signal.priority, len(recording.iterations)
     is_main_loop = count > 0 and priority > Priority.MODEL
-    total_ns = sum(iteration.duration_ns for iteration in recording.iterations)
+    total_ns = sum(iteration.times.duration_ns for iteration in recording.iterations)
     return priority if is_main_loop else 0, min(count, FEW_STEPS), priority, total_ns, recording.ended
 
 

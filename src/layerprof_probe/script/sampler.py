@@ -6,8 +6,9 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
 
@@ -24,14 +25,21 @@ SWITCH_SECONDS = 0.0002
 _PLUMBING = {"wrapper", "wrapped", "inner", *(name for spec in specs() for name in spec.wrapper_functions)}
 _LOADER_FILES = tuple(str(Path(file)) for spec in specs() for file in spec.data_loader_files)
 
-#: Nanoseconds by stack, outermost function first, and by the innermost range that was open.
-Samples = Counter[tuple[tuple[CodeType, ...], "str | None"]]
+
+@dataclass(frozen=True)
+class Sample:
+    #: The outermost function comes first.
+    stack: tuple[CodeType, ...]
+    #: The innermost range that was open.
+    within: str | None
+    end_ns: int
+    duration_ns: int
 
 
 class Sampler:
     def __init__(self, timer: StepTimer) -> None:
         self._timer = timer
-        self._samples: Samples = Counter()
+        self._samples: list[Sample] = []
         self._is_on = False
 
     @contextmanager
@@ -48,8 +56,8 @@ class Sampler:
             thread.join()
             sys.setswitchinterval(switch)
 
-    def collect(self) -> Samples:
-        samples, self._samples = self._samples, Counter()
+    def collect(self) -> list[Sample]:
+        samples, self._samples = self._samples, []
         return samples
 
     def _run(self, thread: int) -> None:
@@ -60,16 +68,20 @@ class Sampler:
             if timer.is_running and not timer.models:
                 range_, frame = timer.innermost, sys._current_frames().get(thread)
                 stack, total = tuple(code for code, _ in reversed(site_of(frame))), timer.own_ns()[range_]
-                self._samples[stack, None if range_ is REST else range_[0]] += max(0, total - given[range_])
+                within = None if range_ is REST else range_[0]
+                self._samples.append(Sample(stack, within, timer.clock(), max(0, total - given[range_])))
                 given[range_] = total
                 # It would keep the script's tensors alive.
                 del frame
 
 
-def functions(samples: Samples, loop: Collection[CodeType]) -> list[RangeTime]:
+def functions(samples: Sequence[Sample], loop: Collection[CodeType]) -> list[RangeTime]:
     """`loop` has the functions that lead to the models. Time within a range is that range's own, and not theirs."""
     times: dict[tuple[CodeType, str | None], RangeTime] = {}
-    for (stack, within), elapsed in samples.items():
+    totals: Counter[tuple[tuple[CodeType, ...], str | None]] = Counter()
+    for sample in samples:
+        totals[sample.stack, sample.within] += sample.duration_ns
+    for (stack, within), elapsed in totals.items():
         named = _named(stack, loop)
         for code in dict.fromkeys(named):
             if code not in loop or (code is named[-1] and within is None):

@@ -14,7 +14,7 @@ from ..timing.order import thue_morse
 #: By default: the steps to leave out at the start, and those to record.
 SKIP = 2
 STEPS = 60
-GPU_STEPS = 20
+DEVICE_STEPS = 20
 #: After the first steps: this many for latency and layers, then this many for functions, and again.
 TIMED_BLOCK = 8
 SAMPLED_BLOCK = 3
@@ -29,14 +29,21 @@ TIE_BREAK = 0.02
 
 
 @dataclass(frozen=True)
+class Loader:
+    #: The processes that load data. Their batches come in bursts of as many.
+    workers: int = 0
+    #: The batches that they may have ready.
+    queued: int = 0
+
+
+@dataclass(frozen=True)
 class Needs:
     """What the models that have been seen ask of the schedule."""
 
     times_operators: bool = False
     single: Sequence[Pass] = ()
     takes_turns: bool = True
-    #: The processes that load data. Their batches come in bursts of as many.
-    workers: int = 0
+    loader: Loader = Loader()
 
 
 class _Balance:
@@ -98,7 +105,7 @@ class Schedule:
             return missing[0]
         if left <= 0:
             return None
-        if needs.workers and timed >= 2 and not self._runs:
+        if needs.loader.workers and timed >= 2 and not self._runs:
             return self._among_workers(needs, left)
         blocks = (timed - 2) // TIMED_BLOCK
         if timed < 2 or not blocks:
@@ -144,7 +151,7 @@ class Schedule:
             return Pass.OPERATORS
         if len(self._planned) <= 1:
             others = [Pass.FUNCTIONS if place % 4 == 3 else Pass.LAYERS for place in range(DRAINING_STEPS)]
-            self._planned += [*others, *[Pass.LATENCY] * (needs.workers * math.ceil(PLAIN_BLOCK / needs.workers))]
+            self._planned += [*others, *[Pass.LATENCY] * _in_whole_bursts(PLAIN_BLOCK, needs.loader)]
         return self._planned.pop(0)
 
     def _wants_operators(self, needs: Needs, due: int) -> bool:
@@ -156,11 +163,25 @@ class Schedule:
 
     def _in_blocks(self, needs: Needs) -> Pass | None:
         """Where the layers' pass slows every later step, the plain ones come first."""
-        steps = 3 * self._runs + 2 if self._runs else self._steps or GPU_STEPS
+        steps = 3 * self._runs + 2 if self._runs else self._steps or DEVICE_STEPS
         plain = self._runs or max(1, steps // 3)
         sampled = steps // 6 if self._samples else 0
         single = list(needs.single) if steps > 4 else []
-        layers = self._runs + 1 if self._runs else steps - plain - sampled - len(single)
-        order = [Pass.LATENCY] * plain + [Pass.FUNCTIONS] * sampled + [Pass.LAYERS] * layers + single
-        done = sum(self._taken.values())
-        return order[done] if done < len(order) else None
+        layers = self._runs or steps - plain - sampled - len(single)
+        operators = min(MOST_PROFILED, layers // 3) if needs.times_operators else 0
+        wanted = {
+            # The steps that use up the workers' lead are extra, since they will not count.
+            Pass.LATENCY: needs.loader.queued + _in_whole_bursts(plain, needs.loader),
+            Pass.FUNCTIONS: sampled,
+            Pass.LAYERS: layers - operators,
+            Pass.OPERATORS: operators,
+            **dict.fromkeys(single, 1),
+        }
+        order = list(wanted)
+        # A loader that is met late must not bring plain steps back after profiled ones.
+        reached = max((order.index(pass_) for pass_ in order if self._taken[pass_]), default=0)
+        return next((pass_ for pass_ in order[reached:] if self._taken[pass_] < wanted[pass_]), None)
+
+
+def _in_whole_bursts(steps: int, loader: Loader) -> int:
+    return loader.workers * math.ceil(steps / loader.workers) if loader.workers else steps

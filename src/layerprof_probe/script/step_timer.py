@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..protocol.messages import UNNAMED, RangeKind, RangeTime
 
@@ -11,29 +13,57 @@ Range = tuple[str, RangeKind]
 REST = (UNNAMED, RangeKind.FUNCTION)
 
 
+class Stretch(NamedTuple):
+    """The script's time between two pieces of our own work."""
+
+    start_ns: int
+    end_ns: int
+    ranges: tuple[Range, ...]
+    is_in_model: bool
+
+
+@dataclass
+class StepTimes:
+    ranges: dict[Range, RangeTime] = field(default_factory=dict)
+    duration_ns: int = 0
+
+    def add(self, elapsed_ns: int, open_ranges: Sequence[Range], is_in_model: bool) -> None:
+        self.duration_ns += elapsed_ns
+        for each in set(open_ranges):
+            self.of(each).duration_ns += elapsed_ns
+        if not is_in_model:
+            self.of(open_ranges[-1] if open_ranges else REST).self_ns += elapsed_ns
+
+    def of(self, range_: Range) -> RangeTime:
+        if range_ not in self.ranges:
+            self.ranges[range_] = RangeTime(*range_)
+        return self.ranges[range_]
+
+
 class StepTimer:
     def __init__(self, clock: Callable[[], int]) -> None:
         #: The calls of models, and the ranges, that are open. A range may stay open from one step into the next.
         self.models = 0
         self.ranges: list[Range] = []
-        #: Whether the time that is passing is the script's.
+        #: Whether the time that is passing is the script's, and when it last stopped being so.
         self.is_running = True
-        self.elapsed_ns = 0
-        self._clock, self._last = clock, clock()
-        self._times: dict[Range, RangeTime] = {}
+        self.paused_ns = 0
+        self.step = StepTimes()
+        #: Where to keep each stretch, if anywhere.
+        self.stretches: list[Stretch] | None = None
+        self.clock, self._last = clock, clock()
         #: Each range's own time since the recording began.
         self._totals: dict[Range, int] = defaultdict(int)
 
     def pause(self) -> None:
-        now = self._clock()
+        now = self.clock()
         if self.is_running:
-            elapsed, self.is_running = now - self._last, False
-            self.elapsed_ns += elapsed
-            for each in set(self.ranges):
-                self._time(each).duration_ns += elapsed
+            self.is_running, self.paused_ns = False, now
+            self.step.add(now - self._last, self.ranges, self.models > 0)
             if not self.models:
-                self._time(self.innermost).self_ns += elapsed
-                self._totals[self.innermost] += elapsed
+                self._totals[self.innermost] += now - self._last
+            if self.stretches is not None:
+                self.stretches.append(Stretch(self._last, now, tuple(self.ranges), self.models > 0))
 
     @property
     def innermost(self) -> Range:
@@ -43,15 +73,15 @@ class StepTimer:
         """Each range's own time up to now. Another thread may ask."""
         totals = Counter(self._totals.copy())
         if self.is_running and not self.models:
-            totals[self.innermost] += self._clock() - self._last
+            totals[self.innermost] += self.clock() - self._last
         return totals
 
     def resume(self) -> None:
-        self.is_running, self._last = True, self._clock()
+        self.is_running, self._last = True, self.clock()
 
     def open(self, range_: Range) -> None:
         self.ranges.append(range_)
-        time = self._time(range_)
+        time = self.step.of(range_)
         time.calls = (time.calls or 0) + 1
 
     def close(self, range_: Range) -> None:
@@ -61,13 +91,7 @@ class StepTimer:
                 del self.ranges[index]
                 return
 
-    def end_step(self) -> tuple[int, list[RangeTime]]:
-        """Returns the step's time and its ranges, and starts timing the next step."""
-        done = self.elapsed_ns, list(self._times.values())
-        self.elapsed_ns, self._times = 0, {}
+    def end_step(self) -> StepTimes:
+        """Starts timing the next step."""
+        done, self.step = self.step, StepTimes()
         return done
-
-    def _time(self, range_: Range) -> RangeTime:
-        if range_ not in self._times:
-            self._times[range_] = RangeTime(*range_)
-        return self._times[range_]

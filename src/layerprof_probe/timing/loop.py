@@ -20,6 +20,8 @@ BUDGET_NS = 60e9
 SHORT_SURVEY, USUAL_SURVEY, LONG_SURVEY = 4, 24, 64
 #: The operators' pass may always cost this much. One whose single step costs over the second gets no more.
 CHEAP_NS, COSTLY_NS = 0.1e9, 1.5e9
+#: Where passes do not take turns, the operators' pass has this many steps, which is enough to trim one at each end.
+DEVICE_OPERATOR_RUNS = 5
 #: The most steps that a pass spends on meeting each part that was timed.
 MOST_CHASING = 500
 
@@ -101,6 +103,8 @@ class Loop:
         """Says after each round whether it was the last."""
         if not self.recorder.takes_turns:
             self._in_blocks(self.runs)
+            if self.recorder.times_operators:
+                self.stepper.visit(Pass.OPERATORS, min(self.runs, DEVICE_OPERATOR_RUNS), uncounted=1)
             return
         uncounted = int(self.step_ns < self.recorder.settles_below_ns)
         operator_rounds = {0} if self.recorder.times_operators else set()

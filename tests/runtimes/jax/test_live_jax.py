@@ -5,8 +5,10 @@ import functools
 import numpy as np
 import polars as pl
 import pytest
+from google.protobuf import wrappers_pb2
 
 import layerprof
+from layerprof._runtimes.shared.xla import hlo
 
 jax = pytest.importorskip("jax")
 pytest.importorskip("flax")
@@ -236,3 +238,13 @@ def test_bad_input_is_refused(tmp_path):
     x.delete()
     with pytest.raises(layerprof.InputError, match="has been deleted"):
         run(function, (weights, x))
+
+
+@pytest.mark.parametrize(("precision", "is_exact"), [(None, False), ("high", False), ("highest", True)])
+def test_the_hlo_says_whether_a_product_may_be_rounded_to_tf32(precision, is_exact):
+    x = jnp.ones((4, 4))
+    lowered = jax.jit(lambda x: jnp.dot(x, x, precision=precision)).lower(x)
+    module = lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
+    # An HloProto has the module as its first field.
+    instructions = hlo.from_proto(wrappers_pb2.BytesValue(value=module).SerializeToString()).values()
+    assert [each.arithmetic.is_exact for each in instructions if each.opcode == "dot"] == [is_exact]

@@ -207,3 +207,19 @@ def test_few_scattered_runs_give_no_impossible_bound(period):
     recording = recording.replace(steps=recording["steps"].with_columns(duration_ns=slow))
     found = summary.figures(recording)
     assert 1e6 < found.latency_low_us < found.latency_us < found.latency_high_us
+
+
+PADDED = """
+import torch
+
+def net():
+    layer = torch.nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    inputs = {"src": torch.ones(1, 9, 128), "src_key_padding_mask": torch.zeros(1, 9) > 0}
+    return torch.nn.TransformerEncoder(layer, 2), inputs
+"""
+
+
+def test_nested_tensors_do_not_crash_the_process(cli):
+    (cli.folder / "padded.py").write_text(PADDED)
+    cli("run", "padded.py:net", "--runs", 2, "--threads", 1, "--no-report", "-o", "p.lprof")
+    assert {"layers.0", "layers.1"} <= {row["name"].partition("/")[0] for row in cli.rows("show", "p.lprof")}

@@ -153,3 +153,13 @@ def test_training_keeps_frozen_modules_input_gradients_and_the_optimizers_own_di
 def test_a_compiled_kernel_owns_the_buffer_that_is_made_for_it():
     layers = layerprof.profile(nn.Sequential(nn.Linear(64, 32)), torch.randn(8, 64), compile=True, **QUICK).table()
     assert layers.filter(category="matmul")["allocated_bytes"].item() == 8 * 32 * 4
+
+
+def test_under_autocast_a_product_has_the_type_in_which_it_ran():
+    def multiply(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.addmm(x[0], x, x)
+
+    layers = layerprof.profile(factories.Does(multiply), torch.ones(8, 8), **QUICK)
+    (row,) = layers.table("roofline").filter(pl.col("flops") > 0).rows(named=True)
+    assert row["precision"] == "bfloat16" and layers.table()["product_flops"].sum() == 2 * 8**3

@@ -71,7 +71,7 @@ def _what_changed(accuracy: Accuracy) -> str:
 
 def _noun(output: Output) -> str:
     nouns = {Kind.SCORES: "label", Kind.WHOLE: "whole number", Kind.TEXT: "text"}
-    return nouns.get(output.kind or Kind.VALUES, "value")
+    return "value" if output.kind is Kind.MASK else nouns.get(output.kind or Kind.VALUES, "label")
 
 
 def _worst_figure(accuracy: Accuracy) -> str:

@@ -16,6 +16,8 @@ LOST_BELOW, FEWEST_IN_A_CLASS, LEAST_CLASS_SHARE = 0.5, 20, 0.001
 MOST_CLASSES = 10_000
 #: A label is at risk if an error this many times its own, in either direction, would change it.
 RISK_FACTOR = 4
+#: Of softmaxes that are joined in one output: how many there may be, and how far from 1 each may sum.
+MOST_HEADS, HEAD_ROUNDING = 64, 0.002
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,26 @@ class Reading:
     axis: int | None = None
     #: With None, the label is the class with the largest score. Otherwise it is the set of those above this.
     threshold: float | None = None
+    #: Whether several softmaxes are joined along the last axis, and the label is the set of each one's largest.
+    has_heads: bool = False
 
-    def labels(self, array: Any) -> Any:
+    @property
+    def is_set(self) -> bool:
+        return self.has_heads or (self.axis is not None and self.threshold is not None)
+
+    def labels(self, array: Any, reference: Any) -> Any:
+        if self.has_heads:
+            return array == _largest_in_head(array, reference)
         if self.threshold is not None:
             return array > self.threshold
         return array if self.axis is None else array.argmax(self.axis)
 
     def at_risk(self, a: Any, b: Any) -> Any:
         """None for whole numbers, which show no margin."""
+        if self.has_heads:
+            return np.any(
+                [self.labels(a + sign * RISK_FACTOR * (b - a), a) != self.labels(a, a) for sign in (1, -1)], (0, -1)
+            )
         if self.threshold is not None:
             is_near = RISK_FACTOR * np.abs(b - a) > np.abs(a - self.threshold)
             return is_near if self.axis is None else is_near.any(self.axis)
@@ -45,6 +59,8 @@ class Reading:
 
     def described(self, rank: int) -> str | None:
         """None where it goes without saying."""
+        if self.has_heads:
+            return "the largest of each softmax in it"
         if self.threshold is not None:
             return f"{'each value' if self.axis is None else 'the set of scores'} above {self.threshold:g}"
         return f"the largest along axis {self.axis % rank}" if self.axis is not None and rank > 2 else None
@@ -73,8 +89,8 @@ class Tally:
 
     def add(self, example: int, a: Any, b: Any, is_counted: Any, repeats: int) -> None:
         """The first axis has `repeats` copies of the example, which are one example all the same."""
-        axis, ours, theirs = self.reading.axis, self.reading.labels(a), self.reading.labels(b)
-        is_set = axis is not None and self.reading.threshold is not None
+        axis, ours, theirs = self.reading.axis, self.reading.labels(a, a), self.reading.labels(b, a)
+        is_set = self.reading.is_set
         stays = (ours == theirs).all(axis) if is_set else ours == theirs
         counted = is_counted if axis is None else is_counted.any(axis)
         with np.errstate(invalid="ignore", over="ignore"):
@@ -93,6 +109,11 @@ class Tally:
 
     def agreement(self) -> Agreement | None:
         return self.share.agreement()
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether every value is on one side of the threshold in both models, as a price is above 0."""
+        return self.reading.axis is None and len(self._in_class) == 1 and self._kept_in_class == self._in_class
 
     def lost_class(self) -> LostClass | None:
         """The many labels of a background would hide it."""
@@ -136,7 +157,7 @@ class ScoreLabels:
         if is_first:
             self._tallies = {reading: Tally(reading) for reading in self._readings()}
         for reading, tally in list(self._tallies.items()):
-            if reading.axis in self._axes:
+            if _has_heads(a) if reading.has_heads else reading.axis in self._axes:
                 tally.add(example, a, b, is_counted, repeats)
             else:
                 del self._tallies[reading]
@@ -146,6 +167,7 @@ class ScoreLabels:
         return min(counted, key=lambda each: each.share.fraction, default=None)
 
     def _readings(self) -> Iterator[Reading]:
+        yield Reading(-1, has_heads=True)
         for axis in self._axes:
             yield Reading(axis, 0.5)
             yield Reading(axis) if axis is not None else Reading(None, 0)
@@ -193,3 +215,23 @@ def _sums_to_one(a: Any, axis: int | None) -> bool:
     if a.max() <= 0:
         return bool(np.allclose(np.exp(a).sum(axis), 1, atol=0.01))
     return bool(a.min() >= 0 and np.allclose(a.sum(axis), 1, atol=0.01))
+
+
+def _has_heads(a: Any) -> bool:
+    """Whether each row's running sum meets each whole number up to its total, of which there are several."""
+    heads = round(float(a.sum() / a.size * a.shape[-1])) if a.min() >= 0 and a.max() <= 1 else 0
+    if not 2 <= heads <= min(MOST_HEADS, a.shape[-1] // 2):
+        return False
+    sums = a.cumsum(-1, np.float64)
+    meets_each = all((np.abs(sums - total) < HEAD_ROUNDING).any(-1).all() for total in range(1, heads))
+    return meets_each and bool((np.abs(sums[..., -1] - heads) < HEAD_ROUNDING).all())
+
+
+def _largest_in_head(array: Any, reference: Any) -> Any:
+    """For each score, the largest of its softmax. The reference's running sum shows where each of those ends."""
+    head = np.floor(reference.cumsum(-1, np.float64) - reference / 2)
+    head = head.clip(0, np.round(reference.sum(-1, keepdims=True)) - 1)
+    largest = np.zeros(array.shape, array.dtype)
+    for number in np.unique(head):
+        largest = np.where(head == number, np.where(head == number, array, -np.inf).max(-1, keepdims=True), largest)
+    return largest

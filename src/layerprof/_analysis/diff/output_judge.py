@@ -23,6 +23,8 @@ LEAST_KEPT_PCT, FEWEST_LABELS = 50, 8
 HIDING_PCT = 90
 #: The width of an embedding is nearly always a multiple of this, and that of classes seldom.
 EMBEDDING_WIDTH = 64
+#: An axis this long holds a signal's samples, if an input has one like it or the output's name says so.
+FEWEST_SAMPLES, _SOUND = 2000, r"audio|wav|speech"
 _KINDS_BY_NAME = {
     Kind.SCORES: r"logit|score|prob|softmax|sigmoid|class|mask|pred(?!\w*_box)",
     Kind.EMBEDDING: r"embed|hidden|pool|feature|latent",
@@ -55,6 +57,7 @@ class OutputJudge:
     def __init__(self, name: str, other_name: str) -> None:
         self._name, both = name, f"{name} {other_name}".lower()
         self.named_kind = _kind_by_name(name) or _kind_by_name(other_name)
+        self._is_sound = re.search(_SOUND, both) is not None
         self._parts, self._exact = Parts(), Tally(Reading())
         self._scores = ScoreLabels(is_mask="mask" in both, is_logits="logit" in both)
         self._kind: Kind | None = None
@@ -71,6 +74,11 @@ class OutputJudge:
         if a.dtype.kind != "U":
             self._note_largest_error(a, b, is_counted)
         if a.dtype.kind == "f":
+            self._parts.sample_axes = {
+                axis
+                for axis, length in enumerate(a.shape)
+                if length >= FEWEST_SAMPLES and (self._is_sound or length in context.input_sizes)
+            }
             self._parts.add(a, b, is_counted)
             self._scores.add(context.number, a, b, is_counted, context.input_sizes, context.repeats)
             self._kind = self._kind_of_floats(a)
@@ -89,6 +97,8 @@ class OutputJudge:
         if self._parts.is_joined and kind is not Kind.EMBEDDING and self.named_kind is not Kind.SCORES:
             kind = Kind.JOINED
         tally = None if kind in (Kind.EMBEDDING, Kind.JOINED) else self.tally
+        if kind is Kind.VALUES and tally and tally.is_vacuous:
+            tally = None
         labels = tally.agreement() if tally else None
         if kind and kind.is_exact and labels:
             parts.append(equality_part("", labels.count, labels.changed))
@@ -100,7 +110,9 @@ class OutputJudge:
         verdicts = [closeness(part) for part in parts]
         if kind is Kind.SCORES and labels and labels.count >= FEWEST_LABELS and labels.pct.value < LEAST_KEPT_PCT:
             verdicts.append(Closeness.DIFFERENT)
-        worst = min(parts, key=lambda part: (closeness(part) is not Closeness.DIFFERENT, part.sqnr_db))
+        worst = min(
+            parts, key=lambda part: (closeness(part) is not Closeness.DIFFERENT, part.sqnr_db, bool(part.where))
+        )
         return Output(
             self._name,
             worst_of(verdicts),

@@ -1,7 +1,9 @@
 """A diagnosis in progress: one profile, the findings so far, and the time that none of them has claimed."""
 
+import os
 import re
 import shlex
+import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -75,6 +77,8 @@ class Diagnosis:
         """Layers that run at once add up to more than they take. On a busy machine, whose pauses the layers' trimmed
         means leave out, they add up to less, and a finding's bound must allow for that."""
         in_models_us = self.step_us - (self.summary.data_us or 0) - (self.summary.code_us or 0)
+        if self.manifest.upper_bounds and in_models_us > 0:
+            return max(1.0, measured_us / in_models_us)
         if self.summary.latency_us and not self.manifest.on_accelerator and min(measured_us, in_models_us) > 0:
             return measured_us / in_models_us
         return max(1.0, measured_us / (self.summary.busy_us or self.step_us))
@@ -174,9 +178,9 @@ class Diagnosis:
             return None
         if advice.is_for_tune:
             examples = [] if model == "demo" else ["--dataset", "EXAMPLES"]
-            return shlex.join(["layerprof", "tune", model, *examples, *self._options(_NOT_FOR_TUNE)])
+            return _command_line(["layerprof", "tune", model, *examples, *self._options(_NOT_FOR_TUNE)])
         if advice.trial:
-            return shlex.join(["layerprof", "compare", model, *advice.trial, *self._options(_NOT_FOR_COMPARE)])
+            return _command_line(["layerprof", "compare", model, *advice.trial, *self._options(_NOT_FOR_COMPARE)])
         return None
 
     def _options(self, left_out: Sequence[str]) -> list[str]:
@@ -190,7 +194,7 @@ class Diagnosis:
     @cached_property
     def situation(self) -> Situation:
         spans, layers, limits = self.recording["spans"], self.all_layers, peaks.of(self.manifest)
-        rates = limits.flops_per_s if limits and self.manifest.on_accelerator else {}
+        rates = limits.flops_per_s if limits and self.manifest.runs_on_device else {}
         faster = [name for name, rate in rates.items() if rate > 1.5 * rates.get("float32", rates.get("tf32", rate))]
         has_generated = layers["type"].str.contains(GENERATED).any()
         weights = layers.filter(pl.col("phase").ne_missing("backward"))
@@ -200,9 +204,10 @@ class Diagnosis:
         gradients = layers.filter(phase="backward", category="embedding")
         is_sparse = gradients.height > 0 and gradients.filter(self.running("(?i)sparse")).height > 0
         return Situation(
-            on_accelerator=self.manifest.on_accelerator,
+            on_accelerator=self.manifest.runs_on_device,
+            device=self.manifest.device,
             precision=precision(self.recording),
-            faster_types=faster if self.manifest.on_accelerator else self.manifest.fast_types,
+            faster_types=faster if self.manifest.runs_on_device else self.manifest.fast_types,
             is_training="backward" in layers["phase"],
             is_serving=self.recording["steps"]["phase"].count() > 0,
             is_compiled=self.manifest.compilation is not None or has_generated,
@@ -218,6 +223,10 @@ class Diagnosis:
         spans = self.recording["spans"]
         matching = spans.filter(pl.col("kind") == kind, named(spans, pattern))["layer"].drop_nulls()
         return pl.col("layer").is_in(matching.unique().implode())
+
+
+def _command_line(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _share(taken: float, left: float) -> float:

@@ -30,7 +30,7 @@ HOST_BOUND_PCT = 30
 def too_many_threads(diagnosis: Diagnosis) -> None:
     """Threads that wait for each other's cores slow every layer, so nothing else can be read from such a profile."""
     manifest, layers = diagnosis.manifest, diagnosis.layers
-    if manifest.on_accelerator or not manifest.threads or not manifest.machine or not manifest.machine.cores:
+    if manifest.runs_on_device or not manifest.threads or not manifest.machine or not manifest.machine.cores:
         return
     ranks_share_cores = manifest.is_script and diagnosis.summary.ranks == manifest.world_size
     ranks = diagnosis.summary.ranks if ranks_share_cores else 1
@@ -45,8 +45,9 @@ def too_many_threads(diagnosis: Diagnosis) -> None:
 
 
 def outside_models(diagnosis: Diagnosis) -> None:
-    """The host's time costs nothing while a device is busy, so there the idle time tells."""
-    if diagnosis.manifest.on_accelerator:
+    """The host's time costs nothing while a device is busy, so in a trace the idle time tells. A script's ranges have
+    only the time for which they kept the device idle."""
+    if diagnosis.manifest.on_accelerator and not diagnosis.manifest.is_script:
         return
     is_model_unseen = any(note.is_a(model_not_seen) for note in diagnosis.manifest.notes)
     ranges = range_times(diagnosis.recording)
@@ -118,6 +119,8 @@ def idle_device(diagnosis: Diagnosis) -> None:
 
 def _unclaimed_gaps(diagnosis: Diagnosis, idle_us: float) -> pl.DataFrame:
     gaps = idle_times(diagnosis.recording)
+    if diagnosis.manifest.is_script:
+        gaps = gaps.filter(pl.col("cause") != "data")
     # Where there are plain steps, the profiler's own cost is no part of their idle time.
     scale = min(1, idle_us / (total_us(gaps) or 1))
     if diagnosis.straggler is not None:

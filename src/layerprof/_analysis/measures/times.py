@@ -105,6 +105,8 @@ def layer_samples(recording: Recording) -> pl.DataFrame:
 def layer_times(recording: Recording) -> pl.DataFrame:
     """Null for a layer that is too quick for the runtime's clock."""
     times = _times_as_read(recording)
+    if recording.manifest.is_live and recording.manifest.launch_times:
+        return times.with_columns(pl.when(False).then(pl.col("duration_us", "low_us", "high_us", "raw_us")))
     if not clock_is_too_coarse(recording):
         return times
     is_resolved = pl.col("mean") >= RESOLVED_TICKS * pl.col("timer").clip(recording.manifest.clock_ns)

@@ -1,6 +1,7 @@
 """FLOPs and bytes moved, from shapes: for each call of an operator, and for each layer in a step."""
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
@@ -70,7 +71,11 @@ def operator_costs(recording: Recording) -> pl.DataFrame:
         return pl.Series(nesting.holding(parent, of_spans(condition))[at])
 
     sparse = holds(pl.col("name").is_in(list(runtime(recording.manifest.runtime).sparse_operators)))
-    frame = frame.with_columns(pl.when(~sparse).then(pl.col(*_COST)))
+    # Autocast calls an operator again, from within itself, with the types in which it really runs.
+    around = nesting.enclosing(parent, is_operator)[at]
+    repeats = spans["name"].gather(nesting.nullable(around)).eq_missing(frame["name"]) & (frame["product_flops"] > 0)
+    is_repeated = pl.Series(np.isin(at, around[repeats.fill_null(False).to_numpy()]))
+    frame = frame.with_columns(pl.when(~sparse & ~is_repeated).then(pl.col(*_COST)))
     inside = pl.Series(nesting.enclosing(parent, of_spans(pl.col("flops").is_not_null() & ~pl.col("free")))[at] >= 0)
     wraps = pl.when("has_products").then(holds(pl.col("product_flops") > 0)).otherwise(holds(pl.col("flops") > 0))
     return frame.with_columns(

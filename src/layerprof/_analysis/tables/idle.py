@@ -116,6 +116,9 @@ def _syncs(recording: Recording) -> pl.DataFrame:
     outlasts = spans[copies["launched_by"]].select(end_ns).to_series() >= copies.select(end_ns).to_series()
     is_waiting = named(spans, SYNC) | pl.col("span").is_in(copies["launched_by"].filter(outlasts).implode())
     calls = spans.filter(pl.col("kind") == SpanKind.LAUNCH, is_waiting)
+    if recording.manifest.origin == "run":
+        # The wait that ends each step is ours. The model's own are within its call.
+        calls = calls.drop_nulls("parent")
     clocks = recording["steps"].select("process", "rank")[calls["step"]]
     layer = recording["layers"]["name"].gather(calls["layer"])
     operator = pl.coalesce(layer, pl.col("name").cast(pl.String))

@@ -123,7 +123,8 @@ def _with_parts(result: Summary, recording: Recording) -> Summary:
     is_untimed = layers["duration_us"].is_null().all() and (layers.height or recording.manifest.is_script)
     if not is_untimed:
         result = replace(result, layer_sum_us=float(layers["duration_us"].sum()))
-    if framework.height:
+    # The host's time between layers is no part of a step on a device.
+    if framework.height and not (recording.manifest.is_live and recording.manifest.runs_on_device):
         result = replace(result, framework_us=max(0, float(framework["self_us"].sum()) - in_modules_us(recording)))
     outside = outside_us(recording)
     return replace(result, data_us=outside["data_us"], code_us=outside["code_us"])
@@ -192,11 +193,15 @@ def _with_device(result: Summary, recording: Recording) -> Summary:
     if not device.has_device_clock(recording):
         return result
     means = device.device_means(recording)
+    # In a script these are the time for which the device waited, and have their own figures.
+    waited_us = (result.data_us or 0) + (result.code_us or 0)
     return replace(
         result,
         traced_us=means["traced_us"],
         busy_us=means["busy_us"],
-        framework_us=max(0.0, result.latency_us - means["busy_us"]) if result.latency_us else means["idle_us"],
+        framework_us=max(0.0, result.latency_us - means["busy_us"] - waited_us)
+        if result.latency_us
+        else means["idle_us"],
         attributed_pct=kernels.attributed_pct(recording),
     )
 
@@ -216,12 +221,9 @@ def _reconciled(result: Summary, recording: Recording) -> Summary:
     """How much of the latency the parts explain."""
     if clock_is_too_coarse(recording):
         return replace(result, layer_sum_us=None, framework_us=None)
-    if not result.latency_us or result.layer_sum_us is None:
+    if not result.latency_us or result.layer_sum_us is None or recording.manifest.upper_bounds:
         return result
-    parts = [result.layer_sum_us, result.framework_us]
-    # The host's time in the user's code overlaps a device's.
-    if result.busy_us is None:
-        parts += [result.data_us, result.code_us]
+    parts = [result.layer_sum_us, result.framework_us, result.data_us, result.code_us]
     explained_us = sum(part or 0 for part in parts)
     layers, framework = all_layers(recording), framework_outside_ranges(recording)
     return replace(

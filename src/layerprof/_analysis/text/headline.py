@@ -122,7 +122,7 @@ def step_parts(recording: Recording) -> dict[FigureKind, float]:
     if strays := _unattributed_us(recording):
         parts[FigureKind.LAYERS] = max(0, round((found.layer_sum_us or 0) - sum(strays.values()), 6))
         parts.update(strays)
-    if found.busy_us is None:
+    if found.busy_us is None or recording.manifest.is_script:
         parts.update(_outside(found))
     parts.setdefault(FigureKind.LAYERS, found.layer_sum_us)
     between_layers = FigureKind.FRAMEWORK if found.busy_us is None else FigureKind.DEVICE_IDLE
@@ -204,7 +204,7 @@ def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
         )
     for kind, time in step_parts(recording).items():
         yield _of_part(recording, found, kind, time)
-    yield from _of_device(found)
+    yield from _of_device(recording.manifest, found)
     if waiting := straggler_figure(recording):
         yield waiting
     if found.overhead_ratio:
@@ -217,14 +217,18 @@ def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
 def _of_part(recording: Recording, found: Summary, kind: FigureKind, time_us: float) -> Figure:
     share = f"{time_us / found.step_us:.1%}" if found.step_us else ""
     figure = Figure(kind, duration(time_us), share, is_key=kind in _KEY_PARTS)
-    if found.busy_us and kind is not FigureKind.DEVICE_IDLE and (devices := devices_in_a_rank(recording)) > 1:
+    if kind is FigureKind.LAYERS and recording.manifest.upper_bounds:
+        return replace(figure, value=f"at most {figure.value}", detail="the device was waited for around each")
+    if kind in _outside(found) and recording.manifest.is_script and recording.manifest.runs_on_device:
+        figure = replace(figure, detail=f"{share}, with the device idle")
+    elif found.busy_us and kind is not FigureKind.DEVICE_IDLE and (devices := devices_in_a_rank(recording)) > 1:
         return replace(figure, detail=f"summed over {devices} devices")
     if kind is FigureKind.USER_CODE:
         return _with_largest_code(recording, figure)
     return figure
 
 
-def _of_device(found: Summary) -> Iterator[Figure]:
+def _of_device(manifest: Manifest, found: Summary) -> Iterator[Figure]:
     if found.busy_us is None:
         return
     share = f"{found.busy_us / found.step_us:.1%}, " if found.step_us else ""
@@ -232,7 +236,7 @@ def _of_device(found: Summary) -> Iterator[Figure]:
         FigureKind.DEVICE_BUSY, duration(found.busy_us), f"{share}overlapping streams counted once", is_key=False
     )
     for kind, on_host in _outside(found).items():
-        if on_host and found.step_us and on_host >= found.step_us / 100:
+        if on_host and not manifest.is_script and found.step_us and on_host >= found.step_us / 100:
             yield Figure(kind, duration(on_host), "on the host, while the device may be busy", is_key=False)
 
 

@@ -146,3 +146,9 @@ def tuning_resumed(variants: int) -> str:
 @note
 def recipe_needs_the_model() -> str:
     return "recipe.py cannot load the original by itself, so its functions take it as an argument."
+
+
+@note
+def computes_something_else(sqnr_db: float | None) -> str:
+    figure = "" if sqnr_db is None else f" (SQNR {sqnr_db:.1f} dB)"
+    return f"It is in float32 too, and yet its outputs differ by more than rounding{figure}, so it has a fault."

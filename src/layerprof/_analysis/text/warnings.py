@@ -101,7 +101,7 @@ def _of_run(recording: Recording, summary: Summary) -> Iterator[Note]:
     if clock_is_too_coarse(recording):
         yield kinds.layers_too_quick(layers["duration_us"].null_count(), layers.height, overhead)
         return
-    if overhead > HEAVY_OVERHEAD and not recording.manifest.on_accelerator:
+    if overhead > HEAVY_OVERHEAD and not recording.manifest.runs_on_device:
         yield kinds.heavy_overhead(overhead)
     if summary.explained_pct is not None and abs(summary.explained_pct - 100) > UNEXPLAINED_PCT:
         yield kinds.parts_do_not_add_up(summary.explained_pct)

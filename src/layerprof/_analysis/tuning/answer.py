@@ -19,6 +19,8 @@ def sentence(tuning: Tuning) -> str:
     tried = [each for each in tuning.trials[1:] if each.status is not Status.SKIPPED]
     if not tried:
         return "No variant could be tried, so keep the original."
+    if all(each.status is Status.FAILED for each in tried):
+        return "Every variant that was tried failed to be built or to run, so keep the original."
     was_cut_short = any(each.reason and each.reason.is_a(says.time_ran_out) for each in tuning.trials)
     nothing = "Nothing that there was time to try" if was_cut_short else "Nothing"
     if any(each.allowed_noise is not None and each.speedup and each.speedup.value > 1 for each in tried):

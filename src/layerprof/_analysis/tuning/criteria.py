@@ -61,6 +61,8 @@ class Criteria:
     must_be_lossless: bool = False
     #: Of the variant. Its outputs may then be equal so far only because they are labels.
     loses_precision: bool = False
+    #: Of the variant: whether it is the original's own float32 arithmetic, so that more than rounding is a fault.
+    is_float32: bool = False
     #: Each variant that passed the search and then failed on the held-out examples, with the SQNR that others must
     #: beat. One that is no more accurate could pass there only by luck.
     floors: dict[str, float] = field(default_factory=dict)
@@ -73,6 +75,8 @@ class Criteria:
         only_rounds = self.only_rounds(accuracy)
         if self.must_be_lossless and not only_rounds:
             return Standing(says.not_lossless(worst.sqnr_db if worst else None), True)
+        if self.is_float32 and not self.loses_precision and not only_rounds:
+            return Standing(says.computes_something_else(worst.sqnr_db if worst else None), True)
         if not only_rounds and worst and (below := self.below_floor(worst.sqnr_db)):
             return below
         # Its errors are only rounding, so its figures are the original's own, and luck plays no part.

@@ -3,11 +3,6 @@
 from layerprof_probe.protocol.notes import note, warning
 
 
-@warning
-def no_kernel_recorded(device: str | None) -> str:
-    return f"No kernel was recorded on the {device} device, so layers have only the time of launching."
-
-
 @note
 def other_runtimes_ran(titles: list[str]) -> str:
     return f"Some layers ran on {' and '.join(titles)}."

@@ -24,7 +24,7 @@ from ..._runtimes.base.capture import Capture
 from ..passes import join_passes, step_frame
 from ..results import manifest_of, read_answer
 from ..scratch import check_not_full, room_checked
-from .notes import no_kernel_recorded, other_runtimes_ran, some_models_ran_on_cpu
+from .notes import other_runtimes_ran, some_models_ran_on_cpu
 
 
 def read(folder: Path, title: str, rank: int | None = None) -> Recording:
@@ -38,7 +38,7 @@ def _read(folder: Path, title: str, rank: int | None) -> Recording:
         failure = read_answer(folder / FAILURE, Failure)
         raise InputError(failure.reason, failure)
     result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
-    choice = step_choice.of_script(result.steps, result.workers)
+    choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead)
     with collector_paused():
         parts = [_of_part(folder, part, result, choice.variation, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
@@ -60,12 +60,7 @@ def _of_part(folder: Path, part: Part, script: ScriptResult, variation: Variatio
     manifest = manifest_of(part.result, origin="record", model=title, mode=mode, variation=variation)
     capture, reader = Capture(folder / part.folder, part.result, manifest), runtime(part.result.runtime)
     assert reader.read_run
-    recording = join_passes(capture, reader.read_run(capture))
-    has_kernels = recording["timings"].select(pl.col("device_ns").sum()).item()
-    if recording["timings"].height and manifest.on_accelerator and not has_kernels:
-        recording.manifest.launch_times = True
-        recording.manifest.notes.append(no_kernel_recorded(manifest.device))
-    return recording
+    return join_passes(capture, reader.read_run(capture))
 
 
 def _manifest(
@@ -74,7 +69,7 @@ def _manifest(
     """That of the part with the most time, with what all have to say."""
 
     def weight(part: Recording) -> tuple[bool, int]:
-        return part.manifest.on_accelerator, int(part["timings"]["host_ns"].sum())
+        return part.manifest.runs_on_device, int(part["timings"]["host_ns"].sum())
 
     notes = [*own_notes, *(note for part in parts for note in part.manifest.notes)]
     variation = max((part.manifest for part in parts), key=lambda each: each.steps_differ).variation

@@ -127,7 +127,8 @@ class Job:
             if (option := name.partition("/")[0]) in ("weights", "example"):
                 paths[option] = str(copies / name if copies else file.absolute())
         # Always explicit, since a Dask worker's environment would otherwise hold the probe to one thread.
-        return model, replace(self.options, input=inputs, threads=self.options.threads or machine.cores(), **paths)
+        threads = self.options.threads or machine.physical_cores() or machine.cores()
+        return model, replace(self.options, input=inputs, threads=threads, **paths)
 
     def working_folder(self, copies: Path | None) -> Path | None:
         """Where a PACKAGE.MODULE:NAME is found from."""

@@ -71,7 +71,7 @@ class Bench:
         return replace(trial, status=Status.FAILED, reason=says.variant_failed(error.failure.reason))
 
     def criteria_for(self, idea: Idea) -> Criteria:
-        return replace(self.criteria, loses_precision=idea.loses_precision)
+        return replace(self.criteria, loses_precision=idea.loses_precision, is_float32=idea.is_float32)
 
     def tidy(self) -> None:
         """That one variant did not fit beside the original says nothing of the next."""

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from layerprof_probe.inputs import shared_inputs
 from layerprof_probe.protocol.examination import SAME_DB
 from layerprof_probe.protocol.values import Steadiness
@@ -79,6 +81,8 @@ class Reference:
             piece = examples[done : done + (len(examples) if self._runner.processes.one_at_a_time else _size(done))]
             self._runner.report(variant.labelled("Running the examples"), done, len(examples))
             references, folder = self.outputs(piece), self._runner.new_folder()
+            for example, file in zip(piece, references, strict=True):
+                _check_has_no_nan(example, file)
             files = [folder / f"{number}.npz" for number in range(len(piece))]
             steadiness = self._run(variant, piece, files, references, steadiness)
             self._add(judge, piece, references, files)
@@ -114,6 +118,15 @@ class Reference:
             inputs, a, b = (shared_inputs.read(str(file)) for file in (example.file, *files))
             value = metrics.measured(self._metric, example.name, a, b, inputs) if self._metric else None
             judge.add(example.name, a, b, inputs, value)
+
+
+def _check_has_no_nan(example: Example, outputs: Path) -> None:
+    for name, array in shared_inputs.read(str(outputs)).items():
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise InputError(
+                f"The original itself gives NaN for “{name}” on {example.name}, so no variant can be checked against "
+                "it. Mend or remove that example."
+            )
 
 
 def _size(done: int) -> int:

@@ -46,6 +46,8 @@ USUAL_SECONDS = 300
 SEARCH_SHARE, HELD_OUT_SHARE = 0.1, 0.12
 #: The original's outputs wait on disk, for each of the two sets.
 MOST_OUTPUT_BYTES = 2**30
+#: The estimate for checking the winner is generous, and must leave time in which to find one.
+MOST_RESERVED = 0.5
 PROFILE_SECONDS, FIRST_EXAMPLES = 8, 3
 TUNERS = {name: tuner for name in NAMES if (tuner := runtime(name).tuner)}
 
@@ -95,6 +97,9 @@ def tune(
         raise InputError(f"tune takes the models of {able}, and this is one of {runtime(loaded.runtime).title}.")
     examples = Examples.of(listed)
     files = [each.file for each in examples.in_fair_order]
+    # An example of a shape that the model refuses is named here, as it would not be while it is timed.
+    folder = runner.new_folder()
+    runner.write_outputs(original, examples.extremes, [folder / f"{n}.npz" for n in range(len(examples.extremes))])
     began = time.monotonic()
     plan = Plan(
         latency=True,
@@ -124,7 +129,7 @@ def tune(
     original_us = speed.mean_us(profile["bursts"])
     workshop = Workshop(runner, original, subject, origin, split.calibration, examples.extremes)
     bench = Bench(runner, original, workshop, reference, split, criteria, budget, original_us / 1e6)
-    budget.reserved = final.seconds_needed(bench, load_seconds, profile_seconds)
+    budget.reserved = min(final.seconds_needed(bench, load_seconds, profile_seconds), MOST_RESERVED * budget.left)
 
     obstacles = _Obstacles(environment, reference, loaded.runtime, real)
     scope = Scope(subject, runtimes, TUNERS, origin.file is not None, _float32_ceiling(profile), obstacles.of)
@@ -253,7 +258,7 @@ def _in_order(search: Search) -> list[Trial]:
 
 def _machine(profile: Recording, winner: Idea) -> str:
     manifest = profile.manifest
-    if manifest.on_accelerator:
+    if manifest.runs_on_device:
         return manifest.device_name or str(manifest.device)
     threads = winner.options.get("threads", manifest.threads)
     processor = manifest.machine.processor if manifest.machine else "its CPU"

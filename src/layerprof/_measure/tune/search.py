@@ -28,6 +28,8 @@ HOPELESS = 1.5
 OVER_GRAPHS = 1.25
 #: A trial takes about this many of the original's steps, besides its building.
 STEPS_IN_A_TRIAL = 30
+#: With time for this many, it is not short.
+AMPLE_TRIALS = 8
 
 
 @dataclass
@@ -61,7 +63,7 @@ class Search:
     def __init__(self, bench: Bench, scope: Scope, learnt: Learnt, save: Callable[[], None]) -> None:
         self._bench, self._scope, self._learnt, self._save = bench, scope, learnt, save
         manifest = scope.subject.manifest
-        is_float32 = scope.subject.precision == "float32" and not manifest.on_accelerator
+        is_float32 = scope.subject.precision == "float32" and not manifest.runs_on_device
         self._original = Idea("", str(manifest.runtime), is_float32=is_float32)
         self.trials = learnt.trials
         self.trials[ORIGINAL] = Trial(ORIGINAL, self._original.runtime, Status.OK, speedup=Estimate(1.0))
@@ -73,11 +75,15 @@ class Search:
         """Returns the leader's name. What has been tried is not tried again, so a later pass only fills gaps."""
         self.ideas, self._ceilings = {ORIGINAL: self._original}, {}
         if graph := self._graph():
-            for idea in self._ways_to_run(graph):
-                self._consider(idea)
+            # Another runtime seldom wins as much as another type, so where time is short it must wait.
+            if self._has_time(AMPLE_TRIALS * STEPS_IN_A_TRIAL * self._bench.step_seconds):
+                for idea in self._ways_to_run(graph):
+                    self._consider(idea)
             forms = [form for tuner in self._scope.tuners.values() for form in tuner.forms(self._scope.subject, graph)]
             for _, family in itertools.groupby(forms, lambda form: form.family):
                 self._try_family([idea for form in family for idea in self._ways_to_run(form)])
+            for idea in self._ways_to_run(graph):
+                self._consider(idea)
             self._mend_slowed()
         for name in self._scope.runtimes:
             for addition in self._scope.tuners[name].additions(self._scope.subject):
@@ -184,7 +190,7 @@ class Search:
 
     def _add_threads(self) -> None:
         subject = self._scope.subject
-        if subject.options.threads or subject.manifest.on_accelerator or not subject.manifest.machine:
+        if subject.options.threads or subject.manifest.runs_on_device or not subject.manifest.machine:
             return
         cores, name = subject.manifest.machine.cores or 1, self.ideas[self.leader()].runtime
         for count in sorted({1, max(1, cores // 2), cores} - {subject.manifest.threads}, reverse=True):

@@ -60,7 +60,11 @@ class Workshop:
     def options(self, idea: Idea) -> Options:
         if idea.runtime == self._subject.manifest.runtime:
             return replace(self._original.options, **idea.options)
-        device = self._subject.manifest.device if self._subject.manifest.on_accelerator else None
+        device = (
+            self._subject.options.device or self._subject.manifest.device
+            if self._subject.manifest.runs_on_device
+            else None
+        )
         return Options(**{**self._shared_options(), "runtime": idea.runtime, "device": device, **idea.options})
 
     def built(self, builds: Sequence[Transform]) -> Built:

@@ -16,11 +16,11 @@ def operation(call: Call) -> Operation:
         call.category,
         [Product(call.attributes["multiply_adds"], 1), Elementwise([call.attributes["other_operations"]])],
         moved=[([moved_bytes], "uint8")] if isinstance(moved_bytes, int) else None,
-        precision=_precision(call),
+        precision=compiled.precision(call, _main_type(call)),
     )
 
 
-def _precision(call: Call) -> str | None:
+def _main_type(call: Call) -> str | None:
     """A fusion's operands come in no order, and indices and masks are among them."""
     types = [each for each in (*(call.signature.input_types or ()), *(call.signature.output_types or ())) if each]
     return next((each for each in types if "float" in each), next(iter(types), None))

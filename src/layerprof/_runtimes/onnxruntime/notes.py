@@ -27,7 +27,7 @@ def some_nodes_fell_back(nodes: int, provider: str, used: list[str]) -> str:
 @warning
 def provider_recorded_no_kernels(provider: str) -> str:
     return (
-        f"The nodes ran on {provider} but no kernel was recorded, so their times may be only those of launching. "
+        f"The nodes ran on {provider} but no kernel was recorded, so only the time of launching them is known. "
         "Shapes and memory are right. On CUDA, kernels need a build with --enable_cuda_profiling."
     )
 

@@ -28,7 +28,7 @@ _AROUND_CONVOLUTIONS = [
 def may_overflow(manifest: Manifest) -> bool:
     """Without VNNI, x86 sums pairs of uint8 by int8 products in 16 bits, which can saturate."""
     is_x86 = manifest.machine is not None and manifest.machine.system.endswith(("x86_64", "AMD64"))
-    return is_x86 and not manifest.on_accelerator and "int8" not in manifest.fast_types
+    return is_x86 and manifest.cpu_lacks("int8")
 
 
 def _step(name: str, **settings: Any) -> Transform:
@@ -37,7 +37,7 @@ def _step(name: str, **settings: Any) -> Transform:
 
 def _forms(subject: Subject, graph: Idea) -> list[Idea]:
     base = Idea("", SPEC.name, (*graph.builds, _step("simplify")), loses_precision=True, needs=("onnx",))
-    if subject.manifest.on_accelerator:
+    if subject.manifest.runs_on_device:
         return [] if subject.is_half else [replace(base, name="float16", builds=(*base.builds, _step("to_float16")))]
     dynamic, static = list(_dynamic(subject, base)), list(_static(subject, base))
     return [*static, *dynamic] if subject.convolutions > subject.matmuls else [*dynamic, *static]
@@ -118,7 +118,7 @@ def _running(subject: Subject, form: Idea) -> Idea:
 
 
 def _loading(idea: Idea, options: Options) -> list[str]:
-    asked = short_name(options.provider or options.device or "cpu")
+    asked = short_name(options.provider or options.device_type or "cpu")
     provider = f"next(each for each in onnxruntime.get_available_providers() if each.lower().startswith({asked!r}))"
     if asked == "cpu" or asked == device_of(asked) == "cuda":
         provider = repr(CPU_PROVIDER if asked == "cpu" else "CUDAExecutionProvider")

@@ -26,6 +26,8 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     manifest.notes.append(notes.times_from_running_means())
     times_us = [running_means.times_us(recorded.counters[name].means_us)[1:] for name in nodes["counter"]]
     durations = np.rint(1000 * np.array(times_us).reshape(nodes.height, len(steps)).T).astype(np.int64)
+    # Each run was cut to whole microseconds before it was summed.
+    durations[durations > 0] += 500
     # Rounding may leave a tiny model's nodes with more than their step, and none must spill into the next.
     lengths = np.maximum([step.duration_ns for step in steps], durations.sum(axis=1) + 1)
     step_starts = np.cumsum(lengths) - lengths

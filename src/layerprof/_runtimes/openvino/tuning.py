@@ -27,7 +27,7 @@ def _running(subject: Subject, form: Idea) -> Idea:
         builds=(*form.builds, Transform(SPEC.name, "convert", IR_SUFFIX)),
         # Left to itself, it computes in 16 bits where the CPU can.
         options={"dtype": "float32"},
-        why_not=openvino_is_for_cpus() if subject.manifest.on_accelerator else form.why_not,
+        why_not=openvino_is_for_cpus() if subject.manifest.runs_on_device else form.why_not,
     )
 
 

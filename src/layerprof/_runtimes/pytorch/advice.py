@@ -30,7 +30,7 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
 
 
 def _lower_precision(situation: Situation) -> Advice | None:
-    half, device = situation.faster_half, "cuda" if situation.on_accelerator else "cpu"
+    half, device = situation.faster_half, "cuda" if situation.device == "rocm" else situation.device or "cpu"
     if half and situation.is_training:
         scaler = ", with a GradScaler" if half == "float16" else ""
         return Advice(f'Run the forward pass under torch.autocast("{device}", dtype=torch.{half}){scaler}.')
@@ -72,7 +72,7 @@ def _by_category(situation: Situation) -> Advice | None:
 
 
 def _below_roof(situation: Situation) -> Advice | None:
-    if situation.category == "convolution" and situation.on_accelerator:
+    if situation.category == "convolution" and situation.device in ("cuda", "rocm"):
         return Advice(
             "Use a larger batch, and let the library choose its kernels: torch.backends.cudnn.benchmark = True."
         )
@@ -100,8 +100,11 @@ def _host_bound(situation: Situation) -> Advice | None:
         return None
     if situation.is_serving:
         return Advice(
-            "This step ran without graphs. Leave out --enforce-eager or --disable-cuda-graph, or capture this size too."
+            "This step ran without graphs. Leave out --enforce-eager or --disable-cuda-graph (in newer SGLang, check "
+            "--cuda-graph-backend-decode), or capture this size too."
         )
+    if situation.device not in ("cuda", "rocm"):
+        return Advice("Use a larger batch, or fewer kernels, as with torch.compile(model).")
     return Advice('Use a larger batch, or CUDA graphs, as with torch.compile(model, mode="reduce-overhead").')
 
 
@@ -129,7 +132,8 @@ def _optimizer(situation: Situation) -> Advice | None:
     ways = []
     # Fused optimizers refuse sparse gradients.
     if not situation.has_sparse_gradients and not any("fused" in each.lower() for each in situation.types):
-        ways.append("Make the optimizer with fused=True, which Adam, AdamW, SGD and Adagrad take.")
+        able = "Adam, AdamW and SGD" if situation.on_accelerator else "Adam, AdamW, SGD and Adagrad"
+        ways.append(f"Make the optimizer with fused=True, which {able} take.")
     if situation.trains_unused_rows:
         ways.append(_SPARSE)
     return Advice(" ".join(ways)) if ways else None

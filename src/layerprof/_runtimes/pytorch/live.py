@@ -13,19 +13,21 @@ from layerprof_probe.runtimes.pytorch import BEGIN, END, MARK, PAUSE, RESUME, ST
 from ..._model.columns import COLUMNS
 from ..._model.schema import LayerKind, SpanKind, SpanKinds, numbered
 from ..._model.signatures import Signature
-from ..._model.trace import SUBJECTS, TimerCost, Trace
+from ..._model.trace import SUBJECTS, TimerCost, Trace, end_ns
 from ..base.capture import SHAPES_PASSES, Capture, PassTrace
 from . import additions, cpu_libraries, names, notes
 from .execution_trace import Outputs, read_outputs
 from .kineto_events import Events
 
 WHOLE_PHASES = {"backward": "backward pass", "optimizer": "optimizer step"}
+DISPATCH_MODE = "PythonDispatchMode"
 
 
 def read(capture: Capture) -> Iterator[PassTrace]:
     recorded = capture.recorded(Recorded)
     instruments = _instruments(recorded)
     capture.manifest.channels_last = any(each.channels_last for each in recorded.instruments)
+    capture.manifest.upper_bounds = recorded.has_waited
     readings = np.fromfile(capture.folder / TIMERS, np.int64).reshape(-1, 3)
     if len(readings):
         yield PassTrace(Pass.LAYERS, _timed(capture, recorded, instruments, readings), capture.steps(Pass.LAYERS))
@@ -74,7 +76,9 @@ def _timed(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, rows
     events = calls.filter(pl.col("phase").is_null()).drop("phase")
     phases = calls.drop_nulls("phase").select("start_ns", "phase").sort("start_ns")
     if Pass.OPERATORS not in recorded.traces:
-        events, instruments = _with_whole_phases(events, instruments, phases)
+        step_ends = readings.filter(subject=STEP_INDEX).select(pl.col("start_ns") + pl.col("duration_ns"))
+        bounds = pl.concat([phases, step_ends], how="diagonal").sort("start_ns")
+        events, instruments = _with_whole_phases(events, instruments, bounds)
     if recorded.elsewhere:
         # All threads share a lane, so that a parent's wait for one is not counted beside that thread's layers.
         events = events.with_columns(holds=~instruments["is_layer"].gather(events["subject"]))
@@ -111,11 +115,13 @@ def _profiled(
         for name in recorded.outputs:
             outputs |= read_outputs(capture.folder / name)
     decoded = Events(map(capture.source, recorded.traces[pass_]), capture.manifest, outputs)
-    events, allocations = decoded.take(f"^{MARK}"), decoded.take_allocations(capture.manifest.on_accelerator)
+    events, allocations = decoded.take(f"^{MARK}"), decoded.take_allocations(capture.manifest.runs_on_device)
     events, allocations = _without_pauses(events, [events, allocations])
     begins, ends = (_instants(events, name) for name in (BEGIN, END))
     steps = begins.select("start_ns", "lane", duration_ns=ends["start_ns"] - begins["start_ns"])
     events = events.filter(~pl.col("name").is_in([BEGIN, END, PAUSE, RESUME]))
+    if recorded.has_waited and pass_ is Pass.OPERATORS:
+        events = _without_waiting_mode(events)
     is_mark = pl.col("kind") == SpanKind.MODULE
     marks = numbered(events.filter(is_mark).sort("start_ns", -pl.col("duration_ns"), "order"), "subject")
     indexes = marks["name"].cast(pl.String).str.strip_prefix(MARK).cast(pl.Int32)
@@ -137,12 +143,20 @@ def _profiled(
         layer_types=names.layer_types(events),
         steps=steps,
         phases=called.select(marks["start_ns"], "phase").drop_nulls(),
+        messages=decoded.messages(),
         signatures=decoded.signatures,
         allocations=allocations,
         has_all_allocations=pass_ in (Pass.MEMORY, Pass.KERNELS),
         modules=_module_tree(instruments),
     )
     return trace, indexes
+
+
+def _without_waiting_mode(events: pl.DataFrame) -> pl.DataFrame:
+    """Within each operator, the probe's dispatch mode runs it a second time by name, and then waits for the device."""
+    modes = events.filter(name=DISPATCH_MODE).select("lane", "start_ns", until=end_ns).sort("start_ns")
+    placed = numbered(events, "row").sort("start_ns").join_asof(modes, on="start_ns", by="lane", check_sortedness=False)
+    return placed.filter((end_ns > pl.col("until")).fill_null(True)).sort("row").drop("row", "until")
 
 
 def _instants(events: pl.DataFrame, name: str) -> pl.DataFrame:

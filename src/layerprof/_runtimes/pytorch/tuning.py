@@ -26,7 +26,7 @@ def generation_is_not_one_graph() -> str:
 
 def _exports(subject: Subject) -> list[Idea]:
     """The older exporter is the quicker, and the two give graphs that are as fast."""
-    in_float32 = subject.is_half and not subject.manifest.on_accelerator
+    in_float32 = subject.is_half and not subject.manifest.runs_on_device
     name = "float32" if in_float32 or not subject.is_half else str(subject.precision)
     settings = {"in_float32": True} if in_float32 else {}
 
@@ -39,7 +39,7 @@ def _exports(subject: Subject) -> list[Idea]:
 
 
 def _additions(subject: Subject) -> list[Idea]:
-    on_gpu, ideas = subject.manifest.on_accelerator, []
+    on_gpu, ideas = subject.manifest.runs_on_device, []
     if subject.is_half and not on_gpu:
         ideas.append(Idea("float32", SPEC.name, options={"dtype": "float32"}))
     if not subject.is_half:

@@ -20,11 +20,7 @@ def too_little_time_in(what: str, share: float) -> str:
 
 def why_not_in(dtype: str, subject: Subject) -> Note | None:
     """Where the CPU's instructions are not known, it is tried."""
-    machine = subject.manifest.machine
-    is_known = machine is not None and machine.fast_types is not None and machine.system.startswith("Linux")
-    if subject.manifest.on_accelerator or not is_known or dtype in subject.manifest.fast_types:
-        return None
-    return cpu_lacks_type(dtype)
+    return cpu_lacks_type(dtype) if subject.manifest.cpu_lacks(dtype) else None
 
 
 def why_not_for(what: str, share: float) -> Note | None:

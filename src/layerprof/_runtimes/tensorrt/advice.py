@@ -3,6 +3,8 @@
 from ..._model.situation import LESS_WORK, Advice, Situation
 from ..._model.topics import FindingKind
 
+_TO_FLOAT16 = "Convert the ONNX file, as with ModelOpt's AutoCast. Up to TensorRT 10, trtexec's --fp16 does it too."
+
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
     if (
@@ -18,15 +20,15 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
     if finding == FindingKind.CONVERSIONS:
         return Advice("Give inputs and outputs in the engine's own format: see trtexec's --inputIOFormats.")
     if finding == FindingKind.TINY_OPERATORS:
-        return Advice("Launch them as one graph, with trtexec's --useCudaGraph, or use a larger batch.")
+        return Advice("Use a larger batch, or launch them as one CUDA graph (--useCudaGraph, in trtexec 10).")
     return None
 
 
 def _lower_precision(situation: Situation) -> Advice:
     if situation.precision is None:
-        return Advice("If the engine is in float32, build it in float16, with trtexec's --fp16.")
+        return Advice(f"If the engine is in float32, build it in float16. {_TO_FLOAT16}")
     if situation.precision in ("float32", "tf32"):
-        return Advice("Build the engine in float16, with trtexec's --fp16, and check the outputs.")
+        return Advice(f"Build the engine in float16, and check the outputs. {_TO_FLOAT16}")
     if situation.is_quantised:
         return LESS_WORK
-    return Advice("Quantise the model to int8, with QuantizeLinear nodes, and build it with trtexec's --int8.")
+    return Advice("Quantise the model to int8, with QuantizeLinear nodes. Up to TensorRT 10, give trtexec --int8 too.")

@@ -18,7 +18,7 @@ _HEADER = re.compile(
     r"Time ?\(ms\)\s++Avg\.(?: Time )?\(ms\)\s++(Median(?: Time )?\(ms\)\s++)?Time ?\(?%\)?(\s++Layer)?$"
 )
 _HEADING = r"=== Profile \((\d{1,12}) iterations"
-_RECORD = "Run trtexec with --dumpProfile --separateProfileRun, and redirect its output to a file."
+_RECORD = "Run trtexec with --dumpProfile (and --separateProfileRun, up to TensorRT 10), and save its output."
 
 
 class Row(NamedTuple):

@@ -34,7 +34,7 @@ def trtexec_latency(latency_us: float, compute_us: float, with_profiler: bool) -
 
 @note
 def log_lacks_latency() -> str:
-    return "The log has no latency. Add --separateProfileRun to trtexec to measure it."
+    return "The log has no latency. Up to TensorRT 10, add --separateProfileRun to trtexec to measure it."
 
 
 @warning

@@ -11,6 +11,8 @@ from . import functions
 STEP_MARK = "layerprof step"
 #: XLA sizes its CPU thread pools by the first of these that is set.
 THREAD_VARIABLES = ("PJRT_NPROC", "NPROC")
+#: A kernel in a command buffer is traced without its instruction (xprof issue 3070).
+FLAGS_VARIABLE, NO_COMMAND_BUFFERS = "XLA_FLAGS", "--xla_gpu_enable_command_buffer="
 
 
 @dataclass(frozen=True)
@@ -35,5 +37,6 @@ SPEC = Spec(
     class_packages=functions.PACKAGES,
     claims=functions.is_of_jax,
     thread_variables=THREAD_VARIABLES[:1],
+    flags={FLAGS_VARIABLE: NO_COMMAND_BUFFERS},
     open=_open,
 )

@@ -25,3 +25,11 @@ def function_was_jitted(has_modules: bool, unjitted_ns: int | None = None) -> st
     if unjitted_ns is None:
         return text
     return f"{text} Without that, a call took {unjitted_ns / 1e9:.1f} s."
+
+
+@note
+def command_buffers_are_off() -> str:
+    return (
+        "XLA's command buffers were switched off, so that each kernel names its instruction. A step of many small "
+        "kernels may be quicker with them."
+    )

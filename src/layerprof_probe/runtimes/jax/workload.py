@@ -10,10 +10,11 @@ import jax
 from ... import machine
 from ...inputs import described, shared_inputs
 from ...protocol.errors import Refusal
-from ...protocol.messages import Compilation, Facts
+from ...protocol.messages import Compilation, Facts, Request
 from ..base import Arrays, Context, Live, Recorder, Workload
 from ..shared import output_values
-from . import THREAD_VARIABLES, call, flax_modules, forms
+from . import FLAGS_VARIABLE, NO_COMMAND_BUFFERS, THREAD_VARIABLES, call, flax_modules, forms
+from .notes import command_buffers_are_off
 from .recorder import TraceRecorder
 
 _COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -26,7 +27,7 @@ class FunctionWorkload(Workload):
         self._context = context
         self._request, self._notes, self._live = context.request, context.notes, live
         self._threads = _threads(self._request.threads)
-        self._asked_device = _device(self._request.device)
+        self._asked_device = _device(self._request)
         if self._asked_device:
             context.cleanup.enter_context(jax.default_device(self._asked_device))
         self._compiles = self.recompiles = 0
@@ -97,6 +98,9 @@ class FunctionWorkload(Workload):
 
     def facts(self) -> Facts:
         on_cpu, compile_ns = self.device.platform == "cpu", self._compile_ns
+        flags = [each for each in os.environ.get(FLAGS_VARIABLE, "").split() if each.startswith(NO_COMMAND_BUFFERS)]
+        if self.device.platform == "gpu" and flags[-1:] == [NO_COMMAND_BUFFERS]:
+            self._notes.append(command_buffers_are_off())
         return Facts(
             jax.__version__,
             device=_kind(self.device),
@@ -137,13 +141,17 @@ def _threads(asked: int | None) -> int:
     return threads
 
 
-def _device(name: str | None) -> Any | None:
+def _device(request: Request) -> Any | None:
+    if request.device is None:
+        return None
     try:
-        return jax.local_devices(backend=name)[0] if name else None
-    except RuntimeError:
-        remedy = "Install jax[cuda12] and check the driver, or use --device cpu."
+        return jax.local_devices(backend=request.device_type)[request.device_index]
+    except (RuntimeError, IndexError):
+        present = ", ".join(f"{_kind(device)}:{number}" for number, device in enumerate(jax.local_devices()))
+        remedy = "add cpu to JAX_PLATFORMS" if request.device == "cpu" else "check its plug-in, such as jax[cuda12]"
         raise Refusal(
-            f"JAX finds no {name} device. {remedy if name == 'cuda' else 'Add cpu to JAX_PLATFORMS.'}"
+            f"JAX finds no device {request.device}. It finds: {present.replace('cpu:0', 'cpu')}. Use one of those, or "
+            f"{remedy}."
         ) from None
 
 

@@ -23,7 +23,7 @@ class SymbolWorkload(Workload):
     def __init__(self, context: Context, live: Live | None) -> None:
         self._context = context
         self.request, self.folder, self.cleanup = context.request, context.folder, context.cleanup
-        if self.request.device == "cuda":
+        if self.request.device not in (None, "cpu"):
             raise Refusal("layerprof runs MXNet on the CPU only. Use --device cpu, or import a trace from the GPU.")
         if not self.request.model:
             raise Refusal("MXNet must be started on its serial engine. Return the block from a FILE.py:FUNCTION.")

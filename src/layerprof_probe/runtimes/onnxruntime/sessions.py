@@ -47,7 +47,7 @@ def open_session(
         ort.preload_dlls()
     providers: list[Any] = [(settings.provider, settings.provider_options)]
     if device_of(settings.provider) == "cuda" and settings.provider != CUDA_PROVIDER:
-        providers.append(CUDA_PROVIDER)
+        providers.append((CUDA_PROVIDER, {"device_id": settings.provider_options.get("device_id", "0")}))
     try:
         session = ort.InferenceSession(str(file), options, providers=providers, enable_fallback=False)
     except Exception as error:

@@ -29,8 +29,8 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
 @dataclass
 class Settings:
     provider: str
-    #: The count that will really be used.
-    threads: int
+    #: The count that will really be used, where that is known.
+    threads: int | None
     attributes: dict[str, Any] = field(default_factory=dict)
     # Otherwise one session's idle threads spin on the cores that the other is being timed on.
     entries: dict[str, str] = field(default_factory=lambda: {"session.force_spinning_stop": "1"})
@@ -48,10 +48,11 @@ class Settings:
 
 def settings_for(request: Request) -> Settings:
     # Left to itself, ONNX Runtime takes a thread for each physical core.
-    cores = machine.physical_cores()
-    settings = Settings(_provider(request), cores or machine.cores())
-    if request.threads or not cores:
-        settings.attributes["intra_op_num_threads"] = request.threads or settings.threads
+    settings = Settings(_provider(request), machine.physical_cores())
+    if request.threads:
+        settings.attributes["intra_op_num_threads"] = request.threads
+    if request.device_index:
+        settings.provider_options["device_id"] = str(request.device_index)
     for option in request.option:
         key, _, text = (part.strip() for part in option.partition("="))
         if key in _ATTRIBUTES:
@@ -70,7 +71,7 @@ def settings_for(request: Request) -> Settings:
 
 
 def _provider(request: Request) -> str:
-    asked = request.provider or request.device or "cpu"
+    asked = request.provider or request.device_type or "cpu"
     wanted = "dml" if short_name(asked) == "directml" else short_name(asked)
     available = ort.get_available_providers()
     known = [each for each in (*available, *ort.get_all_providers()) if short_name(each) == wanted]
@@ -79,7 +80,7 @@ def _provider(request: Request) -> str:
         remedy = f" Install {build}." if known else suggestion(wanted, list(map(short_name, ort.get_all_providers())))
         name = known[0] if known else f"provider {asked}"
         raise Refusal(f"This ONNX Runtime has no {name}. It has: {', '.join(available)}.{remedy}")
-    if request.device and device_of(known[0]) != request.device:
+    if request.device and device_of(known[0]) != request.device_type:
         raise Refusal(f"{known[0]} does not run on --device {request.device}. Leave --device out.")
     return known[0]
 

@@ -25,7 +25,8 @@ TIMERS, STEP_INDEX = "timers.bin", -1
 #: The names of the ranges that PyTorch marks itself.
 STEP_MARK, OPTIMIZER, DATA_LOADER = r"^ProfilerStep#", r"^Optimizer\.\w+#", r"^enumerate\(DataLoader\)#"
 OWN_RANGES = (
-    rf"{STEP_MARK}|{OPTIMIZER}|^((Distributed)?DataParallel\.|FSDP::|[nxh]ccl:|gloo:|## Call Compiled|Torch-Compiled)"
+    rf"{STEP_MARK}|{OPTIMIZER}|^((Distributed|FullySharded)?DataParallel\.|FSDP::|[nxh]ccl:|gloo:"
+    r"|## Call Compiled|Torch-Compiled)"
 )
 #: The changes that can be made to a loaded model.
 CHANNELS_LAST, TF32, CUDNN_BENCHMARK = "channels-last", "tf32", "cudnn.benchmark"
@@ -76,6 +77,8 @@ class Recorded:
     printed: list[tuple[int, str]]
     #: The instruments that were called in another thread than the step's.
     elsewhere: list[int]
+    #: Whether layers were timed by waiting for a device that has no tracer.
+    has_waited: bool = False
 
 
 def _open(context: Context, live: Live | None) -> Workload:

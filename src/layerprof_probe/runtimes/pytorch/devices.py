@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from ...inputs.described import is_length
 from ...protocol.errors import Refusal, out_of_memory
+from . import accelerator
 from .call import Call
 
 
@@ -18,13 +18,21 @@ def of_weights(model: Any) -> list[Any]:
 
 
 def main_device(model: Any, call: Call, asked: str | None) -> Any:
-    """A model that has any part on a GPU runs there."""
+    """A model that has any part on an accelerator runs there."""
     found = of_weights(model) or [tensor.device for tensor in call.tensors().values()] or [torch.device("cpu")]
     own = next((device for device in found if device.type != "cpu"), found[0])
     device = torch.device(asked) if asked and asked != own.type else own
-    if device.type not in ("cpu", "cuda"):
-        raise Refusal(f"The model is on {device.type}, which layerprof cannot measure. Move it to cpu or cuda.")
-    return device
+    if device.type == "meta":
+        raise Refusal("The model is on meta, where it has no values and takes no time. Move it to a real device.")
+    # An empty tensor says which device one with no index stands for.
+    return torch.empty(0, device=device).device
+
+
+def must_move(model: Any, device: Any, asked: str | None) -> bool:
+    """A model that is spread over several devices stays so, unless one of them is named."""
+    if asked is None:
+        return False
+    return any(each != device if ":" in asked else each.type != device.type for each in of_weights(model))
 
 
 def placed(model: Any, call: Call, device: Any, staying: Collection[str]) -> Call:
@@ -51,14 +59,6 @@ def _moved(tensor: Any, device: Any) -> Any:
     return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
 
 
-def gpus_of(model: Any, device: Any) -> list[Any]:
+def accelerators_of(model: Any, device: Any) -> list[Any]:
     """All that a step must wait for."""
-    return [each for each in of_weights(model) if each.type == "cuda"] or ([device] if device.type == "cuda" else [])
-
-
-def seed_gpus(gpus: list[Any], seed: int, cleanup: ExitStack) -> None:
-    """Each has a random state of its own."""
-    for gpu in gpus:
-        cleanup.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(gpu), gpu)
-        with torch.cuda.device(gpu):
-            torch.cuda.manual_seed(seed)
+    return accelerator.among([device, *of_weights(model)])

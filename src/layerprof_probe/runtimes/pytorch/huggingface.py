@@ -6,9 +6,10 @@ import copy
 import inspect
 import json
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -32,7 +33,8 @@ def load(request: Request, notes: list[Note]) -> Any:
     name, options = address.repository, {"trust_remote_code": request.trust_remote_code, "revision": address.revision}
     try:
         loader = loader_for(transformers.AutoConfig.from_pretrained(name, **options))
-        model = loader.from_pretrained(name, use_safetensors=None if request.allow_pickle else True, **options)
+        with _without_conversion(transformers):
+            model = loader.from_pretrained(name, use_safetensors=None if request.allow_pickle else True, **options)
     except (OSError, ValueError, ImportError) as error:
         if "trust_remote_code" in str(error):
             remedy = "It comes with code of its own: if you trust that, pass --trust-remote-code."
@@ -46,6 +48,11 @@ def load(request: Request, notes: list[Note]) -> Any:
     if not request.dtype and model.dtype != torch.float32:
         notes.append(runs_in_saved_dtype(tensors.dtype_name(model)))
     return model
+
+
+def _without_conversion(transformers: Any) -> AbstractContextManager[object]:
+    """For pickled weights it would ask a Space to open a pull request on the model. Early versions have no switch."""
+    return mock.patch.object(transformers.modeling_utils, "auto_conversion", return_value=(None,) * 3, create=True)
 
 
 def address_of(model: str) -> hub.Address:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...protocol.amounts import duration
 from ...protocol.notes import note, warning
 
 
@@ -66,6 +67,32 @@ def library_kernels_skipped() -> str:
     return "The generation is long, so the CPU libraries' kernels were not recorded."
 
 
+@warning
+def layers_were_waited_for(device: str, least_ns: int) -> str:
+    cause = " CUPTI may be missing, or in use by another profiler." if device == "cuda" else ""
+    return (
+        f"No kernels can be recorded on {device}, so the layers' times are upper bounds. In steps of their own, the "
+        f"device was waited for around each layer, and even the smallest then reads {duration(least_ns / 1000)}. The "
+        f"time of a whole step comes from other steps, with no such waits.{cause}"
+    )
+
+
+@warning
+def cupti_was_attached() -> str:
+    return (
+        "This process has traced CUDA before. CUPTI stays attached, and can slow the plain steps by 10 to 20%. "
+        "Measure in a new process."
+    )
+
+
+@note
+def cupti_stays_attached() -> str:
+    return (
+        "PyTorch leaves CUPTI attached, which can slow the rest of the script by 10 to 20%. --stop ends the script "
+        "once its steps are recorded."
+    )
+
+
 @note
 def compiled_module_is_one_layer() -> str:
     return "A compiled module is one layer. For its kernels, use layerprof run --compile."
@@ -88,8 +115,17 @@ def anomaly_detection_is_on() -> str:
 
 
 @note
-def export_takes_shapes(inputs: list[str]) -> str:
+def export_takes_shapes(inputs: list[str], has_ranges: bool) -> str:
+    ranges = " It was checked within those ranges, and also takes sizes outside them." * has_ranges
     return (
-        f"The file takes {', '.join(inputs)}. A size is fixed unless the examples differ in it: for other batch sizes, "
-        "tune it on .npz examples that have them."
+        f"The file takes {', '.join(inputs)}.{ranges} To free a size that is fixed, tune it on .npz examples that "
+        "differ in it."
+    )
+
+
+@warning
+def export_keeps_one_outcome(lines: list[str]) -> str:
+    return (
+        f"The model decides in Python by its inputs, at {', '.join(lines[:3])}, and the file keeps the outcome for "
+        "the examples. On inputs for which it would decide otherwise, such as longer ones, the file is wrong."
     )

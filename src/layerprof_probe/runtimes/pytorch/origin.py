@@ -13,7 +13,7 @@ from ...protocol.messages import Request
 from ...protocol.transforms import Origin
 from ..base import Context, Live
 from ..shared.recipes import path_from
-from . import files, huggingface
+from . import files, huggingface, weights
 
 
 def origin(context: Context, live: Live | None, workload: Any, script_folder: Path) -> Origin:
@@ -28,7 +28,7 @@ def origin(context: Context, live: Live | None, workload: Any, script_folder: Pa
     else:
         lines = _from_file(Path(request.model), script_folder)
     if request.weights:
-        lines += _with_weights(Path(request.weights), script_folder)
+        lines += _with_weights(model, Path(request.weights), script_folder)
     if request.device:
         lines.append(f"model = model.to({request.device!r})")
     if request.dtype:
@@ -80,11 +80,18 @@ def _from_file(file: Path, script_folder: Path) -> list[str]:
     return [f"model = torch.load({path}, map_location='cpu', weights_only=False)"]
 
 
-def _with_weights(file: Path, script_folder: Path) -> list[str]:
-    path = path_from(script_folder, file)
+def _with_weights(model: Any, file: Path, script_folder: Path) -> list[str]:
+    path, match = path_from(script_folder, file), weights.matches(model, file)[0]
     if file.suffix.lower() == ".safetensors":
-        return ["from safetensors.torch import load_model", "", f"load_model(model, {path})"]
-    return [f"model.load_state_dict(torch.load({path}, map_location='cpu', weights_only=True))"]
+        lines = ["from safetensors.torch import load_file", "", f"saved = load_file({path})"]
+    else:
+        keys = "".join(f"[{key!r}]" for key in match.place.split(".") if key)
+        lines = [f"saved = torch.load({path}, map_location='cpu', weights_only=True){keys}"]
+    if match.prefix:
+        lines.append(f"saved = {{key.removeprefix({match.prefix!r}): value for key, value in saved.items()}}")
+    # A checkpoint may hold more than the model's weights, and only one of two that are tied.
+    is_exact = match.state.keys() == model.state_dict().keys() and not match.prefix
+    return [*lines, "model.load_state_dict(saved)" if is_exact else "model.load_state_dict(saved, strict=False)"]
 
 
 def _gives(lines: list[str], model: Any, script_folder: Path) -> bool:

@@ -17,7 +17,7 @@ from ...protocol.errors import Refusal
 from ...protocol.messages import Request
 from ...protocol.notes import Note
 from ..base import Arrays, Live
-from . import devices, files, huggingface, tensors, transforms, weights
+from . import accelerator, devices, files, huggingface, tensors, transforms, weights
 from .call import Call
 from .notes import inputs_made_up
 
@@ -27,7 +27,7 @@ class Prepared:
     model: Any
     call: Call
     #: Empty for a model on the CPU.
-    gpus: list[Any]
+    accelerators: list[Any]
     batch: int | None
     #: Whether the model is the user's own object, which must be left as it was found.
     borrowed: bool
@@ -38,8 +38,8 @@ class Prepared:
 
 
 def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list[Note]) -> Prepared:
-    if request.device == "cuda" and not torch.cuda.is_available():
-        raise Refusal("PyTorch finds no CUDA device. Install a CUDA build and check the driver, or use --device cpu.")
+    if request.device:
+        accelerator.check_present(request.device)
     if request.threads:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(request.threads)
@@ -60,12 +60,14 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
     device = devices.main_device(model, call, request.device)
     dtype = getattr(torch, request.dtype) if request.dtype else None
     stored = [*model.parameters(), *model.buffers()]
-    moves = bool(request.device) and any(each.device.type != device.type for each in stored)
+    moves = devices.must_move(model, device, request.device)
     if moves or any(each.is_floating_point() and dtype not in (None, each.dtype) for each in stored):
         model = (copy.deepcopy(model) if borrowed else model).to(device=device if moves else None, dtype=dtype)
     model = transforms.applied(model, request.transforms, borrowed, cleanup)
-    gpus = devices.gpus_of(model, device)
-    devices.seed_gpus(gpus, request.seed, cleanup)
+    accelerators = devices.accelerators_of(model, device)
+    if accelerators:
+        cleanup.enter_context(accelerator.made_current(accelerators[0]))
+        cleanup.enter_context(accelerator.seeded(accelerators, request.seed))
     cleanup.enter_context(torch.no_grad())
     _set_mode(model, request.mode == "train", cleanup)
     floats = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), None)
@@ -99,7 +101,7 @@ def prepare(request: Request, live: Live | None, cleanup: ExitStack, notes: list
         shared = shared_call(plain, as_loaded, example, request, notes)
         return devices.placed(model, shared.convert(copied), device, as_given)
 
-    return Prepared(model, call, gpus, batch, borrowed, live.loss, live.optimizer, call_for)
+    return Prepared(model, call, accelerators, batch, borrowed, live.loss, live.optimizer, call_for)
 
 
 def _load(request: Request, notes: list[Note]) -> Live:

@@ -6,6 +6,7 @@ Private attributes of a module, such as `_modules`, are read where they are need
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import FrameType
@@ -13,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.utils import _python_dispatch
 
 _frames = torch._C._dynamo.eval_frame
 #: Gives something other than None while compiled code runs, between its graphs too.
@@ -21,6 +23,9 @@ compiler_callback = getattr(_frames, "get_eval_frame_callback", lambda: None)
 span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
 ExperimentalConfig = torch._C._profiler._ExperimentalConfig
 Loss = torch.nn.modules.loss._Loss
+DispatchMode: Any = _python_dispatch.TorchDispatchMode
+#: The type of a plug-in's devices.
+plug_in_device = torch._C._get_privateuse1_backend_name
 
 
 def never_compile(function: Callable[..., Any]) -> None:
@@ -39,6 +44,12 @@ def reset_compiler() -> Any:
     torch._dynamo.reset()
     counters.clear()
     return counters
+
+
+def has_compiled() -> bool:
+    """Whether torch.compile has been at work in this process."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return bool(utils and utils.counters["frames"]["total"])
 
 
 def on_generated_module(action: Callable[[Any, Any, dict[str, list[str]]], None], cleanup: ExitStack) -> None:
@@ -67,14 +78,17 @@ def is_profiler_on() -> bool:
     return bool(torch.autograd._profiler_enabled())
 
 
-def is_under_transform() -> bool:
-    """Whether a dispatch mode, or a transform such as vmap, is intercepting operators."""
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
+def is_under_transform(own_mode: type) -> bool:
+    """Whether another dispatch mode, or a transform such as vmap, is intercepting operators."""
+    modes = _python_dispatch._get_current_dispatch_mode_stack()
+    return not all(isinstance(mode, own_mode) for mode in modes) or torch._C._are_functorch_transforms_active()
 
 
-def loader_workers(next_frame: FrameType) -> int:
-    """The processes of a DataLoader that has some, from the frame of its `__next__`."""
-    return int(getattr(next_frame.f_locals.get("self"), "_num_workers", 1))
+def loader_workers(next_frame: FrameType) -> tuple[int, int]:
+    """The processes of a DataLoader that has some, and the batches that they may have ready, from its `__next__`."""
+    iterator = next_frame.f_locals.get("self")
+    workers = int(getattr(iterator, "_num_workers", 1))
+    return workers, workers * int(getattr(iterator, "_prefetch_factor", 2))
 
 
 def native_log_level() -> ctypes.c_int:

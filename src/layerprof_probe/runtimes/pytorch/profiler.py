@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import gzip
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,12 @@ from typing import Any
 import torch
 
 from ..shared.native_output import STDERR, redirected
-from . import private_api
+from . import accelerator, private_api
 
 #: A larger file is compressed, to about a twentieth.
 PLAIN_FILE_BYTES = 6 * 2**20
+#: A tracer may lose its first kernels, so it is tried on several.
+TRIAL_KERNELS = 50
 _LOG_LEVEL, _ERRORS_ONLY = "KINETO_LOG_LEVEL", 2
 
 
@@ -27,7 +30,8 @@ class Wanted:
     #: Where to write the operators' outputs, which only the execution trace has.
     outputs: Path | None = None
     memory: bool = False
-    kernels: bool = False
+    #: The devices whose kernels to record.
+    kernels_of: Sequence[Any] = ()
     #: It then records no memory.
     all_threads: bool = False
 
@@ -43,6 +47,24 @@ def _configuration(**options: bool) -> Any:
     return None
 
 
+def has_tracer(device: Any, folder: Path, log: Path | None) -> bool:
+    """Only a trial tells: a tracer may be listed, start, and record no kernel."""
+    listed = {activity.name.lower() for activity in torch.profiler.supported_activities()}
+    is_plug_in = device.type == private_api.plug_in_device()
+    if device.type not in listed and not (is_plug_in and "privateuse1" in listed):
+        return False
+    file, numbers = folder / "trial.json", torch.zeros(8, device=device)
+    try:
+        profiler = Profiler(Wanted(kernels_of=[device]), log)
+    except RuntimeError:
+        return False
+    for _ in range(TRIAL_KERNELS):
+        torch.add(numbers, 1)
+    profiler.stop()
+    profiler.save(file)
+    return re.search(rb'"cat":\s*"kernel"', file.read_bytes()) is not None
+
+
 class OwnProfile(torch.autograd.profiler.profile):
     """Can be told from the user's. torch.profiler's own wrapper imports the compiler, which takes seconds."""
 
@@ -50,12 +72,18 @@ class OwnProfile(torch.autograd.profiler.profile):
 class Profiler:
     """It is on from when it is made. With no log, stderr is the user's, and is left alone."""
 
+    #: Whether one has traced CUDA in this process. CUPTI then stays attached (PyTorch issue 146604).
+    has_attached_cupti = False
+
     def __init__(self, wanted: Wanted, log: Path | None) -> None:
-        self._log, self._stack = log, ExitStack()
+        self._log, self._stack, self._devices = log, ExitStack(), wanted.kernels_of
+        device_type = wanted.kernels_of[0].type if wanted.kernels_of else None
+        if device_type == "cuda" and torch.version.cuda and os.environ.get("TEARDOWN_CUPTI") != "1":
+            Profiler.has_attached_cupti = True
         threads = {"profile_all_threads": True} if wanted.all_threads else {}
         self._profile = OwnProfile(
             use_kineto=True,
-            use_device="cuda" if wanted.kernels else None,
+            use_device=device_type,
             record_shapes=wanted.input_shapes,
             profile_memory=wanted.memory,
             experimental_config=_configuration(trace_only=True, **threads) or _configuration(**threads),
@@ -71,6 +99,8 @@ class Profiler:
                 observer.start()
 
     def stop(self) -> None:
+        # PyTorch waits for the current device only, and would lose the others' last kernels.
+        accelerator.wait(self._devices)
         with self._quiet():
             self._stack.close()
 

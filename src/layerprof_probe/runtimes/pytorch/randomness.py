@@ -10,21 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import patches
+from . import accelerator, patches
 from .modules import modules_of, user_path
 
 
 @contextmanager
-def seeded(seed: int, gpus: Sequence[Any]) -> Iterator[None]:
+def seeded(seed: int, devices: Sequence[Any]) -> Iterator[None]:
     """Afterwards the generators are as they were, since they may be the user's."""
     of_python, of_numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=gpus):
+    with torch.random.fork_rng(devices=[]), accelerator.seeded(devices, seed):
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
         try:
             yield
         finally:
@@ -32,15 +29,15 @@ def seeded(seed: int, gpus: Sequence[Any]) -> Iterator[None]:
             np.random.set_state(of_numpy)
 
 
-def drawing_modules(model: Any, gpus: Sequence[Any], run: Callable[[], object]) -> list[str]:
+def drawing_modules(model: Any, devices: Sequence[Any], run: Callable[[], object]) -> list[str]:
     """Those in whose own code a generator moves on during `run`. The model itself goes by its class."""
     found: dict[str, None] = {}
     running = [type(model).__name__]
-    state, plain = _state(gpus), patches.plain_call()
+    state, plain = _state(devices), patches.plain_call()
 
     def look() -> None:
         nonlocal state
-        before, state = state, _state(gpus)
+        before, state = state, _state(devices)
         if state != before:
             found[running[-1]] = None
 
@@ -63,7 +60,7 @@ def drawing_modules(model: Any, gpus: Sequence[Any], run: Callable[[], object]) 
     return list(found)
 
 
-def _state(gpus: Sequence[Any]) -> list[Any]:
-    of_torch = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
+def _state(devices: Sequence[Any]) -> list[Any]:
+    of_torch = [torch.get_rng_state(), *map(accelerator.random_state, devices)]
     of_numpy: Any = np.random.get_state()
     return [random.getstate(), of_numpy[1].tobytes(), of_numpy[2:], *(each.numpy().tobytes() for each in of_torch)]

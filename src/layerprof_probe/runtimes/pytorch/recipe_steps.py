@@ -47,7 +47,12 @@ def export(
     if dynamo:
         shapes = tuple(dynamic_axes.get(name, {}) for name in inputs)
         options = {"dynamic_shapes": (shapes,) if dynamic_axes else None, "external_data": is_large, "verbose": False}
-    with torch.no_grad():
-        torch.onnx.export(
-            OnTensors().eval(), tensors, str(target), input_names=inputs, output_names=outputs, dynamo=dynamo, **options
-        )
+    options.update(input_names=inputs, output_names=outputs, dynamo=dynamo)
+    # ONNX has no operator for the fused path of PyTorch's own transformer layers.
+    had_fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad():
+            torch.onnx.export(OnTensors().eval(), tensors, str(target), **options)
+    finally:
+        torch.backends.mha.set_fastpath_enabled(had_fast_path)

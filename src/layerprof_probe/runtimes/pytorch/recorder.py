@@ -36,9 +36,10 @@ from . import (
 from .calibration import Calibration
 from .compiled import Compiler
 from .modules import describe
-from .notes import library_kernels_skipped
+from .notes import cupti_was_attached, layers_were_waited_for, library_kernels_skipped
 from .patches import Wrap
-from .profiler import Profiler, Wanted, can_follow_threads, compress_if_large
+from .profiler import Profiler, Wanted, can_follow_threads, compress_if_large, has_tracer
+from .waiting import AfterEachOperator, Waits
 
 #: After this many calls of modules, the profiler is emptied at the next token, so that its memory stays bounded.
 CALLS_IN_A_PIECE = 2500
@@ -52,13 +53,20 @@ class TorchRecorder(Recorder):
     settles_below_ns = 3_000_000
 
     def __init__(
-        self, context: Context, modules: Sequence[tuple[str, Any]], on_gpu: bool, compiler: Compiler | None
+        self, context: Context, modules: Sequence[tuple[str, Any]], devices: Sequence[Any], compiler: Compiler | None
     ) -> None:
-        self.context, self.on_gpu, self.compiler = context, on_gpu, compiler
-        # A host timer sees only launches, so on a GPU the layers' times come from the profiler's kernels. That leaves
-        # CUPTI attached, which slows every later step (PyTorch issue 146604).
-        self.takes_turns = not on_gpu
+        """`devices` are the accelerators in use."""
+        self.context, self.devices, self.compiler = context, devices, compiler
+        # A host timer sees only launches, so on a device the layers' times come from the profiler's kernels. A tracer
+        # may stay attached, and slow every later step.
+        self.takes_turns = not devices
+        if devices and Profiler.has_attached_cupti:
+            context.notes.append(cupti_was_attached())
         self.calls = wrappers.Calls()
+        #: Whether the devices' kernels are recorded. None until the layers' pass has tried.
+        self._has_tracer: bool | None = None
+        #: For devices that have no tracer.
+        self._waits: Waits | None = None
         self.timers = array("q")
         self.printed: list[tuple[int, str]] = []
         self.traces: dict[str, list[str]] = defaultdict(list)
@@ -82,6 +90,8 @@ class TorchRecorder(Recorder):
         self._file_numbers = itertools.count()
         self._calls_before_piece = 0
         self._has_long_steps = False
+        #: None until a step has been watched.
+        self._has_nested_tensors: bool | None = None
 
     def _follow(self, instruments: Sequence[Instrument], modules: Mapping[int, Any]) -> None:
         """`modules` are those that may be called, by their instrument's place. None is kept alive."""
@@ -96,7 +106,12 @@ class TorchRecorder(Recorder):
 
     @property
     def times_operators(self) -> bool:  # type: ignore[override]
-        return not self.on_gpu
+        # Compiled code would be compiled again, or run uncompiled, if each operator were waited for.
+        return not self.devices or (self._waits is not None and not self._has_compiled_code)
+
+    @property
+    def _has_compiled_code(self) -> bool:
+        return self.compiler is not None
 
     @property
     def single(self) -> tuple[Pass, ...]:  # type: ignore[override]
@@ -110,7 +125,7 @@ class TorchRecorder(Recorder):
 
     @property
     def _can_see_libraries(self) -> bool:
-        return not self.on_gpu and libraries.available()
+        return not self.devices and libraries.available()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -118,16 +133,27 @@ class TorchRecorder(Recorder):
         with watch.on(self._reachable):
             yield
         self._direct |= watch.direct
+        self._has_nested_tensors = bool(self._has_nested_tensors) or watch.has_nested_tensors
         self._index_calls()
         self.work = [watch.work()]
 
     def recording(self, pass_: Pass) -> AbstractContextManager[None]:
         self._pass, self.work = pass_, []
-        if pass_ is Pass.SURVEY and self.on_gpu:
+        if pass_ is Pass.SURVEY and self.devices:
             return self.watching()
-        if pass_ is Pass.LAYERS and not self.on_gpu:
+        if pass_ is not Pass.LAYERS:
+            return self._profiled(pass_)
+        if not self.devices:
             return self._timed()
-        return self._profiled(pass_)
+        if self._has_tracer is None:
+            self._try_tracer()
+        return self._wrapped(self._waits.timing) if self._waits else self._profiled(pass_)
+
+    def _try_tracer(self) -> None:
+        self._has_tracer = has_tracer(self.devices[0], self.context.folder, self._log)
+        if not self._has_tracer:
+            self._waits = Waits(self.devices, self.calls)
+            self.context.notes.append(layers_were_waited_for(self.devices[0].type, self._waits.least_ns()))
 
     def marking_step(self) -> AbstractContextManager[object]:
         if self._profiler:
@@ -136,8 +162,8 @@ class TorchRecorder(Recorder):
 
     def mark_phase(self, phase: str) -> None:
         is_full = len(self.calls.marked) - self._calls_before_piece > CALLS_IN_A_PIECE
-        # Only between tokens is no module's call open. On a GPU, each new start would lose kernels.
-        if phase == "decode" and self._profiler and is_full and not self._wanted.kernels:
+        # Only between tokens is no module's call open. On a device, each new start would lose kernels.
+        if phase == "decode" and self._profiler and is_full and not self._wanted.kernels_of:
             self._next_piece()
         if self._phases:
             self._phases[phase]()
@@ -151,10 +177,11 @@ class TorchRecorder(Recorder):
             [*self._instruments, *(self.compiler.sites if self.compiler else ())],
             self.traces,
             self.outputs,
-            self._calibration.cost_ns() if self.timers else (0, 0),
+            self._calibration.cost_ns() if self.timers and not self.devices else (0, 0),
             self.calls.shapes,
             self.printed,
             sorted(self.calls.elsewhere),
+            has_waited=self._waits is not None,
         )
 
     @contextmanager
@@ -207,13 +234,14 @@ class TorchRecorder(Recorder):
     @contextmanager
     def _profiled(self, pass_: Pass) -> Iterator[None]:
         has_shapes, has_memory = pass_ is self.single[0], pass_ in (Pass.MEMORY, Pass.KERNELS)
-        if has_shapes:
+        has_outputs = has_shapes and not self._may_nest_tensors()
+        if has_outputs:
             self.outputs.append(f"outputs-{next(self._file_numbers)}.json")
         self._wanted = Wanted(
             input_shapes=has_shapes or pass_ in (Pass.LAYERS, Pass.OPERATORS, Pass.SURVEY),
-            outputs=self.context.folder / self.outputs[-1] if has_shapes else None,
+            outputs=self.context.folder / self.outputs[-1] if has_outputs else None,
             memory=has_memory,
-            kernels=pass_ is Pass.LAYERS,
+            kernels_of=self.devices if pass_ is Pass.LAYERS else (),
             all_threads=self._follows_threads and not has_memory,
         )
         self.calls.wants_shapes, self._calls_before_piece = True, 0
@@ -222,6 +250,9 @@ class TorchRecorder(Recorder):
             stack.enter_context(self._wrapped(self.calls.shaping if has_shapes else self.calls.marking))
             if pass_ is Pass.KERNELS:
                 stack.enter_context(libraries.recording(self.printed))
+            if pass_ is Pass.OPERATORS and self._waits:
+                self._waits.wait()
+                stack.enter_context(AfterEachOperator(self._waits))
             stack.enter_context(_stops_marked())
             self._start_profiler()
             try:
@@ -231,6 +262,12 @@ class TorchRecorder(Recorder):
         pieces, parts = self.work, frozenset(self.calls.marked)
         self.work = [Work(hash(tuple(each.fingerprint for each in pieces)), parts, sum(each.size for each in pieces))]
 
+    def _may_nest_tensors(self) -> bool:
+        """PyTorch's execution trace can crash the process on one, as a TransformerEncoder makes from a padded batch."""
+        if self._has_nested_tensors is None:
+            return any(getattr(module, "use_nested_tensor", False) for module in self._reachable.values())
+        return self._has_nested_tensors
+
     def _start_profiler(self) -> None:
         self._profiler = Profiler(self._wanted, self._log)
 
@@ -239,7 +276,7 @@ class TorchRecorder(Recorder):
         self._save_piece()
         self._has_long_steps, self._calls_before_piece = True, len(self.calls.marked)
         # Later tokens repeat the shapes of the first ones.
-        if self._wanted.outputs:
+        if self._pass is self.single[0]:
             self._wanted, self.calls.wants_shapes = replace(self._wanted, outputs=None, input_shapes=False), False
         self._start_profiler()
         _mark(RESUME)

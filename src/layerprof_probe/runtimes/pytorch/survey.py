@@ -30,6 +30,7 @@ class Watch:
     def __init__(self) -> None:
         #: The modules whose `forward` was called directly.
         self.direct: set[int] = set()
+        self.has_nested_tensors = False
         self._calls: list[tuple[int, ...]] = []
         self._open: Counter[int] = Counter()
 
@@ -45,7 +46,9 @@ class Watch:
 
     def _call(self, call: Function, index: int) -> Function:
         def watched(*args: Any, **kwargs: Any) -> Any:
-            sizes = (size for x in tensors.within((args, kwargs)) for size in tensors.shape(x))
+            inputs = list(tensors.within((args, kwargs)))
+            self.has_nested_tensors |= any(x.is_nested for x in inputs)
+            sizes = (size for x in inputs for size in tensors.shape(x))
             self._calls.append((index, *sizes))
             self._open[index] += 1
             try:

@@ -15,14 +15,17 @@ import torch
 
 from ...inputs import shared_inputs
 from ...protocol import transforms
-from ...protocol.errors import Refusal
+from ...protocol.errors import Refusal, first_line
+from ...protocol.notes import Note
 from ...protocol.values import unreadable_type
+from ...script.frames import is_in_library
 from ..base import Job
 from ..shared import recipes
 from ..shared.onnx_forms import LARGE_BYTES
-from . import CHANNELS_LAST, CUDNN_BENCHMARK, TF32, recipe_steps, tensors
+from . import CHANNELS_LAST, CUDNN_BENCHMARK, TF32, frozen_choices, recipe_steps, tensors
 from .call import Call
-from .notes import export_takes_shapes
+from .frozen_choices import Line
+from .notes import export_keeps_one_outcome, export_takes_shapes
 
 
 def applied(model: Any, names: Sequence[str], is_borrowed: bool, cleanup: ExitStack) -> Any:
@@ -53,25 +56,43 @@ def build(job: Job) -> transforms.Call:
     _check_literals(call)
     if sum(tensors.size_bytes(each) for each in model.parameters()) > LARGE_BYTES:
         settings["is_large"] = True
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        made = recipes.run(
-            recipe_steps.export,
-            model,
-            job,
-            imports=["torch"],
-            example=(example.args, example.kwargs),
-            inputs=inputs,
-            outputs=_output_names(workload.outputs(), inputs),
-            dynamic_axes=axes,
-            **settings,
+    settings |= {"inputs": inputs, "outputs": _output_names(workload.outputs(), inputs), "dynamic_axes": axes}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            made = recipes.run(
+                recipe_steps.export, model, job, imports=["torch"], example=(example.args, example.kwargs), **settings
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise Refusal(f"It cannot be exported: {first_line(_first_cause(error))}.") from None
+    notes = _frozen_choices(frozen_choices.frozen_by_tracer(caught), model, call, has_dynamic_axes=bool(axes))
+    return replace(made, notes=[_shapes_taken([each.tensors() for each in calls], axes), *notes])
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
+
+
+def _frozen_choices(frozen: Sequence[Line], model: Any, call: Call, has_dynamic_axes: bool) -> list[Note]:
+    """No set of examples shows that a branch on values is never taken. A library's code is written to be traced."""
+    reading = frozen_choices.reading_values(model, call) if frozen else {}
+    own = [line for line in frozen if not is_in_library(line.file)]
+    if by_values := [line for line in own if reading.get(line)]:
+        raise Refusal(
+            f"At {by_values[0]} the model reads its inputs' values in Python, and a traced export would keep one "
+            "outcome for all inputs. Write that line with tensors alone, as with torch.where."
         )
-    shapes = [
-        f"{name} as "
-        + "×".join("N" if axis in axes.get(name, ()) else str(size) for axis, size in enumerate(each.shape))
-        for name, each in call.tensors().items()
-    ]
-    return replace(made, notes=[export_takes_shapes(shapes)])
+    suspect = [line for line in frozen if reading.get(line, has_dynamic_axes and line in own)]
+    return [export_keeps_one_outcome(list(map(str, suspect)))] if suspect else []
+
+
+def _shapes_taken(examples: Sequence[Mapping[str, Any]], axes: Mapping[str, Mapping[int, str]]) -> Note:
+    def described(name: str, axis: int) -> str:
+        sizes = [each[name].shape[axis] for each in examples]
+        return f"({min(sizes)} to {max(sizes)})" if axis in axes.get(name, ()) else str(sizes[0])
+
+    shapes = {name: [described(name, axis) for axis in range(each.ndim)] for name, each in examples[0].items()}
+    return export_takes_shapes([f"{name} as {'×'.join(sizes)}" for name, sizes in shapes.items()], bool(axes))
 
 
 class _StandIns:

@@ -43,13 +43,8 @@ def load(model: Any, file: Path, notes: list[Note]) -> None:
     if isinstance(model, torch.nn.DataParallel):
         model = model.module
     own = model.state_dict(keep_vars=True)
-    matches = [
-        _match(place, prefix, saved, own)
-        for place, saved in checkpoints.state_dicts(file).items()
-        for prefix in _prefixes(saved, own)
-    ]
-    best = max(matches, key=lambda match: match.fitting)
-    state, done = best.state, _steps(best, matches)
+    found = matches(model, file)
+    state, done = found[0].state, _steps(found[0], found)
     if not state.keys() <= own.keys() and (renamed := huggingface.renamed(model, state)):
         state = renamed
         done.append("under the names that transformers gives them")
@@ -59,6 +54,17 @@ def load(model: Any, file: Path, notes: list[Note]) -> None:
     if converted := _converted(state, own):
         done.append(f"converted from {converted}")
     notes.append(weights_loaded(len(state), file.name, done))
+
+
+def matches(model: Any, file: Path) -> list[Match]:
+    """The best comes first."""
+    own = model.state_dict(keep_vars=True)
+    found = [
+        _match(place, prefix, saved, own)
+        for place, saved in checkpoints.state_dicts(file).items()
+        for prefix in _prefixes(saved, own)
+    ]
+    return sorted(found, key=lambda match: -match.fitting)
 
 
 def keep(model: Any, cleanup: ExitStack) -> None:

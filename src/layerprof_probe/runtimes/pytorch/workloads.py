@@ -19,7 +19,7 @@ from ...protocol.messages import Facts, Generation
 from ...protocol.values import NEXT_TOKEN_SCORES, TEXT, TOKENS
 from ..base import Arrays, Context, Live, Recorder, Tap, Workload
 from ..shared import output_values
-from . import generation, huggingface, randomness, tensors
+from . import accelerator, generation, huggingface, randomness, tensors
 from .compiled import Compiler, is_compiled
 from .modules import modules_of
 from .notes import compiler_gave_no_paths, default_loss, default_optimizer, end_of_text_ignored, tokens_differ
@@ -58,11 +58,10 @@ class Inference(Workload):
 
     def step(self) -> None:
         self._work()
-        for gpu in self.subject.gpus:
-            torch.cuda.synchronize(gpu)
+        accelerator.wait(self.subject.accelerators)
 
     def recorder(self) -> Recorder:
-        recorder = TorchRecorder(self._context, self.modules, bool(self.subject.gpus), self.compiler)
+        recorder = TorchRecorder(self._context, self.modules, self.subject.accelerators, self.compiler)
         self.mark = recorder.mark_phase
         return recorder
 
@@ -79,7 +78,7 @@ class Inference(Workload):
     def random_layers(self) -> list[str]:
         if self.compiler:
             return []
-        return randomness.drawing_modules(self.subject.model, self.subject.gpus, self.outputs)
+        return randomness.drawing_modules(self.subject.model, self.subject.accelerators, self.outputs)
 
     def fix_seed(self) -> bool:
         self._is_seeded = True
@@ -91,7 +90,7 @@ class Inference(Workload):
             return output_values.read(result, _readable)
 
     def _drawing(self) -> AbstractContextManager[object]:
-        return randomness.seeded(self.request.seed, self.subject.gpus) if self._is_seeded else ExitStack()
+        return randomness.seeded(self.request.seed, self.subject.accelerators) if self._is_seeded else ExitStack()
 
     def tapped(self, examples: Sequence[Arrays], tap: Tap) -> list[Arrays] | None:
         if is_compiled(self.subject.model):
@@ -103,11 +102,11 @@ class Inference(Workload):
         return results
 
     def facts(self) -> Facts:
-        gpus = self.subject.gpus
+        used = self.subject.accelerators
         return Facts(
             str(torch.__version__),
-            device="cuda" if gpus else "cpu",
-            device_name=torch.cuda.get_device_name(gpus[0]) if gpus else None,
+            device=used[0].type if used else "cpu",
+            device_name=accelerator.name_of(used[0]) if used else None,
             threads=torch.get_num_threads(),
             batch_size=self.subject.batch,
             inputs=self.subject.call.describe(),

@@ -20,7 +20,7 @@ class StatisticsRecorder(Recorder):
 
     def __init__(self, context: Context, graph: Any, run_arguments: dict[str, Any]) -> None:
         self.folder, self.graph, self.run_arguments = context.folder, graph, run_arguments
-        on_gpu = context.request.device == "cuda"
+        on_gpu = context.request.device_type == "cuda"
         self.options = RunOptions(trace_level=RunOptions.FULL_TRACE if on_gpu else RunOptions.SOFTWARE_TRACE)
         self.steps: list[Any] = []
 

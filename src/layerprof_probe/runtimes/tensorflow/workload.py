@@ -27,12 +27,18 @@ class FrozenWorkload(Workload):
 
     def __init__(self, context: Context, live: Live | None) -> None:
         self._context, self.request, self.notes = context, context.request, context.notes
-        self.device = self.request.device or "cpu"
-        on_gpu = self.device == "cuda"
-        if on_gpu and not tf.config.list_physical_devices("GPU"):
-            raise Refusal(
-                "TensorFlow finds no GPU. Install tensorflow[and-cuda] and check the driver, or use --device cpu."
-            )
+        self.device, index = self.request.device_type or "cpu", self.request.device_index
+        on_gpu = self.device != "cpu"
+        if on_gpu:
+            present = [f"cuda:{number}" for number in range(len(tf.config.list_physical_devices("GPU")))]
+            if f"{self.device}:{index}" not in present:
+                raise Refusal(
+                    f"TensorFlow finds no device {self.request.device}. It finds: {', '.join(['cpu', *present])}. Use "
+                    "one of those, or install tensorflow[and-cuda] and check the driver."
+                )
+        if index:
+            # A session's first GPU is the process's first visible one.
+            raise Refusal(f"For TensorFlow, choose the GPU with CUDA_VISIBLE_DEVICES={index}, and use --device cuda.")
         self.threads = self._threads()
         # Each traced step logs several lines.
         context.cleanup.enter_context(redirected(STDERR, context.folder / "profiler.log"))

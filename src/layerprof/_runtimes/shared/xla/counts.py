@@ -28,6 +28,8 @@ _SLICING = ("slice", "dynamic-slice", "gather")
 _GEMM_TARGET = re.compile(r"__cublas\$(gemm|lt\$matmul(\$f8)?)")
 _GEMM_AXES = re.compile(rb'"lhs_contracting_dimensions":\s*\[([^\]]{0,200})\]')
 _FORWARD_TARGETS = ("__cudnn$convForward", "__cudnn$convBiasActivationForward")
+#: Of the values of a PrecisionConfig.
+_HIGHEST = 2
 #: Only a damaged file has more.
 _MOST_AXES, _MOST_COUNT = 32, 2**63
 
@@ -36,6 +38,8 @@ class Arithmetic(NamedTuple):
     #: In matrix products and convolutions.
     multiply_adds: int = 0
     other_operations: int = 0
+    #: Whether a product must keep all of float32's digits. By default XLA may round its operands to TF32.
+    is_exact: bool = False
 
 
 class Unknown(Exception):
@@ -45,18 +49,20 @@ class Unknown(Exception):
 def arithmetic(proto: Any, operands: Sequence[Any]) -> Arithmetic | None:
     """None for a loop or a call too, whose work is that of the instructions inside it."""
     try:
-        return total([_arithmetic(proto, operands)])
+        is_exact = _HIGHEST in proto.precision.of_operands or b'"HIGHEST"' in proto.settings
+        return total([_arithmetic(proto, operands)._replace(is_exact=is_exact)])
     except Unknown:
         return None
 
 
 def total(parts: Iterable[Arithmetic | None]) -> Arithmetic | None:
-    multiply_adds = others = 0
+    multiply_adds, others, is_exact = 0, 0, False
     for part in parts:
         if part is None:
             return None
         multiply_adds, others = multiply_adds + part.multiply_adds, others + part.other_operations
-    return Arithmetic(multiply_adds, others) if 0 <= multiply_adds < _MOST_COUNT > others >= 0 else None
+        is_exact |= part.is_exact
+    return Arithmetic(multiply_adds, others, is_exact) if 0 <= multiply_adds < _MOST_COUNT > others >= 0 else None
 
 
 def elements_read(proto: Any, place: int, operand: Any) -> int:

@@ -21,7 +21,8 @@ _HLO = messages(
         "Computation": "instructions=2:Instruction* id=5:int64",
         "Instruction": "name=1:string opcode=2:string shape=3:Shape metadata=7:Metadata target=28:string id=35:int64 "
         "operand_ids=36:int64* called_ids=38:int64* window=15:Window convolution_axes=16:ConvolutionAxes "
-        "dot_axes=30:DotAxes parameter_number=9:int64 settings=43:bytes",
+        "dot_axes=30:DotAxes parameter_number=9:int64 settings=43:bytes precision=51:Precision",
+        "Precision": "of_operands=1:int32*",
         "Window": "axes=1:WindowAxis*",
         "WindowAxis": "size=1:int64 input_dilation=6:int64",
         "ConvolutionAxes": "kernel_output=4:int64 input_spatial=11:int64* output_spatial=12:int64*",

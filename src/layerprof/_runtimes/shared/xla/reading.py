@@ -9,6 +9,9 @@ from . import notes, planes, work
 from .events import Space
 from .labels import Label, Labels
 
+#: NVIDIA's, from Ampere on. XLA's own kernels are named after their fusions, so only the HLO tells of TF32.
+TF32_GENERATIONS = tuple(map(str, range(8, 20)))
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -22,6 +25,13 @@ class Reading:
 def read(space: Space, manifest: Manifest) -> Reading:
     activity, labels = planes.sort_lines(space, manifest), Labels(space.programs)
     executions, device_work = work.on_host(activity, labels), work.on_devices(activity, labels)
+    if (
+        any(plane.stats.get("compute_cap_major") in TF32_GENERATIONS for plane in space.planes)
+        and manifest.device == "cuda"
+    ):
+        for signature in (label.signature for label in labels.instructions if label.signature):
+            if signature.attributes.get("multiply_adds") and not signature.attributes["is_exact"]:
+                signature.attributes["allows_tf32"] = True
     unread = planes.unread_warning(activity.unread) if activity.unread else None
     if unread:
         manifest.notes.append(unread)

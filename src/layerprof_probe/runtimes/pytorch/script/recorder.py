@@ -8,17 +8,18 @@ from dataclasses import replace
 from threading import get_ident
 from typing import Any
 
-from ....protocol.messages import OUTSIDE, PHASES, Pass
+from ....protocol.messages import PHASES, Pass
 from ...base import Context
-from .. import Recorded
-from ..notes import compiled_module_is_one_layer, script_has_own_profiler
+from .. import Recorded, private_api
+from ..notes import compiled_module_is_one_layer, cupti_stays_attached, script_has_own_profiler
+from ..profiler import Profiler
 from ..recorder import TorchRecorder
 from .roots import Roots
 
 
 class ScriptRecorder(TorchRecorder):
     def __init__(self, context: Context, roots: Roots) -> None:
-        super().__init__(context, [], roots.device.type == "cuda", None)
+        super().__init__(context, [], roots.devices, None)
         self._roots, self._log = roots, None
         self._known = (0, 0)
         self._is_forgotten = False
@@ -26,7 +27,12 @@ class ScriptRecorder(TorchRecorder):
 
     @property
     def times_operators(self) -> bool:  # type: ignore[override]
-        return not self.on_gpu and not self._roots.has_own_profiler
+        return super().times_operators and not self._roots.has_own_profiler
+
+    @property
+    def _has_compiled_code(self) -> bool:
+        """A script may compile any function, and not only a module."""
+        return private_api.has_compiled()
 
     @property
     def single(self) -> tuple[Pass, ...]:  # type: ignore[override]
@@ -38,7 +44,7 @@ class ScriptRecorder(TorchRecorder):
         return self._profiler is not None
 
     def has(self, pass_: Pass) -> bool:
-        return super().has(pass_) and not (self.on_gpu and self._roots.has_own_profiler)
+        return super().has(pass_) and not (self.devices and self._roots.has_own_profiler)
 
     def watching(self) -> AbstractContextManager[None]:  # type: ignore[override]
         self._catch_up()
@@ -64,10 +70,6 @@ class ScriptRecorder(TorchRecorder):
         else:
             self._called.update(self.calls.marked, self.timers[lengths[0] + 2 :: 3])
 
-    def mark_phase(self, phase: str) -> None:
-        # On a GPU, a kernel is a layer's wherever it was launched.
-        super().mark_phase("forward" if self.on_gpu and phase == OUTSIDE else phase)
-
     def forget(self) -> None:
         self._is_forgotten = True
 
@@ -76,6 +78,8 @@ class ScriptRecorder(TorchRecorder):
         called = [index - len(PHASES) for index in self._called if index >= len(PHASES)]
         if self._roots.has_own_profiler:
             self.context.notes.append(script_has_own_profiler())
+        if self._has_tracer and Profiler.has_attached_cupti:
+            self.context.notes.append(cupti_stays_attached())
         if self._roots.compiled(called):
             self.context.notes.append(compiled_module_is_one_layer())
         instruments = [*recorded.instruments[: len(PHASES)], *self._roots.named_instruments(called)]

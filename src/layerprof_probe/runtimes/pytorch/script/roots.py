@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
@@ -14,9 +15,10 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from ....inputs import described
 from ....protocol.messages import Facts
 from ....script.calls import ModelGroup
+from ....script.device_time import Device
 from ....script.frames import name_of, variables
 from ...base import Context, Recorder
-from .. import Instrument, tensors
+from .. import Instrument, accelerator, devices, tensors
 from ..compiled import is_compiled
 from ..modules import describe, modules_of
 
@@ -29,7 +31,7 @@ class Root:
     is_described: bool = False
 
 
-class Roots(ModelGroup):
+class Roots(ModelGroup, Device):
     runtime = "pytorch"
 
     def __init__(self) -> None:
@@ -39,7 +41,8 @@ class Roots(ModelGroup):
         self.has_own_profiler = False
         #: Rises whenever a root is added.
         self.version = 0
-        self.device = torch.device("cpu")
+        #: The accelerators on which models or their inputs have been seen. It only grows.
+        self.devices: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._entries: list[tuple[Root, str, Instrument]] = []
         self._inputs: list[str] = []
@@ -65,12 +68,25 @@ class Roots(ModelGroup):
             number = self._numbers[id(each)]
             self._entries[number] = (root, _unwrapped(model, path), Instrument())
         named = dict(tensors.find(arguments))
-        devices = (each.device for each in (*weights, *named.values()) if each.device.type not in ("cpu", "meta"))
-        self.device = next(devices, self.device)
         if has_weights and not self._inputs:
             self._inputs = described.describe({name: each for name, each in named.items() if not each.is_nested})
         self.version += 1
         return root
+
+    def finds_new_device(self, module: Any, inputs: Iterable[Any], is_new: bool) -> bool:
+        """A model may be moved at any time. After its first call, one weight stands for all, unless that has moved."""
+        seen = accelerator.among(each.device for each in (*itertools.islice(module.parameters(), 1), *inputs))
+        if not is_new and all(device in self.devices for device in seen):
+            return False
+        found = [each for each in accelerator.among([*seen, *devices.of_weights(module)]) if each not in self.devices]
+        self.devices += found
+        return bool(found)
+
+    def mark(self) -> object:
+        return accelerator.events(self.devices)
+
+    def reached_ns(self, marks: Sequence[Any]) -> list[int]:
+        return accelerator.reached_ns(marks, self.devices)
 
     def instruments(self) -> list[Instrument]:
         """A root is described only after its first call, which may have made its weights."""
@@ -109,8 +125,8 @@ class Roots(ModelGroup):
     def facts(self) -> Facts:
         return Facts(
             str(torch.__version__),
-            device=self.device.type,
-            device_name=torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else None,
+            device=self.devices[0].type if self.devices else "cpu",
+            device_name=accelerator.name_of(self.devices[0]) if self.devices else None,
             threads=torch.get_num_threads(),
             inputs=self._inputs,
         )

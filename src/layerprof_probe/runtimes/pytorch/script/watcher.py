@@ -17,13 +17,15 @@ from torch.autograd import profiler
 from ....protocol.messages import RangeKind
 from ....script.calls import Call, Priority, Signal, site_of
 from ....script.frames import callers, owner_of
-from ....script.observer import Observer
+from ....script.observer import CAPTURE, Observer
 from ....script.patching import Function, patched
+from ....script.schedule import Loader
 from ....script.step_timer import Range
-from .. import DATA_LOADER, OWN_RANGES, patches, private_api, tensors
+from .. import DATA_LOADER, OWN_RANGES, accelerator, patches, private_api, tensors
 from ..call import parameter_names
 from ..notes import anomaly_detection_is_on
 from ..profiler import OwnProfile
+from ..waiting import AfterEachOperator
 from .roots import Root, Roots
 
 #: Methods that are a model's call, though `Module.__call__` does not see them.
@@ -47,10 +49,19 @@ class Watcher:
         self._optimizing: set[int] = set()
         #: Removes the hook that an optimizer has for the length of a step with a closure.
         self._closure_hook = ExitStack()
+        #: How many steps optimizers have begun, those that were only captured too.
+        self._optimizer_steps = 0
+        self._graph_classes: set[type] = set()
+        #: By the id of each graph: the optimizers' steps before its capture, and whether one is in it.
+        self._steps_before_capture: dict[int, int] = {}
+        self._trains: dict[int, bool] = {}
 
     def start(self) -> None:
         observer = self._observer
         observer.expects_training = lambda: _has_instances(torch.optim.Optimizer)
+        observer.is_capturing = accelerator.is_capturing
+        self._patch_graphs()
+        self._patch(torch.amp.GradScaler, "step", self._scaler_step)
         observer.cleanup.enter_context(patches.outermost_calls_given_to(self._outermost))
         for name in ("backward", "grad"):
             self._patch(torch.autograd, name, self._backward)
@@ -87,6 +98,44 @@ class Watcher:
             self._patch(kind, name, self._forward if name == "forward" else self._generate)
             if name == "generate":
                 self._generating_code.add(inspect.unwrap(method).__code__)
+
+    def _patch_graphs(self) -> None:
+        """A device's plug-in may be imported after PyTorch."""
+        for kind in accelerator.graph_classes() - self._graph_classes:
+            self._graph_classes.add(kind)
+            self._patch(kind, "capture_begin", self._capture_begin)
+            self._patch(kind, "capture_end", self._capture_end)
+            self._patch(kind, "replay", self._replay)
+
+    def _capture_begin(self, original: Function, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Our profiler stops first, since a script that goes on to replay may never call a model again."""
+        if get_ident() not in patches.threads_inside:
+            self._observer.do(lambda: self._observer.interrupt_step(CAPTURE))
+        self._steps_before_capture[id(graph)] = self._optimizer_steps
+        return original(graph, *args, **kwargs)
+
+    def _capture_end(self, original: Function, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._trains[id(graph)] = self._optimizer_steps > self._steps_before_capture.pop(id(graph), sys.maxsize)
+        return original(graph, *args, **kwargs)
+
+    def _replay(self, original: Function, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if get_ident() in patches.threads_inside or not self._roots.devices:
+            return original(graph, *args, **kwargs)
+
+        def describe() -> Call:
+            site = site_of(sys._getframe())
+            priority = Priority.OPTIMIZER if self._trains.get(id(graph)) else Priority.MODEL
+            return Call(self._roots, "forward", Signal((id(graph), site), priority, "replay of a graph"), site)
+
+        return self._observer.around(describe, lambda is_followed: original(graph, *args, **kwargs))
+
+    def _scaler_step(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """With no step of the optimizer to end it, this turn of the loop would run on into the next."""
+        before = self._optimizer_steps
+        result = original(*args, **kwargs)
+        if self._optimizer_steps == before:
+            self._observer.do(lambda: self._observer.interrupt_step("the GradScaler skipped the optimizer's step"))
+        return result
 
     def _outermost(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._model_call(module, patches.routed_call, patches.plain_call(), args, kwargs)
@@ -160,6 +209,8 @@ class Watcher:
             return None
         site = site_of(sys._getframe())
         root, path = found or self._meet(module, args, kwargs)
+        inputs = list(tensors.within((args, kwargs)))
+        self._follow_moves(module, inputs, is_new=found is None)
         is_token = not method and any(code in self._generating_code for code, _ in site)
         priority = Priority.MODEL if root.has_weights and not is_token else Priority.WEAK
         title = f"call of {'.'.join(filter(None, [root.name, path, method]))}"
@@ -170,9 +221,18 @@ class Watcher:
             "prefill" if method else "forward",
             Signal((id(module), method, site), priority, title),
             site,
-            tuple(tuple(tensors.shape(each)) for each in tensors.within((args, kwargs))),
+            tuple(tuple(tensors.shape(each)) for each in inputs),
             is_evaluation=bool(method) or not (torch.is_grad_enabled() and getattr(module, "training", False)),
         )
+
+    def _follow_moves(self, module: Any, inputs: list[Any], is_new: bool) -> None:
+        was_on_cpu = not self._roots.devices
+        if self._roots.finds_new_device(module, inputs, is_new):
+            self._patch_graphs()
+            if was_on_cpu:
+                self._observer.use_device(self._roots)
+            else:
+                self._observer.interrupt_step("a model ran on another device for the first time")
 
     def _meet(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Root, str]:
         frames = callers(sys._getframe())
@@ -205,6 +265,7 @@ class Watcher:
     def _range_entry(self, original: Function, range_: Any) -> Any:
         name = str(range_.name)
         if name.startswith("Optimizer.step#"):
+            self._optimizer_steps += 1
             # The frame is that of the function which PyTorch wraps each optimizer's `step` in.
             given = sys._getframe(2).f_locals
             optimizer, *arguments = given.get("args") or [None]
@@ -217,7 +278,7 @@ class Watcher:
                     self._closure_hook.enter_context(optimizer.register_step_pre_hook(self._with_closure_outside))
         elif own := _range(name):
             if "MultiProcessing" in name:
-                self._observer.workers = private_api.loader_workers(sys._getframe(2))
+                self._observer.loader = Loader(*private_api.loader_workers(sys._getframe(2)))
             self._observer.open_range(own)
         return original(range_)
 
@@ -273,8 +334,8 @@ def _is_being_traced() -> bool:
     return bool(
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
-        or private_api.is_under_transform()
-        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        or private_api.is_under_transform(AfterEachOperator)
+        or accelerator.is_capturing()
     )
 
 

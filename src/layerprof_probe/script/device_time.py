@@ -1,0 +1,85 @@
+"""Moves the times of a loop onto the clock of the device that it drives, without ever making the loop wait.
+
+The host only queues work, so its own times are those of launching. A mark is queued after each call of a model, and is
+read later. An instant on the host then stands for the later of itself and the moment at which the device reached the
+last mark before it. On that clock a step lasts for the device's period, and the user's own code takes only the time
+for which it kept the device idle.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from ..protocol.messages import RangeKind, RangeTime
+from .sampler import Sample
+from .step_timer import StepTimes, Stretch
+
+
+class Device(ABC):
+    """All the accelerators that a runtime's models are on."""
+
+    @abstractmethod
+    def mark(self) -> object:
+        """Queues a mark behind the work so far, and returns at once."""
+
+    @abstractmethod
+    def reached_ns(self, marks: Sequence[object]) -> list[int]:
+        """When each was reached, on the host's clock. It waits for the device."""
+
+
+@dataclass
+class Mark:
+    host_ns: int
+    queued: object
+    reached_ns: int = 0
+
+
+class Clock:
+    def __init__(self, marks: Sequence[Mark]) -> None:
+        self._host_ns = [mark.host_ns for mark in marks]
+        self._reached_ns = [0, *accumulate((mark.reached_ns for mark in marks), max)]
+
+    def between(self, start_ns: int, end_ns: int) -> int:
+        return max(end_ns, self.busy_until(end_ns)) - max(start_ns, self.busy_until(start_ns))
+
+    def busy_until(self, host_ns: int) -> int:
+        """With what had been marked by then."""
+        return self._reached_ns[bisect_right(self._host_ns, host_ns)]
+
+
+def retimed(on_host: StepTimes, stretches: Sequence[Stretch], clock: Clock) -> StepTimes:
+    times = StepTimes({key: replace(each, duration_ns=0, self_ns=0) for key, each in on_host.ranges.items()})
+    for stretch in stretches:
+        times.add(clock.between(stretch.start_ns, stretch.end_ns), stretch.ranges, stretch.is_in_model)
+    return times
+
+
+def exposed(samples: Sequence[Sample], clock: Clock) -> list[Sample]:
+    """Each with the part of its time in which the device was idle."""
+    return [
+        replace(each, duration_ns=min(each.duration_ns, max(0, each.end_ns - clock.busy_until(each.end_ns))))
+        for each in samples
+    ]
+
+
+def uncover_waits_for_workers(on_host: Sequence[StepTimes], on_device: Sequence[StepTimes]) -> None:
+    """Of consecutive steps. A device may still be working off the batches that workers made before the loop began.
+
+    That backlog hides a wait for them which will show once it is gone. What it shrank by in these steps is added to
+    their wait for data.
+    """
+    shrank_ns = sum(host.duration_ns - device.duration_ns for host, device in zip(on_host, on_device))
+    waits: list[tuple[StepTimes, RangeTime, int]] = [
+        (device, device.ranges[key], max(0, each.self_ns - device.ranges[key].self_ns))
+        for host, device in zip(on_host, on_device)
+        for key, each in host.ranges.items()
+        if each.kind is RangeKind.DATA
+    ]
+    hidden_ns = sum(each for _, _, each in waits)
+    if shrank_ns > 0 and hidden_ns > 0:
+        for step, wait, each in waits:
+            step.add(round(each * min(1, shrank_ns / hidden_ns)), [(wait.name, wait.kind)], is_in_model=False)

@@ -1,0 +1,185 @@
+"""The real commands on the simulated device. Kernels' times are exact there. Wall times have only a lower bound."""
+
+import json
+import os
+import subprocess
+import sys
+
+import command
+import polars as pl
+import pytest
+import simulated_device
+from places import ROOT
+
+import layerprof
+from layerprof._measure import self_check
+from layerprof_probe.runtimes.pytorch import SPEC
+
+LOOP = ROOT / "tests/support/device_loop.py"
+#: Each of the four layers has one addmm, and two mm for its gradients.
+FORWARD_US, BACKWARD_US = 2000, 2 * 1500
+STEP_US = 4 * (FORWARD_US + BACKWARD_US)
+
+pytestmark = pytest.mark.skipif(bool(why := simulated_device.why_unavailable()), reason=str(why))
+
+
+def on_device(has_tracer=True, **more):
+    return os.environ | simulated_device.environment({"addmm": 2000, "mm": 1500}, has_tracer) | more
+
+
+def linear_us(profile, phase):
+    layers = profile.table().filter(type="Linear", phase=phase)
+    return layers.group_by("name").agg(pl.col("duration_us").sum())["duration_us"].to_list()
+
+
+def assert_planted(profile, backward_us=BACKWARD_US):
+    assert linear_us(profile, "forward") == pytest.approx([FORWARD_US] * 4, rel=0.01)
+    assert linear_us(profile, "backward") == pytest.approx([backward_us] * 4, rel=0.01)
+    assert summary(profile)["latency_us"] > 0.98 * STEP_US
+
+
+def summary(profile):
+    return profile.table("summary").row(0, named=True)
+
+
+def recorded(cli, *switches, options=(), **environment):
+    done = cli("record", "--no-report", "-o", "p.lprof", *options, LOOP, *switches, env=on_device(**environment))
+    return layerprof.load(cli.folder / "p.lprof"), json.loads(done.stdout)
+
+
+def alone(*switches):
+    return json.loads(subprocess.check_output([sys.executable, LOOP, *switches], env=on_device()))
+
+
+def test_run_gives_each_layer_its_kernels_on_the_second_device(cli):
+    options = ["--device", "sim:1", "--mode", "train", "--runs", 3, "--no-report", "-o", "p.lprof"]
+    cli("run", f"{LOOP}:net", *options, env=on_device())
+    profile = layerprof.load(cli.folder / "p.lprof")
+    assert_planted(profile)
+    assert (summary(profile)["device"], summary(profile)["attributed_pct"]) == ("sim", 100)
+    assert "sync" not in profile.table("idle")["cause"] and "syncs" not in profile.table("findings")["finding"]
+
+
+def test_run_without_a_tracer_gives_upper_bounds_and_says_so(cli):
+    options = ["--device", "sim", "--mode", "train", "--runs", 3, "--no-report", "-o", "p.lprof"]
+    done = cli("run", f"{LOOP}:net", *options, env=on_device(has_tracer=False))
+    profile = layerprof.load(cli.folder / "p.lprof")
+    assert min(linear_us(profile, "forward")) >= FORWARD_US and min(linear_us(profile, "backward")) >= BACKWARD_US
+    assert summary(profile)["latency_us"] > STEP_US and summary(profile)["framework_us"] is None
+    assert profile.table().filter(type="Linear", phase="forward")["flops"].to_list() == [2 * 2 * 16 * 16 + 32] * 4
+    assert "at most" in done.stdout and "upper bounds" in profile.warnings[0]
+
+
+def test_an_absent_device_names_those_that_are_there(cli):
+    assert "cpu, sim:0, sim:1." in " ".join(
+        cli("run", f"{LOOP}:net", "--device", "sim:2", env=on_device(), status=2).stderr.split()
+    )
+
+
+def test_record_of_a_loop_that_never_waits_has_the_devices_period_and_adds_no_wait(cli):
+    profile, printed = recorded(cli, "steps=14", "checkpoint=reentrant", options=["--steps", 10])
+    # The backward pass runs each layer again.
+    assert_planted(profile, FORWARD_US + BACKWARD_US)
+    # Of what the script does between its models, only that which runs on the device is a layer.
+    assert "aten::full" not in profile.table()["name"] and "aten::to" in profile.table()["name"]
+    plain_steps = 2 + 3 + 1
+    assert len(set(printed["waits"][:plain_steps])) == 1
+
+
+def test_record_is_right_whatever_befalls_the_loop(cli):
+    switches = [
+        "late=4",
+        "device=sim:1",
+        "overflow=4,19",
+        "capture=7,16",
+        "unseen-capture=22",
+        "checkpoint",
+        "steps=45",
+    ]
+    profile, printed = recorded(cli, *switches)
+    assert linear_us(profile, "forward") == pytest.approx([FORWARD_US] * 4, rel=0.01)
+    assert len({round(each, -1) for each in linear_us(profile, "backward")}) == 1
+    assert summary(profile)["device"] == "sim" and summary(profile)["latency_us"] > 0.98 * STEP_US
+    notes = " ".join(cli("show", "p.lprof").stderr.split())
+    assert "GradScaler skipped" in notes and "being captured" in notes and "Steps differ" not in notes
+    assert printed["weights"] == alone(*switches)["weights"]
+
+
+def test_the_wait_for_the_device_is_not_the_users_code(cli):
+    slow_device = {"SIM_KERNELS": json.dumps({"addmm": 50_000})}
+    profile, _ = recorded(cli, "item", "prepare=0.01", "steps=9", options=["--steps", 6], **slow_device)
+    found = summary(profile)
+    assert 10_000 < found["code_us"] < found["latency_us"] - 0.98 * 4 * 50_000
+
+
+def test_slow_workers_are_the_first_finding(cli):
+    profile, _ = recorded(cli, "workers=4", "load=0.25", "steps=24", options=["--steps", 10])
+    assert_planted(profile)
+    assert profile.table("findings")["finding"][0] == "waiting for data"
+
+
+def test_record_without_a_tracer_waits_only_in_the_steps_that_time_layers(cli):
+    profile, printed = recorded(cli, "steps=22", "capture=10", options=["--steps", 12], has_tracer=False)
+    assert min(linear_us(profile, "forward")) >= FORWARD_US and min(linear_us(profile, "backward")) >= BACKWARD_US
+    assert summary(profile)["latency_us"] > 0.98 * STEP_US and "upper bounds" in profile.warnings[0]
+    assert len(set(printed["waits"][:8])) == 1
+    assert printed["weights"] == alone("steps=22", "capture=10")["weights"]
+
+
+IN_PROCESS = """
+import torch, layerprof
+from device_loop import Net
+
+model, x = Net().to("sim"), torch.ones(2, 16, device="sim", requires_grad=True)
+layerprof.profile(lambda: model(x).sum().backward(), runs=4).save("function.lprof")
+
+graph = torch.sim.Graph()
+with layerprof.record() as recording:
+    model(x)
+    graph.capture_begin()
+    model(x)
+    graph.capture_end()
+    for _ in range(30):
+        graph.replay()
+recording.profile.save("replays.lprof")
+
+shorter = Net().to("sim")
+del shorter.layers[3]
+layerprof.compare(model, shorter, x.detach()).write_json("compared.json")
+"""
+
+
+def test_a_function_a_graphs_replays_and_a_comparison_in_the_users_process(tmp_path):
+    environment = on_device()
+    environment["PYTHONPATH"] += f"{os.pathsep}{LOOP.parent}"
+    subprocess.run([sys.executable, "-c", IN_PROCESS], cwd=tmp_path, env=environment, check=True)
+    assert_planted(layerprof.load(tmp_path / "function.lprof"))
+    replays = summary(layerprof.load(tmp_path / "replays.lprof"))
+    assert (
+        replays["busy_us"] == pytest.approx(4 * FORWARD_US, rel=0.01) and replays["latency_us"] > 0.98 * 4 * FORWARD_US
+    )
+    rows = pl.read_json(tmp_path / "compared.json").filter(pl.col("name").str.starts_with("layers.")).sort("name")
+    assert rows["a_us"].to_list() == [FORWARD_US] * 4 and rows["b_us"].to_list() == [FORWARD_US] * 3 + [0]
+
+
+@pytest.fixture
+def doctors_device(monkeypatch):
+    """With kernels so long that the host's speed cannot matter, and no runtime but PyTorch."""
+    for name, value in simulated_device.environment({"mm": 10_000}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(command, "PYTHONPATH", os.environ["PYTHONPATH"])
+    monkeypatch.setattr(self_check, "specs", lambda: [SPEC])
+
+
+def test_the_doctor_passes_every_workload(cli, doctors_device):
+    printed = cli("doctor", "--check", "--device", "sim").stdout
+    assert printed.count(" ok\n") == 4 * 5 and "float16" in printed and "4 workloads passed" in printed
+
+
+def test_the_doctor_notices_when_synchronising_is_broken(cli, doctors_device, monkeypatch, tmp_path):
+    monkeypatch.setenv("SIM_NEVER_WAITS", "1")
+    monkeypatch.setattr(self_check, "TRIES", 1)
+    first = self_check._Bench(SPEC, None, tmp_path).best_outcome("run", "sim:0")
+    monkeypatch.setattr(self_check, "outcomes", lambda *arguments: [first])
+    (step,) = [line for line in cli("doctor", "--check", status=1).stdout.splitlines() if " step " in line]
+    assert step.endswith("MISS")
