@@ -23,7 +23,8 @@ PLAYWRIGHT_FEATURES = (
     "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch,"
     "SkipListAccountsWithoutGaiaCookies,ThirdPartyStoragePartitioning"
 )
-FLAGS = [*OFFLINE, f"--disable-features={SLOW_FEATURES},{PLAYWRIGHT_FEATURES}"]
+#: With no GPU, Chromium would emulate one, at several times the cost of drawing plainly.
+FLAGS = [*OFFLINE, "--disable-gpu", "--disable-software-rasterizer", f"--disable-features={SLOW_FEATURES},{PLAYWRIGHT_FEATURES}"]
 IS_FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
 PHONE = {"width": 390, "height": 760}
 

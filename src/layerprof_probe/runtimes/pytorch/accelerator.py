@@ -63,11 +63,6 @@ def wait(devices: Iterable[Any]) -> None:
         torch.accelerator.synchronize(device)
 
 
-def wait_unless_capturing(devices: Iterable[Any]) -> None:
-    if not is_capturing():
-        wait(devices)
-
-
 @contextmanager
 def made_current(device: Any) -> Iterator[None]:
     """A tensor that a model makes with no index goes to the current device."""

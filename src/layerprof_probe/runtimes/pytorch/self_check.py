@@ -12,6 +12,10 @@ WIDTH, DEPTH = 512, 4
 WORKLOADS = {"run": False, "run, training": True, "run, autocast": False, "record, training": True}
 LOOP_STEPS, EVENT_STEPS = 80, 10
 
+# glibc gives freed memory back to the system until it has freed one large block. Whether a process has done so changes
+# a training step's time by a third, so every process does.
+torch.empty(2**24, dtype=torch.uint8)
+
 
 class Chain(torch.nn.Sequential):
     def __init__(self, autocasts: bool) -> None:

@@ -25,19 +25,22 @@ class Waits:
 
         def finished(*args: Any, **kwargs: Any) -> Any:
             result = call(*args, **kwargs)
-            self.wait()
+            accelerator.wait(self._devices)
             return result
 
         timed = self._calls.timing(finished, index)
 
         def started(*args: Any, **kwargs: Any) -> Any:
-            self.wait()
+            if accelerator.is_capturing():
+                return call(*args, **kwargs)
+            accelerator.wait(self._devices)
             return timed(*args, **kwargs)
 
         return started
 
     def wait(self) -> None:
-        accelerator.wait_unless_capturing(self._devices)
+        if not accelerator.is_capturing():
+            accelerator.wait(self._devices)
 
     def least_ns(self) -> int:
         """What the smallest kernel reads as, with its launch and its wait."""
