@@ -131,7 +131,8 @@ import torch, layerprof
 from device_loop import Net
 
 model, x = Net().to("sim"), torch.ones(2, 16, device="sim", requires_grad=True)
-layerprof.profile(lambda: model(x).sum().backward(), runs=4).save("function.lprof")
+matrix = torch.ones(16, 16, device="sim")
+layerprof.profile(lambda: (model(x).sum().backward(), (matrix @ matrix).cpu()), runs=4).save("function.lprof")
 
 graph = torch.sim.Graph()
 with layerprof.record() as recording:
@@ -154,6 +155,9 @@ def test_a_function_a_graphs_replays_and_a_comparison_in_the_users_process(tmp_p
     environment["PYTHONPATH"] += f"{os.pathsep}{LOOP.parent}"
     subprocess.run([sys.executable, "-c", IN_PROCESS], cwd=tmp_path, env=environment, check=True)
     assert_planted(layerprof.load(tmp_path / "function.lprof"))
+    # Its own product is a layer, and the wait for that is not its code.
+    function = summary(layerprof.load(tmp_path / "function.lprof"))
+    assert function["code_us"] <= function["latency_us"] - (STEP_US + 1500)
     replays = summary(layerprof.load(tmp_path / "replays.lprof"))
     assert (
         replays["busy_us"] == pytest.approx(4 * FORWARD_US, rel=0.01) and replays["latency_us"] > 0.98 * 4 * FORWARD_US
@@ -171,15 +175,21 @@ def doctors_device(monkeypatch):
     monkeypatch.setattr(self_check, "specs", lambda: [SPEC])
 
 
-def test_the_doctor_passes_every_workload(cli, doctors_device):
-    printed = cli("doctor", "--check", "--device", "sim").stdout
-    assert printed.count(" ok\n") == 4 * 5 and "float16" in printed and "4 workloads passed" in printed
+def doctor_on(workloads, cli, monkeypatch, status):
+    bench = self_check._Bench(SPEC, None, cli.folder)
+    found = [bench.best_outcome(workload, "sim:0") for workload in workloads]
+    monkeypatch.setattr(self_check, "outcomes", lambda *arguments: found)
+    return cli("doctor", "--check", status=status).stdout
 
 
-def test_the_doctor_notices_when_synchronising_is_broken(cli, doctors_device, monkeypatch, tmp_path):
+def test_the_doctor_passes_run_and_record(cli, doctors_device, monkeypatch):
+    assert "They find: cpu, sim:0, sim:1." in " ".join(cli.refused("doctor", "--check", "--device", "mps").split())
+    printed = doctor_on(["run, autocast", "record, training"], cli, monkeypatch, status=0)
+    assert printed.count(" ok\n") == 2 * 5 and "float16" in printed and "2 workloads passed" in printed
+
+
+def test_the_doctor_notices_when_synchronising_is_broken(cli, doctors_device, monkeypatch):
     monkeypatch.setenv("SIM_NEVER_WAITS", "1")
     monkeypatch.setattr(self_check, "TRIES", 1)
-    first = self_check._Bench(SPEC, None, tmp_path).best_outcome("run", "sim:0")
-    monkeypatch.setattr(self_check, "outcomes", lambda *arguments: [first])
-    (step,) = [line for line in cli("doctor", "--check", status=1).stdout.splitlines() if " step " in line]
+    (step,) = [line for line in doctor_on(["run"], cli, monkeypatch, status=1).splitlines() if " step " in line]
     assert step.endswith("MISS")

@@ -24,7 +24,12 @@ PLAYWRIGHT_FEATURES = (
     "SkipListAccountsWithoutGaiaCookies,ThirdPartyStoragePartitioning"
 )
 #: With no GPU, Chromium would emulate one, at several times the cost of drawing plainly.
-FLAGS = [*OFFLINE, "--disable-gpu", "--disable-software-rasterizer", f"--disable-features={SLOW_FEATURES},{PLAYWRIGHT_FEATURES}"]
+FLAGS = [
+    *OFFLINE,
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    f"--disable-features={SLOW_FEATURES},{PLAYWRIGHT_FEATURES}",
+]
 IS_FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
 PHONE = {"width": 390, "height": 760}
 

@@ -27,6 +27,7 @@ MOST_STALLED_SHARE = 1 / 8
 #: Work in a few steps gets a note if it is longer than a busy machine's pauses, and adds this share to the loop.
 RARE_NS = 20_000_000
 RARE_SHARE = 0.1
+MOST_RARE_STEPS = 2
 #: Each pass has had its first step within this many.
 FIRST_STEPS = 5
 _TIMED_PASSES = (Pass.LATENCY, Pass.LAYERS)
@@ -93,8 +94,10 @@ def in_trace(recording: Recording) -> Recording:
 def of_script(recorded: Sequence[ScriptStep], workers: int, steps_with_lead: int | None = None) -> StepChoice:
     """`workers` is the number of processes that load the script's data, and `steps_with_lead` is the result's."""
     steps = [step for step in recorded if step.interruption is None]
-    choice = StepChoice(_variation_of_script(steps, workers))
-    variation = choice.variation
+    in_blocks, variation = steps_with_lead is not None, _variation_of_script(steps, workers)
+    if in_blocks and variation.pattern is Pattern.SAME and _often_pauses(steps):
+        variation = Variation(Pattern.IRREGULAR, in_time_only=True)
+    choice = StepChoice(variation)
 
     choice.exclude((step.number for step in recorded if step.interruption), Exclusion.INTERRUPTED)
     for reason, count in Counter(step.interruption for step in recorded if step.interruption).items():
@@ -110,8 +113,19 @@ def of_script(recorded: Sequence[ScriptStep], workers: int, steps_with_lead: int
     if variation.period:
         passes = (*_TIMED_PASSES, Pass.FUNCTIONS)
         by_pass = [[step.number for step in steps if step.pass_ is pass_] for pass_ in passes]
-        _keep_whole_periods(by_pass, variation.period, choice)
+        # A device's queue is not yet steady in the first period, so there the last ones are kept.
+        _keep_whole_periods(
+            [each[::-1] for each in by_pass] if in_blocks else by_pass, variation.period, choice, in_blocks
+        )
     return choice
+
+
+def _often_pauses(steps: Sequence[ScriptStep]) -> bool:
+    """Whether what a trimmed mean would leave out is part of the loop, though too few steps show no period in it."""
+    usual_ns, usual_outside_ns = (
+        statistics.median(getattr(step, name) for step in steps) for name in ("duration_ns", "outside_ns")
+    )
+    return sum(step.outside_ns - usual_outside_ns > RARE_SHARE * usual_ns + JUMP_NS for step in steps) > MOST_RARE_STEPS
 
 
 def _has_rare_layers(recording: Recording, steps: pl.DataFrame) -> bool:
@@ -143,12 +157,16 @@ def _comparable_times_ns(steps: Sequence[ScriptStep]) -> dict[int, float]:
     return {step.number: step.duration_ns - quickest[step.pass_] + min(quickest.values()) for step in timed}
 
 
-def _keep_whole_periods(by_pass: Iterable[Sequence[int]], period: int, choice: StepChoice) -> None:
+def _keep_whole_periods(
+    by_pass: Iterable[Sequence[int]], period: int, choice: StepChoice, drops_one: bool = False
+) -> None:
     """Each pass keeps as many steps from each position in the period. One that missed a position keeps all."""
     surplus = []
     for numbers in by_pass:
         positions = [[number for number in numbers if number % period == position] for position in range(period)]
         whole_periods = min(map(len, positions))
+        if drops_one and whole_periods > 2:
+            whole_periods -= 1
         if whole_periods:
             surplus += [number for position in positions for number in position[whole_periods:]]
     choice.exclude(surplus, Exclusion.PARTIAL_PERIOD)

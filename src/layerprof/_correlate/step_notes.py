@@ -47,7 +47,7 @@ def steps_repeat(period: int, left_out: int) -> str:
 def rare_work_outside_models(steps: int, all_steps: int, extra_ns: float) -> str:
     return (
         f"{steps} of the {all_steps} steps spent {extra_ns / 1e6:,.0f} ms more outside models than the others, as "
-        "when saving a checkpoint. The figures are those of a usual step."
+        "when saving a checkpoint. The figures are those of a usual step. If it comes every few steps, raise --steps."
     )
 
 

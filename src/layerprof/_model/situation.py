@@ -21,6 +21,7 @@ class Situation:
     has_sparse_gradients: bool
     device: str | None = None
     #: Of the layers that a finding is about: the category with most of their time, and their types, by time.
+    #: For a finding about a range, its name is the one type.
     category: str | None = None
     types: Sequence[str] = ()
 

@@ -1,5 +1,7 @@
 """Findings about a step as a whole: threads, data, the user's code, the optimizer, an idle device and communication."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from layerprof_probe.protocol.messages import UNNAMED, RangeKind
@@ -56,7 +58,9 @@ def outside_models(diagnosis: Diagnosis) -> None:
         pct, inner = diagnosis.pct(self_us), _main_child(ranges, name, self_us)
         if kind == RangeKind.DATA:
             seen = evidence.host_waits_for_data(pct, diagnosis.basis, name, inner)
-            diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, self_us, least_pct=WAITING_PCT)
+            situation = replace(diagnosis.situation, types=[name])
+            remedy = advice.for_finding(diagnosis.recording, FindingKind.WAITING_FOR_DATA, situation)
+            diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, self_us, least_pct=WAITING_PCT, advice=remedy)
         elif name != UNNAMED and not is_model_unseen:
             seen = evidence.time_in_range(pct, diagnosis.basis, name, location, inner)
             diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, least_pct=WAITING_PCT)

@@ -83,8 +83,11 @@ def user_marks(recording: Recording) -> pl.DataFrame:
     if recording.manifest.is_live:
         marks = marks.filter(~pl.col("name").is_in(PHASES))
     steps = counted_steps(recording).select("step", "rank", step_start_ns="start_ns", step_end_ns=end_ns)
+    if recording.manifest.is_script and recording.manifest.runs_on_device:
+        # Its steps' lengths are on the device's clock, and say nothing of where the host's ranges end.
+        steps = steps.with_columns(step_end_ns=pl.lit(None, pl.Int64))
     marks = marks.join(steps, on="step")
-    is_step = (pl.col("start_ns") == pl.col("step_start_ns")) & (end_ns == pl.col("step_end_ns"))
+    is_step = (pl.col("start_ns") == pl.col("step_start_ns")) & end_ns.eq_missing(pl.col("step_end_ns"))
     marks = marks.filter(~is_step) if steps.height > 1 else marks
     if not marks.height:
         return pl.DataFrame(schema=_MARKS)

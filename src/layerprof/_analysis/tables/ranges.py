@@ -51,6 +51,14 @@ def range_times(recording: Recording) -> pl.DataFrame:
     if recording.manifest.is_script:
         sampled = _per_step(recording, conform(recording["ranges"], SAMPLES), Pass.FUNCTIONS, trimming=0)
         sampled = sampled.filter(pl.col("kind") == RangeKind.FUNCTION, pl.col("name") != UNNAMED)
+        if recording.manifest.runs_on_device:
+            # So few steps are sampled there that they tell only how the timed whole divides.
+            whole_us, sampled_us = timed.filter(name=UNNAMED)["self_us"].sum(), sampled["self_us"].sum()
+            share = min(1.0, float(whole_us) / float(sampled_us or 1))
+            is_outside_ranges = pl.col("within").is_null()
+            sampled = sampled.with_columns(
+                pl.col("self_us", "duration_us") * pl.when(is_outside_ranges).then(share).otherwise(1)
+            )
         rest = (pl.col("self_us") - sampled["self_us"].sum()).clip(0)
         is_rest = pl.col("name") == UNNAMED
         timed = timed.with_columns(
@@ -115,7 +123,18 @@ def _timed(recording: Recording) -> pl.DataFrame:
         if manifest.on_accelerator
         else marked.filter("in_module").select("name", "self_us", "in_module")
     )
-    return timed.update(better, on="name")
+    timed = timed.update(better, on="name")
+    return _within_idle_time(recording, timed) if has_device_clock(recording) else timed
+
+
+def _within_idle_time(recording: Recording, timed: pl.DataFrame) -> pl.DataFrame:
+    """A script's own code may launch kernels, and wait for them. Those are layers, and the device is not idle then."""
+    step, is_code = step_us(recording, Pass.LATENCY), pl.col("kind") != RangeKind.DATA
+    code_us, data_us = (float(timed.filter(each)["self_us"].sum()) for each in (is_code, ~is_code))
+    if step is None or not code_us:
+        return timed
+    idle_us = max(0.0, step.mean - device_means(recording)["busy_us"] - data_us)
+    return timed.with_columns(pl.col("self_us") * pl.when(is_code).then(min(1.0, idle_us / code_us)).otherwise(1))
 
 
 def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming: float) -> pl.DataFrame:

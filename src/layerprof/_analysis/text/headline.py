@@ -220,7 +220,9 @@ def _of_part(recording: Recording, found: Summary, kind: FigureKind, time_us: fl
     if kind is FigureKind.LAYERS and recording.manifest.upper_bounds:
         return replace(figure, value=f"at most {figure.value}", detail="the device was waited for around each")
     if kind in _outside(found) and recording.manifest.is_script and recording.manifest.runs_on_device:
-        figure = replace(figure, detail=f"{share}, with the device idle")
+        has_own_kernels = kind is FigureKind.USER_CODE and found.busy_us is None
+        state = "idle or running its operators" if has_own_kernels else "idle"
+        figure = replace(figure, detail=f"{share}, with the device {state}")
     elif found.busy_us and kind is not FigureKind.DEVICE_IDLE and (devices := devices_in_a_rank(recording)) > 1:
         return replace(figure, detail=f"summed over {devices} devices")
     if kind is FigureKind.USER_CODE:

@@ -69,8 +69,14 @@ def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
         yield kinds.script_is_noisy(margin)
     if clock_is_too_coarse(recording):
         yield kinds.script_layers_too_quick()
-    elif summary.explained_pct and abs(summary.explained_pct - 100) > UNEXPLAINED_PCT:
+    elif summary.explained_pct and _is_unexplained(summary):
         yield kinds.script_parts_do_not_add_up(summary.explained_pct)
+
+
+def _is_unexplained(summary: Summary) -> bool:
+    """Kernels that run at once, on several streams or devices, rightly add up to more than a step."""
+    at_once_us = max(0, (summary.layer_sum_us or 0) - summary.busy_us) if summary.busy_us else 0
+    return 100 * abs((summary.unattributed_us or 0) + at_once_us) > UNEXPLAINED_PCT * (summary.latency_us or 0)
 
 
 def _plain_times_us(recording: Recording) -> pl.Series:
@@ -103,7 +109,7 @@ def _of_run(recording: Recording, summary: Summary) -> Iterator[Note]:
         return
     if overhead > HEAVY_OVERHEAD and not recording.manifest.runs_on_device:
         yield kinds.heavy_overhead(overhead)
-    if summary.explained_pct is not None and abs(summary.explained_pct - 100) > UNEXPLAINED_PCT:
+    if summary.explained_pct is not None and _is_unexplained(summary):
         yield kinds.parts_do_not_add_up(summary.explained_pct)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from layerprof_probe.runtimes.pytorch import WORKERS_START
+
 from ..._model.situation import LESS_WORK, TUNE, Advice, Situation
 from ..._model.topics import FindingKind, Missing
 
@@ -139,6 +141,12 @@ def _optimizer(situation: Situation) -> Advice | None:
     return Advice(" ".join(ways)) if ways else None
 
 
+def _data(situation: Situation) -> Advice:
+    if WORKERS_START in situation.types:
+        return Advice("Give the DataLoader persistent_workers=True, so that each epoch does not start them again.")
+    return Advice("Give the DataLoader num_workers, or more of them, and do less in __getitem__ and collate_fn.")
+
+
 def _communication(situation: Situation) -> Advice:
     if situation.is_serving or not situation.is_training:
         return Advice("Use fewer ranks for one model, or a faster link between them.")
@@ -167,9 +175,7 @@ _BY_FINDING: dict[FindingKind, Callable[[Situation], Advice | None]] = {
     FindingKind.CONVERSIONS: _conversions,
     FindingKind.HIDDEN_REORDERS: _layout,
     FindingKind.EXPOSED_COMMUNICATION: _communication,
-    FindingKind.WAITING_FOR_DATA: _saying(
-        "Give the DataLoader num_workers, or more of them, and do less in __getitem__ and collate_fn."
-    ),
+    FindingKind.WAITING_FOR_DATA: _data,
     FindingKind.SYNCS: _saying(
         "Keep values on the device: call .item(), .cpu() and print only every so many steps, and copy inputs with "
         "pin_memory=True and non_blocking=True."

@@ -28,6 +28,8 @@ OWN_RANGES = (
     rf"{STEP_MARK}|{OPTIMIZER}|^((Distributed|FullySharded)?DataParallel\.|FSDP::|[nxh]ccl:|gloo:"
     r"|## Call Compiled|Torch-Compiled)"
 )
+#: The range in which a script waits for a DataLoader's processes.
+WORKERS_START = "start of DataLoader workers"
 #: The changes that can be made to a loaded model.
 CHANNELS_LAST, TF32, CUDNN_BENCHMARK = "channels-last", "tf32", "cudnn.benchmark"
 _INSTALL = "pip install torch transformers (the extra layerprof[torch])"

@@ -21,7 +21,7 @@ from ....script.observer import CAPTURE, Observer
 from ....script.patching import Function, patched
 from ....script.schedule import Loader
 from ....script.step_timer import Range
-from .. import DATA_LOADER, OWN_RANGES, accelerator, patches, private_api, tensors
+from .. import DATA_LOADER, OWN_RANGES, WORKERS_START, accelerator, patches, private_api, tensors
 from ..call import parameter_names
 from ..notes import anomaly_detection_is_on
 from ..profiler import OwnProfile
@@ -61,6 +61,7 @@ class Watcher:
         observer.expects_training = lambda: _has_instances(torch.optim.Optimizer)
         observer.is_capturing = accelerator.is_capturing
         self._patch_graphs()
+        self._patch(torch.utils.data.DataLoader, "__iter__", self._loader_start)
         self._patch(torch.amp.GradScaler, "step", self._scaler_step)
         observer.cleanup.enter_context(patches.outermost_calls_given_to(self._outermost))
         for name in ("backward", "grad"):
@@ -128,6 +129,16 @@ class Watcher:
             return Call(self._roots, "forward", Signal((id(graph), site), priority, "replay of a graph"), site)
 
         return self._observer.around(describe, lambda is_followed: original(graph, *args, **kwargs))
+
+    def _loader_start(self, original: Function, loader: Any, /) -> Any:
+        """Each epoch starts the workers again, unless they persist."""
+        if not loader.num_workers:
+            return original(loader)
+        self._observer.open_range((WORKERS_START, RangeKind.DATA))
+        try:
+            return original(loader)
+        finally:
+            self._observer.close_range((WORKERS_START, RangeKind.DATA))
 
     def _scaler_step(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         """With no step of the optimizer to end it, this turn of the loop would run on into the next."""
