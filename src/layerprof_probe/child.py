@@ -78,12 +78,17 @@ class _Parent:
         os.dup2(2, 1)
         self._reported_at = 0.0
         self.commands: queue.SimpleQueue[tuple[str, list[Any]]] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
 
     def send(self, event: Event, content: Any = None) -> None:
         line = f"\n{MARK}{json.dumps(Message(event, content), default=vars)}\n"
-        with os.fdopen(self._to_parent, "wb", closefd=False) as pipe:
-            pipe.write(line.encode())
+        try:
+            with os.fdopen(self._to_parent, "wb", closefd=False) as pipe:
+                pipe.write(line.encode())
+        except BrokenPipeError:
+            # The parent is gone. To end now would leave the model's own processes behind, which the listener kills.
+            self._listener.join()
 
     def report(self, stage: str, done: int, total: int) -> None:
         if time.monotonic() - self._reported_at > PROGRESS_SECONDS:

@@ -107,7 +107,7 @@ def test_a_healthy_model_is_told_where_its_time_is(name):
 def test_a_healthy_export_is_told_what_would_shrink_it(name):
     found = findings(name)
     assert {each["finding"] for each in found} <= NO_DIAGNOSIS, found
-    assert "onnxruntime.quantization" in found[0]["advice"] and "layerprof compare" in found[0]["advice"]
+    assert "layerprof tune m.onnx --dataset EXAMPLES" in found[0]["advice"]
 
 
 def test_the_demo_has_few_findings():

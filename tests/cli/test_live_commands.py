@@ -73,7 +73,7 @@ def test_bad_input_gets_one_message(cli, arguments, message):
 @pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="this machine has a GPU")
 @pytest.mark.parametrize("model", ["demo", f"{FACTORIES}:net"])
 def test_an_absent_gpu_is_an_error_and_no_fallback(cli, model):
-    assert "CUDA" in cli.refused("run", model, "--device", "cuda")
+    assert "CUDA" in cli.refused("run", model, "--device", "cuda").upper()
 
 
 def test_an_environment_with_no_framework_is_told_what_to_install(cli):

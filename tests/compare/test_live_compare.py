@@ -123,7 +123,7 @@ def test_two_faults_both_lead_in_any_pair_and_the_models_are_left_alone(tmp_path
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_the_node_with_an_outlier_weight_is_listed_first_in_a_form_that_the_quantiser_takes(tmp_path, static):
+def test_the_node_with_an_outlier_weight_is_listed_as_the_worst_in_a_form_that_the_quantiser_takes(tmp_path, static):
     model, x = transformer()
     model[1].down.weight.data[3, 5] = 40
     full = export(model, x, tmp_path / "full.onnx")
@@ -145,7 +145,10 @@ def test_the_node_with_an_outlier_weight_is_listed_first_in_a_form_that_the_quan
     (tmp_path / "examples").mkdir()
     np.savez(tmp_path / "examples/0.npz", x=x.numpy())
     found = comparison(full, quantised("int8.onnx"), dataset=tmp_path / "examples")
-    listed = json.loads(float_advice.advice(found).code.removeprefix("nodes_to_exclude="))
+    advice = float_advice.advice(found)
+    # The list's own order depends on the layers' times too.
+    listed = advice.table.frame.sort("effect_db")["name"].to_list()
+    assert listed[0] in json.loads(advice.code.removeprefix("nodes_to_exclude="))
     assert listed[0] == "/1/down/MatMul" and not [note for note in found.accuracy.layers.notes if note.warning]
     mended = comparison(full, quantised("mended.onnx", nodes_to_exclude=listed[:1]), dataset=tmp_path / "examples")
     assert mended.accuracy.outputs[0].sqnr_db > found.accuracy.outputs[0].sqnr_db + 3

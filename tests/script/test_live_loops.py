@@ -1,7 +1,6 @@
 """Loops of less usual shapes: what is taken as a step, and whose time is whose."""
 
 import sys
-from collections import Counter
 
 import onnxruntime
 import polars as pl
@@ -12,7 +11,7 @@ from torch import nn
 
 import layerprof
 from layerprof_probe.script.calls import site_of
-from layerprof_probe.script.sampler import functions
+from layerprof_probe.script.sampler import Sample, functions
 
 X = torch.ones(2, 8)
 
@@ -141,5 +140,5 @@ def test_what_wraps_a_data_loader_is_not_given_its_time():
 
     sampled = next(progress(torch.utils.data.DataLoader([0], collate_fn=decode)))
     waiting = sampled[: [code.co_name for code in sampled].index("fetch")]
-    rows = functions(Counter({(sampled, "DataLoader"): 5, (waiting, "DataLoader"): 7}), stack())
+    rows = functions([Sample(sampled, "DataLoader", 0, 5), Sample(waiting, "DataLoader", 0, 7)], stack())
     assert [(row.name.split(".")[-1], row.duration_ns) for row in rows] == [("decode", 5)]

@@ -15,7 +15,7 @@ from layerprof._correlate.steps import plain_steps
 from layerprof._model.manifest import Manifest
 from layerprof._model.recording import Recording
 from layerprof_probe.protocol.messages import Pass, Pattern, ScriptStep, Variation
-from layerprof_probe.script.schedule import Needs, Schedule
+from layerprof_probe.script.schedule import Loader, Needs, Schedule
 
 MS = 10**6
 
@@ -23,7 +23,7 @@ MS = 10**6
 def recorded(time_ms, work=lambda number: 0, workers=0):
     """Sixty steps as the schedule shares them out. Timing the layers costs 3 ms."""
     schedule, steps = Schedule(60), []
-    while pass_ := schedule.next(Needs(True, [Pass.MEMORY], workers=workers)):
+    while pass_ := schedule.next(Needs(True, [Pass.MEMORY], loader=Loader(workers))):
         number = len(steps)
         if pass_ is Pass.LATENCY:
             pass_ = schedule.balanced(1, 0)

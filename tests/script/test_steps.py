@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
 from layerprof_probe.script.calls import Priority, Signal
-from layerprof_probe.script.schedule import Needs, Schedule
+from layerprof_probe.script.schedule import Loader, Needs, Schedule
 from layerprof_probe.script.step_detector import StepDetector
 from layerprof_probe.script.step_timer import StepTimer
 
@@ -30,15 +30,17 @@ def test_a_loop_settles_on_one_end_for_each_turn(turn, anchor):
 def passes(steps, needs):
     schedule, taken = Schedule(steps), []
     while pass_ := schedule.next(needs):
-        taken.append(schedule.balanced(1, 0) if pass_ is Pass.LATENCY else pass_)
+        taken.append(schedule.balanced(1, 0) if pass_ is Pass.LATENCY and needs.takes_turns else pass_)
         schedule.count(taken[-1], 1000)
     return taken
 
 
 @given(st.integers(1, 200), st.integers(0, 9), st.booleans())
 def test_exactly_the_steps_asked_for_are_taken_and_a_plain_one_is_first(steps, workers, takes_turns):
-    taken = passes(steps, Needs(takes_turns, [Pass.MEMORY], takes_turns, workers))
-    assert len(taken) == steps and taken[0] is Pass.LATENCY
+    taken = passes(steps, Needs(takes_turns, [Pass.MEMORY], takes_turns, Loader(workers, 2 * workers)))
+    # On a device, workers add the plain steps that use up their lead, and those that fill a round of their batches.
+    extra = range(2 * workers, 3 * workers) if workers and not takes_turns else [0]
+    assert len(taken) - steps in extra and taken[0] is Pass.LATENCY
 
 
 def test_five_steps_give_every_pass_and_sixty_are_mostly_timed():
@@ -49,7 +51,7 @@ def test_five_steps_give_every_pass_and_sixty_are_mostly_timed():
 
 def test_plain_steps_come_in_whole_bursts_of_the_workers():
     letters = "".join(
-        "p" if each is Pass.LATENCY else " " for each in passes(60, Needs(True, [Pass.MEMORY], workers=8))
+        "p" if each is Pass.LATENCY else " " for each in passes(60, Needs(True, [Pass.MEMORY], loader=Loader(8, 16)))
     )
     assert [len(run) for run in letters.split()[1:3]] == [16, 16]
 
@@ -69,7 +71,8 @@ def test_the_timer_divides_a_step_and_leaves_out_our_own_time():
     after(20, lambda: setattr(timer, "models", 1))
     after(300, lambda: setattr(timer, "models", 0))
     after(4, lambda: timer.close(outer))
-    whole, ranges = timer.end_step()
+    times = timer.end_step()
+    whole, ranges = times.duration_ns, times.ranges.values()
     assert (whole, {each.name: (each.duration_ns, each.self_ns) for each in ranges}) == (
         325,
         {UNNAMED: (0, 1), "outer": (324, 24)},

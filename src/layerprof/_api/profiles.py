@@ -175,6 +175,8 @@ def as_setting(name: str, value: Any, function: str = "profile") -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     # A framework's own object for a device or an element type.
+    if name == "device":
+        return str(value)
     if DECLARED[name].choices and not isinstance(value, str):
         return canonical(str(value)) or str(value)
     return value

@@ -24,7 +24,7 @@ EXAMPLES = {
     "show": ["trace.json.gz --table idle", "model.lprof --sort duration_us --top 10"],
     "report": ["trace.json.gz -o trace.html", "profiles/ -o site/"],
     "compare": ["models.py:build exported.py:build --dataset examples", "hf:google-t5/t5-small --with dtype=bfloat16"],
-    "tune": ["demo", "hf:ORG/NAME --dataset sentences.txt --fail-on 'top1<99' -o tuned"],
+    "tune": ["demo", "hf:ORG/NAME --dataset texts.txt --fail-on 'top1<99' -o tuned"],
     "diff": ["before.lprof after.lprof --fail-on 'latency>5%'"],
     "sweep": ["demo --batch 1,4,16 --budget 50 -o sweep"],
     "export": ["model.lprof -o trace.json"],

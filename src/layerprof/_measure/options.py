@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rapidfuzz.distance import Levenshtein
+
 from layerprof_probe.inputs import media
 from layerprof_probe.protocol.errors import Refusal
 from layerprof_probe.protocol.messages import Input, Request
@@ -33,8 +35,8 @@ def checked(settings: Mapping[str, Any]) -> Options:
     for option in given.get("option", ()):
         if not re.fullmatch(r"\s*[\w.]+\s*=.*", option):
             raise InputError(f"--option {option} is not of the form KEY=VALUE.")
-    if "device" in given and not re.fullmatch(r"cpu|(?!cpu:)[a-z][a-z0-9_]*(:\d{1,3})?", str(given["device"])):
-        raise InputError(f"--device {given['device']} is not of the form of cpu, cuda, cuda:1, mps or xpu.")
+    if "device" in given:
+        _check_device(str(given["device"]))
     _check_keywords(given.get("arg", ()))
     return Options(**given)
 
@@ -42,6 +44,14 @@ def checked(settings: Mapping[str, Any]) -> Options:
 def check_whole_number(name: str, value: Any, least: int) -> None:
     if value is not None and (type(value) is not int or value < least):
         raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def _check_device(name: str) -> None:
+    """Only a runtime knows its plug-ins' devices, but a slip in the commonest name need not wait for one to load."""
+    if not re.fullmatch(r"cpu|(?!cpu:)[a-z][a-z0-9_]*(:\d{1,3})?", name):
+        raise InputError(f"--device {name} is not of the form of cpu, cuda, cuda:1, mps or xpu.")
+    if Levenshtein.distance(name.partition(":")[0], "cuda") == 1:
+        raise unknown("device", name, ["cpu", "cuda", "mps", "xpu"])
 
 
 def _check_keywords(given: Sequence[str]) -> None:

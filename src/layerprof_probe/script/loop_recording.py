@@ -99,7 +99,8 @@ class LoopRecording:
             self._add_call(call)
         if models not in self._stepping and is_outermost:
             session = self._session(models)
-            if iteration.pass_ is Pass.LATENCY and len(iteration.calls) == 1 and session.recorder.takes_turns:
+            takes_turns = session.recorder.takes_turns and not self._device
+            if iteration.pass_ is Pass.LATENCY and len(iteration.calls) == 1 and takes_turns:
                 iteration.pass_ = self.schedule.balanced(sum(map(math.prod, call.shapes)), self._timer.step.duration_ns)
             self._switch_on(models)
         self.mark(models, call.phase)

@@ -49,4 +49,4 @@ def test_bad_usage_is_refused(cli, options, expected):
 
 def test_a_missing_gpu_is_refused(cli, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    assert "JAX finds no cuda device" in words(cli.refused("run", f"{FILE}:mlp", "--device", "cuda"))
+    assert "JAX finds no device cuda. It finds: cpu." in words(cli.refused("run", f"{FILE}:mlp", "--device", "cuda"))

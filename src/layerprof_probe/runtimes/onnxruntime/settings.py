@@ -78,7 +78,7 @@ def _provider(request: Request) -> str:
     if not known or known[0] not in available:
         build = "onnxruntime-gpu" if device_of(wanted) == "cuda" else "a build that has it"
         remedy = f" Install {build}." if known else suggestion(wanted, list(map(short_name, ort.get_all_providers())))
-        name = known[0] if known else f"provider {asked}"
+        name = known[0] if known else f"{'provider' if request.provider else 'device'} {asked}"
         raise Refusal(f"This ONNX Runtime has no {name}. It has: {', '.join(available)}.{remedy}")
     if request.device and device_of(known[0]) != request.device_type:
         raise Refusal(f"{known[0]} does not run on --device {request.device}. Leave --device out.")
