@@ -21,7 +21,7 @@ from .inputs.examples import home_of
 from .inputs.media import Kind
 from .loading import dependencies, model_code, models
 from .loading.packages import require
-from .protocol.collector import old_objects_frozen
+from .protocol.collector import collections_rare, old_objects_frozen
 from .protocol.commands import Dependencies, Environment, Loaded, Wants
 from .protocol.examination import Candidate, Examination, Examined
 from .protocol.messages import RESULT, Progress, Request, Result
@@ -66,6 +66,7 @@ class Worker:
         spec, _ = models.recognise(replace(self._context, notes=[]), None)
         return Wants(home_of(request.model), spec.fixed_tokens(self._context))
 
+    @collections_rare()
     def prepare(
         self, home: str, fixed_tokens: int | None, kind: str, items: list[str], names: list[str], files: list[str]
     ) -> list[str]:
@@ -78,6 +79,7 @@ class Worker:
         spec = self._recognised(tracks_files)
         return spec.processor(self._live) if self._live else None
 
+    @collections_rare()
     def load(self, tracks_files: bool) -> Loaded:
         context, self._spec = self._context, self._recognised(tracks_files)
         require(self._spec.packages[0].name)
@@ -158,6 +160,7 @@ class Worker:
         given = Path(source) if source else self._workload
         return make(Job(transform, self._context.request, given, Path(target), Path(data), examples))
 
+    @collections_rare()
     def _recognised(self, tracks_files: bool) -> Spec:
         self._progress("Loading the model", 0, 0)
         if self._known_spec is None:

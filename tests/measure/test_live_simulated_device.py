@@ -182,6 +182,7 @@ def doctor_on(workloads, cli, monkeypatch, status):
     return cli("doctor", "--check", status=status).stdout
 
 
+@pytest.mark.slow
 def test_the_doctor_passes_run_and_record(cli, doctors_device, monkeypatch):
     assert "They find: cpu, sim:0, sim:1." in " ".join(cli.refused("doctor", "--check", "--device", "mps").split())
     printed = doctor_on(["run, autocast", "record, training"], cli, monkeypatch, status=0)

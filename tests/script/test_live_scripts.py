@@ -68,6 +68,7 @@ def test_a_script_with_its_own_profiler_still_writes_a_whole_trace(cli):
     assert "the trace has 3 steps" in cli.refused("import", "own.json", "--skip", 3, "-o", "none.lprof")
 
 
+@pytest.mark.slow
 def test_a_trainer_with_accumulation_has_one_step_for_each_update(cli):
     profile, said = recorded(cli, SCRIPTS / "trainer.py")
     assert "3 × call of model, 3 × backward pass, 1 × AdamW.step()" in said and "validation" in said
@@ -77,6 +78,7 @@ def test_a_trainer_with_accumulation_has_one_step_for_each_update(cli):
     assert forward["product_flops"].item() == 3 * 2 * 2 * 256 * 2
 
 
+@pytest.mark.slow
 def test_a_pipeline_names_its_preprocessing(cli):
     profile, _ = recorded(cli, SCRIPTS / "sentences.py")
     assert "TextClassificationPipeline.preprocess" in profile.table("ranges")["name"]

@@ -29,3 +29,14 @@ def old_objects_frozen() -> Iterator[None]:
     finally:
         if is_ours:
             gc.unfreeze()
+
+
+@contextmanager
+def collections_rare() -> Iterator[None]:
+    """Importing a framework makes millions of objects and no garbage. Collecting takes a quarter of that time."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
