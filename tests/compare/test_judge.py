@@ -269,3 +269,11 @@ def test_each_of_two_joined_softmaxes_has_a_label():
 def test_a_rule_on_labels_is_not_judged_on_prices():
     changes = np.random.default_rng(0).normal(size=(50, 1, 1))
     assert status("top1<99", judged(zip(500 + changes, 500 - changes, strict=True))) is gates.Status.UNDECIDED
+
+
+def test_an_example_that_is_ruined_all_over_has_the_figures_of_all_of_it():
+    random = np.random.default_rng(0)
+    a = random.normal(size=(20, 1, 128)) * np.tile([1, 1, 0.003, 1], 5)[:, None, None]
+    b = a + 0.01 * random.normal(size=128)
+    expected = 10 * np.log10((a**2).sum((1, 2)) / ((b - a) ** 2).sum((1, 2)))
+    assert [each.sqnr_db for each in judged(zip(a, b, strict=True)).examples] == pytest.approx(expected)

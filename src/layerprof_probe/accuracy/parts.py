@@ -82,7 +82,7 @@ class Parts:
         return self._parts(self._sums)
 
     def of_latest_example(self) -> list[Part]:
-        """Divided as the examples so far are."""
+        """Divided by the scales of the examples so far, and by what is ruined in this one."""
         return self._parts(self._latest)
 
     @property
@@ -100,7 +100,7 @@ class Parts:
                 groups = list(self._groups_in_a(axis, columns))
                 # Nearly all classes have next to no probability, and so next to no error, beside which any stands out.
                 if not self.are_probabilities:
-                    groups = [part for group in groups for part in _ruined_apart(columns, group)]
+                    groups = [part for group in groups for part in _ruined_apart(own.by_axis[axis], group)]
                 for slices in groups if len(groups) > 1 else []:
                     is_whole = not is_mask and _are_whole(columns[:, slices].sum(1))
                     divided.append(_part(_where(axis, slices) + suffix, own.by_axis[axis][:, slices].sum(1), is_whole))
@@ -164,9 +164,12 @@ def _are_strays(columns: Any, slices: Any) -> bool:
 
 
 def _ruined_apart(columns: Any, slices: Any) -> list[Any]:
-    own = columns[:, slices]
+    if not len(slices := slices[columns[COUNT, slices] > 0]):
+        return []
+    own, whole = columns[:, slices], columns[:, slices].sum(1)
     is_used, is_short = own[ENERGY_A] > 0, own[COUNT] < FEW_VALUES
-    if not is_used.any():
+    # Where the whole is ruined, nothing is hidden, and its worst slices would only be a selection by chance.
+    if not is_used.any() or whole[NOISE] >= RUINED_SHARE * whole[ENERGY_A]:
         return [slices]
     noise, spread = own[NOISE] / own[COUNT], of.spread(own) / own[COUNT]
     usual_noise, usual_spread = np.sort(noise[is_used])[(is_used.sum() - 1) // 2], np.median(spread[is_used])
