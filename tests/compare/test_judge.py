@@ -277,3 +277,11 @@ def test_an_example_that_is_ruined_all_over_has_the_figures_of_all_of_it():
     b = a + 0.01 * random.normal(size=128)
     expected = 10 * np.log10((a**2).sum((1, 2)) / ((b - a) ** 2).sum((1, 2)))
     assert [each.sqnr_db for each in judged(zip(a, b, strict=True)).examples] == pytest.approx(expected)
+
+
+def test_small_logits_with_the_same_error_as_the_rest_are_no_part():
+    a = np.array([[3.1, 0.2, -0.1, -1.9, 0.3]])
+    b = a + np.array([0.5, -0.6, 0.45, 0.55, -0.5])
+    accuracy = judged([({"logits": a}, {"logits": b})])
+    expected = pytest.approx(10 * np.log10((a**2).sum() / ((b - a) ** 2).sum()))
+    assert (accuracy.outputs[0].sqnr_db, accuracy.examples[0].sqnr_db) == (expected, expected)

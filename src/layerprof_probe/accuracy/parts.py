@@ -79,11 +79,12 @@ class Parts:
         self.are_probabilities = self.are_probabilities and _sum_to_one(a)
 
     def pooled(self) -> list[Part]:
-        return self._parts(self._sums)
+        # Nearly all classes have next to no probability, and so next to no error, beside which any stands out.
+        return self._parts(self._sums, sets_ruined_apart=not self.are_probabilities)
 
     def of_latest_example(self) -> list[Part]:
-        """Divided by the scales of the examples so far, and by what is ruined in this one."""
-        return self._parts(self._latest)
+        """Divided by the scales of the examples so far. One example has too few values to show a ruined slice."""
+        return self._parts(self._latest, sets_ruined_apart=False)
 
     @property
     def is_joined(self) -> bool:
@@ -91,16 +92,15 @@ class Parts:
         by_axis = self._sums[False].by_axis if False in self._sums else {}
         return any(len(list(self._groups_in_a(axis, columns))) > 1 for axis, columns in by_axis.items())
 
-    def _parts(self, shown: dict[bool, Sums]) -> list[Part]:
+    def _parts(self, shown: dict[bool, Sums], sets_ruined_apart: bool) -> list[Part]:
         parts = []
         for is_mask, own in shown.items():
             pooled, suffix = self._sums[is_mask], " (its very large values)" * is_mask
             divided = []
             for axis, columns in pooled.by_axis.items():
                 groups = list(self._groups_in_a(axis, columns))
-                # Nearly all classes have next to no probability, and so next to no error, beside which any stands out.
-                if not self.are_probabilities:
-                    groups = [part for group in groups for part in _ruined_apart(own.by_axis[axis], group)]
+                if sets_ruined_apart:
+                    groups = [part for group in groups for part in _ruined_apart(columns, group)]
                 for slices in groups if len(groups) > 1 else []:
                     is_whole = not is_mask and _are_whole(columns[:, slices].sum(1))
                     divided.append(_part(_where(axis, slices) + suffix, own.by_axis[axis][:, slices].sum(1), is_whole))
@@ -164,8 +164,6 @@ def _are_strays(columns: Any, slices: Any) -> bool:
 
 
 def _ruined_apart(columns: Any, slices: Any) -> list[Any]:
-    if not len(slices := slices[columns[COUNT, slices] > 0]):
-        return []
     own, whole = columns[:, slices], columns[:, slices].sum(1)
     is_used, is_short = own[ENERGY_A] > 0, own[COUNT] < FEW_VALUES
     # Where the whole is ruined, nothing is hidden, and its worst slices would only be a selection by chance.
@@ -177,8 +175,11 @@ def _ruined_apart(columns: Any, slices: Any) -> list[Any]:
     is_excused = ~is_used | (is_short & (noise < FAR_OUT * usual_noise))
     is_swamped = noise >= RUINED_SHARE * np.where(is_excused, np.maximum(spread, usual_spread), spread)
     stands_out = noise > usual_noise * np.where(is_short, FEW_STAND_OUT, STANDS_OUT)
-    # Where most are swamped, theirs is the usual error, and none stands out from it.
-    is_ruined = is_swamped if is_swamped[is_used].mean() > 0.5 else is_swamped & stands_out
+    # Where most are swamped, theirs is the usual error. A few values must then stand out from the rest's.
+    if is_swamped[is_used].mean() > 0.5:
+        rest = noise[is_used & ~is_swamped]
+        stands_out = ~is_short | (noise > STANDS_OUT * (np.median(rest) if len(rest) else 0))
+    is_ruined = is_swamped & stands_out
     return [chosen for chosen in (slices[is_ruined], slices[~is_ruined]) if len(chosen)]
 
 
