@@ -147,6 +147,8 @@ def test_changed_labels_are_counted_with_an_interval_that_warns_where_it_crosses
         ((1, 4, 100), 1, (1, 8, 100), False),
         ((1, 9, 30), -1, (1, 9), False),
         ((1, 10, 1, 1), 1, (1, 8), False),
+        ((1, 32, 8, 8), 1, (1, 3, 32, 32), False),
+        ((1, 16, 8, 8), 1, (1, 16), False),
     ],
 )
 def test_labels_are_read_along_the_classes(shape, axis, input_shape, is_softmax):

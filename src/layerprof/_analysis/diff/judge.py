@@ -15,7 +15,7 @@ from . import generation_judge
 from .accuracy import Accuracy, Closeness, Example, Kind, Output
 from .estimates import Mean, Share
 from .labels import Tally
-from .output_judge import Context, OutputJudge, closeness
+from .output_judge import FEWEST_SAMPLES, Context, OutputJudge, closeness
 
 Arrays = Mapping[str, Any]
 #: An input's axis that is no longer than this may hold channels, and says nothing of an output's.
@@ -56,7 +56,11 @@ class Judge:
         if not are_all_paired:
             self._faults.setdefault(("", ""), notes.outputs_differ_in_number(list(a), list(b), name))
         rows = [array for array in inputs.values() if array.ndim > 1]
-        sizes = {size for array in rows for size in array.shape[1:] if size > MOST_CHANNELS}
+        # A short row of floats holds features, which have no positions.
+        spread_out = [
+            each for each in rows if each.ndim > 2 or each.dtype.kind != "f" or each.shape[1] >= FEWEST_SAMPLES
+        ]
+        sizes = {size for array in spread_out for size in array.shape[1:] if size > MOST_CHANNELS}
         context = Context(len(self._examples), sizes, self._batch if all(len(each) == 1 for each in rows) else 1)
         seen = [
             self._add_output(name, ours, theirs, a[ours], b[theirs], padding, context) for ours, theirs in pairs.items()

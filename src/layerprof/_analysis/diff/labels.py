@@ -189,10 +189,10 @@ class ScoreLabels:
         if len(axes) == 1:
             return axes
         axes = _those(axes, [each for each in axes if _sums_to_one(a, each)])
-        # An axis that is as long as one of an input holds positions.
-        axes = _those(axes, [each for each in axes if each and shape[each] not in input_sizes])
         if len(shape) > 3 and (shape[1] == shape[2]) != (shape[-1] == shape[-2]):
             axes = _those(axes, [-1 if shape[1] == shape[2] else 1])
+        # An axis that is as long as one of an input holds positions, unless that is chance. So this sign comes late.
+        axes = _those(axes, [each for each in axes if each and shape[each] not in input_sizes])
         return _those(axes, [-1]) if self._is_logits and len(shape) == 3 else axes
 
 
