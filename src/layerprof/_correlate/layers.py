@@ -62,7 +62,7 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
     # What ran inside a module that ran inside the backward pass is recomputation, and no gradient.
     gradient = np.where((node > holder) & ~collective, node, -1)
     if (gradient >= 0).any() and "sequence" in spans:
-        runs = _tie_to_forward(runs, spans, gradient)
+        runs = _tie_to_forward(runs, spans, node, gradient)
     # What a script does between its models is its own code, though the gradients of that are backward work.
     # A kernel is a layer's wherever it was launched.
     is_outside = pl.col("phase") == OUTSIDE
@@ -138,7 +138,9 @@ def _with_phases(runs: pl.DataFrame, spans: pl.DataFrame, node: nesting.Indexes,
     return runs.with_columns(phase=phase, segment=0)
 
 
-def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.Indexes) -> pl.DataFrame:
+def _tie_to_forward(
+    runs: pl.DataFrame, spans: pl.DataFrame, in_backward: nesting.Indexes, gradient: nesting.Indexes
+) -> pl.DataFrame:
     """Backward work takes the name of the layer that caused it.
 
     A gradient's node has the sequence number of the last operator to have had it before: the one that made the node.
@@ -149,7 +151,7 @@ def _tie_to_forward(runs: pl.DataFrame, spans: pl.DataFrame, gradient: nesting.I
     # the forward pass. The nodes that it makes run, if at all, within another node. A node may be two spans that
     # have one number, so another node is known by its number, or by being a third.
     is_node = flagged(spans, "is_gradient")
-    in_backward, outer = nesting.nearest(parent, is_node), nesting.enclosing(parent, is_node)
+    outer = nesting.enclosing(parent, is_node)
     numbers = spans["sequence"].fill_null(-1).to_numpy()
     begins_inner = is_node & (outer >= 0) & (numbers >= 0) & (numbers[outer] >= 0)
     begins_inner &= (numbers != numbers[outer]) | (outer[outer] >= 0)

@@ -113,10 +113,7 @@ def of_script(recorded: Sequence[ScriptStep], workers: int, steps_with_lead: int
     if variation.period:
         passes = (*_TIMED_PASSES, Pass.FUNCTIONS)
         by_pass = [[step.number for step in steps if step.pass_ is pass_] for pass_ in passes]
-        # A device's queue is not yet steady in the first period, so there the last ones are kept.
-        _keep_whole_periods(
-            [each[::-1] for each in by_pass] if in_blocks else by_pass, variation.period, choice, in_blocks
-        )
+        _keep_whole_periods(by_pass, variation.period, choice, prefers_late=in_blocks)
     return choice
 
 
@@ -158,14 +155,18 @@ def _comparable_times_ns(steps: Sequence[ScriptStep]) -> dict[int, float]:
 
 
 def _keep_whole_periods(
-    by_pass: Iterable[Sequence[int]], period: int, choice: StepChoice, drops_one: bool = False
+    by_pass: Iterable[Sequence[int]], period: int, choice: StepChoice, prefers_late: bool = False
 ) -> None:
-    """Each pass keeps as many steps from each position in the period. One that missed a position keeps all."""
+    """Each pass keeps as many steps from each position in the period. One that missed a position keeps all.
+
+    A device's queue is not yet steady in the first period, so there the late steps are preferred.
+    """
     surplus = []
-    for numbers in by_pass:
+    for in_order in by_pass:
+        numbers = in_order[::-1] if prefers_late else in_order
         positions = [[number for number in numbers if number % period == position] for position in range(period)]
         whole_periods = min(map(len, positions))
-        if drops_one and whole_periods > 2:
+        if prefers_late and whole_periods > 2:
             whole_periods -= 1
         if whole_periods:
             surplus += [number for position in positions for number in position[whole_periods:]]
