@@ -287,3 +287,22 @@ def test_small_logits_with_the_same_error_as_the_rest_are_no_part():
     accuracy = judged([({"logits": a}, {"logits": b})])
     expected = pytest.approx(10 * np.log10((a**2).sum() / ((b - a) ** 2).sum()))
     assert (accuracy.outputs[0].sqnr_db, accuracy.examples[0].sqnr_db) == (expected, expected)
+
+
+def test_a_large_mean_does_not_carry_a_ruined_output_past_a_rule():
+    values = np.random.default_rng(0).standard_normal((4, 64)).astype(np.float32)
+    accuracy = judged([(1000 + values, 1000 - values)])
+    assert [status(rule, accuracy) for rule in ("cosine<0.999", "sqnr<30")] == [gates.Status.BROKEN] * 2
+
+
+def test_a_rule_that_holds_for_all_examples_together_names_the_ruined_ones():
+    large, small = (scale * np.random.default_rng(0).standard_normal((1, 64)) for scale in (1, 0.001))
+    outcome = gates.of_accuracy(rules.parse("cosine<0.99"), judged([(large, large)] * 5 + [(small, -small)]))
+    assert outcome.status is gates.Status.KEPT and outcome.warning.figures["examples"] == 1
+
+
+def test_a_metric_of_hits_and_misses_has_an_interval_within_0_and_1():
+    judge = Judge()
+    for number in range(10):
+        judge.add(str(number), {"y": np.ones(2)}, {"y": np.ones(2)}, {}, metric=float(number > 0))
+    assert judge.result().metric.interval == pytest.approx((0.596, 0.982), abs=0.001)

@@ -91,6 +91,8 @@ class Output:
     #: How its labels were read, where that does not go without saying.
     reading: str | None = None
     lost_class: LostClass | None = None
+    #: The SQNR about the mean, where a large mean hides an error that is as large as the values' differences.
+    hidden_db: float | None = None
 
     @property
     def title(self) -> str:

@@ -13,10 +13,12 @@ _Z = 1.959964
 class Mean:
     def __init__(self) -> None:
         self._count, self._mean, self._squares = 0, 0.0, 0.0
+        self._is_share = True
 
     def add(self, value: float) -> None:
         """Welford's update."""
         self._count += 1
+        self._is_share &= value in (0, 1)
         step = value - self._mean
         self._mean += step / self._count
         self._squares += step * (value - self._mean)
@@ -24,6 +26,9 @@ class Mean:
     def estimate(self) -> Estimate | None:
         if self._count < 2:
             return Estimate(self._mean) if self._count else None
+        if self._is_share:
+            low_pct, high_pct = _wilson_pct(min(1, max(0, self._mean)), self._count)
+            return Estimate(self._mean, (low_pct / 100, high_pct / 100))
         error = math.sqrt(self._squares / (self._count - 1) / self._count)
         margin = error * t_critical(pl.Series([self._count - 1])).item()
         return Estimate(self._mean, (self._mean - margin, self._mean + margin))

@@ -29,7 +29,7 @@ class Outcome:
     status: Status
     #: What was found, or why nothing could be.
     note: Note
-    #: Where an estimate was judged, and its interval crosses the limit.
+    #: Where an estimate was judged, and its interval crosses the limit, or some examples are far below it.
     warning: Note | None = None
     #: The figure of the outputs that was held against the limit.
     value: float | None = None
@@ -83,10 +83,29 @@ def _of_figure(rule: Rule, accuracy: Accuracy) -> Outcome:
             return _of_estimate(rule, Estimate(100 * lost.kept / lost.count), found)
         where = f"{output.name} ({output.reading})" if output.reading else output.name
         return _of_estimate(rule, output.labels.pct, says.labels_kept(where, output.labels.same, output.labels.count))
+    return _of_closeness(rule, accuracy)
+
+
+def _of_closeness(rule: Rule, accuracy: Accuracy) -> Outcome:
     figure = "sqnr_db" if rule.metric == "sqnr" else "cosine"
     if (worst := accuracy.worst(figure)) is None:
         return Outcome(rule, Status.UNDECIDED, says.outputs_not_compared())
-    return _of_estimate(rule, Estimate(getattr(worst, figure)), says.worst_part_is(worst.title, getattr(worst, figure)))
+    value = getattr(worst, figure)
+    if value < rule.limit:
+        return Outcome(rule, Status.BROKEN, says.worst_part_is(worst.title, value), value=value)
+    if (hidden := accuracy.worst("hidden_db")) and hidden.hidden_db is not None:
+        # Two signals of equal size whose difference is this far below them have this cosine.
+        about_mean = hidden.hidden_db if figure == "sqnr_db" else max(-1, 1 - 10 ** (-hidden.hidden_db / 10) / 2)
+        if about_mean < rule.limit:
+            return Outcome(
+                rule, Status.BROKEN, says.mean_hides_error(hidden.title, value, about_mean), value=about_mean
+            )
+    ruined = [each for each in accuracy.examples if not each.is_close and (getattr(each, figure) or 0) < rule.limit]
+    warning = None
+    if ruined and len(accuracy.examples) > 1:
+        example = min(ruined, key=lambda each: getattr(each, figure) or 0)
+        warning = says.examples_below_limit(str(rule), len(ruined), example.name, getattr(example, figure) or 0)
+    return Outcome(rule, Status.KEPT, says.worst_part_is(worst.title, value), warning, value)
 
 
 def _of_estimate(rule: Rule, estimate: Estimate, found: Note) -> Outcome:

@@ -35,11 +35,15 @@ _KINDS_BY_NAME = {
 def closeness(part: Part, judges_spread: bool = True) -> Closeness:
     if part.changed is not None:
         return Closeness.DIFFERENT if part.changed else Closeness.SAME
-    if judges_spread and part.spread_db < CLOSE_SPREAD_DB and part.sqnr_db < ROUNDING_DB:
+    if judges_spread and _is_lost_in_error(part):
         return Closeness.DIFFERENT
     if part.sqnr_db >= SAME_DB:
         return Closeness.SAME
     return Closeness.CLOSE if part.cosine >= CLOSE_COSINE and part.sqnr_db >= CLOSE_DB else Closeness.DIFFERENT
+
+
+def _is_lost_in_error(part: Part) -> bool:
+    return part.changed is None and part.spread_db < CLOSE_SPREAD_DB and part.sqnr_db < ROUNDING_DB
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,7 @@ class OutputJudge:
             labels,
             tally.reading.described(self._rank) if tally else None,
             lost,
+            min((part.spread_db for part in parts if _is_lost_in_error(part)), default=None),
         )
 
     def _kind_of_floats(self, a: Any) -> Kind:

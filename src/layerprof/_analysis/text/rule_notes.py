@@ -110,6 +110,21 @@ def worst_part_is(output: str, value: float) -> str:
 
 
 @note
+def mean_hides_error(output: str, value: float, about_mean: float) -> str:
+    return (
+        f"it is {value:.6g} for {output} only because of the values' large mean. Without that it is {about_mean:.3g}."
+    )
+
+
+@warning
+def examples_below_limit(rule: str, examples: int, worst: str, value: float) -> str:
+    return (
+        f"{rule} judges all the examples together. On their own, {plural(examples, 'example')} would break it and be "
+        f"far from A's: the worst is {worst}, at {value:.3g}. See --by examples."
+    )
+
+
+@note
 def labels_kept(output: str, same: int, count: int) -> str:
     return f"{count - same:,} of {plural(count, 'label')} changed in {output}, and {_share(same, count)} stayed."
 
