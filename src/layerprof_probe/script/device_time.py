@@ -1,9 +1,9 @@
 """Moves the times of a loop onto the clock of the device that it drives, without ever making the loop wait.
 
-The host only queues work, so its own times are those of launching. A mark is queued after each call of a model, and is
-read later. An instant on the host then stands for the later of itself and the moment at which the device reached the
-last mark before it. On that clock a step lasts for the device's period, and the user's own code takes only the time
-for which it kept the device idle.
+The host only queues work, so its own times are those of launching. A mark is queued around each call of a model, and
+is read later. An instant on the host then stands for the later of itself and the moment at which the device reached
+the last mark before it. On that clock a step lasts for the device's period, and the user's own code takes the time for
+which it kept the device idle, and that of the kernels which it launched itself.
 """
 
 from __future__ import annotations
@@ -33,7 +33,9 @@ class Device(ABC):
 
 @dataclass
 class Mark:
+    #: When the script's time was paused, and when we had got as far as queueing the mark.
     host_ns: int
+    queued_ns: int
     queued: object
     reached_ns: int = 0
 

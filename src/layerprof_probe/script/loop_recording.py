@@ -25,7 +25,7 @@ from .step_timer import StepTimer, StepTimes, Stretch
 VALIDATION = "they ran a validation loop"
 ENDLESS = "they called models too often to be one step"
 #: Each mark holds one of the device's events.
-MOST_MARKS = 20_000
+MOST_MARKS = 40_000
 
 
 @dataclass
@@ -96,6 +96,7 @@ class LoopRecording:
         if self.is_complete:
             return
         if is_outermost:
+            self.mark_device()
             self._add_call(call)
         if models not in self._stepping and is_outermost:
             session = self._session(models)
@@ -105,12 +106,15 @@ class LoopRecording:
             self._switch_on(models)
         self.mark(models, call.phase)
 
-    def end_call(self) -> None:
-        """Of an outermost one."""
+    def mark_device(self) -> None:
+        """At each end of an outermost call, or of a range outside calls."""
         if self._device and self._iteration.pass_:
-            self._marks.append(Mark(self._timer.paused_ns, self._device.mark()))
+            self._queue_mark(self._device)
             if len(self._marks) > MOST_MARKS:
                 self.interrupt(ENDLESS)
+
+    def _queue_mark(self, device: Device) -> None:
+        self._marks.append(Mark(self._timer.paused_ns, self._timer.clock(), device.mark()))
 
     def mark(self, models: ModelGroup, phase: str) -> None:
         if models in self._stepping:
@@ -140,7 +144,7 @@ class LoopRecording:
         if self._device and not self.is_complete and self.ended >= self.skip - 1:
             if not iteration.pass_:
                 del self._marks[self._marks_needed :]
-            self._marks.append(Mark(self._timer.paused_ns, self._device.mark()))
+            self._queue_mark(self._device)
         iteration.times = self._timer.end_step()
         iteration.samples = self._sampler.collect()
         self.ended += 1
@@ -167,7 +171,7 @@ class LoopRecording:
         if not self._device or not waiting:
             return
         for mark, reached_ns in zip(self._marks, self._device.reached_ns([each.queued for each in self._marks])):
-            mark.reached_ns = reached_ns
+            mark.reached_ns = reached_ns - (mark.queued_ns - mark.host_ns)
         clock = device_time.Clock(self._marks)
         steady = [iteration for iteration in waiting if iteration.pass_ is Pass.LATENCY][self.steps_with_lead :]
         on_host = [iteration.times for iteration in steady]

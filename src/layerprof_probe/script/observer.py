@@ -185,11 +185,11 @@ class Observer:
 
     def open_range(self, range_: Range) -> None:
         if self.is_followed:
-            self.do(lambda: self.timer.open(range_))
+            self.do(lambda: self._pass_edge(self.timer.open, range_))
 
     def close_range(self, range_: Range) -> None:
         if self.is_followed:
-            self.do(lambda: self.timer.close(range_))
+            self.do(lambda: self._pass_edge(self.timer.close, range_))
 
     def interrupt_step(self, reason: str | None = None) -> None:
         """The step under way is not counted, and nothing stays switched on for it."""
@@ -239,6 +239,11 @@ class Observer:
             self.recording.begin_call(call, is_outermost=len(self._open) == 1)
         return True
 
+    def _pass_edge(self, change: Callable[[Range], None], range_: Range) -> None:
+        change(range_)
+        if self.recording and not self._open and not self.is_capturing():
+            self.recording.mark_device()
+
     def _is_held(self) -> bool:
         """The step in which a graph was captured is dropped afterwards, since to stop a profiler is to wait."""
         if self.is_capturing():
@@ -270,7 +275,7 @@ class Observer:
         if self._open or self._is_held():
             return
         if self.recording:
-            self.recording.end_call()
+            self.recording.mark_device()
         if not has_returned:
             self.interrupt_step("a model raised an exception")
         if self._thread != self._home:
@@ -284,10 +289,12 @@ class Observer:
         self.timer.models -= 1
         self.mark(call.models, OUTSIDE)
         if self.recording:
-            self.recording.end_call()
+            self.recording.mark_device()
         return call
 
     def _resume(self, call: Call) -> None:
+        if self.recording:
+            self.recording.mark_device()
         self._open.append(call)
         self.timer.models += 1
         self.mark(call.models, call.phase)

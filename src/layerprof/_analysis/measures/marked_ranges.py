@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from layerprof_probe.protocol.messages import PHASES, RangeKind
+from layerprof_probe.protocol.messages import OUTSIDE, PHASES, UNNAMED, RangeKind
 
 from ..._correlate import nesting
 from ..._model.recording import Recording, derived
-from ..._model.schema import SCHEMAS, SpanKind
+from ..._model.schema import SCHEMAS, SpanKind, numbered
 from ..._model.trace import end_ns, named, on_device
 from ..._runtimes import runtime
 from ..tables.layers import all_layers
@@ -71,6 +71,20 @@ def marked_ranges(recording: Recording) -> pl.DataFrame:
         .with_columns(location=None, within=None)
         .cast(pl.Schema(SAMPLES))
     )
+
+
+@derived
+def kernels_outside_models(recording: Recording) -> pl.DataFrame:
+    """For each `step` and range's `name`, the `device_ns` that a script launched there, and in no model."""
+    phases = recording["spans"].filter(pl.col("name").is_in(PHASES), kind=SpanKind.ANNOTATION)
+    phases = phases.select("step", "start_ns", is_outside=pl.col("name") == OUTSIDE).sort("start_ns")
+    launches = _launches(recording).sort("start_ns").join_asof(phases, on="start_ns", by="step", check_sortedness=False)
+    launches = numbered(launches.filter(pl.col("is_outside").fill_null(True)), "launch")
+    marks = user_marks(recording).filter(~pl.col("in_module")).select("step", "name", begins="start_ns", ends=end_ns)
+    around = launches.join(marks, on="step").filter(pl.col("start_ns").is_between("begins", "ends"))
+    innermost = around.group_by("launch").agg(pl.col("name").sort_by("begins").last())
+    named_launches = launches.join(innermost, on="launch", how="left").with_columns(pl.col("name").fill_null(UNNAMED))
+    return named_launches.group_by("step", "name").agg(device_ns=pl.col("duration_ns").sum())
 
 
 @derived

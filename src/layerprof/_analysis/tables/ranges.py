@@ -9,7 +9,7 @@ from ..._model.schema import conform
 from ..._model.table import Table
 from ..._model.topics import Missing
 from ..measures.device import device_means, has_device_clock
-from ..measures.marked_ranges import SAMPLES, marked_ranges, user_marks
+from ..measures.marked_ranges import SAMPLES, kernels_outside_models, marked_ranges, user_marks
 from ..measures.statistics import trimmed
 from ..measures.times import RAN, counted_steps, framework_times, step_us, trim, weighted
 from ..text.advice import how_to_capture
@@ -124,17 +124,15 @@ def _timed(recording: Recording) -> pl.DataFrame:
         else marked.filter("in_module").select("name", "self_us", "in_module")
     )
     timed = timed.update(better, on="name")
-    return _within_idle_time(recording, timed) if has_device_clock(recording) else timed
+    return _without_own_kernels(recording, timed) if has_device_clock(recording) else timed
 
 
-def _within_idle_time(recording: Recording, timed: pl.DataFrame) -> pl.DataFrame:
-    """A script's own code may launch kernels, and wait for them. Those are layers, and the device is not idle then."""
-    step, is_code = step_us(recording, Pass.LATENCY), pl.col("kind") != RangeKind.DATA
-    code_us, data_us = (float(timed.filter(each)["self_us"].sum()) for each in (is_code, ~is_code))
-    if step is None or not code_us:
-        return timed
-    idle_us = max(0.0, step.mean - device_means(recording)["busy_us"] - data_us)
-    return timed.with_columns(pl.col("self_us") * pl.when(is_code).then(min(1.0, idle_us / code_us)).otherwise(1))
+def _without_own_kernels(recording: Recording, timed: pl.DataFrame) -> pl.DataFrame:
+    """The kernels that a script's own code launches are layers, and the device is not idle in them."""
+    samples = conform(kernels_outside_models(recording), SAMPLES)
+    kernels = _per_step(recording, samples, Pass.LAYERS, trim(recording.manifest)).select("name", own_us="device_us")
+    timed = timed.join(kernels, on="name", how="left", maintain_order="left")
+    return timed.with_columns((pl.col("self_us") - pl.col("own_us").fill_null(0)).clip(0)).drop("own_us")
 
 
 def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming: float) -> pl.DataFrame:
