@@ -7,15 +7,15 @@ BIN := $(VENV)/bin
 OLD_PYTHON := $(shell for p in python3.11 python3.10 python3.9; do $$p -c "" 2>/dev/null && echo $$p && break; done)
 MXNET := $(if $(and $(OLD_PYTHON),$(filter x86_64,$(shell uname -m))),mxnet-env)
 
-.PHONY: demo test test-all quick check bench test-env mxnet-env
+.PHONY: demo test quick check bench test-env mxnet-env
 
 demo: $(VENV)/.demo
 	$(BIN)/layerprof run demo -o demo.lprof
 
 # The tests start many processes, each of which would compile the source where PYTHONDONTWRITEBYTECODE is set.
-test test-all: test-env
+test: test-env
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(if $(filter test,$@),-m 'not slow')
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 quick: $(VENV)/.quick
 	$(BIN)/python -m compileall -q src

@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -22,11 +23,15 @@ def examples(page):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_examples(page, tmp_path):
+def test_examples(page, tmp_path, cli):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in examples(page):
         if named := re.match(r"# (\w+\.\w+)\n", code):
             (tmp_path / named[1]).write_text(code)
+            continue
+        if language == "sh" and re.fullmatch(r"(layerprof ([^|&;<>*$#'\\\n]|'[^']*')+\n)+", code):
+            for line in code.splitlines():
+                cli(*shlex.split(line)[1:])
             continue
         command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -85,7 +85,6 @@ def test_copies_counters_and_tensorrt(public):
     assert totals.drop("source").rows() == [(36, 1016.832), (32, 2123.776), (37, 1095.68), (86, 403815.802)]
 
 
-@pytest.mark.slow
 def test_every_format_has_a_report_whose_pages_all_open(shared, tmp_path, tab):
     (tmp_path / "in").mkdir()
     for file in [

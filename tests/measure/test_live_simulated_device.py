@@ -9,6 +9,7 @@ import command
 import polars as pl
 import pytest
 import simulated_device
+import warm_python
 from places import ROOT
 
 import layerprof
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.skipif(bool(why := simulated_device.why_unavailable()),
 
 
 def on_device(has_tracer=True, **more):
-    return os.environ | simulated_device.environment({"addmm": 2000, "mm": 1500}, has_tracer) | more
+    return simulated_device.environment({"addmm": 2000, "mm": 1500}, has_tracer) | more
 
 
 def linear_us(profile, phase):
@@ -43,17 +44,19 @@ def summary(profile):
 
 
 def recorded(cli, *switches, options=(), **environment):
-    done = cli("record", "--no-report", "-o", "p.lprof", *options, LOOP, *switches, env=on_device(**environment))
+    done = cli(
+        "record", "--no-report", "-o", "p.lprof", *options, LOOP, *switches, environment=on_device(**environment)
+    )
     return layerprof.load(cli.folder / "p.lprof"), json.loads(done.stdout)
 
 
 def alone(*switches):
-    return json.loads(subprocess.check_output([sys.executable, LOOP, *switches], env=on_device()))
+    return json.loads(warm_python.printed_by(LOOP, *switches, folder=ROOT, environment=on_device()))
 
 
 def test_run_gives_each_layer_its_kernels_on_the_second_device(cli):
     options = ["--device", "sim:1", "--mode", "train", "--runs", 3, "--no-report", "-o", "p.lprof"]
-    cli("run", f"{LOOP}:net", *options, env=on_device())
+    cli("run", f"{LOOP}:net", *options, environment=on_device())
     profile = layerprof.load(cli.folder / "p.lprof")
     assert_planted(profile)
     assert (summary(profile)["device"], summary(profile)["attributed_pct"]) == ("sim", 100)
@@ -62,7 +65,7 @@ def test_run_gives_each_layer_its_kernels_on_the_second_device(cli):
 
 def test_run_without_a_tracer_gives_upper_bounds_and_says_so(cli):
     options = ["--device", "sim", "--mode", "train", "--runs", 3, "--no-report", "-o", "p.lprof"]
-    done = cli("run", f"{LOOP}:net", *options, env=on_device(has_tracer=False))
+    done = cli("run", f"{LOOP}:net", *options, environment=on_device(has_tracer=False))
     profile = layerprof.load(cli.folder / "p.lprof")
     assert min(linear_us(profile, "forward")) >= FORWARD_US and min(linear_us(profile, "backward")) >= BACKWARD_US
     assert summary(profile)["latency_us"] > STEP_US and summary(profile)["framework_us"] is None
@@ -72,7 +75,7 @@ def test_run_without_a_tracer_gives_upper_bounds_and_says_so(cli):
 
 def test_an_absent_device_names_those_that_are_there(cli):
     assert "cpu, sim:0, sim:1." in " ".join(
-        cli("run", f"{LOOP}:net", "--device", "sim:2", env=on_device(), status=2).stderr.split()
+        cli("run", f"{LOOP}:net", "--device", "sim:2", environment=on_device(), status=2).stderr.split()
     )
 
 
@@ -153,7 +156,7 @@ layerprof.compare(model, shorter, x.detach()).write_json("compared.json")
 def test_a_function_a_graphs_replays_and_a_comparison_in_the_users_process(tmp_path):
     environment = on_device()
     environment["PYTHONPATH"] += f"{os.pathsep}{LOOP.parent}"
-    subprocess.run([sys.executable, "-c", IN_PROCESS], cwd=tmp_path, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", IN_PROCESS], cwd=tmp_path, env=os.environ | environment, check=True)
     assert_planted(layerprof.load(tmp_path / "function.lprof"))
     # Its own product is a layer, and the wait for that is not its code.
     function = summary(layerprof.load(tmp_path / "function.lprof"))
@@ -182,7 +185,6 @@ def doctor_on(workloads, cli, monkeypatch, status):
     return cli("doctor", "--check", status=status).stdout
 
 
-@pytest.mark.slow
 def test_the_doctor_passes_run_and_record(cli, doctors_device, monkeypatch):
     assert "They find: cpu, sim:0, sim:1." in " ".join(cli.refused("doctor", "--check", "--device", "mps").split())
     printed = doctor_on(["run, autocast", "record, training"], cli, monkeypatch, status=0)

@@ -94,7 +94,6 @@ def test_an_input_on_the_command_line_is_from_the_working_folder(cli):
     assert cells(cli) == [(1, "ok")]
 
 
-@pytest.mark.slow
 def test_two_sweeps_share_a_folder_and_never_the_machine(cli, log):
     (cli.folder / "hold").touch()
     sweeps = [
@@ -135,7 +134,6 @@ def scheduler(log, tmp_path_factory):
 
 
 @pytest.mark.parametrize("victim", ["worker", "sweep"])
-@pytest.mark.slow
 def test_every_cell_ends_up_there_once_whoever_is_killed(cli, log, scheduler, victim):
     command = ["sweep", "factory.py:model", "-o", "out", *QUICK, "--batch", "1,2", "--scheduler", scheduler]
     command += ["--each-machine"] * (victim == "sweep")

@@ -73,7 +73,6 @@ def test_all_profiles_returns_to_the_view_that_was_left(cli, tab):
     assert tab.page.locator("#theme").inner_text() == "Light theme"
 
 
-@pytest.mark.slow
 def test_each_series_is_named_by_what_differs_everywhere(cli, tab):
     (cli.folder / "m.py").write_text(SWEPT.format(name=LONG_NAME))
     shapes = ["1x3x8x8", "1x3x96x96"]

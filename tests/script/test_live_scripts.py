@@ -6,20 +6,20 @@ import sys
 
 import polars as pl
 import pytest
+import warm_python
 from places import ROOT
 
 import layerprof
 
 SCRIPTS = ROOT / "tests/support/scripts"
-ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "COLUMNS": "400"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "COLUMNS": "400"}
 
 
 def recorded(cli, *command):
     """The profile of a script whose output is the same as it is plain."""
-    plain = subprocess.run([sys.executable, *command], cwd=cli.folder, env=ONE_THREAD, capture_output=True, text=True)
-    assert plain.returncode == 0, plain.stderr
-    done = cli("record", "-o", "p.lprof", *command, env=ONE_THREAD)
-    assert done.stdout.splitlines()[-1] == plain.stdout.splitlines()[-1]
+    plain = warm_python.printed_by(*command, folder=cli.folder, environment=ONE_THREAD)
+    done = cli("record", "-o", "p.lprof", *command, environment=ONE_THREAD)
+    assert done.stdout.splitlines()[-1] == plain.splitlines()[-1]
     return layerprof.load(cli.folder / "p.lprof"), done.stderr
 
 
@@ -68,7 +68,6 @@ def test_a_script_with_its_own_profiler_still_writes_a_whole_trace(cli):
     assert "the trace has 3 steps" in cli.refused("import", "own.json", "--skip", 3, "-o", "none.lprof")
 
 
-@pytest.mark.slow
 def test_a_trainer_with_accumulation_has_one_step_for_each_update(cli):
     profile, said = recorded(cli, SCRIPTS / "trainer.py")
     assert "3 × call of model, 3 × backward pass, 1 × AdamW.step()" in said and "validation" in said
@@ -78,7 +77,6 @@ def test_a_trainer_with_accumulation_has_one_step_for_each_update(cli):
     assert forward["product_flops"].item() == 3 * 2 * 2 * 256 * 2
 
 
-@pytest.mark.slow
 def test_a_pipeline_names_its_preprocessing(cli):
     profile, _ = recorded(cli, SCRIPTS / "sentences.py")
     assert "TextClassificationPipeline.preprocess" in profile.table("ranges")["name"]
@@ -94,7 +92,9 @@ def test_data_workers_are_waited_for(cli):
 def test_each_rank_saves_its_own_profile(cli):
     def start(rank, *command):
         environment = ONE_THREAD | {"RANK": str(rank), "WORLD_SIZE": "2"}
-        return subprocess.Popen([sys.executable, *command], cwd=cli.folder, env=environment, stdout=subprocess.PIPE)
+        return subprocess.Popen(
+            [sys.executable, *command], cwd=cli.folder, env=os.environ | environment, stdout=subprocess.PIPE
+        )
 
     outputs = []
     for name, prefix in (("plain", []), ("recorded", ["-m", "layerprof", "record", "-o", "ranks"])):
@@ -104,7 +104,7 @@ def test_each_rank_saves_its_own_profile(cli):
     profile = layerprof.load(cli.folder / "ranks")
     assert profile.table("summary")["ranks"].item() == 2
     assert profile.table("layers").filter(pl.col("phase") == "forward")["name"].to_list() == list("01234")
-    refusal = cli("record", SCRIPTS / "ranks.py", status=2, env=ONE_THREAD | {"RANK": "0", "WORLD_SIZE": "2"})
+    refusal = cli("record", SCRIPTS / "ranks.py", status=2, environment=ONE_THREAD | {"RANK": "0", "WORLD_SIZE": "2"})
     assert "-o DIR" in refusal.stderr
 
 

@@ -32,13 +32,14 @@ class Command:
         options = {"stdout": subprocess.PIPE, "env": os.environ | TERMINAL} | options
         return subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True, **options)
 
-    def __call__(self, *arguments, status=0, **options):
-        if options or _needs_own_process(arguments):
+    def __call__(self, *arguments, status=0, environment=None, **options):
+        """`environment` has more variables, for the processes that the command starts."""
+        if options or os.environ.get("PYTHONPATH") != PYTHONPATH:
             process = self.start(*arguments, **options)
             out, err = process.communicate(timeout=600)
             returned = process.returncode
         else:
-            returned, out, err = self._run_here(arguments)
+            returned, out, err = self._run_here(arguments, environment or {})
         assert returned == status, err
         assert "/src/layerprof" not in err and "probe.d" not in err, err
         return subprocess.CompletedProcess(arguments, status, out, err)
@@ -53,11 +54,11 @@ class Command:
         assert done.stderr.count("Error:") == 1 and "Traceback" not in done.stderr, done.stderr
         return done.stderr
 
-    def _run_here(self, arguments):
+    def _run_here(self, arguments, environment):
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             with (
                 chdir(self.folder),
-                _process_state(["layerprof", *map(str, arguments)]),
+                _process_state(["layerprof", *map(str, arguments)], environment),
                 _stream_to(out, 1) as stdout,
                 _stream_to(err, 2) as stderr,
                 redirect_stdout(stdout),
@@ -70,13 +71,6 @@ class Command:
             return status, out.read(), err.read()
 
 
-def _needs_own_process(arguments):
-    if os.environ.get("PYTHONPATH") != PYTHONPATH:
-        return True
-    # It shares its streams, signals and exit status with the script.
-    return arguments[:1] == ("record",)
-
-
 def _exit_status():
     """An exception that would be a user's traceback is raised, and fails the test."""
     try:
@@ -87,11 +81,11 @@ def _exit_status():
 
 
 @contextmanager
-def _process_state(argv):
+def _process_state(argv, environment):
     """Sets the arguments and the terminal's width, and afterwards undoes what a command sets for its process."""
     with ExitStack() as undo:
         undo.enter_context(mock.patch.object(sys, "argv", argv))
-        undo.enter_context(mock.patch.dict(os.environ, TERMINAL))
+        undo.enter_context(mock.patch.dict(os.environ, TERMINAL | environment))
         undo.callback(gc.set_threshold, *gc.get_threshold())
         for number in SIGNALS:
             undo.callback(signal.signal, number, signal.getsignal(number))

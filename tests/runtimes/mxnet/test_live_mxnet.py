@@ -43,7 +43,6 @@ def test_inputs_go_by_name_and_a_recurrent_layer_can_be_the_whole_model(python, 
     assert summary.select("flops", "flops_coverage_pct").row(0) == (flops, pytest.approx(100))
 
 
-@pytest.mark.slow
 def test_ssd_shares_the_published_names_and_backbone(python, shared):
     def shapes(profile):
         rows = profile.table("xsp-layers").select("layer_name", "layer_shape").rows()
