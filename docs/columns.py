@@ -27,13 +27,15 @@ def page():
         "# Tables and columns",
         "",
         "This page is generated from the declarations. Unknown is null, and shows as a dash. Where SOURCE is a",
-        f"collection, each table starts with `source`. The categories are {', '.join(CATEGORIES)}.",
+        "collection, each table starts with `source`. A name ends in its unit. The categories are",
+        f"{', '.join(CATEGORIES)}.",
     ]
+    lines += ["", "| Table | One row for each | Columns |", "|---|---|---|"]
     for name, (rows, columns) in HEADERS.items():
-        lines += ["", f"## {name}", "", f"One row for each {rows}.", "", "| Column | Unit | Meaning |", "|---|---|---|"]
-        lines += [
-            f"| `{each}` | {COLUMNS[each].unit.replace('id', '')} | {COLUMNS[each].meaning} |" for each in columns
-        ]
+        lines.append(f"| `{name}` | {rows} | {' '.join(f'`{each}`' for each in columns)} |")
+    lines += ["", "## Meanings", "", "| Column | Meaning |", "|---|---|"]
+    for name in sorted({each for _, columns in HEADERS.values() for each in columns}, key=str.lower):
+        lines.append(f"| `{name}` | {COLUMNS[name].meaning} |")
     return "\n".join(lines) + "\n"
 
 

@@ -1,4 +1,5 @@
 import signal
+import sys
 
 
 def main() -> None:
@@ -11,4 +12,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # Under `python -m`, a file of the user's, such as statistics.py, would take the place of a standard module.
+    if not sys.flags.safe_path:
+        del sys.path[0]
     main()

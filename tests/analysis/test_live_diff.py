@@ -52,7 +52,7 @@ def test_an_export_aligns_by_module_with_folded_norms_and_inserted_reorders(tmp_
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_an_encoder_aligns_with_its_export_and_that_with_its_int8_form(tmp_path, dynamo):
     config = transformers.BertConfig(
-        vocab_size=99, hidden_size=64, num_hidden_layers=2, num_attention_heads=2, intermediate_size=128
+        vocab_size=99, hidden_size=64, num_hidden_layers=2, num_attention_heads=2, intermediate_size=2048
     )
     model, x = Wrapper(transformers.BertModel(config, add_pooling_layer=False)), torch.randint(99, (1, 32))
     eager, full = layerprof.profile(model, x, **QUICK), exported(model, x, tmp_path / "m.onnx", dynamo)

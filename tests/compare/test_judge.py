@@ -306,3 +306,11 @@ def test_a_metric_of_hits_and_misses_has_an_interval_within_0_and_1():
     for number in range(10):
         judge.add(str(number), {"y": np.ones(2)}, {"y": np.ones(2)}, {}, metric=float(number > 0))
     assert judge.result().metric.interval == pytest.approx((0.596, 0.982), abs=0.001)
+
+
+def test_a_model_that_gives_each_columns_mean_is_not_close():
+    means = np.array([[100.0, 140, 180, 220]])
+    values = means + 4 * np.random.default_rng(0).standard_normal((50, 1, 4))
+    ignoring, faithful = judged([(each, means) for each in values]), judged([(each, each + 0.1) for each in values])
+    assert (ignoring.closeness, status("cosine<0.99", ignoring)) == (Closeness.DIFFERENT, gates.Status.BROKEN)
+    assert (faithful.closeness, status("cosine<0.99", faithful)) == (Closeness.CLOSE, gates.Status.KEPT)

@@ -10,8 +10,8 @@ import transformers
 from torch import nn
 
 import layerprof
-from layerprof_probe.script.calls import site_of
-from layerprof_probe.script.sampler import Sample, functions
+from layerprof_probe.script.functions import Functions
+from layerprof_probe.script.sampler import Sample, stack_of
 
 X = torch.ones(2, 8)
 
@@ -130,7 +130,7 @@ def test_a_direct_call_of_forward_is_the_models_call():
 
 def test_what_wraps_a_data_loader_is_not_given_its_time():
     def stack():
-        return tuple(code for code, _ in reversed(site_of(sys._getframe(1))))
+        return stack_of(sys._getframe(1))
 
     def decode(batch):
         return stack()
@@ -139,6 +139,7 @@ def test_what_wraps_a_data_loader_is_not_given_its_time():
         yield from batches
 
     sampled = next(progress(torch.utils.data.DataLoader([0], collate_fn=decode)))
-    waiting = sampled[: [code.co_name for code in sampled].index("fetch")]
-    rows = functions([Sample(sampled, "DataLoader", 0, 5), Sample(waiting, "DataLoader", 0, 7)], stack())
+    waiting = sampled[: [frame.code.co_name for frame in sampled].index("fetch")]
+    samples = [Sample(sampled, "DataLoader", 0, 5), Sample(waiting, "DataLoader", 0, 7)]
+    rows = Functions({frame.code for frame in stack()}, samples).times(samples)
     assert [(row.name.split(".")[-1], row.duration_ns) for row in rows] == [("decode", 5)]

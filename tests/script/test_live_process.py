@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
+import time
 
 import pytest
 
@@ -35,14 +37,14 @@ def test_arguments_paths_input_and_status_are_the_scripts_own(cli, command):
     write(cli, f"import sys\n{show}", "pkg/s.py")
     plain, recorded = both_ways(cli, *command, "--steps", "-o", "x y", "--help")
     assert (recorded.stdout, recorded.returncode) == (plain.stdout, 7)
-    assert "No PyTorch or ONNX Runtime model was seen" in " ".join(recorded.stderr.split())
+    assert "or JAX model was seen" in " ".join(recorded.stderr.split())
     assert not list(cli.folder.glob("*.lprof"))
 
 
 def test_an_exception_keeps_its_traceback_and_the_steps_so_far(cli):
     write(cli, f"{LOOP}loop(12)\nmodel(torch.ones(5))")
     plain, recorded = both_ways(cli, "s.py")
-    assert recorded.returncode == plain.returncode == 1 and recorded.stderr.startswith(plain.stderr)
+    assert recorded.returncode == plain.returncode == 1 and plain.stderr in recorded.stderr
     assert layerprof.load(cli.folder / "s.lprof").table("layers")["type"].to_list() == ["Linear"]
 
 
@@ -81,3 +83,87 @@ def test_bad_usage_is_refused_before_the_script_runs(cli):
     assert "--steps" in cli.refused("record", "--steps", 0, "s.py")
     assert "would replace" in cli.refused("record", "-o", "s.py", "s.py")
     assert "not a Python" in cli.refused("record", "--python", "nowhere", "s.py")
+
+
+UNCHANGED = {
+    "a global hook": """
+seen = []
+torch.nn.modules.module.register_module_forward_hook(lambda *given: seen.append(torch.rand(1).item()))
+torch.manual_seed(0)
+loop(20)
+print(len(seen), seen[-1])
+""",
+    "a class that is pickled by value": """
+import cloudpickle
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = model
+    def forward(self, x):
+        return self.inner(x)
+net = Net()
+for _ in range(8):
+    net.forward(torch.ones(4))
+    pickled = cloudpickle.dumps(net)
+    print(cloudpickle.loads(pickled).forward(torch.ones(4)).shape)
+""",
+    "a file named like a standard module": "import statistics\nloop(12)\nprint(statistics.OWN)",
+}
+
+
+@pytest.mark.parametrize("case", UNCHANGED)
+def test_a_script_prints_what_it_does_plain(cli, case):
+    write(cli, LOOP + UNCHANGED[case])
+    if "standard" in case:
+        write(cli, "OWN = 1", "statistics.py")
+    plain, recorded = both_ways(cli, "s.py")
+    assert (recorded.stdout, recorded.returncode) == (plain.stdout, 0) and plain.stdout, recorded.stderr
+    assert layerprof.load(cli.folder / "s.lprof").table("layers").height
+
+
+def test_stop_lets_the_main_thread_clean_up_after_a_worker_thread(cli):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+with open("out.txt", "w") as out, ThreadPoolExecutor(1) as pool:
+    try:
+        for number in range(10**9):
+            print(number, pool.submit(torch.no_grad()(loop), 1).result(), file=out)
+    finally:
+        print("cleaned up")
+"""
+    write(cli, LOOP + script)
+    assert cli("record", "--stop", "--no-report", "s.py").stdout == "cleaned up\n"
+    assert (cli.folder / "out.txt").read_text().count("\n") > 50 and (cli.folder / "s.lprof").exists()
+
+
+@pytest.mark.parametrize("library", ["CDLL", "PyDLL"])
+def test_sigterm_ends_a_script_that_is_in_a_native_call(cli, library):
+    """The second holds the interpreter's lock, so that nothing can be saved."""
+    wait = (
+        f"import ctypes\nprint('ready', flush=True)\nc = ctypes.{library}(None)\nlock = ctypes.create_string_buffer(64)"
+    )
+    write(cli, f"{LOOP}loop(12)\n{wait}\nc.pthread_mutex_lock(lock)\nc.pthread_mutex_lock(lock)")
+    process = cli.start("record", "--no-report", "s.py")
+    assert process.stdout.readline() == "ready\n"
+    time.sleep(0.5)
+    process.terminate()
+    _, err = process.communicate(timeout=90)
+    assert process.returncode == -signal.SIGTERM, err
+
+
+def test_the_profile_is_saved_while_the_script_goes_on(cli):
+    write(cli, f"import os\n{LOOP}loop(12)\nwhile not os.path.exists('s.lprof'):\n    time.sleep(0.1)")
+    said = cli("record", "--steps", 6, "--no-report", "s.py").stderr
+    assert said.startswith("layerprof: recording the loop.\nlayerprof: saved s.lprof. The script goes on unprofiled")
+    assert len(list(cli.folder.glob("*.lprof"))) == 1
+
+
+def test_a_recording_is_kept_when_its_folder_goes_and_a_refused_report_says_what_was_saved(cli, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(cli.folder))
+    (cli.folder / "out").mkdir()
+    write(cli, f"import os\n{LOOP}loop(12)\nos.rmdir('out')\nopen('out', 'w').close()")
+    said = cli("record", "--no-report", "-o", "out/p.lprof", "s.py", environment={"COLUMNS": "900"}).stderr
+    (kept,) = cli.folder.glob("*/p.lprof")
+    assert f"The profile is kept in {kept}" in said and layerprof.load(kept).table("layers").height
+    write(cli, f"{LOOP}loop(12)\nopen('q.html', 'w').write('<p>mine</p>')")
+    assert "Saved q.lprof, but not its report" in cli("record", "-o", "q.lprof", "s.py").stderr

@@ -49,7 +49,7 @@ def test_a_training_loop_has_its_data_its_ranges_and_its_functions(cli):
     )
     assert first["allocated_bytes"] == 4 * 8 * 196 * 4
     assert "waiting for data" in profile.table("findings")["finding"]
-    assert "from one AdamW.step() to the next" in said and said.lstrip().startswith(str(SCRIPTS))
+    assert "from one AdamW.step() to the next" in said and f"\n{SCRIPTS}" in said
     assert (cli.folder / "p.html").exists()
 
 
@@ -70,7 +70,8 @@ def test_a_script_with_its_own_profiler_still_writes_a_whole_trace(cli):
 
 def test_a_trainer_with_accumulation_has_one_step_for_each_update(cli):
     profile, said = recorded(cli, SCRIPTS / "trainer.py")
-    assert "3 × call of model, 3 × backward pass, 1 × AdamW.step()" in said and "validation" in said
+    assert "3 × call of model, 3 × backward pass, 1 × AdamW.step()" in said
+    assert "calls of model in Trainer.evaluate" in profile.table("loop")["name"]
     modules = by_name(profile.table("modules"))
     assert modules["classifier"]["calls"] == modules["bert.encoder"]["calls"] == 3
     forward = profile.table("layers").filter(name="classifier", phase="forward")

@@ -87,12 +87,3 @@ def test_a_heavy_sampled_step_is_left_out_and_counted():
     choice = step_choice.of_script(recorded(lambda n: 300 if n == sampled else 100), workers=0)
     assert choice.excluded == {sampled: Exclusion.HEAVY_SAMPLE}
     assert choice.notes == [step_notes.heavy_samples_left_out(1)]
-
-
-@pytest.mark.parametrize(
-    ("extra_ms", "notes"), [(8, []), (100, [step_notes.rare_work_outside_models(2, 30, 100 * MS)])]
-)
-def test_long_work_in_a_few_steps_gets_a_note(extra_ms, notes):
-    outside_ms = [1] * 28 + [1 + extra_ms] * 2
-    steps = [ScriptStep(n, Pass.LATENCY, 0, (5 + ms) * MS, ms * MS) for n, ms in enumerate(outside_ms)]
-    assert step_choice.of_script(steps, workers=0).notes == notes

@@ -68,8 +68,8 @@ def test_the_timer_divides_a_step_and_leaves_out_our_own_time():
         timer.resume()
 
     after(1, lambda: timer.open(outer))
-    after(20, lambda: setattr(timer, "models", 1))
-    after(300, lambda: setattr(timer, "models", 0))
+    after(20, lambda: timer.models.append("forward"))
+    after(300, timer.models.pop)
     after(4, lambda: timer.close(outer))
     times = timer.end_step()
     whole, ranges = times.duration_ns, times.ranges.values()

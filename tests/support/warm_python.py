@@ -148,6 +148,6 @@ def _start(arguments, folder, environment, has_own_session, *descriptors):
 if __name__ == "__main__":
     list(map(importlib.import_module, sys.argv[1:]))
     sys.argv[:] = _serve()
-    program = Path(sys.argv[0], "__main__.py") if Path(sys.argv[0]).is_dir() else Path(sys.argv[0])
-    sys.path.insert(0, str(program.absolute().parent))
-    runpy.run_path(str(program), run_name="__main__")
+    if not Path(sys.argv[0]).is_dir():
+        sys.path.insert(0, str(Path(sys.argv[0]).absolute().parent))
+    runpy.run_path(sys.argv[0], run_name="__main__")

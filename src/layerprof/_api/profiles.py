@@ -45,6 +45,10 @@ class Profile:
             warnings.warn(profile_left_out(reason).text, stacklevel=2)
         return table.frame
 
+    def activity(self, name: str) -> "Profile":
+        """The profile of a script's validation, rollouts or sampling, by any part of its name in the loop table."""
+        return Profile(self._opened.activity(name))
+
     @property
     def warnings(self) -> list[str]:
         """What was lost or repaired, and reasons to doubt the figures. In a collection, each names its source."""

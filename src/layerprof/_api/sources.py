@@ -62,8 +62,18 @@ class Sources:
         if (gpu, tflops, gbps) == (None, None, None):
             return self
         for recording in self.recordings.values():
-            recording.manifest.peaks = peaks.stated(recording.manifest, gpu, tflops, gbps)
+            for each in (recording, *recording.activities):
+                each.manifest.peaks = peaks.stated(each.manifest, gpu, tflops, gbps)
         return self
+
+    def activity(self, name: str) -> "Sources":
+        """One of a script's other activities, by any part of its name in the loop table."""
+        known = {str(each.manifest.activity): each for each in self.single.activities}
+        found = [name] if name in known else [each for each in known if name.lower() in each.lower()]
+        if len(found) != 1:
+            choices = f"Name one of: {'; '.join(known)}." if known else "It has none with layers of its own."
+            raise InputError(f"{self.title} has {len(found) or 'no'} activities named like {name!r}. {choices}")
+        return Sources.of(known[found[0]])
 
     def with_budget(self, milliseconds: float | None) -> "Sources":
         self.budget_us = milliseconds and 1000 * milliseconds

@@ -1,5 +1,6 @@
 """layerprof record"""
 
+import math
 import os
 import signal
 import sys
@@ -14,14 +15,16 @@ from layerprof_probe.protocol.messages import ScriptRequest
 from .._model.errors import InputError
 from . import flags, saving
 from .flags import option, switch
-from .show import print_result
 
 
 def record(
     command: Annotated[list[str], typer.Argument(metavar="(SCRIPT.py | -m MODULE) [ARG]...", show_default=False)],
     is_module: Annotated[bool, switch("-m", "Run a module, as python -m does.")] = False,
     skip: Annotated[int | None, option("N", "Steps to leave out at the start. Default: 2.")] = None,
-    steps: Annotated[int | None, option("N", "Steps to record, in all passes. Default: 60, or 20 on a GPU.")] = None,
+    steps: Annotated[int | None, option("N", "Steps to record, and no more. Default: 60, or 20 on a GPU.")] = None,
+    seconds: Annotated[
+        float | None, option("SECONDS", "The longest to record for. Default: 120, unless --steps is given.", "--time")
+    ] = None,
     stop: Annotated[bool, switch("--stop", "End the script once the steps are recorded.")] = False,
     python: flags.Python = None,
     output: Annotated[
@@ -37,23 +40,23 @@ def record(
     from .._measure.options import check_whole_number
     from .._measure.scratch import scratch_folder
     from .._measure.script import process
-    from . import output as out
+    from .recording import Keeper, Narrator
 
     check_whole_number("--skip", skip, 0)
     check_whole_number("--steps", steps, 1)
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise InputError(f"--time must be a number of seconds above 0, not {seconds:g}.")
     if not is_module and not Path(command[0]).exists():
         hint = "Leave out python." if Path(command[0]).name.startswith("python") else "For a module, use -m."
         raise InputError(f"There is no script {command[0]}. {hint}")
     rank = _rank()
     saving.check(_destination(output, command[0], rank), command[0], with_report=not no_report and rank is None)
     with scratch_folder() as folder:
-        status = process.run_script(ScriptRequest(skip, steps, stop, command, is_module), python, folder)
-        try:
-            process.check_has_result(folder, status)
-            with redirect_stdout(sys.stderr):
-                _save(folder, command[0], _destination(output, command[0], rank), rank, not no_report)
-        except InputError as error:
-            out.error(f"No profile was saved. {error.message}", error.failure.details)
+        keeper = Keeper(folder, command[0], lambda: _destination(output, command[0], rank), rank, not no_report)
+        request = ScriptRequest(skip, steps, stop, command, is_module, seconds)
+        status = process.run_script(request, python, folder, Narrator(keeper, stop, is_quiet=bool(rank)).hear)
+        with redirect_stdout(sys.stderr):
+            keeper.save_at_end(status)
     _exit_with(status)
 
 
@@ -70,28 +73,6 @@ def _destination(output: str | None, script: str, rank: int | None) -> Path:
         return Path(output, f"rank-{rank}.lprof")
     is_folder = output is None or Path(output).is_dir() or not Path(output).suffix
     return saving.unused_name(script, Path(output or "")) if is_folder else Path(output or "")
-
-
-def _save(folder: Path, script: str, path: Path, rank: int | None, with_report: bool) -> None:
-    from .._measure.cpu_peaks import with_peaks
-    from .._measure.script import result
-    from .._storage import lprof
-    from . import output as out
-
-    recording = result.read(folder, script, rank)
-    if rank is None:
-        # Ranks would all measure the machine at once, and find it slow.
-        with out.progress() as progress:
-            recording = with_peaks(recording, progress)
-    lprof.save(recording, path)
-    if not rank:
-        out.write("\n")
-        print_result(recording)
-    saving.announce(recording, path, with_report and rank is None)
-    if rank == 0:
-        out.remark(f"That was rank 0. For all ranks: layerprof show {path.parent}")
-        if (stale := path.with_name(f"rank-{os.environ['WORLD_SIZE']}.lprof")).exists():
-            out.remark(f"Warning: {stale} is from an earlier job with more ranks. Remove that job's files.", out.YELLOW)
 
 
 def _exit_with(status: int) -> None:

@@ -1,5 +1,6 @@
 """layerprof show"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,8 +13,10 @@ from .flags import Form, option, switch
 if TYPE_CHECKING:
     from .._api.sources import Sources
     from .._model.recording import Recording
+    from .._model.table import Table
 
 SLOWEST = 10
+LARGE_ACTIVITY_PCT = 10
 #: Tables whose figures could be taken for a step's, as those of the summary above them are.
 TOTALS = ("collectives", "shapes")
 
@@ -30,6 +33,7 @@ def show(
     fold: Annotated[
         bool, switch("--fold", "Fold repeated blocks of layers into one row each, with their spread.")
     ] = False,
+    activity: Annotated[str | None, option("NAME", "Show a row of a script's loop table, such as validation.")] = None,
     budget: flags.Budget = None,
     gpu: flags.Gpu = None,
     peak_tflops: flags.PeakTflops = None,
@@ -38,8 +42,8 @@ def show(
     """Print a table of a profile, a trace, or a folder of them.
 
     \b
-    Tables: summary, layers, types, modules, ranges, operators, kernels,
-    kernel-names, shapes, device-time, devices, idle, collectives,
+    Tables: summary, layers, types, modules, loop, ranges, operators,
+    kernels, kernel-names, shapes, device-time, devices, idle, collectives,
     memory, roofline, phases, counters, findings,
     folded, sweep, xsp-layers, xsp-types
     """
@@ -51,6 +55,7 @@ def show(
         raise InputError(f"--fold is for the layers table, not for {table}. Leave one of them out.")
     with output.progress() as progress:
         opened = sources.open_sources([source], progress).with_peaks(gpu, peak_tflops, peak_gbps)
+        opened = opened if activity is None else opened.activity(activity)
         shown = opened.with_budget(budget).table("folded" if fold else table)
     shown = shown if search is None else shown.search(search)
     shown = shown if sort is None else shown.sort(sort)
@@ -90,19 +95,36 @@ def print_result(recording: "Recording") -> None:
     from layerprof_probe.protocol.amounts import plural
 
     from .._analysis.tables import catalogue
+    from .._analysis.tables.loop import steps_pct
     from . import output
 
     print_summary(recording)
-    ranges, layers, findings = (catalogue.table(recording, name) for name in ("ranges", "layers", "findings"))
-    for heading, shown in (
-        ("Slowest outside models", ranges.top(SLOWEST // 2)),
-        (f"Slowest of {plural(layers.frame.height, 'layer')}", layers.sort("duration_us").top(SLOWEST)),
-        ("Findings", findings),
-    ):
+    whole, findings = (catalogue.table(recording, name) for name in ("loop", "findings"))
+    tables = [("The whole loop", whole)] if whole.frame.height > 1 else []
+    shares = dict(whole.frame.select("name", "loop_pct").rows())
+    parts = [each for each in recording.activities if shares[each.manifest.activity] >= LARGE_ACTIVITY_PCT]
+    for part in sorted([recording, *parts], key=lambda each: -shares.get(each.manifest.activity, steps_pct(recording))):
+        ranges, layers = (catalogue.table(part, name) for name in ("ranges", "layers"))
+        where = f", in {part.manifest.activity or 'a step'}" if parts else ""
+        most = SLOWEST // 2 if part.manifest.activity else SLOWEST
+        tables.append((f"Slowest outside models{where}", _telling(ranges).top(SLOWEST // 2 + 3 * (part is recording))))
+        slowest = layers.sort("duration_us").top(most)
+        tables.append((f"Slowest of {plural(layers.frame.height, 'layer')}{where}", slowest))
+    for heading, shown in (*tables, ("Findings", findings)):
         if shown.frame.height:
             output.write("\n")
             output.heading(heading)
             output.table(shown, explain=shown is findings)
+
+
+def _telling(ranges: "Table") -> "Table":
+    """Without trifles that have a little time of their own, which would come before what a loader does."""
+    import polars as pl
+
+    is_large = pl.max_horizontal("step_pct", 100 * pl.col("host_us") / pl.col("host_us").sum()) >= 1
+    frame = ranges.frame.filter(is_large.fill_null(True) | (pl.int_range(pl.len()) == 0))
+    brief = ["name", "self_us", "duration_us", "host_us", *ranges.brief]
+    return replace(ranges, frame=frame, brief=brief)
 
 
 def print_summary(recording: "Recording") -> None:

@@ -43,6 +43,8 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
     if spans["launched_by"].count():
         in_no_layer = nesting.nearest(parent, chosen | nesting.among(spans, leaves["span"])) < 0
         operators = pl.concat([operators, _direct_launches(spans, in_no_layer, holder)])
+    if "location" in spans:
+        operators = operators.with_columns(spans["location"].gather(operators["span"]))
     operators = (
         operators.with_columns(holder=nullable(holder[operators["span"].to_numpy()]))
         .join(modules.select(holder="span", parent="path"), on="holder", how="left", maintain_order="left")
@@ -181,7 +183,7 @@ def _tie_to_forward(
         backward = backward.with_columns(cause=pl.when(~pl.lit(is_custom) | is_named | pl.col("goes_on")).then("cause"))
     # Adding a gradient to its weight has no number. The engine runs it straight after the node that computed it.
     before = pl.when(~pl.col("is_accumulation")).then(pl.col("cause").fill_null(-1)).forward_fill().over("step")
-    identity = ["name", "type", "parent", "occurrence"]
+    identity = ["name", "type", "parent", "occurrence", *(["location"] if "location" in runs else [])]
     tied = backward.select("span", cause=before).join(runs.select(*identity, cause="span"), on="cause")
     rest = runs.join(tied, on="span", how="anti")
     return pl.concat(

@@ -33,7 +33,13 @@ def merge(recordings: Sequence[Recording]) -> Recording:
     notes = list(dict.fromkeys(note for recording in recordings for note in recording.manifest.notes))
     variation = max((each.manifest for each in recordings), key=lambda manifest: manifest.steps_differ).variation
     manifest = msgspec.structs.replace(recordings[0].manifest, notes=notes, variation=variation)
-    return Recording(manifest, layers=layers, **tables)
+    tables["lines"] = tables["lines"].unique("location", keep="first", maintain_order=True)
+    whole = Recording(manifest, layers=layers, **tables)
+    activities = defaultdict(list)
+    for activity in (activity for recording in recordings for activity in recording.activities):
+        activities[activity.manifest.activity].append(activity)
+    whole.activities = [merge(alike) for alike in activities.values()]
+    return whole
 
 
 def keep_steps(recording: Recording, wanted: pl.Expr) -> Recording:

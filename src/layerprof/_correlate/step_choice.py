@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -12,7 +12,7 @@ import polars as pl
 from layerprof_probe.protocol.messages import Pass, Pattern, ScriptStep, Variation
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.step_counts import DRAINING_STEPS
-from layerprof_probe.protocol.variation import HEAVY_RATIO, JUMP_NS, classify, is_heavy
+from layerprof_probe.protocol.variation import JUMP_NS, classify, is_heavy
 
 from .._model.recording import Recording
 from .._model.trace import on_device
@@ -24,10 +24,8 @@ DIFFERING_SHARE = 0.1
 STALL_RATIO = 1.4
 SIMILAR_STEPS = 7
 MOST_STALLED_SHARE = 1 / 8
-#: Work in a few steps gets a note if it is longer than a busy machine's pauses, and adds this share to the loop.
-RARE_NS = 20_000_000
-RARE_SHARE = 0.1
-MOST_RARE_STEPS = 2
+#: A loop often pauses if more than so many steps are longer outside models, by this share of a step.
+FEW_PAUSES, PAUSE_SHARE = 2, 0.1
 #: Each pass has had its first step within this many.
 FIRST_STEPS = 5
 _TIMED_PASSES = (Pass.LATENCY, Pass.LAYERS)
@@ -37,6 +35,7 @@ class Exclusion(StrEnum):
     """The values of `steps.excluded_because`."""
 
     INTERRUPTED = "interrupted"
+    RARE_WORK = "rare-work"
     STALLED = "stalled"
     WORKERS_AHEAD = "workers-ahead"
     HEAVY_SAMPLE = "heavy-sample"
@@ -91,25 +90,31 @@ def in_trace(recording: Recording) -> Recording:
     return recording.replace(steps=choice.marked(recording["steps"], recording["steps"]["step"].to_list()))
 
 
-def of_script(recorded: Sequence[ScriptStep], workers: int, steps_with_lead: int | None = None) -> StepChoice:
-    """`workers` is the number of processes that load the script's data, and `steps_with_lead` is the result's."""
+def of_script(
+    recorded: Sequence[ScriptStep], workers: int, steps_with_lead: int | None = None, rare: Collection[int] = ()
+) -> StepChoice:
+    """`workers` is the number of processes that load its data. `rare` has the numbers of the steps with rare work."""
     steps = [step for step in recorded if step.interruption is None]
+    usual = [step for step in steps if step.number not in rare]
+    # A pass must keep a step, however slow that was.
+    with_rare_work = [step for step in steps if step.number in rare and any(each.pass_ is step.pass_ for each in usual)]
+    steps = [step for step in steps if step not in with_rare_work]
     in_blocks, variation = steps_with_lead is not None, _variation_of_script(steps, workers)
     if in_blocks and variation.pattern is Pattern.SAME and _often_pauses(steps):
         variation = Variation(Pattern.IRREGULAR, in_time_only=True)
     choice = StepChoice(variation)
-
+    choice.exclude((step.number for step in with_rare_work), Exclusion.RARE_WORK)
     choice.exclude((step.number for step in recorded if step.interruption), Exclusion.INTERRUPTED)
     for reason, count in Counter(step.interruption for step in recorded if step.interruption).items():
         choice.notes.append(step_notes.steps_interrupted(count, reason))
     if variation.pattern is Pattern.SAME:
-        _note_rare_work(steps, choice)
         _exclude_heavy_samples(steps, choice)
     elif not variation.in_time_only:
         _exclude_stalls(steps, choice)
     steps = [step for step in steps if step.number not in choice.excluded]
-    if workers:
-        _exclude_workers_lead(steps, workers, _with_lead(steps) if steps_with_lead is None else steps_with_lead, choice)
+    if workers or steps_with_lead:
+        lead = _with_lead(steps) if steps_with_lead is None else steps_with_lead
+        _exclude_workers_lead(steps, workers or 1, lead, choice)
     if variation.period:
         passes = (*_TIMED_PASSES, Pass.FUNCTIONS)
         by_pass = [[step.number for step in steps if step.pass_ is pass_] for pass_ in passes]
@@ -122,7 +127,7 @@ def _often_pauses(steps: Sequence[ScriptStep]) -> bool:
     usual_ns, usual_outside_ns = (
         statistics.median(getattr(step, name) for step in steps) for name in ("duration_ns", "outside_ns")
     )
-    return sum(step.outside_ns - usual_outside_ns > RARE_SHARE * usual_ns + JUMP_NS for step in steps) > MOST_RARE_STEPS
+    return sum(step.outside_ns - usual_outside_ns > PAUSE_SHARE * usual_ns + JUMP_NS for step in steps) > FEW_PAUSES
 
 
 def _has_rare_layers(recording: Recording, steps: pl.DataFrame) -> bool:
@@ -231,13 +236,3 @@ def _exclude_heavy_samples(steps: Sequence[ScriptStep], choice: StepChoice) -> N
     if heavy:
         choice.exclude(heavy, Exclusion.HEAVY_SAMPLE)
         choice.notes.append(step_notes.heavy_samples_left_out(len(heavy)))
-
-
-def _note_rare_work(steps: Sequence[ScriptStep], choice: StepChoice) -> None:
-    """Trimming hides what a script does now and then, which may still be much of its time."""
-    usual_ns = statistics.median(step.duration_ns for step in steps)
-    usual_outside_ns = statistics.median(step.outside_ns for step in steps)
-    extras_ns = [step.outside_ns - usual_outside_ns for step in steps]
-    long_ns = [extra for extra in extras_ns if extra > HEAVY_RATIO * usual_ns + RARE_NS]
-    if sum(long_ns) > RARE_SHARE * usual_ns * len(steps):
-        choice.notes.append(step_notes.rare_work_outside_models(len(long_ns), len(steps), statistics.mean(long_ns)))

@@ -17,8 +17,8 @@ def stalled_steps_left_out(steps: int) -> str:
 @note
 def steps_with_workers_ahead_left_out(steps: int) -> str:
     return (
-        f"{plural(steps, 'unprofiled step')} did not count: the data workers were ahead, or it was only part of a "
-        "round of their batches."
+        f"{plural(steps, 'unprofiled step')} did not count: the loader may have had batches ready in advance, or it "
+        "was only part of a round of its workers."
     )
 
 
@@ -41,14 +41,6 @@ def steps_repeat(period: int, left_out: int) -> str:
     if not left_out:
         return text
     return f"{text} So that the means are over whole periods, they leave out {plural(left_out, 'step')}."
-
-
-@note
-def rare_work_outside_models(steps: int, all_steps: int, extra_ns: float) -> str:
-    return (
-        f"{steps} of the {all_steps} steps spent {extra_ns / 1e6:,.0f} ms more outside models than the others, as "
-        "when saving a checkpoint. The figures are those of a usual step. If it comes every few steps, raise --steps."
-    )
 
 
 @note

@@ -40,7 +40,8 @@ class _Cached(msgspec.Struct):
 def with_peaks(recording: Recording, progress: Progress) -> Recording:
     if recording.manifest.device == "cpu":
         progress("Finding the machine's peaks", 0, 0)
-        recording.manifest.peaks = _measured(recording, recording.manifest.threads or 1)
+        for each in (recording, *recording.activities):
+            each.manifest.peaks = _measured(each, recording.manifest.threads or 1)
     return recording
 
 

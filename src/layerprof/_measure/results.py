@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from layerprof_probe.loading import models
 from layerprof_probe.protocol.collector import collector_paused
 from layerprof_probe.protocol.messages import RESULT, Request, Result
 from layerprof_probe.protocol.options import Options
@@ -17,6 +18,7 @@ from .._runtimes import all_runtimes, runtime
 from .._runtimes.base.capture import Capture
 from .passes import join_passes
 from .scratch import check_not_full
+from .source_lines import with_source_lines
 
 Answer = TypeVar("Answer")
 
@@ -58,4 +60,6 @@ def read_result(folder: Path, model: str, options: Options) -> Recording:
         return Recording(manifest)
     capture = Capture(folder, result, manifest)
     with collector_paused():
-        return join_passes(capture, reader.read_run(capture))
+        recording = join_passes(capture, reader.read_run(capture))
+    file = models.local_path(model)
+    return with_source_lines(recording, file.absolute().parent if file and file.is_file() else Path.cwd())

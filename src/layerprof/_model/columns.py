@@ -39,6 +39,7 @@ _LABELS = {
     "a_us": "A",
     "b_us": "B",
     "step_pct": "Of a step",
+    "loop_pct": "Of the loop",
     "a_bytes": "A allocates",
     "b_bytes": "B allocates",
     "a_flops": "A's FLOPs",
@@ -195,7 +196,7 @@ _DECLARED = [
     # Types, modules and operators
     _count("occurrences", "The layers of this type in a step.", "sum"),
     _count("depth", "The number of levels below the root of the name tree."),
-    _count("calls", "The times it ran: per step for a module or a range, in all for an operator or a kernel.", "sum"),
+    _count("calls", "The times it ran: per step for a module or a range, and otherwise in all.", "sum"),
     _time("layer_us", "The time of the layers beneath it, without framework time.", "sum"),
     *(
         _time(f"{phase}_us", f"The time of its layers or launches in the {phase} phase, if the profile has one.", "sum")
@@ -207,9 +208,18 @@ _DECLARED = [
     _percent("step_pct", "The duration as a share of a step."),
     _text("sampled", "True where the time comes from sampling the stack, and not from a timer.", pl.Boolean),
     _text("within", "The range that a function was called in, whose own time includes it."),
-    _text("location", "The file and line of a function."),
+    _text("location", "The line that calls a layer or makes an activity's calls, or at which a function is defined."),
+    _text(
+        "hottest_line", "The line with most of a function's time. For a library's function, your line that calls it."
+    ),
+    _text("code", "The code at that line, with its strings masked and without its comment."),
+    _percent("loop_pct", "The share of the recorded stretch of the loop.", "sum"),
+    _text("function", "The function that most of its time is in, if one has that much."),
     # Kernels and devices
-    _text("kind", "kernel, copy or memset; for a range, data, range or function."),
+    _text(
+        "kind",
+        "kernel, copy or memset; for a range, data, range or function; in a loop, steps, calls, inner calls or rare.",
+    ),
     _text("short_name", "The kernel's name without its template arguments."),
     _text("layer", "The layer that launched it. A name in brackets says why there is none."),
     _text("operator", "The operator; for a kernel, the innermost one around its launch."),

@@ -102,6 +102,10 @@ class Manifest(msgspec.Struct, kw_only=True):
     compilation: Compilation | None = None
     #: None where the steps were not checked, and for a trace whose steps run the same layers.
     variation: Variation | None = None
+    #: In a script's other activities: the name of its row in the loop.
+    activity: str | None = None
+    #: The share of a script's time in which its thread could have run and had no core, where the system tells.
+    core_wait_pct: float | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []
 

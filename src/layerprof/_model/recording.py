@@ -23,6 +23,8 @@ class Recording:
         self._tables = {name: conform(frame, SCHEMAS[name]) for name, frame in tables.items()}
         #: Whether it comes from a .lprof file.
         self.saved = False
+        #: Of a script: what else its loop does, each with steps of its own.
+        self.activities: list[Recording] = []
         self.derived: dict[object, Any] = {}
 
     def __getitem__(self, name: str) -> pl.DataFrame:
@@ -31,7 +33,9 @@ class Recording:
         return self._tables[name]
 
     def replace(self, **tables: pl.DataFrame) -> "Recording":
-        return Recording(self.manifest, self.__getitem__, **tables)
+        changed = Recording(self.manifest, self.__getitem__, **tables)
+        changed.activities = self.activities
+        return changed
 
     def only(self, *names: str) -> "Recording":
         """The named tables, with the steps and layers that they refer to."""

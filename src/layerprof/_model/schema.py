@@ -39,6 +39,14 @@ class LayerKind(StrEnum):
     TOTAL = "total"
 
 
+class LoopKind(StrEnum):
+    STEPS = "steps"
+    #: Calls of models between the steps, and those in an inner loop of every step.
+    CALLS = "calls"
+    INNER_CALLS = "inner calls"
+    RARE = "rare"
+
+
 DEVICE_KINDS = (SpanKind.KERNEL, SpanKind.COPY, SpanKind.MEMSET)
 SpanKinds = pl.Enum(SpanKind)
 
@@ -89,6 +97,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "output_bytes": pl.Int64,
         "parameter_bytes": pl.Int64,
         "signature": pl.Int32,
+        "location": pl.String,
     },
     "timings": {
         "step": pl.Int32,
@@ -111,7 +120,19 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "self_ns": pl.Int64,
         "location": pl.String,
         "within": pl.String,
+        "hottest_line": pl.String,
+        "host_ns": pl.Int64,
     },
+    "loop": {
+        "rank": pl.Int32,
+        "name": pl.String,
+        "kind": pl.String,
+        "calls": pl.Int64,
+        "total_ns": pl.Int64,
+        "function": pl.String,
+        "location": pl.String,
+    },
+    "lines": {"location": pl.String, "code": pl.String},
     "modules": {"name": pl.String, "type": pl.String, "parameter_bytes": pl.Int64},
     "spans": {
         "span": pl.Int32,

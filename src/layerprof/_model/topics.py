@@ -9,6 +9,8 @@ class FindingKind(StrEnum):
     TOO_MANY_THREADS = "too many threads"
     WAITING_FOR_DATA = "waiting for data"
     SLOW_CODE = "slow code"
+    OTHER_CALLS = "other calls of models"
+    RARE_WORK = "rare work"
     STRAGGLER = "straggler"
     EXPOSED_COMMUNICATION = "exposed communication"
     SYNCS = "syncs"

@@ -31,6 +31,8 @@ EVENTS: dict[str, Any] = {
     # Its row in `signatures`, and in `subjects`.
     "call": pl.Int32,
     "subject": pl.Int32,
+    # The line of code that it ran in.
+    "location": pl.String,
     # Whether others can run inside it. Without the column, any host event can hold others.
     "holds": pl.Boolean,
     # Only a frame around the real operators or ranges, such as a compiled region or a step's mark.

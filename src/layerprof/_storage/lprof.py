@@ -1,6 +1,7 @@
 """The .lprof file: a ZIP of manifest.json and one Parquet file for each table."""
 
 import io
+import itertools
 import zipfile
 import zlib
 from collections.abc import Collection
@@ -38,6 +39,7 @@ _IS_TREE = (
     & pl.col("launched_by").is_between(0, pl.len().cast(pl.Int64) - 1).fill_null(True)
 )
 MOST_MANIFEST_BYTES = 64 * 2**20
+MOST_ACTIVITIES = 64
 
 
 class _Version(msgspec.Struct):
@@ -46,12 +48,22 @@ class _Version(msgspec.Struct):
 
 def save(recording: Recording, path: Path, read: Collection[Path] = ()) -> None:
     with replacing(path, Output.PROFILE, read) as file, zipfile.ZipFile(file, "w") as archive:
-        fields = msgspec.to_builtins(recording.manifest) | {"machine": as_texts(recording.manifest.machine)}
-        archive.writestr(MANIFEST, msgspec.json.format(msgspec.json.encode(fields)))
-        for name in SCHEMAS:
-            parquet = io.BytesIO()
-            recording[name].write_parquet(parquet)
-            archive.writestr(f"{name}.parquet", parquet.getvalue())
+        _write(recording, archive, "")
+        for number, activity in enumerate(recording.activities):
+            _write(activity, archive, _folder(number))
+
+
+def _folder(activity: int) -> str:
+    return f"activities/{activity}/"
+
+
+def _write(recording: Recording, archive: zipfile.ZipFile, folder: str) -> None:
+    fields = msgspec.to_builtins(recording.manifest) | {"machine": as_texts(recording.manifest.machine)}
+    archive.writestr(folder + MANIFEST, msgspec.json.format(msgspec.json.encode(fields)))
+    for name in SCHEMAS:
+        parquet = io.BytesIO()
+        recording[name].write_parquet(parquet)
+        archive.writestr(f"{folder}{name}.parquet", parquet.getvalue())
 
 
 def load(source: Source) -> Recording:
@@ -61,31 +73,37 @@ def load(source: Source) -> Recording:
         file = source.plain_file
         archive = zipfile.ZipFile(io.BytesIO(file.read_bytes() if file else source.content))
         source.check_unpacked_size(sum(member.file_size for member in archive.infolist()), source.packed_size)
-        if archive.getinfo(MANIFEST).file_size > MOST_MANIFEST_BYTES:
-            raise ValueError("its manifest is over 64 MiB")
         # Opening checks each name against its second copy, so that a damaged name does not pass for an absent table.
         for member in archive.infolist():
             archive.open(member).close()
-        text = archive.read(MANIFEST)
-        version = msgspec.json.decode(text, type=_Version).format_version
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this layerprof reads up to {FORMAT_VERSION}. "
-                "Upgrade layerprof to open it."
-            )
-        manifest = upgrade_manifest(_manifest(text))
-        absent = [name for name in SCHEMAS if f"{name}.parquet" not in archive.namelist()]
-        needed = [name for name in absent if name in REQUIRED_TABLES]
-        if needed:
-            raise ValueError(f"it has no {needed[0]} table")
+        recording, names = _read(archive, "", path), set(archive.namelist())
+        folders = itertools.takewhile(lambda each: each + MANIFEST in names, map(_folder, range(MOST_ACTIVITIES)))
+        recording.activities = [_read(archive, folder, path) for folder in folders]
     except (*_DAMAGE, msgspec.DecodeError) as error:
         raise _damaged(path, error) from None
+    return recording
+
+
+def _read(archive: zipfile.ZipFile, folder: str, path: Path) -> Recording:
+    if archive.getinfo(folder + MANIFEST).file_size > MOST_MANIFEST_BYTES:
+        raise ValueError("its manifest is over 64 MiB")
+    text = archive.read(folder + MANIFEST)
+    version = msgspec.json.decode(text, type=_Version).format_version
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this layerprof reads up to {FORMAT_VERSION}. "
+            "Upgrade layerprof to open it."
+        )
+    manifest = upgrade_manifest(_manifest(text))
+    absent = [name for name in SCHEMAS if f"{folder}{name}.parquet" not in archive.namelist()]
+    if needed := [name for name in absent if name in REQUIRED_TABLES]:
+        raise ValueError(f"it has no {needed[0]} table")
 
     def fetch(name: str) -> pl.DataFrame:
         if name in absent:
             return pl.DataFrame(schema=SCHEMAS[name])
         try:
-            stored = upgrade_table(name, pl.read_parquet(archive.read(f"{name}.parquet")))
+            stored = upgrade_table(name, pl.read_parquet(archive.read(f"{folder}{name}.parquet")))
             dangling = [column for column in stored.columns if REFERENCES.get(column) in absent]
             frame = conform(stored.drop(dangling), SCHEMAS[name])
             _check_references(name, frame, recording)

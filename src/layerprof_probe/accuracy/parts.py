@@ -86,6 +86,15 @@ class Parts:
         """Divided by the scales of the examples so far. One example has too few values to show a ruined slice."""
         return self._parts(self._latest, sets_ruined_apart=False)
 
+    def variation_db(self) -> float | None:
+        """The error against how the values vary about each slice's own mean, along the axis where that is worst."""
+        found = []
+        for columns in self._sums[False].by_axis.values() if False in self._sums else ():
+            varying = columns[:, (columns[COUNT] >= FEW_VALUES) & (of.spread(columns) < columns[ENERGY_A])]
+            if varying[NOISE].sum():
+                found.append(decibels(float(of.spread(varying).sum()), float(varying[NOISE].sum())))
+        return min(found, default=None)
+
     @property
     def is_joined(self) -> bool:
         """Whether A itself holds different things side by side."""

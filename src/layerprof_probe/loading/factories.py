@@ -105,7 +105,8 @@ def _call(factory: Any, name: str, context: Context) -> Live:
             f"{name} returned a plain function, and nothing shows which framework runs it. Return a model, or the "
             "function compiled by its framework. For any other code, use layerprof record."
         )
-    return replace(live, keywords=keywords)
+    code = getattr(inspect.unwrap(factory.__init__ if inspect.isclass(factory) else factory), "__code__", None)
+    return replace(live, keywords=keywords, location=code and f"{code.co_filename}:{code.co_firstlineno}")
 
 
 def _keywords(context: Context) -> dict[str, Any]:

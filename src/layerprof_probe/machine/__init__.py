@@ -94,3 +94,11 @@ def describe() -> Machine:
         python=platform.python_version(),
         variables={name: os.environ[name] for name in VARIABLES if name in os.environ},
     )
+
+
+def core_wait_ns() -> int | None:
+    """How long this thread has been ready to run, with no core to run on. Only Linux tells."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
+    except OSError:
+        return None

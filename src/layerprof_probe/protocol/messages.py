@@ -12,6 +12,8 @@ from .options import Options
 
 REQUEST, RESULT, FAILURE = "request.json", "result.json", "failure.json"
 SCRIPT_RESULT = "script.json"
+#: While a script runs: a line of JSON for each Status, and a file that is not empty once SIGTERM has come.
+STATUS, TERMINATED = "status.jsonl", "terminated.txt"
 
 
 class Pass(str, Enum):
@@ -77,6 +79,24 @@ class ScriptRequest:
     #: The script or the module, and its arguments. Empty for code in this process.
     command: list[str] = field(default_factory=list)
     is_module: bool = False
+    #: The longest that the recording may last.
+    seconds: float | None = None
+
+
+class Stage(str, Enum):
+    STARTED = "started"
+    GOING = "going"
+    #: Something that the user should hear of at once.
+    TROUBLE = "trouble"
+    SAVING = "saving"
+    #: The result is written, and will not be written again.
+    FINISHED = "finished"
+
+
+@dataclass(frozen=True)
+class Status:
+    stage: Stage
+    note: Note | None = None
 
 
 @dataclass(frozen=True)
@@ -181,6 +201,10 @@ class RangeKind(str, Enum):
 UNNAMED = "(unnamed code)"
 #: The phase that begins when a model returns to the user's code.
 OUTSIDE = "outside"
+#: The range in which a script waits for a loader's processes to start.
+LOADER_START = "start of DataLoader workers"
+#: What the functions that were sampled in a loader's own processes are within.
+IN_WORKERS = "DataLoader workers"
 PHASES = ("forward", "backward", "optimizer", "prefill", "decode", OUTSIDE)
 
 
@@ -194,9 +218,12 @@ class RangeTime:
     duration_ns: int = 0
     #: Outside models and other ranges.
     self_ns: int = 0
-    #: Of a function: its file and line, and the range that it was called in.
+    #: Of a function: its file and line, the range that it was called in, and the line with most of its time.
     location: str | None = None
     within: str | None = None
+    hottest_line: str | None = None
+    #: Where the other times are on a device's clock, the duration on the host's.
+    host_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -230,8 +257,56 @@ class ScriptStep:
     interruption: str | None = None
 
 
+class Cause(str, Enum):
+    """Work that can fall in any part of a step, and that is timed by itself."""
+
+    COMPILING = "compiling"
+    GARBAGE = "garbage collection"
+    #: The thread could have run, and had no core.
+    NO_CORE = "no core"
+
+
+#: Where a turn's time can be, besides the phases of models.
+IN_CODE, IN_DATA, IN_LOADER_START = "code", "data", "loader start"
+
+
+@dataclass
+class Share:
+    """An activity's part of one turn."""
+
+    calls: int = 0
+    duration_ns: int = 0
+    #: Whether the turn's step was not counted because of it.
+    is_apart: bool = False
+    #: Its calls that a profiler slowed, and the time inside those and inside the others.
+    profiled_calls: int = 0
+    profiled_ns: int = 0
+    plain_ns: int = 0
+
+
+@dataclass
+class Turn:
+    """All of the script's time from the end of one step to the end of the next."""
+
+    number: int
+    #: Whether a profiler slowed its models. The last turn may have only other activities, and no step.
+    is_profiled: bool = False
+    has_step: bool = True
+    input_size: int = 0
+    #: Without the other activities: in all, and by phase or other place on the host's clock.
+    duration_ns: int = 0
+    places: dict[str, int] = field(default_factory=dict)
+    causes: dict[Cause, int] = field(default_factory=dict)
+    #: By the activity's number.
+    shares: dict[int, Share] = field(default_factory=dict)
+    #: If it took far longer than usual: where it was found, and whether that was within one of its activities.
+    function: str | None = None
+    location: str | None = None
+    is_in_activity: bool = False
+
+
 @dataclass(frozen=True)
-class ScriptResult:
+class LoopResult:
     """Each step of a part lies within one of its steps."""
 
     steps: list[ScriptStep]
@@ -240,8 +315,27 @@ class ScriptResult:
     #: The processes that load its data.
     workers: int
     notes: list[Note]
-    #: Where the plain steps come first, those of them that may have used batches which workers had made in advance.
+    #: Where passes come in blocks, the steps that may have used batches which a loader had made in advance.
     steps_with_lead: int | None = None
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Calls of models that a training loop makes between its steps, or in an inner loop."""
+
+    name: str
+    location: str | None
+    #: None where its layers were not recorded.
+    loop: LoopResult | None
+
+
+@dataclass(frozen=True)
+class ScriptResult:
+    main: LoopResult
+    turns: list[Turn]
+    activities: list[Activity]
+    #: The folder that locations are given from.
+    folder: str
 
 
 Progress = Callable[[str, int, int], None]

@@ -23,8 +23,8 @@ def input_left_out(given: str) -> str:
 @warning
 def model_not_seen() -> str:
     return (
-        "No model's call was seen: the forward pass is inside a compiled function, or uses no module. It counts as "
-        "your code, and its FLOPs are left out. For its layers, record without compiling, or make it a module."
+        "No model's call was seen, since the forward pass uses no module. It counts as your code, and its FLOPs are "
+        "left out. For its layers, make it a module."
     )
 
 

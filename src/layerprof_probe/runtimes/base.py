@@ -30,6 +30,8 @@ class Live:
     optimizer: Any = None
     #: What its function or class was called with.
     keywords: Mapping[str, Any] = field(default_factory=dict)
+    #: The file and line of that function or class.
+    location: str | None = None
 
 
 @dataclass(frozen=True)
@@ -120,8 +122,10 @@ class Work:
 class Recorder(ABC):
     """Watches steps, whoever runs them."""
 
-    #: False where the layers' pass leaves something behind that slows plain steps, so that all of those come first.
+    #: False where each pass needs its steps in a row.
     takes_turns = True
+    #: Of one that does not take turns: whether that is because it leaves its tracer attached.
+    slows_later_steps = True
     #: A shorter step feels the caches that switching passes leaves cold, so each follows an uncounted one.
     settles_below_ns = 25_000_000
     #: Whether it has the operators' pass, for what the layers' pass does not time.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from types import CodeType, FrameType
 
@@ -75,3 +75,12 @@ class Call:
     shapes: tuple[tuple[int, ...], ...] = ()
     #: Whether nothing can be learned from it, as in validation.
     is_evaluation: bool = False
+    #: Whether it is a whole step in one call, with its backward pass.
+    has_gradients: bool = False
+    #: In the notation of --input.
+    describe_inputs: Callable[[], list[str]] = list
+
+    def as_training_step(self) -> Call:
+        assert self.signal
+        signal = replace(self.signal, priority=Priority.OPTIMIZER)
+        return replace(self, signal=signal, is_evaluation=False, has_gradients=True)

@@ -16,7 +16,7 @@ from itertools import accumulate
 
 from ..protocol.messages import RangeKind, RangeTime
 from .sampler import Sample
-from .step_timer import StepTimes, Stretch
+from .step_timer import StepTimer, StepTimes, Stretch
 
 
 class Device(ABC):
@@ -40,6 +40,16 @@ class Mark:
     reached_ns: int = 0
 
 
+def queued_mark(device: Device, timer: StepTimer) -> Mark:
+    return Mark(timer.paused_ns, timer.clock(), device.mark())
+
+
+def read_marks(device: Device, marks: Sequence[Mark]) -> None:
+    """It waits for the device."""
+    for mark, reached_ns in zip(marks, device.reached_ns([each.queued for each in marks])):
+        mark.reached_ns = reached_ns - (mark.queued_ns - mark.host_ns)
+
+
 class Clock:
     def __init__(self, marks: Sequence[Mark]) -> None:
         self._host_ns = [mark.host_ns for mark in marks]
@@ -54,7 +64,8 @@ class Clock:
 
 
 def retimed(on_host: StepTimes, stretches: Sequence[Stretch], clock: Clock) -> StepTimes:
-    times = StepTimes({key: replace(each, duration_ns=0, self_ns=0) for key, each in on_host.ranges.items()})
+    ranges = on_host.ranges.items()
+    times = StepTimes({key: replace(each, duration_ns=0, self_ns=0, host_ns=each.duration_ns) for key, each in ranges})
     for stretch in stretches:
         times.add(clock.between(stretch.start_ns, stretch.end_ns), stretch.ranges, stretch.is_in_model)
     return times
@@ -62,10 +73,11 @@ def retimed(on_host: StepTimes, stretches: Sequence[Stretch], clock: Clock) -> S
 
 def exposed(samples: Sequence[Sample], clock: Clock) -> list[Sample]:
     """Each with the part of its time in which the device was idle."""
-    return [
-        replace(each, duration_ns=min(each.duration_ns, max(0, each.end_ns - clock.busy_until(each.end_ns))))
-        for each in samples
-    ]
+    found = []
+    for each in samples:
+        idle_ns = max(0, each.end_ns - clock.busy_until(each.end_ns))
+        found.append(replace(each, duration_ns=min(each.duration_ns, idle_ns), host_ns=each.duration_ns))
+    return found
 
 
 def uncover_waits_for_workers(on_host: Sequence[StepTimes], on_device: Sequence[StepTimes]) -> None:

@@ -21,7 +21,12 @@ _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "site-packages", "dis
 
 
 def is_ours(code: CodeType) -> bool:
-    return code.co_filename.startswith(_OUR_FOLDERS) or code.co_filename == _LAUNCHER
+    return is_our_file(code.co_filename)
+
+
+@functools.cache
+def is_our_file(file: str) -> bool:
+    return file.startswith(_OUR_FOLDERS) or file == _LAUNCHER
 
 
 def is_library(code: CodeType) -> bool:
@@ -32,6 +37,16 @@ def is_library(code: CodeType) -> bool:
 def is_in_library(file: str) -> bool:
     generated = [part.replace("/", os.sep) for spec in specs() for part in spec.generated_files]
     return any(part in file for part in (*_LIBRARY_FOLDERS, *generated))
+
+
+def location(code: CodeType, line: int) -> str:
+    """With the whole path, which layerprof shortens."""
+    return f"{code.co_filename}:{line}"
+
+
+def function_name(code: CodeType) -> str:
+    # Python 3.11 added the qualified name.
+    return getattr(code, "co_qualname", code.co_name).replace("<locals>.", "")
 
 
 def callers(frame: FrameType | None) -> list[FrameType]:

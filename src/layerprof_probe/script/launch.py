@@ -5,19 +5,18 @@ from __future__ import annotations
 import atexit
 import builtins
 import json
-import os
 import runpy
-import signal
 import sys
-import threading
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
 from ..protocol.messages import REQUEST, ScriptRequest
+from .endings import Endings
 from .frames import is_ours
 from .observer import Observer
+from .shadows import Shadows
 
 
 def main() -> None:
@@ -26,10 +25,12 @@ def main() -> None:
     observer = Observer(request, folder)
     # The first to be registered runs last, after the script's threads have ended.
     atexit.register(observer.finish)
-    _save_when_terminated(observer)
+    Endings(observer).prepare()
+    observer.script_folder = _first_in_path(request.command[0], request.is_module)
+    observer.own_imports = Shadows(observer.script_folder).lifted
     observer.start()
     try:
-        _run(request.command, request.is_module)
+        _run(request.command, request.is_module, observer.script_folder)
     except BaseException:
         # Raised again, the exception gives the status that it would have had.
         sys.excepthook = _without_our_frames(sys.excepthook)
@@ -38,56 +39,27 @@ def main() -> None:
         observer.do(observer.interrupt_step)
 
 
-def _run(command: list[str], is_module: bool) -> None:
+def _first_in_path(target: str, is_module: bool) -> Path:
+    if is_module:
+        return Path.cwd()
+    return Path(target).absolute() if Path(target).is_dir() else Path(target).resolve().parent
+
+
+def _run(command: list[str], is_module: bool, folder: Path) -> None:
     target = command[0]
     main = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     # Pickling finds the script's classes here, up to the process's end.
-    sys.modules["__main__"], sys.argv[:] = main, command
+    sys.modules["__main__"], sys.argv[:], sys.path[0] = main, command, str(folder)
     if is_module:
-        sys.path[0], sys.argv[0] = str(Path.cwd()), "-m"
+        sys.argv[0] = "-m"
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]
     elif Path(target).is_dir():
-        sys.path[0] = str(Path(target).absolute())
         runpy._run_module_as_main("__main__", False)  # type: ignore[attr-defined]
     else:
         file = str(Path(target).absolute())
-        sys.path[0] = str(Path(file).resolve().parent)
         vars(main).update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
         exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
-
-
-def _save_when_terminated(observer: Observer) -> None:
-    """A scheduler's SIGTERM would end the process before anything was saved."""
-    is_ours_to_handle = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-
-    def restore() -> None:
-        if signal.getsignal(signal.SIGTERM) is terminated and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    def terminated(number: int, frame: Any) -> None:
-        restore()
-        observer.finish()
-        os.kill(os.getpid(), number)
-
-    def complete() -> None:
-        restore()
-        if observer.request.stop:
-            _stop()
-
-    observer.when_complete = complete
-    if is_ours_to_handle:
-        signal.signal(signal.SIGTERM, terminated)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=restore)
-
-
-def _stop() -> None:
-    if threading.current_thread() is threading.main_thread():
-        raise SystemExit(0)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)
 
 
 def _without_our_frames(hook: Any) -> Any:

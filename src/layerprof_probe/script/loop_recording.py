@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
-from ..protocol.messages import PLAIN_PASSES, Pass, Request, ScriptStep
+from ..protocol.messages import PLAIN_PASSES, Part, Pass, Request, ScriptStep
 from ..runtimes.base import Context
 from ..timing.session import Session
 from . import device_time
@@ -22,7 +21,6 @@ from .schedule import Loader, Needs, Schedule
 from .step_timer import StepTimer, StepTimes, Stretch
 
 #: Why a step was not counted.
-VALIDATION = "they ran a validation loop"
 ENDLESS = "they called models too often to be one step"
 #: Each mark holds one of the device's events.
 MOST_MARKS = 40_000
@@ -45,7 +43,6 @@ class Iteration:
     stretches: list[Stretch] = field(default_factory=list)
     #: The title of each call's signal, or else its phase, with its inputs' shapes.
     calls: list[tuple[str, tuple[tuple[int, ...], ...]]] = field(default_factory=list)
-    evaluations: set[Hashable] = field(default_factory=set)
 
 
 class LoopRecording:
@@ -69,13 +66,19 @@ class LoopRecording:
         self.ended = self.ended_ns = 0
         #: Steps whose recording was stopped part of the way through.
         self.interrupted: list[ScriptStep] = []
+        #: When its first recorded step began, on the timer's clock.
+        self.began_ns: int | None = None
+        #: Of the latest iteration that waited for one.
+        self.loader = Loader()
+        self.inputs: dict[ModelGroup, list[str]] = {}
         self.sessions: dict[ModelGroup, Session] = {}
         self.contexts: dict[ModelGroup, Context] = {}
-        self.is_complete = self.is_training = self.has_model = False
+        self.is_complete = self.is_training = self.has_model = self.was_hurried = False
+        #: What the recorders had, once they have finished.
+        self.parts: list[Part] | None = None
         self._folder, self._timer, self._sampler = folder, timer, Sampler(timer)
         self._origin = time.perf_counter_ns()
         self._iteration = Iteration(None, 0)
-        self._evaluations: Counter[Hashable] = Counter()
         self._needs = Needs()
         #: What is switched on: for the step, and for a pass, which may go on into the next step.
         self._step_contexts, self._pass_contexts = ExitStack(), ExitStack()
@@ -86,6 +89,12 @@ class LoopRecording:
     @property
     def is_instrumented(self) -> bool:
         return bool(self._stepping)
+
+    @property
+    def is_slowed(self) -> bool:
+        """Whether the models of the step under way take much longer than they would plain."""
+        is_light = self._iteration.pass_ is Pass.LAYERS and self._needs.takes_turns
+        return self.is_instrumented and not is_light
 
     @property
     def is_profiling(self) -> bool:
@@ -109,12 +118,9 @@ class LoopRecording:
     def mark_device(self) -> None:
         """At each end of an outermost call, or of a range outside calls."""
         if self._device and self._iteration.pass_:
-            self._queue_mark(self._device)
+            self._marks.append(device_time.queued_mark(self._device, self._timer))
             if len(self._marks) > MOST_MARKS:
                 self.interrupt(ENDLESS)
-
-    def _queue_mark(self, device: Device) -> None:
-        self._marks.append(Mark(self._timer.paused_ns, self._timer.clock(), device.mark()))
 
     def mark(self, models: ModelGroup, phase: str) -> None:
         if models in self._stepping:
@@ -144,11 +150,12 @@ class LoopRecording:
         if self._device and not self.is_complete and self.ended >= self.skip - 1:
             if not iteration.pass_:
                 del self._marks[self._marks_needed :]
-            self._queue_mark(self._device)
+            self._marks.append(device_time.queued_mark(self._device, self._timer))
         iteration.times = self._timer.end_step()
         iteration.samples = self._sampler.collect()
         self.ended += 1
-        self._evaluations.update(iteration.evaluations)
+        if iteration.pass_ is Pass.FUNCTIONS and self.loader.workers_samples:
+            self.loader.workers_samples.ask()
         self._switch_off_step()
         if self._needs.takes_turns and iteration.pass_ is not Pass.FUNCTIONS:
             self._switch_off_pass()
@@ -157,7 +164,9 @@ class LoopRecording:
             self._marks_needed = len(self._marks)
             self.ended_ns = self._now()
             self.schedule.count(iteration.pass_, self.ended_ns - iteration.start_ns)
-        self._begin_step(loader)
+        if iteration.times.has_waited_for_data:
+            self.loader = loader
+        self._begin_step()
 
     def restart_step(self) -> None:
         """The time since the last iteration was spent waiting, and is no part of this one."""
@@ -170,10 +179,10 @@ class LoopRecording:
         waiting = [iteration for iteration in self.iterations if iteration.stretches]
         if not self._device or not waiting:
             return
-        for mark, reached_ns in zip(self._marks, self._device.reached_ns([each.queued for each in self._marks])):
-            mark.reached_ns = reached_ns - (mark.queued_ns - mark.host_ns)
+        device_time.read_marks(self._device, self._marks)
         clock = device_time.Clock(self._marks)
-        steady = [iteration for iteration in waiting if iteration.pass_ is Pass.LATENCY][self.steps_with_lead :]
+        with_lead = {iteration.number for iteration in self.iterations[: self.steps_with_lead]}
+        steady = [each for each in waiting if each.pass_ is Pass.LATENCY and each.number not in with_lead]
         on_host = [iteration.times for iteration in steady]
         for iteration in waiting:
             iteration.times = device_time.retimed(iteration.times, iteration.stretches, clock)
@@ -184,21 +193,29 @@ class LoopRecording:
 
     @property
     def steps_with_lead(self) -> int | None:
-        """Where the plain steps come first, this many of them may use batches that workers had made in advance."""
-        return None if self._needs.takes_turns else self._needs.loader.queued
+        """Where passes come in blocks, the first so many steps may use batches that were made in advance."""
+        if self._needs.takes_turns:
+            return None
+        if not self._needs.can_end_plain:
+            return self._needs.loader.queued
+        plain = len(list(takewhile(lambda each: each.pass_ is Pass.LATENCY, reversed(self.iterations))))
+        return len(self.iterations) - plain + plain // 3 if plain and self._needs.loader.queued else 0
 
-    def _begin_step(self, loader: Loader) -> None:
+    def _begin_step(self) -> None:
         recorders = [session.recorder for session in self.sessions.values()]
         self._needs = Needs(
             any(each.times_operators for each in recorders),
             [pass_ for each in recorders for pass_ in each.single],
             not self._device and all(each.takes_turns for each in recorders),
-            loader,
+            self.loader,
+            bool(recorders) and not any(each.slows_later_steps for each in recorders),
         )
         pass_ = None
-        if self.ended >= self.skip:
+        if self.ended >= self.skip and not self.is_complete:
             pass_ = self.schedule.next(self._needs)
-            self.is_complete = pass_ is None
+            self.is_complete, self.was_hurried = pass_ is None, self.schedule.hurry
+            if self.began_ns is None:
+                self.began_ns = self._timer.clock()
         if pass_ is not self._last_pass:
             self._switch_off_pass()
         if pass_ is Pass.FUNCTIONS and self._last_pass is None:
@@ -213,13 +230,10 @@ class LoopRecording:
 
     def _add_call(self, call: Call) -> None:
         self._iteration.calls.append((call.signal.title if call.signal else call.phase, call.shapes))
-        self.is_training |= call.phase == "backward"
+        self.is_training |= call.phase == "backward" or call.has_gradients
         self.has_model |= bool(call.site)
-        if call.is_evaluation and call.signal:
-            self._iteration.evaluations.add(call.signal.key)
-            # A frozen teacher runs in every iteration, and validation in few.
-            if self.is_training and 2 * self._evaluations[call.signal.key] < self.ended - 1:
-                self.interrupt(VALIDATION)
+        if self._iteration.pass_ and call.models not in self.inputs and (inputs := call.describe_inputs()):
+            self.inputs[call.models] = inputs
 
     def _session(self, models: ModelGroup) -> Session:
         if models not in self.sessions:

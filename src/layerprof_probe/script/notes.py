@@ -29,3 +29,32 @@ def step_is_a_request(calls: list[str], steps: int, skipped: int) -> str:
         f"A step is one {contents} in a worker thread, without the time between calls. "
         f"{steps} were recorded, after the first {skipped}."
     )
+
+
+@note
+def recording_began(most_seconds: float | None) -> str:
+    return "recording the loop" + (f", for up to {most_seconds:g} s." if most_seconds else ".")
+
+
+@note
+def recording_goes_on(steps: int, seconds: float, only_watches: bool) -> str:
+    watching = " It now only times the loop, for work that comes seldom." if only_watches else ""
+    return f"{steps} steps recorded, after {seconds:.0f} s.{watching}"
+
+
+@warning
+def recording_failed() -> str:
+    return "the recording has failed, and the script goes on unprofiled. The error comes at its end."
+
+
+@note
+def time_ran_out(steps: int) -> str:
+    return f"The time ran out after {steps} steps. For more, raise --time."
+
+
+@note
+def calls_return_early(runtime: str) -> str:
+    return (
+        f"{runtime} returns before it has finished. A step is the time between finished results. Data and your code "
+        "are the time in which nothing else ran, and host_us in the ranges table has all of theirs."
+    )

@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import CodeType
 from typing import Any, TypeVar, cast
 
 from ..loading.imports import when_imported
-from ..protocol.messages import OUTSIDE, RangeKind, ScriptRequest
+from ..protocol.messages import OUTSIDE, Cause, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
 from . import results
 from .calls import Call, ModelGroup, Priority, Signal
 from .device_time import Device
+from .lookout import Lookout
 from .loop_recording import LoopRecording
-from .schedule import SKIP, Loader, Schedule
-from .step_detector import StepDetector
+from .loops import REQUEST, Loops
+from .schedule import SKIP
+from .status import Reporter
 from .step_timer import Range, StepTimer
 
 #: A thread whose loop has made this many steps is the one to follow, whatever other threads do.
 SETTLED_STEPS = 5
-MOST_LOOPS = 100
-CAPTURE = "a graph was being captured"
+CAPTURE, COMPILING = "a graph was being captured", "a model was being compiled"
+OWN_PROFILER = "the script's own profiler was on, whose trace layerprof show can read"
 MARK = Signal("mark", Priority.MARK, "call of step()")
-REQUEST = Signal("request", Priority.MODEL, results.REQUEST_TITLE)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -43,13 +44,15 @@ def _outside_step_time(method: Method) -> Method:
     def guarded(self: Observer, *args: Any) -> Any:
         if not self.is_on:
             return None
+        was_running = self.timer.is_running
         self.timer.pause()
         try:
             return method(self, *args)
         except Exception:
             self.fail(traceback.format_exc())
         finally:
-            self.timer.resume()
+            if was_running:
+                self.timer.resume()
 
     return cast(Method, guarded)
 
@@ -70,53 +73,69 @@ class Observer:
         request: ScriptRequest,
         folder: Path,
         runs: int | None = None,
-        clock: Callable[[], int] = time.perf_counter_ns,
+        clock: Callable[[], int] | None = None,
     ) -> None:
-        self.request, self.folder, self._runs = request, folder, runs
+        self.request, self.folder = request, folder
         #: Whatever a runtime patches is put back through it.
         self.cleanup = ExitStack()
-        self.timer = StepTimer(clock)
+        self.timer = StepTimer(clock or time.perf_counter_ns)
+        self.loops = Loops(request, folder, self.timer, runs)
+        self.lookout = Lookout(self.timer, lambda: (self.loops.log, self._thread))
+        self.reporter = Reporter(folder, request)
         self.notes: list[Note] = []
         self.is_on = False
         #: Set by runtimes: whether an optimizer exists, so that the loop to record may be still to come.
         self.expects_training: Callable[[], bool] = lambda: False
         #: Also set by runtimes: whether a graph is being captured, so that nothing may be switched on or off.
         self.is_capturing: Callable[[], bool] = lambda: False
-        self.loader = Loader()
+        #: Around a runtime's own imports.
+        self.own_imports: Callable[[], AbstractContextManager[object]] = ExitStack
+        #: The folder that locations are given from.
+        self.script_folder = Path.cwd()
         #: Why no step can be counted just now.
         self.obstacle: str | None = None
         #: Called once all the steps are taken and saved.
         self.when_complete: Callable[[], None] = lambda: None
-        self.recording: LoopRecording | None = None
-        self._recordings: dict[Hashable, LoopRecording] = {}
-        self._detector = StepDetector()
-        self._device: Device | None = None
         self._has_met_capture = False
         self._open: list[Call] = []
-        self._loop: set[CodeType] = set()
         #: The thread that is being followed, and the one to go back to after a request in another.
         self._thread = self._home = threading.get_ident()
-        #: Held by the thread whose call is being followed.
-        self._following = threading.RLock()
+        #: Held by the thread whose call is being followed, and by the one that is saving.
+        self._following, self._saving = threading.RLock(), threading.RLock()
         self._failure: str | None = None
         self._is_saved = False
+        self._saved_early: LoopRecording | None = None
+        self._collection_began_ns = 0
 
     def start(self) -> None:
         self.is_on = True
         for spec in specs():
             if spec.watch:
                 self.on_import(spec.packages[0].name, functools.partial(spec.watch, self))
+        for package, title in results.unwatched_runtimes().items():
+            self.on_import(package, functools.partial(self.reporter.cannot_record, title))
+        self.cleanup.enter_context(self.lookout.looking())
+        gc.callbacks.append(self._time_collection)
+        self.cleanup.callback(gc.callbacks.remove, self._time_collection)
         if hasattr(os, "register_at_fork"):
             # These can never be removed, so they must not keep the recording alive.
             os.register_at_fork(before=_weakly(self._before_fork), after_in_child=_weakly(self._in_child))
 
     def on_import(self, module: str, action: Callable[[], None]) -> None:
-        self.cleanup.enter_context(when_imported(module, functools.partial(self.do, action)))
+        def act() -> None:
+            with self.own_imports():
+                self.do(action)
+
+        self.cleanup.enter_context(when_imported(module, act))
 
     @_outside_step_time
     def do(self, action: Callable[[], Any]) -> Any:
         """Runs a runtime's own work, whose time is no part of the step."""
         return action()
+
+    @property
+    def recording(self) -> LoopRecording | None:
+        return self.loops.current
 
     @property
     def is_followed(self) -> bool:
@@ -128,12 +147,19 @@ class Observer:
         return bool(self._open)
 
     @property
+    def is_starting_up(self) -> bool:
+        """Whether what is being compiled now is so for the first time: in the first steps, or in another activity."""
+        main = self.loops.main
+        return main is None or main is not self.recording or main.ended < SKIP
+
+    @property
     def is_loading_data(self) -> bool:
-        return any(kind is RangeKind.DATA for _, kind in self.timer.ranges)
+        return self.timer.is_loading_data
 
     def begin(self, describe: Callable[[], Call | None]) -> bool:
         """Whether the call is followed, so that `end` must be called. `describe` gives None for the user's own code."""
-        is_settled = self.recording and self.recording.signal is not REQUEST and self.recording.ended >= SETTLED_STEPS
+        main = self.loops.main
+        is_settled = main and main.signal is not REQUEST and main.ended >= SETTLED_STEPS
         is_busy = self.recording and self.recording.is_instrumented
         if not self.is_on or (not self.is_followed and (is_settled or is_busy)):
             return False
@@ -155,6 +181,11 @@ class Observer:
             return result
         finally:
             self.end(has_returned)
+
+    def amend(self, change: Callable[[Call], Call]) -> None:
+        """The outermost call under way has turned out to be another kind, as when it is first traced."""
+        if self.is_followed and self._open:
+            self._open[0] = change(self._open[0])
 
     def end(self, has_returned: bool) -> None:
         try:
@@ -183,6 +214,12 @@ class Observer:
         if self.recording:
             self.recording.mark(models, phase)
 
+    def change_phase(self, phase: str) -> None:
+        """Within the call under way."""
+        if self._open:
+            self.timer.models[-1] = phase
+            self.mark(self._open[-1].models, phase)
+
     def open_range(self, range_: Range) -> None:
         if self.is_followed:
             self.do(lambda: self._pass_edge(self.timer.open, range_))
@@ -193,18 +230,32 @@ class Observer:
 
     def interrupt_step(self, reason: str | None = None) -> None:
         """The step under way is not counted, and nothing stays switched on for it."""
-        if self.recording and self.is_followed:
-            self.recording.interrupt(reason)
+        if self.is_followed:
+            self.loops.interrupt(reason)
+
+    def obstruct(self, why: str) -> None:
+        """No step is counted until the obstacle is cleared."""
+        self.obstacle = why
+        self.do(lambda: self.interrupt_step(why))
+
+    def clear_obstacle(self) -> None:
+        if self.obstacle:
+            self.do(lambda: self.interrupt_step(self.obstacle))
+            self.obstacle = None
+
+    def has_compiled(self, elapsed_ns: int) -> None:
+        if self.is_followed:
+            self.loops.add(Cause.COMPILING, elapsed_ns)
+            self.interrupt_step(COMPILING)
 
     def use_device(self, device: Device) -> None:
         """A model has been met on an accelerator. The steps so far were of another kind, and recording begins again."""
-        if self.recording:
-            self.recording.interrupt()
-        self._device, self.recording, self._recordings = device, None, {}
+        self.loops.use_device(device)
 
     def fail(self, why: str) -> None:
         self._failure = why
         with suppress(Exception):
+            self.reporter.has_failed()
             self._switch_off()
 
     def finish(self) -> None:
@@ -212,16 +263,28 @@ class Observer:
         # A request that is being recorded in another thread must end there.
         has_waited = self._following.acquire(timeout=60)
         try:
-            if not self._is_saved:
-                self._is_saved = True
-                self._switch_off()
-                recordings = list(self._recordings.values())
-                results.save(self.folder, recordings, self._loop, self.notes, self.loader.workers, self._failure)
-        except Exception:
-            results.save(self.folder, [], (), [], 0, traceback.format_exc())
+            self.finish_now()
         finally:
             if has_waited:
                 self._following.release()
+
+    def finish_now(self) -> None:
+        with self._saving:
+            if self._is_saved:
+                return
+            self._is_saved = True
+            self.reporter.is_saving()
+            try:
+                self._switch_off()
+                self._save(is_final=True)
+            except Exception:
+                results.save_failure(self.folder, traceback.format_exc())
+
+    def _save(self, is_final: bool) -> None:
+        if self._failure and not self._saved_early:
+            results.save_failure(self.folder, self._failure)
+        elif not self._failure:
+            results.save(self.folder, self.loops, self.notes, self.script_folder, is_final)
 
     @_outside_step_time
     def _begin(self, describe: Callable[[], Call | None]) -> bool:
@@ -232,11 +295,9 @@ class Observer:
             return False
         if self.obstacle:
             self.interrupt_step(self.obstacle)
-        self._loop.update(code for code, _ in call.site)
         self._open.append(call)
-        self.timer.models += 1
-        if self.recording:
-            self.recording.begin_call(call, is_outermost=len(self._open) == 1)
+        self.timer.models.append(call.phase)
+        self.loops.begin_call(call, is_outermost=len(self._open) == 1)
         return True
 
     def _pass_edge(self, change: Callable[[Range], None], range_: Range) -> None:
@@ -263,19 +324,18 @@ class Observer:
         if not call.is_evaluation:
             self._home = self._thread
         else:
-            self._switch_to(REQUEST).restart_step()
+            self.loops.begin_request()
         return True
 
     @_outside_step_time
     def _end(self, has_returned: bool) -> None:
         call = self._open.pop()
-        self.timer.models -= 1
+        self.timer.models.pop()
         outer = [each.phase for each in self._open if each.models is call.models]
         self.mark(call.models, outer[-1] if outer else OUTSIDE)
         if self._open or self._is_held():
             return
-        if self.recording:
-            self.recording.mark_device()
+        self.loops.end_call(call)
         if not has_returned:
             self.interrupt_step("a model raised an exception")
         if self._thread != self._home:
@@ -286,7 +346,7 @@ class Observer:
 
     def _suspend(self) -> Call:
         call = self._open.pop()
-        self.timer.models -= 1
+        self.timer.models.pop()
         self.mark(call.models, OUTSIDE)
         if self.recording:
             self.recording.mark_device()
@@ -296,43 +356,50 @@ class Observer:
         if self.recording:
             self.recording.mark_device()
         self._open.append(call)
-        self.timer.models += 1
+        self.timer.models.append(call.phase)
         self.mark(call.models, call.phase)
 
     def _signal(self, signal: Signal) -> None:
-        if not self._is_held() and self._detector.ends_step(signal):
+        if not self._is_held() and self.loops.ends_step(signal):
             self._end_step(signal)
 
     def _end_step(self, signal: Signal) -> None:
         if self.obstacle:
             self.interrupt_step(self.obstacle)
-        self._switch_to(signal).end_step(self.loader)
+        self.loops.end_step(signal)
+        self.reporter.tell_progress(self.loops)
+        main = self.loops.main
+        # The script may be watched for minutes more, and may crash in them.
+        is_due = main is self.recording and main is not self._saved_early and self.request.command
+        if is_due and main and main.is_complete and not self._is_done():
+            with self._saving:
+                self._save(is_final=False)
+            self._saved_early = main
 
-    def _switch_to(self, signal: Signal) -> LoopRecording:
-        if self.recording and self.recording.signal.key != signal.key:
-            self.recording.interrupt()
-        if signal.key not in self._recordings:
-            skip = SKIP if self.request.skip is None else self.request.skip
-            schedule = Schedule(self.request.steps, self._runs, samples=signal is not REQUEST)
-            if len(self._recordings) >= MOST_LOOPS:
-                del self._recordings[min(self._recordings, key=lambda key: self._recordings[key].ended)]
-            self._recordings[signal.key] = LoopRecording(signal, self.folder, self.timer, schedule, skip, self._device)
-        self.recording = self._recordings[signal.key]
-        return self.recording
+    def _is_done(self) -> bool:
+        """After a loop that may not be the main one, it goes on watching for a better."""
+        if self.loops.main is None or not self.loops.has_seen_enough:
+            return False
+        priority = self.loops.main.signal.priority
+        return priority > Priority.MODEL or (priority is Priority.MODEL and not self.expects_training())
 
     def _tell_if_complete(self) -> None:
-        """After a loop that may not be the main one, it goes on watching for a better."""
-        if self.is_on and self.recording and self.recording.is_complete and not self._open:
-            priority = self.recording.signal.priority
-            if priority > Priority.MODEL or (priority is Priority.MODEL and not self.expects_training()):
-                self.finish()
-                self.when_complete()
+        if self.is_on and not self._open and self._is_done():
+            self.finish()
+            self.reporter.has_finished()
+            self.when_complete()
+
+    def _time_collection(self, stage: str, details: dict[str, int]) -> None:
+        if details["generation"] == 2 and self.timer.is_running:
+            if stage == "start":
+                self._collection_began_ns = self.timer.clock()
+            else:
+                self.loops.add(Cause.GARBAGE, self.timer.clock() - self._collection_began_ns)
 
     def _switch_off(self) -> None:
         self.is_on = False
         with self.cleanup:
-            if self.recording:
-                self.recording.interrupt()
+            self.loops.interrupt()
 
     def _before_fork(self) -> None:
         """A worker would inherit the profiler, and write to its files."""
@@ -340,4 +407,5 @@ class Observer:
             self.do(self.interrupt_step)
 
     def _in_child(self) -> None:
-        self.is_on, self._is_saved, self._following = False, True, threading.RLock()
+        self.is_on, self._is_saved = False, True
+        self._following, self._saving = threading.RLock(), threading.RLock()

@@ -11,6 +11,16 @@ from typing import Any
 Function = Callable[..., Any]
 
 
+class Unpickled:
+    """Holds a patch's own state. A class that is pickled by value takes its patched methods along, but not this."""
+
+    def __init__(self, **state: Any) -> None:
+        vars(self).update(state)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(None), ()
+
+
 @contextmanager
 def patched(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Iterator[None]:
     """If something else has patched it meanwhile, ours stays beneath that, and must then only pass calls on."""

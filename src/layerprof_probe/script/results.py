@@ -17,7 +17,12 @@ from ..protocol.commands import Failure, FailureKind
 from ..protocol.messages import (
     FAILURE,
     SCRIPT_RESULT,
+    Activity,
+    LoopResult,
     Part,
+    Pass,
+    RangeKind,
+    RangeTime,
     Result,
     ScriptResult,
     ScriptStep,
@@ -25,61 +30,94 @@ from ..protocol.messages import (
 from ..protocol.note_kinds import model_not_seen
 from ..protocol.notes import Note
 from ..runtimes import OTHER_RUNTIMES, specs
+from . import activities
 from .calls import Priority
+from .functions import Functions
 from .loop_recording import Iteration, LoopRecording
+from .loops import REQUEST, Loops
 from .notes import (
     runtimes_not_recorded,
     step_is_a_request,
     step_is_a_turn,
+    time_ran_out,
 )
-from .sampler import functions
 
-REQUEST_TITLE = "request"
 #: Enough for each pass to have one.
 FEW_STEPS = 4
 #: The note on what a step is lists this many kinds of call.
 MOST_LISTED = 6
 
 
-def save(
-    folder: Path,
-    recordings: Sequence[LoopRecording],
-    loop: Collection[CodeType],
-    warnings: Sequence[Note],
-    workers: int,
-    failure: str | None,
-) -> None:
-    recording = max(recordings, key=_importance, default=None)
+def save(folder: Path, loops: Loops, warnings: Sequence[Note], script_folder: Path, is_final: bool) -> None:
+    """Unless `is_final`, the recording goes on, and only what is complete is written."""
+    aside = {signal.key for activity in loops.activities.listed for signal in activity.boundaries}
+    candidates = [each for key, each in loops.recordings.items() if key not in aside or each is loops.main]
+    recording = max(candidates, key=_importance, default=None) if is_final else loops.main
     if recording is not None and not recording.sessions and recording.signal.priority is Priority.MARK:
         recording = None
-    if failure or recording is None or not recording.iterations:
-        why = "layerprof could not go on recording." if failure else _why_no_steps(recording)
-        message = " ".join([why, *(each.text for each in [*warnings, *_unseen()])])
-        kind = FailureKind.RAISED if failure else FailureKind.REFUSED
-        (folder / FAILURE).write_text(json.dumps(vars(Failure(kind, message, failure or ""))), encoding="utf-8")
+    if recording is None or not recording.iterations:
+        message = " ".join([_why_no_steps(recording), *(each.text for each in [*warnings, *_unseen()])])
+        _write(folder / FAILURE, Failure(FailureKind.REFUSED, message))
         return
-    recording.move_to_device_clock()
-    notes = [*_notes(recording), *warnings, *_unseen()]
+    main = _of_loop(recording, loops.functions)
+    main.notes.extend([*warnings, *_unseen()])
     if recording.is_training and not recording.has_model:
-        notes.append(model_not_seen())
-    steps = [*(_as_message(iteration, loop) for iteration in recording.iterations), *recording.interrupted]
+        main.notes.append(model_not_seen())
+    if recording.was_hurried:
+        main.notes.append(time_ran_out(len(recording.iterations)))
+    log, listed = loops.logs.get(recording.signal.key), loops.activities.listed
+    turns = log.finished(loops.functions, listed) if log else []
+    activities = [_of_activity(each, number, loops, is_final) for number, each in enumerate(listed)]
+    _write(folder / SCRIPT_RESULT, ScriptResult(main, turns, activities, str(script_folder)))
+
+
+def save_failure(folder: Path, details: str) -> None:
+    _write(folder / FAILURE, Failure(FailureKind.RAISED, "layerprof could not go on recording.", details))
+
+
+def _write(file: Path, content: object) -> None:
+    """The process may be killed at any moment, and an earlier result is better than half of this one."""
+    partial = file.with_suffix(".partial")
+    partial.write_text(json.dumps(content, default=vars), encoding="utf-8")
+    partial.replace(file)
+
+
+def _of_activity(activity: activities.Activity, number: int, loops: Loops, is_final: bool) -> Activity:
+    """One that has been joined to another has that one's name."""
+    own = [loops.recordings[each.key] for each in activity.boundaries if each.key in loops.recordings]
+    recording = max(own, key=lambda each: len(each.iterations), default=None)
+    is_ready = recording and recording.iterations and (is_final or recording.is_complete) and activity.number == number
+    loop = _of_loop(recording, loops.functions) if recording and is_ready else None
+    return Activity(activity.name, activity.location, loop)
+
+
+def _of_loop(recording: LoopRecording, loop: Collection[CodeType]) -> LoopResult:
+    recording.move_to_device_clock()
+    functions = Functions(loop, (sample for iteration in recording.iterations for sample in iteration.samples))
+    in_workers = recording.loader.workers_samples.per_batch() if recording.loader.workers_samples else []
+    steps = [*(_as_message(each, functions, in_workers) for each in recording.iterations), *recording.interrupted]
     steps.sort(key=lambda step: step.start_ns)
-    result = ScriptResult(
-        steps, list(_parts(recording)), recording.is_training, workers, notes, recording.steps_with_lead
-    )
-    (folder / SCRIPT_RESULT).write_text(json.dumps(result, default=vars), encoding="utf-8")
+    if recording.parts is None:
+        recording.parts = list(_parts(recording))
+    notes, workers = list(_notes(recording)), recording.loader.workers
+    return LoopResult(steps, recording.parts, recording.is_training, workers, notes, recording.steps_with_lead)
 
 
-def _as_message(iteration: Iteration, loop: Collection[CodeType]) -> ScriptStep:
+def _as_message(iteration: Iteration, functions: Functions, in_workers: Sequence[RangeTime]) -> ScriptStep:
+    """`in_workers` has the times of one batch."""
     assert iteration.pass_ is not None
     ranges = iteration.times.ranges.values()
+    sampled = functions.times(iteration.samples)
+    if iteration.pass_ is Pass.FUNCTIONS:
+        batches = max((each.calls or 0 for each in ranges if each.kind is RangeKind.DATA), default=0)
+        sampled += [replace(each, duration_ns=batches * each.duration_ns) for each in in_workers]
     return ScriptStep(
         iteration.number,
         iteration.pass_,
         iteration.start_ns,
         iteration.times.duration_ns,
         outside_ns=sum(each.self_ns for each in ranges),
-        ranges=[*ranges, *functions(iteration.samples, loop)],
+        ranges=[*ranges, *sampled],
         calls=[title for title, _ in iteration.calls],
         input_size=sum(math.prod(shape) for _, shapes in iteration.calls for shape in shapes),
         fingerprint=hash((tuple(iteration.calls), frozenset(each.name for each in ranges))),
@@ -96,11 +134,12 @@ def _importance(recording: LoopRecording) -> tuple[int, ...]:
 
 def _why_no_steps(recording: LoopRecording | None) -> str:
     if recording is None:
-        titles = " or ".join(spec.title for spec in specs() if spec.watch)
+        *first, last = (spec.title for spec in specs() if spec.watch)
         launchers = " or ".join(spec.launcher for spec in specs() if spec.launcher)
         return (
-            f"No {titles} model was seen in this process. Models in other processes, or wholly inside a compiled "
-            f"function, cannot be seen. For several ranks: {launchers} ... -m layerprof record -o DIR SCRIPT.py."
+            f"No {', '.join(first)} or {last} model was seen in this process. Code that is neither in a module nor "
+            "in a compiled function cannot be seen, and nor can other processes. For several ranks: "
+            f"{launchers} ... -m layerprof record -o DIR SCRIPT.py."
         )
     if recording.interrupted:
         reasons = dict.fromkeys(str(step.interruption) for step in recording.interrupted)
@@ -112,15 +151,19 @@ def _why_no_steps(recording: LoopRecording | None) -> str:
     )
 
 
+def unwatched_runtimes() -> dict[str, str]:
+    """Their titles, by their packages."""
+    return {**OTHER_RUNTIMES, **{spec.packages[0].name: spec.title for spec in specs() if not spec.watch}}
+
+
 def _unseen() -> Iterator[Note]:
-    others = {spec.packages[0].name: spec.title for spec in specs() if not spec.watch}
-    if titles := [title for name, title in {**OTHER_RUNTIMES, **others}.items() if name in sys.modules]:
+    if titles := [title for name, title in unwatched_runtimes().items() if name in sys.modules]:
         yield runtimes_not_recorded(titles)
 
 
 def _notes(recording: LoopRecording) -> Iterator[Note]:
     calls, steps, skipped = list(_contents(recording.iterations)), len(recording.iterations), max(1, recording.skip)
-    if recording.signal.title == REQUEST_TITLE:
+    if recording.signal is REQUEST:
         yield step_is_a_request(calls, steps, skipped)
     else:
         yield step_is_a_turn(recording.signal.title, calls, steps, skipped)
@@ -150,5 +193,6 @@ def _parts(recording: LoopRecording) -> Iterator[Part]:
         context, recorded = recording.contexts[models], session.recorder.finish()
         # An interruption may have come between the end of a recorder's step and that of the iteration.
         steps = [replace(step, warmup=True) if step.start_ns > recording.ended_ns else step for step in session.steps]
-        result = Result(models.runtime, models.facts(), steps, context.notes, None, *where, recorded)
+        facts = replace(models.facts(), inputs=recording.inputs.get(models, []))
+        result = Result(models.runtime, facts, steps, context.notes, None, *where, recorded)
         yield Part(context.folder.name, models.name, result)

@@ -1,39 +1,58 @@
-"""Names the user's functions, by sampling the loop's stack from another thread."""
+"""Samples the loop's stack from another thread."""
 
 from __future__ import annotations
 
 import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
+from typing import NamedTuple
 
-from ..protocol.messages import RangeKind, RangeTime
-from ..runtimes import specs
-from .calls import site_of
-from .frames import is_library
+from .frames import is_library, is_ours, owner_of
 from .step_timer import REST, StepTimer
 
 INTERVAL_SECONDS = 0.001
 #: Python's own 5 ms would let a short loop run whole between two samples.
 SWITCH_SECONDS = 0.0002
-#: Frames that only pass a call on.
-_PLUMBING = {"wrapper", "wrapped", "inner", *(name for spec in specs() for name in spec.wrapper_functions)}
-_LOADER_FILES = tuple(str(Path(file)) for spec in specs() for file in spec.data_loader_files)
+#: A library's transforms may all share one such method, so they go by their own class.
+SHARED_METHODS = ("forward", "__call__")
+
+
+class Frame(NamedTuple):
+    code: CodeType
+    line: int
+    #: The class of a library's object that is being called.
+    owner: str | None = None
+
+
+#: The outermost function comes first.
+Stack = tuple[Frame, ...]
 
 
 @dataclass(frozen=True)
 class Sample:
-    #: The outermost function comes first.
-    stack: tuple[CodeType, ...]
+    stack: Stack
     #: The innermost range that was open.
     within: str | None
     end_ns: int
     duration_ns: int
+    #: Where the duration is only the part in which a device was idle, all of it.
+    host_ns: int | None = None
+
+
+def stack_of(frame: FrameType | None, names_owners: bool = False) -> Stack:
+    found = []
+    while frame is not None:
+        code = frame.f_code
+        if not is_ours(code):
+            has_owner = names_owners and code.co_name in SHARED_METHODS and is_library(code)
+            owner = owner_of(frame) if has_owner else None
+            found.append(Frame(code, frame.f_lineno or 0, None if owner is None else type(owner).__name__))
+        frame = frame.f_back
+    return tuple(reversed(found))
 
 
 class Sampler:
@@ -66,66 +85,8 @@ class Sampler:
         while self._is_on:
             time.sleep(INTERVAL_SECONDS)
             if timer.is_running and not timer.models:
-                range_, frame = timer.innermost, sys._current_frames().get(thread)
-                stack, total = tuple(code for code, _ in reversed(site_of(frame))), timer.own_ns()[range_]
-                within = None if range_ is REST else range_[0]
+                range_ = timer.innermost
+                stack = stack_of(sys._current_frames().get(thread), names_owners=timer.is_loading_data)
+                total, within = timer.own_ns()[range_], None if range_ is REST else range_[0]
                 self._samples.append(Sample(stack, within, timer.clock(), max(0, total - given[range_])))
                 given[range_] = total
-                # It would keep the script's tensors alive.
-                del frame
-
-
-def functions(samples: Sequence[Sample], loop: Collection[CodeType]) -> list[RangeTime]:
-    """`loop` has the functions that lead to the models. Time within a range is that range's own, and not theirs."""
-    times: dict[tuple[CodeType, str | None], RangeTime] = {}
-    totals: Counter[tuple[tuple[CodeType, ...], str | None]] = Counter()
-    for sample in samples:
-        totals[sample.stack, sample.within] += sample.duration_ns
-    for (stack, within), elapsed in totals.items():
-        named = _named(stack, loop)
-        for code in dict.fromkeys(named):
-            if code not in loop or (code is named[-1] and within is None):
-                time = times.setdefault((code, within), _function(code, within))
-                time.duration_ns += elapsed
-                time.self_ns += elapsed if code is named[-1] and within is None else 0
-    return list(times.values())
-
-
-def _named(stack: tuple[CodeType, ...], loop: Collection[CodeType]) -> list[CodeType]:
-    """The user's own functions. Where the loop calls a library itself, the function that it calls there."""
-    stack = tuple(code for code in _within_loader(stack) if not _is_plumbing(code))
-    own = [code for code in stack if not is_library(code)]
-    if own and own[-1] not in loop:
-        return own
-    return [*own, next((code for code in stack if code not in loop), stack[-1])] if stack else []
-
-
-def _within_loader(stack: tuple[CodeType, ...]) -> tuple[CodeType, ...]:
-    """What a DataLoader runs. A progress bar around it, and its own wait for workers, would only repeat its time."""
-    places = {
-        code.co_name: place
-        for place, code in enumerate(stack)
-        if code.co_filename.endswith(_LOADER_FILES) and code.co_name in ("__next__", "fetch")
-    }
-    if "fetch" in places:
-        return stack[places["fetch"] + 1 :]
-    return tuple(code for code in stack[places["__next__"] :] if not is_library(code)) if places else stack
-
-
-def _is_plumbing(code: CodeType) -> bool:
-    is_expression = code.co_name.endswith("comp>") or code.co_name == "<genexpr>"
-    return is_expression or (
-        is_library(code)
-        and (
-            code.co_name in _PLUMBING or code.co_name.endswith("_wrapper") or code.co_filename.endswith("contextlib.py")
-        )
-    )
-
-
-def _function(code: CodeType, within: str | None) -> RangeTime:
-    file = Path(code.co_filename).name
-    # Python 3.11 added the qualified name.
-    name = getattr(code, "co_qualname", code.co_name).replace("<locals>.", "")
-    if name == "<module>":
-        return RangeTime(file, RangeKind.FUNCTION, within=within)
-    return RangeTime(name, RangeKind.FUNCTION, location=f"{file}:{code.co_firstlineno}", within=within)

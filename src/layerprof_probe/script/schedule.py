@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ..protocol.messages import Pass
 from ..protocol.step_counts import DRAINING_STEPS
 from ..timing.order import thue_morse
+from .worker_sampling import WorkersSamples
 
 #: By default: the steps to leave out at the start, and those to record.
 SKIP = 2
@@ -34,6 +35,7 @@ class Loader:
     workers: int = 0
     #: The batches that they may have ready.
     queued: int = 0
+    workers_samples: WorkersSamples | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Needs:
     single: Sequence[Pass] = ()
     takes_turns: bool = True
     loader: Loader = Loader()
+    #: Whether plain steps that follow the layers' pass are as quick as those before it.
+    can_end_plain: bool = False
 
 
 class _Balance:
@@ -78,6 +82,8 @@ class Schedule:
     def __init__(self, steps: int | None, runs: int | None = None, samples: bool = True) -> None:
         """With `runs`, the loop is ours, and goes on until latency and layers each have that many steps."""
         self._steps, self._runs, self._samples = steps, runs, samples
+        #: Whether the time is up, so that only a pass that has had no step gets one.
+        self.hurry = False
         self._taken: Counter[Pass] = Counter()
         self._spent_ns: Counter[Pass] = Counter()
         #: With data workers, the passes of the coming steps.
@@ -91,8 +97,10 @@ class Schedule:
 
     def next(self, needs: Needs) -> Pass | None:
         """None when all the steps are taken."""
+        if self.hurry:
+            return self._first_missing(needs)
         if not needs.takes_turns:
-            return self._in_blocks(needs)
+            return self._plain_last() if needs.can_end_plain else self._in_blocks(needs)
         timed = self._timed()
         left = self._steps_left()
         first = list(needs.single)
@@ -115,6 +123,9 @@ class Schedule:
         is_due = self._samples and self._taken[Pass.FUNCTIONS] <= blocks * SAMPLED_BLOCK
         return Pass.FUNCTIONS if is_due else Pass.LATENCY
 
+    def has_had(self, pass_: Pass) -> bool:
+        return self._taken[pass_] > 0
+
     def balanced(self, size: int, waited_ns: int) -> Pass:
         """LATENCY or LAYERS, so that both get as many steps, with as much input and as long a wait before it."""
         if self._planned:
@@ -136,6 +147,23 @@ class Schedule:
         self._sizes.assign(to_layers)
         self._waits.assign(to_layers)
         return Pass.LAYERS if to_layers else Pass.LATENCY
+
+    def _first_missing(self, needs: Needs) -> Pass | None:
+        passes = [Pass.LATENCY, Pass.LAYERS, *needs.single]
+        if needs.times_operators:
+            passes.append(Pass.OPERATORS)
+        if self._samples:
+            passes.append(Pass.FUNCTIONS)
+        return next((pass_ for pass_ in passes if not self._taken[pass_]), None)
+
+    def _plain_last(self) -> Pass | None:
+        """The longer that plain steps follow each other, the less is left of what a loader had made in advance."""
+        steps = self._steps or STEPS
+        layers = self._runs or max(1, min(TIMED_BLOCK, steps // 3))
+        sampled = min(TIMED_BLOCK, (steps + 3) // 6) if self._samples else 0
+        plain = self._runs or steps - layers - sampled
+        order = [(Pass.LATENCY, 1), (Pass.LAYERS, layers), (Pass.FUNCTIONS, sampled), (Pass.LATENCY, plain)]
+        return next((pass_ for pass_, wanted in order if self._taken[pass_] < wanted), None)
 
     def _steps_left(self) -> int:
         if self._runs:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..protocol.messages import UNNAMED, RangeKind, RangeTime
+from ..protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, LOADER_START, UNNAMED, RangeKind, RangeTime
 
 Range = tuple[str, RangeKind]
 REST = (UNNAMED, RangeKind.FUNCTION)
+WORKERS_START = (LOADER_START, RangeKind.DATA)
 
 
 class Stretch(NamedTuple):
@@ -34,6 +35,10 @@ class StepTimes:
         if not is_in_model:
             self.of(open_ranges[-1] if open_ranges else REST).self_ns += elapsed_ns
 
+    @property
+    def has_waited_for_data(self) -> bool:
+        return any(kind is RangeKind.DATA for _, kind in self.ranges)
+
     def of(self, range_: Range) -> RangeTime:
         if range_ not in self.ranges:
             self.ranges[range_] = RangeTime(*range_)
@@ -42,8 +47,8 @@ class StepTimes:
 
 class StepTimer:
     def __init__(self, clock: Callable[[], int]) -> None:
-        #: The calls of models, and the ranges, that are open. A range may stay open from one step into the next.
-        self.models = 0
+        #: The phases of the calls that are open, and the ranges. A range may stay open from one step into the next.
+        self.models: list[str] = []
         self.ranges: list[Range] = []
         #: Whether the time that is passing is the script's, and when it last stopped being so.
         self.is_running = True
@@ -54,16 +59,34 @@ class StepTimer:
         self.clock, self._last = clock, clock()
         #: Each range's own time since the recording began.
         self._totals: dict[Range, int] = defaultdict(int)
+        self._places: dict[str, int] = defaultdict(int)
 
     def pause(self) -> None:
         now = self.clock()
         if self.is_running:
             self.is_running, self.paused_ns = False, now
-            self.step.add(now - self._last, self.ranges, self.models > 0)
+            self.step.add(now - self._last, self.ranges, bool(self.models))
+            self._places[self._place()] += now - self._last
             if not self.models:
                 self._totals[self.innermost] += now - self._last
             if self.stretches is not None:
-                self.stretches.append(Stretch(self._last, now, tuple(self.ranges), self.models > 0))
+                self.stretches.append(Stretch(self._last, now, tuple(self.ranges), bool(self.models)))
+
+    def _place(self) -> str:
+        if self.models:
+            return self.models[-1]
+        if WORKERS_START in self.ranges:
+            return IN_LOADER_START
+        return IN_DATA if self.is_loading_data else IN_CODE
+
+    def take_places(self) -> dict[str, int]:
+        """Where the time has gone since this was last called."""
+        taken, self._places = self._places, defaultdict(int)
+        return taken
+
+    @property
+    def is_loading_data(self) -> bool:
+        return any(kind is RangeKind.DATA for _, kind in self.ranges)
 
     @property
     def innermost(self) -> Range:

@@ -1,7 +1,7 @@
 """Judges each rule on a comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import polars as pl
@@ -82,7 +82,12 @@ def _of_figure(rule: Rule, accuracy: Accuracy) -> Outcome:
             found = says.class_lost(output.name, lost.label, lost.kept, lost.count)
             return _of_estimate(rule, Estimate(100 * lost.kept / lost.count), found)
         where = f"{output.name} ({output.reading})" if output.reading else output.name
-        return _of_estimate(rule, output.labels.pct, says.labels_kept(where, output.labels.same, output.labels.count))
+        found = says.labels_kept(where, output.labels.same, output.labels.count)
+        outcome = _of_estimate(rule, output.labels.pct, found)
+        others = [each for each in accuracy.outputs if each.labels and each.labels.pct.value < rule.limit]
+        if outcome.status is Status.KEPT and others:
+            return replace(outcome, warning=says.outputs_not_taken_for_scores([each.name for each in others]))
+        return outcome
     return _of_closeness(rule, accuracy)
 
 

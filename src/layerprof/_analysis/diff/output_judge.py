@@ -17,6 +17,8 @@ from .labels import Reading, ScoreLabels, Tally
 CLOSE_COSINE, CLOSE_DB = 0.99, 15
 #: The error must also be this far below the values' spread, unless it is only float32's rounding.
 CLOSE_SPREAD_DB, ROUNDING_DB = 10, 120
+#: It must be this far below what the values vary by in their own places, or B may be ignoring its input.
+CLOSE_VARIATION_DB = 3
 #: Scores are not close if under this share of at least so many labels stay.
 LEAST_KEPT_PCT, FEWEST_LABELS = 50, 8
 #: Where this share of the labels stays, a class that is lost would go unseen.
@@ -26,7 +28,7 @@ EMBEDDING_WIDTH = 64
 #: An axis this long holds a signal's samples, if an input has one like it or the output's name says so.
 FEWEST_SAMPLES, _SOUND = 2000, r"audio|wav|speech"
 _KINDS_BY_NAME = {
-    Kind.SCORES: r"logit|score|prob|softmax|sigmoid|class|mask|pred(?!\w*_box)",
+    Kind.SCORES: r"logit|score|prob|softmax|sigmoid|class|mask|(?<![a-z])seg|pred(?!\w*_box)",
     Kind.EMBEDDING: r"embed|hidden|pool|feature|latent",
     Kind.VALUES: r"box|coord|point|depth|audio|wave",
 }
@@ -112,6 +114,11 @@ class OutputJudge:
         if not parts:
             return Output(self._name)
         verdicts = [closeness(part) for part in parts]
+        hidden_db = [part.spread_db for part in parts if _is_lost_in_error(part)]
+        variation_db = self._parts.variation_db()
+        if variation_db is not None and variation_db < CLOSE_VARIATION_DB and worst_of(verdicts) is not Closeness.SAME:
+            hidden_db.append(variation_db)
+            verdicts.append(Closeness.DIFFERENT)
         if kind is Kind.SCORES and labels and labels.count >= FEWEST_LABELS and labels.pct.value < LEAST_KEPT_PCT:
             verdicts.append(Closeness.DIFFERENT)
         worst = min(
@@ -128,7 +135,7 @@ class OutputJudge:
             labels,
             tally.reading.described(self._rank) if tally else None,
             lost,
-            min((part.spread_db for part in parts if _is_lost_in_error(part)), default=None),
+            min(hidden_db, default=None),
         )
 
     def _kind_of_floats(self, a: Any) -> Kind:

@@ -8,7 +8,7 @@ from ..._model.schema import LayerKind
 from ..._model.table import Table
 from ..measures.times import clock_is_too_coarse
 from ..text import advice, evidence
-from . import arithmetic, memory, structure, whole_step
+from . import arithmetic, memory, structure, whole_loop, whole_step
 from .diagnosis import Diagnosis
 from .finding import Finding
 
@@ -17,6 +17,7 @@ FINDING_COLUMNS = ["finding", "layers", "cost_us", "advice", "evidence", "cost_b
 RULES = [
     whole_step.too_many_threads,
     whole_step.outside_models,
+    whole_step.data_in_graph,
     whole_step.communication,
     whole_step.idle_device,
     whole_step.optimizer,
@@ -46,7 +47,8 @@ def diagnose(recording: Recording) -> list[Finding]:
             for rule in RULES:
                 rule(diagnosis)
         arithmetic.where_the_time_is(diagnosis)
-        diagnosis.findings.sort(key=lambda each: (_is_slight(each), -(each.cost_us or 0)))
+    whole_loop.other_activities(diagnosis, diagnose)
+    diagnosis.findings.sort(key=lambda each: (_is_slight(each), -(each.cost_us or 0)))
     memory.workspace(diagnosis)
     memory.activations(diagnosis)
     return diagnosis.findings

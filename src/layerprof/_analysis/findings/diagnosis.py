@@ -69,6 +69,8 @@ class Diagnosis:
         self._leave_out_queued_time()
 
     def _basis(self) -> Basis:
+        if self.manifest.activity:
+            return Basis.ACTIVITY
         if self.summary.latency_us:
             return Basis.STEP
         return Basis.TRACED_STEP if self.summary.traced_us else Basis.LAYER_TIME

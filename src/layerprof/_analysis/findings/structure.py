@@ -34,7 +34,8 @@ ATTENTION_REACH = 12
 
 def compilation(diagnosis: Diagnosis) -> None:
     """These are told whatever they cost, since they are faults that the compiler itself reports."""
-    compiled = diagnosis.manifest.compilation
+    # A script's backward pass always breaks its graph, and its recompiles are a row of its loop.
+    compiled = None if diagnosis.manifest.is_script else diagnosis.manifest.compilation
     if compiled and compiled.graph_breaks:
         reason = max(compiled.graph_breaks, key=compiled.graph_breaks.__getitem__)
         seen = evidence.graph_is_broken(sum(compiled.graph_breaks.values()), reason)

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import UNNAMED, RangeKind
+from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED, RangeKind
 from layerprof_probe.protocol.note_kinds import model_not_seen
 
 from ..._model.topics import FindingKind
+from ..._runtimes import runtime
 from ..measures import device
 from ..tables.collectives import straggler
 from ..tables.idle import PAUSE_US, idle_times
@@ -53,10 +54,13 @@ def outside_models(diagnosis: Diagnosis) -> None:
         return
     is_model_unseen = any(note.is_a(model_not_seen) for note in diagnosis.manifest.notes)
     ranges = range_times(diagnosis.recording)
-    timed = ranges.drop_nulls("self_us").select("name", "kind", "self_us", "location")
+    timed = ranges.drop_nulls("self_us").select("name", "kind", "self_us", pl.coalesce("hottest_line", "location"))
     for name, kind, self_us, location in timed.rows():
         pct, inner = diagnosis.pct(self_us), _main_child(ranges, name, self_us)
         if kind == RangeKind.DATA:
+            in_workers = ranges.filter(within=IN_WORKERS)["duration_us"]
+            if len(in_workers) and name != LOADER_START:
+                inner = _main_child(ranges, IN_WORKERS, max(in_workers))
             seen = evidence.host_waits_for_data(pct, diagnosis.basis, name, inner)
             situation = replace(diagnosis.situation, types=[name])
             remedy = advice.for_finding(diagnosis.recording, FindingKind.WAITING_FOR_DATA, situation)
@@ -68,8 +72,21 @@ def outside_models(diagnosis: Diagnosis) -> None:
 
 def _main_child(ranges: pl.DataFrame, name: str, self_us: float) -> str | None:
     """The range within another that has most of its time, if any has."""
-    children = ranges.filter(pl.col("duration_us") > self_us / 2, within=name).sort("duration_us")
-    return children["name"][-1] if children.height else None
+    children = ranges.filter(pl.col("duration_us") > self_us / 2, within=name)
+    if not children.height:
+        return None
+    # Of those that have the same time, a function says more than a line, and one that is called more than its caller.
+    innermost = children.filter(pl.col("duration_us") <= 1.05 * pl.col("duration_us").min())
+    is_line = pl.col("location").str.ends_with(pl.col("name"))
+    return str(innermost.sort(is_line, "duration_us")["name"][0])
+
+
+def data_in_graph(diagnosis: Diagnosis) -> None:
+    """A graph may fetch its own batches, and then the wait for them is one of its nodes."""
+    if pattern := runtime(diagnosis.manifest.runtime).data_operators:
+        waits = diagnosis.layers.filter(pl.col("type").str.contains(pattern))
+        seen = evidence.host_waits_for_data(diagnosis.pct_of(waits), diagnosis.basis, "input pipeline", None)
+        diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, diagnosis.time_us(waits), waits, WAITING_PCT)
 
 
 def optimizer(diagnosis: Diagnosis) -> None:

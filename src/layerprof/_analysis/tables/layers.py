@@ -61,6 +61,7 @@ LAYER_COLUMNS = [
     "recomputed",
     "module",
     "inferred",
+    "location",
 ]
 TYPE_COLUMNS = [
     "type",
@@ -183,7 +184,8 @@ def has_phases(recording: Recording) -> bool:
 
 def layers(recording: Recording) -> Table:
     phase = ["phase"] if all_layers(recording)["phase"].n_unique() > 1 else []
-    brief = ["name", "duration_us", "share_pct", *phase, "type", "index", "output_shapes", "allocated_bytes", "flops"]
+    brief = ["name", "duration_us", "share_pct", *phase, "location", "type", "index", "output_shapes"]
+    brief += ["allocated_bytes", "flops"]
     return Table.of("layers", single_layers(recording), LAYER_COLUMNS, brief)
 
 

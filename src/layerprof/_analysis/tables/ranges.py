@@ -25,9 +25,11 @@ RANGE_COLUMNS = [
     "sampled",
     "within",
     "location",
+    "hottest_line",
+    "host_us",
 ]
 _KEY = ["name", "kind", "location", "within"]
-_TIMES = ("duration", "self", "device")
+_TIMES = ("duration", "self", "device", "host")
 
 
 def ranges(recording: Recording) -> Table:
@@ -37,7 +39,7 @@ def ranges(recording: Recording) -> Table:
     if has_device_clock(recording) and not recording.manifest.is_live:
         whole = device_means(recording)["traced_us"]
     frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / whole if whole else None)
-    brief = ["name", "self_us", "duration_us", "step_pct", "kind", "calls", "device_us", "within", "location"]
+    brief = ["name", "self_us", "duration_us", "hottest_line", "step_pct", "kind", "calls", "device_us", "within"]
     lack = "This source has no ranges. " + how_to_capture(
         recording, Missing.RANGES, "Use layerprof record on the script."
     )
@@ -51,8 +53,8 @@ def range_times(recording: Recording) -> pl.DataFrame:
     if recording.manifest.is_script:
         sampled = _per_step(recording, conform(recording["ranges"], SAMPLES), Pass.FUNCTIONS, trimming=0)
         sampled = sampled.filter(pl.col("kind") == RangeKind.FUNCTION, pl.col("name") != UNNAMED)
-        if recording.manifest.runs_on_device:
-            # So few steps are sampled there that they tell only how the timed whole divides.
+        if sampled["host_us"].count() or recording.manifest.runs_on_device:
+            # Beside a device, samples tell only how the timed whole divides.
             whole_us, sampled_us = timed.filter(name=UNNAMED)["self_us"].sum(), sampled["self_us"].sum()
             share = min(1.0, float(whole_us) / float(sampled_us or 1))
             is_outside_ranges = pl.col("within").is_null()
@@ -140,7 +142,7 @@ def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming
     steps = weighted(counted_steps(recording).filter(pl.col("pass") == pass_)).select("step", "rank", "weight")
     samples = samples.join(steps, on="step").with_columns(row=pl.struct(_KEY).rank("dense"))
     found = samples.group_by("row").agg(
-        pl.col(_KEY).first(),
+        pl.col(*_KEY, "hottest_line").first(),
         pl.col("in_module").fill_null(False).all(),
         ran=RAN,
         calls=pl.col("calls").mean(),
@@ -154,6 +156,8 @@ def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming
         *_KEY,
         "duration_us",
         "device_us",
+        "host_us",
+        "hottest_line",
         "in_module",
         self_us=pl.when("is_known").then("self_us"),
         calls=(pl.col("calls") * pl.col("ran")).round().clip(1).cast(pl.Int64),

@@ -13,11 +13,14 @@ TO_TEST = "To test it:"
 WORK_IS_QUEUED = Advice(
     "It cannot tell why. Check whether another process uses the device, and record with Nsight Systems."
 )
+LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, so that collections skip them.")
 _SPEED_UP = "Do it less often, do it once and keep the result, do it for a whole batch, or move it to the data workers."
 _FIXED = {
     FindingKind.TOO_MANY_THREADS: "Use {cores} threads.",
     FindingKind.WAITING_FOR_DATA: "Load the next batch in other processes, while the model runs.",
     FindingKind.SLOW_CODE: _SPEED_UP,
+    FindingKind.OTHER_CALLS: "Run it less often, on fewer examples, or in larger batches.",
+    FindingKind.RARE_WORK: "Do it less often, or in another thread or process while the loop goes on.",
     FindingKind.STRAGGLER: "Open rank {rank}'s file alone, and look for more data, a slower loader or a slower device.",
     FindingKind.EXPOSED_COMMUNICATION: "Overlap it with computation, or send less: less often, or in a lower "
     "precision.",

@@ -8,7 +8,7 @@ from layerprof_probe.protocol.notes import Note, note
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..measures import device
-from ..tables import summary
+from ..tables import loop, summary
 from ..tables.idle import idle_times
 from ..tables.layers import all_layers, has_phases, phase_names, types
 from ..tables.roofline import layer_roofline
@@ -36,7 +36,9 @@ LEAST_SHARE = 0.05
 def sentences(recording: Recording) -> list[str]:
     """About a step. The most important comes first."""
     of_step = _of_device(recording) if device_parts(recording) else _of_step(recording)
-    return [*of_ranks(recording), *of_step]
+    is_mostly_steps = loop.steps_pct(recording) >= loop.MOSTLY_STEPS_PCT
+    of_loop = [] if is_mostly_steps else [f"The loop is {headline.loop_shares(recording)}."]
+    return [*of_ranks(recording), *of_loop, *of_step]
 
 
 def of_ranks(recording: Recording) -> list[str]:

@@ -31,6 +31,7 @@ class Basis(StrEnum):
     TRACED_STEP = "a traced step"
     UNQUEUED_STEP = "a traced step's own time"
     LAYER_TIME = "layer time"
+    ACTIVITY = "their time"
 
 
 class Unknown(StrEnum):
@@ -76,8 +77,21 @@ def host_waits_for_data(pct: float, basis: Basis, range_name: str, inner_range: 
 
 @note
 def time_in_range(pct: float, basis: Basis, range_name: str, location: str | None, inner_range: str | None) -> str:
-    where = f"{range_name} ({location})" if location else range_name
+    where = f"{range_name} ({location})" if location and not location.endswith(range_name) else range_name
     return f"{_share(pct, basis)} is in {where}{_mostly('in', inner_range)}, and in no layer."
+
+
+@note
+def time_in_activity(
+    pct: float, activity: str, calls: int, each_us: float, function: str | None, line: str | None
+) -> str:
+    where = _mostly("in", None if function and function in activity else function) + (f" ({line})" if line else "")
+    return f"{pct:.0f}% of the loop is {activity}{where}: {plural(calls, 'time')}, {duration(each_us)} each."
+
+
+@note
+def within_activity(pct: float, activity: str, evidence: str) -> str:
+    return f"{pct:.0f}% of the loop is {activity}. {evidence}"
 
 
 @note

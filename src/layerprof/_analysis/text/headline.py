@@ -12,11 +12,11 @@ from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
 from ..._correlate.assemble import GRAPH_REPLAY
 from ..._model.manifest import Manifest
 from ..._model.recording import Recording
-from ..._model.schema import LayerKind
+from ..._model.schema import LayerKind, LoopKind
 from ..._runtimes import runtime
 from ..measures.device import devices_in_a_rank
 from ..measures.times import counted_steps
-from ..tables import roofline, summary
+from ..tables import loop, roofline, summary
 from ..tables.collectives import Straggler, straggler
 from ..tables.layers import all_layers, by_phase, precision_label
 from ..tables.ranges import range_times
@@ -24,12 +24,14 @@ from ..tables.summary import Summary
 
 #: From this share of a step, the wait for one rank is worth a line.
 STRAGGLING = 0.03
+MOST_ACTIVITIES = 4
 
 
 class FigureKind(StrEnum):
     """A line of the headline. A value is its label."""
 
     ATTRIBUTED = "Attributed"
+    LOOP = "Whole loop"
     LATENCY = "Latency"
     STEP = "Step"
     TRACED_STEP = "Traced step"
@@ -100,15 +102,18 @@ def setting(recording: Recording) -> str:
 
 
 def title(recording: Recording) -> str:
-    model = recording.manifest.model
+    model = ": ".join(filter(None, [recording.manifest.model, recording.manifest.activity]))
     return f"{model}  ({where})" if (where := setting(recording)) else model
 
 
 def figures(recording: Recording) -> list[Figure]:
     """What is unknown is left out."""
     found = summary.figures(recording)
+    whole = list(_of_loop(recording))
     return [
+        *(each for each in whole if each.is_key),
         *_of_step(recording, found),
+        *(each for each in whole if not each.is_key),
         *_of_serving(recording),
         *_of_form(recording.manifest, found),
         *_of_work(found),
@@ -190,6 +195,23 @@ def phases(recording: Recording) -> list[Figure]:
     ]
 
 
+def loop_shares(recording: Recording) -> str:
+    rows = loop.activities(recording).select("name", "loop_pct", "function").head(MOST_ACTIVITIES).rows()
+    return ", ".join(
+        f"{'under 1' if pct < 1 else round(pct)}% {name}"
+        + (f" (mostly {function})" if function and function not in name else "")
+        for name, pct, function in rows
+    )
+
+
+def _of_loop(recording: Recording) -> Iterator[Figure]:
+    rows = loop.activities(recording)
+    if rows.height > 1:
+        each_step = duration(float(rows["total_us"].sum()) / loop.step_count(recording))
+        is_key = loop.steps_pct(recording) < loop.MOSTLY_STEPS_PCT
+        yield Figure(FigureKind.LOOP, f"{each_step} for each step", loop_shares(recording), is_key)
+
+
 def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
     if found.attributed_pct is not None:
         yield Figure(FigureKind.ATTRIBUTED, f"{found.attributed_pct:.1f}%", "of device time is tied to a layer")
@@ -263,7 +285,7 @@ def _of_form(manifest: Manifest, found: Summary) -> Iterator[Figure]:
         growth = size(found.kv_cache_bytes_per_token or 0)
         yield Figure(FigureKind.KV_CACHE, size(found.kv_cache_bytes), f"at the end, growing by {growth} a token")
     if found.compile_us:
-        yield Figure(FigureKind.COMPILING, duration(found.compile_us), "in no other figure")
+        yield Figure(FigureKind.COMPILING, duration(found.compile_us), "at the start, and in no other figure")
 
 
 def _of_work(found: Summary) -> Iterator[Figure]:
@@ -285,7 +307,9 @@ def _spread(recording: Recording, found: Summary) -> str:
     if recording.manifest.is_script:
         plain = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY).height
         ranks = f" over {found.ranks} ranks" if found.ranks > 1 else ""
-        return interval + plural(plain, "plain step") + ranks
+        inner = loop.activities(recording).filter(kind=LoopKind.INNER_CALLS)["name"]
+        including = f"; with its {' and '.join(inner)}" if len(inner) else ""
+        return interval + plural(plain, "plain step") + ranks + including
     return interval + plural(found.steps, "run") + processes
 
 

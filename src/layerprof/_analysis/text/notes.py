@@ -36,6 +36,19 @@ def script_is_noisy(margin: float) -> str:
 
 
 @warning
+def core_was_shared(waited_pct: float) -> str:
+    return (
+        f"The script's core was shared: for {waited_pct:.0f}% of its time it waited for one, behind another job or "
+        "its own threads and workers. The times include that, and may not add up. Record it with a core to itself."
+    )
+
+
+@note
+def all_steps_differ_from_profiled(steps: int, mean_us: float) -> str:
+    return f"The mean of all {steps:,} timed steps is {duration(mean_us)}. The figures are those of the profiled ones."
+
+
+@warning
 def script_layers_too_quick() -> str:
     return "Most layers are too quick for the runtime's clock, so their times and sum are unknown."
 

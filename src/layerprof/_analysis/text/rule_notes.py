@@ -129,6 +129,14 @@ def labels_kept(output: str, same: int, count: int) -> str:
     return f"{count - same:,} of {plural(count, 'label')} changed in {output}, and {_share(same, count)} stayed."
 
 
+@warning
+def outputs_not_taken_for_scores(outputs: list[str]) -> str:
+    return (
+        f"top1 did not judge {', '.join(outputs)}, which may not hold class scores, and would break it. If it does, "
+        "gate on it with --metric, or put 'scores' in its name."
+    )
+
+
 @note
 def class_lost(output: str, label: int, kept: int, count: int) -> str:
     return f"class {label} keeps only {kept:,} of its {plural(count, 'label')} in {output}."

@@ -9,11 +9,11 @@ from layerprof_probe.protocol.messages import Pass, Pattern
 from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
-from ..._model.schema import SpanKind
+from ..._model.schema import LoopKind, SpanKind
 from ..measures.device import device_steps, devices_in_a_rank, has_device_clock
 from ..measures.times import clock_is_too_coarse, counted_steps, layer_samples, timed, weighted
 from ..measures.work import step_costs
-from ..tables import counters
+from ..tables import counters, loop
 from ..tables.collectives import straggler
 from ..tables.layers import all_layers
 from ..tables.roofline import layer_roofline
@@ -29,6 +29,8 @@ UNEXPLAINED_PCT = 10
 OVERLAP = 1.05
 #: One step's or rank's work over another's.
 UNEQUAL = 1.25
+#: The share of its time that a script waited for a core: enough to say so, and enough to explain its noise.
+SHARED_PCT, EXPLAINS_PCT = 25, 10
 #: A script with this many steps had room for every pass that it could use.
 FEW_STEPS = 5
 
@@ -63,14 +65,26 @@ def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
     if any(lacks) and steps.height < FEW_STEPS:
         yield kinds.too_few_steps_to_measure(*lacks)
     times, margin = _plain_times_us(recording), _margin(summary)
+    doubts = []
     if recording.manifest.steps_differ and len(times) > 1:
         yield kinds.script_steps_differ(min(times), max(times))
     elif margin is not None and margin > 2 * NOISY_MARGIN:
-        yield kinds.script_is_noisy(margin)
+        doubts.append(kinds.script_is_noisy(margin))
     if clock_is_too_coarse(recording):
         yield kinds.script_layers_too_quick()
     elif summary.explained_pct and _is_unexplained(summary):
-        yield kinds.script_parts_do_not_add_up(summary.explained_pct)
+        doubts.append(kinds.script_parts_do_not_add_up(summary.explained_pct))
+    waited_pct = recording.manifest.core_wait_pct or 0
+    yield from [kinds.core_was_shared(waited_pct)] if waited_pct > (EXPLAINS_PCT if doubts else SHARED_PCT) else doubts
+    yield from _of_whole_loop(recording, summary)
+
+
+def _of_whole_loop(recording: Recording, summary: Summary) -> Iterator[Note]:
+    """Most of a loop's steps may come after those that were profiled."""
+    rows = loop.activities(recording).filter(pl.col("kind").is_in([LoopKind.STEPS, LoopKind.INNER_CALLS]))
+    steps, mean_us = loop.step_count(recording), float(rows["total_us"].sum()) / loop.step_count(recording)
+    if summary.latency_us and rows.height and not 1 / UNEQUAL < mean_us / summary.latency_us < UNEQUAL:
+        yield kinds.all_steps_differ_from_profiled(steps, mean_us)
 
 
 def _is_unexplained(summary: Summary) -> bool:

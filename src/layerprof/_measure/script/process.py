@@ -5,13 +5,26 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from layerprof_probe.protocol.messages import FAILURE, REQUEST, SCRIPT_RESULT, Request, ScriptRequest
+import msgspec
+
+from layerprof_probe.protocol.messages import (
+    FAILURE,
+    REQUEST,
+    SCRIPT_RESULT,
+    STATUS,
+    TERMINATED,
+    Request,
+    ScriptRequest,
+    Stage,
+    Status,
+)
 
 from ..._model.errors import InputError
 from ..interpreters import interpreter, pack
@@ -21,10 +34,17 @@ from ..scratch import check_not_full
 FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 #: How long a signal that was sent to the whole group may take to end the witness.
 WITNESS_SECONDS = 0.2
+#: How often to look for news of the script, and how many times SIGTERM may be seen to have had no effect.
+POLL_SECONDS, UNANSWERED_POLLS = 0.25, 3
 
 
-def run_script(request: ScriptRequest, python: str | None, folder: Path) -> int:
-    """Its exit status, which is negative for a signal."""
+def run_script(
+    request: ScriptRequest,
+    python: str | None,
+    folder: Path,
+    hear: Callable[[Status | None], None] = lambda status: None,
+) -> int:
+    """Its exit status, which is negative for a signal. `hear` gets each of the probe's statuses, and None between."""
     (folder / REQUEST).write_text(json.dumps(asdict(request)), encoding="utf-8")
     staged(Request(), folder)
     # A launcher of ranks asks for unbuffered output.
@@ -35,7 +55,34 @@ def run_script(request: ScriptRequest, python: str | None, folder: Path) -> int:
     except OSError as error:
         raise InputError(f"Cannot start {command[0]}: {error.strerror}. Check --python.") from None
     with _signals_forwarded(script):
-        return script.wait()
+        return _wait(script, folder, hear)
+
+
+def _wait(script: "subprocess.Popen[bytes]", folder: Path, hear: Callable[[Status | None], None]) -> int:
+    """A script that SIGTERM finds in a long native call cannot act on it, so it is ended from here."""
+    waiter = threading.Thread(target=script.wait, daemon=True)
+    waiter.start()
+    heard, is_saving, unanswered = 0, False, 0
+    while True:
+        waiter.join(POLL_SECONDS)
+        has_ended = not waiter.is_alive()
+        for status in _statuses(folder)[heard:]:
+            heard, is_saving = heard + 1, is_saving or status.stage is Stage.SAVING
+            if not (has_ended and status.stage is Stage.FINISHED):
+                hear(status)
+        is_terminated = (folder / TERMINATED).exists() and (folder / TERMINATED).stat().st_size > 0
+        if has_ended:
+            return -signal.SIGTERM if is_terminated and script.returncode < 0 else script.returncode
+        hear(None)
+        unanswered += is_terminated and not is_saving
+        if unanswered > UNANSWERED_POLLS:
+            os.kill(script.pid, signal.SIGKILL)
+
+
+def _statuses(folder: Path) -> list[Status]:
+    """A line that is still being written is left for the next time."""
+    lines = (folder / STATUS).read_bytes().split(b"\n")[:-1] if (folder / STATUS).exists() else []
+    return [msgspec.json.decode(line, type=Status) for line in lines]
 
 
 def check_has_result(folder: Path, status: int) -> None:

@@ -1,7 +1,7 @@
 """Reads what the probe recorded of the user's own code."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,10 +9,10 @@ import polars as pl
 
 from layerprof_probe.protocol.collector import collector_paused
 from layerprof_probe.protocol.commands import Failure
-from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, Part, ScriptResult, Step, Variation
+from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, LoopResult, Part, ScriptResult, Step, Variation
 from layerprof_probe.protocol.notes import Note
 
-from ..._correlate import step_choice
+from ..._correlate import loop, step_choice
 from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
 from ..._model.errors import InputError
@@ -24,6 +24,7 @@ from ..._runtimes.base.capture import Capture
 from ..passes import join_passes, step_frame
 from ..results import manifest_of, read_answer
 from ..scratch import check_not_full, room_checked
+from ..source_lines import with_source_lines
 from .notes import other_runtimes_ran, some_models_ran_on_cpu
 
 
@@ -38,7 +39,21 @@ def _read(folder: Path, title: str, rank: int | None) -> Recording:
         failure = read_answer(folder / FAILURE, Failure)
         raise InputError(failure.reason, failure)
     result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
-    choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead)
+    main, script_folder = result.main, Path(result.folder)
+    whole = loop.divide(result.turns, result.activities, main.is_training, main.workers > 0)
+    recording = _of_loop(folder, main, title, rank, whole.with_rare_work)
+    recording.manifest.core_wait_pct = whole.core_wait_pct
+    recording = with_source_lines(recording.replace(loop=whole.table.with_columns(rank=rank or 0)), script_folder)
+    for activity in result.activities:
+        if activity.loop and activity.loop.parts and activity.name in whole.table["name"]:
+            own = with_source_lines(_of_loop(folder, activity.loop, title, rank), script_folder)
+            own.manifest.activity = activity.name
+            recording.activities.append(own)
+    return recording
+
+
+def _of_loop(folder: Path, result: LoopResult, title: str, rank: int | None, rare: Collection[int] = ()) -> Recording:
+    choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead, rare)
     with collector_paused():
         parts = [_of_part(folder, part, result, choice.variation, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
@@ -55,7 +70,7 @@ def _read(folder: Path, title: str, rank: int | None) -> Recording:
     return Recording(manifest, whole.__getitem__, steps=whole["steps"].with_columns(rank=rank or 0))
 
 
-def _of_part(folder: Path, part: Part, script: ScriptResult, variation: Variation, title: str) -> Recording:
+def _of_part(folder: Path, part: Part, script: LoopResult, variation: Variation, title: str) -> Recording:
     mode = "train" if script.is_training else "infer"
     manifest = manifest_of(part.result, origin="record", model=title, mode=mode, variation=variation)
     capture, reader = Capture(folder / part.folder, part.result, manifest), runtime(part.result.runtime)

@@ -6,6 +6,7 @@ import polars as pl
 
 from ..._analysis.findings import findings
 from ..._analysis.tables import layers, relations, roofline, xsp
+from ..._analysis.tables.source import with_code
 from ..._analysis.text import conclusion
 from ..._model.columns import XSP_LAYERS, XSP_TYPES
 from ..._model.errors import MissingData
@@ -28,7 +29,7 @@ def layer_information(recording: Recording, palette: Colours) -> Page:
     more = roofline.layer_roofline(recording).select(*_PLACE, "live_at_peak_bytes")
     frame = pl.concat([theirs[:, :5], own.select("share_pct"), theirs[:, 5:], ours, more], how="horizontal")
     grid = Grid(
-        Table("layers", frame, _shown_first(recording, own)),
+        Table("layers", with_code(frame, recording), _shown_first(recording, own)),
         "Layer",
         "layer_name",
         _TIME,

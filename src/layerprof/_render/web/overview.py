@@ -9,14 +9,14 @@ from layerprof_probe.protocol.notes import Note
 
 from ..._analysis.findings import findings
 from ..._analysis.measures.times import counted_steps
-from ..._analysis.tables import layers, ranges, relations, summary
+from ..._analysis.tables import layers, loop, ranges, relations, summary
 from ..._analysis.text import conclusion, headline, warnings
 from ..._analysis.text.headline import FigureKind
 from ..._analysis.text.notes import pages_left_out
 from ..._model.errors import MissingData
 from ..._model.machine_text import as_texts
 from ..._model.recording import Recording
-from . import bars, charts, device_pages, findings_page
+from . import bars, charts, device_pages, findings_page, loop_page
 from .blocks import Block, Card, Cards, Chart, Facts, Figures, Key, Lead, Notes, Page, Ref, Text, linked
 from .colours import GREY, SLATE, Colours
 
@@ -42,6 +42,7 @@ def page(recording: Recording, palette: Colours, missing: Mapping[str, MissingDa
         Figures(
             [(each.label, each.value, _linked(recording, each.detail, each.subjects)) for each in listed if each.is_key]
         ),
+        *([loop_page.shares(recording)] if loop.steps_pct(recording) < loop.MOSTLY_STEPS_PCT else []),
         *_division(recording),
         _notes(recording, [*notes[:first], *(each for each in notes[first:] if each.warning)]),
         _first_findings(recording, cards),

@@ -16,6 +16,7 @@ from . import (
     device_pages,
     findings_page,
     layer_pages,
+    loop_page,
     memory_page,
     overview,
     roofline_page,
@@ -29,6 +30,7 @@ from .sweep_pages import SweepPages
 #: where there is nothing to capture.
 PAGES: dict[str, Callable[[Recording, colours.Colours], Page | None]] = {
     "Findings": findings_page.findings_page,
+    "Whole Loop": loop_page.loop_page,
     "Your Code": structure_pages.ranges_page,
     "Layer Information": layer_pages.layer_information,
     "Layer Aggregated Information": layer_pages.layer_aggregated_information,

@@ -1,10 +1,12 @@
 """The user's ranges, the operators, and repeated blocks."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import polars as pl
 
 from ..._analysis.tables import folded, operators, ranges, relations, shapes
+from ..._analysis.tables.source import with_code
 from ..._analysis.text import conclusion
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
@@ -24,7 +26,7 @@ def ranges_page(recording: Recording, palette: Colours) -> Page | None:
     around = relations.rows_named(frame["within"], frame["name"])
     inside = frame.select(around=around, inner=pl.int_range(pl.len()), time="duration_us")
     grid = Grid(
-        table,
+        replace(table, frame=with_code(frame, recording)),
         "Range",
         "name",
         column,

@@ -106,6 +106,8 @@ class Runtime:
     #: Patterns for the names of ranges that it marks itself: waits for data, and others that are not the user's.
     data_ranges: str | None = None
     own_ranges: str | None = None
+    #: A pattern for the types of node that wait for a batch.
+    data_operators: str | None = None
     #: What tables call the waits for data.
     data_range_name: str = "data"
 

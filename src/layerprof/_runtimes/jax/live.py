@@ -1,19 +1,18 @@
 """Reads what the probe recorded from JAX."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
-from layerprof_probe.runtimes.jax import STEP_MARK, Recorded
+from layerprof_probe.runtimes.jax import OWN_PROGRAM, Recorded
 
 from ..._model.errors import InputError
 from ..base.capture import Capture, PassTrace
-from ..shared.xla import files, reading, tables
-from ..shared.xla.events import Space
+from ..shared.xla import live, tables
 from ..shared.xla.labels import CONTAINERS
 from ..shared.xla.spans import tie
-from ..shared.xla.steps import Window, step_at
 from ..shared.xla.work import Work
 from . import notes
 
@@ -23,11 +22,16 @@ OVERLAP = 1.05
 
 def read(capture: Capture) -> Iterator[PassTrace]:
     manifest = capture.manifest
-    spaces = [files.from_protobuf(capture.source(name), manifest) for name in capture.recorded(Recorded).traces]
-    found = reading.read(_joined(spaces), manifest)
-    steps = [Window(event.start_ns, event.end_ns) for event in found.activity.host if event.name == STEP_MARK]
-    executions, device_work = _within(steps, found.executions), _within(steps, found.device_work)
+    if not (traces := capture.recorded(Recorded).traces):
+        return
+    found = live.read(capture, traces)
+    steps = live.steps(found.activity.host)
+    # Between the steps of a run, the probe copies the arguments that were donated.
+    windows = live.calls(found.activity.host) if manifest.is_script else steps
+    executions, device_work = (_theirs(live.within(windows, each)) for each in (found.executions, found.device_work))
     if not executions and not device_work:
+        if manifest.is_script:
+            return
         raise InputError("JAX ran no instruction in a step. The function must return what it computes.")
     overlap = 1 if device_work else _overlap(executions)
     if overlap > OVERLAP:
@@ -35,25 +39,11 @@ def read(capture: Capture) -> Iterator[PassTrace]:
     spans = tie(executions, device_work, steps)
     labels = [span.label for span in spans if span.label]
     trace = tables.trace(manifest, spans, steps, labels, pl.col("phase").fill_null("forward"))
-    yield PassTrace(Pass.LAYERS, trace, capture.steps(Pass.LAYERS))
+    yield PassTrace(Pass.LAYERS, replace(trace, phases=live.phases(found.activity.host)), capture.steps(Pass.LAYERS))
 
 
-def _joined(spaces: Sequence[Space]) -> Space:
-    """Each trace's clock starts at zero, so each is moved to follow the one before."""
-    whole, offset_ns = Space([]), 0
-    for space in spaces:
-        lines = [line for plane in space.planes for line in plane.lines]
-        for line in lines:
-            line.events[:] = [event._replace(start_ns=event.start_ns + offset_ns) for event in line.events]
-        offset_ns = max((event.end_ns + 1 for line in lines for event in line.events), default=offset_ns)
-        whole.planes += space.planes
-        whole.programs |= space.programs
-    return whole
-
-
-def _within(steps: list[Window], work: list[Work]) -> list[Work]:
-    """Between steps, the probe copies the arguments that were donated."""
-    return [each for each in work if step_at(steps, each.issued_ns) is not None]
+def _theirs(work: list[Work]) -> list[Work]:
+    return [each for each in work if not (each.label and each.label.program and OWN_PROGRAM in each.label.program.name)]
 
 
 def _overlap(executions: list[Work]) -> float:

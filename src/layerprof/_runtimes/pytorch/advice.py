@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from layerprof_probe.runtimes.pytorch import WORKERS_START
+from layerprof_probe.protocol.messages import LOADER_START
 
 from ..._model.situation import LESS_WORK, TUNE, Advice, Situation
 from ..._model.topics import FindingKind, Missing
@@ -142,7 +142,7 @@ def _optimizer(situation: Situation) -> Advice | None:
 
 
 def _data(situation: Situation) -> Advice:
-    if WORKERS_START in situation.types:
+    if LOADER_START in situation.types:
         return Advice("Give the DataLoader persistent_workers=True, so that each epoch does not start them again.")
     return Advice("Give the DataLoader num_workers, or more of them, and do less in __getitem__ and collate_fn.")
 

@@ -8,12 +8,12 @@ import numpy.typing as npt
 import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
-from layerprof_probe.runtimes.pytorch import BEGIN, END, MARK, PAUSE, RESUME, STEP_INDEX, TIMERS, Recorded
+from layerprof_probe.runtimes.pytorch import BEGIN, END, LINE, MARK, PAUSE, RESUME, STEP_INDEX, TIMERS, Recorded
 
 from ..._model.columns import COLUMNS
 from ..._model.schema import LayerKind, SpanKind, SpanKinds, numbered
 from ..._model.signatures import Signature
-from ..._model.trace import SUBJECTS, TimerCost, Trace, end_ns
+from ..._model.trace import SUBJECTS, TimerCost, Trace, end_ns, named
 from ..base.capture import SHAPES_PASSES, Capture, PassTrace
 from . import additions, cpu_libraries, names, notes
 from .execution_trace import Outputs, read_outputs
@@ -61,6 +61,7 @@ def _instruments(recorded: Recorded) -> pl.DataFrame:
             "kind": LayerKind.COMPILED if each.is_compiled else None,
             "parent": each.parent,
             "modules": each.modules,
+            "location": each.location,
             "sources": None if each.modules is None else [path for path in each.modules if path],
         }
         for each in recorded.instruments
@@ -120,12 +121,16 @@ def _profiled(
     begins, ends = (_instants(events, name) for name in (BEGIN, END))
     steps = begins.select("start_ns", "lane", duration_ns=ends["start_ns"] - begins["start_ns"])
     events = events.filter(~pl.col("name").is_in([BEGIN, END, PAUSE, RESUME]))
+    if has_shapes:
+        events = _with_locations(events, recorded.lines)
     if recorded.has_waited and pass_ is Pass.OPERATORS:
         events = _without_waiting_mode(events)
     is_mark = pl.col("kind") == SpanKind.MODULE
     marks = numbered(events.filter(is_mark).sort("start_ns", -pl.col("duration_ns"), "order"), "subject")
     indexes = marks["name"].cast(pl.String).str.strip_prefix(MARK).cast(pl.Int32)
     called = instruments[indexes].hstack(_call_shapes(indexes, recorded)) if has_shapes else instruments[indexes]
+    if has_shapes:
+        called = called.with_columns(pl.col("location").fill_null(marks["location"]))
     label = pl.coalesce("phase", pl.when(pl.col("name") == "").then("type").otherwise("name"))
     kind = pl.when(pl.col("phase").is_null()).then(pl.lit(SpanKind.MODULE)).otherwise(pl.lit(SpanKind.ANNOTATION))
     parts = [
@@ -150,6 +155,16 @@ def _profiled(
         modules=_module_tree(instruments),
     )
     return trace, indexes
+
+
+def _with_locations(events: pl.DataFrame, lines: list[str | None]) -> pl.DataFrame:
+    """Each event has the line that was last marked in its thread. The marks themselves are dropped."""
+    is_mark = named(events, f"^{LINE}")
+    numbers = pl.col("name").cast(pl.String).str.strip_prefix(LINE).cast(pl.Int32)
+    marks = events.filter(is_mark).select("lane", "start_ns", line=numbers).sort("start_ns")
+    events = numbered(events.filter(~is_mark), "row").sort("start_ns")
+    events = events.join_asof(marks, on="start_ns", by="lane", check_sortedness=False).sort("row")
+    return events.with_columns(location=pl.Series(lines, dtype=pl.String).gather(events["line"])).drop("row", "line")
 
 
 def _without_waiting_mode(events: pl.DataFrame) -> pl.DataFrame:

@@ -16,6 +16,7 @@ RUNTIME = Runtime(
     traced_form="its frozen graph",
     operation=operators.operation,
     attention_products=r"BatchMatMul|^_?(Mkl)?Einsum$",
+    data_operators=r"^(MultiDevice)?IteratorGetNext",
     remedies=advice.REMEDIES,
     advise=advice.advise,
 )

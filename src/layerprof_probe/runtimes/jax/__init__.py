@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..base import Context, Live, Package, Spec, Workload
 from . import functions
 
-#: The name of each step's event in a trace.
-STEP_MARK = "layerprof step"
+if TYPE_CHECKING:
+    from ...script.observer import Observer
+
+#: The name of the program by which a script's results are waited for.
+OWN_PROGRAM = "layerprof_result"
 #: XLA sizes its CPU thread pools by the first of these that is set.
 THREAD_VARIABLES = ("PJRT_NPROC", "NPROC")
 #: A kernel in a command buffer is traced without its instruction (xprof issue 3070).
@@ -28,6 +32,12 @@ def _open(context: Context, live: Live | None) -> Workload:
     return FunctionWorkload(context, live)
 
 
+def _watch(observer: Observer) -> None:
+    from .watcher import Watcher
+
+    Watcher(observer).start()
+
+
 SPEC = Spec(
     name="jax",
     packages=(
@@ -39,4 +49,5 @@ SPEC = Spec(
     thread_variables=THREAD_VARIABLES[:1],
     flags={FLAGS_VARIABLE: NO_COMMAND_BUFFERS},
     open=_open,
+    watch=_watch,
 )

@@ -11,7 +11,8 @@ import jax
 from ...protocol.errors import Refusal, first_line
 from ...protocol.messages import Pass
 from ..base import Context, Recorder
-from . import STEP_MARK, Recorded
+from ..shared.xla_script import STEP_MARK
+from . import Recorded
 
 if TYPE_CHECKING:
     from .workload import FunctionWorkload

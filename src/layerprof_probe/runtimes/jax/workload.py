@@ -17,7 +17,7 @@ from . import FLAGS_VARIABLE, NO_COMMAND_BUFFERS, THREAD_VARIABLES, call, flax_m
 from .notes import command_buffers_are_off
 from .recorder import TraceRecorder
 
-_COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
+COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
 
 
 class FunctionWorkload(Workload):
@@ -26,7 +26,7 @@ class FunctionWorkload(Workload):
     def __init__(self, context: Context, live: Live) -> None:
         self._context = context
         self._request, self._notes, self._live = context.request, context.notes, live
-        self._threads = _threads(self._request.threads)
+        self._threads = threads_in_use(self._request.threads)
         self._asked_device = _device(self._request)
         if self._asked_device:
             context.cleanup.enter_context(jax.default_device(self._asked_device))
@@ -103,7 +103,7 @@ class FunctionWorkload(Workload):
             self._notes.append(command_buffers_are_off())
         return Facts(
             jax.__version__,
-            device=_kind(self.device),
+            device=device_kind(self.device),
             device_name=None if on_cpu else self.device.device_kind,
             threads=self._threads,
             batch_size=self._live.batch or self._request.batch or self._evident_batch(),
@@ -118,7 +118,7 @@ class FunctionWorkload(Workload):
         return sizes.pop() if len(sizes) == 1 else None
 
     def _count_compiles(self, event: str, seconds: float, **details: Any) -> None:
-        self._compiles += event == _COMPILED_EVENT
+        self._compiles += event == COMPILED_EVENT
 
 
 def _readable(value: Any) -> Any:
@@ -129,7 +129,7 @@ def _readable(value: Any) -> Any:
     return value.todense() if hasattr(value, "todense") else value
 
 
-def _threads(asked: int | None) -> int:
+def threads_in_use(asked: int | None) -> int:
     """A child process has the request's in its environment. The user's own process has fixed them already."""
     settings = (os.environ.get(name, "") for name in THREAD_VARIABLES)
     threads = next((int(each) for each in settings if each.isdecimal() and int(each)), machine.cores())
@@ -147,7 +147,7 @@ def _device(request: Request) -> Any | None:
     try:
         return jax.local_devices(backend=request.device_type)[request.device_index]
     except (RuntimeError, IndexError):
-        present = ", ".join(f"{_kind(device)}:{number}" for number, device in enumerate(jax.local_devices()))
+        present = ", ".join(f"{device_kind(device)}:{number}" for number, device in enumerate(jax.local_devices()))
         remedy = "add cpu to JAX_PLATFORMS" if request.device == "cpu" else "check its plug-in, such as jax[cuda12]"
         raise Refusal(
             f"JAX finds no device {request.device}. It finds: {present.replace('cpu:0', 'cpu')}. Use one of those, or "
@@ -155,7 +155,7 @@ def _device(request: Request) -> Any | None:
         ) from None
 
 
-def _kind(device: Any) -> str:
+def device_kind(device: Any) -> str:
     if device.platform != "gpu":
         return device.platform
     return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"

@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ METHODS = ("run", "run_with_ort_values", "run_with_iobinding")
 class OnnxSubject(ModelGroup):
     runtime = "onnxruntime"
 
-    def __init__(self, session: Any, feed: Mapping[str, Any], can_replay: bool, taken: Collection[str | None]) -> None:
+    def __init__(self, session: Any, can_replay: bool, taken: Collection[str | None]) -> None:
         """`taken` has the names of the other sessions that are alive."""
         file = getattr(session, "_model_path", None)
         stem = Path(file).stem if file else None
@@ -46,7 +46,6 @@ class OnnxSubject(ModelGroup):
             device=device_of(provider),
             provider=None if provider == CPU_PROVIDER else provider,
             threads=options.intra_op_num_threads or machine.physical_cores(),
-            inputs=described.describe({name: each for name, each in feed.items() if hasattr(each, "dtype")}),
         )
 
     def recorder(self, context: Context) -> Recorder:
@@ -70,11 +69,15 @@ def watch(observer: Observer) -> None:
                     return None
                 if session not in subjects:
                     taken = {each.name for each in subjects.values()}
-                    subjects[session] = OnnxSubject(session, feed, method == "run", taken)
+                    subjects[session] = OnnxSubject(session, method == "run", taken)
                 subject, site = subjects[session], site_of(sys._getframe())
                 signal = Signal((subject, site), Priority.MODEL, f"call of {subject.name}")
-                shapes = tuple(each.shape for each in feed.values() if hasattr(each, "dtype"))
-                return Call(subject, signal=signal, site=site, shapes=shapes, is_evaluation=True)
+                arrays = {name: each for name, each in feed.items() if hasattr(each, "dtype")}
+                shapes, inputs = (
+                    tuple(each.shape for each in arrays.values()),
+                    functools.partial(described.describe, arrays),
+                )
+                return Call(subject, "forward", signal, site, shapes, is_evaluation=True, describe_inputs=inputs)
 
             def work(is_followed: bool) -> Any:
                 for replayer in subjects[session].replayers if is_followed else ():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 #: In a trace, a call of the instrument with the index that follows.
 MARK = "layerprof#"
+#: In a trace, the instant at which the line with the number that follows began to run.
+LINE = "layerprof@"
 #: In a trace, the instants at which a step begins and ends, and between which the profiler was being emptied.
 BEGIN, END, PAUSE, RESUME = (f"layerprof:{name}" for name in ("begin", "end", "pause", "resume"))
 #: In a trace, the instant at which checkpointing stopped recomputing.
@@ -28,8 +30,6 @@ OWN_RANGES = (
     rf"{STEP_MARK}|{OPTIMIZER}|^((Distributed|FullySharded)?DataParallel\.|FSDP::|[nxh]ccl:|gloo:"
     r"|## Call Compiled|Torch-Compiled)"
 )
-#: The range in which a script waits for a DataLoader's processes.
-WORKERS_START = "start of DataLoader workers"
 #: The changes that can be made to a loaded model.
 CHANNELS_LAST, TF32, CUDNN_BENCHMARK = "channels-last", "tf32", "cudnn.benchmark"
 _INSTALL = "pip install torch transformers (the extra layerprof[torch])"
@@ -53,6 +53,8 @@ class Instrument:
     #: Of a quantised module: the shapes of its packed weights.
     packed: list[list[int]] | None = None
     channels_last: bool = False
+    #: Of a compiled site: the line that it was compiled from.
+    location: str | None = None
 
 
 @dataclass
@@ -81,6 +83,8 @@ class Recorded:
     elsewhere: list[int]
     #: Whether layers were timed by waiting for a device that has no tracer.
     has_waited: bool = False
+    #: The lines that were marked, by their numbers.
+    lines: list[str | None] = field(default_factory=list)
 
 
 def _open(context: Context, live: Live | None) -> Workload:
@@ -95,9 +99,9 @@ def place(side: str, path: str, call: int) -> str:
 
 
 def _watch(observer: Observer) -> None:
-    from .script.watcher import Watcher
+    from .script import recorder, watcher
 
-    Watcher(observer).start()
+    watcher.Watcher(observer, recorder.ScriptRecorder).start()
 
 
 def _matmuls(dtype: str, rows: int, terms: int, columns: int, threads: int) -> Iterable[Callable[[], object]]:

@@ -9,6 +9,7 @@ from threading import get_ident
 import torch
 
 from . import patches
+from .private_api import without_global_hooks
 from .wrappers import Calls
 
 FEWEST_SAMPLES = 10
@@ -18,12 +19,12 @@ class Calibration:
     """On small real modules, since empty ones keep the timer's code in cache and read too low."""
 
     def __init__(self) -> None:
+        linear, tanh, chain = map(without_global_hooks, (torch.nn.Linear, torch.nn.Tanh, torch.nn.Sequential))
         with torch.random.fork_rng(devices=[]):
-            linears = [torch.nn.Linear(16, 16, device="cpu", dtype=torch.float32) for _ in range(40)]
-        self._chain = torch.nn.Sequential(*(layer for linear in linears for layer in (linear, torch.nn.Tanh())))
+            linears = [linear(16, 16, device="cpu", dtype=torch.float32) for _ in range(40)]
+        self._chain = chain(*(layer for each in linears for layer in (each, tanh())))
         self._x = torch.ones(1, 16, device="cpu", dtype=torch.float32)
         self._calls = Calls()
-        self._indexes = dict.fromkeys(map(id, self._chain), 0)
         self._samples: list[float] = []
 
     def sample(self) -> None:
@@ -31,7 +32,7 @@ class Calibration:
         self._calls.thread = get_ident()
         with torch.no_grad():
             plain = patches.inside(True, self._warm_step_ns)
-            with patches.calls_routed({}, self._calls.quick_timers(self._indexes)):
+            with self._calls.forwards_timed(dict(enumerate(self._chain))):
                 self._samples.append((patches.inside(True, self._warm_step_ns) - plain) / len(self._chain))
         self._calls.timers.clear()
 

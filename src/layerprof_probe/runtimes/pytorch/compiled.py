@@ -10,18 +10,22 @@ import ast
 import inspect
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ...protocol.messages import Compilation
+from ...script.frames import is_our_file
 from . import Instrument, private_api, tensors
 from .modules import user_path
 from .patches import Wrap
 
 _HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+)")
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
 #: The name, in each generated module, of the list of instruments.
 _TABLE = "_layerprof_sites"
 
@@ -36,24 +40,34 @@ def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Compiler:
-    def __init__(self, model: Any, roots: list[str], cleanup: ExitStack) -> None:
-        """`roots` are the paths of the modules that are compiled."""
-        self.roots = roots
-        self.paths = {str(id(module)): user_path(path) for path, module in model.named_modules()}
+    def __init__(self, path_of: Callable[[int], str | None], roots: list[str], cleanup: ExitStack) -> None:
+        """`path_of` gives the path of a module from its id. `roots` are the paths of the modules that are compiled."""
+        self.roots, self._path_of = roots, path_of
         self.sites: list[Instrument] = []
         self._table: list[Callable[..., Any]] = []
         #: Each generated function, its own code, and its code with each site's call going through the table.
         self._twins: list[tuple[Any, Any, Any]] = []
         self._first_ns = self._first_graphs = 0
         # Provenance is only to be had while a graph is being compiled, so none may come from a cache.
-        self.counters = private_api.reset_compiler()
+        self.counters = private_api.compiler_counters()
         with suppress(ImportError, AttributeError):
             private_api.on_generated_module(self._add, cleanup)
+
+    @classmethod
+    def anew(cls, model: Any, roots: list[str], cleanup: ExitStack) -> Compiler:
+        """Whatever was compiled before is forgotten."""
+        private_api.reset_compiler()
+        return cls({id(module): user_path(path) for path, module in model.named_modules()}.get, roots, cleanup)
 
     def first_step(self, step: Callable[[], object]) -> None:
         start = time.perf_counter_ns()
         step()
-        self._first_ns, self._first_graphs = time.perf_counter_ns() - start, self.counters["stats"]["unique_graphs"]
+        self.count_as_first(time.perf_counter_ns() - start)
+
+    def count_as_first(self, elapsed_ns: int) -> None:
+        """The graphs so far were compiled for the first time, and are no recompiles."""
+        self._first_ns += elapsed_ns
+        self._first_graphs = self.counters["stats"]["unique_graphs"]
 
     def covers(self, path: str) -> bool:
         return any(not root or f"{path}.".startswith(f"{root}.") for root in self.roots)
@@ -67,9 +81,9 @@ class Compiler:
         return Compilation(self._first_ns, breaks, recompiles)
 
     @contextmanager
-    def wrapped(self, wrap: Wrap, first_index: int) -> Iterator[None]:
+    def wrapped(self, wrap: Wrap, indexes: Sequence[int]) -> Iterator[None]:
         """Steps outside this run Inductor's own code, untouched."""
-        self._table[:] = [wrap(_apply, first_index + number) for number in range(len(self.sites))]
+        self._table[:] = [wrap(_apply, index) for index in indexes]
         twins = list(self._twins)
         try:
             for function, _, instrumented in twins:
@@ -105,6 +119,7 @@ class Compiler:
                 call.args.insert(0, call.func)
                 call.func = ast.parse(f"{_TABLE}[{len(self.sites)}]", mode="eval").body
                 site = _site(handle, [path for node, path in owners.items() if node in own])
+                site = replace(site, location=_line_of([by_name[node] for node in own if node in by_name]))
                 is_generated = "fused" in handle and not handle.startswith("triton")
                 members = [_member(by_name[node]) for node in own if node in by_name and node not in external]
                 known = members or [["aten::clone", [], [], []]]
@@ -118,8 +133,17 @@ class Compiler:
     def _owner(self, node: Any) -> str | None:
         """After a graph break the stack's paths start from whichever module resumed, so modules are told by id."""
         stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-        known = [self.paths[key] for key in (str(each).partition("@")[0] for each in stack) if key in self.paths]
+        ids = [key for key in (str(each).partition("@")[0] for each in stack) if key.isdecimal()]
+        known = [path for key in ids if (path := self._path_of(int(key))) is not None]
         return known[-1] if known else "" if node.op == "call_function" and "stack_trace" in node.meta else None
+
+
+def _line_of(nodes: list[Any]) -> str | None:
+    """The innermost line outside PyTorch, of the first node that has one."""
+    frames = (frame for node in nodes for frame in _FRAME.findall(node.meta.get("stack_trace") or "")[::-1])
+    torch_folder = str(Path(torch.__file__).parent)
+    own = (each for each in frames if not Path(each[0]).is_relative_to(torch_folder) and not is_our_file(each[0]))
+    return next((f"{file}:{line}" for file, line in own), None)
 
 
 def _site_calls(definition: ast.FunctionDef, handles: dict[int, str]) -> Iterator[tuple[str, ast.Call]]:

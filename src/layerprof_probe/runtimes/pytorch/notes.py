@@ -93,11 +93,6 @@ def cupti_stays_attached() -> str:
     )
 
 
-@note
-def compiled_module_is_one_layer() -> str:
-    return "A compiled module is one layer. For its kernels, use layerprof run --compile."
-
-
 @warning
 def script_has_own_profiler() -> str:
     return (

@@ -6,15 +6,17 @@ Private attributes of a module, such as `_modules`, are read where they are need
 from __future__ import annotations
 
 import ctypes
+import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.utils import _python_dispatch
+from torch.utils.data import _utils as _loader
 
 _frames = torch._C._dynamo.eval_frame
 #: Gives something other than None while compiled code runs, between its graphs too.
@@ -22,6 +24,8 @@ compiler_callback = getattr(_frames, "get_eval_frame_callback", lambda: None)
 #: Marks a span in the profiler's trace. The private one is several times cheaper than record_function.
 span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
 ExperimentalConfig = torch._C._profiler._ExperimentalConfig
+#: The module that holds the function which a DataLoader's worker runs, and that function's name.
+WORKER_LOOP = (_loader.worker, "_worker_loop")
 Loss = torch.nn.modules.loss._Loss
 DispatchMode: Any = _python_dispatch.TorchDispatchMode
 #: The type of a plug-in's devices.
@@ -37,13 +41,62 @@ def never_compile(function: Callable[..., Any]) -> None:
         _frames.set_code_exec_strategy(function.__code__, strategy)
 
 
-def reset_compiler() -> Any:
-    """Forgets all compiled code. Returns the compiler's counters, which start again from 0."""
+def reset_compiler() -> None:
+    """Forgets all compiled code. The compiler's counters start again from 0."""
+    compiler_counters().clear()
+    torch._dynamo.reset()
+
+
+def compiler_counters() -> Any:
     from torch._dynamo.utils import counters
 
-    torch._dynamo.reset()
-    counters.clear()
     return counters
+
+
+def uncompiled(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls it from within compiled code, where every Python function would otherwise be compiled."""
+    before = _frames.set_eval_frame(None)
+    try:
+        return function(*args)
+    finally:
+        _frames.set_eval_frame(before)
+
+
+never_compile(uncompiled)
+
+
+def on_compilation(begin: Callable[[], None], end: Callable[[], None], cleanup: ExitStack) -> None:
+    """Later versions give the callbacks an argument. `torch._dynamo.reset()` drops them."""
+    from torch._dynamo.callback import callback_handler as handler
+
+    def register(action: Callable[[], None], callbacks: list[Any]) -> None:
+        def callback(*args: Any) -> None:
+            uncompiled(action)
+
+        never_compile(callback)
+        callbacks.append(callback)
+        cleanup.callback(lambda: callbacks.remove(callback) if callback in callbacks else None)
+
+    register(begin, handler.start_callbacks)
+    register(end, handler.end_callbacks)
+
+
+def without_global_hooks(kind: Any) -> Any:
+    """A subclass of a module's class, whose calls fire none of the hooks that the user has set for all modules."""
+    call = torch.nn.Module._call_impl
+    names = call.__globals__ | {name: {} for name in call.__globals__ if re.match(r"_global_\w*hooks", name)}
+    return type(kind.__name__, (kind,), {"_call_impl": FunctionType(call.__code__, names, closure=call.__closure__)})
+
+
+def has_hooks(module: Any) -> bool:
+    everyone = torch.nn.modules.module
+    own = module._forward_hooks or module._forward_pre_hooks
+    return bool(own or everyone._global_forward_hooks or everyone._global_forward_pre_hooks)
+
+
+def fetchers() -> list[type]:
+    """The classes whose `fetch` makes a batch."""
+    return [_loader.fetch._MapDatasetFetcher, _loader.fetch._IterableDatasetFetcher]
 
 
 def has_compiled() -> bool:
@@ -84,11 +137,11 @@ def is_under_transform(own_mode: type) -> bool:
     return not all(isinstance(mode, own_mode) for mode in modes) or torch._C._are_functorch_transforms_active()
 
 
-def loader_workers(next_frame: FrameType) -> tuple[int, int]:
-    """The processes of a DataLoader that has some, and the batches that they may have ready, from its `__next__`."""
+def loader_workers(next_frame: FrameType) -> tuple[int, int, int]:
+    """From a DataLoader's `__next__`: its processes, the batches that they may have ready, and its dataset's id."""
     iterator = next_frame.f_locals.get("self")
     workers = int(getattr(iterator, "_num_workers", 1))
-    return workers, workers * int(getattr(iterator, "_prefetch_factor", 2))
+    return workers, workers * int(getattr(iterator, "_prefetch_factor", 2)), id(getattr(iterator, "_dataset", None))
 
 
 def native_log_level() -> ctypes.c_int:

@@ -7,7 +7,7 @@ import sys
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +35,7 @@ from . import (
 )
 from .calibration import Calibration
 from .compiled import Compiler
+from .lines import Lines
 from .modules import describe
 from .notes import cupti_was_attached, layers_were_waited_for, library_kernels_skipped
 from .patches import Wrap
@@ -49,8 +50,6 @@ class TorchRecorder(Recorder):
     """Phases, then modules, then compiled sites have consecutive indexes."""
 
     surveys = True
-    # Both passes run the same weights, so little but the interpreter's own caches goes cold.
-    settles_below_ns = 3_000_000
 
     def __init__(
         self, context: Context, modules: Sequence[tuple[str, Any]], devices: Sequence[Any], compiler: Compiler | None
@@ -62,7 +61,7 @@ class TorchRecorder(Recorder):
         self.takes_turns = not devices
         if devices and Profiler.has_attached_cupti:
             context.notes.append(cupti_was_attached())
-        self.calls = wrappers.Calls()
+        self.calls, self.lines = wrappers.Calls(), Lines()
         #: Whether the devices' kernels are recorded. None until the layers' pass has tried.
         self._has_tracer: bool | None = None
         #: For devices that have no tracer.
@@ -167,6 +166,7 @@ class TorchRecorder(Recorder):
             self._next_piece()
         if self._phases:
             self._phases[phase]()
+            self.lines.mark_caller()
 
     def finish(self) -> Recorded:
         if self._has_long_steps and self._can_see_libraries:
@@ -174,7 +174,7 @@ class TorchRecorder(Recorder):
         with (self.context.folder / TIMERS).open("wb") as file:
             self.timers.tofile(file)
         return Recorded(
-            [*self._instruments, *(self.compiler.sites if self.compiler else ())],
+            [*self._instruments, *self._sites()],
             self.traces,
             self.outputs,
             self._calibration.cost_ns() if self.timers and not self.devices else (0, 0),
@@ -182,25 +182,39 @@ class TorchRecorder(Recorder):
             self.printed,
             sorted(self.calls.elsewhere),
             has_waited=self._waits is not None,
+            lines=list(self.lines.numbers),
         )
 
     @contextmanager
-    def _wrapped(self, wrap: Wrap, timers: patches.Timers | None = None) -> Iterator[None]:
+    def _wrapped(self, wrap: Wrap, left_out: Collection[int] = ()) -> Iterator[None]:
+        """`left_out` has the indexes of modules that are reached in another way."""
         if wrap not in self._routes:
             self._routes[wrap] = {key: wrap(patches.plain_call(), index) for key, index in self._indexes.items()}
+        routes = {key: route for key, route in self._routes[wrap].items() if self._indexes[key] not in left_out}
         direct = {index: self._reachable[index] for index in self._direct if index in self._reachable}
         with ExitStack() as stack:
-            stack.enter_context(patches.calls_routed(self._routes[wrap], timers))
+            if routes or not left_out:
+                stack.enter_context(patches.calls_routed(routes))
             stack.enter_context(patches.forwards_wrapped(direct, wrap))
             self._phases = {name: wrap(lambda: None, index) for index, name in enumerate(PHASES)}
             stack.callback(self._phases.clear)
             if self.compiler:
-                stack.enter_context(self.compiler.wrapped(wrap, len(self._instruments)))
+                stack.enter_context(self.compiler.wrapped(wrap, self._site_indexes(self.compiler)))
             yield
+
+    def _sites(self) -> Sequence[Instrument]:
+        """Those that are not among the instruments already."""
+        return self.compiler.sites if self.compiler else ()
+
+    def _site_indexes(self, compiler: Compiler) -> Sequence[int]:
+        return range(len(self._instruments), len(self._instruments) + len(compiler.sites))
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
-        with self._wrapped(self.calls.timing, self.calls.quick_timers(self._indexes)):
+        called = {index: each for index, each in self._reachable.items() if index not in self._direct}
+        plain = {index: each for index, each in called.items() if patches.is_only_forward(each)}
+        with self._wrapped(self.calls.timing, set(plain)), self.calls.forwards_timed(plain):
+            del called, plain
             yield
         self._calibrate()
 
@@ -228,6 +242,7 @@ class TorchRecorder(Recorder):
     @contextmanager
     def _marked_step(self) -> Iterator[None]:
         _mark(BEGIN)
+        self.lines.mark_caller()
         yield
         _mark(END)
 
@@ -256,7 +271,8 @@ class TorchRecorder(Recorder):
             stack.enter_context(_stops_marked())
             self._start_profiler()
             try:
-                yield
+                with self.lines.tracing() if has_shapes else nullcontext():
+                    yield
             finally:
                 self._save_piece()
         pieces, parts = self.work, frozenset(self.calls.marked)

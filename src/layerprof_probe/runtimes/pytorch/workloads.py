@@ -33,6 +33,7 @@ LEARNING_RATE = 1e-6
 def load(context: Context, live: Live | None) -> Inference:
     subject = prepare(context.request, live, context.cleanup, context.notes)
     workload = {"infer": Inference, "train": Training, "generate": Generating}[context.request.mode](subject, context)
+    workload.location = live.location if live else None
     if workload.compiler:
         workload.compiler.first_step(workload.step)
         if not workload.compiler.sites:
@@ -42,6 +43,8 @@ def load(context: Context, live: Live | None) -> Inference:
 
 class Inference(Workload):
     has_values = True
+    #: Of the function that made the model.
+    location: str | None = None
 
     def __init__(self, subject: Prepared, context: Context) -> None:
         self._context = context
@@ -62,7 +65,7 @@ class Inference(Workload):
 
     def recorder(self) -> Recorder:
         recorder = TorchRecorder(self._context, self.modules, self.subject.accelerators, self.compiler)
-        self.mark = recorder.mark_phase
+        self.mark, recorder.lines.otherwise = recorder.mark_phase, self.location
         return recorder
 
     def inputs(self) -> Arrays:
@@ -129,7 +132,7 @@ class Inference(Workload):
                 "Generation compiles again for each new length, so it cannot be profiled compiled. Use one or "
                 "the other."
             )
-        compiler = Compiler(model, roots, cleanup)
+        compiler = Compiler.anew(model, roots, cleanup)
         if self.request.compile and not is_compiled(model):
             self.subject = replace(self.subject, model=torch.compile(model))
         return compiler

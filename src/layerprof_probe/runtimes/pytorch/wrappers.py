@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from threading import get_ident
 from typing import Any
 
@@ -26,9 +28,9 @@ class Calls:
         #: The indexes that were called in another thread.
         self.elsewhere: set[int] = set()
 
-    def quick_timers(self, indexes: dict[int, int]) -> patches.Timers:
-        """For modules, by their ids: the same as `timing`, at half the cost."""
-        return patches.Timers(indexes, self.timers.extend, self.thread)
+    def forwards_timed(self, modules: Mapping[int, Any]) -> AbstractContextManager[None]:
+        """For modules, by their indexes: as `timing`, in the patch itself, since one more function doubles the cost."""
+        return patches.forwards_timed(modules, patches.Timers(self.timers.extend, self.thread), self.elsewhere)
 
     def timing(self, call: Function, index: int) -> Function:
         clock, extend = time.perf_counter_ns, self.timers.extend

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..base import Context, Live, Package, Spec, Workload
 
+if TYPE_CHECKING:
+    from ...script.observer import Observer
+
+#: In a script's trace, the instant at which the graph with the number that follows begins to run.
+GRAPH_MARK = "layerprof graph "
 _INSTALL = "pip install tensorflow keras (the extra layerprof[tensorflow])"
 
 
@@ -25,6 +30,32 @@ class Recorded:
     graph: list[Node]
     #: A file of RunMetadata for each traced step.
     traces: list[str]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A node of a script's function, on the inputs of one call. A shape that is not fully known is None."""
+
+    node: Node
+    input_shapes: list[list[int] | None]
+    input_types: list[str]
+    output_shapes: list[list[int] | None]
+    output_types: list[str]
+    location: str | None
+
+
+@dataclass(frozen=True)
+class RecordedCalls:
+    #: A file of XSpace for each time that the profiler was on.
+    traces: list[str]
+    #: The nodes of each function and size of input, by the number in the names of its calls' events.
+    graphs: list[list[Operation]]
+
+
+def _watch(observer: Observer) -> None:
+    from .watcher import Watcher
+
+    Watcher(observer).start()
 
 
 def _open(context: Context, live: Live | None) -> Workload:
@@ -53,5 +84,8 @@ SPEC = Spec(
     class_packages=("tensorflow", "keras"),
     thread_variables=("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
     open=_open,
+    watch=_watch,
+    generated_files=("__autograph_generated_file",),
+    wrapper_functions=("error_handler",),
     seed=lambda seed: sys.modules["tensorflow"].random.set_seed(seed),
 )

@@ -40,10 +40,10 @@ class StatisticsRecorder(Recorder):
         files = [f"step-{number}.pb" for number in range(len(self.steps))]
         for file, metadata in zip(files, self.steps):
             (self.folder / file).write_bytes(metadata.SerializeToString())
-        return Recorded([_describe(node) for node in self.graph.node], files)
+        return Recorded([describe(node) for node in self.graph.node], files)
 
 
-def _describe(node: Any) -> Node:
+def describe(node: Any) -> Node:
     attributes: dict[str, Any] = {"ksize": list(node.attr["ksize"].list.i)} if "ksize" in node.attr else {}
     if "equation" in node.attr:
         attributes["equation"] = node.attr["equation"].s.decode()

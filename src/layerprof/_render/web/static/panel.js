@@ -48,7 +48,7 @@ async function describe(table, row) {
   // A list of links says what a column of the same name would.
   const listed = table.related.filter((related) => valueAt(related, row)).map((related) => related.table);
   const rest = table.known.filter((column) => {
-    const isListed = (column.kind === "list" && listed.includes(column.name)) || column.values[row] === sentence;
+    const isListed = (column.kind === "list" && listed.includes(column.name)) || column.values[row] === sentence || column.name === "code";
     return column.values[row] !== null && column !== table.label && !isListed;
   });
   return [
@@ -57,11 +57,17 @@ async function describe(table, row) {
     element("h3", {}, ...breakable(title)),
     element("dl", { className: "keys" }, ...keys.map(figure)),
     ...(sentence ? [element("p", { className: "why" }, sentence)] : []),
+    ...sourceLine(table, row),
     element("p", { className: "places" }, ...(await placeLinks(table, row))),
     ...lists.flat(),
     element("h4", {}, "All about it"),
     element("dl", { className: "facts" }, ...rest.flatMap((column) => fact(column, row))),
   ];
+}
+
+function sourceLine(table, row) {
+  const [code, hottest, location] = ["code", "hottest_line", "location"].map((name) => valueAt(table.column(name), row));
+  return code ? [element("p", { className: "source" }, element("small", {}, hottest ?? location), element("code", {}, code))] : [];
 }
 
 function fact(column, row) {

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
 from typing import Any, NamedTuple
@@ -12,12 +12,16 @@ from ...._decode.protobuf import messages, parse, text
 from ...._model.dtypes import canonical, tensor_bytes
 from ...._model.signatures import Tensor
 from . import counts
+from .source_lines import SourceLines
 from .users import DEEPEST_FUSION, FirstUsers
 
 _HLO = messages(
     {
         "Proto": "module=1:Module",
-        "Module": "computations=3:Computation*",
+        "Module": "computations=3:Computation* stacks=17:Stacks",
+        "Stacks": "files=1:string* places=3:Place* frames=4:Frame*",
+        "Place": "file=1:int32 line=3:int32",
+        "Frame": "place=1:int32 parent=2:int32",
         "Computation": "instructions=2:Instruction* id=5:int64",
         "Instruction": "name=1:string opcode=2:string shape=3:Shape metadata=7:Metadata target=28:string id=35:int64 "
         "operand_ids=36:int64* called_ids=38:int64* window=15:Window convolution_axes=16:ConvolutionAxes "
@@ -27,7 +31,7 @@ _HLO = messages(
         "WindowAxis": "size=1:int64 input_dilation=6:int64",
         "ConvolutionAxes": "kernel_output=4:int64 input_spatial=11:int64* output_spatial=12:int64*",
         "DotAxes": "contracted=1:int64*",
-        "Metadata": "op_name=2:string",
+        "Metadata": "op_name=2:string file=3:string line=4:int32 frame=15:int32",
         "Shape": "element_type=2:int32 dimensions=3:int64* members=4:Shape*",
     }
 )
@@ -57,6 +61,7 @@ _TEXT_TARGET = re.compile(r'custom_call_target="([^"]*)"')
 class Member(NamedTuple):
     opcode: str
     op_name: str
+    location: str | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,8 @@ class Instruction:
     #: A fusion's is that of its members. None where it is unknown.
     arithmetic: counts.Arithmetic | None = None
     moved_bytes: int | None = None
+    #: The line that it was traced from, with the whole path; or else that of its first user.
+    location: str | None = None
 
     @property
     def main_opcode(self) -> str | None:
@@ -95,7 +102,8 @@ def from_proto(content: bytes) -> dict[str, Instruction] | None:
     if proto is None:
         return None
     computations = {each.id: each for each in proto.module.computations}
-    bodies, first_users = _Bodies(computations), FirstUsers(computations)
+    lines = SourceLines(proto.module.stacks)
+    bodies, first_users = _Bodies(computations, lines), FirstUsers(computations)
     found = {}
     for computation in proto.module.computations:
         results = {each.id: _tensors(each.shape) for each in computation.instructions}
@@ -116,7 +124,18 @@ def from_proto(content: bytes) -> dict[str, Instruction] | None:
                 operands=tuple(_name(operand.name) for operand in operands),
                 arithmetic=body.arithmetic,
                 moved_bytes=_moved_bytes(each, body, inputs, results[each.id]),
+                location=next(filter(None, (member.location for member in reversed(body.members))), None)
+                or lines.of(each.metadata),
             )
+    return _with_users_locations(found)
+
+
+def _with_users_locations(found: dict[str, Instruction]) -> dict[str, Instruction]:
+    """What XLA added has the line of what it was added for. An HloProto lists each instruction after its operands."""
+    for name in reversed(list(found)):
+        for operand in found[name].operands if found[name].location else ():
+            if operand in found and found[operand].location is None:
+                found[operand] = replace(found[operand], location=found[name].location)
     return found
 
 
@@ -162,8 +181,8 @@ class _Body(NamedTuple):
 class _Bodies:
     """Fusions may nest and may share a body, so each body is gone through once."""
 
-    def __init__(self, computations: dict[int, Any]) -> None:
-        self._computations = computations
+    def __init__(self, computations: dict[int, Any], lines: SourceLines) -> None:
+        self._computations, self._lines = computations, lines
         self._bodies: dict[int, _Body] = {}
 
     def of(self, proto: Any, operands: list[Any], depth: int = 0) -> _Body:
@@ -187,7 +206,7 @@ class _Bodies:
             parts.append(part := self.of(each, operands, depth + 1))
             members |= dict.fromkeys(part.members)
             if each.opcode not in ("fusion", *_PASSIVE_OPCODES):
-                members[Member(_name(each.opcode), _name(each.metadata.op_name))] = None
+                members[Member(_name(each.opcode), _name(each.metadata.op_name), self._lines.of(each.metadata))] = None
             for place, operand in enumerate(operands):
                 if operand.opcode == "parameter":
                     reads[operand.parameter_number] += part.reads[place]

@@ -55,6 +55,7 @@ class Label:
     borrows_scopes: bool = field(default=False, compare=False)
     #: The names of instructions that must end before it begins.
     producers: frozenset[str] = field(default=frozenset(), compare=False)
+    location: str | None = field(default=None, compare=False)
 
     @property
     def has_origin(self) -> bool:
@@ -223,6 +224,7 @@ def _instruction(instruction: hlo.Instruction, program: Program, op_name: str, e
         scopes=scopes,
         spans_modules=spans_modules,
         borrows_scopes=main is None and bool(scopes),
+        location=instruction.location,
     )
 
 

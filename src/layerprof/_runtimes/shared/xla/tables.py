@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import PurePath
 
 import polars as pl
 
@@ -29,7 +30,13 @@ def trace(
     calls = _calls(labels, signatures)
     for place, signature in node_signatures:
         calls[place] = signatures.number(signature)
-    return Trace(manifest, _events(spans, calls), _subjects(labels, phase), steps=_steps(steps), signatures=signatures)
+    return Trace(
+        manifest,
+        _events(spans, calls),
+        _subjects(labels, phase, manifest.is_live),
+        steps=_steps(steps),
+        signatures=signatures,
+    )
 
 
 def _calls(labels: list[Label], signatures: Signatures) -> list[int | None]:
@@ -47,7 +54,7 @@ def _events(spans: list[Span], calls: list[int | None]) -> pl.DataFrame:
     return frame.with_columns(call=pl.Series(calls, dtype=EVENTS["call"]).gather(frame["subject"]))
 
 
-def _subjects(labels: list[Label], phase: pl.Expr) -> pl.DataFrame:
+def _subjects(labels: list[Label], phase: pl.Expr, is_live: bool) -> pl.DataFrame:
     """One for each execution. `phase` is given a `phase` column that is null where the program does not tell."""
     rows = {label: row for row, label in enumerate(dict.fromkeys(labels))}
     columns: dict[str, list[object]] = {
@@ -58,6 +65,8 @@ def _subjects(labels: list[Label], phase: pl.Expr) -> pl.DataFrame:
         "sources": [[source.path for source in label.sources] or None for label in rows],
         "modules": [label.modules or None for label in rows],
         "parent": ["/".join(label.scopes) if label.has_origin else None for label in rows],
+        # A trace's paths are those of another machine.
+        "location": [label.location if is_live else label.location and PurePath(label.location).name for label in rows],
     }
     # An instruction is one layer, summed over devices and over a loop's iterations. Two programs may share its name.
     if all(label.program for label in rows):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableSequence
+from collections.abc import Iterator, MutableSequence, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from threading import get_ident
@@ -10,8 +10,9 @@ from typing import Any
 
 from ....protocol.messages import PHASES, Pass
 from ...base import Context
-from .. import Recorded, private_api
-from ..notes import compiled_module_is_one_layer, cupti_stays_attached, script_has_own_profiler
+from .. import Instrument, Recorded, private_api
+from ..compiled import Compiler
+from ..notes import cupti_stays_attached, script_has_own_profiler
 from ..profiler import Profiler
 from ..recorder import TorchRecorder
 from .roots import Roots
@@ -21,7 +22,8 @@ class ScriptRecorder(TorchRecorder):
     def __init__(self, context: Context, roots: Roots) -> None:
         super().__init__(context, [], roots.devices, None)
         self._roots, self._log = roots, None
-        self._known = (0, 0)
+        self.lines.has_outer_frames = True
+        self._known = (0, 0, 0)
         self._is_forgotten = False
         self._called: set[int] = set()
 
@@ -80,11 +82,15 @@ class ScriptRecorder(TorchRecorder):
             self.context.notes.append(script_has_own_profiler())
         if self._has_tracer and Profiler.has_attached_cupti:
             self.context.notes.append(cupti_stays_attached())
-        if self._roots.compiled(called):
-            self.context.notes.append(compiled_module_is_one_layer())
         instruments = [*recorded.instruments[: len(PHASES)], *self._roots.named_instruments(called)]
         traces = {name: files for name, files in recorded.traces.items() if files}
         return replace(recorded, instruments=instruments, traces=traces)
+
+    def _sites(self) -> Sequence[Instrument]:
+        return ()
+
+    def _site_indexes(self, compiler: Compiler) -> Sequence[int]:
+        return [number + len(PHASES) for number in self._roots.site_numbers()]
 
     def _calibrate(self) -> None:
         """A step may be dropped because a tracer has begun, which must not see our modules."""
@@ -93,7 +99,7 @@ class ScriptRecorder(TorchRecorder):
 
     def _catch_up(self) -> None:
         """With new models, and with those that were freed, whose ids others may now have."""
-        self.calls.thread = get_ident()
-        if self._known != (known := (self._roots.version, len(self._roots.modules))):
+        self.calls.thread, self.compiler = get_ident(), self._roots.compiler
+        if self._known != (known := (self._roots.version, len(self._roots.modules), len(self._roots.site_numbers()))):
             self._known = known
             self._follow(self._roots.instruments(), self._roots.modules)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
@@ -17,10 +17,12 @@ from ....protocol.messages import Facts
 from ....script.calls import ModelGroup
 from ....script.device_time import Device
 from ....script.frames import name_of, variables
+from ....script.observer import Observer
 from ...base import Context, Recorder
-from .. import Instrument, accelerator, devices, tensors
-from ..compiled import is_compiled
-from ..modules import describe, modules_of
+from .. import Instrument, accelerator, devices, private_api, tensors
+from ..call import parameter_names
+from ..compiled import Compiler, is_compiled
+from ..modules import describe, modules_of, user_path
 
 
 @dataclass(eq=False)
@@ -29,12 +31,25 @@ class Root:
     name: str
     has_weights: bool
     is_described: bool = False
+    #: Equal for models whose modules have the same paths and types.
+    layout: int = 0
+    #: Whether it has taken the place of a model like it that was freed.
+    is_successor: bool = False
+
+
+_COMPILED = Root(lambda: None, "", has_weights=False, is_described=True)
 
 
 class Roots(ModelGroup, Device):
     runtime = "pytorch"
 
-    def __init__(self) -> None:
+    def __init__(self, recorder: Callable[[Context, Roots], Recorder]) -> None:
+        self._recorder = recorder
+        #: None until the script compiles something.
+        self.compiler: Compiler | None = None
+        #: Is called when a device is met.
+        self.on_new_device: Callable[[], None] = lambda: None
+        self._site_numbers: list[int] = []
         #: By their numbers, which never change.
         self.modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         #: Whether the script has a profiler of its own, beside which ours cannot run.
@@ -45,42 +60,81 @@ class Roots(ModelGroup, Device):
         self.devices: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._entries: list[tuple[Root, str, Instrument]] = []
-        self._inputs: list[str] = []
+        self._latest: dict[str, Root] = {}
 
     def find(self, module: Any) -> tuple[Root, str] | None:
         """Its root, and its path there."""
         number = self._numbers.get(id(module), -1)
         return self._entries[number][:2] if self.modules.get(number) is module else None
 
-    def add(self, module: Any, frames: list[FrameType], arguments: Any) -> Root:
+    def add(self, module: Any, frames: list[FrameType]) -> Root:
         """The root is the largest module that a caller holds and that has this one in it."""
-        held = (each for frame in frames for each in variables(frame).values() if _is_module(each))
+        held = (each for frame in frames for each in variables(frame).values() if is_module(each))
         listings = (_listed(each) for each in {id(each): each for each in (module, *held)}.values())
         listed = max((each for each in listings if any(inner is module for _, inner in each)), key=len)
         model = listed[0][1]
         weights = list(model.parameters())
         has_weights = bool(weights) or any(hasattr(each, "_packed_params") for each in model.modules())
-        root = Root(weakref.ref(model), name_of(model, frames) or type(model).__name__, has_weights)
+        layout = hash(tuple((path, type(each).__name__) for path, each in listed))
+        root = Root(weakref.ref(model), name_of(model, frames) or type(model).__name__, has_weights, layout=layout)
+        if (before := self._latest.get(root.name)) and before.model() is None and before.layout == layout:
+            return self._succeed(before, listed)
+        self._latest[root.name] = root
         for path, each in listed:
             if self.find(each) is None:
                 self._numbers[id(each)], self.modules[len(self._entries)] = len(self._entries), each
                 self._entries.append((root, path, Instrument()))
             number = self._numbers[id(each)]
             self._entries[number] = (root, _unwrapped(model, path), Instrument())
-        named = dict(tensors.find(arguments))
-        if has_weights and not self._inputs:
-            self._inputs = described.describe({name: each for name, each in named.items() if not each.is_nested})
         self.version += 1
         return root
 
-    def finds_new_device(self, module: Any, inputs: Iterable[Any], is_new: bool) -> bool:
+    def _succeed(self, root: Root, listed: list[tuple[str, Any]]) -> Root:
+        """A loop that builds its model anew in each turn has the same layers in each."""
+        model = listed[0][1]
+        by_path = {_unwrapped(model, path): each for path, each in listed}
+        for number, (own, path, _) in enumerate(self._entries):
+            if own is root and path in by_path:
+                self._numbers[id(by_path[path])], self.modules[number] = number, by_path[path]
+        root.model, root.is_successor = weakref.ref(model), True
+        self.version += 1
+        return root
+
+    def number_of(self, module: Any) -> int:
+        return self._numbers[id(module)]
+
+    def path_of(self, module_id: int) -> str | None:
+        """As in `named_instruments`, as far as that is known yet. Compiled code also names the modules inside it."""
+        roots = [root for root in self._latest.values() if root.has_weights and root.model() is not None]
+        for root in roots:
+            for path, each in root.model().named_modules():
+                if id(each) == module_id:
+                    own = user_path(_unwrapped(root.model(), path))
+                    return ".".join(filter(None, [root.name if len(roots) > 1 else "", own]))
+        return None
+
+    def site_numbers(self) -> list[int]:
+        """The compiler's sites become entries as they appear, so that no number ever changes."""
+        for site in self.compiler.sites[len(self._site_numbers) :] if self.compiler else ():
+            self._site_numbers.append(len(self._entries))
+            self._entries.append((_COMPILED, "", site))
+        return self._site_numbers
+
+    def follow_moves(self, observer: Observer, module: Any, inputs: Iterable[Any], is_new: bool) -> None:
         """A model may be moved at any time. After its first call, one weight stands for all, unless that has moved."""
-        seen = accelerator.among(each.device for each in (*itertools.islice(module.parameters(), 1), *inputs))
+        weight = () if module is None else itertools.islice(module.parameters(), 1)
+        seen = accelerator.among(each.device for each in (*weight, *inputs))
         if not is_new and all(device in self.devices for device in seen):
-            return False
-        found = [each for each in accelerator.among([*seen, *devices.of_weights(module)]) if each not in self.devices]
-        self.devices += found
-        return bool(found)
+            return
+        seen += [] if module is None else devices.of_weights(module)
+        was_on_cpu = not self.devices
+        if found := [each for each in accelerator.among(seen) if each not in self.devices]:
+            self.devices += found
+            self.on_new_device()
+            if was_on_cpu:
+                observer.use_device(self)
+            else:
+                observer.interrupt_step("a model ran on another device for the first time")
 
     def mark(self) -> object:
         return accelerator.events(self.devices)
@@ -92,8 +146,11 @@ class Roots(ModelGroup, Device):
         """A root is described only after its first call, which may have made its weights."""
         for root in {root for root, _, _ in self._entries if not root.is_described and root.model() is not None}:
             root.is_described, listed = True, _listed(root.model())
-            described = describe(listed, [path for path, each in listed if is_compiled(each)])
-            for (_, each), instrument in zip(listed, described):
+            compiled = [path for path, each in listed if is_compiled(each)]
+            described = describe(listed, compiled)
+            for (path, each), instrument in zip(listed, described):
+                # A compiled module has all its weights, and what runs inside it are the layers.
+                instrument = replace(instrument, leaf=False) if path in compiled else instrument
                 if (found := self.find(each)) and found[0] is root:
                     self._entries[self._numbers[id(each)]] = (*found, replace(instrument, path=found[1]))
         return [instrument for _, _, instrument in self._entries]
@@ -101,6 +158,9 @@ class Roots(ModelGroup, Device):
     def named_instruments(self, called: Collection[int]) -> Iterator[Instrument]:
         """Where several models ran, each one's paths begin with its name. One that did not run has no weights."""
         roots = list(dict.fromkeys(self._entries[number][0] for number in sorted(called)))
+        if self.compiler:
+            roots += [root for root in self._latest.values() if root.has_weights and root not in roots]
+        roots = [root for root in roots if root is not _COMPILED]
         main = [root for root in roots if root.has_weights] or roots
         names = [root.name for root in roots]
         prefixes = {
@@ -109,18 +169,15 @@ class Roots(ModelGroup, Device):
             if main != [root]
         }
         for root, path, instrument in self._entries:
-            if root in roots:
+            if root is _COMPILED:
+                yield instrument
+            elif root in roots:
                 yield replace(instrument, path=".".join(filter(None, [prefixes.get(root), path])))
             else:
                 yield Instrument(f"({root.name}).{path}", instrument.type, instrument.leaf)
 
-    def compiled(self, called: Collection[int]) -> bool:
-        return any(is_compiled(self.modules.get(number)) for number in called)
-
     def recorder(self, context: Context) -> Recorder:
-        from .recorder import ScriptRecorder
-
-        return ScriptRecorder(context, self)
+        return self._recorder(context, self)
 
     def facts(self) -> Facts:
         return Facts(
@@ -128,11 +185,17 @@ class Roots(ModelGroup, Device):
             device=self.devices[0].type if self.devices else "cpu",
             device_name=accelerator.name_of(self.devices[0]) if self.devices else None,
             threads=torch.get_num_threads(),
-            inputs=self._inputs,
+            compilation=self.compiler.facts() if self.compiler and private_api.has_compiled() else None,
         )
 
 
-def _is_module(value: object) -> bool:
+def described_inputs(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+    names = [*(parameter_names(function) if is_module(function) else ()), *(f"input{at}" for at in range(len(args)))]
+    named = tensors.find({**dict(zip(names, args)), **kwargs})
+    return described.describe({name: each for name, each in named if not each.is_nested})
+
+
+def is_module(value: object) -> bool:
     # `isinstance` would ask a lazy proxy for its class, which runs code.
     return issubclass(type(value), torch.nn.Module) and "_modules" in vars(value)
 

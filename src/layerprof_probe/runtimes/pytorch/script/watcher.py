@@ -6,6 +6,7 @@ import functools
 import inspect
 import re
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
 from types import CodeType
@@ -13,20 +14,25 @@ from typing import Any, Optional  # noqa: F401
 
 import torch
 from torch.autograd import profiler
+from torch.compiler import is_dynamo_compiling
 
 from ....protocol.messages import RangeKind
 from ....script.calls import Call, Priority, Signal, site_of
 from ....script.frames import callers, owner_of
-from ....script.observer import CAPTURE, Observer
-from ....script.patching import Function, patched
+from ....script.observer import CAPTURE, OWN_PROFILER, Observer
+from ....script.patching import Function, Unpickled, patched
 from ....script.schedule import Loader
-from ....script.step_timer import Range
-from .. import DATA_LOADER, OWN_RANGES, WORKERS_START, accelerator, patches, private_api, tensors
-from ..call import parameter_names
+from ....script.step_timer import WORKERS_START, Range
+from ....script.worker_sampling import WorkersSamples
+from ...base import Context, Recorder
+from .. import DATA_LOADER, OWN_RANGES, accelerator, patches, private_api, tensors
 from ..notes import anomaly_detection_is_on
 from ..profiler import OwnProfile
 from ..waiting import AfterEachOperator
-from .roots import Root, Roots
+from .compiled_functions import CompiledFunctions
+from .optimizers import Optimizers
+from .roots import Root, Roots, described_inputs
+from .workers import workers_sampled
 
 #: Methods that are a model's call, though `Module.__call__` does not see them.
 ENTRIES = ("forward", "generate")
@@ -37,8 +43,9 @@ _NOT_THE_USERS = re.compile(OWN_RANGES)
 class Watcher:
     """TorchScript compiles `record_function` from its source but with this module's names, so `Optional` is here."""
 
-    def __init__(self, observer: Observer) -> None:
-        self._observer, self._roots = observer, Roots()
+    def __init__(self, observer: Observer, recorder: Callable[[Context, Roots], Recorder]) -> None:
+        self._observer, self._roots = observer, Roots(recorder)
+        self._compiled, self._optimizers = CompiledFunctions(observer, self._roots), Optimizers()
         self._entries: set[tuple[type, str]] = set()
         self._generating_code: set[CodeType] = set()
         #: The ids of the models that have generated before.
@@ -60,12 +67,14 @@ class Watcher:
         observer = self._observer
         observer.expects_training = lambda: _has_instances(torch.optim.Optimizer)
         observer.is_capturing = accelerator.is_capturing
+        self._roots.on_new_device = self._patch_graphs
         self._patch_graphs()
+        self._patch(torch, "compile", self._compiled.compile)
         self._patch(torch.utils.data.DataLoader, "__iter__", self._loader_start)
         self._patch(torch.amp.GradScaler, "step", self._scaler_step)
         observer.cleanup.enter_context(patches.outermost_calls_given_to(self._outermost))
         for name in ("backward", "grad"):
-            self._patch(torch.autograd, name, self._backward)
+            self._patch(torch.autograd, name, self._backward, self._compiled_backward)
         self._patch(profiler.record_function, "__enter__", self._range_entry)
         self._patch(profiler.record_function, "__exit__", self._range_exit)
         self._patch(profiler.profile, "_prepare_trace", self._profiler_start)
@@ -77,15 +86,19 @@ class Watcher:
             self._meet_profiler()
         observer.on_import(_GENERATION, lambda: self._patch_entry(sys.modules[_GENERATION].GenerationMixin, "generate"))
 
-    def _patch(self, owner: Any, name: str, handler: Function) -> None:
-        """The handler is given the original function and its arguments."""
+    def _patch(self, owner: Any, name: str, handler: Function, in_compiled: Function | None = None) -> None:
+        """A handler is given the original function and its arguments. `in_compiled` runs between compiled graphs."""
         observer = self._observer
+        ours: Any = Unpickled(
+            observer=observer, handler=handler, in_compiled=in_compiled, is_compiled=private_api.compiler_callback
+        )
 
         def wrap(original: Function) -> Function:
             def wrapper(*args: Any, **kwargs: Any) -> Any:
-                if patches.is_compiled_code() or not observer.is_on:
+                if is_dynamo_compiling() or ours is None or not ours.observer.is_on:
                     return original(*args, **kwargs)
-                return handler(original, *args, **kwargs)
+                chosen = ours.in_compiled if ours.is_compiled() else ours.handler
+                return chosen(original, *args, **kwargs) if chosen else original(*args, **kwargs)
 
             private_api.never_compile(wrapper)
             return wrapper
@@ -134,11 +147,15 @@ class Watcher:
         """Each epoch starts the workers again, unless they persist."""
         if not loader.num_workers:
             return original(loader)
-        self._observer.open_range((WORKERS_START, RangeKind.DATA))
+        self._observer.open_range(WORKERS_START)
         try:
-            return original(loader)
+            with workers_sampled(self._samples_of(id(loader.dataset))):
+                return original(loader)
         finally:
-            self._observer.close_range((WORKERS_START, RangeKind.DATA))
+            self._observer.close_range(WORKERS_START)
+
+    def _samples_of(self, dataset_id: int) -> WorkersSamples:
+        return WorkersSamples(self._observer.folder / f"workers-{dataset_id}")
 
     def _scaler_step(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         """With no step of the optimizer to end it, this turn of the loop would run on into the next."""
@@ -219,9 +236,9 @@ class Watcher:
         if found is None and not module._modules and not module._parameters:
             return None
         site = site_of(sys._getframe())
-        root, path = found or self._meet(module, args, kwargs)
+        root, path = found or self._meet(module)
         inputs = list(tensors.within((args, kwargs)))
-        self._follow_moves(module, inputs, is_new=found is None)
+        self._roots.follow_moves(self._observer, module, inputs, is_new=found is None)
         is_token = not method and any(code in self._generating_code for code, _ in site)
         priority = Priority.MODEL if root.has_weights and not is_token else Priority.WEAK
         title = f"call of {'.'.join(filter(None, [root.name, path, method]))}"
@@ -230,26 +247,17 @@ class Watcher:
         return Call(
             self._roots,
             "prefill" if method else "forward",
-            Signal((id(module), method, site), priority, title),
+            Signal((self._roots.number_of(module), method, site), priority, title),
             site,
             tuple(tuple(tensors.shape(each)) for each in inputs),
             is_evaluation=bool(method) or not (torch.is_grad_enabled() and getattr(module, "training", False)),
+            describe_inputs=lambda: described_inputs(module, args, kwargs) if root.has_weights else [],
         )
 
-    def _follow_moves(self, module: Any, inputs: list[Any], is_new: bool) -> None:
-        was_on_cpu = not self._roots.devices
-        if self._roots.finds_new_device(module, inputs, is_new):
-            self._patch_graphs()
-            if was_on_cpu:
-                self._observer.use_device(self._roots)
-            else:
-                self._observer.interrupt_step("a model ran on another device for the first time")
-
-    def _meet(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Root, str]:
+    def _meet(self, module: Any) -> tuple[Root, str]:
         frames = callers(sys._getframe())
-        names = [*parameter_names(module), *(f"input{place}" for place in range(len(args)))]
-        root = self._roots.add(module, frames, {**dict(zip(names, args)), **kwargs})
-        if root.has_weights:
+        root = self._roots.add(module, frames)
+        if root.has_weights and not root.is_successor:
             self._observer.interrupt_step("a model ran for the first time")
             for frame in frames:
                 owner = owner_of(frame) if frame.f_code.co_name in ENTRIES else None
@@ -273,6 +281,13 @@ class Watcher:
             describe, lambda is_followed: patches.inside(is_followed, original, *args, **kwargs)
         )
 
+    def _compiled_backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        private_api.uncompiled(self._compiled.mark_backward, False)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            private_api.uncompiled(self._compiled.mark_backward, True)
+
     def _range_entry(self, original: Function, range_: Any) -> Any:
         name = str(range_.name)
         if name.startswith("Optimizer.step#"):
@@ -280,18 +295,24 @@ class Watcher:
             # The frame is that of the function which PyTorch wraps each optimizer's `step` in.
             given = sys._getframe(2).f_locals
             optimizer, *arguments = given.get("args") or [None]
-            signal = Signal(id(optimizer), Priority.OPTIMIZER, f"{type(optimizer).__name__}.step()")
             is_outermost = not self._optimizing and get_ident() not in patches.threads_inside
-            if is_outermost and self._observer.begin(lambda: Call(self._roots, "optimizer", signal)):
+            if is_outermost and self._observer.begin(lambda: self._describe_update(optimizer)):
                 self._optimizing.add(id(range_))
                 closure = arguments[0] if arguments else given.get("kwargs", {}).get("closure")
                 if callable(closure) and not isinstance(closure, (torch.nn.Module, type)):
                     self._closure_hook.enter_context(optimizer.register_step_pre_hook(self._with_closure_outside))
         elif own := _range(name):
             if "MultiProcessing" in name:
-                self._observer.loader = Loader(*private_api.loader_workers(sys._getframe(2)))
+                workers, queued, dataset_id = private_api.loader_workers(sys._getframe(2))
+                self._observer.loops.loader = Loader(workers, queued, self._samples_of(dataset_id))
+            elif own[1] is RangeKind.DATA and not self._observer.is_loading_data:
+                self._observer.loops.loader = Loader()
             self._observer.open_range(own)
         return original(range_)
+
+    def _describe_update(self, optimizer: Any) -> Call:
+        key = self._optimizers.key(optimizer, sys._getframe())
+        return Call(self._roots, "optimizer", Signal(key, Priority.OPTIMIZER, f"{type(optimizer).__name__}.step()"))
 
     def _with_closure_outside(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Lightning and L-BFGS run the whole of the user's step inside the optimizer's. `args` begins with `self`."""
@@ -319,19 +340,20 @@ class Watcher:
     def _profiler_start(self, original: Function, own: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Two at once crash the process, so ours stops first."""
         if not isinstance(own, OwnProfile) and getattr(own, "enabled", True):
-            self._observer.do(self._meet_profiler)
+            self._meet_profiler()
         return original(own, *args, **kwargs)
 
     def _profiler_end(self, original: Function, own: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(own, OwnProfile) and self._observer.obstacle:
-            self._observer.do(lambda: self._observer.interrupt_step(self._observer.obstacle))
-            self._observer.obstacle = None
+        if not isinstance(own, OwnProfile):
+            self._observer.clear_obstacle()
         return original(own, *args, **kwargs)
 
     def _meet_profiler(self) -> None:
         self._roots.has_own_profiler = True
-        self._observer.obstacle = "the script's own profiler was on, whose trace layerprof show can read"
-        self._observer.interrupt_step(self._observer.obstacle)
+        self._observer.obstruct(OWN_PROFILER)
+
+
+private_api.never_compile(Watcher._compiled_backward)
 
 
 def _range(name: str) -> Range | None:

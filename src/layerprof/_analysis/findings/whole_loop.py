@@ -1,0 +1,59 @@
+"""Findings about what a script's loop does besides its steps. Their cost is shared out over the steps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from layerprof_probe.protocol.messages import LOADER_START, Cause
+
+from ..._correlate.loop import STARTING_WORKERS
+from ..._model.recording import Recording
+from ..._model.schema import LoopKind
+from ..._model.situation import Advice
+from ..._model.topics import FindingKind
+from ..tables import loop
+from ..text import advice, evidence
+from .diagnosis import LEAST_PCT, Diagnosis
+from .finding import Finding
+
+#: Work that was seen once may never come again. It is a finding only if it took this long.
+ONCE_US = 1_000_000
+
+
+def other_activities(diagnosis: Diagnosis, diagnose: Callable[[Recording], list[Finding]]) -> None:
+    recording = diagnosis.recording
+    own = {each.manifest.activity: each for each in recording.activities}
+    for row in loop.activities(recording).to_dicts():
+        if row["kind"] in (LoopKind.STEPS, LoopKind.INNER_CALLS) or (row["loop_pct"] or 0) < LEAST_PCT:
+            continue
+        is_compiling = row["name"] == Cause.COMPILING
+        if row["kind"] == LoopKind.RARE and row["calls"] < 2 and row["total_us"] < ONCE_US and not is_compiling:
+            continue
+        cost_us = row["total_us"] / loop.step_count(recording)
+        inner = list(_scaled(diagnose(own[row["name"]]), row, cost_us)) if row["name"] in own else []
+        diagnosis.findings += inner
+        if 2 * sum(each.stake_pct for each in inner) < row["loop_pct"]:
+            _add_whole(diagnosis, row, cost_us)
+
+
+def _scaled(findings: list[Finding], row: dict[str, Any], cost_us: float) -> Iterator[Finding]:
+    """Their layers are the activity's, and no rows of the steps' table."""
+    for each in findings:
+        share = min(1, each.stake_pct / 100)
+        if each.cost_us and share * row["loop_pct"] >= LEAST_PCT:
+            seen = evidence.within_activity(row["loop_pct"], row["name"], each.evidence.text)
+            yield replace(each, evidence=seen, layers=[], stake_pct=share * row["loop_pct"], cost_us=share * cost_us)
+
+
+def _add_whole(diagnosis: Diagnosis, row: dict[str, Any], cost_us: float) -> None:
+    kind = FindingKind.OTHER_CALLS if row["kind"] == LoopKind.CALLS else FindingKind.RARE_WORK
+    situation = diagnosis.situation
+    if row["name"] == Cause.COMPILING:
+        kind = FindingKind.RECOMPILES
+    elif row["name"] == STARTING_WORKERS:
+        kind, situation = FindingKind.WAITING_FOR_DATA, replace(situation, types=[LOADER_START])
+    remedy: Advice = advice.for_finding(diagnosis.recording, kind, situation)
+    if row["name"] == Cause.GARBAGE:
+        remedy = advice.LESS_GARBAGE
+    figures = (row[name] for name in ("loop_pct", "name", "calls", "duration_us", "function", "location"))
+    diagnosis.add(kind, evidence.time_in_activity(*figures), remedy, [], row["loop_pct"], cost_us)

@@ -1,0 +1,266 @@
+"""Divides all the time of a script's loop between its steps, its other calls of models, and rare work."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from layerprof_probe.protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, Activity, Cause, Share, Turn
+
+from .._model.schema import SCHEMAS, LoopKind
+
+TRAINING_STEPS, STEPS, STARTING_WORKERS = "training steps", "steps", "starting the data workers"
+#: A turn has rare work if it is over the usual one by this much, by this share, and by so many times the scatter.
+RARE_NS, RARE_RATIO, RARE_SCATTERS = 5_000_000, 0.5, 8
+#: Work that comes more often is part of the steps' mean. So is work that has less of the loop's time.
+MOST_RARE_SHARE, LEAST_LOOP_SHARE = 1 / 7.5, 0.01
+#: A machine's own pauses are shorter than this, so only longer work is believed on one sighting.
+ONCE_NS = 60_000_000
+#: A profiler may slow a step's models this many times, and by this much.
+PROFILED_RATIO, PROFILED_NS = 10, 200_000_000
+#: An input that is this much larger than usual explains a slow model.
+LARGER_INPUT = 1.2
+#: Up to this many calls' time, what comes just before and after an activity is its own.
+EDGE_CALLS = 3
+#: The stretch is cut to whole cycles if it is further than this from them.
+CYCLE_TOLERANCE = 0.02
+_OUTSIDE_MODELS = (IN_CODE, IN_DATA, IN_LOADER_START)
+_PLACES = {
+    IN_CODE: "your code",
+    IN_DATA: "loading data",
+    "forward": "a model's call",
+    "backward": "the backward pass",
+    "optimizer": "the optimizer",
+}
+
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    kind: LoopKind
+    function: str | None = field(default=None, compare=False)
+    location: str | None = field(default=None, compare=False)
+
+
+@dataclass
+class _Divided:
+    """One turn. Its step has whatever no other row has."""
+
+    turn: Turn
+    step_ns: float
+    times_ns: dict[_Row, float] = field(default_factory=lambda: defaultdict(float))
+    calls: Counter[_Row] = field(default_factory=Counter)
+
+    def move(self, row: _Row, time_ns: float) -> None:
+        self.step_ns -= time_ns
+        self.times_ns[row] += time_ns
+        self.calls[row] = self.calls[row] or 1
+
+
+@dataclass(frozen=True)
+class Loop:
+    table: pl.DataFrame
+    #: The numbers of the turns that had rare work.
+    with_rare_work: set[int]
+    core_wait_pct: float | None
+
+
+def divide(turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, has_workers: bool) -> Loop:
+    """What a profiler added to a turn is left out, as the rest of layerprof's own work is."""
+    stepped = [turn for turn in turns if turn.has_step]
+    if not stepped:
+        return Loop(pl.DataFrame(schema=SCHEMAS["loop"]), set(), None)
+    usual = _Usual(stepped, has_workers)
+    divided = [_Divided(turn, usual.unprofiled_ns(turn)) for turn in turns]
+    _add_activities(divided, activities)
+    for each in divided:
+        if each.turn.has_step:
+            _divide_excess(each, usual)
+    _name_the_unnamed(divided)
+    _keep_only_rare(divided)
+    rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
+    return Loop(_table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS), rare, _core_wait_pct(stepped))
+
+
+class _Usual:
+    def __init__(self, turns: Sequence[Turn], has_workers: bool) -> None:
+        alone = [turn for turn in turns if not any(share.is_apart for share in turn.shares.values())] or turns
+        plain = [turn for turn in alone if not turn.is_profiled] or alone
+        self.has_workers = has_workers
+        self.duration_ns = statistics.median(turn.duration_ns for turn in plain)
+        self.input_size = statistics.median(turn.input_size for turn in plain)
+        names = {place for turn in turns for place in turn.places}
+        self.places = {name: statistics.median(turn.places.get(name, 0) for turn in plain) for name in names}
+        scatter_ns = statistics.median(abs(turn.duration_ns - self.duration_ns) for turn in plain)
+        self.rare_from_ns = max(RARE_NS, RARE_RATIO * self.duration_ns, RARE_SCATTERS * scatter_ns)
+
+    def unprofiled_ns(self, turn: Turn) -> float:
+        """A profiled turn counts as a usual one, unless it took far longer than a profiler explains."""
+        if not turn.is_profiled or not turn.has_step:
+            return turn.duration_ns
+        excess = self.excess_by_place(turn)
+        in_models_ns = sum(time for place, time in excess.items() if place not in _OUTSIDE_MODELS)
+        if in_models_ns > PROFILED_RATIO * self.duration_ns + PROFILED_NS:
+            return turn.duration_ns
+        outside_ns = sum(excess.values()) - in_models_ns
+        is_slowed_only = outside_ns < self.rare_from_ns + in_models_ns and not turn.shares
+        return self.duration_ns + (0 if is_slowed_only else outside_ns)
+
+    def excess_by_place(self, turn: Turn) -> dict[str, float]:
+        return {place: max(0, time - self.places[place]) for place, time in turn.places.items()}
+
+
+def _add_activities(divided: Sequence[_Divided], activities: Sequence[Activity]) -> None:
+    shares: dict[str, list[Share]] = defaultdict(list)
+    for each in divided:
+        for number, share in each.turn.shares.items():
+            shares[activities[number].name].append(share)
+    for each in divided:
+        for number, share in each.turn.shares.items():
+            activity = activities[number]
+            is_apart = any(other.is_apart for other in shares[activity.name])
+            row = _Row(activity.name, LoopKind.CALLS if is_apart else LoopKind.INNER_CALLS, None, activity.location)
+            each.times_ns[row] += share.duration_ns - _slowed_by_ns(share, shares[activity.name])
+            each.calls[row] += share.calls
+
+
+def _slowed_by_ns(share: Share, alike: Sequence[Share]) -> float:
+    plain_calls = sum(each.calls - each.profiled_calls for each in alike)
+    if not plain_calls:
+        return 0
+    return max(0, share.profiled_ns - share.profiled_calls * sum(each.plain_ns for each in alike) / plain_calls)
+
+
+def _divide_excess(divided: _Divided, usual: _Usual) -> None:
+    turn = divided.turn
+    excess_ns = divided.step_ns - usual.duration_ns - turn.causes.get(Cause.NO_CORE, 0)
+    places = usual.excess_by_place(turn)
+    for cause in (Cause.COMPILING, Cause.GARBAGE):
+        if (time_ns := min(excess_ns, turn.causes.get(cause, 0))) > usual.rare_from_ns:
+            divided.move(_Row(cause.value, LoopKind.RARE), time_ns)
+            # Tracing and loading the result take longer than the compiler reports.
+            if cause is Cause.COMPILING:
+                divided.move(_Row(cause.value, LoopKind.RARE), excess_ns - time_ns)
+                return
+            excess_ns -= time_ns
+    if excess_ns <= 0:
+        return
+    apart = [row for row in divided.times_ns if row.kind is LoopKind.CALLS]
+    activity = max(apart, key=divided.times_ns.__getitem__, default=None)
+    if turn.is_profiled and sum(places.values()) > 2 * excess_ns:
+        places = {place: time for place, time in places.items() if place in _OUTSIDE_MODELS}
+    if IN_LOADER_START in places:
+        places[IN_LOADER_START] += places.pop(IN_DATA, 0)
+    for place, time_ns in places.items():
+        own_ns = excess_ns * time_ns / (sum(places.values()) or 1)
+        is_rare = own_ns > usual.rare_from_ns
+        if activity and _is_activitys_edge(place, own_ns, is_rare, divided, activity):
+            divided.move(activity, own_ns)
+        elif is_rare and not _is_usual_kind_of_excess(place, turn, usual):
+            divided.move(_rare_row(place, turn, is_largest=time_ns == max(places.values())), own_ns)
+
+
+def _is_activitys_edge(place: str, time_ns: float, is_rare: bool, divided: _Divided, activity: _Row) -> bool:
+    """Such as fetching its first batch, or adding up its results."""
+    if not is_rare or place in (IN_DATA, IN_LOADER_START, "forward") or divided.turn.is_in_activity:
+        return True
+    return place == IN_CODE and time_ns < EDGE_CALLS * divided.times_ns[activity] / divided.calls[activity]
+
+
+def _is_usual_kind_of_excess(place: str, turn: Turn, usual: _Usual) -> bool:
+    """Workers deliver in bursts, and a model takes longer on more input."""
+    if place == IN_DATA:
+        return usual.has_workers
+    return place in ("forward", "backward") and turn.input_size > LARGER_INPUT * usual.input_size
+
+
+def _rare_row(place: str, turn: Turn, is_largest: bool) -> _Row:
+    if place == IN_LOADER_START:
+        return _Row(STARTING_WORKERS, LoopKind.RARE)
+    function, location = (turn.function, turn.location) if is_largest else (None, None)
+    where = function if function and place == IN_CODE else _PLACES.get(place, place)
+    return _Row(f"rare work in {where}", LoopKind.RARE, function, location)
+
+
+def _name_the_unnamed(divided: Sequence[_Divided]) -> None:
+    """Samples may miss work in the user's code, which is then taken for work of the same length that they found."""
+    unnamed = _Row(f"rare work in {_PLACES[IN_CODE]}", LoopKind.RARE)
+    found = {row: time for each in divided for row, time in each.times_ns.items() if str(row.function) in row.name}
+    for each in divided:
+        time_ns = each.times_ns.get(unnamed, 0)
+        if alike := [row for row, other_ns in found.items() if other_ns / 2 < time_ns < 2 * other_ns]:
+            each.times_ns[alike[0]] += each.times_ns.pop(unnamed)
+            each.calls[alike[0]] = each.calls.pop(unnamed)
+
+
+def _keep_only_rare(divided: Sequence[_Divided]) -> None:
+    whole_ns = sum(each.step_ns + sum(each.times_ns.values()) for each in divided)
+    turns: dict[_Row, list[_Divided]] = defaultdict(list)
+    for each in divided:
+        for row in each.times_ns:
+            turns[row].append(each)
+    rare = [row for row in turns if row.kind is LoopKind.RARE]
+    # Frequent work may go by several names, since samples find it in several places.
+    is_common = len({id(each) for row in rare for each in turns[row]}) > max(2, 3 * MOST_RARE_SHARE * len(divided))
+    for row in rare:
+        total_ns, count = sum(each.times_ns[row] for each in turns[row]), len(turns[row])
+        is_frequent = (is_common or count > max(1, MOST_RARE_SHARE * len(divided))) and row.name != Cause.COMPILING
+        if is_frequent or total_ns < LEAST_LOOP_SHARE * whole_ns or (count < 3 and total_ns < count * ONCE_NS):
+            for each in turns[row]:
+                each.step_ns += each.times_ns.pop(row)
+                del each.calls[row]
+
+
+def _whole_cycles(divided: Sequence[_Divided]) -> Sequence[_Divided]:
+    """A stretch that begins and ends anywhere in a cycle gives the largest activity too much or too little."""
+    totals: Counter[_Row] = Counter()
+    for each in divided:
+        totals.update(each.times_ns)
+    places = {row: [place for place, each in enumerate(divided) if row in each.times_ns] for row in totals}
+    cyclic = [row for row, _ in totals.most_common() if _is_cyclic(row, places[row], len(divided))]
+    steps = sum(each.turn.has_step for each in divided)
+    if all(abs(steps / (_period(places[row]) * len(places[row])) - 1) <= CYCLE_TOLERANCE for row in cyclic):
+        return divided
+    first, last = places[cyclic[0]][0], places[cyclic[0]][-1]
+    cut = divided[first + 1 : last + 1]
+    # An activity that comes after the last step has no turn of its own, and the first one's step makes up for that.
+    if not cut[-1].turn.has_step:
+        cut = [_Divided(divided[first].turn, divided[first].step_ns), *cut]
+    counts = Counter(row for each in cut for row in each.times_ns)
+    # What opens a cycle falls in the same turn as what closes the one before, so the last turn lacks it.
+    for row in cyclic[1:] if not divided[last].turn.has_step else ():
+        if row in divided[first].times_ns and row not in divided[last].times_ns:
+            cut[0].times_ns[row], cut[0].calls[row] = divided[first].times_ns[row], divided[first].calls[row]
+            counts[row] += 1
+    return cut if counts.keys() == totals.keys() else divided
+
+
+def _period(places: Sequence[int]) -> float:
+    return (places[-1] - places[0]) / (len(places) - 1)
+
+
+def _is_cyclic(row: _Row, places: Sequence[int], turns: int) -> bool:
+    """Work that stops for good, as a warm-up does, is not."""
+    if len(places) < 2 or row.name == Cause.COMPILING:
+        return False
+    return max(places[0], turns - 1 - places[-1]) <= 1.5 * _period(places)
+
+
+def _table(divided: Sequence[_Divided], steps_name: str) -> pl.DataFrame:
+    steps = _Row(steps_name, LoopKind.STEPS)
+    times_ns: dict[_Row, float] = {steps: sum(each.step_ns for each in divided)}
+    calls = Counter({steps: sum(each.turn.has_step for each in divided)})
+    for each in divided:
+        calls.update(each.calls)
+        for row, time_ns in each.times_ns.items():
+            times_ns[row] = times_ns.get(row, 0) + time_ns
+    rows = [vars(row) | {"rank": 0, "calls": calls[row], "total_ns": round(time)} for row, time in times_ns.items()]
+    return pl.DataFrame(rows, schema=SCHEMAS["loop"])
+
+
+def _core_wait_pct(turns: Sequence[Turn]) -> float | None:
+    known = [turn for turn in turns if Cause.NO_CORE in turn.causes and not turn.is_profiled]
+    whole_ns = sum(turn.duration_ns for turn in known)
+    return min(100, 100 * sum(turn.causes[Cause.NO_CORE] for turn in known) / whole_ns) if whole_ns else None

@@ -1,0 +1,183 @@
+"""Keeps all of a loop's time, turn by turn, whichever steps are profiled."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter, deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from types import CodeType
+
+from .. import machine
+from ..protocol.messages import Cause, Share, Turn
+from .activities import Activity
+from .device_time import Device, Mark, queued_mark, read_marks
+from .functions import Functions
+from .sampler import Sample, Stack
+from .step_timer import StepTimer
+
+#: A turn is overdue from this many times the usual one, and this much more.
+OVERDUE_RATIO, OVERDUE_NS = 1.5, 5_000_000
+#: The usual turn is the median of the last so many.
+RECENT_TURNS = 15
+#: What has come this often has shown two whole cycles.
+OCCURRENCES = 3
+#: Each mark holds one of a device's events.
+MOST_TURNS, MOST_MARKS = 5000, 40_000
+
+
+@dataclass
+class _Piece:
+    """The time up to a mark."""
+
+    owner: Turn | Share | None
+    script_ns: int
+    mark: Mark
+
+
+class LoopLog:
+    def __init__(self, timer: StepTimer, device: Device | None) -> None:
+        self.turns: list[Turn] = []
+        #: When the turn under way will be overdue. None while it is in another activity.
+        self.overdue_ns: int | None = None
+        #: Another thread adds to this while a turn is overdue.
+        self.stacks: Counter[Stack] = Counter()
+        self._timer, self._device = timer, device
+        self._turn: Turn | None = None
+        self._activity: Activity | None = None
+        self._is_profiled = False
+        self._pieces: list[_Piece] = []
+        self._pieces_read = 0
+        self._sampled: dict[int, Counter[Stack]] = {}
+        self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
+        self._slow_turns = 0
+        self._core_wait_ns: int | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.turns) >= MOST_TURNS or len(self._pieces) >= MOST_MARKS
+
+    @property
+    def awaits_slow_turns(self) -> bool:
+        return 0 < self._slow_turns < OCCURRENCES
+
+    def begin_turn(self, number: int) -> None:
+        """Whatever came since the last turn's end is in no turn."""
+        if self._turn is not None or not self.turns or self.turns[-1].number != number - 1:
+            self._give(None)
+        self._turn, self._activity, self.stacks = Turn(number), None, Counter()
+        self._core_wait_ns = machine.core_wait_ns()
+        self._set_alarm()
+
+    def begin_call(self, activity: Activity | None, is_apart: bool) -> None:
+        """The time between two calls of an activity is its own. That before its first is not yet known to be."""
+        if self._turn is None or (activity is None and self._activity is None):
+            return
+        if activity is None:
+            self._set_alarm()
+        else:
+            share = self._turn.shares.setdefault(activity.number, Share())
+            self._give(share if activity is self._activity else self._turn)
+            share.is_apart |= is_apart
+            self.overdue_ns = None
+        self._activity = activity
+
+    def note_profiling(self) -> None:
+        """A profiler is on in the call under way."""
+        if self._activity:
+            self._is_profiled = True
+        elif self._turn:
+            self._turn.is_profiled = True
+
+    def end_call(self) -> None:
+        if self._turn is None or self._activity is None:
+            return
+        share = self._turn.shares[self._activity.number]
+        elapsed_ns = self._give(share)
+        share.calls += 1
+        if self._is_profiled:
+            share.profiled_calls += 1
+            share.profiled_ns += elapsed_ns
+        else:
+            share.plain_ns += elapsed_ns
+        self._is_profiled = False
+        self._set_alarm(slack_ns=3 * share.duration_ns // share.calls)
+
+    def add(self, cause: Cause, elapsed_ns: int) -> None:
+        if self._turn and self._activity is None:
+            self._turn.causes[cause] = self._turn.causes.get(cause, 0) + elapsed_ns
+
+    def end_turn(self, input_size: int) -> None:
+        turn, self._turn, self.overdue_ns = self._turn, None, None
+        if turn is None:
+            return
+        self._give(turn)
+        turn.input_size = input_size
+        if self._core_wait_ns is not None and not turn.shares:
+            turn.causes[Cause.NO_CORE] = (machine.core_wait_ns() or 0) - self._core_wait_ns
+        if self._recent and not turn.is_profiled and turn.duration_ns > self._overdue_after_ns():
+            self._slow_turns += 1
+        if self.stacks:
+            self._sampled[len(self.turns)] = self.stacks.copy()
+        self._recent.append(turn.duration_ns)
+        self.turns.append(turn)
+
+    def drop_turn(self) -> None:
+        self._turn = self.overdue_ns = None
+
+    def finished(self, loop: Collection[CodeType], activities: Sequence[Activity]) -> list[Turn]:
+        """With the activities that came after the last step. It waits for a device."""
+        self._move_to_device_clock()
+        for place, stacks in self._sampled.items():
+            _name_slow_turn(self.turns[place], stacks, loop, activities)
+        self._sampled.clear()
+        if self._turn and self._turn.shares:
+            return [*self.turns, replace(self._turn, has_step=False, duration_ns=0, places={}, causes={})]
+        return self.turns
+
+    def _give(self, owner: Turn | Share | None) -> int:
+        places = self._timer.take_places()
+        elapsed_ns = sum(places.values())
+        if owner:
+            owner.duration_ns += elapsed_ns
+        if isinstance(owner, Turn):
+            for place, time_ns in places.items():
+                owner.places[place] = owner.places.get(place, 0) + time_ns
+        if self._device:
+            self._pieces.append(_Piece(owner, elapsed_ns, queued_mark(self._device, self._timer)))
+        return elapsed_ns
+
+    def _move_to_device_clock(self) -> None:
+        """A piece is longer than on the host by what the device's backlog grew in it."""
+        pieces = self._pieces[max(0, self._pieces_read - 1) :]
+        if self._device is None or len(pieces) < 2:
+            return
+        read_marks(self._device, [piece.mark for piece in pieces])
+        for before, piece in zip(pieces, pieces[1:]):
+            first, last = (max(each.host_ns, each.reached_ns) for each in (before.mark, piece.mark))
+            ours_ns = piece.mark.host_ns - before.mark.host_ns - piece.script_ns
+            # Our own work costs nothing while the device has a backlog.
+            lag_ns = min(first - before.mark.host_ns, last - piece.mark.host_ns)
+            if piece.owner:
+                piece.owner.duration_ns += max(0, last - first - max(0, ours_ns - lag_ns)) - piece.script_ns
+        self._pieces_read = len(self._pieces)
+
+    def _overdue_after_ns(self) -> int:
+        return round(OVERDUE_RATIO * statistics.median(self._recent)) + OVERDUE_NS
+
+    def _set_alarm(self, slack_ns: int = 0) -> None:
+        if self._recent:
+            self.overdue_ns = self._timer.clock() + max(slack_ns, self._overdue_after_ns())
+
+
+def _name_slow_turn(
+    turn: Turn, stacks: Counter[Stack], loop: Collection[CodeType], activities: Sequence[Activity]
+) -> None:
+    """Only what has over half of the samples names it. A single one may have come after the slow part."""
+    samples, half = [Sample(stack, None, 0, count) for stack, count in stacks.items()], sum(stacks.values()) / 2
+    rows = [row for row in Functions(loop, samples).times(samples) if row.duration_ns > half]
+    if rows and half >= 1:
+        turn.function, turn.location = rows[0].name, rows[0].hottest_line
+    own = {code for number in turn.shares for code in activities[number].functions}
+    inside = sum(count for stack, count in stacks.items() if any(frame.code in own for frame in stack))
+    turn.is_in_activity = inside > half

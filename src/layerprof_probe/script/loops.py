@@ -1,0 +1,186 @@
+"""A script's loops: which one is the main one, which recording a call goes to, and when enough has been seen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from pathlib import Path
+from types import CodeType
+
+from ..protocol.messages import Cause, Pass, ScriptRequest
+from .activities import Activities, Activity
+from .calls import Call, Priority, Signal
+from .device_time import Device
+from .loop_log import OCCURRENCES, LoopLog
+from .loop_recording import LoopRecording
+from .schedule import SKIP, Loader, Schedule
+from .step_detector import StepDetector
+from .step_timer import StepTimer
+
+REQUEST = Signal("request", Priority.MODEL, "request")
+#: The default limit on a recording's time.
+SECONDS = 120
+MOST_LOOPS = 100
+#: So many other activities have their layers recorded, in so many steps each.
+MOST_ACTIVITIES, ACTIVITY_STEPS = 4, 30
+#: A script that is to be stopped is watched for at most this many turns more, for what has come only once or twice.
+PATIENCE_TURNS = 500
+
+
+class Loops:
+    def __init__(self, request: ScriptRequest, folder: Path, timer: StepTimer, runs: int | None) -> None:
+        self._request, self._folder, self._timer, self._runs = request, folder, timer, runs
+        #: The functions that lead to the models.
+        self.functions: set[CodeType] = set()
+        #: Of the latest batch.
+        self.loader = Loader()
+        self._start_again(None)
+
+    def _start_again(self, device: Device | None) -> None:
+        self._device = device
+        #: The one that the calls go to, which is the main one except within another activity.
+        self.current: LoopRecording | None = None
+        self.main: LoopRecording | None = None
+        self.log: LoopLog | None = None
+        self.recordings: dict[Hashable, LoopRecording] = {}
+        self.logs: dict[Hashable, LoopLog] = {}
+        self.activities = Activities()
+        self._detector = StepDetector()
+        #: The activity that the latest call was in, if it was apart from the step, with the signal that ends its steps.
+        self._aside: tuple[Activity, Signal] | None = None
+        self._input_size = 0
+        self._is_training = False
+
+    def use_device(self, device: Device) -> None:
+        self.interrupt()
+        self._start_again(device)
+
+    def interrupt(self, reason: str | None = None) -> None:
+        if self.current:
+            self.current.interrupt(reason)
+
+    def begin_call(self, call: Call, is_outermost: bool) -> None:
+        self.functions.update(code for code, _ in call.site)
+        # A loss says nothing of whose it is.
+        if is_outermost and (call.signal or call.phase == "backward"):
+            self._route(call)
+        if self.current:
+            self.current.begin_call(call, is_outermost)
+            if self.log and self.current.is_slowed:
+                self.log.note_profiling()
+
+    def end_call(self, call: Call) -> None:
+        """Of an outermost one."""
+        if self.current:
+            self.current.mark_device()
+        if self.log and call.signal:
+            self.log.end_call()
+
+    def add(self, cause: Cause, elapsed_ns: int) -> None:
+        if self.log:
+            self.log.add(cause, elapsed_ns)
+
+    def ends_step(self, signal: Signal) -> bool:
+        if self._aside and signal.priority <= Priority.MODEL:
+            return signal.key == self._aside[1].key and self.current is not None
+        self._come_back()
+        return self._detector.ends_step(signal)
+
+    def end_step(self, signal: Signal) -> None:
+        if self._aside and self.current:
+            self.current.end_step(self.loader)
+            return
+        main = self._make_main(signal)
+        if self.log:
+            self.log.end_turn(self._input_size)
+        if signal.priority > Priority.MODEL or (self._is_training and main.is_training):
+            self.activities.end_turn()
+        self._input_size = 0
+        main.schedule.hurry = self._has_run_out(main)
+        main.end_step(self.loader)
+        if self.log and main.ended >= main.skip and not self.has_seen_enough:
+            self.log.begin_turn(main.ended)
+
+    def begin_request(self) -> None:
+        self._make_main(REQUEST).restart_step()
+
+    @property
+    def has_seen_enough(self) -> bool:
+        """Once the passes have their steps, the loop is only timed, for what it does now and then."""
+        main, log = self.main, self.log
+        if main is None or not main.is_complete:
+            return False
+        if log is None or self._request.steps or self._runs or log.is_full or self._has_run_out(main):
+            return True
+        if not self._request.stop or self._aside:
+            return False
+        counts = [len(each.turns) for each in self.activities.listed]
+        awaits = log.awaits_slow_turns or self.activities.awaits_any or any(0 < each < OCCURRENCES for each in counts)
+        return not awaits or len(log.turns) > len(main.iterations) + PATIENCE_TURNS
+
+    @property
+    def seconds(self) -> float:
+        return self._request.seconds or (math.inf if self._request.steps or self._runs else SECONDS)
+
+    def elapsed_seconds(self, recording: LoopRecording) -> float:
+        return 0 if recording.began_ns is None else (self._timer.clock() - recording.began_ns) / 1e9
+
+    def _has_run_out(self, recording: LoopRecording) -> bool:
+        return self.elapsed_seconds(recording) > self.seconds
+
+    def _route(self, call: Call) -> None:
+        self._is_training |= call.phase in ("backward", "optimizer") or call.has_gradients
+        activity = self.activities.of(call)
+        if self.main is None or not self._is_training or self.main.signal is REQUEST:
+            activity = None
+        is_apart = activity is not None and self.activities.is_apart
+        if self.log:
+            self.log.begin_call(activity, is_apart)
+        if activity is None:
+            self._input_size += sum(map(math.prod, call.shapes))
+        if not is_apart:
+            self._come_back()
+        elif activity and call.signal and (self._aside is None or self._aside[0] is not activity):
+            self._go_aside(activity, call.signal)
+
+    def _go_aside(self, activity: Activity, signal: Signal) -> None:
+        """The turn is not counted as a step, and the activity's calls are steps of its own."""
+        self.interrupt()
+        self._aside, self.current = (activity, signal), None
+        # A device's tracer may slow every later step, so the main loop has its plain ones first.
+        must_wait = self._device and self.main and not self.main.schedule.has_had(Pass.LAYERS)
+        if activity.number >= MOST_ACTIVITIES or must_wait:
+            return
+        if signal not in activity.boundaries:
+            activity.boundaries.append(signal)
+        self.current = recording = self._recording(signal, Schedule(ACTIVITY_STEPS), skip=1)
+        # One that comes a call at a time has no time between calls to measure.
+        if 0 < recording.ended < 2 * len(activity.turns):
+            recording.end_step(self.loader)
+
+    def _come_back(self) -> None:
+        if self._aside:
+            self.interrupt()
+            self._aside, self.current = None, self.main
+
+    def _make_main(self, signal: Signal) -> LoopRecording:
+        if self.main is None or self.main.signal.key != signal.key:
+            self.interrupt()
+            if self.log:
+                self.log.drop_turn()
+            skip = SKIP if self._request.skip is None else self._request.skip
+            schedule = Schedule(self._request.steps, self._runs, samples=signal is not REQUEST)
+            self.main = self.current = self._recording(signal, schedule, skip)
+            if signal is not REQUEST and signal.key not in self.logs:
+                self.logs[signal.key] = LoopLog(self._timer, self._device)
+            self.log = self.logs.get(signal.key)
+        return self.main
+
+    def _recording(self, signal: Signal, schedule: Schedule, skip: int) -> LoopRecording:
+        if signal.key not in self.recordings:
+            if len(self.recordings) >= MOST_LOOPS:
+                shortest = min(self.recordings, key=lambda key: self.recordings[key].ended)
+                del self.recordings[shortest]
+                self.logs.pop(shortest, None)
+            self.recordings[signal.key] = LoopRecording(signal, self._folder, self._timer, schedule, skip, self._device)
+        return self.recordings[signal.key]

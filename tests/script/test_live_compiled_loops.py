@@ -1,0 +1,136 @@
+"""Loops whose step is one compiled function: in PyTorch, TensorFlow and JAX."""
+
+import polars as pl
+import warm_python
+
+import layerprof
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "COLUMNS": "400"}
+TORCH = """
+import sys, torch
+torch.manual_seed(0)
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = torch.nn.Linear(16, 32), torch.nn.Linear(32, 1)
+    def forward(self, x):
+        return self.down(self.up(x))
+model = Net()
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+def step(x):
+    model(x).square().mean().backward()
+    optimizer.step()
+if sys.argv[1] == "step":
+    step = torch.compile(step, backend="aot_eager", dynamic=False)
+    for number in range(30):
+        step(torch.ones(4 if number == 20 else 8, 16))
+else:
+    compiled = torch.compile(model)
+    with torch.no_grad():
+        for number in range(20):
+            compiled(torch.ones(8, 16))
+print(model.up.weight.sum().item())
+"""
+KERAS = """
+import time, keras, numpy as np, tensorflow as tf
+keras.utils.set_random_seed(0)
+def batches():
+    while True:
+        time.sleep(0.05)
+        yield np.ones((4, 8, 8, 1), "float32"), np.zeros((4, 2), "float32")
+model = keras.Sequential([
+    keras.Input((8, 8, 1)),
+    keras.layers.Conv2D(3, 3, activation="relu", name="stem"),
+    keras.layers.Flatten(),
+    keras.layers.Dense(2, name="head"),
+])
+model.compile("sgd", "mse")
+held_out = next(batches())
+print(model.fit(batches(), steps_per_epoch=14, epochs=3, validation_data=held_out, verbose=0).history)
+"""
+FUNCTION = """
+import tensorflow as tf
+@tf.function
+def project(x):
+    return tf.matmul(x, tf.ones((8, 5)) * tf.reduce_sum(x), name="product")
+for _ in range(20):
+    project(tf.ones((4, 8)))
+"""
+FLAX = """
+import time, flax.linen as nn, jax, numpy as np
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.Dense(32, name="up")(x)
+        return nn.Dense(1, name="down")(nn.relu(x))
+def loss(weights, x):
+    return (Net().apply(weights, x) ** 2).mean()
+step = jax.jit(lambda w, x: jax.tree.map(lambda a, b: a - 0.01 * b, w, jax.grad(loss)(w, x)), donate_argnums=0)
+score = jax.jit(loss)
+def load():
+    time.sleep(0.02)
+    return np.ones((8, 16), "float32")
+def validate(weights):
+    return [float(score(weights, load())) for _ in range(8)]
+weights = Net().init(jax.random.key(0), load())
+for number in range(1, 41):
+    weights = step(weights, load())
+    if number % 10 == 0:
+        print(validate(weights)[0])
+"""
+
+
+def recorded(cli, code, *arguments):
+    (cli.folder / "s.py").write_text(code)
+    plain = warm_python.printed_by("s.py", *arguments, folder=cli.folder, environment=ONE_THREAD)
+    assert cli("record", "--no-report", "s.py", *arguments, environment=ONE_THREAD).stdout == plain
+    return layerprof.load(cli.folder / "s.lprof")
+
+
+def products(profile, phase="forward", by="module"):
+    rows = profile.table("layers").filter(pl.col("product_flops") > 0, phase=phase)
+    return rows.select(by, "product_flops", "location").rows()
+
+
+def test_a_compiled_training_step_has_its_phases_and_its_recompiles(cli):
+    profile = recorded(cli, TORCH, "step")
+    assert profile.table("layers")["phase"].unique(maintain_order=True).to_list() == [
+        "forward",
+        "backward",
+        "optimizer",
+    ]
+    assert [flops for _, flops, _ in products(profile)] == [2 * 8 * 16 * 32, 2 * 8 * 32]
+    assert profile.table("findings")["finding"][0] == "recompiles"
+    assert profile.table("loop").filter(name="compiling")["calls"].item() == 1
+
+
+def test_a_compiled_modules_kernels_have_module_paths_and_lines(cli):
+    assert products(recorded(cli, TORCH, "module")) == [
+        ("up", 2 * 8 * 16 * 32, "s.py:9"),
+        ("down", 2 * 8 * 32, "s.py:9"),
+    ]
+
+
+def test_keras_fit_has_its_wait_for_data_its_validation_and_its_layers(cli):
+    profile = recorded(cli, KERAS)
+    assert [(name.split("/")[1], *rest) for name, *rest in products(profile, by="name")] == [
+        ("stem", 2 * 4 * 36 * 9 * 3, "s.py:10"),
+        ("head", 2 * 4 * 108 * 2, "s.py:12"),
+    ]
+    assert {line for _, _, line in products(profile, "backward")} == {"s.py:10", "s.py:12"}
+    assert profile.table("summary")["data_us"].item() > 0
+    assert profile.table("loop").filter(kind="calls")["name"].item().endswith("evaluate")
+
+
+def test_a_loop_over_a_tf_function(cli):
+    profile = recorded(cli, FUNCTION)
+    assert [row[1:] for row in products(profile)] == [(2 * 4 * 8 * 5, "s.py:5")]
+
+
+def test_a_jitted_step_that_donates_has_its_layers_its_code_and_its_validation(cli):
+    profile = recorded(cli, FLAX)
+    assert products(profile) == [("Net.up", 2 * 8 * 16 * 32, "s.py:6"), ("Net.down", 2 * 8 * 32, "s.py:7")]
+    assert profile.table("summary")["latency_us"].item() >= 20_000
+    assert profile.table("ranges").filter(name="load")["host_us"].item() > 10_000
+    assert profile.table("loop").filter(kind="calls")["name"].item() == "calls of loss in validate"
+    assert not profile.table("layers")["name"].str.contains("layerprof").any()
