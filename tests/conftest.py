@@ -17,7 +17,7 @@ from places import ROOT
 
 import layerprof
 from layerprof._measure import child
-from layerprof._measure.script import process
+from layerprof._measure.script import process, trials
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="2")
 # Idle threads that spin would take the core of the other worker.
@@ -26,7 +26,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if hasattr(signal, "SIGHUP"):
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-child.subprocess = process.subprocess = warm_python.Subprocess()
+child.subprocess = process.subprocess = trials.subprocess = warm_python.Subprocess()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 

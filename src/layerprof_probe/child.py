@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def main() -> None:
         try:
             parent.send(Event.ANSWER, getattr(worker, command)(*arguments))
         except BaseException as error:
-            parent.send(Event.FAILURE, _failure(error))
+            parent.send(Event.FAILURE, replace(_failure(error), memory=worker.failure_memory(error)))
 
 
 def _failure(error: BaseException) -> Failure:

@@ -7,7 +7,7 @@ import os
 import platform
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,11 @@ from .inputs.examples import home_of
 from .inputs.media import Kind
 from .loading import dependencies, model_code, models
 from .loading.packages import require
+from .memory.holders import at_failure
 from .protocol.collector import collections_rare, old_objects_frozen
 from .protocol.commands import Dependencies, Environment, Loaded, Wants
 from .protocol.examination import Candidate, Examination, Examined
+from .protocol.memory import SMALL_BATCHES, Memory, Sizes
 from .protocol.messages import RESULT, Progress, Request, Result
 from .protocol.transforms import Call, Origin, Transform
 from .protocol.values import Steadiness
@@ -119,6 +121,31 @@ class Worker:
         if example:
             self._workload.use(shared_inputs.read(example))
         self._save(self._result())
+
+    def sizes(self, by_length: bool) -> Sizes | None:
+        """A factory that takes the batch size is called for each, since its loss may have labels of that size."""
+        if by_length or not (self._live and self._live.batch and self._context.request.model):
+            return self._workload.sizes(by_length, None)
+        found = []
+        for size in SMALL_BATCHES:
+            self.close()
+            del self._workload, self._bursts
+            self._context = replace(self._context, request=replace(self._context.request, batch=size))
+            self._known_spec = self._live = None
+            self.load(tracks_files=False)
+            if (own := self._workload.sizes(False, [size])) is None:
+                return None
+            found.append(own)
+        is_one_plan = all(each.how_to_checkpoint == found[-1].how_to_checkpoint for each in found)
+        checkpointed = [step for each in found for step in each.checkpointed] if is_one_plan else []
+        return replace(found[-1], plain=[each.plain[0] for each in found], checkpointed=checkpointed)
+
+    def failure_memory(self, error: BaseException) -> Memory | None:
+        """It must not fail in its turn."""
+        with suppress(Exception):
+            workload = vars(self).get("_workload")
+            return at_failure(error, workload.holders() if workload else ())
+        return None
 
     def save_inputs(self, file: str) -> None:
         shared_inputs.write(file, self._workload.inputs())

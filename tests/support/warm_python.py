@@ -69,7 +69,10 @@ def _modules_of(target, working_folder):
 class Forked:
     """As much of `Popen` as layerprof uses."""
 
-    def __init__(self, modules, arguments, stdin=None, stderr=None, cwd=None, env=None, start_new_session=False, **_):
+    def __init__(
+        self, modules, arguments, stdin=None, stderr=None, cwd=None, env=None, start_new_session=False, **more
+    ):
+        start_new_session |= more.get("process_group") == 0
         env, self.returncode = dict(env or os.environ), None
         self._status, status_end = os.pipe()
         streams = [os.dup(0), os.dup(1), os.dup(2)]

@@ -11,7 +11,7 @@ import typer
 
 from .._model.errors import InputError, ModelError
 from .._model.version import __version__
-from . import compare, diff, doctor, files, record, run, show, sweep, tune
+from . import compare, diff, doctor, files, fit, record, run, show, sweep, tune
 from .help import Command
 from .stopping import stopped_quietly
 
@@ -27,6 +27,7 @@ command("record", context_settings={"allow_interspersed_args": False})(record.re
 command("run", help=run.help_text())(run.run)
 command("compare")(compare.compare)
 command("tune")(tune.tune)
+command("fit")(fit.fit)
 command("show")(show.show)
 command("report")(files.report)
 command("import")(files.import_traces)
@@ -49,7 +50,7 @@ def _root(
         print(f"layerprof {__version__}")
         raise typer.Exit
     # NumPy's threads spin for a while on every core as they start. Only a model, which inherits this, needs them.
-    if context.invoked_subcommand not in ("compare", "record", "run", "sweep", "tune"):
+    if context.invoked_subcommand not in ("compare", "fit", "record", "run", "sweep", "tune"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

@@ -38,12 +38,14 @@ class Keeper:
         return self._save(result.read(self._folder, self._script, self._rank))
 
     def save_at_end(self, status: int) -> None:
+        from .._measure import ran_out
         from .._measure.cpu_peaks import with_peaks
         from .._measure.script import process, result
 
         try:
-            process.check_has_result(self._folder, status)
-            recording = result.read(self._folder, self._script, self._rank)
+            if not (memory := ran_out.of_script(self._folder, status)):
+                process.check_has_result(self._folder, status)
+            recording = result.read(self._folder, self._script, self._rank, memory)
             if self._rank is None:
                 # Ranks would all measure the machine at once, and find it slow.
                 with output.progress() as progress:

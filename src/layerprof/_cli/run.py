@@ -7,6 +7,7 @@ import typer
 
 from layerprof_probe.loading import models
 
+from .._model.errors import ModelError
 from . import flags, saving
 from .flags import option
 from .model_options import with_model_options
@@ -28,15 +29,25 @@ def run(
     **settings: Any,
 ) -> None:
     from .._measure.options import checked
+    from .._measure.ran_out import without_steps
     from .._measure.run import measure
     from .._storage import lprof
     from . import output as out
 
     options = checked(settings)
     saving.check(output, model, with_report=not no_report)
-    with out.progress() as progress:
-        recording = measure(model, options, progress)
+    try:
+        with out.progress() as progress:
+            recording = measure(model, options, progress)
+    except ModelError as error:
+        if error.failure.memory is None:
+            raise
+        out.error(error.message, error.failure.details)
+        file = models.local_path(model)
+        recording = without_steps(model, "run", error.failure.memory, file.absolute().parent if file else Path.cwd())
     path = output or saving.unused_name(model)
     lprof.save(recording, path)
     print_result(recording)
     saving.announce(recording, path, with_report=not no_report)
+    if recording.manifest.has_only_memory:
+        raise typer.Exit(3)

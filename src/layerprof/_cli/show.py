@@ -44,7 +44,7 @@ def show(
     \b
     Tables: summary, layers, types, modules, loop, ranges, operators,
     kernels, kernel-names, shapes, device-time, devices, idle, collectives,
-    memory, roofline, phases, counters, findings,
+    memory, holders, growth, roofline, phases, counters, findings,
     folded, sweep, xsp-layers, xsp-types
     """
     from .._analysis.tuning import answer
@@ -96,9 +96,11 @@ def print_result(recording: "Recording") -> None:
 
     from .._analysis.tables import catalogue
     from .._analysis.tables.loop import steps_pct
-    from . import output
 
     print_summary(recording)
+    if recording.manifest.has_only_memory:
+        _print_tables(_of_memory(recording), catalogue.table(recording, "findings"))
+        return
     whole, findings = (catalogue.table(recording, name) for name in ("loop", "findings"))
     tables = [("The whole loop", whole)] if whole.frame.height > 1 else []
     shares = dict(whole.frame.select("name", "loop_pct").rows())
@@ -110,6 +112,21 @@ def print_result(recording: "Recording") -> None:
         tables.append((f"Slowest outside models{where}", _telling(ranges).top(SLOWEST // 2 + 3 * (part is recording))))
         slowest = layers.sort("duration_us").top(most)
         tables.append((f"Slowest of {plural(layers.frame.height, 'layer')}{where}", slowest))
+    _print_tables([*tables, *_of_memory(recording)], findings)
+
+
+def _of_memory(recording: "Recording") -> list[tuple[str, "Table"]]:
+    from .._analysis.tables import catalogue
+
+    tables = [("Memory that grows", catalogue.table(recording, "growth").top(SLOWEST))]
+    if recording.manifest.memory and recording.manifest.memory.ran_out:
+        tables.append(("Held when memory ran out", catalogue.table(recording, "holders").top(SLOWEST)))
+    return tables
+
+
+def _print_tables(tables: list[tuple[str, "Table"]], findings: "Table") -> None:
+    from . import output
+
     for heading, shown in (*tables, ("Findings", findings)):
         if shown.frame.height:
             output.write("\n")

@@ -18,6 +18,8 @@ from .merge import merge
 
 def correlate(trace: Trace) -> Recording:
     """Frees the trace's events as it goes, so the trace cannot be used again."""
+    if trace.manifest.has_only_memory:
+        return Recording(trace.manifest)
     if "start_ns" in trace.events:
         if not trace.manifest.is_live and replay.has_capture(trace) and replay.has_replay(trace):
             with suppress(replay.Mismatch):

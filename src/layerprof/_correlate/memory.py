@@ -92,10 +92,12 @@ def _block_figures(side: str, outputs_dropped: bool) -> dict[str, pl.Expr]:
     never_freed = pl.col("freed_at").is_null()
     temporary = pl.col("freed_in").eq_missing(pl.col("run"))
     at_peak = (pl.col("event") <= pl.col("peak_at")) & (never_freed | (pl.col("freed_at") > pl.col("peak_at")))
+    is_retained = never_freed | (pl.col("freed_ns") > pl.col("phase_end_ns"))
     figures = {
         "allocated_bytes": allocated(~temporary),
         f"{side}_temp_bytes": allocated(temporary),
-        "retained_bytes": allocated(never_freed | (pl.col("freed_ns") > pl.col("phase_end_ns"))),
+        "retained_bytes": allocated(is_retained),
         "live_at_peak_bytes": allocated(at_peak),
+        "retained_at_peak_bytes": allocated(at_peak & is_retained),
     }
     return figures | ({f"{side}_persistent_bytes": allocated(never_freed)} if outputs_dropped else {})

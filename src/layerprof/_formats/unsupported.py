@@ -10,14 +10,13 @@ _NSYS = "Give the whole recording, from: nsys export --type sqlite FILE.nsys-rep
 _ON_ROCM = 'Record with torch.profiler, which works on ROCm, and save it with export_chrome_trace("trace.json").'
 _ON_NVIDIA = "Record with nsys profile -t cuda,nvtx, and convert that with nsys export --type sqlite."
 _SQLITE = rb"\ASQLite format 3\0"
-_PICKLE = rb"\A\x80[\x02-\x05]"
 _ZIP = rb"\APK\x03\x04"
 
 
 class Kind(NamedTuple):
     what: str
     remedy: str
-    #: Patterns that must all be in the start of the file. Nothing is parsed, and a pickle is never opened.
+    #: Patterns that must all be in the start of the file. Nothing is parsed.
     signs: list[bytes]
 
 
@@ -31,12 +30,6 @@ _KINDS = [
         [_SQLITE, rb"CUPTI_ACTIVITY_KIND_"],
     ),
     Kind("an SQLite database, but not an export of Nsight Systems", _ON_NVIDIA, [_SQLITE]),
-    Kind(
-        "a PyTorch memory snapshot, which has allocations but no layers or times",
-        f"Record with torch.profiler.profile(profile_memory=True). {_PYTORCH}",
-        [_PICKLE, rb"segments|device_traces|total_size", rb"segments|address|addr"],
-    ),
-    Kind("a Python pickle, which is not a trace", "If it is a model, use layerprof run.", [_PICKLE]),
     Kind(
         "a spreadsheet", "Save the sheet as CSV.", [_ZIP, rb"xl/(workbook|worksheets|_rels)|opendocument\.spreadsheet"]
     ),

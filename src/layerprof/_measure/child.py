@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from layerprof_probe.protocol.amounts import size
 from layerprof_probe.protocol.commands import MARK, Event, Failure, FailureKind, Message
 from layerprof_probe.protocol.messages import REQUEST, Progress
 
@@ -131,6 +132,8 @@ class ChildProbe(Probe):
             return Failure(FailureKind.DIED, f"The model ended its process, with status {status}.", self._log_tail())
         name, kills = signal.Signals(-status).name, memory.kills()
         reason = f"The model's process was killed by {name}."
+        if name == "SIGKILL" and (peak_bytes := memory.children_peak_bytes()):
+            reason += f" Its peak memory was {size(peak_bytes)}."
         if name == "SIGKILL" and kills != self._earlier_kills:
             reason += " The system ran out of memory: try a smaller --batch."
             return Failure(FailureKind.OUT_OF_MEMORY, reason, self._log_tail())

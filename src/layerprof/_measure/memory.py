@@ -1,21 +1,16 @@
 """How much memory is left for another model, and whether the system has killed a process for the lack of it."""
 
 import re
-from contextlib import suppress
+import sys
 from pathlib import Path
 
 import psutil
 
-_CONTAINER = Path("/sys/fs/cgroup")
+from layerprof_probe import machine
 
 
 def available_bytes() -> int:
-    available = psutil.virtual_memory().available
-    # A container's limit does not show in the system's figure. It reads "max" where there is none.
-    with suppress(OSError, ValueError):
-        limit = int((_CONTAINER / "memory.max").read_text())
-        available = min(available, limit - (_counter(_CONTAINER / "memory.stat", "anon") or 0))
-    return available
+    return machine.free_memory_bytes() or psutil.virtual_memory().available
 
 
 def kills() -> int | None:
@@ -26,3 +21,12 @@ def kills() -> int | None:
 def _counter(file: Path, name: str) -> int | None:
     found = re.search(rf"^{name} (\d+)$", file.read_text(), re.MULTILINE) if file.exists() else None
     return int(found[1]) if found else None
+
+
+def children_peak_bytes() -> int:
+    """Of the largest child that has ended. Windows does not tell."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

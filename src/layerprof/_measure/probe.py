@@ -55,7 +55,9 @@ class LiveProbe(Probe):
             raise InputError(self.variant.labelled(str(error))) from None
         except Exception as error:
             kind = FailureKind.OUT_OF_MEMORY if out_of_memory(error) else FailureKind.RAISED
-            failure = Failure(kind, f"{type(error).__name__}: {first_line(error)}")
+            failure = Failure(
+                kind, f"{type(error).__name__}: {first_line(error)}", memory=self._worker.failure_memory(error)
+            )
             raise ModelError(self.variant.labelled(f"The model failed with {failure.reason}."), failure) from error
         return Message(Event.ANSWER, json.loads(json.dumps(answer, default=vars)))
 

@@ -2,23 +2,23 @@
 
 import functools
 import linecache
-import os
-import re
 import tokenize
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from layerprof_probe.protocol.memory import Memory
+
 from .._model.errors import readable
+from .._model.locations import shortened
+from .._model.manifest import Manifest
 from .._model.recording import Recording
 
 #: The columns that hold a location, by their table.
 _COLUMNS = {"layers": ["location"], "ranges": ["location", "hottest_line"], "loop": ["location"]}
-_IN_LIBRARY = re.compile(r".*[/\\](?:(?:site|dist)-packages|[Ll]ib[/\\]python3[.\d]*t?)[/\\](.*)")
-#: A file that is further than this above the script goes by its name alone, which tells nothing of the machine.
-MOST_LEVELS_UP = 2
 LONGEST_LINE = 200
 MASK = '"…"'
 
@@ -26,6 +26,7 @@ MASK = '"…"'
 def with_source_lines(recording: Recording, folder: Path) -> Recording:
     """`folder` is the script's, from which paths are given."""
     whole = {each for table, names in _COLUMNS.items() for name in names for each in recording[table][name] if each}
+    whole |= _in_manifest(recording.manifest)
     short = {each: shortened(each, folder) for each in sorted(whole)}
     masked = functools.cache(_masked_lines)
     lines = {}
@@ -33,28 +34,31 @@ def with_source_lines(recording: Recording, folder: Path) -> Recording:
         file, _, number = location.rpartition(":")
         if code := masked(file).get(int(number)):
             lines[shown] = readable(code.strip()[:LONGEST_LINE])
+    _shorten_in(recording.manifest, short)
     tables = {
         table: recording[table].with_columns(pl.col(names).replace(short)) for table, names in _COLUMNS.items() if short
     }
     return recording.replace(**tables, lines=pl.DataFrame({"location": list(lines), "code": list(lines.values())}))
 
 
-def shortened(location: str, folder: Path) -> str:
-    file, _, line = location.rpartition(":")
-    path = Path(file)
-    if found := _IN_LIBRARY.fullmatch(file):
-        path = Path(found[1])
-    elif path.is_absolute():
-        path = _from_folder(path, folder)
-    return f"{path.as_posix()}:{line}"
+def _in_manifest(manifest: Manifest) -> set[str]:
+    memory = manifest.memory or Memory()
+    places = [*(each.location for each in memory.growth), memory.ran_out and memory.ran_out.place.location]
+    return {
+        *(manifest.usage.lines.values() if manifest.usage else ()),
+        *(each for each in places if isinstance(each, str)),
+    }
 
 
-def _from_folder(file: Path, folder: Path) -> Path:
-    file, folder = file.resolve(), folder.resolve()
-    for above in [folder, *folder.parents[:MOST_LEVELS_UP]]:
-        if file.is_relative_to(above) and len(above.parts) > 2:
-            return Path(os.path.relpath(file, folder))
-    return file.relative_to(folder) if file.is_relative_to(folder) else Path(file.name)
+def _shorten_in(manifest: Manifest, short: Mapping[str, str]) -> None:
+    if usage := manifest.usage:
+        manifest.usage = replace(usage, lines={role: short[line] for role, line in usage.lines.items()})
+    if memory := manifest.memory:
+        growth = [replace(each, location=short.get(each.location or "")) for each in memory.growth]
+        manifest.memory = memory = replace(memory, growth=growth)
+        if ran_out := memory.ran_out:
+            place = replace(ran_out.place, location=short.get(ran_out.place.location or ""))
+            manifest.memory = replace(memory, ran_out=replace(ran_out, place=place))
 
 
 def _masked_lines(file: str) -> dict[int, str]:

@@ -38,6 +38,10 @@ _LABELS = {
     "delta_us": "Change",
     "a_us": "A",
     "b_us": "B",
+    "memory_pct": "Share",
+    "bytes_per_step": "Each step",
+    "gain_us": "Expected gain",
+    "cost_us": "Bound",
     "step_pct": "Of a step",
     "loop_pct": "Of the loop",
     "a_bytes": "A allocates",
@@ -162,6 +166,7 @@ _DECLARED = [
     _text("kernels", "The kernels that the layer launched, longest first.", Names),
     _text("input_shapes", "The shapes of the input tensors.", Shapes),
     _text("output_shapes", "The shapes of the output tensors.", Shapes),
+    _text("input_range", "Where its calls differ in shape: the least and the most of each axis of an input."),
     _text("dtype", "The element type of the first output."),
     _time("duration_us", "Time per step: on the device where an accelerator ran the model, else on the host.", "sum"),
     _time("low_us", "The low end of the duration's 95% interval."),
@@ -208,7 +213,7 @@ _DECLARED = [
     _percent("step_pct", "The duration as a share of a step."),
     _text("sampled", "True where the time comes from sampling the stack, and not from a timer.", pl.Boolean),
     _text("within", "The range that a function was called in, whose own time includes it."),
-    _text("location", "The line that calls a layer or makes an activity's calls, or at which a function is defined."),
+    _text("location", "The line that calls a layer or an activity, that defines a function, or that advice is about."),
     _text(
         "hottest_line", "The line with most of a function's time. For a library's function, your line that calls it."
     ),
@@ -218,7 +223,8 @@ _DECLARED = [
     # Kernels and devices
     _text(
         "kind",
-        "kernel, copy or memset; for a range, data, range or function; in a loop, steps, calls, inner calls or rare.",
+        "kernel, copy or memset; for a range, data, range or function; in a loop, steps, calls, inner calls or rare; "
+        "for a holder, weights, gradients, optimizer, activations, variable or other.",
     ),
     _text("short_name", "The kernel's name without its template arguments."),
     _text("layer", "The layer that launched it. A name in brackets says why there is none."),
@@ -240,7 +246,9 @@ _DECLARED = [
     Column("device_index", pl.Int64, "id", "The device's number, as the source gives it."),
     _text("cause", "Why the device was idle: data, host (not yet launched), sync or queued."),
     _text("range", "The innermost range of the user's that the host was in."),
-    _bytes("bytes", "The larger of each call's input and output, summed.", "sum"),
+    _bytes(
+        "bytes", "What a holder holds; for a collective, the larger of each call's input and output, summed.", "sum"
+    ),
     _time("wait_us", "Each call's time less the least over the ranks, summed: the wait for the last rank.", "sum"),
     _time("exposed_us", "The time in which it ran and no computing kernel did."),
     _number("bus_gb_per_s", "GB/s", "Bus bandwidth as nccl-tests defines it, waiting included."),
@@ -271,10 +279,26 @@ _DECLARED = [
     _percent("convolution_pct", "The share of layer time in convolutions."),
     _text("time_third", "The third of the layers with the most time: beginning, middle or end."),
     _text("memory_third", "The third of the layers with the most bytes of output: beginning, middle or end."),
+    # Holders of memory
+    _percent("memory_pct", "The share of all that is held.", "sum"),
+    _text("holder", "What holds the memory, by the script's own name for it."),
+    _number(
+        "bytes_per_step", "bytes", "What it gains in a step: arrays, what their graphs save, and Python's objects."
+    ),
+    _number("objects_per_step", "", "The objects, and the nodes of graphs, that it gains in a step."),
+    _text("made_by", "The layer that returned what it holds, if one did."),
+    _bytes("grown_bytes", "What it gained while it was watched."),
+    _count("sequence_length", "The tokens in each example."),
+    _bytes("total_bytes", "The peak, with weights, optimizer state and inputs, and without the allocator's margin."),
+    _text("fits", "Whether that peak and the allocator's margin are within --memory.", pl.Boolean),
+    _text("measured", "True where the size was run, and false where it is predicted.", pl.Boolean),
+    _bytes("checkpointed_bytes", "The same peak, with the advised checkpoints."),
+    _text("fits_checkpointed", "Whether that fits.", pl.Boolean),
     # Findings
     _text("finding", "The kind of finding."),
     _text("layers", "The layers that it concerns, most costly first, up to 20.", Names),
     _time("cost_us", "The most time that following the advice could win in a step."),
+    _time("gain_us", "The time that it should win, from measurements on this machine. Unknown where there are none."),
     _bytes("cost_bytes", "The most memory that following the advice could win."),
     _percent("stake_pct", "That as a share of a step or of the peak memory; with no cost, the share that it is about."),
     _text("evidence", "What was measured."),
@@ -363,6 +387,12 @@ _DECLARED = [
     _text("held_out", "Whether the search never saw those examples.", pl.Boolean),
     _bytes("file_bytes", "The size of the variant's files."),
     _text("reason", "Why it was not chosen, or not tried."),
+    _percent("gradient_error_pct", "How far a script's first gradients, or else its outputs, are from the original's."),
+    _percent("loss_error_pct", "The same for the loss, in the worst step."),
+    _bytes("extra_bytes", "The peak memory less the original's: a device's, or that of the process and its workers."),
+    _time("startup_us", "The time to the end of the first steps, less the original's."),
+    _text("alters", "The precision or the random stream, where the change alters them.", Names),
+    _text("edit", "What to write in the script, and where."),
     # XSP's Layer Information
     Column("layer_index", pl.Int64, "id", "The layer's place in the order of execution."),
     _text("layer_name", "The layer's name."),

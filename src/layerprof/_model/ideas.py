@@ -1,13 +1,15 @@
 """What `tune` may try. Runtimes have the ideas, and the search knows none of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Any
 
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.options import Options
 from layerprof_probe.protocol.transforms import IN_FLOAT, Transform
 
+from .loading import Loading
 from .manifest import Manifest
 
 
@@ -90,4 +92,71 @@ class Idea:
             on_load=(*self.on_load, *addition.on_load),
             loses_precision=self.loses_precision or addition.loses_precision,
             is_float32=self.is_float32 and addition.is_float32,
+        )
+
+
+@dataclass(frozen=True)
+class ScriptSubject:
+    """The script to tune, as its recording shows it. Shares are of a step."""
+
+    manifest: Manifest
+    loading: Loading | None
+    data: float
+    starting_workers: float
+    in_models: float
+    optimizer: float
+    #: Of those on images, which can have their channels last.
+    convolutions: float
+    matmuls: float
+    #: What the layers that run again allocate.
+    recomputed_bytes: int
+    precision: str | None
+    #: The types that its device is known to have faster units for.
+    faster_types: Collection[str]
+    model_draws: bool
+    loader_draws: bool
+
+
+class Effect(IntEnum):
+    """What a change may do to the arithmetic, from least to most."""
+
+    NONE = 0
+    ROUNDING = 1
+    PRECISION = 2
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What to write, and where. With no location, anywhere before the loop will do."""
+
+    location: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class ScriptIdea:
+    """A change to try on a script."""
+
+    name: str
+    #: As its runtime's part of the probe takes them.
+    changes: Mapping[str, Any]
+    edits: tuple[Edit, ...]
+    effect: Effect = Effect.NONE
+    alters_random_stream: bool = False
+    #: Two that share one of these cannot be combined.
+    families: frozenset[str] = frozenset()
+    #: Whether it takes long to start, so that it is tried last, and only on top of the best of the others.
+    compiles: bool = False
+    #: Why it cannot win here, where that is known.
+    why_not: Note | None = None
+
+    def plus(self, other: "ScriptIdea") -> "ScriptIdea":
+        return ScriptIdea(
+            f"{self.name} + {other.name}",
+            {**self.changes, **other.changes},
+            (*self.edits, *other.edits),
+            max(self.effect, other.effect),
+            self.alters_random_stream or other.alters_random_stream,
+            self.families | other.families,
+            self.compiles or other.compiles,
         )

@@ -4,7 +4,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from layerprof_probe.protocol.messages import Compilation, Generation, Machine, Pattern, Variation
+from layerprof_probe.protocol.amounts import plural
+from layerprof_probe.protocol.memory import Memory
+from layerprof_probe.protocol.messages import Compilation, Generation, Machine, Pattern, Usage, Variation
 from layerprof_probe.protocol.notes import Note
 
 from .errors import readable
@@ -102,6 +104,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     compilation: Compilation | None = None
     #: None where the steps were not checked, and for a trace whose steps run the same layers.
     variation: Variation | None = None
+    usage: Usage | None = None
+    memory: Memory | None = None
     #: In a script's other activities: the name of its row in the loop.
     activity: str | None = None
     #: The share of a script's time in which its thread could have run and had no core, where the system tells.
@@ -117,6 +121,11 @@ class Manifest(msgspec.Struct, kw_only=True):
     def is_script(self) -> bool:
         """Whether the steps are turns of the user's own loop."""
         return self.origin == "record"
+
+    @property
+    def has_only_memory(self) -> bool:
+        """As a snapshot has, and a run whose memory ran out before any step could be counted."""
+        return self.memory is not None and self.memory.is_whole and self.variation is None
 
     @property
     def is_live(self) -> bool:
@@ -141,6 +150,12 @@ class Manifest(msgspec.Struct, kw_only=True):
     def fast_types(self) -> list[str]:
         """The small types whose matmuls the CPU is known to have instructions for."""
         return (self.machine and self.machine.fast_types) or []
+
+    def machine_title(self, threads: int | None = None) -> str:
+        if self.runs_on_device:
+            return self.device_name or str(self.device)
+        processor, threads = self.machine.processor if self.machine else "its CPU", threads or self.threads
+        return f"{processor}, {plural(threads, 'thread')}" if threads else processor
 
     def cpu_lacks(self, dtype: str) -> bool:
         """Whether the model ran on a CPU that is known to have no instructions for matmuls in a small type."""

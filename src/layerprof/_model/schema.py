@@ -173,6 +173,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "in_use_bytes": pl.Int64,
         "retained_bytes": pl.Int64,
         "live_at_peak_bytes": pl.Int64,
+        "retained_at_peak_bytes": pl.Int64,
         "host_temp_bytes": pl.Int64,
         "device_temp_bytes": pl.Int64,
         "host_persistent_bytes": pl.Int64,

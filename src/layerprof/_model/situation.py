@@ -1,7 +1,11 @@
 """What advice must fit."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from layerprof_probe.protocol.messages import Role, Usage
+
+from .loading import Loading
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,12 @@ class Situation:
     #: For a finding about a range, its name is the one type.
     category: str | None = None
     types: Sequence[str] = ()
+    #: The names of the operators that those layers ran.
+    operators: Collection[str] = ()
+    #: Of a script. The second is for a finding about its data, with the function that has most of that time.
+    usage: Usage = field(default_factory=Usage)
+    loading: Loading | None = None
+    slow_function: str | None = None
 
     @property
     def is_quantised(self) -> bool:
@@ -51,6 +61,11 @@ class Advice:
     trial: tuple[str, ...] = ()
     #: Whether `layerprof tune` is the way to try it.
     is_for_tune: bool = False
+    #: For a script: the line to change, if it is no layer's, and whether `layerprof tune` can make the change.
+    role: Role | None = None
+    is_for_script_tune: bool = False
+    #: Whether it is the change whose gain the finding can tell.
+    has_known_gain: bool = False
 
 
 #: Where no change of type or of runtime is left to try.

@@ -7,6 +7,7 @@ class FindingKind(StrEnum):
     """A value is what the `findings` table calls it."""
 
     TOO_MANY_THREADS = "too many threads"
+    ANOMALY_DETECTION = "anomaly detection"
     WAITING_FOR_DATA = "waiting for data"
     SLOW_CODE = "slow code"
     OTHER_CALLS = "other calls of models"
@@ -17,6 +18,9 @@ class FindingKind(StrEnum):
     HOST_BOUND = "host-bound"
     SLOW_OPTIMIZER = "slow optimizer"
     DENSE_GRADIENTS = "dense gradients"
+    RECOMPUTATION = "recomputation"
+    NO_KV_CACHE = "no KV cache"
+    WEIGHTS_CONVERTED = "weights converted in every call"
     GRAPH_BREAKS = "graph breaks"
     RECOMPILES = "recompiles"
     CPU_FALLBACK = "fell back to the CPU"
@@ -34,6 +38,8 @@ class FindingKind(StrEnum):
     UNFUSED_OPERATORS = "unfused operators"
     FAR_BELOW_ROOF = "far below its roof"
     WHERE_THE_TIME_IS = "where the time is"
+    OUT_OF_MEMORY = "out of memory"
+    MEMORY_GROWS = "memory grows"
     OUTSIZED_WORKSPACE = "outsized workspace"
     ACTIVATIONS = "activations"
 

@@ -1,6 +1,6 @@
 """A diff or a tuning as Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .._analysis.diff import output_tables
 from .._analysis.diff.compare import Comparison
@@ -38,7 +38,13 @@ def tuning_markdown(tuning: Tuning, table: Table) -> str:
     listed = [f"- **{label}:** {_text(value)}" for label, value in answer.lines(tuning)]
     listed += [f"- **{'Warning' if note.warning else 'Note'}:** {_text(note.text)}" for note in tuning.notes]
     reasons = [f"- {_text(names)} {_text(why)}" for names, why in answer.reasons(tuning)]
-    return "\n\n".join(["### Tuning", "\n".join(listed), _brief(table), "\n".join(reasons)]).rstrip() + "\n"
+    edits = [f"    {printable(line)}" for line in answer.code(tuning)] if tuning.is_script else []
+    parts = ["### Tuning", "\n".join(listed), _brief(table), "\n".join(edits), "\n".join(reasons)]
+    return "\n\n".join(filter(None, parts)).rstrip() + "\n"
+
+
+def labelled_markdown(lines: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- **{label}:** {_text(value)}" for label, value in lines)
 
 
 def _brief(table: Table) -> str:

@@ -91,7 +91,7 @@ def _findings(table: Table, width: int) -> Drawn:
     """Sentences do not fit columns."""
     rows = []
     for number, row in enumerate(table.frame.iter_rows(named=True), 1):
-        stake = f" ({most})" if (most := conclusion.stake(row["cost_us"], row["cost_bytes"])) else ""
+        stake = f" ({most})" if (most := conclusion.stake(row["gain_us"], row["cost_bytes"])) else ""
         source = f"{row['source']}: " if "source" in row else ""
         rows.append(wrap(printable(f"{number}. {source}{row['finding']}{stake}: {row['evidence']}"), width, "   "))
         advice, command = map(printable, table.commands.get(row["advice"], (row["advice"], "")))

@@ -71,7 +71,12 @@ def load(source: Source) -> Recording:
     path = source.path
     try:
         file = source.plain_file
-        archive = zipfile.ZipFile(io.BytesIO(file.read_bytes() if file else source.content))
+        content = file.read_bytes() if file else source.content
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        # A damaged length in the archive's directory can swallow the entries after it.
+        end = content.rfind(b"PK\x05\x06")
+        if int.from_bytes(content[end + 10 : end + 12], "little") not in (len(archive.infolist()), 0xFFFF):
+            raise ValueError("its list of tables is incomplete")
         source.check_unpacked_size(sum(member.file_size for member in archive.infolist()), source.packed_size)
         # Opening checks each name against its second copy, so that a damaged name does not pass for an absent table.
         for member in archive.infolist():

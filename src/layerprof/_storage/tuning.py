@@ -60,11 +60,13 @@ def save(folder: Path, tuning: Tuning, page: str, files: Mapping[str, Path], rea
     check(folder, read, files)
     earlier = own_files(folder)
     recipe = tuning.recipe.encode(errors="backslashreplace")
-    tuning.files = {name: _digest(file) for name, file in files.items()} | {RECIPE: hashlib.sha256(recipe).hexdigest()}
+    tuning.files = {name: _digest(file) for name, file in files.items()}
     with ExitStack() as stack:
+        if recipe:
+            tuning.files[RECIPE] = hashlib.sha256(recipe).hexdigest()
+            stack.enter_context(replacing_own(folder / RECIPE)).write(recipe)
         stack.enter_context(replacing_own(folder / RESULT)).write(msgspec.json.encode(tuning))
         stack.enter_context(replacing_own(folder / PAGE)).write(page.encode(errors="replace"))
-        stack.enter_context(replacing_own(folder / RECIPE)).write(recipe)
         for name, file in files.items():
             with file.open("rb") as opened:
                 shutil.copyfileobj(opened, stack.enter_context(replacing_own(folder / name)))

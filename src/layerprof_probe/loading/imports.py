@@ -26,10 +26,12 @@ class _Finder:
         if spec is None or spec.loader is None:
             return None
         loader: Any = spec.loader
+        # Another action may be waiting for the same module.
+        execute = loader.exec_module
 
         def exec_module(module: Any) -> None:
-            del loader.exec_module
-            loader.exec_module(module)
+            vars(loader).pop("exec_module", None)
+            execute(module)
             self._action()
 
         loader.exec_module = exec_module

@@ -6,8 +6,10 @@ import importlib
 import importlib.util
 import os
 import platform
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from ..protocol.messages import Machine
@@ -102,3 +104,27 @@ def core_wait_ns() -> int | None:
         return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
     except OSError:
         return None
+
+
+def family_memory_bytes() -> int | None:
+    """This process's peak and, on Linux, what its children now hold that is not shared with it."""
+    own = peak_memory_bytes()
+    children = [number for file in Path("/proc/self/task").glob("*/children") for number in file.read_text().split()]
+    return own and own + sum(_kibibytes(f"/proc/{each}/smaps_rollup", "Private_Dirty") or 0 for each in children)
+
+
+def free_memory_bytes() -> int | None:
+    """Only Linux tells. A container's limit does not show in the system's figure, and reads "max" if there is none."""
+    free = _kibibytes("/proc/meminfo", "MemAvailable")
+    with suppress(OSError, ValueError, IndexError):
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        used = int(re.findall(r"(?m)^anon (\d+)", Path("/sys/fs/cgroup/memory.stat").read_text())[0])
+        return min(free or limit, limit - used)
+    return free
+
+
+def _kibibytes(file: str, name: str) -> int | None:
+    """In bytes."""
+    with suppress(OSError, IndexError):
+        return 1024 * int(re.findall(rf"(?m)^{name}: +(\d+)", Path(file).read_text())[0])
+    return None

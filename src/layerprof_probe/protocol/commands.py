@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from .memory import Memory
 from .messages import Machine
 
 #: Begins each line that the probe writes for layerprof, since Python may print others as it starts.
@@ -31,6 +32,8 @@ class Failure:
     reason: str
     #: The model's own traceback or output.
     details: str = ""
+    #: Where an allocation failed, and who held the rest.
+    memory: Memory | None = None
 
 
 class Event(str, Enum):

@@ -41,3 +41,9 @@ def first_line(error: BaseException) -> str:
 def out_of_memory(error: object) -> bool:
     """Whether an error, or the text of one, is any framework's way of saying so."""
     return _NO_MEMORY.search(_NOT_THE_MESSAGE.sub(" ", f"{type(error).__name__}\n{error}")) is not None
+
+
+def asked_bytes(error: BaseException) -> int | None:
+    """The size of an allocation that failed, as its error gives it."""
+    found = re.search(r"(?i)allocate:? (\d[\d.]*) ?(bytes|[KMGTP]i?B|B)\b", str(error))
+    return round(float(found[1]) * 1024 ** ("KMGTP".find(found[2][0].upper()) + 1)) if found else None

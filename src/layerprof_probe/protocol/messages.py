@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from .memory import Memory
 from .notes import Note
 from .options import Options
 
@@ -144,6 +145,58 @@ class Compilation:
     recompiles: int = 0
 
 
+class Role(str, Enum):
+    """What a line of a script does."""
+
+    MODEL_CALL = "model call"
+    LOADER = "loader"
+    OPTIMIZER = "optimizer"
+    MIXED_PRECISION = "mixed precision"
+    CHECKPOINTING = "checkpointing"
+    ANOMALY_DETECTION = "anomaly detection"
+    THREADS = "threads"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class LoaderUse:
+    workers: int
+    #: Whether it can only be iterated, so that each worker would go through all of it.
+    is_stream: bool
+    pins_memory: bool
+    is_persistent: bool
+    #: The batches that each worker may have ready.
+    prefetch: int | None
+    #: How often it was gone through.
+    epochs: int
+    #: What making one batch takes: in all, and on a core.
+    batch_ns: int | None = None
+    batch_cpu_ns: int | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a script uses its framework, and on which lines."""
+
+    lines: dict[Role, str] = field(default_factory=dict)
+    #: The script's names for the modules with weights that it calls.
+    models: list[str] = field(default_factory=list)
+    #: The one that gave the most batches.
+    loader: LoaderUse | None = None
+    optimizer: str | None = None
+    #: Whether that optimizer has a fused form, and is not in it.
+    can_fuse: bool = False
+    #: The type of its mixed precision, and whether it scales its loss.
+    mixed_type: str | None = None
+    scales_loss: bool = False
+    #: The runtime's names for those of its switches that are on.
+    switches: list[str] = field(default_factory=list)
+    #: What was left at the end: on the device if there is one, and else on the host.
+    free_bytes: int | None = None
+
+
 @dataclass(frozen=True)
 class Facts:
     """What ran, and on what. Each goes to the manifest's key of the same name."""
@@ -159,6 +212,8 @@ class Facts:
     native_form: str | None = None
     generation: Generation | None = None
     compilation: Compilation | None = None
+    usage: Usage | None = None
+    memory: Memory | None = None
 
 
 @dataclass(frozen=True)
@@ -336,6 +391,7 @@ class ScriptResult:
     activities: list[Activity]
     #: The folder that locations are given from.
     folder: str
+    memory: Memory | None = None
 
 
 Progress = Callable[[str, int, int], None]

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
+from ..protocol.memory import Held, Place, Sizes
 from ..protocol.messages import Facts, Pass, Request
 from ..protocol.notes import Note
 from ..protocol.transforms import Call, Origin, Transform
@@ -74,6 +76,14 @@ class Workload(ABC):
     @abstractmethod
     def recorder(self) -> Recorder:
         """Asked for at most once, and only if layers are wanted."""
+
+    def holders(self) -> list[tuple[str, object]]:
+        """Its model, its optimizer and its inputs, by name."""
+        return []
+
+    def sizes(self, by_length: bool, sizes: Sequence[int] | None) -> Sizes | None:
+        """Its allocations at some batch sizes or lengths, by default a few small ones. None if they cannot be seen."""
+        return None
 
     def inputs(self) -> Arrays:
         """Those in use."""
@@ -214,6 +224,106 @@ class Package:
     distributions: tuple[str, ...] = ()
 
 
+class Block(NamedTuple):
+    """The memory behind an array."""
+
+    #: The same for arrays that share it, for as long as it is alive.
+    key: int
+    bytes: int
+    is_on_device: bool
+    shape: tuple[int, ...]
+
+
+class GraphPart(NamedTuple):
+    """The nodes that were made since some moment, of the graphs behind some arrays."""
+
+    nodes: float
+    saved: list[Block]
+    #: The share of those nodes that was walked, and how many that were.
+    share: float
+    touched: int
+    #: The earliest of the arrays' own nodes, and the latest earlier node that the walk came to.
+    oldest: int
+    reaches_back_to: int | None
+
+
+class Inspector(ABC):
+    """Tells of a framework's objects, without running any of their work."""
+
+    array_type: type
+
+    @abstractmethod
+    def blocks(self, array: Any) -> list[Block]: ...
+
+    @abstractmethod
+    def kept_by(self, array: Any) -> list[object]:
+        """What else an array keeps alive, apart from its graph."""
+
+    @abstractmethod
+    def rank(self, value: object) -> int | None:
+        """For a model or an optimizer, a number below 5: the lowest has what several hold."""
+
+    @abstractmethod
+    def children(self, value: object) -> Iterable[tuple[str, object]]:
+        """Those that the user reaches by a name that is no plain attribute."""
+
+    @abstractmethod
+    def is_hooks(self, attribute: str) -> bool: ...
+
+    @abstractmethod
+    def global_holders(self) -> Iterable[tuple[str, object]]:
+        """What the framework keeps for the user, and no variable reaches."""
+
+    @abstractmethod
+    def has_graph(self, array: Any) -> bool: ...
+
+    @abstractmethod
+    def graph_clock(self) -> int:
+        """Rises with each node that this thread makes."""
+
+    @abstractmethod
+    def graph_since(self, arrays: Sequence[Any], moment: int, step_began: int, most_nodes: int) -> GraphPart: ...
+
+    @abstractmethod
+    def maker(self, key: int) -> str | None:
+        """The layer that returned a block, if one was seen to."""
+
+    @abstractmethod
+    def device_bytes(self) -> tuple[int | None, int | None]:
+        """What is allocated on the device in use, and what is free there."""
+
+    @abstractmethod
+    def place(self, frames: Sequence[FrameType], has_failed: bool) -> Place:
+        """Of a stack, outermost first."""
+
+    @abstractmethod
+    def lasting(self, roots: Sequence[tuple[str, object]], counted: set[int], on_device: bool) -> list[Held]:
+        """The weights, gradients and optimizer state among the roots. Their blocks are added to `counted`."""
+
+    @abstractmethod
+    def activations(self, arrays: Sequence[Any], counted: set[int], on_device: bool) -> list[Held]:
+        """What the arrays' graphs have saved."""
+
+    @abstractmethod
+    def is_evaluating(self, frames: Sequence[FrameType]) -> bool: ...
+
+
+@dataclass(frozen=True)
+class NativeFile:
+    """A function that hands a file's name to native code, where Python cannot see it being opened."""
+
+    module: str
+    name: str
+    #: The argument that has the file's name: its place, and its keyword.
+    place: int
+    keyword: str
+    only_reads: bool = False
+    #: Whether it keeps what the file has.
+    updates: bool = False
+    #: The place of an argument that is "r" when it only reads.
+    mode_at: int | None = None
+
+
 @dataclass(frozen=True)
 class Spec:
     """All that is known of a runtime without importing it."""
@@ -243,6 +353,13 @@ class Spec:
     flags: Mapping[str, str] = field(default_factory=dict)
     #: Once the user's own code has imported the framework, this is given the script's Observer, to tell of calls.
     watch: Callable[[Any], None] | None = None
+    #: Once the framework has been imported.
+    inspector: Callable[[], Inspector] | None = None
+    #: In a trial of a script it is given the Trial, before `watch`, to make changes and to keep values.
+    join_trial: Callable[[Any], None] | None = None
+    #: For a trial too: its own writers of files, and the folders that it may go on writing to.
+    native_files: tuple[NativeFile, ...] = ()
+    cache_folders: Callable[[], list[str]] = list
     #: For finding the CPU's peak: its ways to multiply matrices, given a dtype, the rows, terms, columns and threads.
     matmuls: Callable[[str, int, int, int, int], Iterable[Callable[[], object]]] | None = None
     #: For `tune`: how a script in a folder gets a model that is loaded, and the maker of its Transforms.

@@ -8,9 +8,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CodeType
 
+from ..loading.frames import function_name, is_library, location
 from ..runtimes import specs
 from .calls import Call, Signal, Site
-from .frames import function_name, is_library, location
 
 #: A call that also came in one of so many turns before is part of the step, as a frozen teacher's is.
 RECENT_TURNS = 2

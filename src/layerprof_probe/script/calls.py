@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from types import CodeType, FrameType
 
+from ..loading.frames import is_ours
 from ..protocol.messages import Facts
 from ..runtimes.base import Context, Recorder
-from .frames import is_ours
 
 #: Each function on a stack with the line that it has reached, innermost first.
 Site = tuple[tuple[CodeType, int], ...]

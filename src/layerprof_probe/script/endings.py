@@ -39,7 +39,7 @@ class Endings:
             # It writes from the signal's own handler, whatever the script is doing, until the script sets its own.
             self._log = (self._observer.folder / TERMINATED).open("wb")
             faulthandler.register(signal.SIGTERM, self._log, all_threads=False, chain=True)
-            self._observer.lookout.also = self._look_for_signal
+            self._observer.lookout.others.append(self._look_for_signal)
             os.register_at_fork(after_in_child=self._restore)
 
     @property

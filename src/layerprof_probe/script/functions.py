@@ -8,9 +8,9 @@ from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
+from ..loading.frames import function_name, is_library, location
 from ..protocol.messages import RangeKind, RangeTime
 from ..runtimes import specs
-from .frames import function_name, is_library, location
 from .sampler import SHARED_METHODS, Frame, Sample, Stack
 
 #: Frames that only pass a call on.

@@ -5,33 +5,51 @@ from __future__ import annotations
 import atexit
 import builtins
 import json
+import mmap
 import runpy
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
+from ..loading.frames import is_ours
+from ..memory.holders import at_failure
 from ..protocol.messages import REQUEST, ScriptRequest
+from . import results
 from .endings import Endings
-from .frames import is_ours
 from .observer import Observer
 from .shadows import Shadows
+
+SPARE_BYTES = 16 * 2**20
 
 
 def main() -> None:
     folder = Path(sys.argv[1])
     request = ScriptRequest(**json.loads((folder / REQUEST).read_text(encoding="utf-8")))
     observer = Observer(request, folder)
+    run_observed(observer, Endings(observer).prepare)
+
+
+def run_observed(observer: Observer, prepare: Callable[[], None]) -> None:
+    request = observer.request
     # The first to be registered runs last, after the script's threads have ended.
     atexit.register(observer.finish)
-    Endings(observer).prepare()
     observer.script_folder = _first_in_path(request.command[0], request.is_module)
     observer.own_imports = Shadows(observer.script_folder).lifted
+    prepare()
     observer.start()
+    # Under a limit on the address space, explaining a failure needs some.
+    spare = mmap.mmap(-1, SPARE_BYTES)
     try:
         _run(request.command, request.is_module, observer.script_folder)
-    except BaseException:
+    except BaseException as error:
+        spare.close()
+        with suppress(Exception), observer.own_imports():
+            if memory := at_failure(error):
+                results.save_ran_out(observer.folder, memory)
         # Raised again, the exception gives the status that it would have had.
         sys.excepthook = _without_our_frames(sys.excepthook)
         raise

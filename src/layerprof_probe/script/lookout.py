@@ -22,7 +22,7 @@ class Lookout:
         self._timer, self._current = timer, current
         self._is_on = False
         #: Called at each waking.
-        self.also: Callable[[], None] = lambda: None
+        self.others: list[Callable[[], None]] = []
 
     @contextmanager
     def looking(self) -> Iterator[None]:
@@ -41,4 +41,5 @@ class Lookout:
             overdue_ns = log.overdue_ns if log else None
             if log and overdue_ns is not None and self._timer.is_running and self._timer.clock() > overdue_ns:
                 log.stacks[stack_of(sys._current_frames().get(thread))] += 1
-            self.also()
+            for other in self.others:
+                other()

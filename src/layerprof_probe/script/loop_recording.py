@@ -91,6 +91,11 @@ class LoopRecording:
         return bool(self._stepping)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether nothing of ours records the step under way."""
+        return self._iteration.pass_ in (None, Pass.LATENCY) and self.ended > self.skip and not self._stepping
+
+    @property
     def is_slowed(self) -> bool:
         """Whether the models of the step under way take much longer than they would plain."""
         is_light = self._iteration.pass_ is Pass.LAYERS and self._needs.takes_turns

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Hashable
 from pathlib import Path
 from types import CodeType
@@ -28,7 +29,10 @@ PATIENCE_TURNS = 500
 
 
 class Loops:
-    def __init__(self, request: ScriptRequest, folder: Path, timer: StepTimer, runs: int | None) -> None:
+    def __init__(
+        self, request: ScriptRequest, folder: Path, timer: StepTimer, runs: int | None, only_times: bool = False
+    ) -> None:
+        self.only_times = only_times
         self._request, self._folder, self._timer, self._runs = request, folder, timer, runs
         #: The functions that lead to the models.
         self.functions: set[CodeType] = set()
@@ -48,8 +52,12 @@ class Loops:
         self._detector = StepDetector()
         #: The activity that the latest call was in, if it was apart from the step, with the signal that ends its steps.
         self._aside: tuple[Activity, Signal] | None = None
-        self._input_size = 0
+        self.input_size = 0
         self._is_training = False
+
+    @property
+    def has_device(self) -> bool:
+        return self._device is not None
 
     def use_device(self, device: Device) -> None:
         self.interrupt()
@@ -92,10 +100,10 @@ class Loops:
             return
         main = self._make_main(signal)
         if self.log:
-            self.log.end_turn(self._input_size)
+            self.log.end_turn(self.input_size)
         if signal.priority > Priority.MODEL or (self._is_training and main.is_training):
             self.activities.end_turn()
-        self._input_size = 0
+        self.input_size = 0
         main.schedule.hurry = self._has_run_out(main)
         main.end_step(self.loader)
         if self.log and main.ended >= main.skip and not self.has_seen_enough:
@@ -137,7 +145,7 @@ class Loops:
         if self.log:
             self.log.begin_call(activity, is_apart)
         if activity is None:
-            self._input_size += sum(map(math.prod, call.shapes))
+            self.input_size += sum(map(math.prod, call.shapes))
         if not is_apart:
             self._come_back()
         elif activity and call.signal and (self._aside is None or self._aside[0] is not activity):
@@ -182,5 +190,6 @@ class Loops:
                 shortest = min(self.recordings, key=lambda key: self.recordings[key].ended)
                 del self.recordings[shortest]
                 self.logs.pop(shortest, None)
+            skip = sys.maxsize if self.only_times else skip
             self.recordings[signal.key] = LoopRecording(signal, self._folder, self._timer, schedule, skip, self._device)
         return self.recordings[signal.key]

@@ -48,7 +48,7 @@ def recording_failed() -> str:
 
 
 @note
-def time_ran_out(steps: int) -> str:
+def recording_was_cut(steps: int) -> str:
     return f"The time ran out after {steps} steps. For more, raise --time."
 
 

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ..loading.imports import when_imported
+from ..memory.rises import Rises
+from ..memory.watch import Watch
 from ..protocol.messages import OUTSIDE, Cause, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
@@ -74,12 +76,14 @@ class Observer:
         folder: Path,
         runs: int | None = None,
         clock: Callable[[], int] | None = None,
+        only_times: bool = False,
     ) -> None:
+        """With `only_times` it finds the steps, profiles none of them, and never stops by itself."""
         self.request, self.folder = request, folder
         #: Whatever a runtime patches is put back through it.
         self.cleanup = ExitStack()
         self.timer = StepTimer(clock or time.perf_counter_ns)
-        self.loops = Loops(request, folder, self.timer, runs)
+        self.loops = Loops(request, folder, self.timer, runs, only_times)
         self.lookout = Lookout(self.timer, lambda: (self.loops.log, self._thread))
         self.reporter = Reporter(folder, request)
         self.notes: list[Note] = []
@@ -96,7 +100,14 @@ class Observer:
         self.obstacle: str | None = None
         #: Called once all the steps are taken and saved.
         self.when_complete: Callable[[], None] = lambda: None
-        self._has_met_capture = False
+        #: Called at the end of each step, outside its time.
+        self.when_step_ends: Callable[[], None] = lambda: None
+        #: Set by a trial's runtime: is given each outermost call's model, and the function that makes that call.
+        self.around_model: Callable[[Any, Callable[[], Any]], Any] | None = None
+        #: That of the main loop's memory, and the loop that it watches.
+        self._watch: Watch | None = None
+        self._watched: LoopRecording | None = None
+        self._has_met_capture = self._has_seen_model = False
         self._open: list[Call] = []
         #: The thread that is being followed, and the one to go back to after a request in another.
         self._thread = self._home = threading.get_ident()
@@ -114,6 +125,8 @@ class Observer:
                 self.on_import(spec.packages[0].name, functools.partial(spec.watch, self))
         for package, title in results.unwatched_runtimes().items():
             self.on_import(package, functools.partial(self.reporter.cannot_record, title))
+        if self.request.command and not self.loops.only_times:
+            self.lookout.others.append(Rises(self.folder, lambda: self._thread if self._has_seen_model else None).check)
         self.cleanup.enter_context(self.lookout.looking())
         gc.callbacks.append(self._time_collection)
         self.cleanup.callback(gc.callbacks.remove, self._time_collection)
@@ -283,8 +296,9 @@ class Observer:
     def _save(self, is_final: bool) -> None:
         if self._failure and not self._saved_early:
             results.save_failure(self.folder, self._failure)
-        elif not self._failure:
-            results.save(self.folder, self.loops, self.notes, self.script_folder, is_final)
+        elif not self._failure and not self.loops.only_times:
+            memory = self._watch.result(self.loops.has_device) if self._watch else None
+            results.save(self.folder, self.loops, self.notes, self.script_folder, memory, is_final)
 
     @_outside_step_time
     def _begin(self, describe: Callable[[], Call | None]) -> bool:
@@ -295,6 +309,7 @@ class Observer:
             return False
         if self.obstacle:
             self.interrupt_step(self.obstacle)
+        self._has_seen_model = True
         self._open.append(call)
         self.timer.models.append(call.phase)
         self.loops.begin_call(call, is_outermost=len(self._open) == 1)
@@ -366,7 +381,8 @@ class Observer:
     def _end_step(self, signal: Signal) -> None:
         if self.obstacle:
             self.interrupt_step(self.obstacle)
-        self.loops.end_step(signal)
+        self._end_watched_step(signal)
+        self.when_step_ends()
         self.reporter.tell_progress(self.loops)
         main = self.loops.main
         # The script may be watched for minutes more, and may crash in them.
@@ -376,15 +392,32 @@ class Observer:
                 self._save(is_final=False)
             self._saved_early = main
 
-    def _is_done(self) -> bool:
+    def _end_watched_step(self, signal: Signal) -> None:
+        loops = self.loops
+        main, input_size = loops.main, loops.input_size
+        is_watched = main is not None and main is loops.current and main.signal.key == signal.key
+        if is_watched and main and self._watch:
+            self._watch.end_step(main.ended + 1, input_size, main.is_plain, self.timer.total_ns)
+        loops.end_step(signal)
+        if loops.main is not self._watched and not loops.only_times:
+            if self._watch:
+                self._watch.close()
+            self._watched, self._watch = loops.main, Watch()
+        elif is_watched and main and self._watch:
+            self._watch.begin_step(main.is_plain)
+
+    @property
+    def is_in_main_loop(self) -> bool:
         """After a loop that may not be the main one, it goes on watching for a better."""
-        if self.loops.main is None or not self.loops.has_seen_enough:
-            return False
-        priority = self.loops.main.signal.priority
+        priority = self.loops.main.signal.priority if self.loops.main else Priority.WEAK
         return priority > Priority.MODEL or (priority is Priority.MODEL and not self.expects_training())
+
+    def _is_done(self) -> bool:
+        return self.loops.has_seen_enough and self.is_in_main_loop
 
     def _tell_if_complete(self) -> None:
         if self.is_on and not self._open and self._is_done():
+            self.do(self._watch.last_look if self._watch else lambda: None)
             self.finish()
             self.reporter.has_finished()
             self.when_complete()
@@ -399,6 +432,8 @@ class Observer:
     def _switch_off(self) -> None:
         self.is_on = False
         with self.cleanup:
+            if self._watch:
+                self._watch.close()
             self.loops.interrupt()
 
     def _before_fork(self) -> None:

@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 Function = Callable[..., Any]
@@ -32,3 +33,19 @@ def patched(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Iter
     finally:
         if vars(owner).get(name) is wrapper:
             setattr(owner, name, original) if was_own else delattr(owner, name)
+
+
+def called_when_unpickled(function: Function, argument: str) -> object:
+    """For a spawned process. It has the script's `sys.path`, which the probe is not on."""
+    root = Path(__file__).parents[__name__.count(".")]
+    module = f"__import__('importlib').import_module({function.__module__!r})"
+    found = f"__import__('sys').path.append({str(root)!r}) or {module}"
+    return _Evaluated(f"({found}).{function.__name__}({argument!r})")
+
+
+class _Evaluated:
+    def __init__(self, expression: str) -> None:
+        self._expression = expression
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return eval, (self._expression,)

@@ -14,6 +14,7 @@ from types import CodeType
 
 from .. import machine
 from ..protocol.commands import Failure, FailureKind
+from ..protocol.memory import RAN_OUT, Memory
 from ..protocol.messages import (
     FAILURE,
     SCRIPT_RESULT,
@@ -36,10 +37,10 @@ from .functions import Functions
 from .loop_recording import Iteration, LoopRecording
 from .loops import REQUEST, Loops
 from .notes import (
+    recording_was_cut,
     runtimes_not_recorded,
     step_is_a_request,
     step_is_a_turn,
-    time_ran_out,
 )
 
 #: Enough for each pass to have one.
@@ -48,7 +49,9 @@ FEW_STEPS = 4
 MOST_LISTED = 6
 
 
-def save(folder: Path, loops: Loops, warnings: Sequence[Note], script_folder: Path, is_final: bool) -> None:
+def save(
+    folder: Path, loops: Loops, warnings: Sequence[Note], script_folder: Path, memory: Memory | None, is_final: bool
+) -> None:
     """Unless `is_final`, the recording goes on, and only what is complete is written."""
     aside = {signal.key for activity in loops.activities.listed for signal in activity.boundaries}
     candidates = [each for key, each in loops.recordings.items() if key not in aside or each is loops.main]
@@ -64,11 +67,15 @@ def save(folder: Path, loops: Loops, warnings: Sequence[Note], script_folder: Pa
     if recording.is_training and not recording.has_model:
         main.notes.append(model_not_seen())
     if recording.was_hurried:
-        main.notes.append(time_ran_out(len(recording.iterations)))
+        main.notes.append(recording_was_cut(len(recording.iterations)))
     log, listed = loops.logs.get(recording.signal.key), loops.activities.listed
     turns = log.finished(loops.functions, listed) if log else []
     activities = [_of_activity(each, number, loops, is_final) for number, each in enumerate(listed)]
-    _write(folder / SCRIPT_RESULT, ScriptResult(main, turns, activities, str(script_folder)))
+    _write(folder / SCRIPT_RESULT, ScriptResult(main, turns, activities, str(script_folder), memory))
+
+
+def save_ran_out(folder: Path, memory: Memory) -> None:
+    _write(folder / RAN_OUT, memory)
 
 
 def save_failure(folder: Path, details: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from .frames import is_library, is_ours, owner_of
+from ..loading.frames import is_library, is_ours, owner_of
 from .step_timer import REST, StepTimer
 
 INTERVAL_SECONDS = 0.001

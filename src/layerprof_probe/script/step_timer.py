@@ -53,6 +53,8 @@ class StepTimer:
         #: Whether the time that is passing is the script's, and when it last stopped being so.
         self.is_running = True
         self.paused_ns = 0
+        #: All of the script's time up to the latest pause.
+        self.total_ns = 0
         self.step = StepTimes()
         #: Where to keep each stretch, if anywhere.
         self.stretches: list[Stretch] | None = None
@@ -65,6 +67,7 @@ class StepTimer:
         now = self.clock()
         if self.is_running:
             self.is_running, self.paused_ns = False, now
+            self.total_ns += now - self._last
             self.step.add(now - self._last, self.ranges, bool(self.models))
             self._places[self._place()] += now - self._last
             if not self.models:

@@ -6,14 +6,31 @@ import json
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from .. import machine
 from ..protocol.messages import IN_WORKERS, RangeKind, RangeTime
 from .functions import Functions
 from .sampler import Sampler
 from .step_timer import StepTimer
+
+
+class Cost(NamedTuple):
+    """Of a thread's work: its time without the waits for a core, and its time on a core."""
+
+    elapsed_ns: int
+    cpu_ns: int
+
+    @staticmethod
+    def now() -> Cost:
+        return Cost(time.perf_counter_ns() - (machine.core_wait_ns() or 0), time.thread_time_ns())
+
+    def until_now(self) -> Cost:
+        now = Cost.now()
+        return Cost(now.elapsed_ns - self.elapsed_ns, now.cpu_ns - self.cpu_ns)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,10 @@ class WorkersSamples:
             return self._requests.stat().st_size
         except OSError:
             return 0
+
+    def costs(self) -> list[Cost]:
+        lines = [line for file in self.folder.glob("*.costs") for line in file.read_bytes().split(b"\n")[:-1]]
+        return [Cost(*json.loads(line)) for line in lines]
 
     def per_batch(self) -> list[RangeTime]:
         """A line that a worker is still writing is left out."""
@@ -68,14 +89,15 @@ class InWorker:
         timer = StepTimer(time.perf_counter_ns)
         timer.open((IN_WORKERS, RangeKind.DATA))
         sampler = Sampler(timer)
+        began = Cost.now()
         with sampler.sampling():
             batch = work()
-        samples = sampler.collect()
-        line = json.dumps([vars(each) for each in Functions((), samples).times(samples)])
-        try:
-            with (self._shared.folder / f"{os.getpid()}.jsonl").open("a", encoding="utf-8") as file:
-                file.write(f"{line}\n")
-        except OSError:
-            # The recording has ended, and its folder is gone.
-            return batch
+        cost, samples = began.until_now(), sampler.collect()
+        self._append("jsonl", [vars(each) for each in Functions((), samples).times(samples)])
+        self._append("costs", cost)
         return batch
+
+    def _append(self, suffix: str, content: object) -> None:
+        # The recording may have ended, and its folder gone.
+        with suppress(OSError), (self._shared.folder / f"{os.getpid()}.{suffix}").open("a", encoding="utf-8") as file:
+            file.write(f"{json.dumps(content)}\n")

@@ -6,6 +6,7 @@ from enum import StrEnum
 from layerprof_probe.protocol.notes import Note
 
 from .layer_errors import LayerErrors
+from .script_parts import Part
 
 
 class Basis(StrEnum):
@@ -190,3 +191,6 @@ class Checked:
     rules: list[str] = field(default_factory=list)
     #: Whether a side was a model in the caller's process.
     is_live: bool = False
+    #: Of two scripts: whether their losses agree, and the parts of their loops.
+    losses: Note | None = None
+    parts: list[Part] = field(default_factory=list)

@@ -8,12 +8,15 @@ import polars as pl
 
 from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.examination import EQUAL_DB
+from layerprof_probe.protocol.notes import Note
 
 from ..text import comparison_notes as notes
+from ..text.notes import conditions_differ
 from . import layer_errors
 from .accuracy import Accuracy, Agreement, Basis, Closeness, Estimate, Kind, Output
 from .compare import Comparison
 from .output_judge import CLOSE_COSINE, CLOSE_DB
+from .script_parts import WHOLE_LOOP
 
 MOST_BLAMED, MOST_NAMED = 3, 3
 #: Below this cosine, outputs have nothing to do with each other.
@@ -23,6 +26,8 @@ UNRELATED_COSINE = 0.2
 def sentence(comparison: Comparison) -> str | None:
     """What a user would see comes first, so that a faster model with wrong answers does not read as a win."""
     pace = speed(comparison)
+    if losses := comparison.checked.losses:
+        return _of_scripts(comparison, losses)
     if (accuracy := comparison.accuracy) is None:
         return f"B {pace}." if comparison.were_timed_together else None
     if accuracy.faults:
@@ -48,6 +53,17 @@ def sentence(comparison: Comparison) -> str | None:
         examples = plural(len(accuracy.examples), "example")
         return f"{changed}{start} are close overall ({how}), but not on {far:,} of {examples}."
     return f"{changed}{start} are close ({how})."
+
+
+def _of_scripts(comparison: Comparison, losses: Note) -> str:
+    pace = f"B {speed(comparison)}."
+    if whole := next((part for part in comparison.script_parts if part.label == WHOLE_LOOP), None):
+        pace = f"B's whole loop {_pace(whole.a_us / whole.b_us, whole.verdict)}, and its step {speed(comparison)}."
+    if any(
+        note.is_a(conditions_differ) and "inputs" in note.subjects.get("conditions", ()) for note in comparison.notes
+    ):
+        pace += " Its step has inputs of other shapes, so it may not do as much as A's."
+    return f"{losses.text} {pace}" if losses.warning else f"{pace} {losses.text}"
 
 
 def _what_changed(accuracy: Accuracy) -> str:
@@ -206,12 +222,16 @@ def speed(comparison: Comparison) -> str:
         return ""
     if missing_pct := comparison.missing_output_pct:
         return f"makes {missing_pct:.0f}% less output than A, so no speed-up is claimed"
-    how = f"{found.speed_up:.2f}× faster" if found.speed_up >= 1 else f"{1 / found.speed_up:.2f}× slower"
-    if found.verdict in ("faster", "slower"):
+    return _pace(found.speed_up, found.verdict)
+
+
+def _pace(speed_up: float, verdict: str) -> str:
+    how = f"{speed_up:.2f}× faster" if speed_up >= 1 else f"{1 / speed_up:.2f}× slower"
+    if verdict in ("faster", "slower"):
         return f"is {how}"
-    if found.verdict == "same":
+    if verdict == "same":
         return "is as fast as A"
-    return "seems as fast as A" if round(found.speed_up, 2) == 1 else f"seems {how}, which may be chance"
+    return "seems as fast as A" if round(speed_up, 2) == 1 else f"seems {how}, which may be chance"
 
 
 def _cosine(value: float | None) -> str:

@@ -24,12 +24,13 @@ from ..tables.catalogue import check_measured
 from ..tables.layers import all_layers, contents, is_quantised
 from ..tables.modules import ROOT, parameter_bytes, parent_name
 from ..text import comparison_notes as text
-from . import output_tables, speed, verdicts, windows
+from . import output_tables, script_parts, speed, verdicts, windows
 from .accuracy import Accuracy, Basis, Checked
 from .align import WAYS, align
 from .conditions import differences
 from .layer import listed
 from .layer_errors import errors, has_quantised_weights
+from .script_parts import Part
 from .speed import Speed
 
 DIFF_COLUMNS = [
@@ -86,6 +87,13 @@ class Comparison:
                 own |= {"layer_sum_us": layers["duration_us"].sum(), "flops": None}
             found.append(asdict(summary.figures(side)) | own)
         return found
+
+    @cached_property
+    def script_parts(self) -> list[Part]:
+        a, b = self.sides
+        if self.checked.parts or not (a.manifest.is_script and b.manifest.is_script):
+            return self.checked.parts
+        return script_parts.of_runs([a], [b])
 
     @property
     def were_timed_together(self) -> bool:
@@ -283,6 +291,8 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
             .then(pl.lit("removed"))
             .when(pl.col("a_us").is_null() | pl.col("b_us").is_null())
             .then(pl.lit("unsure"))
+            .when(pl.col("verdict") == "unsure", all(side.manifest.is_script for side in sides))
+            .then(_far_apart())
             .otherwise("verdict"),
             changes=pl.concat_list(
                 pl.when(test).then(pl.lit(name)) for name, test in differs.items()
@@ -291,6 +301,14 @@ def _rows(sides: tuple[Recording, Recording], layers: list[pl.DataFrame]) -> pl.
         .with_columns(delta_us=delta("us"), delta_bytes=delta("bytes"), delta_flops=delta("flops"))
         .with_columns(change_pct=pl.when(pl.col("a_us") > 0).then(100 * pl.col("delta_us") / pl.col("a_us")))
     )
+
+
+def _far_apart() -> pl.Expr:
+    """A layer is noisier than a step, so it must be further apart, and large."""
+    a, b, times = pl.col("a_us"), pl.col("b_us"), 1.5 * verdicts.FAR_APART
+    is_large = (a - b).abs() > 0.05 * pl.max_horizontal(a.sum(), b.sum())
+    slower = pl.when(is_large, b > times * a).then(pl.lit("slower"))
+    return slower.when(is_large, a > times * b).then(pl.lit("faster")).otherwise(pl.lit("unsure"))
 
 
 def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdicts.Matrix:

@@ -12,7 +12,7 @@ from ..text import rule_notes as says
 from .accuracy import Accuracy, Estimate
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .rules import Rule, parse, rows_over
-from .verdicts import FEWEST_PROCESSES
+from .verdicts import FAR_APART, FEWEST_PROCESSES
 
 _FIGURES = {"memory": "peak_memory_bytes", "flops": "flops", "layers": "layers"}
 
@@ -124,6 +124,8 @@ def _of_latency(rule: Rule, comparison: Comparison) -> Outcome:
     speed = comparison.speed
     if speed is None:
         return Outcome(rule, Status.UNDECIDED, says.figure_lacking("latency", _is_from_a_file(comparison)))
+    if speed.change is None and speed.verdict == "slower" and rule.limit < 100 * (FAR_APART - 1):
+        return Outcome(rule, Status.BROKEN, says.rose(100 * (speed.b_us / speed.a_us - 1)))
     if speed.change is None:
         return _too_few_processes(rule, comparison, speed.processes)
     change_pct, (_, high_pct) = 100 * (speed.b_us / speed.a_us - 1), speed.change_interval_pct

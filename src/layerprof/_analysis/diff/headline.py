@@ -17,6 +17,7 @@ from . import answer, layer_errors
 from .accuracy import Accuracy, Closeness
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .conditions import labels
+from .script_parts import WHOLE_LOOP
 from .verdicts import LEAST_WHOLE_CHANGE, WHOLE_ALPHA
 
 #: The verdicts that claim a change.
@@ -72,6 +73,10 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
     if pace and pace.p95_us:
         before, after = pace.p95_us
         found.append(("Latency, p95", f"{after / before - 1:+.1%}", f"{duration(before)} → {duration(after)}"))
+    for part in comparison.script_parts:
+        change = f"{part.b_us / part.a_us - 1:+.1%}" if part.a_us else "from nothing"
+        each = ", for each step" if part.label == WHOLE_LOOP else ""
+        found.append((part.label, f"{change}: {part.verdict}{each}", f"{duration(part.a_us)} → {duration(part.b_us)}"))
     for label, (name, written) in FIGURES.items():
         before, after = (figures[name] for figures in comparison.figures)
         if before is not None and after is not None:

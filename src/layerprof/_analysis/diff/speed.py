@@ -75,8 +75,10 @@ def between(a: Recording, b: Recording) -> Speed | None:
     if not first or not second or not first.mean or not second.mean:
         return None
     samples = _latencies(a), _latencies(b)
-    change = verdicts.between(*samples)
-    return Speed(first.mean, second.mean, min(map(len, samples)), change, verdicts.of_whole(*samples))
+    change, verdict = verdicts.between(*samples), verdicts.of_whole(*samples)
+    if verdict == "unsure" and a.manifest.is_script and b.manifest.is_script:
+        verdict = verdicts.far_apart(*(_plain_steps(side)["duration_ns"].to_numpy() for side in (a, b)))
+    return Speed(first.mean, second.mean, min(map(len, samples)), change, verdict)
 
 
 def were_timed_together(a: Recording, b: Recording) -> bool:
@@ -144,6 +146,10 @@ def mean_us(bursts: pl.DataFrame) -> float:
     return float(by_example(bursts)["us"].to_numpy().mean())
 
 
+def _plain_steps(recording: Recording) -> pl.DataFrame:
+    return counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)
+
+
 def _latencies(recording: Recording) -> verdicts.Matrix:
-    steps = counted_steps(recording).filter(pl.col("pass") == Pass.LATENCY)
-    return trimmed(steps, ["process"], "duration_ns", trim(recording.manifest)).sort("process")["mean"].to_numpy()
+    means = trimmed(_plain_steps(recording), ["process"], "duration_ns", trim(recording.manifest))
+    return means.sort("process")["mean"].to_numpy()

@@ -20,6 +20,8 @@ SAME_WITHIN = 0.03
 #: A row that seems steadier than the others has its scatter averaged with theirs, as this many more samples.
 BORROWED_DEGREES = 8
 FEWEST_ROWS_FOR_DRIFT = 5
+#: No machine's noise makes most steps of one run take this many times as long as most of another's.
+FAR_APART, FEWEST_STEPS = 2, 3
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,16 @@ def between(a: Matrix, b: Matrix) -> Change | None:
 
 def of_whole(a: Matrix, b: Matrix) -> str:
     return "same" if np.array_equal(a, b) else of_change(between(a, b))
+
+
+def far_apart(a: Matrix, b: Matrix) -> str:
+    """From the steps of one run a side."""
+    if min(len(a), len(b)) < FEWEST_STEPS:
+        return "unsure"
+    (a_low, a_high), (b_low, b_high) = np.percentile(a, [25, 75]), np.percentile(b, [25, 75])
+    if b_low > FAR_APART * a_high:
+        return "slower"
+    return "faster" if a_low > FAR_APART * b_high else "unsure"
 
 
 def of_change(change: Change | None) -> str:

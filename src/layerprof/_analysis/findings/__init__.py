@@ -1,4 +1,4 @@
-"""The `findings` table: where time could be won, at most how much, the evidence, and what to change."""
+"""The `findings` table: where time could be won, how much, the evidence, and what to change."""
 
 import polars as pl
 
@@ -8,20 +8,34 @@ from ..._model.schema import LayerKind
 from ..._model.table import Table
 from ..measures.times import clock_is_too_coarse
 from ..text import advice, evidence
-from . import arithmetic, memory, structure, whole_loop, whole_step
+from . import arithmetic, memory, repeated_work, structure, whole_loop, whole_step
 from .diagnosis import Diagnosis
 from .finding import Finding
 
-FINDING_COLUMNS = ["finding", "layers", "cost_us", "advice", "evidence", "cost_bytes", "stake_pct"]
+FINDING_COLUMNS = [
+    "finding",
+    "layers",
+    "cost_us",
+    "advice",
+    "evidence",
+    "cost_bytes",
+    "stake_pct",
+    "gain_us",
+    "location",
+]
 #: From the whole step inward, and from the particular to the general. Time that one has claimed is not another's.
 RULES = [
     whole_step.too_many_threads,
+    whole_step.anomaly_detection,
     whole_step.outside_models,
     whole_step.data_in_graph,
     whole_step.communication,
     whole_step.idle_device,
     whole_step.optimizer,
     whole_step.dense_gradients,
+    repeated_work.recomputation,
+    repeated_work.no_cache,
+    repeated_work.converted_weights,
     structure.compilation,
     structure.fallbacks,
     arithmetic.emulated,
@@ -39,7 +53,9 @@ RULES = [
 
 @derived
 def diagnose(recording: Recording) -> list[Finding]:
-    """Those about time come first, the costliest at their head, and then those about memory."""
+    """Memory that runs out, then time, with the likeliest win first, and then what else takes memory."""
+    if recording.manifest.has_only_memory:
+        return memory.urgent(recording)
     diagnosis = Diagnosis(recording)
     if not _why_unknown(recording):
         has_only_totals = (recording["layers"]["kind"] == LayerKind.TOTAL).any()
@@ -48,10 +64,10 @@ def diagnose(recording: Recording) -> list[Finding]:
                 rule(diagnosis)
         arithmetic.where_the_time_is(diagnosis)
     whole_loop.other_activities(diagnosis, diagnose)
-    diagnosis.findings.sort(key=lambda each: (_is_slight(each), -(each.cost_us or 0)))
+    diagnosis.findings.sort(key=lambda each: (_is_slight(each), -each.priority_us))
     memory.workspace(diagnosis)
     memory.activations(diagnosis)
-    return diagnosis.findings
+    return [*memory.urgent(recording), *diagnosis.findings]
 
 
 def findings(recording: Recording) -> Table:
@@ -59,8 +75,8 @@ def findings(recording: Recording) -> Table:
     frame = pl.DataFrame(
         [_row(each) for each in listed], schema={name: COLUMNS[name].dtype for name in FINDING_COLUMNS}
     )
-    brief = ["finding", "cost_us", "stake_pct", "evidence", "advice"]
-    lack = "" if listed else _why_unknown(recording) or _why_nothing(recording)
+    brief = ["finding", "gain_us", "cost_us", "stake_pct", "evidence", "advice"]
+    lack = "" if listed or recording.manifest.has_only_memory else _why_unknown(recording) or _why_nothing(recording)
     commands = {advice.with_trial(each.advice, each.trial): (each.advice, each.trial) for each in listed if each.trial}
     return Table("findings", frame, brief, lack, commands)
 
@@ -74,6 +90,8 @@ def _row(finding: Finding) -> dict[str, object]:
         "evidence": finding.evidence.text,
         "cost_bytes": finding.cost_bytes,
         "stake_pct": finding.stake_pct,
+        "gain_us": finding.gain_us,
+        "location": finding.location,
     }
 
 

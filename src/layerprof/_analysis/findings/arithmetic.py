@@ -13,6 +13,7 @@ from ..text import advice, evidence
 from .diagnosis import CONVERTS_TO_INTEGERS, LEAST_PCT, Diagnosis, by_time, most_time, slowest, total_us
 
 #: Shares of a step, in percent, from which each finding is worth a reader's attention.
+SLIGHT_PCT = 3
 NOTABLE_PCT = 10
 LARGE_PCT = 20
 DOMINANT_PCT = 25
@@ -22,6 +23,8 @@ FAR_BELOW_ROOF_PCT = 10
 TINY_US = 20
 #: The most that a lower precision is taken to divide a product's time by.
 MOST_GAIN = 16
+#: What a model's matmuls usually reach of the rate that large ones were measured at.
+USUAL_SHARE_OF_PEAK = 0.5
 #: Up to this many tokens in a step, decoding reads weights for longer than it computes, on any GPU.
 FEW_TOKENS = 64
 
@@ -34,8 +37,9 @@ def emulated(diagnosis: Diagnosis) -> None:
         layers = diagnosis.layers.filter(pl.col("precision") == dtype, pl.col("category").is_in(PRODUCTS))
         time_us = diagnosis.time_us(layers)
         in_float_us = float(layers["flops"].sum()) / device.flops_per_s["float32"] * 1e6
+        gain_us = time_us - in_float_us / USUAL_SHARE_OF_PEAK
         seen = evidence.time_in_emulated_products(diagnosis.pct(time_us), diagnosis.basis, dtype)
-        diagnosis.claim(FindingKind.EMULATED_PRECISION, seen, time_us - in_float_us, layers, NOTABLE_PCT)
+        diagnosis.claim(FindingKind.EMULATED_PRECISION, seen, time_us - in_float_us, layers, NOTABLE_PCT, None, gain_us)
 
 
 def quantisation(diagnosis: Diagnosis) -> None:
@@ -79,9 +83,7 @@ def decoding(diagnosis: Diagnosis) -> None:
     if diagnosis.pct_of(bound) < LARGE_PCT:
         return
     seen = evidence.time_in_decoding(diagnosis.pct_of(bound), diagnosis.basis, *_on_roofline(bound))
-    # Smaller weights speed up the prompt's products too.
-    layers = diagnosis.layers.filter(category="matmul")
-    diagnosis.claim(FindingKind.MEMORY_BOUND_DECODING, seen, _most_saved_us(diagnosis, layers), layers)
+    diagnosis.claim(FindingKind.MEMORY_BOUND_DECODING, seen, _most_saved_us(diagnosis, bound), bound)
 
 
 def float32_products(diagnosis: Diagnosis) -> None:
@@ -101,13 +103,20 @@ def _most_saved_us(diagnosis: Diagnosis, layers: pl.DataFrame) -> float:
 
 
 def dominant(diagnosis: Diagnosis) -> None:
-    every, manifest = diagnosis.all_layers, diagnosis.manifest
-    second_pct = every["share_pct"].fill_null(0).top_k(2).min() if every.height else 0
-    mean_pct = 100 / max(1, every.height)
+    """A layer's forward and backward passes count as one."""
+    manifest = diagnosis.manifest
+    is_module = pl.col("kind").is_in([LayerKind.MODULE, LayerKind.GRADIENT]) & (pl.col("name") != pl.col("type"))
+    own = pl.when(is_module).then("name").otherwise(pl.format("#{}", "layer")).alias("own")
+    shares = diagnosis.all_layers.group_by(own, maintain_order=True).agg(pl.col("share_pct").sum())
+    second_pct = shares["share_pct"].top_k(2).min() if shares.height else 0
+    mean_pct = 100 / max(1, shares.height)
     is_large = pl.col("share_pct") >= pl.max_horizontal(DOMINANT_PCT, 3 * mean_pct, pl.lit(second_pct) * 1.5)
     # A kernel's time is the same on its first run. The host's is not.
     may_be_start_up = diagnosis.is_one_traced_step and not manifest.marks_steps and not manifest.on_accelerator
-    for layer in diagnosis.layers.filter(is_large, ~pl.col("inferred")).iter_slices(1):
+    for name in shares.filter(is_large)["own"]:
+        layer = diagnosis.layers.filter(own == name, ~pl.col("inferred"))
+        if not layer.height:
+            continue
         seen = evidence.time_in_one_layer(
             diagnosis.pct_of(layer), diagnosis.basis, layer["name"][0], *_on_roofline(layer), may_be_start_up
         )
@@ -119,16 +128,27 @@ def below_roof(diagnosis: Diagnosis) -> None:
     is_counted_truly = pl.col("category").is_in([*PRODUCTS, "pooling", "normalization", "movement", "embedding"])
     slow = diagnosis.layers.filter(
         is_counted_truly,
+        # An embedding's gradient is as large as all of its weights, and that is not counted.
+        (pl.col("category") != "embedding") | pl.col("phase").ne_missing("backward"),
         pl.col("pct_of_roof") < FAR_BELOW_ROOF_PCT,
         pl.col("duration_us") > TINY_US * pl.col("runs").fill_null(1),
     )
     for (layer_type,), layers in slow.group_by("type", maintain_order=True):
         bound, roof_pct = _on_roofline(layers)
         seen = evidence.time_below_roof(
-            diagnosis.pct_of(layers), diagnosis.basis, layer_type, layers.height, bound, roof_pct
+            diagnosis.pct_of(layers), diagnosis.basis, layer_type, _distinct(layers), bound, roof_pct
         )
         cost_us = diagnosis.time_us(layers) * (1 - (roof_pct or 0) / 100)
-        diagnosis.claim(FindingKind.FAR_BELOW_ROOF, seen, cost_us, layers, NOTABLE_PCT)
+        remedy = diagnosis.advice(FindingKind.FAR_BELOW_ROOF, layers)
+        is_easy = remedy.is_for_script_tune and layers["category"][0] == "pooling"
+        diagnosis.claim(
+            FindingKind.FAR_BELOW_ROOF, seen, cost_us, layers, SLIGHT_PCT if is_easy else NOTABLE_PCT, remedy
+        )
+
+
+def _distinct(layers: pl.DataFrame) -> int:
+    """A layer has a row for each phase."""
+    return int(layers.group_by("phase").len().select(pl.col("len").max()).item())
 
 
 def where_the_time_is(diagnosis: Diagnosis) -> None:

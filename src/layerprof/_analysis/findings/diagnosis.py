@@ -10,6 +10,7 @@ from functools import cached_property
 
 import polars as pl
 
+from layerprof_probe.protocol.messages import Usage
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.options import DECLARED, flag
 
@@ -18,7 +19,7 @@ from ..._model.categories import GENERATED
 from ..._model.kernel_names import GRAPH_LAUNCH
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, SpanKind
-from ..._model.situation import Advice, Situation
+from ..._model.situation import LESS_WORK, Advice, Situation
 from ..._model.topics import FindingKind
 from ..._model.trace import named
 from ..measures import device
@@ -26,13 +27,14 @@ from ..tables.idle import idle_times
 from ..tables.layers import is_quantised, precision
 from ..tables.roofline import layer_roofline
 from ..tables.summary import figures
-from ..text.advice import for_finding
+from ..text.advice import at_line, for_finding, near_line
 from ..text.evidence import Basis
 from .finding import Finding, NamedLayer
 
 MOST_NAMED = 20
 #: What could win less of a step than this, in percent, cannot matter.
 LEAST_PCT = 5
+SHARED_CORE_PCT = 20
 #: From this share, time for which work was queued is left out of the step.
 QUEUED_PCT = 25
 CONVERTS_TO_INTEGERS = (pl.col("category") == "conversion") & pl.col("type").str.contains("(?i)quant")
@@ -115,6 +117,8 @@ class Diagnosis:
         layers: pl.DataFrame | None = None,
         least_pct: float = LEAST_PCT,
         advice: Advice | None = None,
+        gain_us: float | None = None,
+        location: str | None = None,
     ) -> bool:
         """Adds a finding unless it is too small to matter, and says whether it did.
 
@@ -126,7 +130,8 @@ class Diagnosis:
             layers = self.layers.clear()
         self.layers = self.layers.join(layers, on="layer", how="anti", maintain_order="left")
         cost_us = min(cost_us + self._claim_surroundings(layers), self.step_us)
-        self.add(kind, evidence, advice or self.advice(kind, layers), slowest(layers), self.pct(cost_us), cost_us)
+        advice, location = advice or self.advice(kind, layers), location or self._main_location(layers)
+        self.add(kind, evidence, advice, slowest(layers), self.pct(cost_us), cost_us, None, gain_us, location)
         return True
 
     def add(
@@ -138,10 +143,26 @@ class Diagnosis:
         stake_pct: float,
         cost_us: float | None = None,
         cost_bytes: int | None = None,
+        gain_us: float | None = None,
+        location: str | None = None,
     ) -> None:
-        """Adds a finding, and takes no time from the others."""
-        trial = self._command(advice)
-        self.findings.append(Finding(kind, evidence, advice.text, trial, layers, stake_pct, cost_us, cost_bytes))
+        """Adds a finding, and takes no time from the others. `location` is where its time is spent."""
+        has_remedy, text = advice is not LESS_WORK, advice.text
+        if advice.role:
+            location = self.situation.usage.lines.get(advice.role)
+            text = at_line(text, location)
+        elif has_remedy and not advice.is_for_tune and not (location and location in evidence.text):
+            text = near_line(text, location)
+        # A core that was shared makes every time too long.
+        is_trusted = advice.has_known_gain and (self.manifest.core_wait_pct or 0) < SHARED_CORE_PCT
+        gain_us = min(gain_us, cost_us) if is_trusted and gain_us and gain_us > 0 and cost_us else None
+        figures = (stake_pct, cost_us, cost_bytes, gain_us, location, has_remedy)
+        self.findings.append(Finding(kind, evidence, text, self._command(advice), layers, *figures))
+
+    def _main_location(self, layers: pl.DataFrame) -> str | None:
+        """The line that has most of the layers' time, if any has."""
+        line = most_time(layers, "location")
+        return line if line and 2 * total_us(layers.filter(location=line)) > total_us(layers) else None
 
     def _claim_surroundings(self, layers: pl.DataFrame) -> float:
         """With a layer goes the time to call it and to free its memory, which is between layers."""
@@ -169,13 +190,21 @@ class Diagnosis:
             self.situation,
             category=most_time(layers, "category"),
             types=by_time(layers, "type"),
+            operators=self._operators(layers),
             precision=most_time(products, "precision") or self.situation.precision,
         )
         return for_finding(self.recording, kind, situation)
 
+    def _operators(self, layers: pl.DataFrame) -> set[str]:
+        spans = self.recording["spans"].select("kind", "layer", "name")
+        own = spans.filter(pl.col("kind") == SpanKind.OPERATOR, pl.col("layer").is_in(layers["layer"].implode()))
+        return set(own["name"].unique().drop_nulls())
+
     def _command(self, advice: Advice) -> str | None:
         """The command that would test a change. A live model has only its class's name, which no command can take."""
         model = self.manifest.model
+        if self.manifest.usage and advice.is_for_script_tune and model.endswith(".py") and not self.manifest.world_size:
+            return _command_line(["layerprof", "tune", model])
         if self.manifest.origin != "run" or not re.search(r"[:./]|^demo$", model):
             return None
         if advice.is_for_tune:
@@ -218,6 +247,7 @@ class Diagnosis:
             trains_unused_rows=is_mostly_tables and gradients.height > 0 and not is_sparse,
             has_sparse_gradients=is_sparse,
             has_channels_last=self.manifest.channels_last,
+            usage=self.manifest.usage or Usage(),
         )
 
     def running(self, pattern: str, kind: SpanKind = SpanKind.OPERATOR) -> pl.Expr:

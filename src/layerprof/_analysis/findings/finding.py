@@ -31,6 +31,19 @@ class Finding:
     stake_pct: float
     cost_us: float | None = None
     cost_bytes: int | None = None
+    #: What following the advice should win, where a measurement gives a basis for that.
+    gain_us: float | None = None
+    location: str | None = None
+    #: False where nothing is known that would help.
+    has_remedy: bool = True
+
+    @property
+    def priority_us(self) -> float:
+        """With no basis for a gain, a fault counts for half of its bound, and mere size for far less."""
+        if self.gain_us is not None:
+            return self.gain_us
+        is_only_size = self.kind in (FindingKind.WHERE_THE_TIME_IS, FindingKind.DOMINANT_LAYER)
+        return (self.cost_us or 0) / (100 if not self.has_remedy else 8 if is_only_size else 2)
 
     @property
     def subjects(self) -> dict[str, list[str]]:

@@ -1,12 +1,18 @@
-"""Findings about memory. They follow those about time, since a share of one is no share of the other."""
+"""Findings about memory."""
 
 import polars as pl
 
-from ..._model.topics import FindingKind
-from ..text import evidence
-from .diagnosis import MOST_NAMED, Diagnosis, first_named
-from .finding import NamedLayer
+from layerprof_probe.protocol.memory import NODE_BYTES, Growth, Keeper, Memory
 
+from ..._model.recording import Recording
+from ..._model.topics import FindingKind
+from ..tables import holders, loop
+from ..text import evidence
+from ..text import memory_notes as says
+from .diagnosis import MOST_NAMED, Diagnosis, first_named
+from .finding import Finding, NamedLayer
+
+MOST_GROWING = 3
 WORKSPACE_BYTES = 32 * 2**20
 ACTIVATION_BYTES = 128 * 2**20
 #: The least share of the peak, in percent, that a workspace or the saved activations must have.
@@ -45,3 +51,41 @@ def activations(diagnosis: Diagnosis) -> None:
     if total >= ACTIVATION_BYTES and pct >= ACTIVATION_PCT:
         kind, seen = FindingKind.ACTIVATIONS, evidence.saved_activations(pct)
         diagnosis.add(kind, seen, diagnosis.advice(kind, saved), first_named(saved), pct, cost_bytes=total)
+
+
+def urgent(recording: Recording) -> list[Finding]:
+    """Memory that ran out, or that will. These come before any finding about time."""
+    memory = recording.manifest.memory or Memory()
+    found = [_of_growth(recording, each) for each in memory.growth[:MOST_GROWING]]
+    if ran_out := memory.ran_out:
+        totals, place = holders.by_kind(recording), says.where(ran_out.place)
+        seen = says.allocation_failed(
+            place, ran_out.asked_bytes, ran_out.is_on_device, sum(totals.values()), says.kinds(totals)
+        )
+        if ran_out.killed_at_bytes:
+            seen = says.process_was_killed(ran_out.killed_at_bytes, place)
+        advice = says.to_free(ran_out, memory.held, memory.growth)
+        found.insert(
+            0, Finding(FindingKind.OUT_OF_MEMORY, seen, advice, None, [], 100, location=ran_out.place.location)
+        )
+    return found
+
+
+def _of_growth(recording: Recording, growth: Growth) -> Finding:
+    rate = growth.bytes_per_step or 0
+    # A node takes the host's memory, wherever its tensors are.
+    whole_rate = rate + (0 if growth.is_on_device else NODE_BYTES * growth.nodes_per_step)
+    steps = growth.free_bytes / whole_rate if growth.free_bytes and whole_rate else None
+    step_us = float(loop.activities(recording)["total_us"].sum()) / loop.step_count(recording)
+    seconds = steps * step_us / 1e6 if steps else None
+    match growth.keeper:
+        case Keeper.CYCLES:
+            seen = says.garbage_waits(growth.holder, rate)
+        case Keeper.NOTHING:
+            seen = says.memory_grows_unheld(rate, steps, seconds)
+        case Keeper.LINE:
+            seen = says.line_grew(growth.holder, growth.grown_bytes or 0)
+        case _:
+            seen = says.memory_grows(growth.holder, rate, growth.nodes_per_step, growth.made_by, steps, seconds)
+    pct = 100 * (growth.grown_bytes or 0) / max(1, growth.grown_bytes or 0, sum(holders.by_kind(recording).values()))
+    return Finding(FindingKind.MEMORY_GROWS, seen, says.for_growth(growth), None, [], pct, location=growth.location)

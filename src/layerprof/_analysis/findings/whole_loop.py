@@ -15,6 +15,7 @@ from ..tables import loop
 from ..text import advice, evidence
 from .diagnosis import LEAST_PCT, Diagnosis
 from .finding import Finding
+from .whole_step import KEPT_WORKERS_SHARE
 
 #: Work that was seen once may never come again. It is a finding only if it took this long.
 ONCE_US = 1_000_000
@@ -42,7 +43,9 @@ def _scaled(findings: list[Finding], row: dict[str, Any], cost_us: float) -> Ite
         share = min(1, each.stake_pct / 100)
         if each.cost_us and share * row["loop_pct"] >= LEAST_PCT:
             seen = evidence.within_activity(row["loop_pct"], row["name"], each.evidence.text)
-            yield replace(each, evidence=seen, layers=[], stake_pct=share * row["loop_pct"], cost_us=share * cost_us)
+            figures = {"stake_pct": share * row["loop_pct"], "cost_us": share * cost_us}
+            gain_us = each.gain_us and each.gain_us / each.cost_us * share * cost_us
+            yield replace(each, evidence=seen, layers=[], gain_us=gain_us, **figures)
 
 
 def _add_whole(diagnosis: Diagnosis, row: dict[str, Any], cost_us: float) -> None:
@@ -55,5 +58,8 @@ def _add_whole(diagnosis: Diagnosis, row: dict[str, Any], cost_us: float) -> Non
     remedy: Advice = advice.for_finding(diagnosis.recording, kind, situation)
     if row["name"] == Cause.GARBAGE:
         remedy = advice.LESS_GARBAGE
+    gain_us = KEPT_WORKERS_SHARE * cost_us
     figures = (row[name] for name in ("loop_pct", "name", "calls", "duration_us", "function", "location"))
-    diagnosis.add(kind, evidence.time_in_activity(*figures), remedy, [], row["loop_pct"], cost_us)
+    diagnosis.add(
+        kind, evidence.time_in_activity(*figures), remedy, [], row["loop_pct"], cost_us, None, gain_us, row["location"]
+    )

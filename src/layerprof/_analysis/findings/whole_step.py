@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED, RangeKind
+from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED, RangeKind, Role
 from layerprof_probe.protocol.note_kinds import model_not_seen
 
+from ..._costs.roof import bandwidth
 from ..._model.topics import FindingKind
 from ..._runtimes import runtime
 from ..measures import device
@@ -23,11 +24,16 @@ from .diagnosis import (
     slowest,
     total_us,
 )
+from .loading import loading
 
 #: Shares of a step, in percent. A profiler's own cost leaves a device idle too, so that needs more.
 WAITING_PCT = 10
-OPTIMIZER_PCT = 25
+OPTIMIZER_PCT, FUSED_PCT = 25, 8
 HOST_BOUND_PCT = 30
+#: Workers that persist must still make an epoch's first batch.
+KEPT_WORKERS_SHARE = 0.7
+#: A fused Adam reads four values for each weight and writes three, and takes at least this share of the unfused time.
+FUSED_PASSES, FUSED_SHARE = 7, 0.3
 
 
 def too_many_threads(diagnosis: Diagnosis) -> None:
@@ -47,6 +53,15 @@ def too_many_threads(diagnosis: Diagnosis) -> None:
     diagnosis.claim(FindingKind.TOO_MANY_THREADS, seen, cost_us, layers, advice=remedy)
 
 
+def anomaly_detection(diagnosis: Diagnosis) -> None:
+    """Its cost is in every layer and between them, so only the models' whole time bounds it."""
+    if Role.ANOMALY_DETECTION in diagnosis.situation.usage.lines:
+        kind = FindingKind.ANOMALY_DETECTION
+        cost_us = diagnosis.take_framework_time() + diagnosis.time_us(diagnosis.layers)
+        remedy = diagnosis.advice(kind, diagnosis.layers.clear())
+        diagnosis.add(kind, evidence.checks_every_gradient(), remedy, [], diagnosis.pct(cost_us), cost_us)
+
+
 def outside_models(diagnosis: Diagnosis) -> None:
     """The host's time costs nothing while a device is busy, so in a trace the idle time tells. A script's ranges have
     only the time for which they kept the device idle."""
@@ -62,12 +77,19 @@ def outside_models(diagnosis: Diagnosis) -> None:
             if len(in_workers) and name != LOADER_START:
                 inner = _main_child(ranges, IN_WORKERS, max(in_workers))
             seen = evidence.host_waits_for_data(pct, diagnosis.basis, name, inner)
-            situation = replace(diagnosis.situation, types=[name])
+            costs = loading(diagnosis.recording) if name != LOADER_START else None
+            situation = replace(diagnosis.situation, types=[name], loading=costs, slow_function=inner)
             remedy = advice.for_finding(diagnosis.recording, FindingKind.WAITING_FOR_DATA, situation)
-            diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, self_us, least_pct=WAITING_PCT, advice=remedy)
+            gain_us = costs.gain_us if costs else KEPT_WORKERS_SHARE * self_us
+            line = (
+                ranges.filter(pl.col("name") == (inner or ""))
+                .select(pl.coalesce("hottest_line", "location").first())
+                .item()
+            )
+            diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, self_us, None, WAITING_PCT, remedy, gain_us, line)
         elif name != UNNAMED and not is_model_unseen:
             seen = evidence.time_in_range(pct, diagnosis.basis, name, location, inner)
-            diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, least_pct=WAITING_PCT)
+            diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, least_pct=WAITING_PCT, location=location)
 
 
 def _main_child(ranges: pl.DataFrame, name: str, self_us: float) -> str | None:
@@ -93,12 +115,25 @@ def optimizer(diagnosis: Diagnosis) -> None:
     """A dense update reads and writes every row of an embedding, however few of them the batch used."""
     layers = diagnosis.layers.filter(phase="optimizer")
     pct = diagnosis.pct(diagnosis.time_us(layers))
-    if pct < OPTIMIZER_PCT:
+    if pct < FUSED_PCT:
         return
+    remedy = diagnosis.advice(FindingKind.SLOW_OPTIMIZER, layers)
+    if pct < OPTIMIZER_PCT and not remedy.has_known_gain:
+        return
+    gain_us = _gain_of_fusing(diagnosis, diagnosis.time_us(layers))
     seen = evidence.time_in_optimizer(pct, diagnosis.basis, diagnosis.situation.trains_unused_rows)
     if diagnosis.situation.trains_unused_rows:
         layers = pl.concat([layers, diagnosis.layers.filter(phase="backward", category="embedding")])
-    diagnosis.claim(FindingKind.SLOW_OPTIMIZER, seen, diagnosis.time_us(layers), layers)
+    diagnosis.claim(FindingKind.SLOW_OPTIMIZER, seen, diagnosis.time_us(layers), layers, LEAST_PCT, remedy, gain_us)
+
+
+def _gain_of_fusing(diagnosis: Diagnosis, time_us: float) -> float | None:
+    limits = diagnosis.manifest.peaks
+    weights = int(diagnosis.all_layers.filter(phase="forward")["parameter_bytes"].sum())
+    if diagnosis.manifest.runs_on_device or not limits or not limits.bytes_per_s:
+        return None
+    rate = pl.select(bandwidth(limits, pl.lit(4 * weights))).item()
+    return time_us - min(max(FUSED_SHARE * time_us, 1e6 * FUSED_PASSES * weights / rate), (1 - FUSED_SHARE) * time_us)
 
 
 def dense_gradients(diagnosis: Diagnosis) -> None:

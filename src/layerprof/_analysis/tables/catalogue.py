@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..._model.columns import XSP_LAYERS, XSP_TYPES
-from ..._model.errors import InputError, unknown
+from ..._model.errors import InputError, MissingData, unknown
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.table import Table
@@ -14,6 +14,7 @@ from . import (
     counters,
     device,
     folded,
+    holders,
     idle,
     kernels,
     layers,
@@ -58,6 +59,8 @@ TABLES = {
     ),
     "shapes": Entry(shapes.shapes, shapes.SHAPE_COLUMNS, "operator and its input shapes, with totals"),
     "memory": Entry(memory.memory, memory.MEMORY_COLUMNS, "layer"),
+    "holders": Entry(holders.holders, holders.HOLDER_COLUMNS, "holder of memory at the peak, or when it ran out"),
+    "growth": Entry(holders.growth, holders.GROWTH_COLUMNS, "holder whose memory grows"),
     "roofline": Entry(roofline.roofline, roofline.ROOFLINE_COLUMNS, "layer"),
     "counters": Entry(counters.counters, counters.COUNTER_COLUMNS, "hardware counter of each kernel"),
     "findings": Entry(findings.findings, findings.FINDING_COLUMNS, "finding"),
@@ -66,9 +69,16 @@ TABLES = {
 }
 
 
+OF_MEMORY = ("holders", "growth", "findings", "summary")
+
+
 def table(recording: Recording, name: str) -> Table:
     check(name)
     check_measured(recording)
+    if recording.manifest.has_only_memory and name not in OF_MEMORY:
+        raise MissingData(
+            f"{recording.manifest.model} has memory, and no steps. Its tables are {', '.join(OF_MEMORY)}."
+        )
     return TABLES[name].build(recording)
 
 
@@ -89,4 +99,6 @@ def check_measured(recording: Recording) -> None:
 
 
 def default(recording: Recording) -> str:
+    if recording.manifest.has_only_memory:
+        return "holders"
     return "types" if (recording["layers"]["kind"] == LayerKind.TOTAL).any() else "layers"

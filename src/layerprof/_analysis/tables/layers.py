@@ -15,6 +15,7 @@ from ..._model.schema import SCHEMAS, LayerKind, SpanKind, conform, numbered
 from ..._model.table import Table
 from ..._runtimes import runtime
 from ..measures.exported import with_modules
+from ..measures.shaped_calls import input_ranges
 from ..measures.times import clock_is_too_coarse, layer_times, memory_steps
 from ..measures.work import layer_costs
 from . import counters
@@ -62,6 +63,7 @@ LAYER_COLUMNS = [
     "module",
     "inferred",
     "location",
+    "input_range",
 ]
 TYPE_COLUMNS = [
     "type",
@@ -135,6 +137,11 @@ def all_layers(recording: Recording) -> pl.DataFrame:
             )
         ),
     )
+    may_vary = layers.filter((pl.col("runs") > 1) | recording.manifest.steps_differ)["layer"]
+    ranges = input_ranges(recording, may_vary)
+    layers = layers.with_columns(
+        input_range=pl.col("layer").replace_strict(ranges, default=None, return_dtype=pl.String)
+    )
     absent = {name: pl.lit(None, COLUMNS[name].dtype) for name in LAYER_COLUMNS if name not in layers.columns}
     return layers.with_columns(**absent)
 
@@ -184,7 +191,7 @@ def has_phases(recording: Recording) -> bool:
 
 def layers(recording: Recording) -> Table:
     phase = ["phase"] if all_layers(recording)["phase"].n_unique() > 1 else []
-    brief = ["name", "duration_us", "share_pct", *phase, "location", "type", "index", "output_shapes"]
+    brief = ["name", "duration_us", "share_pct", *phase, "location", "type", "index", "input_range", "output_shapes"]
     brief += ["allocated_bytes", "flops"]
     return Table.of("layers", single_layers(recording), LAYER_COLUMNS, brief)
 

@@ -68,8 +68,8 @@ def peak(recording: Recording) -> Peak | None:
     return Peak(most, layer["row"], sentence, named)
 
 
-def _holders(recording: Recording) -> pl.DataFrame:
-    return single_layers(recording).select("name", "phase", _HELD).filter(pl.col(_HELD) > 0)
+def _holders(recording: Recording, *conditions: pl.Expr) -> pl.DataFrame:
+    return single_layers(recording).select("name", "phase", "location", _HELD).filter(pl.col(_HELD) > 0, *conditions)
 
 
 def held_by_phase(recording: Recording) -> pl.DataFrame:
@@ -77,9 +77,9 @@ def held_by_phase(recording: Recording) -> pl.DataFrame:
     return _holders(recording).group_by("phase").agg(pl.col(_HELD).sum()).sort(-pl.col(_HELD), "phase")
 
 
-def held_by_module(recording: Recording) -> pl.DataFrame:
+def held_by_module(recording: Recording, *conditions: pl.Expr) -> pl.DataFrame:
     """The same by module, with its `row` in `modules` and its `phases`, at the deepest level that has few enough."""
-    layers = _holders(recording)
+    layers = _holders(recording, *conditions)
     try:
         tree = name_tree(recording).select("name", "parent").with_row_index("row")
     except MissingData:
@@ -92,9 +92,14 @@ def held_by_module(recording: Recording) -> pl.DataFrame:
         if len(set(deeper)) > MOST_HOLDERS and len(set(chosen)) > 1:
             break
         chosen = deeper
+    # A parent that is listed beside its children has only its own operators, and must not pass for all of it.
+    above = {name for path, own in zip(paths, chosen, strict=True) for name in path[: path.index(own)]}
     phases = pl.col("phase").filter(pl.lit(has_phases(recording))).drop_nulls().unique(maintain_order=True)
     totals = layers.with_columns(name=pl.Series(chosen, dtype=pl.String)).group_by("name")
-    held = totals.agg(pl.col(_HELD).sum(), phases=phases).join(tree, on="name").sort(-pl.col(_HELD), "row")
+    location = pl.when(pl.col("location").n_unique() == 1).then(pl.col("location").first())
+    held = totals.agg(pl.col(_HELD).sum(), phases=phases, location=location).join(tree, on="name", how="left")
+    own_name = pl.when(pl.col("name").is_in(list(above))).then(pl.format("{}, outside its children", "name"))
+    held = held.with_columns(name=own_name.otherwise("name")).sort(-pl.col(_HELD), "row")
     if held.height <= MOST_HOLDERS:
         return held
     rest = held.slice(MOST_HOLDERS - 1)

@@ -86,6 +86,7 @@ def figures(recording: Recording) -> Summary:
 def _of_steps(recording: Recording) -> Summary:
     manifest = recording.manifest
     steps = counted_steps(recording).filter(pl.col("pass") == Pass.LAYERS)
+    levels = manifest.memory.levels if manifest.memory else None
     traced, native = step_us(recording, Pass.LAYERS), step_us(recording, Pass.NATIVE)
     return Summary(
         model=manifest.model,
@@ -97,7 +98,9 @@ def _of_steps(recording: Recording) -> Summary:
         steps=steps.height,
         ranks=steps["rank"].n_unique(),
         processes=steps["process"].n_unique(),
-        peak_memory_bytes=memory_steps(recording).select(pl.col("peak_bytes").max()).item(),
+        peak_memory_bytes=levels.peak_bytes
+        if levels
+        else memory_steps(recording).select(pl.col("peak_bytes").max()).item(),
         traced_us=traced.mean if traced else None,
         native_latency_us=native.mean if native else None,
         compile_us=manifest.compilation.duration_ns / 1000 if manifest.compilation else None,

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from layerprof_probe.protocol.messages import Role
+
 from ..._model.categories import PRODUCTS
 from ..._model.recording import Recording
-from ..._model.situation import Advice, Situation
+from ..._model.situation import LESS_WORK, Advice, Situation
 from ..._model.topics import FindingKind, Missing
 from ..._runtimes import runtime
 
@@ -29,6 +31,10 @@ _FIXED = {
     FindingKind.SLOW_OPTIMIZER: "Update less often, with a larger batch or by accumulating gradients, or train fewer "
     "weights.",
     FindingKind.DENSE_GRADIENTS: "Use sparse gradients, which hold only the rows in use.",
+    FindingKind.ANOMALY_DETECTION: "Switch it off, except while you look for a NaN.",
+    FindingKind.RECOMPUTATION: "If memory allows, switch checkpointing off, or keep it for fewer blocks.",
+    FindingKind.NO_KV_CACHE: "Keep each layer's keys and values, and give the model only the newest token.",
+    FindingKind.WEIGHTS_CONVERTED: "Convert the weights once, when the model is loaded.",
     FindingKind.GRAPH_BREAKS: "Move what the compiler cannot trace out of the model.",
     FindingKind.RECOMPILES: "Keep shapes and Python values fixed.",
     FindingKind.CPU_FALLBACK: "Export with operators and types that the GPU provider has, or upgrade the runtime.",
@@ -51,10 +57,13 @@ _FIXED = {
 
 def for_finding(recording: Recording, kind: FindingKind, situation: Situation) -> Advice:
     own = runtime(recording.manifest.runtime)
-    return own.advise(kind, situation) or Advice(own.remedies.get(kind) or general(kind, situation))
+    if fitting := own.advise(kind, situation):
+        return fitting
+    text = own.remedies.get(kind) or general(kind, situation)
+    return Advice(text) if text else LESS_WORK
 
 
-def general(kind: FindingKind, situation: Situation) -> str:
+def general(kind: FindingKind, situation: Situation) -> str | None:
     if kind is FindingKind.FAR_BELOW_ROOF and situation.category in PRODUCTS:
         return "Use a larger batch, or merge small layers."
     if kind in (FindingKind.FAR_BELOW_ROOF, FindingKind.DOMINANT_LAYER, FindingKind.WHERE_THE_TIME_IS):
@@ -66,20 +75,21 @@ def general(kind: FindingKind, situation: Situation) -> str:
     return _FIXED[kind]
 
 
-def _for_category(category: str | None) -> str:
+def _for_category(category: str | None) -> str | None:
     if category in PRODUCTS:
         return "If it is in float32, use a lower precision. Otherwise do less work here: fewer channels or tokens."
     if category in ("movement", "conversion"):
         return "It only moves data, or waits for a copy. Keep the data where it is used."
     if category == "communication":
         return "Overlap it with computation, or send less."
-    return "Have it fused with its neighbours, replace it with something simpler, or give it smaller inputs."
+    return None
 
 
 def for_threads(recording: Recording, cores: int) -> Advice:
     kind = FindingKind.TOO_MANY_THREADS
     template = runtime(recording.manifest.runtime).remedies.get(kind, _FIXED[kind])
-    return Advice(template.format(cores=cores), ("--with", f"threads={cores}"))
+    trial = ("--with", f"threads={cores}")
+    return Advice(template.format(cores=cores), trial, role=Role.THREADS, is_for_script_tune=True)
 
 
 def for_straggler(rank: int) -> Advice:
@@ -104,6 +114,14 @@ def with_larger_batch(advice: Advice) -> Advice:
     return replace(
         advice, text=f"{advice.text} A larger batch would cost little more, since it reads each weight once."
     )
+
+
+def at_line(advice: str, location: str | None) -> str:
+    return f"{advice} The line to change is {location}." if location else advice
+
+
+def near_line(advice: str, location: str | None) -> str:
+    return f"{advice} It is called at {location}." if location else advice
 
 
 def with_trial(advice: str, command: str | None) -> str:

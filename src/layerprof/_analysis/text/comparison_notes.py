@@ -74,8 +74,8 @@ def models_unrelated() -> str:
 @note
 def one_run_a_side() -> str:
     return (
-        "Times differ between runs by chance, so with one run a side every verdict is unsure. To see how large "
-        "chance is, record one side twice in the same way, and diff those two files."
+        "Times differ between runs by chance, so with one run a side a change is unsure, unless it is in a script "
+        "and at least twofold. For two scripts, layerprof compare OLD.py NEW.py runs them often enough to tell."
     )
 
 

@@ -60,10 +60,10 @@ def phases_together(recording: Recording) -> str:
     return f"{', '.join(first).capitalize()} and {last} together."
 
 
-def stake(cost_us: float | None, cost_bytes: int | None) -> str:
-    """What a finding could win, of a step or of the peak memory."""
-    if cost_us:
-        return f"up to {duration(cost_us)}"
+def stake(gain_us: float | None, cost_bytes: int | None) -> str:
+    """What a finding should win of a step, or could of the peak memory. Its evidence has its share of the time."""
+    if gain_us:
+        return f"expect to win about {duration(gain_us)} a step"
     return f"up to {size(cost_bytes)}" if cost_bytes else ""
 
 

@@ -103,6 +103,31 @@ def time_in_optimizer(pct: float, basis: Basis, trains_unused_rows: bool) -> str
 
 
 @note
+def checks_every_gradient() -> str:
+    return "Anomaly detection is on. It saves a stack for every operator, and looks through every gradient."
+
+
+@note
+def time_in_recomputation(pct: float, basis: Basis, needed_bytes: int, free_bytes: int | None) -> str:
+    text = f"{_share(pct, basis)} runs forward layers again, for checkpointing."
+    if needed_bytes:
+        text += f" Keeping their results would take about {size(needed_bytes)}"
+        text += f", and {size(free_bytes)} is free." if free_bytes else "."
+    return text
+
+
+@note
+def prefix_runs_again(pct: float, basis: Basis, fewest_tokens: int, most_tokens: int) -> str:
+    sizes = f"its inputs grow from {fewest_tokens:,} to {most_tokens:,} tokens"
+    return f"{_share(pct, basis)} is generation in which the whole prefix runs again for each new token: {sizes}."
+
+
+@note
+def time_converting_weights(pct: float, basis: Basis, count: int) -> str:
+    return f"{_share(pct, basis)} converts the weights of {plural(count, 'layer')} to another type, in every call."
+
+
+@note
 def time_in_dense_gradients(pct: float, basis: Basis) -> str:
     return f"{_share(pct, basis)} makes and applies gradients for whole embeddings, of which a batch uses few rows."
 

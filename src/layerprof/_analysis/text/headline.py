@@ -7,6 +7,7 @@ from enum import StrEnum
 import polars as pl
 
 from layerprof_probe.protocol.amounts import duration, plural, quantity, size
+from layerprof_probe.protocol.memory import Memory
 from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
 
 from ..._correlate.assemble import GRAPH_REPLAY
@@ -16,11 +17,12 @@ from ..._model.schema import LayerKind, LoopKind
 from ..._runtimes import runtime
 from ..measures.device import devices_in_a_rank
 from ..measures.times import counted_steps
-from ..tables import loop, roofline, summary
+from ..tables import holders, loop, roofline, summary
 from ..tables.collectives import Straggler, straggler
 from ..tables.layers import all_layers, by_phase, precision_label
 from ..tables.ranges import range_times
 from ..tables.summary import Summary
+from . import memory_notes
 
 #: From this share of a step, the wait for one rank is worth a line.
 STRAGGLING = 0.03
@@ -53,6 +55,10 @@ class FigureKind(StrEnum):
     KV_CACHE = "KV cache"
     COMPILING = "Compiling"
     PEAK_MEMORY = "Peak memory"
+    HELD = "Held"
+    ALLOCATED = "Allocated"
+    RESERVED = "Reserved"
+    GROWTH = "Growth"
     FLOPS = "FLOPs"
     CONVOLUTIONS = "Convolutions"
     PHASE = "Phase"
@@ -108,6 +114,8 @@ def title(recording: Recording) -> str:
 
 def figures(recording: Recording) -> list[Figure]:
     """What is unknown is left out."""
+    if recording.manifest.has_only_memory:
+        return list(_of_memory(recording))
     found = summary.figures(recording)
     whole = list(_of_loop(recording))
     return [
@@ -116,7 +124,7 @@ def figures(recording: Recording) -> list[Figure]:
         *(each for each in whole if not each.is_key),
         *_of_serving(recording),
         *_of_form(recording.manifest, found),
-        *_of_work(found),
+        *_of_work(recording, found),
     ]
 
 
@@ -288,9 +296,28 @@ def _of_form(manifest: Manifest, found: Summary) -> Iterator[Figure]:
         yield Figure(FigureKind.COMPILING, duration(found.compile_us), "at the start, and in no other figure")
 
 
-def _of_work(found: Summary) -> Iterator[Figure]:
+def _of_memory(recording: Recording) -> Iterator[Figure]:
+    memory, totals = recording.manifest.memory or Memory(), holders.by_kind(recording)
+    if levels := memory.levels:
+        yield Figure(FigureKind.PEAK_MEMORY, size(levels.peak_bytes), "all that was allocated at one time")
+        yield Figure(FigureKind.ALLOCATED, size(levels.allocated_bytes), "at the end")
+        unused = f"{size(levels.reserved_bytes - levels.allocated_bytes)} of it unused"
+        detail = f"at the end; {unused}, in blocks of up to {size(levels.largest_free_bytes)}"
+        yield Figure(FigureKind.RESERVED, size(levels.reserved_bytes), detail)
+    elif totals:
+        when = "when it ran out" if memory.ran_out else "at the peak"
+        detail = f"{when}: {memory_notes.kinds(totals)}"
+        yield Figure(FigureKind.HELD, size(sum(totals.values())), detail, is_key=memory.is_whole)
+    if memory.watched_steps:
+        rate = sum(each.bytes_per_step or 0 for each in memory.growth)
+        value = f"{size(rate)} a step" if memory.growth else "none found"
+        yield Figure(FigureKind.GROWTH, value, f"in {plural(memory.watched_steps, 'step')}", bool(memory.growth))
+
+
+def _of_work(recording: Recording, found: Summary) -> Iterator[Figure]:
     if found.peak_memory_bytes is not None:
         yield Figure(FigureKind.PEAK_MEMORY, size(found.peak_memory_bytes), "excluding weights")
+    yield from _of_memory(recording)
     if found.flops:
         share = found.flops_coverage_pct
         coverage = "known for only some layers" if share is None else f"known for {share:.0f}% of layer time"

@@ -48,6 +48,8 @@ def warnings_of(recordings: Mapping[str, Recording]) -> list[Note]:
 
 def notes(recording: Recording) -> list[Note]:
     """What the profile recorded about itself, and then the warnings that its figures raise."""
+    if recording.manifest.has_only_memory:
+        return list(recording.manifest.notes)
     summary = figures(recording)
     if recording.manifest.is_script:
         of_steps = _of_script(recording, summary)

@@ -8,6 +8,7 @@ import polars as pl
 
 from layerprof_probe.protocol.notes import Note
 
+from ..._model.ideas import Edit
 from ..._model.table import Table
 from ..._model.version import __version__
 from ..diff.accuracy import Estimate
@@ -16,6 +17,7 @@ from ..diff.speed import Speed
 TUNE_COLUMNS = [
     "name", "status", "chosen", "latency_us", "speedup", "speedup_low", "speedup_high", "cosine", "sqnr_db",
     "top1_agreement_pct", "metric", "examples", "held_out", "runtime", "file_bytes", "reason",
+    "gradient_error_pct", "loss_error_pct", "extra_bytes", "startup_us", "alters", "location", "edit",
 ]  # fmt: skip
 LAYER_COLUMNS = ["name", "a_us", "b_us", "delta_us", "a_precision", "b_precision", "category"]
 ORIGINAL = "original"
@@ -27,6 +29,18 @@ class Status(StrEnum):
     REJECTED = "rejected"
     FAILED = "failed"
     SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class ScriptCosts:
+    """What a change to a script does besides changing its speed."""
+
+    #: Of the first step's gradients, or else its outputs, and of the worst step's loss.
+    gradient_error_pct: float | None
+    loss_error_pct: float | None
+    extra_bytes: int | None
+    startup_us: float | None
+    alters: list[str]
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,9 @@ class Trial:
     first_sqnr_db: float | None = None
     #: The places, among the search's examples, of those that it changed most.
     worst_examples: list[int] = field(default_factory=list)
+    #: Of a change to a script.
+    edits: list[Edit] = field(default_factory=list)
+    costs: ScriptCosts | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +110,9 @@ class Tuning(msgspec.Struct, kw_only=True):
     #: The winner's file, and the digest of each file that was written beside this one.
     model_file: str | None = None
     files: dict[str, str] = {}
+    is_script: bool = False
+    #: The code at each line that the winner changes.
+    lines: dict[str, str] = {}
 
     @property
     def chosen(self) -> str:
@@ -109,7 +129,13 @@ def table(tuning: Tuning) -> Table:
         own |= {"speedup": speedup, "speedup_low": low, "speedup_high": high, "status": trial.status.value}
         own |= {"latency_us": speedup and tuning.original_us / speedup, "chosen": trial.name == tuning.chosen}
         own |= {"reason": trial.reason and trial.reason.text}
-        rows.append({column: (vars(trial) | own)[column] for column in TUNE_COLUMNS})
+        if trial.edits:
+            own |= vars(trial.costs) if trial.costs else {}
+            own |= {"location": trial.edits[0].location, "edit": " ".join(map(_with_location, trial.edits))}
+        rows.append({column: (vars(trial) | own).get(column) for column in TUNE_COLUMNS})
+    if tuning.is_script:
+        brief = ["name", "status", "speedup", "latency_us", "gradient_error_pct", "extra_bytes", "startup_us", "chosen"]
+        return Table.of("tune", pl.DataFrame(rows, infer_schema_length=None), TUNE_COLUMNS, brief)
     ruled = [
         column for start, column in _COLUMN_OF_RULE.items() if any(each.startswith(start) for each in tuning.rules)
     ]
@@ -117,6 +143,10 @@ def table(tuning: Tuning) -> Table:
         dict.fromkeys(["name", "status", "speedup", *ruled, "cosine", "top1_agreement_pct", "latency_us", "chosen"])
     )
     return Table.of("tune", pl.DataFrame(rows, infer_schema_length=None), TUNE_COLUMNS, brief)
+
+
+def _with_location(edit: Edit) -> str:
+    return f"{edit.location}: {edit.text}" if edit.location else edit.text
 
 
 def layers(winner: Winner) -> Table:

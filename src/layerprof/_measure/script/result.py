@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -9,6 +10,7 @@ import polars as pl
 
 from layerprof_probe.protocol.collector import collector_paused
 from layerprof_probe.protocol.commands import Failure
+from layerprof_probe.protocol.memory import Memory
 from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, LoopResult, Part, ScriptResult, Step, Variation
 from layerprof_probe.protocol.notes import Note
 
@@ -22,19 +24,23 @@ from ..._model.schema import SCHEMAS
 from ..._runtimes import runtime
 from ..._runtimes.base.capture import Capture
 from ..passes import join_passes, step_frame
+from ..ran_out import without_steps
 from ..results import manifest_of, read_answer
 from ..scratch import check_not_full, room_checked
 from ..source_lines import with_source_lines
 from .notes import other_runtimes_ran, some_models_ran_on_cpu
 
 
-def read(folder: Path, title: str, rank: int | None = None) -> Recording:
+def read(folder: Path, title: str, rank: int | None = None, ran_out: Memory | None = None) -> Recording:
+    """With `ran_out`, there is a profile even if no step was counted."""
+    if ran_out and ((folder / FAILURE).exists() or not (folder / SCRIPT_RESULT).exists()):
+        return without_steps(title, "record", ran_out, Path(title).absolute().parent)
     with room_checked(folder):
         check_not_full(folder)
-        return _read(folder, title, rank)
+        return _read(folder, title, rank, ran_out)
 
 
-def _read(folder: Path, title: str, rank: int | None) -> Recording:
+def _read(folder: Path, title: str, rank: int | None, ran_out: Memory | None) -> Recording:
     if (folder / FAILURE).exists():
         failure = read_answer(folder / FAILURE, Failure)
         raise InputError(failure.reason, failure)
@@ -43,6 +49,11 @@ def _read(folder: Path, title: str, rank: int | None) -> Recording:
     whole = loop.divide(result.turns, result.activities, main.is_training, main.workers > 0)
     recording = _of_loop(folder, main, title, rank, whole.with_rare_work)
     recording.manifest.core_wait_pct = whole.core_wait_pct
+    if watched := result.memory:
+        held = [*(recording.manifest.memory or Memory()).held, *watched.held] if recording.manifest.memory else []
+        recording.manifest.memory = replace(watched, held=held)
+    if ran_out:
+        recording.manifest.memory = replace(watched or Memory(), held=ran_out.held, ran_out=ran_out.ran_out)
     recording = with_source_lines(recording.replace(loop=whole.table.with_columns(rank=rank or 0)), script_folder)
     for activity in result.activities:
         if activity.loop and activity.loop.parts and activity.name in whole.table["name"]:

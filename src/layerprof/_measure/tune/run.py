@@ -149,7 +149,7 @@ def tune(
     notes += [] if origin.lines else [says.recipe_needs_the_model()]
     tuning = Tuning(
         model=readable(original.title),
-        machine=_machine(profile, idea),
+        machine=profile.manifest.machine_title(idea.options.get("threads")),
         rules=list(map(str, rules)),
         original_us=winner.speed.a_us if winner else original_us,
         trials=_in_order(search),
@@ -254,12 +254,3 @@ def _in_order(search: Search) -> list[Trial]:
     """Those of earlier passes stay if they were tried."""
     names = [name for name, trial in search.trials.items() if name in search.ideas or trial.speedup or trial.reason]
     return [search.trials[name] for name in sorted(names, key=lambda name: name != ORIGINAL)]
-
-
-def _machine(profile: Recording, winner: Idea) -> str:
-    manifest = profile.manifest
-    if manifest.runs_on_device:
-        return manifest.device_name or str(manifest.device)
-    threads = winner.options.get("threads", manifest.threads)
-    processor = manifest.machine.processor if manifest.machine else "its CPU"
-    return f"{processor}, {threads} thread{'' if threads == 1 else 's'}" if threads else processor

@@ -15,7 +15,7 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
     table = findings.findings(recording)
     if not table.frame.height:
         return Page("findings", "Findings", table.lack, [])
-    shown = ["finding", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
+    shown = ["finding", "gain_us", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
     pairs = relations.finding_pairs(recording)
     grid = Grid(
         Table(table.name, table.frame.select(*shown, "layers"), shown),
@@ -23,7 +23,7 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         "finding",
         "cost_us",
         sentences=table.frame["evidence"],
-        key_figures=["cost_us", "cost_bytes", "stake_pct"],
+        key_figures=["gain_us", "cost_us", "cost_bytes", "stake_pct"],
         related=[
             Link(name, relations.listed(pairs, "findings", name, table.frame.height), name.capitalize())
             for name in ("layers", "ranges")
@@ -31,7 +31,10 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         cards=cards(recording),
     )
     return Page(
-        "findings", "Findings", "Ranked by the most time that could be won in a step, and then by memory.", [grid]
+        "findings",
+        "Findings",
+        "Ranked by what each is likely to win. A gain is given only where a measurement supports it.",
+        [grid],
     )
 
 
@@ -50,7 +53,7 @@ def cards(recording: Recording) -> list[Card]:
         evidence = linked(finding.evidence.text, [*in_evidence, *code])
         if layers.has_phases(recording):
             named = [ref._replace(text=_with_phase(ref.text, every["phase"][ref.row or 0])) for ref in named]
-        stake = conclusion.stake(finding.cost_us, finding.cost_bytes)
+        stake = conclusion.stake(finding.gain_us, finding.cost_bytes)
         found.append(Card(title, stake, evidence, finding.advice, finding.trial or "", named))
     return found
 

@@ -48,6 +48,8 @@ PAGES: dict[str, Callable[[Recording, colours.Colours], Page | None]] = {
 
 def of_profile(recording: Recording) -> Document:
     catalogue.check_measured(recording)
+    if recording.manifest.has_only_memory:
+        return Document(recording.manifest.model, headline.setting(recording), [memory_page.memory_page(recording, {})])
     palette = colours.of_types(layers.types(recording).frame["type"].drop_nulls().to_list())
     pages, missing = [], {}
     for title, build in PAGES.items():

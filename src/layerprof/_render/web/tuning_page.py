@@ -45,30 +45,49 @@ def document(tuning: Tuning) -> Document:
     ]
     untried = [(f"{names} {why}", False) for names, why in answer.reasons(tuning, [result.Status.SKIPPED])]
     shown = ["name", "status", "chosen", "speedup", "latency_us", "cosine", "top1_agreement_pct", "metric", "examples"]
+    key_figures = ["status", "speedup", "cosine", "top1_agreement_pct"]
+    caption = "The winner's speed was measured anew. The others' is from a few bursts in turns with the original."
+    if tuning.is_script:
+        shown, key_figures = [*table.brief, "loss_error_pct", "alters"], [*table.brief[1:3], *table.brief[4:7]]
+        caption = "Each took turns with the original. Latency is the whole loop's time for each step."
+    edits = [Facts("What to change", [], "\n".join(answer.code(tuning)))] if tuning.is_script and tuning.winner else []
     blocks: list[Block] = [
         Lead([answer.sentence(tuning)]),
         Figures(list(answer.figures(tuning))),
+        *edits,
         Facts("What was checked", list(answer.conditions(tuning))),
         Notes([(note.text, note.warning) for note in tuning.notes]),
-        *_speed_and_accuracy(table),
+        *(_speed_ups(table) if tuning.is_script else _speed_and_accuracy(table)),
         Grid(
             Table(table.name, table.frame, shown),
             "Variant",
             "name",
             "speedup",
             "Variants, in the order tried",
-            "The winner's speed was measured anew. The others' is from a few bursts in turns with the original.",
+            caption,
             filters=["status", "runtime"],
             sentences=table.frame["reason"],
-            key_figures=["status", "speedup", "cosine", "top1_agreement_pct"],
+            key_figures=key_figures,
         ),
         Notes(reasons, "Why the others were not chosen"),
         Notes(untried, "Not tried"),
         *(_layers(tuning.winner) if tuning.winner and tuning.winner.layers else []),
     ]
-    if tuning.winner:
+    if tuning.winner and not tuning.is_script:
         blocks.append(Facts("To use the winner", [], "\n".join(answer.code(tuning))))
     return Document(f"Tuning of {tuning.model}", tuning.machine, [Page("tune", "Tuning", "", blocks)])
+
+
+def _speed_ups(table: Table) -> list[Bars]:
+    rows = table.frame.with_row_index("row").drop_nulls("latency_us")
+    longest = max(rows["latency_us"], default=0) or 1
+    keys = {"chosen": Key("chosen", FASTER), "ok": Key("not chosen", GREY), "rejected": Key("rejected", SLOWER)}
+    bars = []
+    for row in rows.iter_rows(named=True):
+        colour = keys.get("chosen" if row["chosen"] else row["status"], keys["rejected"]).colour
+        measure = Measure(duration(row["latency_us"]), [Segment(0, 100 * row["latency_us"] / longest, colour)])
+        bars.append(Bar(Ref(row["name"], table.name, row["row"]), [measure], [f"{row['speedup']:.2f}×"]))
+    return [Bars("The whole loop's time for each step", bars, list(keys.values()), width="whole")] if bars[1:] else []
 
 
 def _speed_and_accuracy(table: Table) -> list[Chart]:

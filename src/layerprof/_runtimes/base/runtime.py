@@ -12,7 +12,7 @@ from layerprof_probe.protocol.options import Options
 
 from ..._decode.source import Source
 from ..._model import categories
-from ..._model.ideas import Idea, Subject
+from ..._model.ideas import Idea, ScriptIdea, ScriptSubject, Subject
 from ..._model.manifest import Manifest
 from ..._model.operation import Operation
 from ..._model.recording import Recording
@@ -102,6 +102,8 @@ class Runtime:
     requantising: Callable[[Manifest], str] = lambda manifest: ""
 
     tuner: Tuner | None = None
+    #: The changes that `tune` can make to a script, likeliest winner first.
+    script_ideas: Callable[[ScriptSubject], Iterable[ScriptIdea]] | None = None
 
     #: Patterns for the names of ranges that it marks itself: waits for data, and others that are not the user's.
     data_ranges: str | None = None

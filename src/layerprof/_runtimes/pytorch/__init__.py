@@ -3,12 +3,12 @@
 from layerprof_probe.runtimes.pytorch import DATA_LOADER, OWN_RANGES
 
 from ..base.runtime import Format, Runtime
-from . import advice, kineto, live, operators, places, serving, tuning
+from . import advice, kineto, live, operators, places, script_tuning, serving, snapshot, tuning
 
 RUNTIME = Runtime(
     title="PyTorch",
     separator=".",
-    formats=[Format("kineto", kineto.recognises, kineto.read)],
+    formats=[Format("kineto", kineto.recognises, kineto.read), Format("snapshot", snapshot.recognises, snapshot.read)],
     read_run=live.read,
     operation=operators.operation,
     places=places.places,
@@ -20,6 +20,7 @@ RUNTIME = Runtime(
     own_ranges="|".join([OWN_RANGES, *serving.MARKS]),
     advise=advice.advise,
     remedies=advice.REMEDIES,
+    script_ideas=script_tuning.ideas,
     tuner=tuning.TUNER,
     how_to_capture=advice.HOW_TO_CAPTURE,
 )

@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from layerprof_probe.protocol.messages import LOADER_START
+from layerprof_probe.protocol.messages import LOADER_START, Role
+from layerprof_probe.runtimes.pytorch import CUDNN_BENCHMARK
 
 from ..._model.situation import LESS_WORK, TUNE, Advice, Situation
 from ..._model.topics import FindingKind, Missing
+from .script_tuning import FUSED_OPTIMIZERS, without_checkpointing
 
-_CHANNELS_LAST = "Make the model and its inputs channels-last, with .to(memory_format=torch.channels_last)."
+_CHANNELS_LAST = Advice(
+    "Make the model channels-last, with model.to(memory_format=torch.channels_last).", is_for_script_tune=True
+)
+_FAST_PATHS = ("aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention")
 _SPARSE = "To update only the rows in use, give nn.Embedding sparse=True, and its weights to SparseAdam or SGD."
 
 REMEDIES = {
@@ -35,7 +40,10 @@ def _lower_precision(situation: Situation) -> Advice | None:
     half, device = situation.faster_half, "cuda" if situation.device == "rocm" else situation.device or "cpu"
     if half and situation.is_training:
         scaler = ", with a GradScaler" if half == "float16" else ""
-        return Advice(f'Run the forward pass under torch.autocast("{device}", dtype=torch.{half}){scaler}.')
+        if situation.usage.mixed_type:
+            return Advice("These layers run outside autocast, or it leaves them in float32. Move them inside it.")
+        text = f'Run the forward pass under torch.autocast("{device}", dtype=torch.{half}){scaler}.'
+        return Advice(text, role=Role.MODEL_CALL, is_for_script_tune=half == "bfloat16")
     if half:
         how = f"Convert it with model.to(torch.{half}), which this device has units for, and check the outputs."
         return Advice(how, ("--with", f"dtype={half}"))
@@ -60,14 +68,16 @@ def _layout(situation: Situation) -> Advice:
         )
     if situation.has_channels_last:
         return Advice("It is channels-last already. Use a larger batch, over which each weight's reordering is shared.")
-    return Advice(_CHANNELS_LAST)
+    return _CHANNELS_LAST
 
 
 def _by_category(situation: Situation) -> Advice | None:
     if situation.is_about_products:
         return _lower_precision(situation)
     if situation.category == "pooling" and not situation.has_channels_last:
-        return Advice(_CHANNELS_LAST)
+        if situation.on_accelerator or not any("2d" in each.lower() for each in situation.types):
+            return None
+        return replace(_CHANNELS_LAST, text=f"On a CPU, pooling is slow in the default layout. {_CHANNELS_LAST.text}")
     if situation.category in ("elementwise", "activation", "normalization", "reduction"):
         return _fusion(situation)
     return _conversions(situation) if situation.category == "conversion" else None
@@ -75,9 +85,10 @@ def _by_category(situation: Situation) -> Advice | None:
 
 def _below_roof(situation: Situation) -> Advice | None:
     if situation.category == "convolution" and situation.device in ("cuda", "rocm"):
-        return Advice(
-            "Use a larger batch, and let the library choose its kernels: torch.backends.cudnn.benchmark = True."
-        )
+        if CUDNN_BENCHMARK in situation.usage.switches:
+            return Advice("Use a larger batch.")
+        text = "Use a larger batch, and let the library choose its kernels: torch.backends.cudnn.benchmark = True."
+        return Advice(text, is_for_script_tune=True)
     if situation.category == "convolution":
         return _layout(situation)
     if situation.is_about_products:
@@ -88,13 +99,17 @@ def _below_roof(situation: Situation) -> Advice | None:
 def _fusion(situation: Situation) -> Advice:
     if situation.is_compiled or situation.is_serving:
         return Advice("Use a larger batch, or write the loop that makes these calls as one batched operation.")
-    return Advice("Fuse such layers, with torch.compile(model).", ("--with", "compile"))
+    return Advice("Fuse such layers, with torch.compile(model).", ("--with", "compile"), is_for_script_tune=True)
 
 
 def _fewer_calls(situation: Situation) -> Advice:
     if situation.is_compiled or situation.is_serving:
         return _fusion(situation)
-    return Advice("Fuse the calls with torch.compile(model), or use a larger batch.", ("--with", "compile"))
+    return Advice(
+        "Fuse the calls with torch.compile(model), or use a larger batch.",
+        ("--with", "compile"),
+        is_for_script_tune=True,
+    )
 
 
 def _host_bound(situation: Situation) -> Advice | None:
@@ -131,20 +146,93 @@ def _conversions(situation: Situation) -> Advice:
 
 
 def _optimizer(situation: Situation) -> Advice | None:
-    ways = []
+    usage, names = situation.usage, " ".join([*situation.types, *situation.operators]).lower()
+    is_adam = usage.optimizer in ("Adam", "AdamW") if usage.optimizer else "lerp" in names and "addcdiv" in names
     # Fused optimizers refuse sparse gradients.
-    if not situation.has_sparse_gradients and not any("fused" in each.lower() for each in situation.types):
+    can_fuse = not situation.has_sparse_gradients and "fused" not in names
+    if usage.optimizer:
+        # On a CPU, SGD is one pass over its data already.
+        can_help = usage.optimizer != "SGD" or situation.on_accelerator
+        can_fuse = usage.can_fuse and usage.optimizer in FUSED_OPTIMIZERS and can_help
+    ways = []
+    if can_fuse and usage.optimizer:
+        ways.append(f"Make the {usage.optimizer} with fused=True.")
+    elif can_fuse:
         able = "Adam, AdamW and SGD" if situation.on_accelerator else "Adam, AdamW, SGD and Adagrad"
         ways.append(f"Make the optimizer with fused=True, which {able} take.")
     if situation.trains_unused_rows:
         ways.append(_SPARSE)
-    return Advice(" ".join(ways)) if ways else None
+    if not ways:
+        return None
+    is_known = can_fuse and is_adam and not situation.on_accelerator
+    return Advice(" ".join(ways), role=Role.OPTIMIZER, is_for_script_tune=can_fuse, has_known_gain=is_known)
 
 
 def _data(situation: Situation) -> Advice:
+    loading, loader = situation.loading, situation.usage.loader
+    cheaper = f"Make {situation.slow_function or '__getitem__'} cheaper, or do its work once and keep the results."
     if LOADER_START in situation.types:
-        return Advice("Give the DataLoader persistent_workers=True, so that each epoch does not start them again.")
-    return Advice("Give the DataLoader num_workers, or more of them, and do less in __getitem__ and collate_fn.")
+        if loader and loader.is_persistent:
+            return Advice("The workers persist already. Use longer epochs, or make the first batch cheaper.")
+        text = "Give the DataLoader persistent_workers=True, so that each epoch does not start them again."
+        return Advice(text, role=Role.LOADER, is_for_script_tune=True, has_known_gain=True)
+    if not loading or not loading.is_known:
+        return Advice("Give the DataLoader num_workers, or more of them, and do less in __getitem__ and collate_fn.")
+    if loading.gain_us < 0.05 * loading.step_us:
+        return Advice(f"No core is free for {'more ' * bool(loading.loader.workers)}workers. {cheaper}")
+    text = f"Give the DataLoader num_workers={loading.best_workers}"
+    if loading.loader.epochs > 1 and not loading.loader.is_persistent:
+        text += " and persistent_workers=True"
+    if loading.loader.is_stream:
+        share = "Each worker goes through all of an IterableDataset, so first give each a share, by get_worker_info()"
+        return Advice(f"{text}. {share}.", role=Role.LOADER)
+    if loading.mostly_waits or loading.has_free_core:
+        return Advice(f"{text}.", role=Role.LOADER, is_for_script_tune=True, has_known_gain=True)
+    crowded = "The model's threads use every core, so workers may win only with fewer of those."
+    return Advice(f"{cheaper} {crowded}", is_for_script_tune=True)
+
+
+def _attention(situation: Situation) -> Advice:
+    if any(name in situation.operators for name in _FAST_PATHS):
+        return Advice(
+            "This is the fast path of PyTorch's own Transformer layers, which stores the whole matrix of scores. Time "
+            "it after torch.backends.mha.set_fastpath_enabled(False), and keep that if it is faster."
+        )
+    if "aten::_scaled_dot_product_attention_math" not in situation.operators:
+        return Advice(
+            "Call torch.nn.functional.scaled_dot_product_attention, or pass need_weights=False to MultiheadAttention. "
+            'In Transformers, load the model with attn_implementation="sdpa".'
+        )
+    start = "scaled_dot_product_attention took its unfused path"
+    if not situation.on_accelerator and any("bernoulli" in name for name in situation.operators):
+        return Advice(
+            f"{start}, since on a CPU the fused one has no dropout. If training can do without it, set the "
+            "attention's dropout to 0."
+        )
+    return Advice(
+        f"{start}. The fused ones need inputs with four axes, of one type and head size, and a mask with no gradient."
+    )
+
+
+def _emulated(situation: Situation) -> Advice:
+    if situation.usage.mixed_type:
+        text = "Turn autocast off, with enabled=False."
+        return Advice(text, role=Role.MIXED_PRECISION, is_for_script_tune=True, has_known_gain=True)
+    if any("_to_copy" in name for name in situation.operators):
+        return Advice("Turn autocast off, or remove the casts, so that it runs in float32.", has_known_gain=True)
+    return Advice("Convert it with model.float().", ("--with", "dtype=float32"), has_known_gain=True)
+
+
+def _recomputation(situation: Situation) -> Advice:
+    text = without_checkpointing(situation.usage)
+    if situation.usage.free_bytes is None:
+        text = "If that much memory is free, switch checkpointing off."
+    return Advice(text, role=Role.CHECKPOINTING, is_for_script_tune=True, has_known_gain=True)
+
+
+def _converted_weights(situation: Situation) -> Advice:
+    text = "Convert the weights once, when the model is loaded, and take the conversion out of forward."
+    return Advice(f"{text} They will then take more memory.", has_known_gain=not situation.usage.mixed_type)
 
 
 def _communication(situation: Situation) -> Advice:
@@ -180,11 +268,17 @@ _BY_FINDING: dict[FindingKind, Callable[[Situation], Advice | None]] = {
         "Keep values on the device: call .item(), .cpu() and print only every so many steps, and copy inputs with "
         "pin_memory=True and non_blocking=True."
     ),
-    FindingKind.UNFUSED_ATTENTION: _saying(
-        "Call torch.nn.functional.scaled_dot_product_attention, or pass need_weights=False to MultiheadAttention. In "
-        'Transformers, load the model with attn_implementation="sdpa".'
+    FindingKind.UNFUSED_ATTENTION: _attention,
+    FindingKind.EMULATED_PRECISION: _emulated,
+    FindingKind.RECOMPUTATION: _recomputation,
+    FindingKind.WEIGHTS_CONVERTED: _converted_weights,
+    FindingKind.ANOMALY_DETECTION: lambda situation: Advice(
+        "Switch it off, except while you look for a NaN.", role=Role.ANOMALY_DETECTION, is_for_script_tune=True
     ),
-    FindingKind.EMULATED_PRECISION: _saying("Convert it with model.float().", "--with", "dtype=float32"),
+    FindingKind.NO_KV_CACHE: _saying(
+        "Keep each layer's keys and values, and give the model only the newest token. In Transformers, that is "
+        "use_cache=True."
+    ),
     FindingKind.QUANTISATION_OVERHEAD: _saying(
         "Quantise a longer run of layers, with one QuantStub and one DeQuantStub around them."
     ),

@@ -1,5 +1,6 @@
 """What is said of PyTorch's traces."""
 
+from layerprof_probe.protocol.amounts import plural, size
 from layerprof_probe.protocol.notes import note, warning
 
 MOST_LISTED = 3
@@ -35,4 +36,42 @@ def modules_in_other_threads(modules: list[str], has_shapes: bool) -> str:
     return (
         f"Some modules ran in another thread ({listed}), where PyTorch's profiler records no {lost}. Layers that run "
         "at the same time add up to more than a step. Call them in the model's own thread to get every figure."
+    )
+
+
+@note
+def share_is_small(what: str, pct: float) -> str:
+    return f"Only {pct:.0f}% of a step is {what}."
+
+
+@note
+def activations_would_not_fit(needed_bytes: int, free_bytes: int) -> str:
+    return f"The activations would take about {size(needed_bytes)} more, and {size(free_bytes)} is free."
+
+
+@note
+def workers_would_repeat_data() -> str:
+    return "Each worker would go through all of an IterableDataset, unless the dataset shares itself out."
+
+
+@note
+def no_core_for_workers(cores: int) -> str:
+    return f"Making batches keeps a core busy, and none is free: the script has {plural(cores, 'core')}."
+
+
+@note
+def device_lacks_type(dtype: str) -> str:
+    return f"This device has no faster units for {dtype}."
+
+
+@warning
+def snapshot_has_other_devices(device: int, devices: int) -> str:
+    return f"The snapshot has {devices} devices. These figures are of device {device}, which has the most memory."
+
+
+@warning
+def snapshot_has_no_history() -> str:
+    return (
+        "The snapshot has no history, so its peak is only what was allocated at its end. Call "
+        "torch.cuda.memory._record_memory_history() before the work."
     )

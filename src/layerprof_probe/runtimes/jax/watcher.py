@@ -15,9 +15,9 @@ from typing import Any
 import jax
 
 from ...inputs import described
+from ...loading.frames import callers, is_library
 from ...protocol.messages import Compilation, Facts
 from ...script.calls import Call, ModelGroup, Priority, Signal, site_of
-from ...script.frames import callers, is_library
 from ...script.notes import calls_return_early
 from ...script.observer import OWN_PROFILER, Observer
 from ...script.patching import Function, patched

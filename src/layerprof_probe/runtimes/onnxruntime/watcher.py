@@ -14,9 +14,9 @@ import onnxruntime as ort
 
 from ... import machine
 from ...inputs import described
+from ...loading.frames import callers, name_of
 from ...protocol.messages import Facts
 from ...script.calls import Call, ModelGroup, Priority, Signal, site_of
-from ...script.frames import callers, name_of
 from ...script.observer import Observer
 from ...script.patching import Function, patched
 from ..base import Context, Recorder

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import getpass
+import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...protocol.transforms import Call, Origin
-from ..base import Context, Job, Live, Package, Spec, Workload
+from ..base import Context, Inspector, Job, Live, NativeFile, Package, Spec, Workload
 
 if TYPE_CHECKING:
     from ...script.observer import Observer
+    from ...trial.trial import Trial
 
 #: In a trace, a call of the instrument with the index that follows.
 MARK = "layerprof#"
@@ -32,6 +36,11 @@ OWN_RANGES = (
 )
 #: The changes that can be made to a loaded model.
 CHANNELS_LAST, TF32, CUDNN_BENCHMARK = "channels-last", "tf32", "cudnn.benchmark"
+#: What else a script may have switched on.
+ANOMALY_DETECTION, LIBRARY_CHECKPOINTING = "anomaly detection", "gradient_checkpointing_enable"
+#: The other changes that a trial can make to a script.
+LOADER, THREADS, FUSED, AUTOCAST, AUTOCAST_TYPE = "loader", "threads", "fused", "autocast", "autocast type"
+COMPILE, NO_ANOMALY_DETECTION, NO_CHECKPOINTING = "compile", "no anomaly detection", "no checkpointing"
 _INSTALL = "pip install torch transformers (the extra layerprof[torch])"
 
 
@@ -104,6 +113,39 @@ def _watch(observer: Observer) -> None:
     watcher.Watcher(observer, recorder.ScriptRecorder).start()
 
 
+def _join_trial(trial: Trial) -> None:
+    from .trial import changes, values
+
+    values.Values(trial, changes.Changes(trial)).start()
+
+
+def _inspector() -> Inspector:
+    from .memory.inspector import INSPECTOR
+
+    return INSPECTOR
+
+
+def _cache_folders() -> list[str]:
+    """Of downloads and of compiled code. A home is often set to a whole project's folder, so only its parts count."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    hugging_face = Path(os.environ.get("HF_HOME") or caches / "huggingface")
+    folders = [
+        *(hugging_face / part for part in ("hub", "datasets", "xet")),
+        Path(os.environ.get("TORCH_HOME") or caches / "torch", "hub"),
+        Path(tempfile.gettempdir(), f"torchinductor_{_user()}"),
+        Path("~/.triton").expanduser(),
+        *filter(None, map(os.environ.get, ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"))),
+    ]
+    return list(map(str, folders))
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid_{os.getuid()}"
+
+
 def _matmuls(dtype: str, rows: int, terms: int, columns: int, threads: int) -> Iterable[Callable[[], object]]:
     from .matmuls import ways
 
@@ -154,6 +196,17 @@ SPEC = Spec(
     wrapper_functions=("_fn", "decorate_context", "_wrapped_call_impl", "_call_impl"),
     launcher="torchrun",
     watch=_watch,
+    inspector=_inspector,
+    join_trial=_join_trial,
+    native_files=(
+        NativeFile("torch.serialization", "save", 1, "f"),
+        NativeFile("torch.serialization", "load", 0, "f", only_reads=True),
+        NativeFile("torch.jit._script", "RecursiveScriptModule.save", 1, "f"),
+        NativeFile("torch.jit._serialization", "load", 0, "f", only_reads=True),
+        NativeFile("torch.export", "save", 1, "f"),
+        NativeFile("torch.profiler.profiler", "profile.export_chrome_trace", 1, "path"),
+    ),
+    cache_folders=_cache_folders,
     matmuls=_matmuls,
     seed=lambda seed: sys.modules["torch"].manual_seed(seed),
 )

@@ -63,6 +63,26 @@ def wait(devices: Iterable[Any]) -> None:
         torch.accelerator.synchronize(device)
 
 
+def free_bytes(device: Any) -> int | None:
+    """With what the allocator has reserved and does not use."""
+    module = torch.get_device_module(device)
+    if not all(hasattr(module, name) for name in ("mem_get_info", "memory_reserved", "memory_allocated")):
+        return None
+    return int(module.mem_get_info(device)[0] + module.memory_reserved(device) - module.memory_allocated(device))
+
+
+def allocated_bytes(device: Any) -> int | None:
+    module = torch.get_device_module(device)
+    if hasattr(module, "memory_allocated"):
+        return int(module.memory_allocated(device))
+    return int(module.current_allocated_memory()) if hasattr(module, "current_allocated_memory") else None
+
+
+def peak_bytes(device: Any) -> int | None:
+    module = torch.get_device_module(device)
+    return int(module.max_memory_allocated(device)) if hasattr(module, "max_memory_allocated") else None
+
+
 @contextmanager
 def made_current(device: Any) -> Iterator[None]:
     """A tensor that a model makes with no index goes to the current device."""

@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 
+from ...loading.frames import is_our_file
 from ...protocol.messages import Compilation
-from ...script.frames import is_our_file
 from . import Instrument, private_api, tensors
 from .modules import user_path
 from .patches import Wrap

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ...script.frames import is_library, is_ours, location
+from ...loading.frames import is_library, is_ours, location
 from . import LINE
 from .private_api import compiler_callback, never_compile, span
 

@@ -83,3 +83,8 @@ def _packed_bytes(module: Any) -> int | None:
         return sum(map(tensors.size_bytes, _packed_weights(module))) or None
     held = tensors.within(module.state_dict()) if hasattr(module, "_packed_params") else []
     return sum(map(tensors.size_bytes, held))
+
+
+def is_module(value: object) -> bool:
+    # `isinstance` would ask a lazy proxy for its class, which runs code.
+    return issubclass(type(value), torch.nn.Module) and "_modules" in vars(value)

@@ -26,6 +26,15 @@ span = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_
 ExperimentalConfig = torch._C._profiler._ExperimentalConfig
 #: The module that holds the function which a DataLoader's worker runs, and that function's name.
 WORKER_LOOP = (_loader.worker, "_worker_loop")
+#: The function of `torch.utils.checkpoint` that both of its forms call, and that no compiler knows by its identity.
+CALLED_BY_CHECKPOINT = "_infer_device_type"
+_compile = torch.compile
+#: Begins the attributes of a node that give its saved tensors without unpacking them, which may recompute or raise.
+SAVED_AS_IT_IS = "_raw_saved_"
+#: The functions that are on the stack in a module's call, and in a backward pass.
+MODULE_CALL, BACKWARD_CALL = "_call_impl", "_engine_run_backward"
+#: Within it, a subclass of tensors or a mode sees none of our questions.
+unseen_by_subclasses = torch._C.DisableTorchFunction
 Loss = torch.nn.modules.loss._Loss
 DispatchMode: Any = _python_dispatch.TorchDispatchMode
 #: The type of a plug-in's devices.
@@ -141,7 +150,47 @@ def loader_workers(next_frame: FrameType) -> tuple[int, int, int]:
     """From a DataLoader's `__next__`: its processes, the batches that they may have ready, and its dataset's id."""
     iterator = next_frame.f_locals.get("self")
     workers = int(getattr(iterator, "_num_workers", 1))
-    return workers, workers * int(getattr(iterator, "_prefetch_factor", 2)), id(getattr(iterator, "_dataset", None))
+    return workers, workers * (getattr(iterator, "_prefetch_factor", 0) or 2), id(getattr(iterator, "_dataset", None))
+
+
+def sequence_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def next_sequence_number() -> int:
+    return int(torch.autograd._get_sequence_nr())
+
+
+def storage_key(storage: Any) -> int:
+    return int(storage._cdata)
+
+
+def global_hooks() -> list[Any]:
+    return [value for name, value in vars(torch.nn.modules.module).items() if re.fullmatch(r"_global_\w*hooks", name)]
+
+
+def autocast_type(block: Any) -> str | None:
+    """None for a block that switches autocast off."""
+    return str(block.fast_dtype).removeprefix("torch.") if block._enabled else None
+
+
+def change_autocast(block: Any, dtype: Any) -> None:
+    """None switches it off."""
+    if dtype is None:
+        block._enabled = False
+    else:
+        block.fast_dtype = dtype
+
+
+def compile_in_place(module: Any) -> None:
+    """As `module.compile()`, without the recording's own patch of the compiler."""
+    module._compiled_call_impl = _compile(module._call_impl)
+
+
+def with_eager_random_numbers() -> Any:
+    from torch._inductor import config
+
+    return config.patch(fallback_random=True)
 
 
 def native_log_level() -> ctypes.c_int:

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from ...inputs import shared_inputs
+from ...loading.frames import is_in_library
 from ...protocol import transforms
 from ...protocol.errors import Refusal, first_line
 from ...protocol.notes import Note
 from ...protocol.values import unreadable_type
-from ...script.frames import is_in_library
 from ..base import Job
 from ..shared import recipes
 from ..shared.onnx_forms import LARGE_BYTES

@@ -15,12 +15,15 @@ import torch
 
 from ...inputs import shared_inputs
 from ...protocol.errors import Refusal
+from ...protocol.memory import Held, HolderKind, Memory, Sizes
 from ...protocol.messages import Facts, Generation
 from ...protocol.values import NEXT_TOKEN_SCORES, TEXT, TOKENS
 from ..base import Arrays, Context, Live, Recorder, Tap, Workload
 from ..shared import output_values
 from . import accelerator, generation, huggingface, randomness, tensors
 from .compiled import Compiler, is_compiled
+from .memory.inspector import INSPECTOR
+from .memory.sizes import SizedSteps
 from .modules import modules_of
 from .notes import compiler_gave_no_paths, default_loss, default_optimizer, end_of_text_ignored, tokens_differ
 from .prepare import Prepared, prepare
@@ -45,6 +48,7 @@ class Inference(Workload):
     has_values = True
     #: Of the function that made the model.
     location: str | None = None
+    optimizer: Any = None
 
     def __init__(self, subject: Prepared, context: Context) -> None:
         self._context = context
@@ -114,7 +118,24 @@ class Inference(Workload):
             batch_size=self.subject.batch,
             inputs=self.subject.call.describe(),
             compilation=self.compiler.facts() if self.compiler else None,
+            memory=Memory(self.held()),
         )
+
+    def holders(self) -> list[tuple[str, object]]:
+        inputs = list(self.subject.call.tensors().values())
+        return [("model", self.subject.model), (type(self.optimizer).__name__, self.optimizer), ("inputs", inputs)]
+
+    def held(self) -> list[Held]:
+        """What lasts through a step."""
+        counted: set[int] = set()
+        on_device = bool(self.subject.accelerators)
+        optimizers = [(type(self.optimizer).__name__, self.optimizer)] if self.optimizer else []
+        held = INSPECTOR.of_models([("model", self.subject.model)], optimizers, counted, on_device)
+        inputs = INSPECTOR.new_bytes(self.subject.call.tensors().values(), counted, on_device)
+        return [*held, Held(HolderKind.VARIABLE, "inputs", inputs)] if inputs else held
+
+    def sizes(self, by_length: bool, sizes: Sequence[int] | None) -> Sizes:
+        return SizedSteps(self, self._context.folder, by_length).measure(sizes)
 
     def _work(self) -> None:
         self._forward()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from threading import get_ident
 from typing import Any
@@ -17,6 +17,8 @@ class Calls:
     """The calls of the step under way. Its methods are the ways to wrap one."""
 
     def __init__(self) -> None:
+        #: Is given what each call returns, in the pass that keeps shapes.
+        self.see_outputs: Callable[[int, list[Any]], None] = lambda index, outputs: None
         #: The end, the start and the index of each timed call.
         self.timers: list[int] = []
         #: The index of each marked call.
@@ -73,6 +75,7 @@ class Calls:
                 shapes.output_shapes = [tensors.shape(x) for x in outputs]
                 shapes.output_bytes = sum(map(tensors.size_bytes, outputs))
                 shapes.dtype = tensors.dtype_name(outputs[0])
+                self.see_outputs(index, outputs)
             return result
 
         return shaped

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...script.frames import is_in_library, is_our_file
+from ...loading.frames import is_in_library, is_our_file
 from . import Operation, private_api
 from .recorder import describe
 

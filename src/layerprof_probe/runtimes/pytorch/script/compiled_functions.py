@@ -15,13 +15,14 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from ....loading.frames import callers
 from ....script.calls import Call, Priority, Signal, site_of
-from ....script.frames import callers
 from ....script.observer import COMPILING, Observer
 from ....script.patching import Function, Unpickled
 from .. import patches, private_api, tensors
 from ..compiled import Compiler
-from .roots import Roots, described_inputs, is_module
+from ..modules import is_module
+from .roots import Roots, described_inputs
 
 
 class _Function:

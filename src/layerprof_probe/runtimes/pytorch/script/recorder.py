@@ -12,6 +12,7 @@ from ....protocol.messages import PHASES, Pass
 from ...base import Context
 from .. import Instrument, Recorded, private_api
 from ..compiled import Compiler
+from ..memory.inspector import INSPECTOR
 from ..notes import cupti_stays_attached, script_has_own_profiler
 from ..profiler import Profiler
 from ..recorder import TorchRecorder
@@ -26,6 +27,19 @@ class ScriptRecorder(TorchRecorder):
         self._known = (0, 0, 0)
         self._is_forgotten = False
         self._called: set[int] = set()
+        self._counted: set[str] = set()
+        self.calls.see_outputs = self._note_outputs
+
+    def _note_outputs(self, index: int, outputs: list[Any]) -> None:
+        if path := self._instruments[index].path:
+            INSPECTOR.note_outputs(path, outputs)
+
+    def mark_phase(self, phase: str) -> None:
+        """Gradients of the step before may be dropped at any time before the backward pass."""
+        if self._pass is Pass.MEMORY and phase in ("forward", "prefill", "backward") and phase not in self._counted:
+            self._counted.add(phase)
+            self._roots.count_lasting(phase)
+        super().mark_phase(phase)
 
     @property
     def times_operators(self) -> bool:  # type: ignore[override]
@@ -64,6 +78,7 @@ class ScriptRecorder(TorchRecorder):
         )
         lengths = list(map(len, kept))
         self.calls.marked.clear()
+        self._counted.clear()
         with super().recording(pass_):
             yield
         if self._is_forgotten:

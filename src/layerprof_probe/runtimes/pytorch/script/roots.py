@@ -13,16 +13,19 @@ import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from ....inputs import described
+from ....loading.frames import name_of, variables
+from ....protocol.memory import Held, Memory
 from ....protocol.messages import Facts
 from ....script.calls import ModelGroup
 from ....script.device_time import Device
-from ....script.frames import name_of, variables
 from ....script.observer import Observer
 from ...base import Context, Recorder
 from .. import Instrument, accelerator, devices, private_api, tensors
 from ..call import parameter_names
 from ..compiled import Compiler, is_compiled
-from ..modules import describe, modules_of, user_path
+from ..memory.inspector import INSPECTOR
+from ..modules import describe, is_module, modules_of, user_path
+from .usage import UsageLog
 
 
 @dataclass(eq=False)
@@ -49,6 +52,8 @@ class Roots(ModelGroup, Device):
         self.compiler: Compiler | None = None
         #: Is called when a device is met.
         self.on_new_device: Callable[[], None] = lambda: None
+        self.usage = UsageLog()
+        self._held: list[Held] = []
         self._site_numbers: list[int] = []
         #: By their numbers, which never change.
         self.modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -130,6 +135,7 @@ class Roots(ModelGroup, Device):
         was_on_cpu = not self.devices
         if found := [each for each in accelerator.among(seen) if each not in self.devices]:
             self.devices += found
+            INSPECTOR.devices = self.devices
             self.on_new_device()
             if was_on_cpu:
                 observer.use_device(self)
@@ -176,6 +182,12 @@ class Roots(ModelGroup, Device):
             else:
                 yield Instrument(f"({root.name}).{path}", instrument.type, instrument.leaf)
 
+    def count_lasting(self, phase: str) -> None:
+        models = [(root.name, root.model()) for root in self._latest.values() if root.model() is not None]
+        held = INSPECTOR.of_models(models, self.usage.optimizers(), set(), bool(self.devices))
+        kept = [each for each in self._held if each.phase != phase]
+        self._held = [*kept, *(replace(each, phase=phase) for each in held)]
+
     def recorder(self, context: Context) -> Recorder:
         return self._recorder(context, self)
 
@@ -186,6 +198,8 @@ class Roots(ModelGroup, Device):
             device_name=accelerator.name_of(self.devices[0]) if self.devices else None,
             threads=torch.get_num_threads(),
             compilation=self.compiler.facts() if self.compiler and private_api.has_compiled() else None,
+            usage=self.usage.facts(self.devices),
+            memory=Memory(self._held),
         )
 
 
@@ -193,11 +207,6 @@ def described_inputs(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     names = [*(parameter_names(function) if is_module(function) else ()), *(f"input{at}" for at in range(len(args)))]
     named = tensors.find({**dict(zip(names, args)), **kwargs})
     return described.describe({name: each for name, each in named if not each.is_nested})
-
-
-def is_module(value: object) -> bool:
-    # `isinstance` would ask a lazy proxy for its class, which runs code.
-    return issubclass(type(value), torch.nn.Module) and "_modules" in vars(value)
 
 
 def _listed(model: Any) -> list[tuple[str, Any]]:

@@ -9,16 +9,16 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, Optional  # noqa: F401
 
 import torch
 from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
+from ....loading.frames import callers, owner_of
 from ....protocol.messages import RangeKind
 from ....script.calls import Call, Priority, Signal, site_of
-from ....script.frames import callers, owner_of
 from ....script.observer import CAPTURE, OWN_PROFILER, Observer
 from ....script.patching import Function, Unpickled, patched
 from ....script.schedule import Loader
@@ -46,6 +46,7 @@ class Watcher:
     def __init__(self, observer: Observer, recorder: Callable[[Context, Roots], Recorder]) -> None:
         self._observer, self._roots = observer, Roots(recorder)
         self._compiled, self._optimizers = CompiledFunctions(observer, self._roots), Optimizers()
+        self._usage = self._roots.usage
         self._entries: set[tuple[type, str]] = set()
         self._generating_code: set[CodeType] = set()
         #: The ids of the models that have generated before.
@@ -69,6 +70,7 @@ class Watcher:
         observer.is_capturing = accelerator.is_capturing
         self._roots.on_new_device = self._patch_graphs
         self._patch_graphs()
+        self._usage.start(self._patch, observer.on_import)
         self._patch(torch, "compile", self._compiled.compile)
         self._patch(torch.utils.data.DataLoader, "__iter__", self._loader_start)
         self._patch(torch.amp.GradScaler, "step", self._scaler_step)
@@ -145,6 +147,7 @@ class Watcher:
 
     def _loader_start(self, original: Function, loader: Any, /) -> Any:
         """Each epoch starts the workers again, unless they persist."""
+        self._usage.begin_epoch(loader, self._samples_of(id(loader.dataset)))
         if not loader.num_workers:
             return original(loader)
         self._observer.open_range(WORKERS_START)
@@ -160,6 +163,7 @@ class Watcher:
     def _scaler_step(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         """With no step of the optimizer to end it, this turn of the loop would run on into the next."""
         before = self._optimizer_steps
+        self._usage.meet_scaler(args[0])
         result = original(*args, **kwargs)
         if self._optimizer_steps == before:
             self._observer.do(lambda: self._observer.interrupt_step("the GradScaler skipped the optimizer's step"))
@@ -178,6 +182,14 @@ class Watcher:
         return self._model_call(module, recorded, original, args, kwargs)
 
     def _model_call(
+        self, module: Any, recorded: Function, plain: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        around = self._observer.around_model
+        if around and not self._observer.is_loading_data and not _is_being_traced():
+            return around(module, lambda: self._follow_call(module, recorded, plain, args, kwargs))
+        return self._follow_call(module, recorded, plain, args, kwargs)
+
+    def _follow_call(
         self, module: Any, recorded: Function, plain: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if (called := self._generations.get(get_ident())) is not None:
@@ -237,6 +249,7 @@ class Watcher:
             return None
         site = site_of(sys._getframe())
         root, path = found or self._meet(module)
+        self._usage.meet_model(module, _expression(root.name, path))
         inputs = list(tensors.within((args, kwargs)))
         self._roots.follow_moves(self._observer, module, inputs, is_new=found is None)
         is_token = not method and any(code in self._generating_code for code, _ in site)
@@ -269,6 +282,7 @@ class Watcher:
     def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if get_ident() in patches.threads_inside or _is_being_traced():
             return original(*args, **kwargs)
+        self._usage.meet_backward()
         if torch.is_anomaly_enabled() and anomaly_detection_is_on() not in self._observer.notes:
             self._observer.notes.append(anomaly_detection_is_on())
 
@@ -302,15 +316,19 @@ class Watcher:
                 if callable(closure) and not isinstance(closure, (torch.nn.Module, type)):
                     self._closure_hook.enter_context(optimizer.register_step_pre_hook(self._with_closure_outside))
         elif own := _range(name):
-            if "MultiProcessing" in name:
-                workers, queued, dataset_id = private_api.loader_workers(sys._getframe(2))
-                self._observer.loops.loader = Loader(workers, queued, self._samples_of(dataset_id))
-            elif own[1] is RangeKind.DATA and not self._observer.is_loading_data:
-                self._observer.loops.loader = Loader()
+            if own[1] is RangeKind.DATA and self._observer.is_followed and not self._observer.is_loading_data:
+                next_frame = sys._getframe(2)
+                self._observer.do(lambda: self._begin_batch(next_frame))
             self._observer.open_range(own)
         return original(range_)
 
+    def _begin_batch(self, next_frame: FrameType) -> None:
+        workers, queued, dataset_id = private_api.loader_workers(next_frame)
+        self._observer.loops.loader = Loader(workers, queued, self._samples_of(dataset_id)) if workers else Loader()
+        self._usage.begin_batch(dataset_id)
+
     def _describe_update(self, optimizer: Any) -> Call:
+        self._usage.meet_optimizer(optimizer)
         key = self._optimizers.key(optimizer, sys._getframe())
         return Call(self._roots, "optimizer", Signal(key, Priority.OPTIMIZER, f"{type(optimizer).__name__}.step()"))
 
@@ -335,6 +353,8 @@ class Watcher:
             self._observer.end(has_returned=not args or args[0] is None)
         elif own := _range(str(range_.name)):
             self._observer.close_range(own)
+            if own[1] is RangeKind.DATA and self._observer.is_followed and not self._observer.is_loading_data:
+                self._observer.do(self._usage.end_batch)
         return result
 
     def _profiler_start(self, original: Function, own: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -360,6 +380,11 @@ def _range(name: str) -> Range | None:
     if re.match(DATA_LOADER, name):
         return "DataLoader", RangeKind.DATA
     return None if _NOT_THE_USERS.match(name) else (name, RangeKind.RANGE)
+
+
+def _expression(root: str, path: str) -> str:
+    """A module's path as it is written in code."""
+    return root + "".join(f"[{part}]" if part.isdecimal() else f".{part}" for part in path.split(".") if part)
 
 
 def _is_being_traced() -> bool:

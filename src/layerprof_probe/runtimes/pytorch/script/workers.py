@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ....script.patching import Function, patched
+from ....script.patching import Function, called_when_unpickled, patched
 from ....script.worker_sampling import InWorker, WorkersSamples
 from .. import private_api
 
@@ -39,8 +39,5 @@ class WorkerLoop:
                 stack.enter_context(patched(kind, "fetch", wrap))
             return self._original(*args, **kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned process has the script's `sys.path`, which the probe is not on."""
-        root = Path(__file__).parents[__name__.count(".")]
-        found = f"__import__('sys').path.append({str(root)!r}) or __import__('importlib').import_module({__name__!r})"
-        return eval, (f"({found}).WorkerLoop({self._folder!r})",)
+    def __reduce__(self) -> Any:
+        return called_when_unpickled(WorkerLoop, self._folder).__reduce__()

@@ -82,3 +82,10 @@ def name_of(thing: object, frames: list[FrameType]) -> str | None:
     attributes = [getattr(scope.get("self"), "__dict__", {}) for scope in scopes]
     names = (name for scope in (*own, *attributes) for name, value in list(scope.items()) if value is thing)
     return next((name for name in names if name not in ("self", "_") and not name.strip("_").isdecimal()), None)
+
+
+def users_line(frame: FrameType | None) -> str | None:
+    """The innermost line of the user's own code on a stack."""
+    while frame is not None and (is_ours(frame.f_code) or is_library(frame.f_code)):
+        frame = frame.f_back
+    return frame and location(frame.f_code, frame.f_lineno)

@@ -1,0 +1,144 @@
+"""What is said of memory that grows or runs out."""
+
+from collections.abc import Mapping, Sequence
+
+from layerprof_probe.protocol.amounts import plural, size, three_digits
+from layerprof_probe.protocol.memory import Growth, Held, HolderKind, Keeper, Place, RanOut
+from layerprof_probe.protocol.notes import note
+
+_PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's step"}
+KINDS = {
+    HolderKind.WEIGHTS: "weights",
+    HolderKind.GRADIENTS: "gradients",
+    HolderKind.OPTIMIZER: "optimizer state",
+    HolderKind.ACTIVATIONS: "activations",
+    HolderKind.VARIABLE: "variables",
+    HolderKind.OTHER: "other",
+}
+_REMEDIES = {
+    Keeper.CONTAINER: "Keep less: a running sum, only the latest few, or a file on disk. If it is emptied or stops "
+    "growing later than was watched, it is no leak.",
+    Keeper.GRAPH: "Keep only the value, with .item() or .detach(). Run evaluation with gradients switched off.",
+    Keeper.HOOKS: "Register each hook once, before the loop, or call remove() on the handle that registering returns.",
+    Keeper.CONCATENATION: "Keep a running sum, or only the latest rows. Each concatenation also copies all of it.",
+    Keeper.CYCLES: "Break the cycle, such as a bound method or a parent that an object keeps, or delete its arrays "
+    "when the step is done. Python frees a cycle only now and then.",
+    Keeper.NOTHING: "Look at native libraries that the loop calls, and at caches that are kept for each new shape.",
+    Keeper.LINE: "If that is no cache, and no forward pass that was still under way, look at what keeps these tensors.",
+}
+
+
+def where(place: Place) -> str:
+    """It begins with a space, unless it is empty."""
+    parts = [f" in {_PHASES.get(place.phase, place.phase)}"] if place.phase else []
+    if place.layer:
+        parts.append(f" in {'' if place.is_in_layer else 'the work that follows '}layer {place.layer}")
+    if place.location:
+        parts.append(f" at {place.location}")
+    return ",".join(parts)
+
+
+def kinds(totals: Mapping[HolderKind, int]) -> str:
+    return ", ".join(f"{KINDS[kind]} {size(total)}" for kind, total in totals.items())
+
+
+def _time_span(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return plural(round(seconds / length), unit)
+    return plural(max(1, round(seconds)), "second")
+
+
+@note
+def memory_grows(
+    holder: str,
+    bytes_per_step: float,
+    nodes_per_step: float,
+    made_by: str | None,
+    steps_left: float | None,
+    seconds_left: float | None,
+) -> str:
+    text = f"{holder} grows by {size(bytes_per_step)} in each step"
+    if nodes_per_step:
+        text += f", and keeps {three_digits(nodes_per_step).removesuffix('.00')} more nodes of the graph of gradients"
+    text += f", made by layer {made_by}." if made_by else "."
+    return text + _running_out(steps_left, seconds_left)
+
+
+@note
+def memory_grows_unheld(bytes_per_step: float, steps_left: float | None, seconds_left: float | None) -> str:
+    text = f"Memory grows by {size(bytes_per_step)} in each step, and nothing that Python can see holds it."
+    return text + _running_out(steps_left, seconds_left)
+
+
+@note
+def garbage_waits(holder: str, bytes_per_step: float) -> str:
+    return f"Each step leaves {size(bytes_per_step)} in {holder}."
+
+
+@note
+def line_grew(holder: str, grown_bytes: int) -> str:
+    return f"What {holder} allocates rose by {size(grown_bytes)} from the snapshot's start to its end, and stayed."
+
+
+def _running_out(steps: float | None, seconds: float | None) -> str:
+    if steps is None:
+        return ""
+    when = f", or {_time_span(seconds)}" if seconds else ""
+    return f" At that rate, memory runs out in about {float(f'{steps:.2g}'):,.0f} steps{when}."
+
+
+def for_growth(growth: Growth) -> str:
+    line = f" The line is {growth.location}." if growth.location and growth.keeper is not Keeper.LINE else ""
+    return _REMEDIES[growth.keeper] + line
+
+
+@note
+def allocation_failed(place: str, asked_bytes: int | None, is_on_device: bool, held_bytes: int, held: str) -> str:
+    asked = f": {size(asked_bytes)} was asked for" if asked_bytes else ""
+    text = f"{'The device' if is_on_device else 'The host'}'s memory ran out{place}{asked}."
+    return f"{text} {size(held_bytes)} was held: {held}." if held else text
+
+
+@note
+def process_was_killed(peak_bytes: int, place: str) -> str:
+    rise = f" Its memory had last risen{place}." if place else ""
+    return f"The process was killed, as the system does when memory runs out, after a peak of {size(peak_bytes)}.{rise}"
+
+
+def to_free(ran_out: RanOut, held: Sequence[Held], growth: Sequence[Growth]) -> str:
+    """Each way, the likeliest first, that would free at least as much as was asked for."""
+    if ran_out.killed_at_bytes:
+        return "If memory was the cause, use a smaller batch. layerprof fit finds the largest that fits."
+    asked, totals = (
+        ran_out.asked_bytes or 0,
+        {kind: sum(each.bytes for each in held if each.kind is kind) for kind in KINDS},
+    )
+    activations, ways = totals[HolderKind.ACTIVATIONS], []
+    for leak in growth[:1]:
+        if (leak.grown_bytes or 0) >= asked / 2:
+            ways.append(f"Stop {leak.holder} from growing.")
+    if ran_out.keeps_graph_in_evaluation:
+        ways.append(f"The model is in evaluation, so switch gradients off: that frees {size(activations)}.")
+    variables = [each for each in held if each.kind is HolderKind.VARIABLE and each.name != "inputs"]
+    if variables and (largest := max(variables, key=lambda each: each.bytes)).bytes >= max(
+        asked, sum(totals.values()) / 5
+    ):
+        ways.append(f"Free {largest.name}, or keep it elsewhere: it has {size(largest.bytes)}.")
+    if ran_out.place.phase == "optimizer":
+        ways.append(
+            "The optimizer needs room for its state and its temporary values, whatever the batch. Use a fused one, "
+            "which has no temporary values, one with less state, such as SGD, or fewer trainable weights."
+        )
+    elif activations >= asked and activations and not ran_out.keeps_graph_in_evaluation:
+        ways.append(
+            f"Halve the batch, which frees {size(activations / 2)} of activations and asks for less, or checkpoint the "
+            "blocks that hold most. layerprof fit finds the largest batch that fits."
+        )
+    elif not ways and asked and totals[HolderKind.WEIGHTS] >= asked and ran_out.place.phase == "backward":
+        ways.append("Gradients take as much as the weights, whatever the batch. Train fewer weights, or in fewer bits.")
+    elif not ways:
+        ways.append(
+            "Nothing that is held would free that much, so ask for less: use a smaller batch or smaller inputs."
+        )
+    return " ".join(ways)

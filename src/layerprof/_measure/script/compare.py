@@ -1,0 +1,90 @@
+"""Records two scripts in turns, until it is clear which is faster."""
+
+import functools
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from layerprof_probe.protocol.messages import Progress, ScriptRequest
+from layerprof_probe.protocol.trials import TrialResult
+
+from ..._analysis.diff import script_parts, speed, training
+from ..._analysis.diff.accuracy import Checked
+from ..._analysis.diff.rules import Rule
+from ..._analysis.diff.verdicts import FEWEST_PROCESSES
+from ..._analysis.tables.summary import figures
+from ..._correlate.merge import merge
+from ..._model.errors import InputError
+from ..._model.recording import Recording
+from ..cpu_peaks import with_peaks
+from . import result
+from .trials import Job, Trials, check_ran
+
+USUAL_SECONDS, MOST_ROUNDS = 60, 10
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is None where the user gave none."""
+
+    steps: int | None
+    seconds: float | None
+    rounds: int | None
+    timeout: float | None
+
+
+def measure_both(
+    trials: Trials,
+    commands: Sequence[Sequence[str]],
+    limits: Limits,
+    rules: Sequence[Rule],
+    progress: Progress,
+) -> tuple[Recording, Recording]:
+    steps, rounds = limits.steps, limits.rounds
+    seconds, began = limits.seconds or USUAL_SECONDS, time.monotonic()
+    each_seconds = None if steps else seconds / FEWEST_PROCESSES
+    requests = [ScriptRequest(None, steps, True, list(command), seconds=each_seconds) for command in commands]
+    jobs = [Job(request, most_seconds=limits.timeout) for request in requests]
+    sides: tuple[list[Recording], list[Recording]] = ([], [])
+    values: tuple[list[TrialResult], list[TrialResult]] = ([], [])
+    pairing = secrets.token_hex(8)
+    for done in range(1, (rounds or MOST_ROUNDS) + 1):
+        processes = trials.round(jobs, functools.partial(progress, f"Recording both, run {done}", 0, 0), needed=2)
+        for side, process in sorted(enumerate(processes), key=lambda each: each[1].failure is None):
+            values[side].append(check_ran(process, f"{'AB'[side]}: {commands[side][0]}"))
+            sides[side].append(_recording(process.folder, commands[side][0], "AB"[side], done - 1))
+        a, b = (_joined(side, pairing) for side in sides)
+        b.manifest.comparison = {}
+        is_late = (time.monotonic() - began) * (done + 1) / done > seconds
+        pace = speed.between(a, b)
+        if not rounds and done >= FEWEST_PROCESSES and (is_late or (pace and pace.is_clear)):
+            break
+    own = training.distance(values[0][0].steps, values[0][-1].steps)
+    found = training.distance(values[0][0].steps, values[1][0].steps)
+    losses = training.agreement(found, own, values[0][0].model_draws)
+    checked = Checked(rules=list(map(str, rules)), losses=losses, parts=script_parts.of_runs(*sides))
+    b.manifest.comparison = msgspec.to_builtins(checked)
+    return with_peaks(a, progress), with_peaks(b, progress)
+
+
+def _recording(folder: Path, script: str, letter: str, process: int) -> Recording:
+    try:
+        recording = result.read(folder, script)
+    except InputError as error:
+        raise InputError(f"{letter}: {error.message}", error.failure) from None
+    latency_us = figures(recording).latency_us
+    if not latency_us:
+        raise InputError(f"{letter}: {script} has too few steps to time. Run it for longer.")
+    burst = {"process": process, "turn": 0, "example": 0, "duration_ns": round(1000 * latency_us), "steps": 1}
+    return recording.replace(steps=recording["steps"].with_columns(process=process), bursts=pl.DataFrame([burst]))
+
+
+def _joined(recordings: Sequence[Recording], pairing: str) -> Recording:
+    whole = merge(recordings)
+    whole.manifest.pairing = pairing
+    return whole

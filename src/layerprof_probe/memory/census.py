@@ -1,0 +1,225 @@
+"""Walks from a script's variables to all that they hold, and totals that under each name. It runs no code of theirs."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import gc
+import json
+import re
+import sys
+import types
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..loading.frames import is_in_library, is_our_file
+from ..runtimes.base import Block, Inspector
+
+#: Names go this deep, and only through containers that are this small.
+DEEPEST, MOST_KEYS, MOST_NAMES = 10, 64, 20_000
+#: Of more objects than this at one depth, an even sample stands for all.
+MOST_AT_ONE_DEPTH = 150_000
+MOST_DEPTHS = 10_000
+#: Python's own size is cheap and true for these. Any other class may compute it, so only its fixed part is counted.
+_SIZED = {int, float, complex, str, bytes, bytearray, list, tuple, dict, set, frozenset, collections.deque}
+_SIZED |= {collections.OrderedDict, collections.defaultdict}
+_ATOMS = {int, float, complex, str, bytes, bool, type(None)}
+_NEVER = (type, types.ModuleType, types.FrameType, types.CodeType, types.BuiltinFunctionType, weakref.ref)
+_CAPACITY = re.compile(r"(?i)_*(capacity|max_?(size|len|length|items|entries)|(buffer|memory|window|queue)_size)")
+_BUFFER = re.compile(r"(?i)buffer|replay|memory|queue|cache|pool|bank|window")
+_CACHE = type(functools.lru_cache(lambda: None))
+
+
+@dataclass(eq=False)
+class Holder:
+    """Its figures are its own, until `Census.total` adds its children's."""
+
+    name: str
+    parent: Holder | None = None
+    #: What it is reached by, for finding the line that adds to it.
+    word: str = ""
+    is_hooks: bool = False
+    #: Whether it has a limit, so that it may only be filling.
+    is_bounded: bool = False
+    python_bytes: int = 0
+    host_bytes: int = 0
+    device_bytes: int = 0
+    objects: int = 0
+    arrays: int = 0
+    #: Of the first array that it holds, which stays the first in a holder that is only added to.
+    first: Block | None = None
+    #: Of its arrays, only while the census lasts: their keys, and those that have a graph.
+    keys: list[int] = field(default_factory=list)
+    with_graph: list[Any] = field(default_factory=list)
+
+    @property
+    def is_in_parent(self) -> bool:
+        """What has a limit is left out of the totals above it."""
+        return self.parent is not None and self.is_bounded == self.parent.is_bounded
+
+    @property
+    def bytes(self) -> int:
+        return self.python_bytes + self.host_bytes + self.device_bytes
+
+
+class Census:
+    def __init__(self, inspectors: Sequence[Inspector]) -> None:
+        self.holders: dict[str, Holder] = {}
+        #: The keys of the blocks that have been counted.
+        self.counted: set[int] = set()
+        self._inspectors = inspectors
+        self._seen: set[int] = set()
+        self._numpy: Any = getattr(sys.modules.get("numpy"), "ndarray", None)
+
+    def take(self, roots: Iterable[tuple[str, object]]) -> None:
+        """Whatever several reach belongs to the first. So models go first, and then what is not a bare array."""
+        for name, value in sorted(roots, key=lambda root: self._rank(root[1])):
+            self._visit(name, re.split(r"\W+", name)[-1], value, None, 0)
+
+    def total(self) -> None:
+        for holder in reversed(self.holders.values()):
+            if (parent := holder.parent) and holder.is_in_parent:
+                parent.python_bytes += holder.python_bytes
+                parent.host_bytes += holder.host_bytes
+                parent.device_bytes += holder.device_bytes
+                parent.objects += holder.objects
+                parent.arrays += holder.arrays
+
+    def add_within(self, holder: Holder, objects: Sequence[object]) -> None:
+        """Of these objects and the arrays that they refer to, and of nothing further."""
+        for each in (*objects, *gc.get_referents(*objects)):
+            if self._is_array(type(each)):
+                self._add_array(holder, each, 1)
+
+    def _rank(self, value: object) -> int:
+        ranks = [each.rank(value) for each in self._inspectors]
+        return min((rank for rank in ranks if rank is not None), default=9 if self._is_array(type(value)) else 5)
+
+    def _visit(self, name: str, word: str, value: object, parent: Holder | None, depth: int) -> None:
+        kind: Any = type(value)
+        is_class = issubclass(kind, type) and parent is None and is_users_class(value)
+        if kind in _ATOMS or id(value) in self._seen or (_is_never_followed(kind) and not is_class):
+            return
+        if kind in _SIZED and not value:
+            return
+        holder = self.holders.setdefault(name, Holder(name, parent, word))
+        holder.is_hooks = any(each.is_hooks(word) for each in self._inspectors)
+        holder.is_bounded = _has_limit(value) or bool(parent and parent.is_bounded)
+        if depth < DEEPEST and len(self.holders) < MOST_NAMES and not self._is_array(kind):
+            self._seen.add(id(value))
+            for suffix, own_word, child in self._named(value, is_class):
+                self._visit(name + suffix, own_word or word, child, holder, depth + 1)
+            self._seen.discard(id(value))
+        if is_class:
+            self._seen.add(id(value))
+        else:
+            self._spread(holder, value)
+
+    def _named(self, value: Any, is_class: bool) -> Iterator[tuple[str, str, object]]:
+        """Each child with what to add to the name, and the word that reaches it, if that is another."""
+        for inspector in self._inspectors:
+            for key, child in inspector.children(value):
+                yield (f"[{key}]", "", child) if key.isdecimal() else (f".{key}", key, child)
+        if issubclass(type(value), dict) and dict.__len__(value) <= MOST_KEYS:
+            for key, child in list(dict.items(value)):
+                if type(key) is str and len(key) <= MOST_KEYS:
+                    yield f"[{json.dumps(key, ensure_ascii=False)}]", "", child
+        for key, child in _attributes(value, is_class):
+            yield f".{key}", key, child
+
+    def _spread(self, holder: Holder, value: object) -> None:
+        """Depth by depth, with as little as possible done for each object in Python."""
+        level, weight = [value], 1.0
+        for _ in range(MOST_DEPTHS):
+            if len(level) > MOST_AT_ONE_DEPTH:
+                stride = -(-len(level) // MOST_AT_ONE_DEPTH) | 1
+                level, weight = level[::stride], weight * stride
+            by_id = dict(zip(map(id, level), level))
+            for key in by_id.keys() & self._seen:
+                del by_id[key]
+            if not by_id:
+                return
+            self._seen.update(by_id)
+            level = self._add(holder, list(by_id.values()), weight)
+
+    def _add(self, holder: Holder, objects: list[Any], weight: float) -> list[object]:
+        """Returns what they refer to."""
+        kinds, following = set(map(type, objects)), []
+        plain = objects if kinds <= _SIZED else [each for each in objects if type(each) in _SIZED]
+        holder.python_bytes += round(weight * sum(map(sys.getsizeof, plain)))
+        holder.objects += round(weight * len(plain))
+        others = {kind for kind in kinds - _SIZED - _ATOMS if not _is_never_followed(kind)}
+        for each in (each for each in objects if type(each) in others) if others else ():
+            holder.objects += round(weight)
+            if self._is_array(type(each)):
+                following += self._add_array(holder, each, weight)
+            elif type(each) is types.FunctionType:
+                following += [] if is_our_file(each.__code__.co_filename) else _kept_by_function(each)
+            elif type(each) is _CACHE and each.cache_info().maxsize is not None:
+                continue
+            else:
+                holder.python_bytes += round(weight * type(each).__basicsize__)
+                following += gc.get_referents(each)
+        if collections.deque in kinds and not holder.is_bounded:
+            plain = [each for each in plain if type(each) is not collections.deque or each.maxlen is None]
+        return [*following, *gc.get_referents(*plain)]
+
+    def _is_array(self, kind: type) -> bool:
+        is_numpy = self._numpy is not None and issubclass(kind, self._numpy)
+        return is_numpy or any(issubclass(kind, each.array_type) for each in self._inspectors)
+
+    def _add_array(self, holder: Holder, array: Any, weight: float) -> list[object]:
+        """Returns what else it keeps alive."""
+        inspector = next((each for each in self._inspectors if issubclass(type(array), each.array_type)), None)
+        if inspector is None and array.base is not None:
+            return [array.base]
+        blocks = inspector.blocks(array) if inspector else [Block(id(array), array.nbytes, False, array.shape)]
+        holder.arrays += round(weight)
+        for block in blocks:
+            holder.first = holder.first or block
+            holder.keys.append(block.key)
+            if block.key not in self.counted:
+                self.counted.add(block.key)
+                holder.device_bytes += round(weight * block.bytes * block.is_on_device)
+                holder.host_bytes += round(weight * block.bytes * (not block.is_on_device))
+        if inspector and inspector.has_graph(array):
+            holder.with_graph.append(array)
+        return inspector.kept_by(array) if inspector else []
+
+
+@functools.cache
+def _is_never_followed(kind: type) -> bool:
+    return issubclass(kind, _NEVER) or str(getattr(kind, "__module__", "")).startswith("layerprof")
+
+
+def is_users_class(kind: Any) -> bool:
+    file = getattr(sys.modules.get(str(kind.__module__)), "__file__", None)
+    return file is not None and not is_in_library(file) and not is_our_file(file)
+
+
+def _attributes(value: Any, is_class: bool) -> list[tuple[str, object]]:
+    """A proxy's own way to give attributes is passed by."""
+    try:
+        own = vars(value) if is_class else object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return []
+    if type(own) not in (dict, types.MappingProxyType) or len(own) > 4 * MOST_KEYS:
+        return []
+    return [(key, each) for key, each in list(own.items()) if type(key) is str and not key.startswith("__")]
+
+
+def _has_limit(value: Any) -> bool:
+    """As a deque with a length has, or a buffer that keeps its capacity beside its items."""
+    if issubclass(type(value), collections.deque):
+        return value.maxlen is not None
+    own = _attributes(value, False)
+    has_capacity = any(type(each) is int and each > 0 and _CAPACITY.fullmatch(key) for key, each in own)
+    # A model or a dataset may have a longest length too.
+    return has_capacity and any(_BUFFER.search(kind.__name__) for kind in type(value).__mro__)
+
+
+def _kept_by_function(function: Any) -> list[object]:
+    """Without its module's globals."""
+    return [*(function.__closure__ or ()), function.__defaults__, function.__kwdefaults__, function.__dict__]

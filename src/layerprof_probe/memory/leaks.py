@@ -1,0 +1,128 @@
+"""Tells from several looks which holders grow with the steps."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..protocol.memory import Growth, Keeper
+from . import roots
+from .census import Holder
+from .look import Look
+
+#: Less than this in a step is a log of numbers.
+LEAST_BYTES, LEAST_NODES = 1024, 0.5
+#: A holder's child is named in its place if it has this much of its growth.
+MOST_OF_IT = 0.8
+#: One array's growth must be this even from one interval to the next.
+EVEN = 0.25
+MOST_NAMED = 3
+
+
+def found(looks: Sequence[Look]) -> list[Growth]:
+    """From at least three looks."""
+    return [*_of_graphs(looks), *_of_containers(looks)]
+
+
+def _rate(looks: Sequence[Look], values: Sequence[float]) -> float:
+    """Over the last two intervals. It is 0 unless both rose, and no earlier one fell far."""
+    first, middle, last = values[-3:]
+    has_fallen = any(after < 0.9 * before for before, after in zip(values, values[1:]))
+    return 0 if has_fallen or not first < middle < last else (last - first) / (looks[-1].step - looks[-3].step)
+
+
+def _series(looks: Sequence[Look], name: str, figure: str) -> list[float]:
+    return [getattr(look.holders[name], figure) if name in look.holders else 0 for look in looks]
+
+
+def _of_graphs(looks: Sequence[Look]) -> Iterator[Growth]:
+    """Several variables may lead into one chain."""
+    alike: dict[int, list[Growth]] = {}
+    for name, latest in looks[-1].graphs.items():
+        graphs = [look.graphs.get(name) for look in looks]
+        nodes = _rate(looks, [each.nodes if each else 0 for each in graphs])
+        if nodes < LEAST_NODES or not all(each and each.is_lasting for each in graphs[-2:]):
+            continue
+        steps, holder = looks[-1].step - looks[-3].step, looks[-1].holders[name]
+        own_bytes, objects = (max(0, _change(looks, name, figure)) / steps for figure in ("bytes", "objects"))
+        saved_bytes = max(0, latest.bytes - graphs[-3].bytes) / steps if graphs[-3] else 0
+        growth = _growth(looks, holder, Keeper.GRAPH, own_bytes + saved_bytes, objects + nodes)
+        growth = replace(growth, nodes_per_step=nodes, is_on_device=growth.is_on_device or latest.is_on_device)
+        alike.setdefault(round(nodes) if holder.arrays == 1 else -len(alike) - 1, []).append(growth)
+    for same in alike.values():
+        # The line that carries a value from step to step tells the holder from those that only follow from it.
+        carried = [each for each in same if each.location] or same
+        yield replace(carried[0], holder=", ".join(each.holder for each in carried[:MOST_NAMED]))
+
+
+def _change(looks: Sequence[Look], name: str, figure: str) -> float:
+    values = _series(looks, name, figure)
+    return values[-1] - values[-3]
+
+
+def _of_containers(looks: Sequence[Look]) -> Iterator[Growth]:
+    latest = looks[-1]
+    rates = {name: _rate(looks, _series(looks, name, "bytes")) for name in latest.holders}
+    children: dict[str | None, list[Holder]] = {}
+    for holder in latest.holders.values():
+        if rates[holder.name] >= LEAST_BYTES and not holder.is_bounded:
+            children.setdefault(holder.parent.name if holder.parent else None, []).append(holder)
+    waiting = list(children.get(None, ()))
+    while waiting:
+        holder = waiting.pop()
+        growing = children.get(holder.name, [])
+        if sum(rates[each.name] for each in growing) >= MOST_OF_IT * rates[holder.name] and len(growing) <= MOST_NAMED:
+            waiting += growing
+        elif (keeper := _keeper(looks, holder)) and not _has_lasting_graph(latest, holder):
+            objects = _change(looks, holder.name, "objects") / (latest.step - looks[-3].step)
+            yield _growth(looks, holder, keeper, rates[holder.name], objects)
+
+
+def _has_lasting_graph(look: Look, holder: Holder) -> bool:
+    return holder.name in look.graphs and look.graphs[holder.name].is_lasting
+
+
+def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:
+    """None for what is only larger in some steps than in others, as a batch may be."""
+    versions = [look.holders.get(holder.name) for look in looks[-3:]]
+    firsts = [each.first for each in versions if each and each.first]
+    if _rate(looks, _series(looks, holder.name, "objects")):
+        if len({each.key for each in firsts}) > 1 or not all(versions[1:]):
+            return None
+        return Keeper.HOOKS if holder.is_hooks else Keeper.CONTAINER
+    inputs_grow = looks[-3].input_size < looks[-2].input_size < looks[-1].input_size
+    if holder.arrays != 1 or len(firsts) < 3 or inputs_grow or len({each.shape[1:] for each in firsts}) > 1:
+        return None
+    first, middle, last = (each.bytes for each in firsts)
+    before = (middle - first) / (looks[-2].step - looks[-3].step)
+    after = (last - middle) / (looks[-1].step - looks[-2].step)
+    return Keeper.CONCATENATION if abs(after - before) <= EVEN * after else None
+
+
+def _growth(looks: Sequence[Look], holder: Holder, keeper: Keeper, rate: float, objects: float) -> Growth:
+    name = holder.name
+    if holder.is_hooks and holder.parent:
+        name = f"the hooks of {holder.parent.name}"
+    made_by = next((maker for own, maker in looks[-1].makers.items() if own.startswith(holder.name)), None)
+    is_on_device = 2 * _change(looks, holder.name, "device_bytes") > _change(looks, holder.name, "bytes")
+    grown_bytes = round(rate * (looks[-1].step - looks[0].step))
+    return Growth(name, keeper, rate, objects, 0, made_by, _line_that_adds(holder), grown_bytes, None, is_on_device)
+
+
+def _line_that_adds(holder: Holder) -> str | None:
+    """In the user's own files, if only one line looks like it."""
+    word = re.escape(holder.word)
+    key = re.findall(r'\["(\w+)"\]$', holder.name)
+    subscript = rf"""\[(["']{key[0]}["']|\w+)\]""" if key else r"(\[.*\])?"
+    adds = r"\.(append|appendleft|extend|add|insert|update|setdefault|put)\(|\s*\+=|\[.*\]\s*=[^=]"
+    pattern = rf"\b{word}{subscript}({adds})|^[^=(]*\b{word}\b[^=(]*=[^=].*\b{word}\b"
+    matcher = re.compile(r"register_\w*hook\(" if holder.is_hooks else pattern)
+    lines = {
+        f"{file}:{number}"
+        for _, file in roots.users_modules()
+        for number, line in enumerate(linecache.getlines(file), 1)
+        if holder.word and matcher.search(line.partition("#")[0])
+    }
+    return lines.pop() if len(lines) == 1 else None

@@ -1,0 +1,51 @@
+"""The names from which a script reaches its objects."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+
+from ..loading.frames import is_in_library, is_library, is_our_file, is_ours, variables
+from ..runtimes import specs
+from ..runtimes.base import Inspector
+
+
+def inspectors() -> list[Inspector]:
+    return [spec.inspector() for spec in specs() if spec.inspector and spec.packages[0].name in sys.modules]
+
+
+def stack(frame: FrameType | None) -> list[FrameType]:
+    """Outermost first."""
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def users_modules() -> Iterator[tuple[str, str]]:
+    """Each one's name and file."""
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is type(sys) else None
+        if isinstance(file, str) and file.endswith(".py") and not is_in_library(file) and not is_our_file(file):
+            yield name, file
+
+
+def roots(frames: Sequence[FrameType]) -> list[tuple[str, object]]:
+    """The user's own come first, from the outermost frame inward. A name that is taken gains its function's."""
+    found: dict[str, object] = {}
+    own = [frame for frame in frames if not is_library(frame.f_code) and not is_ours(frame.f_code)]
+    for frame in own:
+        for name, value in variables(frame).items():
+            if found.setdefault(name, value) is not value:
+                found[f"{frame.f_code.co_name}.{name}"] = value
+    for module, _ in users_modules():
+        prefix = "" if module == "__main__" else f"{module}."
+        for name, value in list(vars(sys.modules[module]).items()):
+            found.setdefault(prefix + name, value)
+    for frame in frames:
+        if is_library(frame.f_code):
+            for name, value in variables(frame).items():
+                found.setdefault(f"{frame.f_code.co_name}.{name}", value)
+    return [(name, value) for name, value in found.items() if not name.rpartition(".")[2].startswith("__")]

@@ -1,0 +1,134 @@
+"""Watches a script's loop for memory that grows, between its steps and outside their time."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import time
+from dataclasses import replace
+
+from .. import machine
+from ..protocol.memory import NODE_BYTES, Growth, Held, Keeper, Memory
+from . import cycles, heap, leaks, look, roots
+from .census import Holder
+from .holders import variables
+from .look import Look
+
+#: It looks after these steps, and then after twice as many each time.
+FIRST_LOOKS, CYCLES_UNTIL = (3, 7, 14), 14
+#: A look that takes longer is repeated only if the counters have risen by more than the second figure in a step.
+CHEAP_NS, FLAT_BYTES = 50_000_000, 512
+#: The counters may take this share of the script's time.
+COUNTING_SHARE = 0.01
+#: Growth with no holder is reported from this much in a step. Libraries keep something for each new shape.
+UNHELD_BYTES, UNHELD_BYTES_WITH_NEW_SHAPES, FEWEST_CHANGES = 16 * 1024, 2**20, 8
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._looks: list[Look] = []
+        self._cycles = cycles.Cycles()
+        self._waiting: Growth | None = None
+        self._next = FIRST_LOOKS[0]
+        self._step = self._input_size = self._counting_ns = 0
+        self._may_count = False
+        self._input_sizes: set[int] = set()
+        #: The host's and the device's counters at the end of our own work, and their changes over unprofiled steps.
+        self._counters: tuple[int | None, int | None] | None = None
+        self._changes: tuple[list[int], list[int]] = ([], [])
+
+    def close(self) -> None:
+        self._cycles.close()
+
+    def end_step(self, step: int, input_size: int, was_plain: bool, script_ns: int) -> None:
+        """It comes first at a step's end, and `begin_step` last, so that our own work is in no change."""
+        self._step, self._input_size = step, input_size
+        self._input_sizes.add(input_size)
+        if self._counters and was_plain:
+            for changes, before, after in zip(self._changes, self._counters, self._read_counters()):
+                changes += [] if before is None or after is None else [after - before]
+        self._counters = None
+        self._may_count = self._counting_ns <= COUNTING_SHARE * script_ns
+
+    def begin_step(self, is_plain: bool) -> None:
+        step = self._step
+        if step == CYCLES_UNTIL - cycles.STEPS - 1:
+            self._cycles.prepare()
+        elif step == CYCLES_UNTIL - cycles.STEPS:
+            self._cycles.begin()
+        if step >= self._next:
+            self._next = next((each for each in FIRST_LOOKS if each > step), 2 * step)
+            self._look()
+        if step == CYCLES_UNTIL and self._looks:
+            self._waiting = self._cycles.end(roots.inspectors(), self._looks[-1].counted)
+        if is_plain and self._may_count and not CYCLES_UNTIL - cycles.STEPS - 1 <= step <= CYCLES_UNTIL:
+            self._counters = self._read_counters()
+
+    def last_look(self) -> None:
+        """While the loop's variables are still there."""
+        if self._looks and self._step >= 1.5 * self._looks[-1].step:
+            self._look()
+
+    def _look(self) -> None:
+        if self._looks and (self._looks[-1].touched + look.NODES_IN_A_LOOK > look.NODES_IN_ALL or self._is_flat()):
+            return
+        frames = roots.stack(sys._getframe())
+        self._looks.append(look.take(frames, self._step, self._input_size, self._looks, roots.inspectors()))
+        for earlier in self._looks[:-1]:
+            earlier.counted = set()
+
+    def _is_flat(self) -> bool:
+        known = [each for each in self._changes if len(each) >= FEWEST_CHANGES]
+        is_costly = self._looks[-1].cost_ns > CHEAP_NS
+        return is_costly and bool(known) and all(statistics.mean(each) < FLAT_BYTES for each in known)
+
+    def _read_counters(self) -> tuple[int | None, int | None]:
+        began = time.perf_counter_ns()
+        on_device = next((each.device_bytes()[0] for each in roots.inspectors()), None)
+        on_host = heap.in_use_bytes()
+        self._counting_ns += time.perf_counter_ns() - began
+        return on_host, on_device
+
+    def result(self, is_on_device: bool) -> Memory:
+        looks = self._looks
+        found = [*(leaks.found(looks) if len(looks) >= 3 else ()), *filter(None, [self._waiting])]
+        found += self._unheld(found) if len(looks) >= 3 else []
+        free = machine.free_memory_bytes(), next((each.device_bytes()[1] for each in roots.inspectors()), None)
+        found = [replace(each, free_bytes=free[each.is_on_device]) for each in found]
+        found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
+        is_known = len(looks) >= 3 or (bool(looks) and self._is_flat())
+        return Memory(self._variables(is_on_device), found, self._step if is_known else None)
+
+    def _unheld(self, found: list[Growth]) -> list[Growth]:
+        """Whatever the looks saw grow, a leak or not, is held."""
+        first, last = self._looks[-3], self._looks[-1]
+        least = UNHELD_BYTES if len(self._input_sizes) <= 2 else UNHELD_BYTES_WITH_NEW_SHAPES
+        for is_on_device, changes in enumerate(self._changes):
+            if len(changes) < FEWEST_CHANGES:
+                continue
+            seen = (_held(last, bool(is_on_device)) - _held(first, bool(is_on_device))) / (last.step - first.step)
+            named = sum((each.bytes_per_step or 0) + 2 * NODE_BYTES * each.nodes_per_step for each in found)
+            recent = changes[len(changes) // 3 :]
+            rate = min(statistics.median(recent), statistics.mean(recent)) - 1.25 * max(seen, named)
+            if rate >= least and 4 * sum(each > least / 2 for each in recent) >= 3 * len(recent):
+                rate = statistics.median(recent) - max(seen, named)
+                return [Growth("no holder that Python can see", Keeper.NOTHING, rate, is_on_device=bool(is_on_device))]
+        return []
+
+    def _variables(self, is_on_device: bool) -> list[Held]:
+        """Those of the first look, which is nearest to the step whose peak is known."""
+        holders = self._looks[0].holders.values() if self._looks else ()
+        later = self._looks[1].holders if len(self._looks) > 1 else {}
+        # What is replaced in each step is among the step's own allocations.
+        lasting = [each for each in holders if _is_lasting(each, later)]
+        return variables(lasting, is_on_device)
+
+
+def _is_lasting(holder: Holder, later: dict[str, Holder]) -> bool:
+    after = later.get(holder.name)
+    return holder.first is None or after is None or after.first == holder.first
+
+
+def _held(seen: Look, is_on_device: bool) -> int:
+    holders = [each for each in seen.holders.values() if not each.is_in_parent]
+    return sum(each.device_bytes if is_on_device else each.host_bytes + each.python_bytes for each in holders)

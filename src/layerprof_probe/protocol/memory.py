@@ -1,0 +1,149 @@
+"""What the probe finds out about memory: who holds it, where it grows, and where it ran out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+#: In a script's folder: where it failed to allocate, and where its memory last rose.
+RAN_OUT, LAST_RISE = "ran-out.json", "last-rise.json"
+#: Those that `fit` measures. A batch of 1 runs other kernels.
+SMALL_BATCHES = (2, 4, 6, 8)
+#: About what a node of a graph takes, besides what it has saved.
+NODE_BYTES = 800
+
+
+class HolderKind(str, Enum):
+    WEIGHTS = "weights"
+    GRADIENTS = "gradients"
+    OPTIMIZER = "optimizer"
+    ACTIVATIONS = "activations"
+    VARIABLE = "variable"
+    OTHER = "other"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Held:
+    kind: HolderKind
+    name: str
+    bytes: int
+    location: str | None = None
+    #: For what changes within a step: the phase at whose start it was counted.
+    phase: str | None = None
+
+
+class Keeper(str, Enum):
+    """What keeps memory that grows."""
+
+    CONTAINER = "container"
+    GRAPH = "graph"
+    HOOKS = "hooks"
+    #: One array that is made anew, longer each time.
+    CONCATENATION = "concatenation"
+    CYCLES = "cycles"
+    #: No object was found that does.
+    NOTHING = "nothing"
+    #: A line's allocations in a snapshot, which has no steps.
+    LINE = "line"
+
+
+@dataclass(frozen=True)
+class Growth:
+    holder: str
+    keeper: Keeper
+    bytes_per_step: float | None
+    objects_per_step: float | None = None
+    #: Those of the objects that are nodes of a graph of gradients.
+    nodes_per_step: float = 0
+    made_by: str | None = None
+    location: str | None = None
+    #: Over all of the steps that were watched.
+    grown_bytes: int | None = None
+    #: What is left where it grows: on a device, or on the host.
+    free_bytes: int | None = None
+    is_on_device: bool = False
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a script is."""
+
+    phase: str | None = None
+    layer: str | None = None
+    #: False where the work is in no layer, and the layer is that which comes just before it in the forward pass.
+    is_in_layer: bool = True
+    location: str | None = None
+
+
+@dataclass(frozen=True)
+class RanOut:
+    place: Place
+    asked_bytes: int | None = None
+    is_on_device: bool = False
+    #: Whether a model that was not being trained had kept its activations.
+    keeps_graph_in_evaluation: bool = False
+    #: Where the system killed the process: the most that it had held.
+    killed_at_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A snapshot's memory: at its end, at its peak, and over its events, thinned to their highest."""
+
+    allocated_bytes: int
+    reserved_bytes: int
+    peak_bytes: int
+    #: The largest unused block among those that are reserved.
+    largest_free_bytes: int
+    events: list[int] = field(default_factory=list)
+    allocated: list[int] = field(default_factory=list)
+    reserved: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Memory:
+    #: What lasts through a step. Where it ran out, or in a snapshot, everything.
+    held: list[Held] = field(default_factory=list)
+    growth: list[Growth] = field(default_factory=list)
+    #: The steps between the first and the last look for growth. None where there were too few to tell.
+    watched_steps: int | None = None
+    ran_out: RanOut | None = None
+    levels: Levels | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.ran_out is not None or self.levels is not None
+
+
+@dataclass(frozen=True)
+class Allocations:
+    """One step at one size."""
+
+    size: int
+    #: Weights, optimizer state and inputs.
+    lasting_bytes: int
+    #: Above those: the level after each allocation or free, and the highest within each outermost operator.
+    levels: list[int]
+    operator_levels: list[int]
+    step_ns: int
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A model's steps at a few small sizes."""
+
+    plain: list[Allocations]
+    weight_bytes: int
+    device: str
+    #: Those of its own inputs. The second is None if they have no such axis.
+    batch_size: int
+    sequence_length: int | None
+    #: The longest sequence that it takes, where it says.
+    longest: int | None = None
+    #: With checkpoints: the steps, the modules that had them, and how to write that.
+    checkpointed: list[Allocations] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
+    how_to_checkpoint: str | None = None

@@ -1,0 +1,1 @@
+"""What a trial changes in a PyTorch script, and what it keeps to check it by."""
