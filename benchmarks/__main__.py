@@ -24,6 +24,8 @@ NAMES = [
     "compare",
     "outputs",
     "tuning",
+    "script_tuning",
+    "memory",
     "simulated",
     "findings",
     "openvino_runtime",

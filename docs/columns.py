@@ -5,6 +5,7 @@ from pathlib import Path
 from layerprof._analysis.diff.compare import COMPARE_COLUMNS, DIFF_COLUMNS
 from layerprof._analysis.diff.output_tables import EXAMPLE_COLUMNS, OUTPUT_COLUMNS
 from layerprof._analysis.diff.speed import SPEED_COLUMNS
+from layerprof._analysis.fit import FIT_COLUMNS
 from layerprof._analysis.tables.catalogue import TABLES
 from layerprof._analysis.tables.sweep import SWEEP_COLUMNS
 from layerprof._analysis.tuning.result import TUNE_COLUMNS
@@ -19,6 +20,7 @@ HEADERS = {name: (each.rows, each.columns) for name, each in TABLES.items()} | {
     "outputs": ("output of the model, in `layerprof compare --by outputs`", OUTPUT_COLUMNS),
     "examples": ("example, in `layerprof compare --by examples`", EXAMPLE_COLUMNS),
     "tune": ("variant, in `layerprof tune`. A is the original, and B the variant", TUNE_COLUMNS),
+    "fit": ("size, in `layerprof fit`", FIT_COLUMNS),
 }
 
 

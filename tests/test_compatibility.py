@@ -22,7 +22,9 @@ INTERVALS = {"low_us": ("duration_us", "high_us"), "latency_low_us": ("latency_u
 
 def interface():
     """Every public name, argument, flag and column, one to a line."""
-    callables = {name: getattr(layerprof, name) for name in ("profile", "load", "diff", "record", "compare", "tune")}
+    callables = {
+        name: getattr(layerprof, name) for name in ("profile", "load", "diff", "record", "compare", "tune", "fit")
+    }
     members = {
         f"Profile.{name}": member for name, member in vars(layerprof.Profile).items() if not name.startswith("_")
     }

@@ -10,6 +10,7 @@ from layerprof_probe.protocol.amounts import plural, size
 from layerprof_probe.protocol.memory import Allocations, Sizes
 
 from .._model.table import Table
+from .diff.verdicts import Matrix
 
 FIT_COLUMNS = [
     "batch_size", "sequence_length", "total_bytes", "fits", "measured", "checkpointed_bytes", "fits_checkpointed",
@@ -18,6 +19,8 @@ FIT_COLUMNS = [
 DEVICE_MARGIN, HOST_MARGIN = 0.1, 0.25
 #: Fits through the smallest and through the largest sizes must agree this closely, this many times further out.
 TOLERANCE, REACH = 0.03, 8
+#: No place in the step may be further from its curve than this share of the greatest rise.
+MISFIT = 0.05
 LARGEST = 2**24
 MOST_NAMED = 3
 
@@ -54,7 +57,8 @@ class Fit:
 
 
 def of_sizes(sizes: Sizes, by_length: bool, memory_bytes: int) -> Fit:
-    plain, checkpointed = _peak(sizes.plain), _peak(sizes.checkpointed) if sizes.checkpointed else None
+    plain = _peak(sizes.plain, by_length)
+    checkpointed = _peak(sizes.checkpointed, by_length) if sizes.checkpointed else None
     return Fit(sizes, by_length, memory_bytes, plain, checkpointed if plain else None)
 
 
@@ -62,30 +66,34 @@ def _measured(step: Allocations) -> int:
     return step.lasting_bytes + max(step.levels, default=0)
 
 
-def _peak(steps: Sequence[Allocations]) -> Peak | None:
-    """A line through the peaks would miss a place that is low in small steps and highest in large ones."""
+def _peak(steps: Sequence[Allocations], by_length: bool) -> Peak | None:
+    """A line through the peaks would miss a place that is low in small steps and highest in large ones.
+
+    Attention grows with the square of the length, however little that shows in short sequences.
+    """
     known = {each.size: _measured(each) for each in steps}
-    for degree in (1, 2):
+    for degree in (2, 1) if by_length else (1, 2):
         for levels in ([each.levels for each in steps], [each.operator_levels for each in steps]):
             if len(set(map(len, levels))) > 1:
                 continue
             totals = np.array([[0, *own] for own in levels], float) + [[each.lasting_bytes] for each in steps]
             first, last = (_through(steps[own], totals[own]) for own in (slice(degree + 1), slice(-degree - 1, None)))
-            far = REACH * steps[-1].size
-            if abs(first(far) - last(far)) <= TOLERANCE * last(far) and last(far) >= known[steps[-1].size]:
+            far, rise = REACH * steps[-1].size, (totals[-1] - totals[0]).max()
+            is_on_curve = np.abs(first(steps[-1].size) - totals[-1]).max() <= MISFIT * rise
+            if is_on_curve and abs(first(far).max() - last(far).max()) <= TOLERANCE * last(far).max():
                 return _preferring(known, last)
     return None
 
 
-def _through(steps: Sequence[Allocations], totals: "np.ndarray") -> Peak:
+def _through(steps: Sequence[Allocations], totals: Matrix) -> Callable[[int], Matrix]:
     terms = np.linalg.solve(np.vander([float(each.size) for each in steps]), totals)
     # Rounding leaves a small term where there is none, and far out it would outgrow the rest.
     terms[:-1][np.abs(terms[:-1]) < 1e-3] = 0
-    return lambda size: round(float((np.vander([float(size)], len(steps)) @ terms).max()))
+    return lambda size: np.vander([float(size)], len(steps)) @ terms
 
 
-def _preferring(known: dict[int, int], predicted: Peak) -> Peak:
-    return lambda size: known.get(size) or predicted(size)
+def _preferring(known: dict[int, int], predicted: Callable[[int], Matrix]) -> Peak:
+    return lambda size: known.get(size) or round(float(predicted(size).max()))
 
 
 def table(fit: Fit) -> Table:
@@ -121,7 +129,7 @@ def sentence(fit: Fit) -> str:
     if not largest:
         return f"Not even a {what} of 1 fits in {memory}: it takes about {size(fit.plain(1))}, before the margin."
     if largest == fit.sizes.longest and fit.by_length:
-        return f"The model's longest sequence, of {largest:,}, fits in {memory}, with a peak of {size(fit.plain(largest))}."
+        return f"Its longest sequence, of {largest:,}, fits in {memory}, with a peak of {size(fit.plain(largest))}."
     return f"The largest {what} that fits in {memory} is {largest:,}, with a peak of {size(fit.plain(largest))}."
 
 
@@ -131,7 +139,7 @@ def lines(fit: Fit) -> Iterator[tuple[str, str]]:
     if fit.plain and fit.checkpointed and (further := fit.largest(fit.checkpointed)) > fit.largest(fit.plain):
         cost = sizes.checkpointed[-1].step_ns / sizes.plain[-1].step_ns - 1
         named = ", ".join(sizes.blocks[:MOST_NAMED]) + (f" … {sizes.blocks[-1]}" if sizes.blocks[MOST_NAMED:] else "")
-        blocks = f"{plural(len(sizes.blocks), 'block')} ({named})" if len(sizes.blocks) > 1 else named
+        blocks = f"{plural(len(sizes.blocks), 'block')} ({named})" if sizes.blocks[1:] else f"the layers of {named}"
         time = f"A step then takes {max(0, cost):.0%} longer, as measured at {sizes.plain[-1].size}."
         yield "To go further", f"With checkpoints on {blocks}, {further:,} fits. {time} {sizes.how_to_checkpoint}"
     outside = "the framework itself" if sizes.device == "cpu" else "the device's context"

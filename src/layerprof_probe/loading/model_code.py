@@ -115,7 +115,7 @@ def _from_file(file: Path, scratch: Path) -> ModuleType:
 
 def _make_importable(file: Path, scratch: Path) -> None:
     """A worker that is spawned imports the module by its name, to find the classes that it is sent."""
-    (scratch / "imports").mkdir()
+    (scratch / "imports").mkdir(exist_ok=True)
     loader = f"__file__ = {str(file.resolve())!r}\nexec(compile(open(__file__, 'rb').read(), __file__, 'exec'))\n"
     (scratch / "imports" / f"{FILE_MODULE}.py").write_text(loader, encoding="utf-8")
     sys.path.append(str(scratch / "imports"))

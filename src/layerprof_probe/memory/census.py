@@ -48,8 +48,12 @@ class Holder:
     device_bytes: int = 0
     objects: int = 0
     arrays: int = 0
-    #: Of the first array that it holds, which stays the first in a holder that is only added to.
+    #: Of one of its arrays.
     first: Block | None = None
+    #: The keys of a few of its arrays, and whether it still has those that it had at the look before.
+    some_keys: list[int] = field(default_factory=list)
+    keeps_earlier: bool = True
+    is_sampled: bool = False
     #: Of its arrays, only while the census lasts: their keys, and those that have a graph.
     keys: list[int] = field(default_factory=list)
     with_graph: list[Any] = field(default_factory=list)
@@ -135,7 +139,7 @@ class Census:
         for _ in range(MOST_DEPTHS):
             if len(level) > MOST_AT_ONE_DEPTH:
                 stride = -(-len(level) // MOST_AT_ONE_DEPTH) | 1
-                level, weight = level[::stride], weight * stride
+                level, weight, holder.is_sampled = level[::stride], weight * stride, True
             by_id = dict(zip(map(id, level), level))
             for key in by_id.keys() & self._seen:
                 del by_id[key]

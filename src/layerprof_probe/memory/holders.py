@@ -51,7 +51,7 @@ def at_failure(error: BaseException, own_roots: Iterable[tuple[str, object]] = (
     census.take(found)
     graphs = [array for holder in census.holders.values() for array in holder.with_graph]
     for inspector in inspectors:
-        held += inspector.activations(graphs, lasting, is_on_device)
+        held += inspector.activations(graphs, frames, lasting, is_on_device)
     # A variable is listed only with what no graph has saved.
     census = Census(inspectors)
     census.counted = lasting

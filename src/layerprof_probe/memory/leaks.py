@@ -89,7 +89,7 @@ def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:
     versions = [look.holders.get(holder.name) for look in looks[-3:]]
     firsts = [each.first for each in versions if each and each.first]
     if _rate(looks, _series(looks, holder.name, "objects")):
-        if len({each.key for each in firsts}) > 1 or not all(versions[1:]):
+        if not all(each and each.keeps_earlier for each in versions[1:]):
             return None
         return Keeper.HOOKS if holder.is_hooks else Keeper.CONTAINER
     inputs_grow = looks[-3].input_size < looks[-2].input_size < looks[-1].input_size

@@ -13,7 +13,7 @@ from .census import Census, Holder
 
 #: Python frees a chain of nodes that it has touched by recursion, which overflows the stack from about 40,000.
 NODES_IN_A_LOOK, NODES_IN_ALL = 6000, 24_000
-MOST_GRAPH_HOLDERS = 8
+MOST_GRAPH_HOLDERS, KEPT_KEYS = 8, 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,10 @@ class Graph:
     nodes: float
     bytes: float
     is_on_device: bool
+    #: The numbers of its arrays' own nodes, and that from which this look walked.
     oldest: int
+    newest: int
+    since: int
     #: Whether it still has those of the look before.
     is_lasting: bool
 
@@ -61,6 +64,10 @@ def take(
                 look.makers[holder.name] = maker
         _add_graphs(look, earlier, inspector)
     for holder in census.holders.values():
+        before = earlier[-1].holders.get(holder.name) if earlier else None
+        if before and before.some_keys and not holder.is_sampled:
+            holder.keeps_earlier = set(before.some_keys) <= set(holder.keys)
+        holder.some_keys = holder.keys[:: max(1, len(holder.keys) // KEPT_KEYS)]
         holder.keys, holder.with_graph = [], []
     census.total()
     look.cost_ns = time.perf_counter_ns() - began
@@ -78,23 +85,24 @@ def _add_graphs(look: Look, earlier: Sequence[Look], inspector: Inspector) -> No
     steps = look.step - (earlier[-1].step if earlier else 0)
     step_began, touched = look.clock - (look.clock - before) * 5 // (4 * steps), 0
     for holder in holders[:MOST_GRAPH_HOLDERS]:
-        part = inspector.graph_since(holder.with_graph, before, step_began, NODES_IN_A_LOOK)
+        since = known[holder.name].newest + 1 if holder.name in known else before
+        part = inspector.graph_since(holder.with_graph, since, step_began, NODES_IN_A_LOOK)
         saved = [each for each in part.saved if each.key not in look.counted or each.key in passing]
         nodes, size = part.nodes / part.share, sum(each.bytes for each in saved) / part.share
-        is_lasting = holder.name in known and _keeps_earlier(part, known[holder.name], earlier)
+        is_lasting = holder.name in known and _keeps_earlier(part, known[holder.name])
         if is_lasting:
             nodes, size = nodes + known[holder.name].nodes, size + known[holder.name].bytes
             touched = max(touched, part.touched)
-        look.graphs[holder.name] = Graph(nodes, size, any(each.is_on_device for each in saved), part.oldest, is_lasting)
+        is_on_device = any(each.is_on_device for each in saved)
+        look.graphs[holder.name] = Graph(nodes, size, is_on_device, part.oldest, part.newest, since, is_lasting)
         largest_first = sorted(saved, key=lambda each: -each.bytes)
         if maker := next(filter(None, (inspector.maker(each.key) for each in largest_first)), None):
             look.makers[holder.name] = maker
     look.touched += touched
 
 
-def _keeps_earlier(part: GraphPart, known: Graph, earlier: Sequence[Look]) -> bool:
+def _keeps_earlier(part: GraphPart, known: Graph) -> bool:
     """As a list does whose first item stays, or a chain that leads into the nodes of the look before."""
-    if part.oldest < earlier[-1].clock:
+    if part.oldest <= known.newest:
         return part.oldest == known.oldest
-    start = earlier[-2].clock if len(earlier) > 1 else 0
-    return part.reaches_back_to is not None and part.reaches_back_to >= start
+    return part.reaches_back_to is not None and part.reaches_back_to >= known.since

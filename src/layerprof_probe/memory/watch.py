@@ -126,7 +126,7 @@ class Watch:
 
 def _is_lasting(holder: Holder, later: dict[str, Holder]) -> bool:
     after = later.get(holder.name)
-    return holder.first is None or after is None or after.first == holder.first
+    return after is None or after.keeps_earlier
 
 
 def _held(seen: Look, is_on_device: bool) -> int:

@@ -242,8 +242,9 @@ class GraphPart(NamedTuple):
     #: The share of those nodes that was walked, and how many that were.
     share: float
     touched: int
-    #: The earliest of the arrays' own nodes, and the latest earlier node that the walk came to.
+    #: The earliest and the latest of the arrays' own nodes, and the latest earlier node that the walk came to.
     oldest: int
+    newest: int
     reaches_back_to: int | None
 
 
@@ -301,8 +302,10 @@ class Inspector(ABC):
         """The weights, gradients and optimizer state among the roots. Their blocks are added to `counted`."""
 
     @abstractmethod
-    def activations(self, arrays: Sequence[Any], counted: set[int], on_device: bool) -> list[Held]:
-        """What the arrays' graphs have saved."""
+    def activations(
+        self, arrays: Sequence[Any], frames: Sequence[FrameType], counted: set[int], on_device: bool
+    ) -> list[Held]:
+        """The arrays, what their graphs have saved, and the values of any model's call among the frames."""
 
     @abstractmethod
     def is_evaluating(self, frames: Sequence[FrameType]) -> bool: ...

@@ -15,12 +15,15 @@ from .loop import BUDGET_NS
 LONGEST_SPIN_SECONDS = 0.25
 #: Longer than the tick at which the system counts a running thread's time.
 IDLE_CHECK_SECONDS = 0.005
+#: Reading an example leaves the caches cold, which costs the next step tens of microseconds.
+SHORT_STEP_NS = 5_000_000
 
 
 class Bursts:
     def __init__(self, workload: Workload, clock: Callable[[], int] = time.perf_counter_ns) -> None:
         self._workload, self._clock = workload, clock
         self._example: str | None = None
+        self._is_short = False
         self._shapes_seen: set[str] = set()
 
     def warm_up(self, steps: int | None) -> int:
@@ -30,6 +33,7 @@ class Bursts:
             if steps is None and sum(durations) > BUDGET_NS / 10:
                 break
             durations.append(self._step())
+        self._is_short = min(durations) < SHORT_STEP_NS
         return max(1, min(durations))
 
     def run(self, examples: Sequence[str | None], steps: int, uncounted: int) -> list[int]:
@@ -37,7 +41,7 @@ class Bursts:
         for example in examples:
             # The first step on new shapes plans its memory, and may compile.
             is_new = example is not None and self._switch_to(example)
-            for _ in range(max(uncounted, is_new)):
+            for _ in range(max(uncounted, is_new, self._is_short and example is not None)):
                 self._step()
             uncounted = 0
             durations.append(sum(self._step() for _ in range(steps)))

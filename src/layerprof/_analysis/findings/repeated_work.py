@@ -66,19 +66,16 @@ def converted_weights(diagnosis: Diagnosis) -> None:
     """In training the weights change, and mixed precision must convert them again."""
     if diagnosis.situation.is_training:
         return
-    modules = diagnosis.layers.filter(
-        pl.col("kind") == LayerKind.MODULE, pl.col("category").is_in(PRODUCTS), pl.col("parameter_bytes") > 0
-    )
+    modules = diagnosis.layers.filter(pl.col("kind") == LayerKind.MODULE, pl.col("category").is_in(PRODUCTS))
     if not modules.height:
         return
-    calls = shaped_calls(diagnosis.recording).join(modules.select("layer", "parameter_bytes"), on="layer")
+    given = modules.select("layer", given=pl.col("input_shapes").list.first())
     first = pl.col("input_shapes").list.first()
-    given = diagnosis.layers.select("layer", given=pl.col("input_shapes").list.first())
-    # No weight takes more than 8 bytes.
-    is_weight = (8 * _elements(first) >= pl.col("parameter_bytes")) & (first.list.len() >= 2)
-    is_weight &= _elements(first) > _elements(pl.col("given")).fill_null(0)
+    # A weight may be a buffer, so it is known as a matrix that is larger than the layer's input.
+    is_weight = (first.list.len() == 2) & (_elements(first) > 2 * _elements(pl.col("given")))
+    is_weight &= first.list.min() > pl.col("given").list.first()
     converting = pl.col("duration_ns").filter(pl.col("category") == "conversion", is_weight).sum()
-    outermost = calls.filter("is_outermost").join(given, on="layer")
+    outermost = shaped_calls(diagnosis.recording).filter("is_outermost").join(given, on="layer")
     shares = outermost.group_by("layer").agg(share=converting / pl.col("duration_ns").sum())
     parts = modules.join(shares.filter(pl.col("share") > 0.25), on="layer")
     time_us = diagnosis.time_us(parts.with_columns(pl.col("duration_us") * pl.col("share")))

@@ -100,7 +100,7 @@ def _main_child(ranges: pl.DataFrame, name: str, self_us: float) -> str | None:
     # Of those that have the same time, a function says more than a line, and one that is called more than its caller.
     innermost = children.filter(pl.col("duration_us") <= 1.05 * pl.col("duration_us").min())
     is_line = pl.col("location").str.ends_with(pl.col("name"))
-    return str(innermost.sort(is_line, "duration_us")["name"][0])
+    return str(innermost.sort(is_line, pl.col("name").str.ends_with("__"), "duration_us")["name"][0])
 
 
 def data_in_graph(diagnosis: Diagnosis) -> None:

@@ -123,7 +123,9 @@ def _with_latency(result: Summary, recording: Recording) -> Summary:
 def _with_parts(result: Summary, recording: Recording) -> Summary:
     """The time in layers, between them, and outside the model."""
     layers, framework = all_layers(recording), framework_outside_ranges(recording)
-    is_untimed = layers["duration_us"].is_null().all() and (layers.height or recording.manifest.is_script)
+    is_untimed = layers["duration_us"].is_null().all() and (
+        layers.height or recording.manifest.is_script or recording.manifest.memory
+    )
     if not is_untimed:
         result = replace(result, layer_sum_us=float(layers["duration_us"].sum()))
     # The host's time between layers is no part of a step on a device.

@@ -34,6 +34,11 @@ def own_inputs_for_quantised() -> str:
 
 
 @warning
+def layer_errors_withheld() -> str:
+    return "So no layer's error is given. For those, make A the model in float."
+
+
+@warning
 def tapping_changed_outputs(side: str, sqnr_db: float) -> str:
     return (
         f"Reading {side}'s layers changed its outputs (SQNR {sqnr_db:.1f} dB to its plain ones), so the layers' "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from layerprof_probe.protocol.amounts import plural, size, three_digits
+from layerprof_probe.protocol.amounts import plural, size
 from layerprof_probe.protocol.memory import Growth, Held, HolderKind, Keeper, Place, RanOut
 from layerprof_probe.protocol.notes import note
 
@@ -58,10 +58,11 @@ def memory_grows(
     steps_left: float | None,
     seconds_left: float | None,
 ) -> str:
-    text = f"{holder} grows by {size(bytes_per_step)} in each step"
+    text = f"{holder} grows by {size(bytes_per_step)} in each step" + (
+        f", made by layer {made_by}." if made_by else "."
+    )
     if nodes_per_step:
-        text += f", and keeps {three_digits(nodes_per_step).removesuffix('.00')} more nodes of the graph of gradients"
-    text += f", made by layer {made_by}." if made_by else "."
+        text += f" It keeps the graph of gradients, of {plural(max(1, round(nodes_per_step)), 'more node')} each time."
     return text + _running_out(steps_left, seconds_left)
 
 

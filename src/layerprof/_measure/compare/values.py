@@ -27,6 +27,9 @@ MOST_TAPPED, TAPPED_BYTES, PIECE_BYTES = 8, 2**30, 48 * 2**20
 #: How many of a stretch's last places are tried, and in how many of the other side's stretches.
 TRIED_PLACES, TRIED_STRETCHES = 3, 12
 
+#: Rounding in 16 bits stays above this.
+DISTORTED_DB = 40
+
 #: For each row, its stretches of layers that run one after another, each with its places from the last back.
 Places = dict[int, list[list[Place]]]
 
@@ -56,7 +59,10 @@ def layer_errors(
     names = _row_names(layers)
     rows = [replace(each, float_nodes=quantised.get(each.row, [])) for each in a.rows]
     found = LayerErrors(rows, list(_notes((a, b))))
-    if not a.rows:
+    if _is_distorted(a):
+        found.rows.clear()
+        found.notes.append(notes.layer_errors_withheld())
+    elif not a.rows:
         found.notes.append(notes.no_tensors_paired())
     for letter, examined, own_places in zip("AB", (a, b), places, strict=True):
         if not_finite := [each.row for each in a.rows if letter in each.not_finite]:
@@ -64,6 +70,12 @@ def layer_errors(
         if examined.first_unsteady:
             found.first_unsteady[letter] = names[_row_of(examined.first_unsteady, own_places)]
     return found
+
+
+def _is_distorted(reference: Examined) -> bool:
+    """A quantised reference is tapped without its integer kernels, and its layers then give other values."""
+    tapped_db, is_steady = reference.tapped_sqnr_db, (reference.repeat_sqnr_db or 0) >= SAME_DB
+    return is_steady and tapped_db is not None and tapped_db < DISTORTED_DB
 
 
 def quantised_rows(side: Variant, recording: Recording, layers: pl.DataFrame) -> dict[int, list[str]]:

@@ -113,6 +113,9 @@ class _Snapshot:
         failed = next((place for place, each in reversed(list(enumerate(events))) if each.action == "oom"), None)
         moment = levels.index(max(levels)) if failed is None else failed
         lines = self._lines_of(events)
+        for address in {each.addr for each in events if each.action == "alloc"} & at_end.keys():
+            size, line = at_end[address or 0]
+            at_end[address or 0] = size, self._line(()) if line.name == _BEFORE else line
         held = self._held_at(moment, events, lines, at_end, levels[moment])
         ran_out = None
         if failed is not None:

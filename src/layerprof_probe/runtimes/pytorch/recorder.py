@@ -44,6 +44,8 @@ from .waiting import AfterEachOperator, Waits
 
 #: After this many calls of modules, the profiler is emptied at the next token, so that its memory stays bounded.
 CALLS_IN_A_PIECE = 2500
+#: With this operator, recording shapes keeps tensors alive to the end of the step (PyTorch 2.13).
+_FORWARD_GRADIENTS = b'"aten::_make_dual"'
 
 
 class TorchRecorder(Recorder):
@@ -88,7 +90,7 @@ class TorchRecorder(Recorder):
         self._wanted = Wanted()
         self._file_numbers = itertools.count()
         self._calls_before_piece = 0
-        self._has_long_steps = False
+        self._has_long_steps = self._shapes_keep_tensors = False
         #: None until a step has been watched.
         self._has_nested_tensors: bool | None = None
 
@@ -114,9 +116,9 @@ class TorchRecorder(Recorder):
 
     @property
     def single(self) -> tuple[Pass, ...]:  # type: ignore[override]
-        """One step gives shapes, memory and kernels. Only to follow threads are the shapes taken apart."""
+        """One step gives shapes, memory and kernels. The shapes are taken apart only where they must be."""
         last = Pass.KERNELS if self._can_see_libraries and not self._has_long_steps else Pass.MEMORY
-        return (Pass.SHAPES, last) if self._follows_threads else (last,)
+        return (Pass.SHAPES, last) if self._follows_threads or self._shapes_keep_tensors else (last,)
 
     @property
     def _follows_threads(self) -> bool:
@@ -304,8 +306,11 @@ class TorchRecorder(Recorder):
         name = f"{self._pass}-{next(self._file_numbers)}.json"
         file = self.context.folder / name
         profiler.save(file)
-        if self._pass in (Pass.OPERATORS, Pass.SURVEY):
-            self.work.append(survey.of_trace(file.read_bytes(), frozenset()))
+        if self._pass in (Pass.OPERATORS, Pass.SURVEY, Pass.LAYERS):
+            content = file.read_bytes()
+            self._shapes_keep_tensors |= _FORWARD_GRADIENTS in content
+            if self._pass is not Pass.LAYERS:
+                self.work.append(survey.of_trace(content, frozenset()))
         if self._pass is Pass.SURVEY:
             file.unlink()
         else:

@@ -111,7 +111,7 @@ def _of_sequence(path: str, sequence: Any) -> Iterator[Plan]:
         forward = functools.partial(checkpoint_sequential, sequence, segments, use_reentrant=False)
         call = f"checkpoint_sequential({'.'.join(filter(None, ['model', path]))}, {segments}, x, use_reentrant=False)"
         applied = functools.partial(_with_forwards, {sequence: forward})
-        yield Plan([path or "(model)"], f"Call it as torch.utils.checkpoint.{call}.", applied)
+        yield Plan([path or "the model"], f"Call it as torch.utils.checkpoint.{call}.", applied)
 
 
 @contextmanager

@@ -96,7 +96,7 @@ class TorchInspector(Inspector):
                 break
             count += 1
             saved.update((block.key, block) for each in graphs.saved(node) for block in self.blocks(each))
-        return GraphPart(count, list(saved.values()), share, count, min(numbers), earlier)
+        return GraphPart(count, list(saved.values()), share, count, min(numbers), max(numbers), earlier)
 
     def device_bytes(self) -> tuple[int | None, int | None]:
         if not self.devices:
@@ -138,7 +138,9 @@ class TorchInspector(Inspector):
             counted.add(block.key)
         return total
 
-    def activations(self, arrays: Sequence[Any], counted: set[int], on_device: bool) -> list[Held]:
+    def activations(
+        self, arrays: Sequence[Any], frames: Sequence[FrameType], counted: set[int], on_device: bool
+    ) -> list[Held]:
         """By block, since a node with no weight can only be given to the layer before it."""
         nodes = [node for _, node in itertools.islice(graphs.newest_first(arrays), NODES_AT_FAILURE)]
         owners, sizes, layer = self._owners(), Counter[str](), ""
@@ -152,6 +154,9 @@ class TorchInspector(Inspector):
             for name, size in sizes.items():
                 coarser[".".join(name.split(".")[:depth])] += size
             sizes = coarser if len(+coarser) > 2 else sizes
+        in_model = list(itertools.dropwhile(lambda frame: frame.f_code.co_name != private_api.MODULE_CALL, frames))
+        local = [value for frame in in_model for name, value in variables(frame).items() if name not in frame.f_globals]
+        sizes["values in use"] = self.new_bytes([*arrays, *tensors.within(local)], counted, on_device)
         return [Held(HolderKind.ACTIVATIONS, name or "(model)", size) for name, size in (+sizes).most_common()]
 
     def _owners(self) -> dict[int, str]:

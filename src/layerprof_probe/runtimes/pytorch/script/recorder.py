@@ -53,7 +53,9 @@ class ScriptRecorder(TorchRecorder):
     @property
     def single(self) -> tuple[Pass, ...]:  # type: ignore[override]
         """A CPU's kernels are left out, since its libraries print them to the script's stdout."""
-        return () if self._roots.has_own_profiler else (Pass.MEMORY,)
+        if self._roots.has_own_profiler:
+            return ()
+        return (Pass.SHAPES, Pass.MEMORY) if self._shapes_keep_tensors else (Pass.MEMORY,)
 
     @property
     def uses_profiler(self) -> bool:  # type: ignore[override]
