@@ -54,5 +54,5 @@ def test_a_workspace_is_no_more_than_its_layer_holds(shared):
 
 def test_a_source_that_cannot_tell_says_so(shared, cli):
     assert "cannot tell" in findings(shared / "released/75e8b8d/xsp-types.lprof")[0]["evidence"]
-    said = cli("show", shared / "traces/kineto/mi210-gpu-only.json.gz", "--table", "findings").stderr
-    assert "no kernel is tied to a layer" in " ".join(said.split())
+    said = cli("show", shared / "cases/traces/no_operators.json", "--table", "findings").stderr
+    assert "It lacks operators" in " ".join(said.split())

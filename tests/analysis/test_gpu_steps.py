@@ -32,7 +32,7 @@ def test_idle_time_has_its_cause_and_its_range(tmp_path):
         event("cuda_runtime", "cudaStreamSynchronize", 400, 130),
     ]
     profile = traces.load(tmp_path, events)
-    assert profile.table("idle").rows() == [
+    assert profile.table("idle").drop("operator").rows() == [
         ("data", "DataLoader", 300, 30),
         ("host", "loss", 200, 20),
         ("host", None, 50 + 70, 12),

@@ -70,8 +70,9 @@ def test_no_code_compares_splits_or_searches_a_sentence(package):
 
 def test_every_kind_of_finding_has_advice_for_any_runtime():
     flags = {name: False for name, kind in Situation.__annotations__.items() if kind is bool}
-    situation = Situation(precision="float32", faster_types=["float16"], **flags)
-    for kind in FindingKind:
+    situation = Situation(precision="float32", faster_types=["float16"], category="matmul", **flags)
+    # The remedy for memory that grows or runs out comes with its holder.
+    for kind in set(FindingKind) - {FindingKind.OUT_OF_MEMORY, FindingKind.MEMORY_GROWS}:
         assert advice.general(kind, situation).endswith("."), kind
 
 

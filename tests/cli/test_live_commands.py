@@ -97,7 +97,7 @@ def test_a_failing_model_gets_its_own_traceback_or_signal(cli, factory, message)
     error = cli("run", f"{FACTORIES}:{factory}", status=3).stderr
     assert message in error and ("factories.py" in error or factory == "is_killed")
     assert "The system ran out of memory" not in error
-    assert not list(cli.folder.iterdir())
+    assert bool(list(cli.folder.iterdir())) == (factory == "exhausts_memory")
 
 
 def test_timeout(cli):

@@ -31,7 +31,7 @@ def test_every_kineto_trace_gives_its_figures_to_the_nanosecond(shared, public):
         profile = public(f"kineto/{file}")
         found = profile.table("kernels").filter(kind="kernel")
         assert (*kernels(profile), found["name"].n_unique()) == (count, total, names), file
-        assert found.filter(layer=NO_LAUNCH).height == unlaunched, file
+        assert found["layer"].str.starts_with(NO_LAUNCH).sum() == unlaunched, file
         top = profile.table("operators").filter(pl.col("device_us") > 0).select("name", "device_us").rows()[:1]
         assert top == [(operator, operator_us)] * bool(operator), file
 

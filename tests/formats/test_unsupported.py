@@ -29,21 +29,10 @@ def zipped(*names):
     return packed.getvalue()
 
 
-KEY_AVERAGES = """----------  ----------  --------  -----------  ---------  ------------  ----------
-      Name  Self CPU %  Self CPU  CPU total %  CPU total  CPU time avg  # of Calls
-  aten::mm      90.00%   9.000us       90.00%    9.000us       9.000us           1
-Self CPU time total: 10.000us
-"""
 SNAPSHOT = {"segments": [{"address": 1, "total_size": 2}], "device_traces": [[]]}
 # A packet with a clock snapshot, and one with a timestamp and a track's event.
 PERFETTO = b"\n\x0a\x32\x06\n\x04\x08\x06\x10\x01\x50\x01" + b"\n\x08\x40\x01\x5a\x02\x48\x01\x50\x01"
 FILES = {
-    "key averages": (KEY_AVERAGES.encode(), "key_averages.*export_chrome_trace"),
-    "key averages from PowerShell": (KEY_AVERAGES.encode("utf-16"), "key_averages"),
-    "nsys summary": (
-        b"Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),StdDev (ns),Name\n100.0,8,1,8.0,8.0,0.0,gemm\n",
-        "nsys stats.*nsys export --type sqlite",
-    ),
     "nsys trace": (b"Start (ns),Duration (ns),CorrId,GrdX,Device,Strm,Name\n1,8,2,1,H100,7,gemm\n", "nsys stats"),
     "rocprof summary": (
         b'"Name","Calls","TotalDurationNs","AverageNs","Percentage"\n"gemm",1,8,8,100.0\n',
@@ -58,7 +47,7 @@ FILES = {
     "nvvp": (database("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME", "StringTable"), "nvprof.*nsys"),
     "other database": (database("customers"), "SQLite database, but not"),
     "perfetto": (PERFETTO, "Perfetto's protobuf.*own trace"),
-    "snapshot": (pickle.dumps(SNAPSHOT), "memory snapshot.*profile_memory=True"),
+    "snapshot": (pickle.dumps(SNAPSHOT), "no memory snapshot, or a damaged one"),
     "checkpoint": (zipped("model/data.pkl", "model/version"), "saved model.*layerprof run"),
     "workbook": (zipped("[Content_Types].xml", "xl/workbook.xml"), "spreadsheet.*CSV"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
@@ -88,7 +77,7 @@ def test_a_pickle_is_never_opened(tmp_path):
             return open, (str(tmp_path / "opened"), "w")
 
     (tmp_path / "input").write_bytes(pickle.dumps(SNAPSHOT | {"extra": MakesAFile()}))
-    with pytest.raises(layerprof.InputError, match="memory snapshot"):
+    with pytest.raises(layerprof.InputError, match="is not opened"):
         layerprof.load(tmp_path / "input")
     assert not (tmp_path / "opened").exists()
 

@@ -28,7 +28,9 @@ def kernel(name, start, duration, correlation, stream=7):
 
 
 def write(path, events, **header):
-    path.write_text(json.dumps({"schemaVersion": 1, **header, "traceEvents": events}, indent=1))
+    path.write_text(
+        json.dumps({"schemaVersion": 1, **header, "traceEvents": events}, indent=1 if len(events) < 10_000 else None)
+    )
     return path
 
 

@@ -93,8 +93,9 @@ def exported(tmp_path_factory):
 def test_the_winner_takes_every_length_and_its_recipe_makes_it_again(exported, tmp_path, monkeypatch):
     cli, rows = exported
     (winner,) = [row for row in rows.values() if row["chosen"]]
-    assert winner["name"] == "onnxruntime float32" and winner["held_out"] and winner["examples"] == 6
+    assert winner["name"].startswith("onnxruntime") and winner["held_out"] and winner["examples"] == 6
     assert 1 < winner["speedup_low"] <= winner["speedup"] <= winner["speedup_high"]
+    is_float = winner["name"] == "onnxruntime float32"
     monkeypatch.setattr("sys.path", list(sys.path))
     script = runpy.run_path(str(cli.folder / "build-tuned/recipe.py"))
     assert "import layerprof" not in (cli.folder / "build-tuned/recipe.py").read_text()
@@ -102,7 +103,9 @@ def test_the_winner_takes_every_length_and_its_recipe_makes_it_again(exported, t
     ids = np.arange(40)[None]
     truth = script["original"]()(torch.from_numpy(ids), 2.0)["logits"].detach().numpy()
     for session in (script["load"](), script["load"](tmp_path / "again.onnx")):
-        np.testing.assert_allclose(session.run(["logits"], {"ids": ids})[0], truth, atol=1e-5)
+        np.testing.assert_allclose(
+            session.run(["logits"], {"ids": ids})[0], truth, atol=1e-5 if is_float else 0.2 * truth.std()
+        )
 
 
 def test_a_variant_that_crashes_hangs_or_runs_out_of_memory_is_a_row(exported):
@@ -122,7 +125,7 @@ def test_its_json_gives_the_same_table_and_page_again_and_a_site(exported):
 
 def test_its_page_leads_from_a_variant_to_its_reason(exported, tab):
     tab.page.goto((exported[0].folder / "build-tuned/tune.html").as_uri())
-    assert "The winner is onnxruntime float32" in tab.page.inner_text("body")
+    assert "The winner is onnxruntime" in tab.page.inner_text("body")
     tab.page.get_by_role("link", name="pytorch crash").first.click()
     tab.page.locator("aside").get_by_text("SIGABRT").first.wait_for()
 

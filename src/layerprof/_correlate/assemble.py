@@ -13,6 +13,7 @@ from .identity import identify, with_occurrence
 from .nesting import indexes, nullable, take
 
 NO_LAUNCH, GRAPH_REPLAY, NO_LAYER = "(no launch recorded)", "(graph replay)", "(launched outside any layer)"
+NO_OPERATOR = "(copied outside any layer)"
 
 
 def assemble(
@@ -28,7 +29,7 @@ def assemble(
     `parents` has the `span` and `module` of each call of a module that is not itself a layer. `steps` also has
     `outside_ns`, the time in the user's own code.
     """
-    parent, launch = indexes(spans["parent"]), indexes(spans["launched_by"])
+    parent, launch = nesting.callers(spans), indexes(spans["launched_by"])
     is_run = nesting.among(spans, runs["span"])
     root = nesting.nearest(parent, is_run)
     device = nesting.mask(spans, on_device)
@@ -59,9 +60,9 @@ def assemble(
 def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) -> pl.DataFrame:
     """Runs for device work that no layer can claim, under names that say why. They keep it in the totals.
 
-    The kernels of a graph's replay are grouped by family.
+    The kernels of a graph's replay are grouped by family, and so are all where no layer has any.
     """
-    work = spans.select("span", "launched_by").with_columns(root=root).filter(device)
+    work = spans.select("span", "kind", "launched_by").with_columns(root=root).filter(device)
     is_replay = pl.Series(nesting.mask(spans, named(spans, GRAPH_LAUNCH))).gather(work["launched_by"])
     name = (
         pl.when(is_replay)
@@ -70,12 +71,15 @@ def _strays(spans: pl.DataFrame, device: nesting.Mask, root: nesting.Indexes) ->
         .then(None)
         .when(pl.col("launched_by").is_null())
         .then(pl.lit(NO_LAUNCH))
+        .when(pl.col("kind") == SpanKind.COPY)
+        .then(pl.lit(NO_OPERATOR))
         .otherwise(pl.lit(NO_LAYER))
     )
     strays = work.with_columns(name=name).drop_nulls("name").select("span", "name")
     kernels = spans["name"].gather(strays["span"]).cast(pl.String)
-    families = {each: family(each) for each in kernels.filter(strays["name"] == GRAPH_REPLAY).unique()}
-    inferred = pl.when(name=GRAPH_REPLAY).then(kernels.replace_strict(families, default=None, return_dtype=pl.String))
+    kernels = pl.select(pl.when((strays["name"] == GRAPH_REPLAY) | (work["root"] < 0).all()).then(kernels)).to_series()
+    families = {each: family(each) for each in kernels.unique().drop_nulls()}
+    inferred = pl.lit(kernels.replace_strict(families, default=None, return_dtype=pl.String))
     return strays.with_columns(
         name=pl.concat_str("name", inferred, separator="/", ignore_nulls=True),
         type=pl.coalesce(inferred, "name"),

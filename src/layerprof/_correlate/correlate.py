@@ -8,7 +8,7 @@ import polars as pl
 from .._model.recording import Recording
 from .._model.schema import numbered
 from .._model.trace import Trace
-from . import nesting, notes, replay, shapes, stated_memory, step_choice, steps, unfit_steps
+from . import nesting, notes, repeats, replay, shapes, start_up, stated_memory, step_choice, steps, unfit_steps
 from .assemble import assemble
 from .identity import with_occurrence
 from .layers import find_layers
@@ -29,7 +29,9 @@ def correlate(trace: Trace) -> Recording:
             recording = step_choice.in_trace(recording)
     else:
         recording = _of_table(trace)
-    return recording.replace(calls=trace.signatures.frame(), modules=trace.modules, counters=trace.counters)
+    return recording.replace(
+        calls=trace.signatures.frame(), modules=trace.modules, counters=trace.counters, totals=trace.totals
+    )
 
 
 def _ranks(trace: Trace) -> Iterator[tuple[int, pl.DataFrame]]:
@@ -53,16 +55,20 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
     spans = nesting.link(events)
     if "is_replayed" in spans:
         spans = spans.with_columns(duration_ns=pl.when("is_replayed").then(0).otherwise("duration_ns"))
+    is_marked = bool(marks.height)
+    if not is_marked and not manifest.is_live:
+        marks = repeats.inferred_steps(spans, has_true_modules="is_range" not in trace.subjects)
+        manifest.steps_inferred |= bool(marks.height)
     step_table, spans = steps.divide(spans, marks)
-    if trace.may_stop_mid_step and marks.height:
+    if trace.may_stop_mid_step and (is_marked or (marks.height and trace.cut_short)):
         step_table = steps.without_unfinished(step_table, spans, manifest, trace.cut_short)
     if not manifest.is_live:
         if manifest.on_accelerator and not trace.cut_short:
             step_table = unfit_steps.without_lossy(step_table, spans, manifest)
         manifest.marks_steps = bool(marks.height)
-        if manifest.on_accelerator and not marks.height:
-            manifest.notes.append(notes.no_steps_marked())
-        step_table = unfit_steps.without_cold(step_table, spans, manifest)
+        step_table = start_up.set_apart(step_table, spans, manifest, trace.start_up_causes)
+        step_table = unfit_steps.without_stall(step_table, spans, manifest)
+        spans = nesting.with_callers(spans) if trace.is_nested else spans
     phases = step_table.select("start_ns", "phase").drop_nulls() if "phase" in step_table else trace.phases
     runs, parents = find_layers(spans, trace, phases) if trace.is_nested else _stated_layers(spans, trace)
     runs = shapes.with_shapes(runs, spans, trace.signatures)

@@ -41,7 +41,7 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
     operators = spans.select("span", type="name").filter(chosen).with_columns(pl.col("type").cast(pl.String))
     operators = operators.with_columns(kind=pl.lit(LayerKind.OPERATOR.value))
     if spans["launched_by"].count():
-        in_no_layer = nesting.nearest(parent, chosen | nesting.among(spans, leaves["span"])) < 0
+        in_no_layer = nesting.nearest(nesting.callers(spans), chosen | nesting.among(spans, leaves["span"])) < 0
         operators = pl.concat([operators, _direct_launches(spans, in_no_layer, holder)])
     if "location" in spans:
         operators = operators.with_columns(spans["location"].gather(operators["span"]))
@@ -71,7 +71,7 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
     if runs.select(is_outside.any()).item():
         launches = nesting.among(spans, spans["launched_by"].drop_nulls())
         has_launched = pl.Series((launches | nesting.holding(parent, launches))[runs["span"].to_numpy()])
-        runs = runs.filter(~is_outside | has_launched)
+        runs = runs.filter(~is_outside.fill_null(False) | has_launched)
         runs = runs.with_columns(phase=pl.when(is_outside).then(pl.lit("forward")).otherwise("phase"))
     return runs, modules.filter(~pl.col("leaf")).select("span", module="path")
 
@@ -81,7 +81,7 @@ def _direct_launches(spans: pl.DataFrame, in_no_layer: nesting.Mask, holder: nes
     if not in_no_layer[spans["launched_by"].drop_nulls().to_numpy()].any():
         return pl.DataFrame(schema={"span": pl.Int32, "type": pl.String, "kind": pl.String})
     is_range = mask(spans, pl.col("kind") == SpanKind.ANNOTATION) & ~flagged(spans, "is_frame")
-    around = nesting.nearest(indexes(spans["parent"]), is_range)
+    around = nesting.nearest(nesting.callers(spans), is_range)
     loose = in_no_layer & (np.maximum(around, holder) >= 0) & ~mask(spans, named(spans, GRAPH_LAUNCH))
     work = spans.select("launched_by", "name").filter(np.append(loose, False)[indexes(spans["launched_by"])])
     work = work.unique("launched_by", keep="first", maintain_order=True)
@@ -128,13 +128,19 @@ def _with_phases(runs: pl.DataFrame, spans: pl.DataFrame, node: nesting.Indexes,
     if marks.height:
         place = marks["start_ns"].search_sorted(runs["start_ns"], side="right").cast(pl.Int64) - 1
         return runs.with_columns(phase=marks["phase"].gather(place.clip(0)), segment=place)
-    optimizer = nesting.nearest(indexes(spans["parent"]), flagged(spans, "is_optimizer"))
-    at = runs["span"].to_numpy()
+    parent, at = indexes(spans["parent"]), runs["span"].to_numpy()
+    optimizer, data = (nesting.nearest(parent, flagged(spans, flag))[at] >= 0 for flag in ("is_optimizer", "is_data"))
+    is_gradient, lane = pl.lit(pl.Series(node[at] >= 0)), pl.lit(spans["lane"].gather(at))
+    # Where the backward pass has a thread of its own, that also adds up gradients between the nodes.
+    others = (~is_gradient).sum().over(lane)
+    in_backward_thread = (is_gradient.mean().over(lane) > 0.3) & (others < others.max())
     phase = (
-        pl.when(pl.Series(node[at] >= 0))
+        pl.when(is_gradient | in_backward_thread)
         .then(pl.lit("backward"))
-        .when(pl.Series(optimizer[at] >= 0))
+        .when(pl.Series(optimizer))
         .then(pl.lit("optimizer"))
+        .when(pl.Series(data))
+        .then(None)
         .otherwise(pl.lit("forward"))
     )
     return runs.with_columns(phase=phase, segment=0)

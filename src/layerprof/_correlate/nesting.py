@@ -4,7 +4,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from .._model.schema import numbered
+from .._model.schema import SpanKind, numbered
 from .._model.trace import end_ns, on_device
 
 Indexes = npt.NDArray[np.int32]
@@ -73,6 +73,35 @@ def _parents(
             parent[open_] = parent[parent[open_]]
             open_ = open_[parent[open_] >= 0]
     return parent
+
+
+def with_callers(spans: pl.DataFrame) -> pl.DataFrame:
+    """Adds `caller`, where a thread with no ranges launched work while the one thread that has them was in one.
+
+    That is how a backward pass runs.
+    """
+    launches = spans.select("span", "lane", "start_ns", "parent")[spans["launched_by"].drop_nulls().unique()]
+    launches = launches.filter(pl.col("parent").is_null()).sort("start_ns")
+    if not launches.height:
+        return spans
+    is_range = mask(spans, pl.col("kind").is_in([SpanKind.MODULE, SpanKind.ANNOTATION])) & ~flagged(spans, "is_frame")
+    ranges = spans.select("span", "lane", "start_ns", end_ns).filter(is_range)
+    if ranges["lane"].n_unique() != 1:
+        return spans
+    launches = launches.filter(pl.col("lane") != ranges["lane"][0])
+    at, parent = launches["start_ns"].to_numpy(), indexes(spans["parent"])
+    end = spans.select(end_ns).to_series().to_numpy()
+    # The last range to have begun, or the first around it that has not ended.
+    found = np.append(ranges["span"].to_numpy(), -1)[np.searchsorted(ranges["start_ns"], at, side="right") - 1]
+    while (has_ended := (found >= 0) & (end[found] < at)).any():
+        found[has_ended] = parent[found[has_ended]]
+    caller = parent.copy()
+    caller[launches["span"].to_numpy()] = found
+    return spans.with_columns(caller=nullable(caller))
+
+
+def callers(spans: pl.DataFrame) -> Indexes:
+    return indexes(spans["caller" if "caller" in spans else "parent"])
 
 
 def nearest(parent: Indexes, wanted: Mask) -> Indexes:

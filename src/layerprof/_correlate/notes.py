@@ -32,11 +32,6 @@ def process_used_several_devices(devices: int) -> str:
 
 
 @note
-def no_steps_marked() -> str:
-    return "The trace marks no steps, so all of it is one, with any start-up and pauses."
-
-
-@note
 def replays_matched(replays: int, by_name: bool) -> str:
     if by_name:
         how = "and each kernel's name was checked"

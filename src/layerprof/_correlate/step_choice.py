@@ -73,7 +73,7 @@ def of_layers_pass(recording: Recording) -> Variation:
 
 def in_trace(recording: Recording) -> Recording:
     """The trace with its choice made. A trimmed mean of steps that differ would leave out part of their work."""
-    steps = recording["steps"].filter("complete", ~pl.col("warmup"))
+    steps = recording["steps"].filter("complete", ~pl.col("warmup"), pl.col("excluded_because").is_null())
     if _has_rare_layers(recording, steps):
         recording.manifest.variation = Variation(Pattern.IRREGULAR)
         recording.manifest.notes.append(step_notes.steps_run_different_layers())

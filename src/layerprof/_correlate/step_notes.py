@@ -11,7 +11,7 @@ def steps_interrupted(steps: int, reason: str) -> str:
 
 @note
 def stalled_steps_left_out(steps: int) -> str:
-    return f"{steps} step(s) were left out, in which the models were far slower than on other such inputs."
+    return f"Left out {plural(steps, 'step')} in which the model was far slower than in others of the same work."
 
 
 @note

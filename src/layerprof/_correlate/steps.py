@@ -22,8 +22,7 @@ def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.D
     Whatever lies outside the marks, or is left from before the recording, goes to a last step that is not complete,
     so it counts only in totals.
     """
-    whole = spans.select(pl.col("start_ns").min(), duration_ns=end_ns.max() - pl.col("start_ns").min())
-    marks = marks.sort("start_ns") if marks.height else whole
+    marks = marks.sort("start_ns") if marks.height else _whole_stretch(spans)
     begins, ends = (column.to_numpy() for column in marks.select("start_ns", end_ns))
     start = spans["start_ns"].to_numpy()
     outside = len(begins)
@@ -49,6 +48,13 @@ def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.D
     if (step == outside).any():
         steps = pl.concat([steps, pl.DataFrame({"complete": [False]})], how="diagonal")
     return plain_steps(steps), spans.with_columns(step=step)
+
+
+def _whole_stretch(spans: pl.DataFrame) -> pl.DataFrame:
+    """A profiler goes on recording calls of the device's API for a while after it is stopped."""
+    is_work = mask(spans, pl.col("kind") != SpanKind.LAUNCH)
+    start, end = pl.col("start_ns").min(), (end_ns.filter(pl.Series(is_work)) if is_work.any() else end_ns).max()
+    return spans.select(start, duration_ns=end - start)
 
 
 def _backlog(spans: pl.DataFrame, launched: Mask, orphan: Mask) -> Mask:
@@ -107,7 +113,8 @@ def without_unfinished(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manif
         .filter("complete")
     )
     events = pl.col("events")
-    is_stub = (pl.col("step") == pl.col("step").max()) & (events < events.median() / 2)
+    usual = events.median().over("phase") if "phase" in counts else events.median()
+    is_stub = (pl.col("step") == pl.col("step").max()) & (events < usual / 2)
     whole = (events > 0) & ~is_stub
     if cut_short:
         # A file lists its events kind by kind, so a step is whole only if each kind goes on past its end.

@@ -1,16 +1,19 @@
-"""The steps of a trace that do not stand for the others: those that lost kernels, and a cold first one."""
+"""The steps of a trace that do not stand for the others: those that lost kernels, and one that stalled."""
 
 import polars as pl
 
 from .._model.kernel_names import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, KERNEL_LAUNCH
 from .._model.manifest import Manifest
 from .._model.schema import SpanKind
-from .._model.trace import named, on_device
+from .._model.trace import end_ns, named, on_device
 from . import nesting, step_notes
+from .start_up import JITTER_NS, has_other_shapes
+from .step_choice import STALL_RATIO, Exclusion
 
-#: A first step is cold if it takes this many times the middle one of the rest, or the second figure where the evidence
-#: is weak: only one step follows, or the difference is within a scheduler's jitter.
-COLD_RATIO, CLEAR_COLD_RATIO, JITTER_NS = 2, 5, 1_000_000
+#: So many steps that lost nothing are enough to stand for the others.
+ENOUGH_STEPS = 3
+#: From this share of the counted steps' launches, lost kernels leave no figure of the device to trust.
+LOST_SHARE = 0.1
 #: No clock is wrong by this much.
 SKEW_NS = 10**9
 
@@ -25,7 +28,7 @@ def without_timeless_work(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def without_lossy(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
-    """Steps with launches that have no kernel are set aside, if at least half have none such."""
+    """Steps with launches that have no kernel are set aside, if enough have none such."""
     is_launch = nesting.mask(
         spans, (pl.col("kind") == SpanKind.LAUNCH) & named(spans, f"{KERNEL_LAUNCH}|{GRAPH_LAUNCH}")
     )
@@ -47,9 +50,19 @@ def without_lossy(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) 
         return steps
     is_lossy = pl.col("step").is_in(lost["step"].implode())
     lossy, whole = steps.filter("complete", is_lossy).height, steps.filter("complete", ~is_lossy).height
-    left_out = lossy if whole >= lossy else 0
+    left_out = lossy if whole >= min(lossy, ENOUGH_STEPS) else 0
     manifest.notes.append(step_notes.kernels_lost(lost.height, int(is_launch.sum()), left_out))
-    return steps.with_columns(pl.col("complete") & ~is_lossy) if whole >= lossy else steps
+    if left_out:
+        return steps.with_columns(pl.col("complete") & ~is_lossy)
+    is_counted = pl.col("step").is_in(steps.filter("complete")["step"].implode())
+    launches = spans.select("step").filter(pl.Series(is_launch) & is_counted)
+    if whole + lossy == 1:
+        # A profiler that stops with work still queued has all that the device did until then.
+        last_answered = spans["start_ns"].filter(has_work).max()
+        device_end = spans.select(end_ns.filter(on_device).max()).item()
+        lost = lost.filter(~pl.col("start_ns").is_between(last_answered, device_end).fill_null(False))
+    manifest.lost_kernels |= lost.filter(is_counted).height > LOST_SHARE * launches.height
+    return steps
 
 
 def in_capture(spans: pl.DataFrame, launches: pl.DataFrame) -> pl.Series:
@@ -57,23 +70,15 @@ def in_capture(spans: pl.DataFrame, launches: pl.DataFrame) -> pl.Series:
     return begins.search_sorted(launches["start_ns"]) > ends.search_sorted(launches["start_ns"])
 
 
-def without_cold(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
-    whole = steps.filter("complete").drop_nulls("duration_ns")
-    if "phase" in whole and whole.height:
-        whole = whole.filter(pl.col("phase").eq_missing(whole["phase"][0]))
-    if whole.height < 2:
+def without_stall(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
+    """Of three or four steps none is trimmed, so one pause of the machine would pass for a slow layer."""
+    counted = steps.filter("complete", ~pl.col("warmup")).drop_nulls("duration_ns").sort("duration_ns")
+    if manifest.on_accelerator or counted.height not in (3, 4) or "phase" in counted:
         return steps
-    first, usual = whole["duration_ns"][0], whole.select(pl.col("duration_ns").slice(1).median()).item()
-    ratio = COLD_RATIO if whole.height > 2 and first - usual > JITTER_NS else CLEAR_COLD_RATIO
-    if first <= usual * ratio or _has_other_shapes(whole, spans):
+    quickest, *_, next_slowest, slowest = counted["duration_ns"]
+    is_alone = slowest > STALL_RATIO * next_slowest + JITTER_NS and next_slowest < STALL_RATIO * quickest
+    events = spans["step"].value_counts().join(counted, on="step").sort("duration_ns")["count"]
+    if not is_alone or events[-1] != events[0] or has_other_shapes(spans, counted["step"][-1], counted["step"][0]):
         return steps
-    manifest.notes.append(step_notes.cold_step_left_out(first, usual))
-    return steps.with_columns(warmup=pl.col("step") == whole["step"][0])
-
-
-def _has_other_shapes(steps: pl.DataFrame, spans: pl.DataFrame) -> bool:
-    """A cold step may run more than a later one, but it runs all that the later one does."""
-    if "call" not in spans:
-        return False
-    first, second = (set(spans.filter(step=step)["call"].drop_nulls()) for step in steps["step"][:2])
-    return len(second - first) > len(second) / 4
+    manifest.notes.append(step_notes.stalled_steps_left_out(1))
+    return steps.with_columns(excluded_because=pl.when(step=counted["step"][-1]).then(pl.lit(Exclusion.STALLED.value)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import polars as pl
@@ -17,6 +18,7 @@ from .source import Source
 #: Bounded, so that a search stays linear and a value stays finite.
 NUMBER = r"\d{1,12}(?:\.\d{1,20})?(?:e[-+]?\d\d?)?"
 MOST_NS = 2**62
+MOST_LINES = 10_000_000
 #: A serial console drops a few into text. More in the first kilobyte mean a binary file.
 _STRAY_NULS = 8
 _LONGEST_MARK = 256
@@ -52,8 +54,10 @@ def mentions(source: Source, marks: re.Pattern[bytes]) -> bool:
     """Whether the file is text with one of a tool's marks anywhere in it."""
     if _JSON.match(source.head) or source.head[:1024].count(b"\0") > _STRAY_NULS:
         return False
-    tail = b""
+    tail, count = b"", 0
     for chunk in source.again().chunks():
+        if (count := count + chunk.count(b"\n")) >= MOST_LINES:
+            raise _too_long(source)
         window = tail + chunk
         if marks.search(window):
             return True
@@ -63,8 +67,15 @@ def mentions(source: Source, marks: re.Pattern[bytes]) -> bool:
 
 def lines(source: Source) -> list[Line]:
     """Those that are not blank."""
+    counts = accumulate(chunk.count(b"\n") for chunk in source.again().chunks())
+    if any(count >= MOST_LINES for count in counts):
+        raise _too_long(source)
     text = _COLOUR.sub("", source.text()).replace("\0", "").replace("\N{NO-BREAK SPACE}", " ")
     return [Line(number, line.rstrip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+
+def _too_long(source: Source) -> InputError:
+    return source.broken(f"has over {MOST_LINES:,} lines, the limit for a log. Keep the part that has the table.")
 
 
 def run_around(log: Sequence[Line], number: int, first_line: str) -> str:

@@ -29,3 +29,13 @@ def lines_are_not_rows(lines: int, first_line: int) -> str:
 @note
 def encoding_guessed(encoding: str) -> str:
     return f"The file's encoding was guessed to be {encoding}. If names look wrong, save it as UTF-8."
+
+
+@note
+def totals_of_all_steps() -> str:
+    return "This is a summary. Its times are totals over all that was recorded, with any start-up."
+
+
+@note
+def names_are_shortened(rows: int) -> str:
+    return f"The tool cut {rows:,} of the names short."

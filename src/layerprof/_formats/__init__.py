@@ -8,16 +8,20 @@ from .._model.trace import Trace
 from .._runtimes import all_runtimes, runtime
 from .._runtimes.base.runtime import Format
 from . import notes, unsupported
-from .nsight import compute, systems
+from .nsight import compute, report, stats, systems
 from .xsp import jaeger, tables
 
 #: Two runtimes may share a format.
 _OF_RUNTIMES = list(dict.fromkeys(each for known in all_runtimes() for each in known.formats))
 #: A log is searched to its end, and another tool's file may quote one, so these are tried after all the others.
-_LOGS = [each for each in _OF_RUNTIMES if each.printed_by]
+_LOGS = [
+    *(each for each in _OF_RUNTIMES if each.printed_by),
+    Format("nsight-stats", stats.recognises, stats.read, printed_by="nsys stats"),
+]
 #: The first to recognise a file reads it, so loose text comes last.
 FORMATS = [
     Format("nsight-systems", systems.recognises, systems.read),
+    Format("nsight-systems", report.recognises, report.read),
     *(each for each in _OF_RUNTIMES if each not in _LOGS),
     Format("xsp-jaeger", jaeger.recognises, jaeger.read),
     Format("nsight-compute", compute.recognises, compute.read),
@@ -54,7 +58,7 @@ def _read_log(source: Source) -> Trace:
     if not traces:
         raise InputError(" ".join(dict.fromkeys(errors)))
     if len(traces) > 1:
-        titles = " and ".join(runtime(trace.manifest.runtime).title for trace in traces)
+        titles = " and ".join(runtime(trace.manifest.runtime).title or "nsys" for trace in traces)
         raise source.broken(f"holds tables from {titles}. Save each tool's output in a file of its own.")
     for reason in errors:
         traces[0].manifest.notes.append(notes.other_tools_output_left_out(reason))

@@ -61,12 +61,7 @@ _KINDS = [
     ),
     Kind("a web page", "If a download gave it, fetch the raw file instead.", [rb"(?i)\A\s*<(!doctype html|html)"]),
     Kind(
-        "the text of PyTorch's key_averages().table(), which has totals by operator but no layers",
-        _PYTORCH,
-        [rb"Self CPU", rb"CPU total|CPU time total"],
-    ),
-    Kind(
-        "a report of nsys stats, which has no layers",
+        "a report of nsys stats, but no summary of kernels or of NVTX ranges",
         _NSYS,
         [rb"Total Time \(\w+\)|Start \(ns\)|Start\(sec\)", rb"Instances|Num Calls|Operations|Count|CorrId|StdDev"],
     ),
@@ -116,8 +111,8 @@ def _fits(kind: Kind, start: bytes) -> bool:
 
 def describe(source: Source) -> str | None:
     """The rest of a sentence that begins with the file's name."""
-    if source.magic.startswith(b"NVIDIA Tegra Profiler") or source.path.suffix in (".nsys-rep", ".qdrep", ".ncu-rep"):
-        return "is in Nsight's own format. Convert it with nsys export --type sqlite, or ncu --import FILE --csv."
+    if source.path.suffix == ".ncu-rep":
+        return "is in Nsight Compute's own format. Convert it with: ncu --import FILE --csv"
     for kind in _KINDS:
         # The head is the same bytes, unless they are text in UTF-16.
         if _fits(kind, source.magic) or _fits(kind, source.head):

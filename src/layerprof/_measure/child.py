@@ -132,9 +132,10 @@ class ChildProbe(Probe):
             return Failure(FailureKind.DIED, f"The model ended its process, with status {status}.", self._log_tail())
         name, kills = signal.Signals(-status).name, memory.kills()
         reason = f"The model's process was killed by {name}."
-        if name == "SIGKILL" and (peak_bytes := memory.children_peak_bytes()):
-            reason += f" Its peak memory was {size(peak_bytes)}."
         if name == "SIGKILL" and kills != self._earlier_kills:
+            # The system kills the largest, so that is this one.
+            if peak_bytes := memory.children_peak_bytes():
+                reason += f" Its peak memory was {size(peak_bytes)}."
             reason += " The system ran out of memory: try a smaller --batch."
             return Failure(FailureKind.OUT_OF_MEMORY, reason, self._log_tail())
         if name == "SIGKILL" and kills is None:

@@ -228,7 +228,10 @@ _DECLARED = [
     ),
     _text("short_name", "The kernel's name without its template arguments."),
     _text("layer", "The layer that launched it. A name in brackets says why there is none."),
-    _text("operator", "The operator; for a kernel, the innermost one around its launch."),
+    _text(
+        "operator",
+        "The operator; for a kernel, the innermost around its launch; for idle time, a slow one on the host.",
+    ),
     _text("stream", "The device and stream that it ran on."),
     Column("rank", pl.Int64, "id", "The rank in a distributed job."),
     Column("step", pl.Int64, "id", "The step, counted from 0 on each rank."),

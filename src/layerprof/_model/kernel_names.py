@@ -6,10 +6,10 @@ import re
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
 #: Kernels that only carry a functor, which is the part that says what they do.
 _CARRIER = re.compile(
-    r"(\w*elementwise\w*_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|Kernel2?|device_kernel|MapPlanKernel)"
+    r"(\w*elementwise\w*_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|[Kk]ernel2?|device_kernel|MapPlanKernel)"
 )
 _CARRIED = re.compile(
-    r"\b(?!gpu_kernel|\w*elementwise|(?:[AB]?Unary|Binary)Functor)(\w+(?:Functor\w*|_kernel\w*|Ops|_cuda)|CUDAFunctor\w+|cutlass\w{8,})"
+    r"\b(?!gpu_kernel|\w*elementwise|(?:[AB]?Unary|Binary)Functor)(\w+(?:Functor\w*|_kernel\w*|Ops|_cuda)|CUDAFunctor\w+|cutlass\w{8,}|cublasGemv(?=\w))"
 )
 COMMUNICATION = (
     r"(?i)nccl|rccl|hccl|xccl|mscclpp|nvshmem|all[-_]?reduce|all[-_]?gather|reduce[-_]?scatter|all[-_]?to[-_]?all"
@@ -37,10 +37,29 @@ FLOAT32_PRODUCT = r"_s(gemm|cudnn)_|^sgemm|simt_sgemm|f32f32_f32f32"
 REORDER = "reorder"
 #: The launch that replays a captured graph.
 GRAPH_LAUNCH = "GraphLaunch"
-#: Calls of a device's API: those that start a kernel, or any work; that wait for the device; and around a capture.
+#: Calls of a device's API: any; those that start a kernel, or any work; that wait for the device; and around a capture.
+API_CALL = r"^(cuda|cu|hip|ze|ur|pi)[A-Z]"
 KERNEL_LAUNCH = r"^((cuda|cu|hip)\w*|[a-z]+)Launch\w*Kernel"
 WORK_LAUNCH = rf"{KERNEL_LAUNCH}|^(cuda|cu|hip)Mem(cpy|set)"
 SYNC = r"^[a-z]+\w*Synchronize|^(cuda|cu|hip)(Memcpy(WithStream|2D|[DH]to[DH])?(_v\d+)?$|Free(Host)?(_v\d+)?$)"
+#: What a device's libraries do only the first time.
+LOADING_CODE = r"(Module|Function) Loading$|^(cu|cuda|hip)(Module|Library)Load"
+START_UP = {
+    "loading GPU code": LOADING_CODE,
+    "starting the device": r"^(cu|hip)(Init|CtxCreate\w*|DevicePrimaryCtxRetain)$|^(cu|roc|hip)(blas|dnn)\w*Create$"
+    r"|^(cuda|hip)(Get|DeviceGet|SetDevice|FuncGet|StreamCreate|StreamIsCapturing)",
+    "compiling": r"^(nvrtc|hiprtc)Compile",
+    "autotuning": r"^(cudnn|miopen)Find",
+}
+#: The type that a library's matmul or convolution computes in is the first whose pattern is in its name.
+_PRECISIONS = {
+    "float8": r"(?i)e4m3|e5m2|fp8",
+    "int8": r"(?i)int8|_i8|_i\d+gemm|imma",
+    "bfloat16": r"(?i)bf16|bfloat16|Cijk_\w{4}_\w{4}_B",
+    "float16": r"(?i)fp?16|half|_h\d+(gemm|cudnn)|hgemm|Cijk_\w{4}_\w{4}_H",
+    "tf32": TF32,
+    "float32": FLOAT32_PRODUCT,
+}
 BEGIN_CAPTURE, END_CAPTURE = "StreamBeginCapture", "StreamEndCapture"
 
 
@@ -51,6 +70,10 @@ def family(name: str) -> str | None:
     if re.search(COMMUNICATION, parts[1]):
         return "collective"
     return next((each for part in parts for each, pattern in FAMILIES.items() if re.search(pattern, part)), None)
+
+
+def precision(name: str) -> str | None:
+    return next((each for each, pattern in _PRECISIONS.items() if re.search(pattern, name[:400])), None)
 
 
 def is_generated(name: str) -> bool:
@@ -66,7 +89,7 @@ def function(name: str) -> str:
         if not count:
             break
     words = re.split(r"[<(]", bare)[0].removeprefix("void ").split("::")
-    return re.sub(r"( \[clone )?\.kd\]?$", "", words[-1].strip()) or name
+    return re.sub(r"( \[clone )?\.kd\]?$", "", words[-1].strip().removeprefix("type ")) or name
 
 
 def short(name: str) -> str:

@@ -49,6 +49,16 @@ class Cell(msgspec.Struct, frozen=True):
     conditions: dict[str, str] = {}
 
 
+class StartUp(msgspec.Struct, frozen=True):
+    """What a trace has besides its steady state."""
+
+    duration_ns: Whole
+    #: The time of each cause that the trace names, longest first.
+    causes: dict[str, Whole] = {}
+    #: Whether no step is free of it, so that it is in the figures.
+    is_in_steps: bool = False
+
+
 def _readable_setting(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_readable_setting, value))
@@ -73,8 +83,12 @@ class Manifest(msgspec.Struct, kw_only=True):
     launch_times: bool = False
     #: Whether layers ran on an accelerator that has no tracer, and were timed on the host by waiting for each.
     upper_bounds: bool = False
-    #: False for a trace that is one step only because it marks none.
+    #: False for a trace that is one step only because it marks none, and nothing in it repeats.
     marks_steps: bool = True
+    steps_inferred: bool = False
+    start_up: StartUp | None = None
+    #: Whether the steps that count lack many of their kernels.
+    lost_kernels: bool = False
     #: The tick of the runtime's clock, where it is coarse enough to matter.
     clock_ns: Whole | None = None
     host: str | None = None

@@ -183,6 +183,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "allocator_in_use_bytes": pl.Int64,
     },
     "counters": {"launch": pl.Int32, "kernel": pl.String, "name": pl.String, "value": pl.Float64},
+    "totals": {"name": pl.String, "kind": SpanKinds, "calls": pl.Int64, "duration_ns": pl.Int64},
 }
 
 #: Any other table that a file lacks is empty, so that a release can add tables and still open older files.

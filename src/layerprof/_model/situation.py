@@ -28,6 +28,8 @@ class Situation:
     #: For a finding about a range, its name is the one type.
     category: str | None = None
     types: Sequence[str] = ()
+    #: Whether most of their time is between other layers, and not at the model's inputs or outputs.
+    is_inside: bool = False
     #: The names of the operators that those layers ran.
     operators: Collection[str] = ()
     #: Of a script. The second is for a finding about its data, with the function that has most of that time.

@@ -47,6 +47,11 @@ class FindingKind(StrEnum):
 class Missing(StrEnum):
     """What a source may lack, and a table or a finding needs."""
 
+    DEVICE_ACTIVITY = "device activity"
+    WHOLE_STEPS = "whole steps"
+    OPERATORS = "operators"
+    STEADY_STATE = "steady state"
+    STEPS = "steps"
     RANGES = "ranges"
     MEMORY = "memory"
     SHAPES = "roofline"

@@ -46,6 +46,8 @@ EVENTS: dict[str, Any] = {
     # A node that may have been made by no event with its sequence number.
     "is_custom_gradient": pl.Boolean,
     "is_optimizer": pl.Boolean,
+    # The wait for a batch.
+    "is_data": pl.Boolean,
     # Copied from the capture of a graph that is being replayed, so it took no time on the host.
     "is_replayed": pl.Boolean,
 }
@@ -94,6 +96,7 @@ _FRAMES = {
     "memory": MEMORY,
     "modules": SCHEMAS["modules"],
     "counters": SCHEMAS["counters"],
+    "totals": SCHEMAS["totals"],
 }
 
 on_device = pl.col("kind").is_in(DEVICE_KINDS)
@@ -117,7 +120,9 @@ class Trace:
     is_nested: bool = False
     #: By an operator's name, the type of the layer that it is, where the two differ.
     layer_types: dict[str, str] = field(default_factory=dict)
-    #: With none, the whole trace is one step.
+    #: By a cause of start-up, a pattern for the names of the runtime's events that are that.
+    start_up_causes: dict[str, str] = field(default_factory=dict)
+    #: With none, they are inferred from what repeats, or else the whole trace is one step.
     steps: pl.DataFrame = field(default_factory=pl.DataFrame)
     #: Whether the profiler may have been stopped in the middle of a step; and whether the file was.
     may_stop_mid_step: bool = False
@@ -132,6 +137,7 @@ class Trace:
     memory: pl.DataFrame = field(default_factory=pl.DataFrame)
     modules: pl.DataFrame = field(default_factory=pl.DataFrame)
     counters: pl.DataFrame = field(default_factory=pl.DataFrame)
+    totals: pl.DataFrame = field(default_factory=pl.DataFrame)
     timer: TimerCost = field(default_factory=TimerCost)
 
     def __post_init__(self) -> None:

@@ -16,7 +16,6 @@ from . import layer_errors
 from .accuracy import Accuracy, Agreement, Basis, Closeness, Estimate, Kind, Output
 from .compare import Comparison
 from .output_judge import CLOSE_COSINE, CLOSE_DB
-from .script_parts import WHOLE_LOOP
 
 MOST_BLAMED, MOST_NAMED = 3, 3
 #: Below this cosine, outputs have nothing to do with each other.
@@ -57,7 +56,7 @@ def sentence(comparison: Comparison) -> str | None:
 
 def _of_scripts(comparison: Comparison, losses: Note) -> str:
     pace = f"B {speed(comparison)}."
-    if whole := next((part for part in comparison.script_parts if part.label == WHOLE_LOOP), None):
+    if whole := next((part for part in comparison.script_parts if part.is_whole_loop), None):
         pace = f"B's whole loop {_pace(whole.a_us / whole.b_us, whole.verdict)}, and its step {speed(comparison)}."
     if any(
         note.is_a(conditions_differ) and "inputs" in note.subjects.get("conditions", ()) for note in comparison.notes

@@ -17,7 +17,6 @@ from . import answer, layer_errors
 from .accuracy import Accuracy, Closeness
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .conditions import labels
-from .script_parts import WHOLE_LOOP
 from .verdicts import LEAST_WHOLE_CHANGE, WHOLE_ALPHA
 
 #: The verdicts that claim a change.
@@ -75,7 +74,7 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
         found.append(("Latency, p95", f"{after / before - 1:+.1%}", f"{duration(before)} → {duration(after)}"))
     for part in comparison.script_parts:
         change = f"{part.b_us / part.a_us - 1:+.1%}" if part.a_us else "from nothing"
-        each = ", for each step" if part.label == WHOLE_LOOP else ""
+        each = ", for each step" if part.is_whole_loop else ""
         found.append((part.label, f"{change}: {part.verdict}{each}", f"{duration(part.a_us)} → {duration(part.b_us)}"))
     for label, (name, written) in FIGURES.items():
         before, after = (figures[name] for figures in comparison.figures)

@@ -26,6 +26,7 @@ class Part:
     a_us: float
     b_us: float
     verdict: str
+    is_whole_loop: bool
 
 
 def of_runs(a: Sequence[Recording], b: Sequence[Recording]) -> list[Part]:
@@ -44,7 +45,7 @@ def of_runs(a: Sequence[Recording], b: Sequence[Recording]) -> list[Part]:
             verdict = _of_pairs(before + LEAST_SHARE * step_us, after + LEAST_SHARE * step_us)
         else:
             verdict = verdicts.far_apart(_samples_us(a[0], label), _samples_us(b[0], label))
-        parts.append(Part(label, float(before.mean()), float(after.mean()), verdict))
+        parts.append(Part(label, float(before.mean()), float(after.mean()), verdict, label == WHOLE_LOOP))
     return parts
 
 

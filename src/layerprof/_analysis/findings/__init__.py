@@ -1,13 +1,17 @@
 """The `findings` table: where time could be won, how much, the evidence, and what to change."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from ..._model.columns import COLUMNS
 from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind
 from ..._model.table import Table
+from ..._model.topics import Missing
+from ..measures.contents import lacks
 from ..measures.times import clock_is_too_coarse
-from ..text import advice, evidence
+from ..text import advice, evidence, missing
 from . import arithmetic, memory, repeated_work, structure, whole_loop, whole_step
 from .diagnosis import Diagnosis
 from .finding import Finding
@@ -23,32 +27,36 @@ FINDING_COLUMNS = [
     "gain_us",
     "location",
 ]
-#: From the whole step inward, and from the particular to the general. Time that one has claimed is not another's.
-RULES = [
-    whole_step.too_many_threads,
-    whole_step.anomaly_detection,
-    whole_step.outside_models,
-    whole_step.data_in_graph,
-    whole_step.communication,
-    whole_step.idle_device,
-    whole_step.optimizer,
-    whole_step.dense_gradients,
-    repeated_work.recomputation,
-    repeated_work.no_cache,
-    repeated_work.converted_weights,
-    structure.compilation,
-    structure.fallbacks,
-    arithmetic.emulated,
-    arithmetic.quantisation,
-    structure.unfused_attention,
-    structure.conversions,
-    structure.overhead,
-    arithmetic.decoding,
-    arithmetic.float32_products,
-    arithmetic.dominant,
-    structure.unfused_operators,
-    arithmetic.below_roof,
-]
+#: Every finding about time needs these.
+ALWAYS_NEEDED = {Missing.DEVICE_ACTIVITY, Missing.WHOLE_STEPS}
+_STEADY, _OPERATORS = {Missing.STEADY_STATE}, {Missing.OPERATORS}
+#: Each with what else it needs. They go from the whole step inward, and from the particular to the general. Time that
+#: one has claimed is not another's.
+RULES: dict[Callable[[Diagnosis], None], set[Missing]] = {
+    whole_step.too_many_threads: set(),
+    whole_step.anomaly_detection: set(),
+    whole_step.outside_models: _STEADY | _OPERATORS,
+    whole_step.data_in_graph: _STEADY,
+    whole_step.communication: _STEADY,
+    whole_step.idle_device: _STEADY,
+    whole_step.optimizer: _OPERATORS,
+    whole_step.dense_gradients: _OPERATORS,
+    repeated_work.recomputation: _OPERATORS,
+    repeated_work.no_cache: {Missing.SHAPES},
+    repeated_work.converted_weights: {Missing.SHAPES},
+    structure.compilation: set(),
+    structure.fallbacks: set(),
+    arithmetic.emulated: set(),
+    arithmetic.quantisation: _OPERATORS,
+    structure.unfused_attention: _OPERATORS,
+    structure.conversions: _OPERATORS,
+    structure.overhead: _STEADY | _OPERATORS,
+    arithmetic.decoding: set(),
+    arithmetic.float32_products: set(),
+    arithmetic.dominant: _STEADY | _OPERATORS,
+    structure.unfused_operators: _OPERATORS,
+    arithmetic.below_roof: _STEADY | {Missing.SHAPES},
+}
 
 
 @derived
@@ -60,8 +68,9 @@ def diagnose(recording: Recording) -> list[Finding]:
     if not _why_unknown(recording):
         has_only_totals = (recording["layers"]["kind"] == LayerKind.TOTAL).any()
         if not has_only_totals:
-            for rule in RULES:
-                rule(diagnosis)
+            for rule, needs in RULES.items():
+                if needs.isdisjoint(lacks(recording)):
+                    rule(diagnosis)
         arithmetic.where_the_time_is(diagnosis)
     whole_loop.other_activities(diagnosis, diagnose)
     diagnosis.findings.sort(key=lambda each: (_is_slight(each), -each.priority_us))
@@ -101,14 +110,14 @@ def _is_slight(finding: Finding) -> bool:
 
 
 def _why_unknown(recording: Recording) -> str:
-    if recording.manifest.launch_times:
-        return evidence.ONLY_HOST_TIMES
+    if ALWAYS_NEEDED.intersection(lacks(recording)):
+        return missing.why_no_findings(recording)
     if clock_is_too_coarse(recording):
         return evidence.TOO_QUICK
     return ""
 
 
 def _why_nothing(recording: Recording) -> str:
-    if (recording["layers"]["kind"] == LayerKind.UNATTRIBUTED).any():
-        return evidence.NO_ATTRIBUTED_KERNELS
+    if Missing.OPERATORS in lacks(recording):
+        return missing.why_no_findings(recording)
     return evidence.NO_LAYER_TIMES

@@ -184,7 +184,7 @@ def _what_is_unknown(diagnosis: Diagnosis, layers: pl.DataFrame, roof_pct: float
         return None
     if layers["flops"].count() and not peaks.of(diagnosis.manifest):
         return evidence.Unknown.PEAKS
-    return None if diagnosis.manifest.is_live else evidence.Unknown.SHAPES
+    return None
 
 
 def _on_roofline(layers: pl.DataFrame) -> tuple[str | None, float | None]:

@@ -15,7 +15,7 @@ from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.options import DECLARED, flag
 
 from ..._costs import peaks
-from ..._model.categories import GENERATED
+from ..._model.categories import GENERATED, PRODUCTS
 from ..._model.kernel_names import GRAPH_LAUNCH
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, SpanKind
@@ -89,7 +89,7 @@ class Diagnosis:
 
     def _leave_out_queued_time(self) -> None:
         """A device that has work and does not start it is busy with what the trace cannot see, such as earlier work."""
-        if device.has_device_clock(self.recording) and self.is_one_traced_step:
+        if device.has_device_clock(self.recording) and self.is_one_traced_step and not self.manifest.start_up:
             queued = float(idle_times(self.recording).filter(cause="queued", is_pause=True)["duration_us"].sum())
             if QUEUED_PCT <= self.pct(queued) < 100:
                 self.step_us -= queued
@@ -151,7 +151,11 @@ class Diagnosis:
         if advice.role:
             location = self.situation.usage.lines.get(advice.role)
             text = at_line(text, location)
-        elif has_remedy and not advice.is_for_tune and not (location and location in evidence.text):
+        elif (
+            has_remedy
+            and not advice.is_for_tune
+            and not any([location] == names for names in evidence.subjects.values())
+        ):
             text = near_line(text, location)
         # A core that was shared makes every time too long.
         is_trusted = advice.has_known_gain and (self.manifest.core_wait_pct or 0) < SHARED_CORE_PCT
@@ -190,8 +194,12 @@ class Diagnosis:
             self.situation,
             category=most_time(layers, "category"),
             types=by_time(layers, "type"),
+            is_inside=_is_inside(layers, self.all_layers),
             operators=self._operators(layers),
-            precision=most_time(products, "precision") or self.situation.precision,
+            precision=most_time(
+                products if products.height else layers.filter(pl.col("category").is_in(PRODUCTS)), "precision"
+            )
+            or self.situation.precision,
         )
         return for_finding(self.recording, kind, situation)
 
@@ -259,6 +267,13 @@ class Diagnosis:
 
 def _command_line(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _is_inside(layers: pl.DataFrame, every: pl.DataFrame) -> bool:
+    """Whether most of their time is away from the model's first and last layers."""
+    others = every.join(layers, on="layer", how="anti")["layer"]
+    inside = layers.filter(pl.col("layer").is_between(others.min(), others.max())) if len(others) else layers.clear()
+    return 2 * total_us(inside) > total_us(layers)
 
 
 def _share(taken: float, left: float) -> float:

@@ -32,6 +32,9 @@ def no_cache(diagnosis: Diagnosis) -> None:
     if diagnosis.situation.is_training or not diagnosis.all_layers.filter(diagnosis.running(_CHOOSES_A_TOKEN)).height:
         return
     calls = _products_by_weights(diagnosis)
+    if diagnosis.manifest.steps_inferred:
+        # Each token is then a step.
+        calls = calls.with_columns(step=0)
     growth = pl.col("rows").diff().over("step", "weights")
     grown = calls.with_columns(growth=growth).filter(pl.col("growth") > 0)
     even = grown.group_by("step", "weights").agg(pl.col("growth").first(), pl.len(), sizes=pl.col("growth").n_unique())

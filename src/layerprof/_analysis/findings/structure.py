@@ -4,10 +4,11 @@ import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
 
-from ..._model.kernel_names import REORDER
+from ..._model.kernel_names import GRAPH_LAUNCH, REORDER
 from ..._model.node_names import LAYOUT_CHANGE
 from ..._model.schema import LayerKind
 from ..._model.topics import FindingKind
+from ..._model.trace import named
 from ..._runtimes import runtime
 from ..tables import kernels
 from ..tables.ranges import framework_outside_ranges
@@ -118,8 +119,8 @@ def _hidden_reorders(diagnosis: Diagnosis) -> None:
     seen = evidence.time_in_reorders(pct, diagnosis.basis, library, parts.height)
     remedy = diagnosis.advice(FindingKind.HIDDEN_REORDERS, diagnosis.layers.join(parts, on="name", how="semi"))
     diagnosis.take_from(parts)
-    named = slowest(parts.with_columns(phase=None))
-    diagnosis.add(FindingKind.HIDDEN_REORDERS, seen, remedy, named, pct, diagnosis.time_us(parts))
+    reordering = slowest(parts.with_columns(phase=None))
+    diagnosis.add(FindingKind.HIDDEN_REORDERS, seen, remedy, reordering, pct, diagnosis.time_us(parts))
 
 
 def unfused_operators(diagnosis: Diagnosis) -> None:
@@ -164,12 +165,25 @@ def _own_code(diagnosis: Diagnosis) -> None:
         diagnosis.claim(FindingKind.SLOW_CODE, seen, cost_us, advice=advice.to_mark_ranges(diagnosis.recording))
 
 
+def _replays_before(diagnosis: Diagnosis) -> pl.Expr:
+    """How many graphs were launched before each layer. Layers with a replay between them are not in a row."""
+    spans = diagnosis.recording["spans"]
+    if not diagnosis.situation.uses_graphs:
+        return pl.lit(0).alias("replays")
+    launches = spans.filter(named(spans, GRAPH_LAUNCH))["start_ns"].sort()
+    firsts = diagnosis.recording["timings"].drop_nulls("start_ns").unique("layer", keep="first")
+    before = launches.search_sorted(firsts["start_ns"])
+    return pl.col("layer").replace_strict(firsts["layer"], before, default=None).alias("replays")
+
+
 def _swarm(diagnosis: Diagnosis) -> None:
     light = pl.col("category").is_in(["movement", "elementwise", "control", "conversion"])
     tiny = (pl.col("duration_us") < TINY_US) | (light & (pl.col("share_pct") < TINY_PCT))
     # Views are free, and every model has many, so they neither make a swarm nor end one.
     works = pl.col("moved_bytes").ne_missing(0) & pl.col("kernel_count").ne_missing(0)
-    marked = diagnosis.layers.with_columns(tiny=tiny | ~works).with_columns(run=pl.col("tiny").rle_id())
+    marked = diagnosis.layers.with_columns(tiny=tiny | ~works).with_columns(
+        run=pl.struct("tiny", _replays_before(diagnosis)).rle_id()
+    )
     is_swarm = pl.col("tiny") & (works.sum().over("run") >= SWARM)
     # A loop's results are joined by the layer after it, which goes if the loop does.
     swarm = marked.filter(is_swarm | (is_swarm.shift(fill_value=False) & (pl.col("category") == "movement")))

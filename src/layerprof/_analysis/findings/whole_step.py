@@ -8,13 +8,16 @@ from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED,
 from layerprof_probe.protocol.note_kinds import model_not_seen
 
 from ..._costs.roof import bandwidth
-from ..._model.topics import FindingKind
+from ..._model.situation import Advice
+from ..._model.topics import FindingKind, Missing
 from ..._runtimes import runtime
 from ..measures import device
+from ..measures.contents import lacks
+from ..measures.times import counted_steps
 from ..tables.collectives import straggler
 from ..tables.idle import PAUSE_US, idle_times
 from ..tables.ranges import range_times
-from ..text import advice, evidence
+from ..text import advice, evidence, missing
 from .diagnosis import (
     LEAST_PCT,
     QUEUED_PCT,
@@ -160,7 +163,7 @@ def idle_device(diagnosis: Diagnosis) -> None:
 
     after_syncs = gaps.filter(pl.col("cause").is_in(["host", "sync"])).drop_nulls("sync")
     cost_us, sync_calls = total_us(after_syncs), by_time(after_syncs, "sync")[:3]
-    seen = evidence.idle_after_syncs(diagnosis.pct(cost_us), diagnosis.basis, sync_calls, _main_range(after_syncs))
+    seen = evidence.idle_after_syncs(diagnosis.pct(cost_us), diagnosis.basis, sync_calls, _main(after_syncs, "range"))
     syncs_are_claimed = diagnosis.claim(FindingKind.SYNCS, seen, cost_us, least_pct=WAITING_PCT)
 
     for_host = gaps.filter(cause="host")
@@ -193,21 +196,31 @@ def _host_bound(diagnosis: Diagnosis, gaps: pl.DataFrame) -> None:
     if pct < LEAST_PCT:
         return
     if 2 * total_us(pauses) > cost_us:
-        seen = evidence.idle_before_launches(pct, diagnosis.basis, _main_range(gaps), PAUSE_US // 1000)
-        remedy = advice.for_pauses(diagnosis.recording, diagnosis.is_one_traced_step, _main_range(pauses))
+        operator = _main(pauses, "operator")
+        operator_us = total_us(pauses.filter(pl.col("operator") == (operator or "")))
+        seen = evidence.idle_before_launches(
+            pct, diagnosis.basis, _main(gaps, "range"), PAUSE_US // 1000, operator, operator_us
+        )
+        remedy = advice.for_pauses(diagnosis.recording, diagnosis.is_one_traced_step, _main(pauses, "range"), operator)
+        if Missing.OPERATORS in lacks(diagnosis.recording):
+            # Whatever the host does then, such as waiting for data, would be a finding of another kind.
+            diagnosis.add(
+                FindingKind.WHERE_THE_TIME_IS, seen, Advice(missing.remedy(diagnosis.recording)), [], pct, cost_us
+            )
+            return
         layers = []
     else:
-        seen = evidence.idle_before_launches(pct, diagnosis.basis, _main_range(gaps), None)
+        seen = evidence.idle_before_launches(pct, diagnosis.basis, _main(gaps, "range"), None, None, 0)
         remedy = diagnosis.advice(FindingKind.HOST_BOUND, diagnosis.layers.clear())
         layers = slowest(diagnosis.all_layers.with_columns(duration_us="host_us"))[:5]
     cost_us = min(cost_us, diagnosis.step_us)
     diagnosis.add(FindingKind.HOST_BOUND, seen, remedy, layers, diagnosis.pct(cost_us), cost_us)
 
 
-def _main_range(gaps: pl.DataFrame) -> str | None:
-    """The range that has most of the gaps' time, if any has."""
-    name = most_time(gaps, "range")
-    return name if name and 2 * total_us(gaps.filter(range=name)) > total_us(gaps) else None
+def _main(gaps: pl.DataFrame, column: str) -> str | None:
+    """The range or operator that has most of the gaps' time, if any has."""
+    name = most_time(gaps, column)
+    return name if name and 2 * total_us(gaps.filter(pl.col(column) == name)) > total_us(gaps) else None
 
 
 def communication(diagnosis: Diagnosis) -> None:
@@ -218,7 +231,14 @@ def communication(diagnosis: Diagnosis) -> None:
     if last := straggler(diagnosis.recording):
         wait_us = min(last.wait_us, exposed_us * ranks / (ranks - 1))
         idle_pct, waits_for_data = _idleness_of(diagnosis, last.rank)
-        seen = evidence.ranks_wait_for_one(diagnosis.pct(wait_us), diagnosis.basis, last.rank, idle_pct, waits_for_data)
+        seen = evidence.ranks_wait_for_one(
+            diagnosis.pct(wait_us),
+            diagnosis.basis,
+            last.rank,
+            idle_pct,
+            waits_for_data,
+            _lateness_us(diagnosis, last.rank, wait_us),
+        )
         remedy = advice.for_straggler(last.rank)
         if diagnosis.claim(FindingKind.STRAGGLER, seen, wait_us, least_pct=WAITING_PCT, advice=remedy):
             exposed_us -= wait_us * (1 - 1 / ranks)
@@ -236,7 +256,7 @@ def _exposed_us(diagnosis: Diagnosis, collectives: pl.DataFrame) -> float:
 
 
 def _idleness_of(diagnosis: Diagnosis, rank: int) -> tuple[float | None, bool]:
-    """The share of a step that a rank's device is idle, if that is above the mean, and whether it waits for data."""
+    """The share of its own step that a rank's device is idle, if above the mean, and whether it waits for data."""
     if not device.has_device_clock(diagnosis.recording):
         return None, False
     gaps = idle_times(diagnosis.recording).filter(pl.col("cause") != "queued")
@@ -245,4 +265,13 @@ def _idleness_of(diagnosis: Diagnosis, rank: int) -> tuple[float | None, bool]:
     idle_us = total_us(of_rank) * diagnosis.summary.ranks
     if diagnosis.pct(idle_us - total_us(gaps)) < LEAST_PCT:
         return None, False
-    return diagnosis.pct(idle_us), most_time(of_rank, "cause") == "data"
+    own_step_us = device.device_steps(diagnosis.recording).filter(rank=rank).select(pl.col("traced_us").mean()).item()
+    return min(100, 100 * idle_us / own_step_us), most_time(of_rank, "cause") == "data"
+
+
+def _lateness_us(diagnosis: Diagnosis, rank: int, wait_us: float) -> float | None:
+    """How long after the first rank it begins a step, if that is most of the wait. Far more is another clock."""
+    steps = counted_steps(diagnosis.recording).with_columns(turn=pl.int_range(pl.len()).over("rank"))
+    late = steps.with_columns(late_us=(pl.col("start_ns") - pl.col("start_ns").min().over("turn")) / 1000)
+    late_us = late.filter(rank=rank).select(pl.col("late_us").mean()).item() or 0
+    return late_us if not diagnosis.manifest.is_live and wait_us / 2 < late_us < 2 * wait_us else None

@@ -67,7 +67,8 @@ def windows(recording: Recording) -> pl.DataFrame:
     steps = steps.with_columns(
         before=pl.col("end").shift().over(_CLOCK), next_first=pl.col("first").shift(-1).over(_CLOCK)
     )
-    firsts = steps.filter(pl.col("before").is_null())
+    # A step that lost its kernels does not show how long the next one had to wait for them.
+    firsts = steps.filter(~pl.col("complete").shift(fill_value=False).over(_CLOCK))
     own = work.join(firsts, on="step", how="semi").partition_by("step", as_dict=True)
     starts = {
         step["step"]: _first_begin(recording, step, own[step["step"],])
@@ -75,7 +76,7 @@ def windows(recording: Recording) -> pl.DataFrame:
         if (step["step"],) in own
     }
     stated = pl.col("step").replace_strict(starts, default=None, return_dtype=pl.Int64)
-    steps = steps.with_columns(begin=pl.coalesce(stated, pl.max_horizontal("start_ns", "before")))
+    steps = steps.with_columns(begin=pl.max_horizontal(pl.coalesce(stated, "start_ns"), "before"))
     return steps.join(working_steps(recording), on="step", how="semi", maintain_order="left").select(
         "step", *_CLOCK, "begin", "end", place=pl.int_range(pl.len()).over("rank")
     )

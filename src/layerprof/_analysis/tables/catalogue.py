@@ -101,4 +101,6 @@ def check_measured(recording: Recording) -> None:
 def default(recording: Recording) -> str:
     if recording.manifest.has_only_memory:
         return "holders"
+    if recording["totals"].height and not recording["layers"].height:
+        return "ranges"
     return "types" if (recording["layers"]["kind"] == LayerKind.TOTAL).any() else "layers"

@@ -15,6 +15,8 @@ from ..measures.times import counted_steps
 
 COUNTER_COLUMNS = ["launch", "name", "counter", "value"]
 FIGURES = ["counted_flops", "dram_read_bytes", "dram_write_bytes", "dram_bytes", "tensor_instructions"]
+#: The shares of their peaks that a kernel's memory and its multiprocessors reached.
+_THROUGHPUTS = ["memory_pct", "compute_pct"]
 _PRECISIONS = {"float64": "d", "float32": "f", "float16": "h"}
 
 
@@ -43,6 +45,8 @@ def _per_launch(counters: pl.DataFrame) -> pl.DataFrame:
         dram_write_bytes=_metric(r"dram__bytes_write\.sum"),
         dram_bytes=_metric(r"dram__bytes\.sum"),
         tensor_instructions=_metric(r"sm(sp)?__inst_executed_pipe_tensor\w*\.sum"),
+        memory_pct=_metric(r"DRAM Throughput|(gpu__)?dram_+throughput\.avg\.pct_of_peak_sustained_elapsed"),
+        compute_pct=_metric(r"Compute \(SM\) Throughput|sm__throughput\.avg\.pct_of_peak_sustained_elapsed"),
         occupancy_pct=_metric(r"Achieved Occupancy|sm__warps_active\.avg\.pct_of_peak_sustained_active"),
     )
     most = pl.max_horizontal(*_PRECISIONS)
@@ -77,7 +81,9 @@ def by_kernel(recording: Recording) -> pl.DataFrame:
         for ours, row in aligned(tuple(map(function, step["name"])))
     ]
     matched = pl.DataFrame(pairs, schema={"span": pl.Int32, "row": pl.Int32}, orient="row")
-    return counted.select(*FIGURES, "occupancy_pct", "counted_precision")[matched["row"]].with_columns(matched["span"])
+    return counted.select(*FIGURES, *_THROUGHPUTS, "occupancy_pct", "counted_precision")[matched["row"]].with_columns(
+        matched["span"]
+    )
 
 
 def lacks_some_flops(recording: Recording) -> bool:
@@ -99,6 +105,7 @@ def by_layer(recording: Recording) -> pl.DataFrame:
     steps = max(1, kernels["step"].n_unique())
     return kernels.group_by("layer").agg(
         *(pl.when(pl.col(name).null_count() == 0).then(pl.col(name).sum() / steps) for name in FIGURES),
+        *(known_sum(pl.col(name) * pl.col("duration_ns")) / pl.col("duration_ns").sum() for name in _THROUGHPUTS),
         pl.col("counted_precision").sort_by(pl.col("counted_flops").fill_null(-1)).last(),
         occupancy_pct=weighted_occupancy("duration_ns"),
     )

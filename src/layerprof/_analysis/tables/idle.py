@@ -5,7 +5,7 @@ import polars as pl
 
 from layerprof_probe.protocol.messages import RangeKind
 
-from ..._correlate.nesting import rows_at
+from ..._correlate.nesting import mask, rows_at
 from ..._model.kernel_names import SYNC
 from ..._model.recording import Recording, derived
 from ..._model.schema import SpanKind
@@ -16,18 +16,20 @@ from ..measures.intervals import Intervals, Times, bounds
 from ..measures.marked_ranges import user_marks
 from ..measures.times import trim, weighted
 
-IDLE_COLUMNS = ["cause", "range", "duration_us", "step_pct"]
+IDLE_COLUMNS = ["cause", "range", "duration_us", "step_pct", "operator"]
 #: Launching a kernel takes tens of microseconds, so a gap this long is the host doing something else.
 PAUSE_US = 2000
-_KEY = {"cause": pl.String, "range": pl.String, "sync": pl.String, "is_pause": pl.Boolean}
+_KEY = {"cause": pl.String, "range": pl.String, "operator": pl.String, "sync": pl.String, "is_pause": pl.Boolean}
 _SAMPLES = {"step": pl.Int32, **_KEY, "ns": pl.Int64}
 
 
 def idle(recording: Recording) -> Table:
     device.require_device_clock(recording)
-    frame = idle_times(recording).group_by("cause", "range").agg(pl.col("duration_us").sum())
+    frame = idle_times(recording).group_by("cause", "range", "operator").agg(pl.col("duration_us").sum())
     frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / device.device_means(recording)["traced_us"])
-    return Table.of("idle", frame.sort(-pl.col("duration_us"), "cause", "range"), IDLE_COLUMNS, IDLE_COLUMNS)
+    return Table.of(
+        "idle", frame.sort(-pl.col("duration_us"), "cause", "range", "operator"), IDLE_COLUMNS, IDLE_COLUMNS
+    )
 
 
 @derived
@@ -48,13 +50,18 @@ def idle_times(recording: Recording) -> pl.DataFrame:
 def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
     """Time is cut wherever anything begins or ends, so that each piece has one step, one cause and one range."""
     work = work.sort("start_ns")
-    launches = rows_at(recording["spans"].select("lane", "start_ns"), work["launched_by"])
+    launches = rows_at(recording["spans"].select("lane", "start_ns", "duration_ns"), work["launched_by"])
+    # A launch that stalls, as on loading its kernel, has queued nothing until it ends.
+    stalls = pl.col("duration_ns") >= PAUSE_US * 1000
+    queued = pl.min_horizontal(end_ns, work["start_ns"])
+    launches = launches.with_columns(start_ns=pl.when(stalls).then(queued).otherwise("start_ns"))
     lanes = launches["lane"].drop_nulls().unique().cast(pl.String)
     marks = user_marks(recording).join(steps, on="step", how="semi")
     marks = marks.filter(pl.col("lane").is_in(lanes.implode()) | lanes.is_empty())
     syncs = _syncs(recording).filter(
         pl.col("lane").is_in(lanes.implode()), process=steps["process"][0], rank=steps["rank"][0]
     )
+    slow_calls = _slow_calls(recording).join(steps, on="step", how="semi").filter(pl.col("lane").is_in(lanes.implode()))
     busy, starts = Intervals.of(work), work["start_ns"].to_numpy()
     # Work with no launch in the file was launched earlier, or elsewhere.
     launched = np.append(launches["start_ns"].fill_null(np.iinfo(np.int64).min).to_numpy(), np.iinfo(np.int64).max)
@@ -67,6 +74,7 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
         launches["start_ns"].drop_nulls().to_numpy(),
         *bounds(marks),
         *bounds(syncs),
+        *bounds(slow_calls),
         _caught_up(syncs),
     ]
     cuts = np.unique(np.concatenate(edges))
@@ -83,6 +91,7 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
             "step": steps["step"].gather(step),
             "cause": pl.Series(["queued", "sync", "data", "host"]).gather(cause),
             "range": _innermost(marks, at),
+            "operator": _innermost(slow_calls, at),
             "sync": _draining(syncs, busy, at),
             "ns": until - at,
         }
@@ -90,6 +99,19 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
     gap = np.searchsorted(busy.ends, at, side="right")
     pieces = pieces.with_columns(gap=gap).with_columns(is_pause=pl.col("ns").sum().over("gap") >= PAUSE_US * 1000)
     return pieces.group_by("step", *_KEY).agg(pl.col("ns").sum())
+
+
+@derived
+def _slow_calls(recording: Recording) -> pl.DataFrame:
+    """Operators and calls of the device's API that are long enough to be most of a pause, in time of their own."""
+    spans = recording["spans"]
+    is_call = pl.col("kind").is_in([SpanKind.OPERATOR, SpanKind.LAUNCH])
+    is_slow = mask(spans, is_call & (pl.col("duration_ns") >= PAUSE_US * 500))
+    slow = spans.select("span", "step", "start_ns", "duration_ns", "name", "lane").filter(is_slow)
+    inner = spans.select("parent", "duration_ns").filter(pl.col("parent").is_in(slow["span"].implode()))
+    inner = inner.group_by(span="parent").agg(inner_ns=pl.col("duration_ns").sum())
+    slow = slow.join(inner, on="span", how="left").filter(2 * pl.col("inner_ns").fill_null(0) < pl.col("duration_ns"))
+    return slow.with_columns(pl.col("name", "lane").cast(pl.String))
 
 
 def _caught_up(syncs: pl.DataFrame) -> Times:

@@ -94,19 +94,26 @@ def attributed_pct(recording: Recording) -> float | None:
 def kernels(recording: Recording) -> Table:
     frame = launches(recording).with_columns(layer="layer_name")
     brief = ["short_name", "duration_us", "layer", "operator", "kind", "start_us", "flops"]
-    return Table.of("kernels", frame, KERNEL_COLUMNS, brief, NO_KERNELS)
+    has_totals = recording["totals"].filter(on_device).height > 0
+    lack = "This source has only totals. See --table kernel-names." if has_totals else NO_KERNELS
+    return Table.of("kernels", frame, KERNEL_COLUMNS, brief, lack)
 
 
 def by_name(recording: Recording) -> Table:
+    stated = recording["totals"].filter(on_device).with_columns(pl.col("kind").cast(pl.String))
+    # A summary's rows are different kernels, even where it cut their names to the same.
+    stated = stated.with_row_index("row").with_columns(short_name=per_value(stated["name"], kernel_names.short))
     frame = (
-        launches(recording)
-        .group_by("name", "kind", "short_name")
+        pl.concat([launches(recording).with_columns(calls=pl.lit(1, pl.Int64)), stated], how="diagonal")
+        .group_by("name", "kind", "short_name", "row")
         .agg(
             COLUMNS["flops"].combined(),
             COLUMNS["dram_bytes"].combined(),
-            calls=pl.len(),
+            calls=pl.col("calls").sum(),
             total_us=known_sum(pl.col("duration_ns")) / 1000,
-            mean_us=pl.col("duration_us").mean(),
+            mean_us=known_sum(pl.col("duration_ns"))
+            / 1000
+            / pl.col("calls").filter(pl.col("duration_ns").is_not_null()).sum(),
             occupancy_pct=counters.weighted_occupancy("duration_us"),
         )
         .with_columns(share_pct=share("total_us"))

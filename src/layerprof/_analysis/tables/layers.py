@@ -6,10 +6,10 @@ import polars as pl
 
 from layerprof_probe.protocol.messages import PHASES
 
-from ..._model.categories import QUANTISED, category
+from ..._model import kernel_names
+from ..._model.categories import PRODUCTS, QUANTISED, category
 from ..._model.columns import COLUMNS, known_sum
 from ..._model.errors import MissingData
-from ..._model.kernel_names import family
 from ..._model.recording import Recording, derived
 from ..._model.schema import SCHEMAS, LayerKind, SpanKind, conform, numbered
 from ..._model.table import Table
@@ -102,7 +102,7 @@ def share(column: str) -> pl.Expr:
     return (100 * pl.col(column) / pl.col(column).sum()).fill_nan(None)
 
 
-def per_value(column: pl.Series, compute: Callable[[str], str]) -> pl.Series:
+def per_value(column: pl.Series, compute: Callable[[str], str | None]) -> pl.Series:
     """Apply a function once for each distinct string."""
     return column.replace_strict(
         {each: compute(each) for each in column.unique().drop_nulls()}, default=None, return_dtype=pl.String
@@ -124,6 +124,7 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         )
         .sort("layer")
     )
+    layers = layers.with_columns(precision=pl.coalesce("precision", _precision_by_names(recording, layers)))
     layers = numbered(layers, "index").with_columns(
         count=pl.when(pl.col("kind") == LayerKind.TOTAL).then("count").otherwise(1),
         index=pl.coalesce("number", "index"),
@@ -146,16 +147,33 @@ def all_layers(recording: Recording) -> pl.DataFrame:
     return layers.with_columns(**absent)
 
 
+def _precision_by_names(recording: Recording, layers: pl.DataFrame) -> pl.Expr:
+    """For matmuls and convolutions with no shapes: what their type says, or their longest kernel."""
+    is_unknown = pl.col("precision").is_null() & pl.col("category").is_in(PRODUCTS)
+    wanted = pl.col("layer").is_in(layers.filter(is_unknown)["layer"].implode())
+    kernels = recording["spans"].select("kind", "layer", "name", "duration_ns").filter(wanted, kind=SpanKind.KERNEL)
+    longest = kernels.group_by("layer").agg(pl.col("name").get(pl.col("duration_ns").fill_null(0).arg_max()))
+    found = per_value(longest["name"].cast(pl.String), kernel_names.precision)
+    of_kernel = pl.col("layer").replace_strict(longest["layer"], found, default=None, return_dtype=pl.String)
+    if recording["totals"].height:
+        of_kernel = pl.lit(per_value(layers["type"], kernel_names.precision))
+    in_integers = pl.col("type").str.contains(QUANTISED) & pl.col("dtype").is_in(["int8", "uint8"])
+    return pl.when(is_unknown).then(pl.when(in_integers).then("dtype").otherwise(of_kernel))
+
+
 def precision(recording: Recording) -> str | None:
     """The element type that most of the arithmetic is done in, else that most layers return."""
     # Integer kernels take signed and unsigned bytes in any mixture, and all of it is called int8.
     layers = all_layers(recording).with_columns(pl.col("precision").replace("uint8", "int8"))
     by_work = layers.filter(pl.col("flops") > 0).group_by(name="precision").agg(weight=pl.col("flops").sum())
-    by_count = layers.group_by(name="dtype").agg(weight=pl.len())
-    if recording.manifest.on_accelerator and layers.filter(pl.col("flops") > 0)["share_pct"].sum() < 10:
+    products = layers.filter(pl.col("category").is_in(PRODUCTS))
+    by_time = products.group_by(name="precision").agg(weight=pl.col("duration_us").sum())
+    by_count = layers.filter(pl.col("dtype") != "bool").group_by(name="dtype").agg(weight=pl.len())
+    sources = [by_work, by_time, by_count]
+    if layers.filter(pl.col("flops") > 0)["share_pct"].sum() < 10:
         # What little is known may be the sampling of tokens, in another type than the model's.
-        by_work, by_count = by_work.clear(), by_count.clear() if by_work.height else by_count
-    ranked = (each.drop_nulls().sort("weight", "name")["name"] for each in (by_work, by_count))
+        sources = [by_time] if by_work.height and recording.manifest.on_accelerator else [by_time, by_work, by_count]
+    ranked = (each.drop_nulls().sort("weight", "name")["name"] for each in sources)
     return next((names[-1] for names in ranked if len(names)), None)
 
 
@@ -171,7 +189,9 @@ def precision_label(recording: Recording) -> str | None:
 def single_layers(recording: Recording) -> pl.DataFrame:
     """As `all_layers`, for tables that a source with only totals by type cannot give."""
     if (recording["layers"]["kind"] == LayerKind.TOTAL).any():
-        raise MissingData("This source has only totals by type. See --table types, or read its Layer Information page.")
+        raise MissingData(
+            "This source has only totals by type. See --table types, or give a trace or a table of layers."
+        )
     return all_layers(recording)
 
 
@@ -255,6 +275,8 @@ def _categories(recording: Recording) -> pl.Series:
     )
     if not recording.manifest.on_accelerator:
         return layers["category"]
+    if recording["totals"].height and not recording["totals"].filter(kind=SpanKind.OPERATOR).height:
+        return per_value(recording["layers"]["type"], lambda name: category(kernel_names.family(name) or ""))
     layers = layers.join(_by_kernels(recording), on="layer", how="left", maintain_order="left")
     says_little = pl.col("category").is_in(["other", "movement", "conversion"])
     says_more = pl.col("by_kernels").is_in(_CATEGORY_PRIORITY[:4]) & ~pl.col("category").is_in(_CATEGORY_PRIORITY[:4])
@@ -266,7 +288,7 @@ def _by_kernels(recording: Recording) -> pl.DataFrame:
     """The category of the kernels that have most of a layer's time. A custom operator's name seldom tells."""
     kernels = recording["spans"].select("kind", "layer", "name", "duration_ns").filter(kind=SpanKind.KERNEL)
     times = kernels.group_by("layer", "name").agg(pl.col("duration_ns").sum())
-    found = per_value(times["name"].cast(pl.String), lambda name: category(family(name) or ""))
+    found = per_value(times["name"].cast(pl.String), lambda name: category(kernel_names.family(name) or ""))
     times = times.with_columns(by_kernels=found).group_by("layer", "by_kernels").agg(pl.col("duration_ns").sum())
     is_most = 2 * pl.col("duration_ns") > pl.col("duration_ns").sum().over("layer")
     # Any work may be done by an element-wise kernel or a copy.

@@ -5,7 +5,7 @@ import polars as pl
 from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
 
 from ..._model.recording import Recording, derived
-from ..._model.schema import conform
+from ..._model.schema import SpanKind, conform
 from ..._model.table import Table
 from ..._model.topics import Missing
 from ..measures.device import device_means, has_device_clock
@@ -33,7 +33,13 @@ _TIMES = ("duration", "self", "device", "host")
 
 
 def ranges(recording: Recording) -> Table:
-    frame = range_times(recording)
+    stated = (
+        recording["totals"].filter(kind=SpanKind.ANNOTATION).group_by("name").agg(pl.col("calls", "duration_ns").sum())
+    )
+    stated = stated.select(
+        "name", "calls", kind=pl.lit(RangeKind.RANGE.value), duration_us=pl.col("duration_ns") / 1000
+    )
+    frame = pl.concat([range_times(recording), stated.sort(-pl.col("duration_us"), "name")], how="diagonal_relaxed")
     step = step_us(recording, Pass.LATENCY) or step_us(recording, Pass.LAYERS)
     whole = step and step.mean
     if has_device_clock(recording) and not recording.manifest.is_live:

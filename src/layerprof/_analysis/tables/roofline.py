@@ -55,9 +55,18 @@ def layer_roofline(recording: Recording) -> pl.DataFrame:
     own = pl.when(is_weighted).then(pl.col("parameter_bytes").fill_null(0)).otherwise(0)
     weights = pl.min_horizontal(own * calls * pl.col("ran"), pl.col("moved_bytes").fill_null(0))
     streamed = own.filter(pl.col("name").is_first_distinct()).sum()
-    return roof.placed(work, device, memory_us=roof.least_memory_us(device, weights, streamed, calls)).with_columns(
+    placed = roof.placed(work, device, memory_us=roof.least_memory_us(device, weights, streamed, calls)).with_columns(
         layers["duration_us"],
         bound=pl.when(roof.only_streams(device, weights)).then(pl.lit("memory")).otherwise("bound"),
+    )
+    # With no FLOPs or no peaks, a profiler's own shares of the peaks tell the same.
+    memory, compute = pl.col("memory_pct").fill_nan(None), pl.col("compute_pct").fill_nan(None)
+    is_counted = pl.col("pct_of_roof").is_null() & memory.is_not_null() & compute.is_not_null()
+    larger = pl.when(memory > compute).then(pl.lit("memory")).otherwise(pl.lit("compute"))
+    return placed.with_columns(
+        bound=pl.when(is_counted).then(larger).otherwise("bound"),
+        pct_of_roof=pl.when(is_counted).then(pl.max_horizontal(memory, compute)).otherwise("pct_of_roof"),
+        basis=pl.when(is_counted).then(pl.lit("counters")).otherwise("basis"),
     )
 
 

@@ -197,6 +197,8 @@ def _with_device(result: Summary, recording: Recording) -> Summary:
     """On an accelerator the time between layers is the time that it is idle. A profiler adds to that in a trace."""
     if not device.has_device_clock(recording):
         return result
+    if recording.manifest.lost_kernels:
+        return replace(result, framework_us=None)
     means = device.device_means(recording)
     # In a script these are the time for which the device waited, and have their own figures.
     waited_us = (result.data_us or 0) + (result.code_us or 0)

@@ -1,10 +1,12 @@
 """What to change for each finding: the runtime's own advice, or else advice that fits any runtime."""
 
+import re
 from dataclasses import replace
 
 from layerprof_probe.protocol.messages import Role
 
 from ..._model.categories import PRODUCTS
+from ..._model.kernel_names import API_CALL
 from ..._model.recording import Recording
 from ..._model.situation import LESS_WORK, Advice, Situation
 from ..._model.topics import FindingKind, Missing
@@ -67,7 +69,7 @@ def general(kind: FindingKind, situation: Situation) -> str | None:
     if kind is FindingKind.FAR_BELOW_ROOF and situation.category in PRODUCTS:
         return "Use a larger batch, or merge small layers."
     if kind in (FindingKind.FAR_BELOW_ROOF, FindingKind.DOMINANT_LAYER, FindingKind.WHERE_THE_TIME_IS):
-        return _for_category(situation.category)
+        return _for_category(situation)
     if kind is FindingKind.FLOAT32_PRODUCTS:
         return f"Compute in {situation.fast_half}."
     if kind is FindingKind.HOST_BOUND and situation.uses_graphs:
@@ -75,9 +77,12 @@ def general(kind: FindingKind, situation: Situation) -> str | None:
     return _FIXED[kind]
 
 
-def _for_category(category: str | None) -> str | None:
-    if category in PRODUCTS:
+def _for_category(situation: Situation) -> str | None:
+    category = situation.category
+    if category in PRODUCTS and situation.precision is None:
         return "If it is in float32, use a lower precision. Otherwise do less work here: fewer channels or tokens."
+    if category in PRODUCTS and situation.precision in ("float32", "tf32"):
+        return "Use a lower precision, where the hardware has units for one."
     if category in ("movement", "conversion"):
         return "It only moves data, or waits for a copy. Keep the data where it is used."
     if category == "communication":
@@ -96,10 +101,19 @@ def for_straggler(rank: int) -> Advice:
     return Advice(_FIXED[FindingKind.STRAGGLER].format(rank=rank))
 
 
-def for_pauses(recording: Recording, is_one_step: bool, range_name: str | None) -> Advice:
+def for_pauses(recording: Recording, is_one_step: bool, range_name: str | None, operator: str | None) -> Advice:
+    if operator and re.match(API_CALL, operator):
+        return Advice(
+            f"{operator} takes so long when it loads code or allocates memory. Record later steps to see if it lasts."
+        )
+    if operator:
+        first_time = " If that is only its first call, record later steps." if is_one_step else ""
+        return Advice(f"Look at what {operator} does on the host.{first_time}")
     find_out = to_mark_ranges(recording).text
     if is_one_step:
-        return Advice(f"They may be start-up or compilation, so record later steps. If they remain: {find_out}")
+        return Advice(
+            f"The pauses may be start-up or compilation, so record later steps. If the pauses remain: {find_out}"
+        )
     if range_name:
         return Advice(f"Look at the host's own code in {range_name}. {_SPEED_UP}")
     return Advice(f"This trace cannot tell what the host does then, such as loading data. {find_out}")

@@ -80,7 +80,8 @@ def models_unrelated() -> str:
 def one_run_a_side() -> str:
     return (
         "Times differ between runs by chance, so with one run a side a change is unsure, unless it is in a script "
-        "and at least twofold. For two scripts, layerprof compare OLD.py NEW.py runs them often enough to tell."
+        "and at least twofold. To see how much they differ, record one side twice. For two scripts, use layerprof "
+        "compare OLD.py NEW.py."
     )
 
 

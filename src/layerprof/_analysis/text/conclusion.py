@@ -78,7 +78,7 @@ def true_layers(recording: Recording) -> tuple[pl.DataFrame, str]:
     time = float(rows.filter(is_stray)["duration_us"].sum())
     words = [f"{duration(time)} of device work is in no layer, and is left out."] if time else []
     if rows["inferred"].any():
-        words.append("The kernels of graph replays are grouped by their names alone.")
+        words.append("Kernels that no operator launched are grouped by their names alone.")
     return rows.filter(~is_stray), " ".join(words)
 
 
@@ -178,7 +178,7 @@ def of_layers(recording: Recording) -> pl.Series:
         reading,
     )
     sentence = (
-        pl.when("inferred").then(pl.lit("These kernels of a graph replay are grouped by their names alone."))
+        pl.when("inferred").then(pl.lit("No operator launched these kernels, so they are grouped by their names."))
         .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
         .when(reached.is_not_null() & bound.is_not_null()).then(placed)
         .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown: a peak or its memory traffic is missing."))

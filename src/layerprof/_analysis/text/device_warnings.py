@@ -12,6 +12,7 @@ from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.topics import Missing
 from ..._model.trace import end_ns
+from ..measures.contents import lacks
 from ..measures.device import backlog, device_means, device_work, has_device_clock, windows
 from ..measures.intervals import Intervals
 from ..tables.idle import PAUSE_US
@@ -41,6 +42,12 @@ def notes(recording: Recording) -> Iterator[Note]:
 
 def _unattributed(recording: Recording) -> Iterator[Note]:
     strays = all_layers(recording).filter(kind=LayerKind.UNATTRIBUTED)
+    if Missing.OPERATORS in lacks(recording):
+        return
+    is_copy = (pl.col("kernel_count") == 0) & pl.col("parent").is_null()
+    if (copies_pct := float(strays.filter(is_copy)["share_pct"].sum())) > NOTABLE_PCT:
+        yield kinds.time_in_input_copies(copies_pct)
+    strays = strays.filter(~is_copy.fill_null(False))
     shares = dict(strays.group_by(pl.coalesce("parent", "name")).agg(pl.col("share_pct").sum()).rows())
     if sum(shares.values()) <= NOTABLE_PCT:
         return
@@ -60,7 +67,7 @@ def _outside_steps(recording: Recording) -> Iterator[Note]:
         yield kinds.work_before_recording(earlier.height, earlier_ns / 1000)
     outside = work.join(recording["steps"].filter(pl.col("start_ns").is_null()), on="step", how="semi")
     between = int(outside["duration_ns"].sum()) - earlier_ns
-    if 100 * between > NOTABLE_PCT * work["duration_ns"].sum():
+    if not recording.manifest.start_up and 100 * between > NOTABLE_PCT * work["duration_ns"].sum():
         yield kinds.work_outside_steps(between / 1000)
 
 
@@ -78,7 +85,7 @@ def _overlong(recording: Recording) -> Iterator[Note]:
 def _unseen_work(recording: Recording) -> Iterator[Note]:
     """A stream's first kernel was queued for long, and nothing in the file ran meanwhile."""
     work, steps = device_work(recording).drop_nulls("launched_by"), windows(recording)
-    if recording.manifest.is_live or not work.height or steps["rank"].n_unique() != 1:
+    if recording.manifest.is_live or recording.manifest.start_up or not work.height or steps["rank"].n_unique() != 1:
         return
     first = work.filter(lane=work["lane"].mode().cast(pl.String).min()).sort("start_ns").head(1)
     start, launched = first["start_ns"].to_numpy(), recording["spans"][first["launched_by"]].select(end_ns).item()

@@ -6,11 +6,7 @@ from layerprof_probe.protocol.amounts import duration, plural, size
 from layerprof_probe.protocol.notes import note
 
 _CANNOT_TELL = "This source cannot tell where time goes, since"
-ONLY_HOST_TIMES = f"{_CANNOT_TELL} it has only the host's times. Record the kernels too."
 TOO_QUICK = f"{_CANNOT_TELL} its layers are too quick to time. Use a larger --batch."
-NO_ATTRIBUTED_KERNELS = (
-    f"{_CANNOT_TELL} no kernel is tied to a layer. Record the host's activity too, or see --table kernels."
-)
 NO_LAYER_TIMES = f"{_CANNOT_TELL} it has no layer times. Use layerprof run, or record a trace."
 
 _CATEGORY_WORDS = {
@@ -39,13 +35,11 @@ class Unknown(StrEnum):
 
     LAYERS = "layers"
     PEAKS = "peaks"
-    SHAPES = "shapes"
 
 
 _UNKNOWN_WORDS = {
-    Unknown.LAYERS: "With only totals by type, this source cannot tell more: give the table of layers.",
+    Unknown.LAYERS: "With only totals, this source cannot tell more: give a trace, or a table of layers.",
     Unknown.PEAKS: "The device's peaks are unknown, so this cannot tell what bounds it: give --gpu, or --peak-tflops.",
-    Unknown.SHAPES: "This source lacks the shapes to tell what bounds it: record them too.",
 }
 
 
@@ -149,20 +143,33 @@ def idle_with_work_queued(pct: float, basis: Basis) -> str:
 
 
 @note
-def idle_before_launches(pct: float, basis: Basis, range_name: str | None, pauses_over_ms: int | None) -> str:
+def idle_before_launches(
+    pct: float,
+    basis: Basis,
+    range_name: str | None,
+    pauses_over_ms: int | None,
+    operator: str | None,
+    operator_us: float,
+) -> str:
     where = _mostly("within", range_name)
     text = f"The device is idle for {_share(pct, basis)}, before the host has launched its next work{where}."
     if pauses_over_ms is not None:
         text += f" Most of that is pauses of over {pauses_over_ms} ms, and not the cost of launching."
+    if operator:
+        text += f" The host spends {duration(operator_us)} of it in {operator}."
     return text
 
 
 @note
-def ranks_wait_for_one(pct: float, basis: Basis, rank: int, idle_pct: float | None, waits_for_data: bool) -> str:
+def ranks_wait_for_one(
+    pct: float, basis: Basis, rank: int, idle_pct: float | None, waits_for_data: bool, late_us: float | None
+) -> str:
     text = f"The other ranks wait for rank {rank} in collectives, for {_share(pct, basis)}."
     if idle_pct is not None:
         cause = "data" if waits_for_data else "its host"
-        text += f" Its device is idle for {_share(idle_pct, basis)}, waiting for {cause}."
+        text += f" Its device is idle for {idle_pct:.0f}% of its own step, waiting for {cause}."
+    if late_us is not None:
+        text += f" It starts the step {duration(late_us)} after the first rank, which is most of the wait."
     return text
 
 
@@ -234,7 +241,8 @@ def time_in_tiny_layers(
     pct: float, basis: Basis, count: int, types: list[str], type_counts: list[int], lacks_calls: bool
 ) -> str:
     listed = ", ".join(f"{number} {name}" for name, number in zip(types, type_counts, strict=True))
-    text = f"{_share(pct, basis)} is in {count:,} tiny layers that run one after another ({listed})."
+    text = f"{_share(pct, basis)} is in {count:,} tiny layers that run one after another"
+    text += f" ({listed})." if listed else "."
     if lacks_calls:
         text += " The cost of calling them comes on top, and is not in this source."
     return text

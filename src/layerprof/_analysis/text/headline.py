@@ -15,6 +15,7 @@ from ..._model.manifest import Manifest
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, LoopKind
 from ..._runtimes import runtime
+from ..measures.contents import lacks
 from ..measures.device import devices_in_a_rank
 from ..measures.times import counted_steps
 from ..tables import holders, loop, roofline, summary
@@ -22,7 +23,7 @@ from ..tables.collectives import Straggler, straggler
 from ..tables.layers import all_layers, by_phase, precision_label
 from ..tables.ranges import range_times
 from ..tables.summary import Summary
-from . import memory_notes
+from . import memory_notes, missing
 
 #: From this share of a step, the wait for one rank is worth a line.
 STRAGGLING = 0.03
@@ -62,11 +63,13 @@ class FigureKind(StrEnum):
     FLOPS = "FLOPs"
     CONVOLUTIONS = "Convolutions"
     PHASE = "Phase"
+    START_UP = "Start-up"
+    MISSING = "Missing"
 
 
 _KEY_PARTS = (FigureKind.DATA, FigureKind.USER_CODE, FigureKind.LAYERS, FigureKind.GRAPH_REPLAYS)
 #: The detail of these goes on from the value, as one phrase.
-_ONE_PHRASE = (FigureKind.ATTRIBUTED, FigureKind.CONVOLUTIONS)
+_ONE_PHRASE = (FigureKind.ATTRIBUTED, FigureKind.CONVOLUTIONS, FigureKind.MISSING)
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,7 @@ def figures(recording: Recording) -> list[Figure]:
         *_of_serving(recording),
         *_of_form(recording.manifest, found),
         *_of_work(recording, found),
+        *_of_source(recording),
     ]
 
 
@@ -228,7 +232,8 @@ def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
         yield Figure(kind, duration(found.latency_us), _spread(recording, found))
     elif found.traced_us:
         ranks = f" over {found.ranks} ranks" if found.ranks > 1 else ""
-        steps = plural(found.steps, "step")
+        steps = plural(found.steps, "inferred step" if recording.manifest.steps_inferred else "step")
+        steps = steps if recording.manifest.marks_steps else "the whole trace"
         yield Figure(
             FigureKind.TRACED_STEP, duration(found.traced_us), f"{steps}{ranks}, the profiler's overhead included"
         )
@@ -294,6 +299,16 @@ def _of_form(manifest: Manifest, found: Summary) -> Iterator[Figure]:
         yield Figure(FigureKind.KV_CACHE, size(found.kv_cache_bytes), f"at the end, growing by {growth} a token")
     if found.compile_us:
         yield Figure(FigureKind.COMPILING, duration(found.compile_us), "at the start, and in no other figure")
+
+
+def _of_source(recording: Recording) -> Iterator[Figure]:
+    if start_up := recording.manifest.start_up:
+        causes = [f"{cause} {duration(time_ns / 1000)}" for cause, time_ns in start_up.causes.items()]
+        where = "within the figures above" if start_up.is_in_steps else "before the steps, and only in totals"
+        detail = "; ".join(filter(None, [", ".join(causes), where]))
+        yield Figure(FigureKind.START_UP, duration(start_up.duration_ns / 1000), detail, start_up.is_in_steps)
+    if lacks(recording) and not recording.manifest.is_live:
+        yield Figure(FigureKind.MISSING, f"{missing.listed(recording)}.", missing.remedy(recording), is_key=False)
 
 
 def _of_memory(recording: Recording) -> Iterator[Figure]:

@@ -191,6 +191,16 @@ def time_without_launches(pct: float) -> str:
     )
 
 
+@note
+def time_in_input_copies(pct: float) -> str:
+    return f"{pct:.0f}% of device time is copies that no operator made, as of a step's inputs."
+
+
+@note
+def host_waits_for_device(pct: float, operator: str) -> str:
+    return f"{pct:.0f}% of layer time is the host waiting in {operator} for the device to finish earlier layers."
+
+
 @warning
 def time_outside_operators(pct: float) -> str:
     return (

@@ -10,6 +10,7 @@ from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
 from ..._model.schema import LoopKind, SpanKind
+from ..._runtimes import runtime
 from ..measures.device import device_steps, devices_in_a_rank, has_device_clock
 from ..measures.times import clock_is_too_coarse, counted_steps, layer_samples, timed, weighted
 from ..measures.work import step_costs
@@ -148,6 +149,10 @@ def _of_trace(recording: Recording, summary: Summary) -> Iterator[Note]:
         yield from _of_ranks(recording)
     if summary.traced_us and _overlap(recording) > OVERLAP:
         yield kinds.layers_overlap()
+    if recording.manifest.launch_times and (pattern := runtime(recording.manifest.runtime).waiting_operators):
+        waits = all_layers(recording).filter(pl.col("type").str.contains(pattern)).sort("duration_us")
+        if (pct := float(waits["share_pct"].sum())) > UNEXPLAINED_PCT:
+            yield kinds.host_waits_for_device(pct, waits["type"][-1])
 
 
 def _of_ranks(recording: Recording) -> Iterator[Note]:

@@ -52,3 +52,8 @@ def copying_processes_left_out(processes: int, copies: int, total_us: float) -> 
         f"Left out {processes:,} helper process(es) that ran no kernel, with {plural(copies, 'memory operation')} "
         f"of {total_us:,.1f} µs in all."
     )
+
+
+@warning
+def summary_is_cut_short(pct: float) -> str:
+    return f"The summary is cut short: its rows have {pct:.0f}% of the time. Totals and shares are of the rows shown."

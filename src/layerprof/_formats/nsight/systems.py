@@ -45,7 +45,8 @@ def read(source: Source, manifest: Manifest) -> Trace:
         raise source.broken(f"has no kernel and no range (NVTX). {advice}")
     if unread:
         manifest.notes.append(unread)
-    manifest.device = "cuda" if events.select(on_device.any()).item() else "cpu"
+    has_work = events.select(on_device.any()).item()
+    manifest.device, manifest.launch_times = "cuda" if has_work else None, not has_work
 
     events = _without_helpers(events, manifest)
     steps = names.steps(events)
@@ -57,7 +58,15 @@ def read(source: Source, manifest: Manifest) -> Trace:
     subject = pl.col("name").to_physical().replace_strict(labels.to_physical(), range(len(labels)), default=None)
     events = events.with_columns(**names.flags(events), subject=pl.when(ranges.is_range).then(subject))
     subjects = labels.cast(pl.String).to_frame("label").with_columns(type="label", is_range=True)
-    return Trace(manifest, events, subjects, is_nested=True, layer_types=names.layer_types(events), steps=steps)
+    return Trace(
+        manifest,
+        events,
+        subjects,
+        is_nested=True,
+        layer_types=names.layer_types(events),
+        start_up_causes=names.START_UP,
+        steps=steps,
+    )
 
 
 def _unread_warning(counts: dict[str, int]) -> Note | None:

@@ -110,6 +110,8 @@ class Runtime:
     own_ranges: str | None = None
     #: A pattern for the types of node that wait for a batch.
     data_operators: str | None = None
+    #: A pattern for the operators in which the host waits for a device.
+    waiting_operators: str | None = None
     #: What tables call the waits for data.
     data_range_name: str = "data"
 

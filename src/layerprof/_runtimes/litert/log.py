@@ -68,8 +68,10 @@ def _describe_run(manifest: Manifest, run: str, table: Table, rows: list[Row]) -
     threads = logs.stated(run, r"(?:Num threads|#threads used for CPU inference): \[([1-9]\d{0,3})\]")
     manifest.threads = int(threads) if threads else None
     manifest.notes.append(notes.litert_means(table.runs or None))
-    if latency := logs.stated(run, rf"(?:Inference \(avg\)|no stats|, Inference): ({NUMBER})"):
-        manifest.notes.append(notes.benchmark_model_latency(float(latency)))
+    latencies = re.findall(rf"(?:Inference \(avg\)|no stats|, Inference): ({NUMBER})", run)
+    # Several are of runs whose first lines are not in the file, and any of them may be this table's, or none.
+    if len(set(latencies)) == 1:
+        manifest.notes.append(notes.benchmark_model_latency(float(latencies[0])))
 
 
 def _note_delegates(manifest: Manifest, rows: list[Row]) -> None:

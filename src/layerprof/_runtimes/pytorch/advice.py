@@ -24,9 +24,13 @@ REMEDIES = {
     "Python values fixed.",
 }
 HOW_TO_CAPTURE = {
+    Missing.OPERATORS: "Give torch.profiler ProfilerActivity.CPU too, and run the model in the thread that starts it.",
+    Missing.DEVICE_ACTIVITY: "Use layerprof record on the script, or give torch.profiler ProfilerActivity.CUDA too.",
+    Missing.STEADY_STATE: "Record later steps, with torch.profiler.schedule(wait=5, warmup=2, active=5).",
+    Missing.STEPS: "Give torch.profiler a schedule, and call its step() after each step.",
     Missing.RANGES: "Use layerprof record on the script, or mark its parts with torch.profiler.record_function.",
     Missing.MEMORY: "Use layerprof run, or torch.profiler's profile_memory=True.",
-    Missing.SHAPES: "Use layerprof run, or record_shapes=True.",
+    Missing.SHAPES: "Give torch.profiler record_shapes=True, or use layerprof run.",
     Missing.GRAPH_OPERATORS: "For their operators, profile the capture too, with record_shapes=True and "
     "with_stack=True, and run: layerprof import REPLAY CAPTURE -o both.lprof",
 }

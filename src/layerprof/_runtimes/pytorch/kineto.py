@@ -48,6 +48,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
         ),
         is_nested=True,
         layer_types=names.layer_types(events),
+        start_up_causes=names.START_UP,
         steps=names.steps(events),
         may_stop_mid_step=True,
         cut_short=decoded.cut_short,
@@ -82,11 +83,21 @@ def _describe(manifest: Manifest, decoded: Events, events: pl.DataFrame) -> None
             models = set(devices.values())
             manifest.device_name = models.pop() if len(models) == 1 else devices.get(used[0])
     elif has_launch("Launch"):
-        manifest.notes.append(notes.launches_without_kernels())
+        manifest.device, manifest.launch_times = device_of_launches(), True
     elif decoded.cut_short and header.get("deviceProperties"):
+        manifest.launch_times = True
         manifest.notes.append(notes.file_ends_before_gpu_events())
     else:
-        manifest.device = "cpu"
+        manifest.device = _device_of_operators(events)
+        manifest.launch_times = manifest.device != "cpu"
+
+
+def _device_of_operators(events: pl.DataFrame) -> str:
+    names_used = events.select(pl.col("name").unique())
+    found = (
+        device for device, pattern in names.ONLY_ON.items() if names_used.filter(named(names_used, pattern)).height
+    )
+    return next(found, "cpu")
 
 
 def _of_job(header: dict[str, Any], key: str) -> int | None:

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from layerprof_probe.runtimes.pytorch import OPTIMIZER, STEP_MARK
+from layerprof_probe.runtimes.pytorch import DATA_LOADER, OPTIMIZER, STEP_MARK
 
 from ..._model.schema import SpanKind
 from ..._model.trace import named
@@ -21,6 +21,20 @@ _FLAGS = {
     "is_custom_gradient": r"CppNode<",
     "is_accumulation": r"AccumulateGrad$",
     "is_optimizer": OPTIMIZER,
+    "is_data": DATA_LOADER,
+}
+START_UP = {
+    "autotuning": r"Autotuner\.(benchmark|autotune)|[Bb]enchmarker\.benchmark|coordinate_descent_tuning",
+    "compiling": r"\(dynamo_timed\)$|^(entire_frame|backend)_compile$",
+}
+#: Operators in which the host waits until the device has caught up.
+WAITS = r"^aten::(item|_local_scalar_dense|is_nonzero|nonzero)$"
+#: By device, what runs only where a model is on it.
+ONLY_ON = {
+    "mps": r"(^aten::_?|_)mps(_|$)",
+    "rocm": r"^aten::miopen_",
+    "cuda": r"^aten::_?cudnn_(conv|batch_norm|rnn|grid|ctc)|^nccl:|^triton_|^aten::_thnn_fused"
+    r"|^aten::_(scaled_dot_product_)?(efficient|cudnn|flash)_attention(_forward|_backward)?$",
 }
 
 

@@ -12,13 +12,8 @@ def processes_read_as_ranks(processes: int) -> str:
 
 
 @warning
-def launches_without_kernels() -> str:
-    return "The trace has launches but no kernels, so its times are the host's alone."
-
-
-@warning
 def file_ends_before_gpu_events() -> str:
-    return "The file ends before any of the GPU's events, so its times are the host's alone."
+    return "The file ends before any of the GPU's events."
 
 
 @warning
@@ -75,3 +70,9 @@ def snapshot_has_no_history() -> str:
         "The snapshot has no history, so its peak is only what was allocated at its end. Call "
         "torch.cuda.memory._record_memory_history() before the work."
     )
+
+
+@warning
+def table_shows_some_rows(pct: float | None) -> str:
+    which = "The table is cut short" if pct is None else f"The rows have {pct:.0f}% of the time"
+    return f"{which}, so totals and shares are of the rows shown. For all of them, print it with row_limit=-1."

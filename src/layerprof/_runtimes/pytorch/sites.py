@@ -12,7 +12,7 @@ import polars as pl
 from layerprof_probe.runtimes.pytorch import STEP_MARK
 
 from ..._decode import chrome, clock
-from ..._model.kernel_names import COMMUNICATION
+from ..._model.kernel_names import COMMUNICATION, LOADING_CODE
 from ..._model.schema import DEVICE_KINDS, SpanKind
 from ..._model.trace import EVENTS
 from . import names, serving
@@ -54,6 +54,8 @@ class Site(NamedTuple):
     def kind(self) -> SpanKind | None:
         if self.category == PYTHON and not self.name.startswith(MODULE_PREFIX):
             return None
+        if self.category == "overhead" and re.search(LOADING_CODE, self.name):
+            return SpanKind.LAUNCH
         return SpanKind.OPERATOR if self.pid == LEGACY_HOST else KINDS.get(self.category)
 
     @property
@@ -104,7 +106,11 @@ class Sites:
         return pl.DataFrame(rows, schema=schema, orient="row")
 
     def host_pids(self) -> set[Any]:
-        return {site.pid for site in self._listed if site.kind not in (None, *DEVICE_KINDS)}
+        return {
+            site.pid
+            for site in self._listed
+            if (site.kind not in (None, *DEVICE_KINDS) and site.category in KINDS) or site.pid == LEGACY_HOST
+        }
 
     def ranks(self) -> list[str]:
         """The processes that mark steps or, if none does, those that have operators and launches."""

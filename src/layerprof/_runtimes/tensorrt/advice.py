@@ -17,6 +17,10 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
             "Precision changes between layers. Quantise both inputs of each addition, so that values stay in int8, and "
             "give inputs in the engine's own format, with trtexec's --inputIOFormats."
         )
+    if finding == FindingKind.CONVERSIONS and situation.is_inside:
+        return Advice(
+            "They are inside the network, between layers of different precisions or layouts. Use one precision."
+        )
     if finding == FindingKind.CONVERSIONS:
         return Advice("Give inputs and outputs in the engine's own format: see trtexec's --inputIOFormats.")
     if finding == FindingKind.TINY_OPERATORS:

@@ -19,6 +19,9 @@ from .spans import tie
 from .steps import find_steps
 from .tensorflow_nodes import phase
 
+#: Where fewer nodes than this allocate, the main allocator recorded nothing, and only some small one did.
+FEWEST_ALLOCATING_SHARE = 0.02
+
 
 def recognises(source: Source) -> bool:
     return re.match(rb"(?s)\n.{1,5}(\x08.{1,10})?\x12.(/host:|/device:|Task Environment)", source.magic) is not None
@@ -96,7 +99,8 @@ def _memory(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each execution's figures, and its allocations and frees. An allocator that records none leaves them unknown."""
     sides = {block.side for owned in blocks.values() for block in owned}
-    if side not in sides:
+    allocating = sum(any(block.side == side for block in owned) for owned in blocks.values())
+    if allocating <= FEWEST_ALLOCATING_SHARE * len(executions):
         return pl.DataFrame(), pl.DataFrame()
     rows = [
         allocations.figures(blocks.get(place, []), execution.event.end_ns, side, sides) | {"subject": place}

@@ -1,0 +1,244 @@
+"""Finds the steps of a trace that marks none, from what repeats in it.
+
+A model's blocks repeat too, and are no steps. Where the two cannot be told apart, there are no steps: one stretch that
+says so misleads nobody.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntFlag
+from functools import cached_property
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+from .._model.categories import PRODUCTS, category
+from .._model.kernel_names import family
+from .._model.schema import SpanKind
+from .._model.trace import end_ns, on_device
+from . import nesting
+from .nesting import flagged, indexes, mask
+
+Numbers = npt.NDArray[np.int64]
+
+#: Two steps are alike if they have this share of their events in common, and most steps must be.
+ALIKE, MOST = 0.8, 0.6
+#: A step is divided only into parts that are all this much alike.
+SAME = 0.9
+#: Names are counted in this many groups, which is enough to tell steps apart.
+GROUPS = 128
+MOST_TRIED, TRIED_OF_A_COUNT = 40, 2
+#: With no sign that only a step has, a repeat needs so many turns, and so many names.
+FEWEST_TURNS, FEWEST_NAMES = 3, 3
+#: A transformer's block has at most so many attentions and matmuls.
+BLOCK_ATTENTIONS, BLOCK_MATMULS = 2, 12
+#: Among fewer steps than this none is trimmed, so the last counts only if it has the gap that follows the others.
+FEWEST_TRIMMED, GAP_SHARE = 5, 0.03
+
+_TURN = r"(?i)step|iter|batch|request|sample|run|token|frame|image|epoch|call|infer"
+
+
+class Sign(IntFlag):
+    """What an event says about the stretch that it is in."""
+
+    MATMUL = 1
+    CONVOLUTION = 2
+    ATTENTION = 4
+    EMBEDDING = 8
+    GRADIENT = 16
+    OPTIMIZER = 32
+    DATA = 64
+    #: A range that is not named as a turn of a loop is.
+    LABEL = 128
+    MODEL_WORK = MATMUL | CONVOLUTION | ATTENTION | EMBEDDING
+
+
+def inferred_steps(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
+    """The start and length of each. Empty if nothing repeats as steps do."""
+    events = _Events(_main_events(spans, has_true_modules))
+    found: _Turns | None = None
+    # The rarest names come first. What is found is then divided further, as where a loop logs in every tenth step.
+    for turns in events.candidates():
+        if turns.are_steps() and (found is None or turns.divide(found)):
+            found = turns
+    return found.marks() if found else pl.DataFrame()
+
+
+def _main_events(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
+    """In order: ranges, modules, outermost operators, and kernels that no operator launched, each at its launch."""
+    parent, launch = indexes(spans["parent"]), indexes(spans["launched_by"])
+    kind = pl.col("kind")
+    is_operator = mask(spans, kind == SpanKind.OPERATOR)
+    is_real = is_operator & ~flagged(spans, "is_frame")
+    around = nesting.enclosing(parent, is_real)
+    on_host = (is_operator | mask(spans, kind.is_in([SpanKind.ANNOTATION, SpanKind.MODULE]))) & (around < 0)
+    is_work = mask(spans, on_device)
+    is_loose = is_work & (launch >= 0) & (around[launch] < 0) & ~is_real[launch]
+    chosen = on_host | is_loose
+    rows = np.flatnonzero(chosen if chosen.any() else is_work)
+    cause = np.where(launch[rows] >= 0, launch[rows], rows)
+    is_module = mask(spans, kind == SpanKind.MODULE) & has_true_modules
+    flags = {"is_gradient": Sign.GRADIENT, "is_optimizer": Sign.OPTIMIZER, "is_data": Sign.DATA}
+    frame = spans.select("start_ns", end_ns)[cause].with_columns(
+        spans["name"].gather(rows),
+        ran_ns=spans["start_ns"].gather(rows),
+        is_work=is_work[rows],
+        is_call=is_work[rows] | is_real[rows],
+        in_module=nesting.enclosing(parent, is_module)[cause] >= 0,
+        sign=sum(flagged(spans, flag)[rows] * int(sign) for flag, sign in flags.items()),
+    )
+    distinct = frame.filter("is_call").select("name", "is_work").unique("name").rows()
+    signs = {name: int(_sign(name or "", is_kernel)) for name, is_kernel in distinct}
+    labels = frame.filter(~pl.col("is_call"))["name"].unique().cast(pl.String)
+    signs |= dict.fromkeys(labels.filter(~labels.str.contains(_TURN)), int(Sign.LABEL))
+    of_name = pl.col("name").cast(pl.String).replace_strict(signs, default=0, return_dtype=pl.Int64)
+    return frame.with_columns(pl.col("sign") | of_name).sort("start_ns", "ran_ns", -pl.col("end_ns"))
+
+
+def _sign(name: str, is_kernel: bool) -> Sign:
+    kind = category(family(name) or "") if is_kernel else category(name)
+    if kind == "attention" or re.search(r"(?i)(?<!log)(?<!log_)softmax", name[:200]):
+        return Sign.ATTENTION
+    if kind in PRODUCTS:
+        return Sign.CONVOLUTION if kind == "convolution" else Sign.MATMUL
+    return Sign.EMBEDDING if kind == "embedding" else Sign(0)
+
+
+class _Events:
+    def __init__(self, frame: pl.DataFrame) -> None:
+        names = frame["name"].to_physical().fill_null(0).to_numpy()
+        _, self.first, self.names, self.counts = np.unique(names, True, True, True)
+        self.start, self.end, self.sign, self.in_module = (
+            frame[column].to_numpy() for column in ("start_ns", "end_ns", "sign", "in_module")
+        )
+        self.groups = np.argsort(np.argsort(-self.counts, kind="stable"))[self.names] % GROUPS
+
+    def candidates(self) -> Iterator["_Turns"]:
+        """Each takes a name to occur once in a step."""
+        for count in np.unique(self.counts[self.counts > 1])[:MOST_TRIED]:
+            names = np.flatnonzero(self.counts == count)
+            for name in names[np.argsort(self.first[names])][:TRIED_OF_A_COUNT]:
+                yield _Turns(self, self._beginnings(np.flatnonzero(self.names == name)))
+
+    def _beginnings(self, places: Numbers) -> Numbers:
+        """A step begins as far before that name as the trace's start is like the end of a step."""
+        reach = min(places[0], int(np.diff(places).min()) - 1)
+        before = self.names[places[0] - reach : places[0]] != self.names[places[-1] - reach : places[-1]]
+        shared = reach - 1 - np.flatnonzero(before).max(initial=-1)
+        moved = places - shared
+        return moved if (self.names[moved] == self.names[moved[0]]).all() else places
+
+    def has(self, sign: Sign, begin: int, end: int | None = None) -> int:
+        return int(np.count_nonzero(self.sign[begin:end] & sign))
+
+
+@dataclass
+class _Turns:
+    events: _Events
+    #: The place of each turn's first event.
+    begins: Numbers
+
+    @cached_property
+    def ends(self) -> Numbers:
+        """The last turn is taken to have as many events as the others, and whatever follows to be in none."""
+        usual = int(np.median(np.diff(self.begins)))
+        return np.append(self.begins[1:], min(self.begins[-1] + usual, len(self.events.names)))
+
+    @cached_property
+    def likeness(self) -> npt.NDArray[np.float64]:
+        """The share of its events that each turn has in common with the usual one."""
+        turn = np.repeat(np.arange(len(self.begins)), self.ends - self.begins)
+        cells = turn * GROUPS + self.events.groups[self.begins[0] : self.ends[-1]]
+        counts = np.bincount(cells, minlength=GROUPS * len(self.begins)).reshape(-1, GROUPS)
+        usual = np.median(counts[:-1], axis=0)
+        return np.asarray(np.minimum(counts, usual).sum(axis=1) / np.maximum(counts.sum(axis=1), usual.sum()))
+
+    @cached_property
+    def whole(self) -> int:
+        """How many there are, without a last one that the trace stops in."""
+        size = self.ends - self.begins
+        is_whole = self.likeness[-1] >= ALIKE and size[-1] >= 0.98 * size[:-1].min()
+        return len(self.begins) - (not is_whole)
+
+    @cached_property
+    def usual(self) -> tuple[int, int]:
+        place = int(self.likeness.argmax())
+        return int(self.begins[place]), int(self.ends[place])
+
+    def are_steps(self) -> bool:
+        events, first = self.events, int(self.begins[0])
+        # Too few events for a step are looked at first, since that costs nothing.
+        if np.median(np.diff(self.begins)) < FEWEST_NAMES or events.in_module[self.begins].any():
+            return False
+        if (np.diff(events.start[self.begins]) <= 0).any() or self.whole < 2:
+            return False
+        last = int(self.ends[self.whole - 1])
+        if (self.likeness[: self.whole] >= ALIKE).mean() < MOST:
+            return False
+        work = events.has(Sign.MODEL_WORK, 0)
+        if 2 * events.has(Sign.MODEL_WORK, first, last) < work or (not work and 2 * (last - first) < len(events.names)):
+            return False
+        # What a step does once is missing from a block, and from a micro-batch.
+        for sign in (Sign.OPTIMIZER, Sign.EMBEDDING, Sign.GRADIENT):
+            begin = 0 if sign is Sign.EMBEDDING else first
+            if events.has(sign, begin) and not events.has(sign, *self.usual):
+                return False
+        if self._have_names_of_their_own() and not events.has(Sign.OPTIMIZER, *self.usual):
+            return False
+        return self._have_signs_of_steps() or self._cannot_be_blocks(last)
+
+    def _have_names_of_their_own(self) -> bool:
+        """As blocks have, whose ranges say which each is."""
+        events, inside = self.events, slice(self.begins[0], self.ends[-1])
+        is_own = (events.sign[inside] & Sign.LABEL > 0) & (2 * events.counts[events.names[inside]] < len(self.begins))
+        turns = np.searchsorted(self.begins - self.begins[0], np.flatnonzero(is_own), side="right")
+        return 2 * len(np.unique(turns)) > len(self.begins)
+
+    def _have_signs_of_steps(self) -> bool:
+        signs = self.events.sign[slice(*self.usual)]
+        has_forward = ((signs & Sign.MODEL_WORK > 0) & (signs & Sign.GRADIENT == 0)).any()
+        turning = Sign.OPTIMIZER | Sign.DATA | Sign.EMBEDDING | Sign.GRADIENT
+        return bool((signs & Sign.OPTIMIZER).any() or (has_forward and (signs & turning).any()))
+
+    def _cannot_be_blocks(self, last: int) -> bool:
+        events, (begin, end) = self.events, self.usual
+        names = np.unique(events.names[begin:end])
+        if len(names) < FEWEST_NAMES or events.has(Sign.GRADIENT, begin, end):
+            return False
+        attentions = np.flatnonzero(events.sign[begin:end] & Sign.ATTENTION)
+        is_small = len(attentions) <= BLOCK_ATTENTIONS and events.has(Sign.MATMUL, begin, end) <= BLOCK_MATMULS
+        # A classifier's softmax comes after all of its matmuls.
+        attends = len(attentions) and events.has(Sign.MATMUL, begin + attentions[0], end)
+        if is_small and attends and not events.has(Sign.CONVOLUTION, begin, end):
+            return False
+        # After a model's blocks comes its head. After a loop's steps comes at most a part of one.
+        rest = events.names[last:]
+        if events.has(Sign.MODEL_WORK, last) and not np.isin(rest, names).all():
+            return False
+        is_all = self.begins[0] == 0 and not len(rest)
+        has_one_layer = events.has(Sign.MODEL_WORK, begin, end) == 1
+        return self.whole >= FEWEST_TURNS * (4 if has_one_layer else 1) or (is_all and not is_small)
+
+    def divide(self, larger: "_Turns") -> bool:
+        """Whether these are the steps, and `larger` only groups of them. A part that has a model's head is not."""
+        if len(self.begins) < 2 * len(larger.begins) - 1 or np.median(self.likeness) < SAME:
+            return False
+        work = np.append(0, np.cumsum(self.events.sign & Sign.MODEL_WORK > 0))
+        each = (work[self.ends] - work[self.begins])[1 : self.whole]
+        if each.any():
+            return bool((each == each[0]).all() and self.likeness[1 : self.whole].min() >= 0.5)
+        return bool(self.likeness[1 : self.whole].min() >= SAME)
+
+    def marks(self) -> pl.DataFrame:
+        """A step lasts until the next begins."""
+        events = self.events
+        starts = events.start[self.begins]
+        finished = np.maximum.reduceat(events.end[: self.ends[-1]], self.begins)
+        lengths = np.append(np.diff(starts), finished[-1] - starts[-1])
+        count = self.whole
+        if count == len(starts) and 2 < count < FEWEST_TRIMMED:
+            has_gap = np.median(starts[1:] - finished[:-1]) > GAP_SHARE * np.median(lengths)
+            count -= bool(has_gap or lengths[-1] > 2 * lengths[:-1].max())
+        return pl.DataFrame({"start_ns": starts[:count], "duration_ns": lengths[:count]})

@@ -1,0 +1,105 @@
+"""Steps are found from what repeats, and a model's blocks are not taken for them."""
+
+import itertools
+import random
+
+import pytest
+import torch
+from torch import nn
+from traces import event, kernel, launch, load
+
+import layerprof
+from layerprof._analysis.text import headline
+
+BLOCK = ["layer_norm", "linear", "scaled_dot_product_attention", "linear", "add", "linear", "gelu", "linear", "add"]
+FORWARD = ["embedding", *BLOCK * 4, "layer_norm", "linear"]
+IMAGES = ["conv2d", "relu", "max_pool2d", "conv2d", "relu", "flatten", "linear"]
+UPDATE = "Optimizer.step#SGD.step"
+
+
+def in_a_row(names, each=100):
+    return [
+        event("user_annotation", name, each * at, each - 1)
+        if name == UPDATE
+        else event("cpu_op", f"aten::{name}", each * at, each - 1)
+        for at, name in enumerate(names)
+    ]
+
+
+def summary(profile):
+    return profile.table("summary").row(0, named=True)
+
+
+def lines(profile):
+    return {each.label: each.text for each in headline.figures(profile._recording)}
+
+
+@pytest.mark.parametrize(
+    ("names", "steps", "operators"),
+    [
+        (FORWARD, 1, len(FORWARD)),
+        (BLOCK * 12, 1, 12 * len(BLOCK)),
+        (["mm"] * 50, 1, 50),
+        (["linear", "batch_norm", "relu"] * 3 + ["linear"], 1, 10),
+        (["conv2d", "max_pool2d", *["conv2d", "relu", "conv2d", "add"] * 8, "mean", "linear"], 1, 36),
+        (FORWARD * 5, 5, len(FORWARD)),
+        (["empty", "uniform_"] * 20 + FORWARD * 6 + ["to"], 6, len(FORWARD)),
+        (IMAGES * 8 + IMAGES[:3], 8, len(IMAGES)),
+        ((IMAGES * 10 + ["item"]) * 3, 30, len(IMAGES)),
+        ((FORWARD * 4 + [UPDATE]) * 3, 3, 4 * len(FORWARD) + 1),
+        (FORWARD * 4 + [UPDATE], 1, 4 * len(FORWARD) + 1),
+    ],
+)
+def test_what_repeats(tmp_path, names, steps, operators):
+    found = summary(load(tmp_path, in_a_row(names)))
+    assert (found["steps"], found["traced_us"]) == (steps, pytest.approx(100 * operators, abs=2))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_trace_cut_anywhere_keeps_its_step(tmp_path, seed):
+    chance = random.Random(seed)
+    names = (FORWARD * 9)[chance.randrange(len(FORWARD)) : -1 - chance.randrange(len(FORWARD))]
+    found = summary(load(tmp_path, in_a_row(names)))
+    assert found["steps"] in (7, 8) and found["traced_us"] == pytest.approx(100 * len(FORWARD), abs=2)
+
+
+def test_blocks_with_ranges_of_their_own_are_no_steps(tmp_path):
+    labels = [event("user_annotation", f"block.{at}", 700 * at, 699) for at in range(8)]
+    assert summary(load(tmp_path, labels + in_a_row(IMAGES * 8)))["steps"] == 1
+
+
+@pytest.mark.parametrize(("passes", "with_stack"), itertools.product([1, 4], [False, True]))
+def test_a_real_transformer(tmp_path, passes, with_stack):
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32), 6, enable_nested_tensor=False)
+    model, ids = nn.Sequential(nn.Embedding(10, 16), encoder, nn.Linear(16, 10)), torch.ones(4, 2).long()
+    with torch.profiler.profile(with_stack=with_stack) as profiler:
+        for _ in range(passes):
+            model(ids)
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    steps = layerprof.load(tmp_path / "trace.json")._recording["steps"]
+    assert steps["duration_ns"].count() in (passes, passes - 1 or 1)
+
+
+def on_gpu(count, stalls):
+    """Steps of three operators, each with a kernel of 1 ms. The launches in `stalls` first load it, for 20 ms."""
+    events, now = [], 0
+    for at, name in enumerate(["conv2d", "relu", "linear"] * count):
+        wait = 20_000 * (at in stalls)
+        events += [event("cpu_op", f"aten::{name}", now, wait + 20), launch(now + 1, at) | {"dur": wait + 5}]
+        events += [event("overhead", "Runtime Triggered Module Loading", now + 2, wait, tid=0)] if wait else []
+        events.append(kernel(f"{name}_kernel", now + wait + 10, 990, at))
+        now += wait + 1000
+    return events
+
+
+def test_start_up_is_set_apart_with_its_cause(tmp_path):
+    profile = load(tmp_path, on_gpu(8, stalls={0, 1, 2, 4}))
+    assert (summary(profile)["steps"], summary(profile)["traced_us"]) == (6, pytest.approx(3000, abs=10))
+    assert lines(profile)["Start-up"].startswith("86.0 ms  (loading GPU code 80.0 ms")
+    assert "6 inferred steps" in lines(profile)["Traced step"]
+
+
+def test_a_trace_that_is_all_start_up_is_not_called_host_bound(tmp_path):
+    profile = load(tmp_path, on_gpu(1, stalls={0, 1, 2}))
+    assert lines(profile)["Missing"].startswith("a steady state")
+    assert set(profile.table("findings")["finding"]) == {"where the time is"}
