@@ -14,6 +14,7 @@ from layerprof._analysis.text import headline
 BLOCK = ["layer_norm", "linear", "scaled_dot_product_attention", "linear", "add", "linear", "gelu", "linear", "add"]
 FORWARD = ["embedding", *BLOCK * 4, "layer_norm", "linear"]
 IMAGES = ["conv2d", "relu", "max_pool2d", "conv2d", "relu", "flatten", "linear"]
+CONVNEXT = ["conv2d", "layer_norm", "linear", "gelu", "linear", "add"]
 UPDATE = "Optimizer.step#SGD.step"
 
 
@@ -42,6 +43,10 @@ def lines(profile):
         (["mm"] * 50, 1, 50),
         (["linear", "batch_norm", "relu"] * 3 + ["linear"], 1, 10),
         (["conv2d", "max_pool2d", *["conv2d", "relu", "conv2d", "add"] * 8, "mean", "linear"], 1, 36),
+        (["conv2d", "layer_norm", *(CONVNEXT * 3 + ["layer_norm", "conv2d"]) * 2, *CONVNEXT * 27], 1, 204),
+        (["layer_norm", "linear", "gelu", "linear", "add"] * 12, 1, 60),
+        (FORWARD * 5 + IMAGES * 20, 1, 5 * len(FORWARD) + 140),
+        ([*IMAGES, UPDATE] * 10 + IMAGES * 30, 10, len(IMAGES) + 1),
         (FORWARD * 5, 5, len(FORWARD)),
         (["empty", "uniform_"] * 20 + FORWARD * 6 + ["to"], 6, len(FORWARD)),
         (IMAGES * 8 + IMAGES[:3], 8, len(IMAGES)),
@@ -103,3 +108,18 @@ def test_a_trace_that_is_all_start_up_is_not_called_host_bound(tmp_path):
     profile = load(tmp_path, on_gpu(1, stalls={0, 1, 2}))
     assert lines(profile)["Missing"].startswith("a steady state")
     assert set(profile.table("findings")["finding"]) == {"where the time is"}
+
+
+def marked(times):
+    starts = [0, *itertools.accumulate(times)]
+    marks = [event("user_annotation", f"ProfilerStep#{at}", starts[at], time) for at, time in enumerate(times)]
+    return marks + [event("cpu_op", "aten::mm", start + 1, 100) for start in starts[:-1]]
+
+
+def test_several_slow_first_steps_are_start_up(tmp_path):
+    profile = load(tmp_path, marked([19_000] * 3 + [4000] * 7))
+    assert summary(profile)["traced_us"] == 4000 and lines(profile)["Start-up"].startswith("57.0 ms")
+
+
+def test_a_trimmed_pause_is_told(tmp_path):
+    assert "slowest step took 504 ms" in repr(load(tmp_path, marked([4000] * 5 + [504_000] + [4000] * 4)))

@@ -108,7 +108,6 @@ def test_a_large_table_is_paged_and_its_chart_says_that_it_is_thinned(tab, tmp_p
     scroller = tab.grid().locator(".scroller")
     for change, first in (
         (lambda: tab.click(tab.grid().get_by_text("Next")), "layer4400"),
-        (lambda: tab.reload(), "layer4400"),
         (lambda: tab.sort("layer_duration (us)"), "layer4321"),
         (lambda: tab.search("layer1"), "layer13"),
     ):

@@ -1,5 +1,6 @@
 """Writes reports, sites and exports."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -10,11 +11,12 @@ from .._analysis.tables import timeline
 from .._decode.source import Progress
 from .._model.errors import InputError
 from .._render import chrome_trace
-from .._render.web import diff_page, document, report, sweep_pages, tuning_page
+from .._render.web import diff_page, document, private, report, sweep_pages, tuning_page
 from .._render.web.blocks import Document, Ref
 from .._storage.atomic import replacing, write_page
 from .._storage.guard import Output
-from .._storage.site import INDEX, Site
+from .._storage.site import INDEX, INVENTORY, Site
+from . import listing
 from .sources import Sources
 
 
@@ -32,6 +34,11 @@ def write_report(opened: Sources, path: Path, progress: Progress | None = None) 
         raise InputError(f"{count} profiles make a site, not one file. Name a folder: -o {path.with_suffix('')}")
     write_page(path, document.html(report.of_profile(opened.single)), opened.files)
     return path
+
+
+def is_emptied_site(sources: Sequence[Path], output: Path) -> bool:
+    """Whether a site is built again from folders that no longer hold anything."""
+    return (output / INVENTORY).is_file() and all(path.is_dir() and not listing.in_folder(path) for path in sources)
 
 
 def write_export(opened: Sources, path: Path) -> None:
@@ -72,13 +79,14 @@ def _write_site(opened: Sources, folder: Path, progress: Progress | None) -> Pat
             continue
         site.write(addresses[source], page)
         links[source] = quote(addresses[source])
-    if not links and not tunings:
+    if opened.left_out and not links and not tunings:
         raise InputError(f"No report could be made. {next(iter(opened.left_out.values()))}")
     others = {
         heading: [Ref(page.title, address=quote(addresses[name])) for name, page in pages.items()]
         for heading, pages in (("Comparisons", comparisons), ("Tunings", tunings))
     }
-    index = _index(opened, links, others)
+    hidden = private.of_values(names) | private.of_manifests(each.manifest for each in opened.recordings.values())
+    index = replace(_index(opened, links, others), private=hidden)
     for name, other in (comparisons | tunings).items():
         site.write(addresses[name], document.html(other, shared=True))
     for name, content in document.assets().items():
@@ -95,5 +103,5 @@ def _index(opened: Sources, links: dict[str, str], others: dict[str, list[Ref]])
     listed = replace(opened, recordings={source: opened.recordings[source] for source in links}, is_collection=True)
     # A cell of a sweep that failed has no page, but has its row.
     whole = {source: each for source, each in opened.recordings.items() if source in links or each.manifest.cell}
-    sweeps = sweep_pages.pages(replace(opened, recordings=whole).table("sweep"), whole, links)
+    sweeps = sweep_pages.pages(replace(opened, recordings=whole).table("sweep"), whole, links, opened.budget_us)
     return report.index(opened.title, listed.table("summary"), links, unread, sweeps, others)

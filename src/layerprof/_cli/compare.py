@@ -82,11 +82,11 @@ def compare(
     kept = [output / name for name in KEPT] if output else []
     pages = [*kept[2:], *filter(None, [html])]
     for file in kept[:2]:
-        guard.check(file, guard.Output.PROFILE, is_named=False)
+        guard.check(file, guard.Output.PROFILE)
         if html and html.resolve() == file.resolve():
             raise InputError(f"-o saves a profile as {file}. Choose another name for --html.")
     for page in pages:
-        guard.check(page, guard.Output.PAGE, is_named=page == html)
+        guard.check(page, guard.Output.PAGE)
     if paths:
         scripts.ask_first(paths, yes)
         commands = [[path, *(arguments or ())] for path in paths]

@@ -48,12 +48,15 @@ def report(
     peak_gbps: flags.PeakGbps = None,
 ) -> None:
     """Write the web report of a profile, or a site for several."""
-    from .._api.reports import write_report
-    from .._api.sources import open_sources
+    from .._api.reports import is_emptied_site, write_report
+    from .._api.sources import Sources, open_sources
     from . import output as out
 
     with out.progress() as progress:
-        opened = open_sources(sources, progress).with_peaks(gpu, peak_tflops, peak_gbps)
+        if is_emptied_site(sources, output):
+            opened = Sources("No profiles", {}, is_collection=True)
+        else:
+            opened = open_sources(sources, progress).with_peaks(gpu, peak_tflops, peak_gbps)
         page = write_report(opened.with_budget(budget), output, progress)
     print_warnings(opened)
     out.remark(f"Wrote {page}. Open it in a browser.")

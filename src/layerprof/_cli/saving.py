@@ -19,7 +19,7 @@ def check(output: Path | None, model: str, with_report: bool) -> None:
         raise InputError(f"-o names the profile, and the report goes beside it. Use -o {path.with_suffix('.lprof')}.")
     guard.check(path, guard.Output.PROFILE)
     if with_report:
-        guard.check(path.with_suffix(".html"), guard.Output.PAGE, is_named=False)
+        guard.check(path.with_suffix(".html"), guard.Output.PAGE)
 
 
 def unused_name(model: str, folder: Path = Path()) -> Path:

@@ -130,10 +130,10 @@ def _with_phases(runs: pl.DataFrame, spans: pl.DataFrame, node: nesting.Indexes,
         return runs.with_columns(phase=marks["phase"].gather(place.clip(0)), segment=place)
     parent, at = indexes(spans["parent"]), runs["span"].to_numpy()
     optimizer, data = (nesting.nearest(parent, flagged(spans, flag))[at] >= 0 for flag in ("is_optimizer", "is_data"))
-    is_gradient, lane = pl.lit(pl.Series(node[at] >= 0)), pl.lit(spans["lane"].gather(at))
+    is_gradient = pl.col("is_gradient")
     # Where the backward pass has a thread of its own, that also adds up gradients between the nodes.
-    others = (~is_gradient).sum().over(lane)
-    in_backward_thread = (is_gradient.mean().over(lane) > 0.3) & (others < others.max())
+    others = (~is_gradient).sum().over("lane")
+    in_backward_thread = (is_gradient.mean().over("lane") > 0.3) & (others < others.max())
     phase = (
         pl.when(is_gradient | in_backward_thread)
         .then(pl.lit("backward"))
@@ -143,7 +143,8 @@ def _with_phases(runs: pl.DataFrame, spans: pl.DataFrame, node: nesting.Indexes,
         .then(None)
         .otherwise(pl.lit("forward"))
     )
-    return runs.with_columns(phase=phase, segment=0)
+    facts = spans.select("lane")[at].with_columns(is_gradient=node[at] >= 0)
+    return runs.with_columns(facts.select(phase=phase).to_series(), segment=0)
 
 
 def _tie_to_forward(

@@ -15,9 +15,9 @@ import numpy.typing as npt
 import polars as pl
 
 from .._model.categories import PRODUCTS, category
-from .._model.kernel_names import family
+from .._model.kernel_names import GRAPH_LAUNCH, family
 from .._model.schema import SpanKind
-from .._model.trace import end_ns, on_device
+from .._model.trace import end_ns, named, on_device
 from . import nesting
 from .nesting import flagged, indexes, mask
 
@@ -52,6 +52,7 @@ class Sign(IntFlag):
     DATA = 64
     #: A range that is not named as a turn of a loop is.
     LABEL = 128
+    ADDITION = 256
     MODEL_WORK = MATMUL | CONVOLUTION | ATTENTION | EMBEDDING
 
 
@@ -76,7 +77,9 @@ def _main_events(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
     on_host = (is_operator | mask(spans, kind.is_in([SpanKind.ANNOTATION, SpanKind.MODULE]))) & (around < 0)
     is_work = mask(spans, on_device)
     is_loose = is_work & (launch >= 0) & (around[launch] < 0) & ~is_real[launch]
-    chosen = on_host | is_loose
+    # A replay is a turn even where its kernels were lost.
+    is_replay = mask(spans, (kind == SpanKind.LAUNCH) & named(spans, GRAPH_LAUNCH)) & (around < 0)
+    chosen = on_host | is_loose | is_replay
     rows = np.flatnonzero(chosen if chosen.any() else is_work)
     cause = np.where(launch[rows] >= 0, launch[rows], rows)
     is_module = mask(spans, kind == SpanKind.MODULE) & has_true_modules
@@ -85,7 +88,7 @@ def _main_events(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
         spans["name"].gather(rows),
         ran_ns=spans["start_ns"].gather(rows),
         is_work=is_work[rows],
-        is_call=is_work[rows] | is_real[rows],
+        is_call=(is_work | is_real | is_replay)[rows],
         in_module=nesting.enclosing(parent, is_module)[cause] >= 0,
         sign=sum(flagged(spans, flag)[rows] * int(sign) for flag, sign in flags.items()),
     )
@@ -103,6 +106,8 @@ def _sign(name: str, is_kernel: bool) -> Sign:
         return Sign.ATTENTION
     if kind in PRODUCTS:
         return Sign.CONVOLUTION if kind == "convolution" else Sign.MATMUL
+    if re.search(r"(?i)(::|_|^)add(_|v2|$|<)", name[:400]):
+        return Sign.ADDITION
     return Sign.EMBEDDING if kind == "embedding" else Sign(0)
 
 
@@ -177,8 +182,7 @@ class _Turns:
         last = int(self.ends[self.whole - 1])
         if (self.likeness[: self.whole] >= ALIKE).mean() < MOST:
             return False
-        work = events.has(Sign.MODEL_WORK, 0)
-        if 2 * events.has(Sign.MODEL_WORK, first, last) < work or (not work and 2 * (last - first) < len(events.names)):
+        if not self._hold_enough(first, last):
             return False
         # What a step does once is missing from a block, and from a micro-batch.
         for sign in (Sign.OPTIMIZER, Sign.EMBEDDING, Sign.GRADIENT):
@@ -188,6 +192,22 @@ class _Turns:
         if self._have_names_of_their_own() and not events.has(Sign.OPTIMIZER, *self.usual):
             return False
         return self._have_signs_of_steps() or self._cannot_be_blocks(last)
+
+    def _hold_enough(self, first: int, last: int) -> bool:
+        """Updates of weights are steps whatever else ran. Other turns leave over no more than a part of one."""
+        events = self.events
+        inside, each = events.has(Sign.MODEL_WORK, first, last), events.has(Sign.MODEL_WORK, *self.usual)
+        if events.has(Sign.OPTIMIZER, *self.usual):
+            return bool(inside) or not events.has(Sign.MODEL_WORK, 0)
+        if not events.has(Sign.MODEL_WORK, 0):
+            return 2 * (last - first) >= len(events.names)
+        return events.has(Sign.MODEL_WORK, last) <= each and inside >= events.has(Sign.MODEL_WORK, 0, first)
+
+    @cached_property
+    def work(self) -> Numbers:
+        """How many matmuls and the like each whole turn has."""
+        counts = np.append(0, np.cumsum(self.events.sign & Sign.MODEL_WORK > 0))
+        return np.asarray(counts[self.ends] - counts[self.begins])[: self.whole]
 
     def _have_names_of_their_own(self) -> bool:
         """As blocks have, whose ranges say which each is."""
@@ -213,6 +233,16 @@ class _Turns:
         attends = len(attentions) and events.has(Sign.MATMUL, begin + attentions[0], end)
         if is_small and attends and not events.has(Sign.CONVOLUTION, begin, end):
             return False
+        # A block ends by adding its result to its input.
+        products = np.flatnonzero(events.sign[begin:end] & Sign.MODEL_WORK)
+        if 0 < len(products) <= BLOCK_MATMULS and events.has(Sign.ADDITION, begin + products[-1], end):
+            return False
+        # Between a model's stages there are other layers, and before its blocks a stem.
+        before = events.names[: self.begins[0]]
+        has_stem = 0 < events.has(Sign.MODEL_WORK, 0, len(before)) < len(products)
+        is_cut = np.array_equal(before, events.names[end - len(before) : end])
+        if len(products) <= BLOCK_MATMULS and (len(set(self.work[1:])) > 1 or (has_stem and not is_cut)):
+            return False
         # After a model's blocks comes its head. After a loop's steps comes at most a part of one.
         rest = events.names[last:]
         if events.has(Sign.MODEL_WORK, last) and not np.isin(rest, names).all():
@@ -225,8 +255,7 @@ class _Turns:
         """Whether these are the steps, and `larger` only groups of them. A part that has a model's head is not."""
         if len(self.begins) < 2 * len(larger.begins) - 1 or np.median(self.likeness) < SAME:
             return False
-        work = np.append(0, np.cumsum(self.events.sign & Sign.MODEL_WORK > 0))
-        each = (work[self.ends] - work[self.begins])[1 : self.whole]
+        each = self.work[1:]
         if each.any():
             return bool((each == each[0]).all() and self.likeness[1 : self.whole].min() >= 0.5)
         return bool(self.likeness[1 : self.whole].min() >= SAME)

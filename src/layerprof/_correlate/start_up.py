@@ -8,6 +8,7 @@ from .._model.kernel_names import START_UP
 from .._model.manifest import Manifest, StartUp
 from .._model.trace import named, on_device
 from . import nesting, step_notes
+from .repeats import FEWEST_TRIMMED
 
 #: A first step is cold if it takes this many times the middle one of the rest, or the second figure where the evidence
 #: is weak: only one step follows, or the difference is within a scheduler's jitter.
@@ -27,11 +28,12 @@ def set_apart(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest, caus
         return steps
     patterns = {name: "|".join(filter(None, (START_UP.get(name), causes.get(name)))) for name in {**causes, **START_UP}}
     events = _named_causes(spans, patterns)
-    cold = max(_steps_with_causes(whole, events), _is_first_slow(whole, spans, manifest))
+    cold = max(_steps_with_causes(whole, events), _slow_first_steps(whole, spans, manifest))
     counted = whole.slice(cold)
     begins_ns = counted["start_ns"][0]
     within = events.join(counted, on="step", how="semi")
-    if _busy_ns(within) > UNSTEADY_SHARE * int(counted["duration_ns"].sum()):
+    is_usual = 2 * within["step"].n_unique() >= counted.height or counted.height < FEWEST_TRIMMED
+    if is_usual and _busy_ns(within) > UNSTEADY_SHARE * int(counted["duration_ns"].sum()):
         manifest.start_up = StartUp(_busy_ns(within), _by_cause(within), is_in_steps=True)
         return steps.with_columns(warmup=pl.col("step").is_in(whole["step"].head(cold).implode()))
     before = events.filter(pl.col("start_ns") < begins_ns)
@@ -68,17 +70,19 @@ def _steps_with_causes(whole: pl.DataFrame, events: pl.DataFrame) -> int:
     return next((place for place, cold in enumerate(is_cold) if not cold), 0)
 
 
-def _is_first_slow(whole: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) -> bool:
+def _slow_first_steps(whole: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest) -> int:
+    """How many there are, which is at most half of all."""
     if "phase" in whole:
         whole = whole.filter(pl.col("phase").eq_missing(whole["phase"][0]))
     if whole.height < 2:
-        return False
-    first, usual = whole["duration_ns"][0], whole.select(pl.col("duration_ns").slice(1).median()).item()
-    ratio = COLD_RATIO if whole.height > 2 and first - usual > JITTER_NS else CLEAR_COLD_RATIO
-    if first <= usual * ratio or has_other_shapes(spans, *whole["step"][:2]):
-        return False
-    manifest.notes.append(step_notes.cold_step_left_out(first, usual))
-    return True
+        return 0
+    times, usual = whole["duration_ns"], whole.select(pl.col("duration_ns").slice(1).median()).item()
+    ratio = COLD_RATIO if whole.height > 2 and times[0] - usual > JITTER_NS else CLEAR_COLD_RATIO
+    count = min((times > usual * ratio).arg_min() or 0, whole.height // 2)
+    if not count or has_other_shapes(spans, whole["step"][0], whole["step"][count]):
+        return 0
+    manifest.notes.append(step_notes.cold_step_left_out(int(times[:count].sum()), usual, count))
+    return count
 
 
 def has_other_shapes(spans: pl.DataFrame, slow_step: int, usual_step: int) -> bool:

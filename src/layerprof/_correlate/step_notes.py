@@ -49,10 +49,11 @@ def steps_run_different_layers() -> str:
 
 
 @note
-def cold_step_left_out(first_ns: float, usual_ns: float) -> str:
+def cold_step_left_out(first_ns: float, usual_ns: float, steps: int) -> str:
+    first, they = ("step", "It is") if steps == 1 else (f"{steps} steps", "They are")
     return (
-        f"The first step took {duration(first_ns / 1000)}, and later ones {duration(usual_ns / 1000)}. It is set "
-        "aside as warm-up, and counts only in the totals."
+        f"The first {first} took {duration(first_ns / 1000)}, and each later one {duration(usual_ns / 1000)}. {they} "
+        "set aside as warm-up, and in the totals only."
     )
 
 
@@ -73,7 +74,7 @@ def most_launches_captured(launches: int) -> str:
 def kernels_lost(lost: int, launches: int, steps_left_out: int) -> str:
     effect = "Device time is too low"
     if steps_left_out:
-        effect = f"The totals include the {plural(steps_left_out, 'step')} with any, but the means do not"
+        effect = f"The totals include the {plural(steps_left_out, 'step')} that lost some, but the means do not"
     return (
         f"{lost:,} of {launches:,} launches have no kernel: the profiler lost them, or stopped before they ran. "
         f"{effect}. Record fewer steps, and synchronise before the profiler stops."

@@ -7,7 +7,7 @@ from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.messages import OUTSIDE, Pass
 
 from .._model.errors import InputError
-from .._model.manifest import Manifest
+from .._model.manifest import Manifest, StartUp
 from .._model.recording import Recording
 from .._model.schema import SpanKind, numbered
 from .._model.trace import SERVING_FACTS, end_ns, on_device
@@ -148,4 +148,10 @@ def without_first(recording: Recording, count: int) -> Recording:
     if count:
         recording.manifest.notes.append(notes.first_steps_skipped(count, fewest))
     place = pl.col("complete").cum_sum().over("rank")
-    return recording.replace(steps=steps.with_columns(warmup=pl.col("complete") & (place <= count)))
+    steps = steps.with_columns(warmup=pl.col("complete") & (place <= count))
+    own, earlier = steps.filter(rank=steps["rank"][0]), recording.manifest.start_up
+    if not (earlier and earlier.is_in_steps):
+        length_ns = own.select(pl.col("start_ns").filter("complete", ~pl.col("warmup")).min()).item()
+        causes = earlier.causes if earlier else {}
+        recording.manifest.start_up = StartUp(length_ns, causes) if count and length_ns else None
+    return recording.replace(steps=steps)

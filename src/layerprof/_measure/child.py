@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import msgspec
 from layerprof_probe.protocol.amounts import size
 from layerprof_probe.protocol.commands import MARK, Event, Failure, FailureKind, Message
 from layerprof_probe.protocol.messages import REQUEST, Progress
+from layerprof_probe.protocol.privacy import masked
 
 from .._model.errors import InputError, ModelError, readable
 from . import memory
@@ -143,6 +144,8 @@ class ChildProbe(Probe):
         return Failure(FailureKind.DIED, reason, self._log_tail())
 
     def _error(self, failure: Failure) -> InputError | ModelError:
+        settings = [*self.request.arg, *self.request.option]
+        failure = replace(failure, reason=masked(failure.reason, settings), details=masked(failure.details, settings))
         # The frameworks' native code takes only UTF-8, and calls any other path an argument of the wrong type.
         odd = [path for path in (self.request.model, str(self.folder)) if readable(path) != path]
         if odd and re.search(r"incompatible \w+ arguments", failure.reason + failure.details):

@@ -37,15 +37,16 @@ class _Cached(msgspec.Struct):
     products: dict[str, tuple[float, int]] = {}
 
 
-def with_peaks(recording: Recording, progress: Progress) -> Recording:
+def with_peaks(recording: Recording, progress: Progress, may_measure: bool = True) -> Recording:
+    """Without `may_measure`, it has only peaks that were measured before."""
     if recording.manifest.device == "cpu":
         progress("Finding the machine's peaks", 0, 0)
         for each in (recording, *recording.activities):
-            each.manifest.peaks = _measured(each, recording.manifest.threads or 1)
+            each.manifest.peaks = _measured(each, recording.manifest.threads or 1, may_measure)
     return recording
 
 
-def _measured(recording: Recording, threads: int) -> Peaks | None:
+def _measured(recording: Recording, threads: int, may_measure: bool) -> Peaks | None:
     """A shared machine can be slow for seconds on end. If a layer beat the probe, the probe looks for longer.
 
     The peak is always the probe's own best, never a layer's figure.
@@ -55,7 +56,7 @@ def _measured(recording: Recording, threads: int) -> Peaks | None:
     with suppress(msgspec.DecodeError):
         best = msgspec.json.decode(store.read(key) or b"", type=_Cached)
     before, goals = msgspec.json.encode(best), _goals(recording)
-    if best.flops_per_s.get("float32", -1) < goals.get("float32", 0) and best.probes < MOST_PROBES:
+    if may_measure and best.flops_per_s.get("float32", -1) < goals.get("float32", 0) and best.probes < MOST_PROBES:
         _probe(best, threads, goals.get("float32", 0))
     usual = best.flops_per_s.get("float32", 0)
     keys = {dtype: f"{recording.manifest.runtime} {dtype}" for dtype in SMALL_TYPES if dtype in goals}
@@ -63,7 +64,7 @@ def _measured(recording: Recording, threads: int) -> Peaks | None:
     if due := [
         dtype
         for dtype, (rate, tries) in known.items()
-        if not tries or (max(rate, usual) < goals[dtype] and tries < MOST_PROBES)
+        if may_measure and (not tries or (max(rate, usual) < goals[dtype] and tries < MOST_PROBES))
     ]:
         for dtype, rate in _probe_products(recording, threads, due).items():
             best.products[keys[dtype]] = (max(rate, known[dtype][0]), known[dtype][1] + 1)

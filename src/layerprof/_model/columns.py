@@ -309,7 +309,7 @@ _DECLARED = [
     # Training, generation, compilation and repeated blocks
     _text("recomputed", "True where a forward layer ran again in the backward pass, under checkpointing.", pl.Boolean),
     _time("first_token_us", "The time to the first new token, with no instrumentation."),
-    _time("per_token_us", "The time of each later token, with no instrumentation."),
+    _time("per_token_us", "The time of each later token: with no instrumentation, or in one decode layer."),
     _number("tokens_per_s", "/s", "The new tokens of the whole batch, over the latency."),
     _bytes("kv_cache_bytes", "The KV cache after the last token."),
     _bytes("kv_cache_bytes_per_token", "What each new token of the batch adds to the KV cache."),

@@ -1,5 +1,7 @@
 """What a profile says about itself."""
 
+import hashlib
+import re
 from typing import Annotated, Any
 
 import msgspec
@@ -8,6 +10,7 @@ from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.memory import Memory
 from layerprof_probe.protocol.messages import Compilation, Generation, Machine, Pattern, Usage, Variation
 from layerprof_probe.protocol.notes import Note
+from layerprof_probe.protocol.privacy import masked, masked_setting
 
 from .errors import readable
 from .version import __version__
@@ -62,7 +65,7 @@ class StartUp(msgspec.Struct, frozen=True):
 def _readable_setting(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_readable_setting, value))
-    return readable(value) if isinstance(value, str) else value
+    return masked_setting(readable(value)) if isinstance(value, str) else value
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -128,8 +131,16 @@ class Manifest(msgspec.Struct, kw_only=True):
     notes: list[Note] = []
 
     def __post_init__(self) -> None:
-        self.model = readable(self.model)
+        self.model = masked(readable(self.model), ())
         self.settings = {name: _readable_setting(value) for name, value in self.settings.items()}
+
+    @property
+    def shown_settings(self) -> dict[str, Any]:
+        """For pages and commands. An example's text is the user's data, so only a mark of it is shown."""
+        example = self.settings.get("example")
+        if not isinstance(example, str) or re.fullmatch(r"\S+\.\w{2,4}", example):
+            return self.settings
+        return self.settings | {"example": f"TEXT-{hashlib.sha256(example.encode()).hexdigest()[:4]}"}
 
     @property
     def is_script(self) -> bool:

@@ -42,15 +42,15 @@ def written_as(source: Source) -> Output | None:
     return Output.EXPORT if _EXPORT_START.match(start) else None
 
 
-def check(path: Path, kind: Output, read: Collection[Path] = (), is_named: bool = True) -> None:
+def check(path: Path, kind: Output, read: Collection[Path] = ()) -> None:
     """Refuses a path that cannot be written, or must not be. Ask before a long measurement too.
 
-    `read` has the files that the output is made from. `is_named` is false for a name that the user did not give.
+    `read` has the files that the output is made from.
     """
     check_folder(path.parent, path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if why := _why_kept(path, kind, read, is_named):
+    if why := _why_kept(path, kind, read):
         raise InputError(f"Cannot write {path}: it would replace {why}. Choose another name, or move that file away.")
 
 
@@ -61,7 +61,7 @@ def check_folder(folder: Path, output: Path) -> None:
         raise InputError(f"Cannot write {output}: {nearest} is not a folder that can be written to. Write elsewhere.")
 
 
-def _why_kept(path: Path, kind: Output, read: Collection[Path], is_named: bool) -> str | None:
+def _why_kept(path: Path, kind: Output, read: Collection[Path]) -> str | None:
     if not path.exists():
         return None
     # /dev/stdout is a link, which may lead to a plain file.
@@ -76,13 +76,4 @@ def _why_kept(path: Path, kind: Output, read: Collection[Path], is_named: bool) 
     existing = Source(path)
     if earlier := written_as(existing):
         return None if earlier is kind else f"{earlier.title} with {kind.title}"
-    # A file with the right name, which is nothing else that is known, may be what is left of an earlier output.
-    if is_named and path.suffix.lower() in kind.suffixes and not _is_someones_work(existing):
-        return None
     return "a file that layerprof did not write"
-
-
-def _is_someones_work(existing: Source) -> bool:
-    from .. import _formats
-
-    return existing.head.lstrip().startswith((b"<", b"{", b"[")) or _formats.is_known(existing)

@@ -39,8 +39,8 @@ def check(folder: Path, read: Collection[Path], names: Iterable[str] = ()) -> No
     """Refuses a folder in which a file that is not the tuning's would be replaced. Ask before the tuning too."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder with -o.")
-    guard.check(folder / RESULT, guard.Output.TUNING, read, is_named=False)
-    guard.check(folder / PAGE, guard.Output.PAGE, read, is_named=False)
+    guard.check(folder / RESULT, guard.Output.TUNING, read)
+    guard.check(folder / PAGE, guard.Output.PAGE, read)
     own = own_files(folder)
     for name in {RECIPE, *own, *names, *(file.name for file in folder.glob(f"{MODEL_STEM}.*"))}:
         path = folder / name

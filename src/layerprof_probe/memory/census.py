@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import functools
 import gc
+import io
 import json
 import re
 import sys
@@ -24,7 +26,9 @@ MOST_AT_ONE_DEPTH = 150_000
 MOST_DEPTHS = 10_000
 #: Python's own size is cheap and true for these. Any other class may compute it, so only its fixed part is counted.
 _SIZED = {int, float, complex, str, bytes, bytearray, list, tuple, dict, set, frozenset, collections.deque}
-_SIZED |= {collections.OrderedDict, collections.defaultdict}
+_SIZED |= {collections.OrderedDict, collections.defaultdict, array.array, io.BytesIO}
+#: Text from this length is a holder, since a script may add to it.
+LONG_TEXT = 1024
 _ATOMS = {int, float, complex, str, bytes, bool, type(None)}
 _NEVER = (type, types.ModuleType, types.FrameType, types.CodeType, types.BuiltinFunctionType, weakref.ref)
 _CAPACITY = re.compile(r"(?i)_*(capacity|max_?(size|len|length|items|entries)|(buffer|memory|window|queue)_size)")
@@ -104,7 +108,8 @@ class Census:
     def _visit(self, name: str, word: str, value: object, parent: Holder | None, depth: int) -> None:
         kind: Any = type(value)
         is_class = issubclass(kind, type) and parent is None and is_users_class(value)
-        if kind in _ATOMS or id(value) in self._seen or (_is_never_followed(kind) and not is_class):
+        is_long = kind in (str, bytes) and sys.getsizeof(value) > LONG_TEXT
+        if (kind in _ATOMS and not is_long) or id(value) in self._seen or (_is_never_followed(kind) and not is_class):
             return
         if kind in _SIZED and not value:
             return
@@ -161,6 +166,8 @@ class Census:
                 following += self._add_array(holder, each, weight)
             elif type(each) is types.FunctionType:
                 following += [] if is_our_file(each.__code__.co_filename) else _kept_by_function(each)
+            elif type(each) is io.StringIO:
+                holder.python_bytes += 0 if each.closed else round(weight * each.tell())
             elif type(each) is _CACHE and each.cache_info().maxsize is not None:
                 continue
             else:

@@ -19,6 +19,8 @@ MOST_OF_IT = 0.8
 #: One array's growth must be this even from one interval to the next.
 EVEN = 0.25
 MOST_NAMED = 3
+#: A cache that is filling grows ever more slowly.
+LEVELLING_OFF = 0.4
 
 
 def found(looks: Sequence[Look]) -> list[Growth]:
@@ -27,10 +29,14 @@ def found(looks: Sequence[Look]) -> list[Growth]:
 
 
 def _rate(looks: Sequence[Look], values: Sequence[float]) -> float:
-    """Over the last two intervals. It is 0 unless both rose, and no earlier one fell far."""
+    """Over the last two intervals. It is 0 unless both rose at like rates, and no earlier one fell far."""
     first, middle, last = values[-3:]
     has_fallen = any(after < 0.9 * before for before, after in zip(values, values[1:]))
-    return 0 if has_fallen or not first < middle < last else (last - first) / (looks[-1].step - looks[-3].step)
+    if has_fallen or not first < middle < last:
+        return 0
+    earlier = (middle - first) / (looks[-2].step - looks[-3].step)
+    later = (last - middle) / (looks[-1].step - looks[-2].step)
+    return 0 if later < LEVELLING_OFF * earlier else (last - first) / (looks[-1].step - looks[-3].step)
 
 
 def _series(looks: Sequence[Look], name: str, figure: str) -> list[float]:
@@ -92,6 +98,10 @@ def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:
         if not all(each and each.keeps_earlier for each in versions[1:]):
             return None
         return Keeper.HOOKS if holder.is_hooks else Keeper.CONTAINER
+    if not holder.arrays:
+        # A buffer of text or bytes is one object. Text that differs in each step is seldom longer at every look.
+        sizes = _series(looks, holder.name, "bytes")
+        return Keeper.CONTAINER if len(sizes) > 3 and sizes == sorted(set(sizes)) else None
     inputs_grow = looks[-3].input_size < looks[-2].input_size < looks[-1].input_size
     if holder.arrays != 1 or len(firsts) < 3 or inputs_grow or len({each.shape[1:] for each in firsts}) > 1:
         return None
@@ -116,7 +126,7 @@ def _line_that_adds(holder: Holder) -> str | None:
     word = re.escape(holder.word)
     key = re.findall(r'\["(\w+)"\]$', holder.name)
     subscript = rf"""\[(["']{key[0]}["']|\w+)\]""" if key else r"(\[.*\])?"
-    adds = r"\.(append|appendleft|extend|add|insert|update|setdefault|put)\(|\s*\+=|\[.*\]\s*=[^=]"
+    adds = r"\.(append|appendleft|extend|add|insert|update|setdefault|put|write)\(|\s*\+=|\[.*\]\s*=[^=]"
     pattern = rf"\b{word}{subscript}({adds})|^[^=(]*\b{word}\b[^=(]*=[^=].*\b{word}\b"
     matcher = re.compile(r"register_\w*hook\(" if holder.is_hooks else pattern)
     lines = {

@@ -66,6 +66,11 @@ class Growth:
     free_bytes: int | None = None
     is_on_device: bool = False
 
+    @property
+    def whole_bytes_per_step(self) -> float:
+        """With its nodes, which take the host's memory wherever their tensors are."""
+        return (self.bytes_per_step or 0) + (0 if self.is_on_device else NODE_BYTES * self.nodes_per_step)
+
 
 @dataclass(frozen=True)
 class Place:

@@ -198,7 +198,11 @@ def _blame(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[str, st
     if blamed:
         others = [f"then {name} at {sqnr:.1f} dB" for name, sqnr in blamed[1:MOST_BLAMED]]
         details = [f"local SQNR {blamed[0][1]:.1f} dB", *_untapped_before(rows), *others, known]
-        yield "To blame", blamed[0][0], "; ".join(details)
+        yield (
+            "To blame",
+            f"layer {blamed[0][0]}" if blamed[0][0].replace(".", "").isdigit() else blamed[0][0],
+            "; ".join(details),
+        )
     elif accuracy.closeness is not Closeness.SAME:
         name, sqnr = rows.drop_nulls("local_sqnr_db").sort("local_sqnr_db").select("name", "local_sqnr_db").row(0)
         yield "Local error", "no layer stands out", f"the largest is {name} at {sqnr:.1f} dB; {known}"

@@ -163,7 +163,34 @@ def sentences(comparison: Comparison) -> list[str]:
         return found
     counts = Counter(comparison.table.frame["verdict"])
     counted = ", ".join(f"{counts[each]:,} {each}" for each in (*CHANGED, "same", "unsure") if counts[each])
-    return [*found, f"Of {plural(counts.total(), 'row')}: {counted}."]
+    return [*found, f"Of {plural(counts.total(), 'row')}: {counted}.", *_largest_change(comparison)]
+
+
+def largest_row(comparison: Comparison) -> pl.DataFrame:
+    """Of those that are clearly faster or slower, if any is. Empty where no row's time changed."""
+    rows = comparison.table.frame.with_row_index("row").filter(pl.col("delta_us") != 0, pl.col("verdict") != "same")
+    rows = rows.drop_nulls("name").sort(pl.col("verdict").is_in(["slower", "faster"]), pl.col("delta_us").abs())
+    return rows.tail(1)
+
+
+def _largest_change(comparison: Comparison) -> list[str]:
+    for row in largest_row(comparison).to_dicts():
+        name, time = row["name"], duration(abs(row["delta_us"]))
+        what = f"layer {name}" if comparison.table.frame["b_layers"].list.len().max() == 1 or name.isdigit() else name
+        if row["verdict"] in ("added", "removed"):
+            return [f"The largest change is {what}, which was {row['verdict']}: {time}."]
+        share = "" if row["change_pct"] is None else f" ({row['change_pct']:+.0f}%)"
+        how = f"{time} {'slower' if row['delta_us'] > 0 else 'faster'}{share}"
+        if row["verdict"] != "unsure":
+            return [f"The largest clear change is {what}: {how}."]
+        if _is_mostly_unsure(comparison.table.frame):
+            return [f"The largest change is {what}, which seems {how}."]
+    return []
+
+
+def _is_mostly_unsure(rows: pl.DataFrame) -> bool:
+    """As with one run a side, where only a row's size can tell."""
+    return not rows["verdict"].is_in(["slower", "faster", "same"]).any()
 
 
 class Step(NamedTuple):
@@ -224,12 +251,13 @@ def _row_steps(comparison: Comparison, most_rows: int) -> list[Step]:
     blamed = layer_errors.blamed(rows).head(answer.MOST_BLAMED)["row"]
     rows = rows.with_columns(is_blamed=pl.col("row").is_in(blamed.implode()))
     is_real = pl.col("verdict").is_in(CHANGED)
+    comes_first = is_real | _is_mostly_unsure(rows)
     change = pl.col("delta_us").abs()
     # A doubtful change must be several times as large as a real one to take its place.
-    weight = pl.when(is_real).then(change).when(verdict="unsure").then(change / DOUBT)
+    weight = pl.when(comes_first).then(change).when(verdict="unsure").then(change / DOUBT)
     shown = rows.filter(pl.col("is_blamed") | (weight > LEAST_SHOWN * weight.max()))
     shown = shown.sort("is_blamed", weight, descending=True, nulls_last=True, maintain_order=True).head(most_rows)
-    shown = shown.sort("is_blamed", is_real, change, descending=True, maintain_order=True)
+    shown = shown.sort("is_blamed", comes_first, change, descending=True, maintain_order=True)
     steps = [Step(*row) for row in shown.select(pl.col("name").fill_null("(no name)"), *Step._fields[1:]).rows()]
     rest = rows.join(shown, on="row", how="anti")
     for words, part in (("that changed", rest.filter(is_real)), ("with no clear change", rest.filter(~is_real))):

@@ -224,7 +224,7 @@ class Diagnosis:
 
     def _options(self, left_out: Sequence[str]) -> list[str]:
         options = []
-        for name, value in self.manifest.settings.items():
+        for name, value in self.manifest.shown_settings.items():
             if name in DECLARED and name not in left_out:
                 for each in value if isinstance(value, list) else [value]:
                     options += [flag(name)] if each is True else [flag(name), str(each)]

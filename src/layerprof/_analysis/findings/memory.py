@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from layerprof_probe.protocol.memory import NODE_BYTES, Growth, Keeper, Memory
+from layerprof_probe.protocol.memory import Growth, Keeper, Memory
 
 from ..._model.recording import Recording
 from ..._model.topics import FindingKind
@@ -73,8 +73,7 @@ def urgent(recording: Recording) -> list[Finding]:
 
 def _of_growth(recording: Recording, growth: Growth) -> Finding:
     rate = growth.bytes_per_step or 0
-    # A node takes the host's memory, wherever its tensors are.
-    whole_rate = rate + (0 if growth.is_on_device else NODE_BYTES * growth.nodes_per_step)
+    whole_rate = growth.whole_bytes_per_step
     steps = growth.free_bytes / whole_rate if growth.free_bytes and whole_rate else None
     step_us = float(loop.activities(recording)["total_us"].sum()) / loop.step_count(recording)
     seconds = steps * step_us / 1e6 if steps else None
@@ -86,6 +85,6 @@ def _of_growth(recording: Recording, growth: Growth) -> Finding:
         case Keeper.LINE:
             seen = says.line_grew(growth.holder, growth.grown_bytes or 0)
         case _:
-            seen = says.memory_grows(growth.holder, rate, growth.nodes_per_step, growth.made_by, steps, seconds)
+            seen = says.memory_grows(growth.holder, whole_rate, growth.nodes_per_step, growth.made_by, steps, seconds)
     pct = 100 * (growth.grown_bytes or 0) / max(1, growth.grown_bytes or 0, sum(holders.by_kind(recording).values()))
     return Finding(FindingKind.MEMORY_GROWS, seen, says.for_growth(growth), None, [], pct, location=growth.location)

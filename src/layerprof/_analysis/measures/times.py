@@ -10,6 +10,7 @@ from layerprof_probe.protocol.messages import Pass
 from ..._model.manifest import Manifest
 from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind
+from ..._runtimes import runtime
 from .statistics import TRIM, estimate, trimmed
 
 #: The passes whose layer times are used. Only operators outside leaf modules take theirs from the second.
@@ -107,6 +108,12 @@ def layer_times(recording: Recording) -> pl.DataFrame:
     times = _times_as_read(recording)
     if recording.manifest.is_live and recording.manifest.launch_times:
         return times.with_columns(pl.when(False).then(pl.col("duration_us", "low_us", "high_us", "raw_us")))
+    if recording.manifest.is_live and runtime(recording.manifest.runtime).has_running_means:
+        is_timed = pl.col("raw_us") > 0
+        times = times.with_columns(
+            pl.when(is_timed).then(pl.col("duration_us", "host_us", "raw_us")),
+            pl.when(False).then(pl.col("low_us", "high_us")),
+        )
     if not clock_is_too_coarse(recording):
         return times
     is_resolved = pl.col("mean") >= RESOLVED_TICKS * pl.col("timer").clip(recording.manifest.clock_ns)

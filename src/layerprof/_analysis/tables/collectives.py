@@ -55,7 +55,7 @@ def collectives(recording: Recording) -> Table:
         .when(pl.col("name").is_in(["all_gather", "reduce_scatter", "all_to_all"])).then((group - 1) / group)
         .when(pl.col("name").is_in(["broadcast", "reduce", "send_recv"])).then(1.0)
     )  # fmt: skip
-    calls = _calls(recording).with_columns(on_bus=size * factor)
+    calls = each_call(recording).with_columns(on_bus=size * factor)
     is_sized = pl.col("on_bus").is_not_null()
     frame = calls.group_by("name", "rank").agg(
         COLUMNS["bytes"].combined(),
@@ -77,7 +77,7 @@ def straggler(recording: Recording) -> Straggler | None:
     steps = counted_steps(recording)
     if (ranks := steps["rank"].n_unique()) < 2:
         return None
-    calls = _calls(recording).drop_nulls("wait_ns").join(steps, on="step", how="semi")
+    calls = each_call(recording).drop_nulls("wait_ns").join(steps, on="step", how="semi")
     last = calls.group_by("meeting").agg(pl.col("rank").sort_by("wait_ns", "rank").first(), pl.col("wait_ns").sum())
     blame = last.group_by("rank").agg(pl.col("wait_ns").sum()).sort("wait_ns", "rank")
     if not blame.height or blame["wait_ns"][-1] <= blame["wait_ns"].sum() / 2:
@@ -92,7 +92,7 @@ def _kind(name: str) -> str:
 
 
 @derived
-def _calls(recording: Recording) -> pl.DataFrame:
+def each_call(recording: Recording) -> pl.DataFrame:
     """Each collective's kernel or, with no device, its mark, with what it or the calls around its launch state."""
     spans, messages = recording["spans"], recording["messages"].unique("span")
     is_mark = (pl.col("kind") != SpanKind.KERNEL) & named(spans, _MARK)
@@ -116,6 +116,7 @@ def _calls(recording: Recording) -> pl.DataFrame:
         "rank",
         "start_ns",
         "duration_ns",
+        own_span="span",
         kernel=pl.col("name").cast(pl.String),
         mark=holder["name"].cast(pl.String),
         input_bytes=_input_bytes(recording, holder["call"]),

@@ -20,7 +20,8 @@ IDLE_COLUMNS = ["cause", "range", "duration_us", "step_pct", "operator"]
 #: Launching a kernel takes tens of microseconds, so a gap this long is the host doing something else.
 PAUSE_US = 2000
 _KEY = {"cause": pl.String, "range": pl.String, "operator": pl.String, "sync": pl.String, "is_pause": pl.Boolean}
-_SAMPLES = {"step": pl.Int32, **_KEY, "ns": pl.Int64}
+CAUSE = ["cause", "range", "operator"]
+_STRETCHES = {"step": pl.Int32, "rank": pl.Int32, **_KEY, "start_ns": pl.Int64, "ns": pl.Int64, "layer": pl.Int32}
 
 
 def idle(recording: Recording) -> Table:
@@ -33,6 +34,23 @@ def idle(recording: Recording) -> Table:
 
 
 @derived
+def by_rank(recording: Recording) -> Table:
+    """Each rank's own, as shares of its own step."""
+    steps = device.device_steps(recording).group_by("rank").agg(pl.col("traced_us").mean())
+    frame = idle_times(recording).group_by("rank", *CAUSE).agg(pl.col("duration_us").sum() * steps.height)
+    frame = frame.join(steps, on="rank").with_columns(step_pct=100 * pl.col("duration_us") / pl.col("traced_us"))
+    columns = [*IDLE_COLUMNS, "rank"]
+    return Table.of("idle", frame.sort(-pl.col("duration_us"), "rank", *CAUSE), columns, IDLE_COLUMNS)
+
+
+@derived
+def stretches(recording: Recording) -> pl.DataFrame:
+    """Each stretch of idle time that has one cause, with the `layer` whose work ended its gap."""
+    parts = [_of_rank(recording, steps, work) for steps, work in device.by_clock(recording)]
+    return pl.concat([pl.DataFrame(schema=_STRETCHES), *parts])
+
+
+@derived
 def idle_times(recording: Recording) -> pl.DataFrame:
     """Means over the steps that the summary's trimmed mean keeps, so that they add up to its idle time.
 
@@ -41,8 +59,7 @@ def idle_times(recording: Recording) -> pl.DataFrame:
     place, count = pl.col("idle_us").rank("ordinal").over("rank"), pl.len().over("rank")
     dropped = (count * trim(recording.manifest)).floor()
     kept = weighted(device.device_steps(recording).filter(place > dropped, place <= count - dropped))
-    parts = [_of_rank(recording, steps, work) for steps, work in device.by_clock(recording)]
-    samples = pl.concat([pl.DataFrame(schema=_SAMPLES), *parts]).join(kept, on="step")
+    samples = stretches(recording).group_by("step", *_KEY).agg(pl.col("ns").sum()).join(kept, on="step")
     frame = samples.group_by("rank", *_KEY).agg(duration_us=pl.col("ns").dot("weight") / 1000)
     return frame.sort(-pl.col("duration_us"), "rank", *_KEY)
 
@@ -82,7 +99,8 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
     step = np.searchsorted(begins, at, side="right") - 1
     is_idle = (step >= 0) & (at < ends[step]) & (busy.within(at, until) == 0)
     at, until, step = at[is_idle], until[is_idle], step[is_idle]
-    is_queued = launched[np.searchsorted(starts, at, side="right")] <= at
+    following = np.searchsorted(starts, at, side="right")
+    is_queued = launched[following] <= at
     in_sync = Intervals.of(syncs).within(at, until) > 0
     in_data = Intervals.of(marks.filter(kind=RangeKind.DATA)).within(at, until) > 0
     cause = np.select([is_queued, in_sync, in_data], [0, 1, 2], 3)
@@ -93,12 +111,14 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
             "range": _innermost(marks, at),
             "operator": _innermost(slow_calls, at),
             "sync": _draining(syncs, busy, at),
+            "start_ns": at,
             "ns": until - at,
+            "layer": recording["spans"]["layer"].gather(work["span"].extend_constant(None, 1).gather(following)),
         }
     )
     gap = np.searchsorted(busy.ends, at, side="right")
     pieces = pieces.with_columns(gap=gap).with_columns(is_pause=pl.col("ns").sum().over("gap") >= PAUSE_US * 1000)
-    return pieces.group_by("step", *_KEY).agg(pl.col("ns").sum())
+    return pieces.with_columns(rank=pl.lit(steps["rank"][0], pl.Int32)).select(*_STRETCHES)
 
 
 @derived

@@ -1,4 +1,4 @@
-"""The `kernels` and `kernel-names` tables: totals over everything recorded after warm-up."""
+"""The `kernels` and `kernel-names` tables: totals over everything recorded."""
 
 import polars as pl
 

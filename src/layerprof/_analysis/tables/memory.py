@@ -98,6 +98,9 @@ def held_by_module(recording: Recording, *conditions: pl.Expr) -> pl.DataFrame:
     totals = layers.with_columns(name=pl.Series(chosen, dtype=pl.String)).group_by("name")
     location = pl.when(pl.col("location").n_unique() == 1).then(pl.col("location").first())
     held = totals.agg(pl.col(_HELD).sum(), phases=phases, location=location).join(tree, on="name", how="left")
+    inside = layers.select(_HELD, name=pl.Series(paths, dtype=pl.List(pl.String))).explode("name")
+    whole = inside.filter(pl.col("name").is_in(list(above))).group_by("name").agg(with_children=pl.col(_HELD).sum())
+    held = held.join(whole, on="name", how="left").with_columns(module="name")
     own_name = pl.when(pl.col("name").is_in(list(above))).then(pl.format("{}, outside its children", "name"))
     held = held.with_columns(name=own_name.otherwise("name")).sort(-pl.col(_HELD), "row")
     if held.height <= MOST_HOLDERS:

@@ -13,7 +13,7 @@ from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind, SpanKind
 from ..findings import diagnose
 from ..measures import device
-from . import kernels
+from . import collectives, idle, kernels
 from .folded import folds
 from .layers import all_layers, has_phases
 from .modules import name_tree
@@ -32,8 +32,13 @@ def rows_named(names: pl.Series, table_names: pl.Series) -> pl.Series:
 
 def listed(pairs: pl.DataFrame, own: str, other: str, height: int) -> pl.Series:
     """For each of `height` rows, the `other` rows that it is paired with, longest first by the pairs' `time`."""
-    totals = pairs.drop_nulls([own, other]).group_by(own, other).agg(pl.col("time").sum())
-    return _for_each(totals.sort(-pl.col("time"), other).group_by(own).agg(other), own, height)[other]
+    return listed_with_times(pairs, own, other, height)[0]
+
+
+def listed_with_times(pairs: pl.DataFrame, own: str, other: str, height: int) -> tuple[pl.Series, pl.Series]:
+    totals = pairs.drop_nulls([own, other]).group_by(own, other).agg(pl.col("time").sum().cast(pl.Float64).round(3))
+    lists = _for_each(totals.sort(-pl.col("time"), other).group_by(own).agg(other, "time"), own, height)
+    return lists[other], lists["time"]
 
 
 def as_lists(rows: pl.Series) -> pl.Series:
@@ -90,7 +95,7 @@ def _operator_names(recording: Recording) -> pl.Series:
 def operator_pairs(recording: Recording) -> pl.DataFrame:
     """The rows in `operators` and in `layers` that ran together, with their `phase`."""
     calls = recording["spans"].select("kind", "name", "layer", "duration_ns").filter(kind=SpanKind.OPERATOR)
-    pairs = calls.group_by("name", "layer").agg(time=pl.col("duration_ns").sum())
+    pairs = calls.group_by("name", "layer").agg(time=pl.col("duration_ns").sum() / 1000)
     pairs = pairs.join(_layer_rows(recording), on="layer")
     return pairs.with_columns(operators=rows_named(pairs["name"], _operator_names(recording)))
 
@@ -146,6 +151,34 @@ def finding_pairs(recording: Recording) -> pl.DataFrame:
         pairs += [(number, None, row) for _, row in first_rows(finding.ranges, range_names)]
     frame = pl.DataFrame(pairs, schema=dict.fromkeys(("findings", "layers", "ranges"), pl.Int64), orient="row")
     return frame.with_columns(time=-pl.int_range(pl.len()))
+
+
+@derived
+def collective_pairs(recording: Recording) -> pl.DataFrame:
+    """For each call of a collective, its `span`, and its rows in `collectives` and `layers`."""
+    rows = collectives.collectives(recording).frame.select(
+        "name", pl.col("rank").cast(pl.Int32), collectives=pl.int_range(pl.len())
+    )
+    calls = collectives.each_call(recording).select("name", "rank", span="own_span", time=pl.col("duration_ns") / 1000)
+    calls = calls.with_columns(recording["spans"]["layer"].gather(calls["span"]))
+    return calls.join(rows, on=["name", "rank"]).join(_layer_rows(recording), on="layer", how="left")
+
+
+def step_pairs(recording: Recording, most: int) -> pl.DataFrame:
+    """For each row of `device-time`, its slowest `layers`."""
+    steps = device.device_steps(recording).select("step", row=pl.int_range(pl.len()))
+    times = recording["timings"].join(steps, on="step").select("row", "layer", time=pl.col("device_ns") / 1000)
+    times = times.filter(pl.col("time").rank("ordinal", descending=True).over("row") <= most, pl.col("time") > 0)
+    return times.join(_layer_rows(recording), on="layer")
+
+
+@derived
+def idle_pairs(recording: Recording) -> pl.DataFrame:
+    """For each idle stretch, its row in `idle.by_rank`, and the row in `layers` whose work ended it."""
+    rows = idle.by_rank(recording).frame.select(pl.col("rank").cast(pl.Int32), *idle.CAUSE, idle=pl.int_range(pl.len()))
+    stretches = idle.stretches(recording).join(rows, on=["rank", *idle.CAUSE], nulls_equal=True)
+    layers = _layer_rows(recording).drop("phase")
+    return stretches.join(layers, on="layer", how="left").with_columns(time=pl.col("ns") / 1000)
 
 
 def subjects_of(note: Note) -> list[str]:

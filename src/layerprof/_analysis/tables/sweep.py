@@ -14,8 +14,8 @@ from ..._model.columns import COLUMNS
 from ..._model.manifest import Manifest
 from ..._model.recording import Recording
 from ..._model.table import Table
-from ..measures.statistics import TRIM, trimmed
-from ..measures.times import IS_COUNTED
+from ..measures.statistics import TRIM, estimate
+from ..measures.times import IS_COUNTED, low_end
 from .layers import all_layers, types
 
 SWEEP_COLUMNS = [
@@ -36,6 +36,8 @@ SWEEP_COLUMNS = [
     "series",
     "source",
     "error",
+    "latency_low_us",
+    "latency_high_us",
 ]
 SCALING_COLUMNS = [
     "series_name",
@@ -64,7 +66,7 @@ class Setting(NamedTuple):
 
 
 def _given(manifest: Manifest) -> list[Setting]:
-    given = {name: manifest.settings[name] for name in _SHOWN_SETTINGS if name in manifest.settings}
+    given = {name: manifest.shown_settings[name] for name in _SHOWN_SETTINGS if name in manifest.settings}
     return [
         Setting(name, value, " ".join(value) if isinstance(value, list) else f"{name}={value}")
         for name, value in given.items()
@@ -120,9 +122,13 @@ def sweep(recordings: Mapping[str, Recording], budget_us: float | None = None) -
     plain = steps.filter(pl.col("pass") == Pass.LATENCY)
     differs = pl.col("source").is_in([source for source, each in recordings.items() if each.manifest.steps_differ])
     parts = ((plain.filter(~differs), TRIM), (plain.filter(differs), 0))
-    latency = pl.concat(trimmed(part, ["source"], "duration_ns", trim) for part, trim in parts)
+    latency = pl.concat(estimate(part, ["source"], "duration_ns", trim) for part, trim in parts)
+    mean, margin = pl.col("mean") / 1000, pl.col("margin") / 1000
+    latency = latency.select(
+        "source", latency_us=mean, latency_low_us=low_end(mean, margin), latency_high_us=mean + margin
+    )
     frame = (
-        frame.join(latency.select("source", latency_us=pl.col("mean") / 1000), on="source", how="left")
+        frame.join(latency, on="source", how="left")
         .join(steps.group_by("source").agg(peak_memory_bytes=pl.col("peak_bytes").max()), on="source", how="left")
         .with_columns(throughput_per_s=pl.col("batch_size") * 1e6 / pl.col("latency_us"))
         .sort("model", "batch_size", "host", "threads", "settings", "source", nulls_last=True)
@@ -156,11 +162,15 @@ def _varying(frame: pl.DataFrame, settings: Mapping[str, list[Setting]]) -> list
 def _choices(measured: pl.DataFrame, budget_us: float | None) -> pl.DataFrame:
     """Where the next batch size is not twice this one, its gain is scaled to that of a doubling.
 
+    A batch is passed over if any larger one clearly gains more than that, since one noisy cell would end the search.
     Where only one batch size was tried, there is no evidence of an optimum.
     """
     place, rate, batch = pl.int_range(pl.len()), pl.col("throughput_per_s"), pl.col("batch_size")
     gain = (rate.shift(-1) / rate) ** (1 / (batch.shift(-1) / batch).log(2))
-    enough = (gain <= LEAST_GAIN + 1e-12).fill_null(True)
+    # Each batch's rate, less the gain that would be too little, at the two ends of its interval.
+    least, most = (batch / pl.col(end) / LEAST_GAIN ** batch.log(2) for end in ("latency_high_us", "latency_low_us"))
+    is_outdone = (least.fill_null(0).cum_max(reverse=True).shift(-1) > most * (1 + 1e-9)).fill_null(False)
+    enough = (gain <= LEAST_GAIN + 1e-12).fill_null(True) & ~is_outdone
     affordable = pl.when(pl.col("latency_us") <= (budget_us or 0)).then(rate)
     return measured.select(
         "source",
@@ -255,15 +265,33 @@ def profile_names(frame: pl.DataFrame, recordings: Mapping[str, Recording]) -> p
     return frame.select(profile=pl.when(is_telling).then(described).otherwise("source")).to_series()
 
 
-def verdict(series: pl.DataFrame) -> str:
-    """What the `points` of one series say about its batch size."""
-    rows = series.to_dicts()
+def verdict(series: pl.DataFrame, cells: pl.DataFrame, budget_us: float | None = None) -> str:
+    """What the `points` of one series say about its batch size. `cells` has its failed rows too."""
+    too_large = cells.filter(pl.col("batch_size") > series["batch_size"][-1], status="out-of-memory")["batch_size"]
+    sentences = [_of_optimum(series.to_dicts(), too_large.is_empty())]
+    if len(too_large):
+        sentences.append(
+            f"Batch {series['batch_size'][-1]} is the largest that fits: {min(too_large)} ran out of memory."
+        )
+    if budget_us:
+        within = [f"the best is {_stated(row)}" for row in series.filter("best_in_budget").to_dicts()]
+        sentences.append(f"Within {duration(budget_us)}, {within[0] if within else 'no batch fits'}.")
+    return " ".join(sentences)
+
+
+def _stated(row: Mapping[str, Any]) -> str:
+    batch, low, high = row["batch_size"], row["latency_low_us"], row["latency_high_us"]
+    interval = f" (95% interval {batch * 1e6 / high:,.1f} to {batch * 1e6 / low:,.1f})" if low and high > low else ""
+    return (
+        f"batch {batch}, at {row['throughput_per_s']:,.1f} a second{interval} and {duration(row['latency_us'])} a step"
+    )
+
+
+def _of_optimum(rows: list[dict[str, Any]], has_room: bool) -> str:
     place = next(place for place, row in enumerate(rows) if row["optimal"])
-    best = rows[place]
-    rate = f"{best['throughput_per_s']:,.1f} a second"
-    stated = f"batch {best['batch_size']}, at {rate} and {duration(best['latency_us'])} a step"
+    best, stated = rows[place], _stated(rows[place])
     if best is rows[-1]:
-        return f"Throughput still rises at the largest batch tried: {stated}. Try larger ones."
+        return f"Throughput still rises at the largest batch measured: {stated}." + " Try larger ones." * has_room
     following = rows[place + 1]
     gain = following["throughput_per_s"] / best["throughput_per_s"] - 1
     sentence = f"The optimum is {stated}. Batch {following['batch_size']} changes throughput by {gain:+.1%}"

@@ -1,7 +1,7 @@
 """The recorded spans in time, with the layers among them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -9,11 +9,13 @@ from layerprof_probe.protocol.messages import Pass
 
 from ..._correlate.nesting import starts_layer
 from ..._model.errors import MissingData
-from ..._model.recording import Recording
+from ..._model.recording import Recording, derived
 from ..._model.schema import DEVICE_KINDS, SpanKind
 from ..._model.trace import end_ns, on_device
 from ..measures.marked_ranges import user_marks
 from ..measures.times import counted_steps
+from . import device_timeline
+from .device_timeline import IDLE, OTHER_STEP, REPLAYED, STEP
 from .layers import has_phases, single_layers
 from .modules import ROOT, name_tree
 
@@ -68,11 +70,13 @@ class StepView:
     rank: int | None
     phase: str | None
     #: As `events`, with more of the kinds `range` and `phase`. Each has its `track` and its `level` within that, and
-    #: its `start_us` and `duration_us` from the start of the step.
+    #: its `start_us` and `duration_us`. On a device there are also the kinds `step`, `idle` and `other step`.
     spans: pl.DataFrame
+    step: int
 
 
-def typical_steps(recording: Recording, ranks: list[int] | None = None) -> Iterator[StepView]:
+@derived
+def middle_steps(recording: Recording) -> pl.DataFrame:
     """The step of middle length. Ranks show the same turn where they can, so that they can be compared."""
     spans = recording["spans"].select("step", "kind", "layer", "start_ns").drop_nulls("start_ns")
     with_layers = spans.filter(~on_device, pl.col("layer").is_not_null())
@@ -85,19 +89,36 @@ def typical_steps(recording: Recording, ranks: list[int] | None = None) -> Itera
         .with_columns(length=pl.col("duration_ns").mean().over("turn", "phase"))
         .sort("length", "step")
     )
+    return steps.filter((pl.int_range(pl.len()) == pl.len() // 2).over("rank", "phase")).sort("rank", "step")
+
+
+def typical_steps(recording: Recording, ranks: list[int] | None = None) -> Iterator[StepView]:
+    middle = middle_steps(recording)
     if ranks is not None:
-        steps = steps.filter(pl.col("rank").is_in(ranks))
-    middle = steps.filter((pl.int_range(pl.len()) == pl.len() // 2).over("rank", "phase")).sort("rank", "step")
+        middle = middle.filter(pl.col("rank").is_in(ranks))
     if not middle.height:
         return
     every = events(recording).join(middle, on="step", how="semi")
     every = every.filter(~pl.col("kind").is_in([SpanKind.OPERATOR, SpanKind.LAUNCH, SpanKind.ANNOTATION]))
+    views = []
     for step, rank, phase in middle.select("step", "rank", "phase").rows():
         own = every.filter(pl.col("step") == step, pl.col("start_ns").is_not_null())
         if own.height:
             own = own.with_columns(name=_module_paths(recording, own))
             parts = [_ranges(recording, step), _phases(own) if has_phases(recording) else own.clear(), own]
-            yield StepView(rank, phase, _on_tracks(recording, pl.concat(parts, how="diagonal_relaxed")))
+            drawn = pl.concat(parts, how="diagonal_relaxed")
+            drawn = pl.concat([drawn, *device_timeline.additions(recording, step, drawn)], how="diagonal_relaxed")
+            views.append(StepView(rank, phase, _on_tracks(recording, drawn), step))
+    for view in views:
+        origin_ns = _origin_ns(view, [each for each in views if each.phase == view.phase])
+        yield replace(view, spans=view.spans.with_columns(start_us=(pl.col("start_ns") - origin_ns) / 1000))
+
+
+def _origin_ns(view: StepView, ranks: list[StepView]) -> int:
+    """Ranks share one, unless their steps are so far apart that their clocks must differ."""
+    extents = [each.spans.select(pl.col("start_ns").min(), end_ns.max()).row(0) for each in ranks]
+    do_overlap = max(start for start, _ in extents) < min(end for _, end in extents)
+    return int(min(start for start, _ in extents) if do_overlap else view.spans.select(pl.col("start_ns").min()).item())
 
 
 def _module_paths(recording: Recording, spans: pl.DataFrame) -> pl.Series:
@@ -143,8 +164,8 @@ def _phases(spans: pl.DataFrame) -> pl.DataFrame:
 
 def _on_tracks(recording: Recording, spans: pl.DataFrame) -> pl.DataFrame:
     kind, on_accelerator = pl.col("kind"), recording.manifest.on_accelerator
-    is_work = kind.is_in(DEVICE_KINDS)
-    threads = _thread_names(spans.filter(~is_work, kind != "phase"))
+    is_work = kind.is_in([*map(str, DEVICE_KINDS), OTHER_STEP])
+    threads = _thread_names(spans.filter(kind.is_in(["range", str(SpanKind.MODULE), "layer"])))
     thread = pl.col("lane").replace_strict(threads, default="", return_dtype=pl.String)
     host = " on the host" if on_accelerator else ""
     stream = pl.col("lane").str.replace(r"^(\d+)/(\d+)$", "$1, stream $2")
@@ -153,12 +174,15 @@ def _on_tracks(recording: Recording, spans: pl.DataFrame) -> pl.DataFrame:
         .when(kind == "range").then(pl.lit(f"Ranges{host}") + thread)
         .when(kind == SpanKind.MODULE).then(pl.lit(f"Modules{host}") + thread)
         .when(kind == "layer").then(pl.lit(f"Layers{host}") + thread)
+        .when(kind == STEP).then(pl.lit("The step on the device"))
+        .when(kind == REPLAYED).then(pl.lit("Modules in graph replays"))
+        .when(kind == IDLE).then(pl.lit("Idle, by cause"))
         .otherwise(pl.format("Device {}", stream) if on_accelerator else pl.lit("Library kernels"))
     )  # fmt: skip
-    order = {"phase": 0, "range": 1, str(SpanKind.MODULE): 2, "layer": 3}
+    order = {"phase": 0, "range": 1, str(SpanKind.MODULE): 2, "layer": 3, STEP: 4, REPLAYED: 5, IDLE: 7}
     spans = spans.with_columns(pl.col("duration_ns").fill_null(0).clip(0), track=track.fill_null("Device"))
     spans = spans.sort(
-        kind.replace_strict(order, default=4),
+        kind.replace_strict(order, default=6),
         pl.when(is_work)
         .then(-pl.col("duration_ns").sum().over("track"))
         .otherwise(pl.col("start_ns").min().over("track")),
@@ -168,7 +192,6 @@ def _on_tracks(recording: Recording, spans: pl.DataFrame) -> pl.DataFrame:
     )
     return spans.with_columns(
         level=_levels(spans),
-        start_us=(pl.col("start_ns") - pl.col("start_ns").min()) / 1000,
         duration_us=pl.col("duration_ns") / 1000,
     )
 
@@ -191,7 +214,7 @@ def _levels(spans: pl.DataFrame) -> pl.Series:
     levels = []
     open_ends: list[tuple[str, int]] = []
     for kind, track, start, duration in spans.select("kind", "track", "start_ns", "duration_ns").iter_rows():
-        if kind not in ("range", SpanKind.MODULE):
+        if kind not in ("range", SpanKind.MODULE, REPLAYED):
             levels.append(0)
             continue
         open_ends = [(each, end) for each, end in open_ends if each == track and end > start]

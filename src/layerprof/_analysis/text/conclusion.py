@@ -1,4 +1,4 @@
-"""What a profile comes to, in a sentence or two, and the same for each of its layers."""
+"""What a profile comes to, in a sentence or two."""
 
 import polars as pl
 
@@ -11,7 +11,6 @@ from ..measures import device
 from ..tables import loop, summary
 from ..tables.idle import idle_times
 from ..tables.layers import all_layers, has_phases, phase_names, types
-from ..tables.roofline import layer_roofline
 from . import headline
 from .headline import FigureKind
 
@@ -49,6 +48,8 @@ def of_ranks(recording: Recording) -> list[str]:
 def basis(recording: Recording) -> str:
     """What a figure for a step is."""
     ranks = summary.figures(recording).ranks
+    if recording["totals"].height or not recording.manifest.marks_steps:
+        return "over everything recorded"
     return f"per step, as a mean over {ranks} ranks" if ranks > 1 else "per step"
 
 
@@ -155,35 +156,12 @@ def _percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
 
 
-def of_layers(recording: Recording) -> pl.Series:
-    """What limits each layer, as far as its place on the roofline tells."""
-    reached, bound = pl.col("pct_of_roof"), pl.col("bound")
-    share = (
-        pl.when(reached < 1)
-        .then(pl.lit("under 1"))
-        .otherwise(reached.round().cast(pl.Int64, strict=False).cast(pl.String))
-    )
-    peak = pl.when(bound == "compute").then(pl.lit("arithmetic rate")).otherwise(pl.lit("memory bandwidth"))
-    reading = (
-        pl.when("above_roof").then(pl.lit(" It did less work than was counted, or found its data in a cache."))
-        .when(reached >= 60).then(pl.lit(" Only less work, or a lower precision, can make it much faster."))
-        .when(reached < 10).then(pl.lit(" So that limit is not what makes it slow."))
-        .otherwise(pl.lit(""))
-    )  # fmt: skip
-    placed = pl.format(
-        "{}-bound: the device's {} sets its roof, and it reaches {}% of that.{}",
-        bound.str.to_titlecase(),
-        peak,
-        share,
-        reading,
-    )
-    sentence = (
-        pl.when("inferred").then(pl.lit("No operator launched these kernels, so they are grouped by their names."))
-        .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
-        .when(reached.is_not_null() & bound.is_not_null()).then(placed)
-        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown: a peak or its memory traffic is missing."))
-        .when(pl.col("flops") > 0).then(pl.lit("Its bound is unknown: it is too quick to time well."))
-        .when(pl.col("flops") == 0).then(pl.lit("It does no arithmetic."))
-        .otherwise(pl.lit("Its bound is unknown: this source gives no FLOPs for it."))
-    )  # fmt: skip
-    return layer_roofline(recording).select(sentence).to_series()
+def decoded_tokens(recording: Recording) -> int:
+    """How many tokens a step's decode layers are summed over."""
+    generation = recording.manifest.generation
+    return generation.new_tokens - 1 if generation else 0
+
+
+def of_decoding(recording: Recording) -> str:
+    tokens = decoded_tokens(recording)
+    return f"A decode layer's time is summed over {tokens} tokens." if tokens > 1 else ""

@@ -60,14 +60,22 @@ def _unattributed(recording: Recording) -> Iterator[Note]:
         yield kinds.time_outside_operators(shares[NO_LAYER])
 
 
+def of_totals(recording: Recording) -> Iterator[Note]:
+    """What totals have that no step has."""
+    if has_device_clock(recording):
+        yield from _outside_steps(recording)
+
+
 def _outside_steps(recording: Recording) -> Iterator[Note]:
     work, earlier = device_work(recording), backlog(recording)
     earlier_ns = int(earlier["duration_ns"].sum())
     if earlier.height:
         yield kinds.work_before_recording(earlier.height, earlier_ns / 1000)
     outside = work.join(recording["steps"].filter(pl.col("start_ns").is_null()), on="step", how="semi")
-    between = int(outside["duration_ns"].sum()) - earlier_ns
-    if not recording.manifest.start_up and 100 * between > NOTABLE_PCT * work["duration_ns"].sum():
+    if start_up := recording.manifest.start_up:
+        outside = outside.filter(pl.col("start_ns") > start_up.duration_ns)
+    between = int(outside.join(earlier, on="span", how="anti")["duration_ns"].sum())
+    if 100 * between > NOTABLE_PCT * work["duration_ns"].sum():
         yield kinds.work_outside_steps(between / 1000)
 
 

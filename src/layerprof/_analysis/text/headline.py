@@ -201,8 +201,16 @@ def phases(recording: Recording) -> list[Figure]:
     rows = roofline.phases(recording).frame.drop_nulls("phase").select("phase", "duration_us", "bound", "pct_of_roof")
     if rows.height < 2:
         return []
+    tokens = generation.new_tokens - 1 if (generation := recording.manifest.generation) else 0
+
+    def of(phase: str, time_us: float) -> str:
+        each = (
+            f" over {tokens} tokens, {duration(time_us / tokens)} for each" if phase == "decode" and tokens > 1 else ""
+        )
+        return f"{duration(time_us)} in layers{each}"
+
     return [
-        Figure(FigureKind.PHASE, f"{duration(time)} in layers", _place(bound, reached), is_key=False, phase=phase)
+        Figure(FigureKind.PHASE, of(phase, time), _place(bound, reached), is_key=False, phase=phase)
         for phase, time, bound, reached in by_phase(rows).rows()
     ]
 
@@ -304,8 +312,8 @@ def _of_form(manifest: Manifest, found: Summary) -> Iterator[Figure]:
 def _of_source(recording: Recording) -> Iterator[Figure]:
     if start_up := recording.manifest.start_up:
         causes = [f"{cause} {duration(time_ns / 1000)}" for cause, time_ns in start_up.causes.items()]
-        where = "within the figures above" if start_up.is_in_steps else "before the steps, and only in totals"
-        detail = "; ".join(filter(None, [", ".join(causes), where]))
+        where = "within the figures above" if start_up.is_in_steps else "before the steps; only in totals"
+        detail = f"{', '.join(causes)}; {where}" if causes else f"or other work {where}"
         yield Figure(FigureKind.START_UP, duration(start_up.duration_ns / 1000), detail, start_up.is_in_steps)
     if lacks(recording) and not recording.manifest.is_live:
         yield Figure(FigureKind.MISSING, f"{missing.listed(recording)}.", missing.remedy(recording), is_key=False)
@@ -324,7 +332,7 @@ def _of_memory(recording: Recording) -> Iterator[Figure]:
         detail = f"{when}: {memory_notes.kinds(totals)}"
         yield Figure(FigureKind.HELD, size(sum(totals.values())), detail, is_key=memory.is_whole)
     if memory.watched_steps:
-        rate = sum(each.bytes_per_step or 0 for each in memory.growth)
+        rate = sum(each.whole_bytes_per_step for each in memory.growth)
         value = f"{size(rate)} a step" if memory.growth else "none found"
         yield Figure(FigureKind.GROWTH, value, f"in {plural(memory.watched_steps, 'step')}", bool(memory.growth))
 

@@ -58,7 +58,7 @@ def memory_grows(
     steps_left: float | None,
     seconds_left: float | None,
 ) -> str:
-    text = f"{holder} grows by {size(bytes_per_step)} in each step" + (
+    text = f"{holder} grows by {'about ' * bool(nodes_per_step)}{size(bytes_per_step)} in each step" + (
         f", made by layer {made_by}." if made_by else "."
     )
     if nodes_per_step:

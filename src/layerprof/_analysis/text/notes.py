@@ -192,6 +192,20 @@ def time_without_launches(pct: float) -> str:
 
 
 @note
+def one_step_is_far_slower(slowest_us: float, usual_us: float, is_trimmed: bool) -> str:
+    effect = "The figures leave it out" if is_trimmed else "It is in the means"
+    return (
+        f"The slowest step took {duration(slowest_us)}, and a usual one {duration(usual_us)}. It may have a pause, a "
+        f"validation or a prompt in it. {effect}."
+    )
+
+
+@warning
+def work_after_steps(after_us: float) -> str:
+    return f"Operators ran for {duration(after_us)} after the last step. That is only in totals: see --table operators."
+
+
+@note
 def time_in_input_copies(pct: float) -> str:
     return f"{pct:.0f}% of device time is copies that no operator made, as of a step's inputs."
 

@@ -10,9 +10,11 @@ from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
 from ..._model.schema import LoopKind, SpanKind
+from ..._model.trace import end_ns
 from ..._runtimes import runtime
 from ..measures.device import device_steps, devices_in_a_rank, has_device_clock
-from ..measures.times import clock_is_too_coarse, counted_steps, layer_samples, timed, weighted
+from ..measures.intervals import Intervals
+from ..measures.times import FEWEST_TRIMMED, clock_is_too_coarse, counted_steps, layer_samples, timed, weighted
 from ..measures.work import step_costs
 from ..tables import counters, loop
 from ..tables.collectives import straggler
@@ -32,6 +34,8 @@ OVERLAP = 1.05
 UNEQUAL = 1.25
 #: The share of its time that a script waited for a core: enough to say so, and enough to explain its noise.
 SHARED_PCT, EXPLAINS_PCT = 25, 10
+#: A step stands out at this many times the usual one, if the difference has this share of all the steps' time.
+FAR_SLOWER, NOTABLE_SHARE = 3, 0.1
 #: A script with this many steps had room for every pass that it could use.
 FEW_STEPS = 5
 
@@ -145,6 +149,7 @@ def _of_trace(recording: Recording, summary: Summary) -> Iterator[Note]:
     flops = step_costs(recording).group_by("step").agg(pl.col("flops").sum())["flops"].sort()
     if len(flops) and flops[-1] > UNEQUAL * flops[0] and not recording.manifest.steps_differ:
         yield kinds.steps_do_unequal_work(flops[0], flops[-1])
+    yield from _of_unusual_time(recording, summary)
     if summary.ranks > 1 and not straggler(recording):
         yield from _of_ranks(recording)
     if summary.traced_us and _overlap(recording) > OVERLAP:
@@ -153,6 +158,30 @@ def _of_trace(recording: Recording, summary: Summary) -> Iterator[Note]:
         waits = all_layers(recording).filter(pl.col("type").str.contains(pattern)).sort("duration_us")
         if (pct := float(waits["share_pct"].sum())) > UNEXPLAINED_PCT:
             yield kinds.host_waits_for_device(pct, waits["type"][-1])
+
+
+def _of_unusual_time(recording: Recording, summary: Summary) -> Iterator[Note]:
+    """What a typical step does not show: one that is far slower, and work after the last."""
+    steps = counted_steps(recording).drop_nulls("duration_ns")
+    if not steps.height or steps["phase"].n_unique() > 1:
+        return
+    times = device_steps(recording)["traced_us"] if has_device_clock(recording) else steps["duration_ns"] / 1000
+    slowest_us, usual_us, whole_us = (
+        times.to_frame("us").select(max=pl.max("us"), usual=pl.median("us"), all=pl.sum("us")).row(0)
+    )
+    if len(times) > 2 and slowest_us > FAR_SLOWER * usual_us and slowest_us - usual_us > NOTABLE_SHARE * whole_us:
+        is_trimmed = not recording.manifest.steps_differ and len(times) >= FEWEST_TRIMMED * summary.ranks
+        yield kinds.one_step_is_far_slower(slowest_us, usual_us, is_trimmed)
+    if recording.manifest.steps_inferred and not has_device_clock(recording):
+        last_ns = recording["steps"].select(end_ns.max()).item()
+        after = (
+            recording["spans"]
+            .select("kind", "start_ns", "duration_ns")
+            .filter(pl.col("start_ns") > last_ns, kind=SpanKind.OPERATOR)
+        )
+        after_us = Intervals.of(after).length / 1000
+        if after_us > max(usual_us, NOTABLE_SHARE * whole_us):
+            yield kinds.work_after_steps(after_us)
 
 
 def _of_ranks(recording: Recording) -> Iterator[Note]:

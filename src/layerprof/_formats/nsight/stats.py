@@ -132,7 +132,7 @@ def _totals(source: Source, manifest: Manifest, section: _Section) -> list[Total
         try:
             pct, time, calls = (numbers.read(cell) or 0 for cell in cells[:3])
         except ValueError as error:
-            raise source.broken(f"line {line}: cannot read its numbers: {error}.") from None
+            raise source.broken(f"line {line}: cannot read the numbers {', '.join(cells[:3])}: {error}.") from None
         if max(time * _UNITS[unit], calls) * len(rows) > logs.MOST_NS:
             raise source.broken(f"line {line}: its numbers are too large to be real.")
         is_range = section.subject == "ranges"

@@ -40,9 +40,10 @@ def observing(request: ScriptRequest, runs: int | None = None) -> Iterator[Obser
         _only_one.release()
 
 
-def finished(observer: Observer, title: str) -> Recording:
+def finished(observer: Observer, title: str, may_benchmark: bool = False) -> Recording:
+    """A block may be part of a live server, whose cores a benchmark would take."""
     observer.finish()
-    return with_peaks(result.read(observer.folder, title), lambda *progress: None)
+    return with_peaks(result.read(observer.folder, title), lambda *progress: None, may_benchmark)
 
 
 def measure_function(function: Callable[..., Any], inputs: Any, options: Options) -> Recording:
@@ -65,4 +66,4 @@ def measure_function(function: Callable[..., Any], inputs: Any, options: Options
             observer.signal(call)
             if not observer.is_on:
                 break
-        return finished(observer, name)
+        return finished(observer, name, may_benchmark=True)

@@ -19,6 +19,7 @@ from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
 from ..._model.errors import InputError
 from ..._model.manifest import Manifest
+from ..._model.paths import in_project
 from ..._model.recording import Recording
 from ..._model.schema import SCHEMAS
 from ..._runtimes import runtime
@@ -83,7 +84,7 @@ def _of_loop(folder: Path, result: LoopResult, title: str, rank: int | None, rar
 
 def _of_part(folder: Path, part: Part, script: LoopResult, variation: Variation, title: str) -> Recording:
     mode = "train" if script.is_training else "infer"
-    manifest = manifest_of(part.result, origin="record", model=title, mode=mode, variation=variation)
+    manifest = manifest_of(part.result, origin="record", model=in_project(title), mode=mode, variation=variation)
     capture, reader = Capture(folder / part.folder, part.result, manifest), runtime(part.result.runtime)
     assert reader.read_run
     return join_passes(capture, reader.read_run(capture))

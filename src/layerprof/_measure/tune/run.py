@@ -25,6 +25,7 @@ from ..._analysis.tuning.result import ORIGINAL, Trial, Tuning
 from ..._costs.roof import ABOVE_ROOF_PCT
 from ..._model.errors import InputError, readable, unknown
 from ..._model.ideas import Idea, Subject
+from ..._model.paths import in_project
 from ..._model.recording import Recording
 from ..._runtimes import NAMES, runtime
 from .. import dataset as datasets
@@ -148,7 +149,7 @@ def tune(
     notes += [note for call in calls for note in call.notes]
     notes += [] if origin.lines else [says.recipe_needs_the_model()]
     tuning = Tuning(
-        model=readable(original.title),
+        model=in_project(readable(original.title)),
         machine=profile.manifest.machine_title(idea.options.get("threads")),
         rules=list(map(str, rules)),
         original_us=winner.speed.a_us if winner else original_us,

@@ -40,8 +40,9 @@ def linked(text: str, subjects: Iterable[Ref]) -> Text:
 def _start_of(name: str, text: str) -> int | None:
     """Where the whole name last stands, since a share comes before its subject, as in "9% of a step is in step"."""
     if not name.strip("0123456789."):
-        # A name such as `3` cannot be told from a figure.
-        return None
+        # A name such as `3` is told from a figure only by the word before it.
+        found = re.search(rf"(?<=layer ){re.escape(name)}(?![\w]|\.\d)", text)
+        return found.start() if found else None
     whole_name = rf"(?<![\w./-]){re.escape(name)}(?![\w/]|[.-]\w)"
     return max((each.start() for each in re.finditer(whole_name, text)), default=None)
 
@@ -161,6 +162,8 @@ class Chart:
     width: Width = "whole"
     #: The first traces, in their order.
     legend: Sequence[Key] = ()
+    #: Whether a link to one of its rows shows the chart, and not the page's table.
+    leads: bool = False
     kind = "chart"
 
 
@@ -168,8 +171,8 @@ class Chart:
 class SpanView:
     """Spans on tracks, in the order of `track`, `level` and `start_us`.
 
-    Each also has a `name`, `label`, `detail`, `colour` and `duration_us`. It has its row in each of the `tables`, as a
-    column of that name, and `opens` says which of them a click selects.
+    Each also has a `name`, `label`, `detail`, `colour`, `duration_us` and `is_on_device`.
+    It has its row in each of the `tables`, as a column of that name, and `opens` says which a click selects.
     """
 
     spans: pl.DataFrame
@@ -177,6 +180,8 @@ class SpanView:
     caption: str = ""
     rank: int | None = None
     phase: str | None = None
+    #: The least length of the axis, so that views can share one.
+    length_us: float = 0
 
 
 @dataclass(frozen=True)
@@ -198,6 +203,10 @@ class Link(NamedTuple):
     table: str
     rows: pl.Series
     title: str = ""
+    #: What the figure beside each listed row measures. That is its place in `times`, or else its column `figure`.
+    measure: str = ""
+    times: pl.Series | None = None
+    figure: str = ""
 
 
 @dataclass(frozen=True)
@@ -227,6 +236,10 @@ class Grid:
     related: Sequence[Link] = ()
     #: To show in place of the rows.
     cards: Sequence[Card] = ()
+    #: What its figures are over, such as one step.
+    basis: str = ""
+    #: Whether the rank that is chosen on other pages chooses its rows too.
+    follows_rank: bool = True
     kind = "grid"
 
 
@@ -247,3 +260,5 @@ class Document:
     title: str
     subtitle: str
     pages: Sequence[Page]
+    #: Text that must not show anywhere, with what to show in its place.
+    private: Mapping[str, str] = field(default_factory=dict)

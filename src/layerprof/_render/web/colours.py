@@ -18,6 +18,8 @@ PHASES = {
 SLOWER, FASTER, ERROR = "#d55e00", "#0072b2", "#a678c8"
 
 Colours = Mapping[str, str]
+#: Partly transparent, for what is only context.
+DIM = "#8b949e40"
 
 
 def of_types(names: Sequence[str]) -> dict[str, str]:

@@ -2,19 +2,21 @@
 
 import polars as pl
 
-from ..._analysis.measures.device import STEP_PARTS, has_device_clock
-from ..._analysis.tables import collectives, device, idle, kernels, ranges, relations
-from ..._analysis.text import conclusion, headline
+from ..._analysis.measures.device import STEP_PARTS, device_steps, has_device_clock
+from ..._analysis.tables import collectives, device, idle, kernels, ranges, relations, summary, timeline
+from ..._analysis.text import conclusion, device_warnings, headline
 from ..._model.recording import Recording
 from ..._model.table import Table
-from . import bars, charts
-from .blocks import Bars, Block, Grid, Lead, Link, Page, Ref
+from . import bars, charts, related
+from .blocks import Bars, Block, Grid, Lead, Link, Notes, Page, Ref
 from .colours import SLATE, Colours
 
 MOST_LAUNCHES = 50_000
-MOST_STACKS = 32
+MOST_STACKS, MOST_LAYERS_OF_A_STEP = 32, 10
+TOTALS = "Totals over everything recorded, and all ranks."
+_ITS_TIME = "this kernel's total there"
 _STEP_COLOURS = dict(zip(STEP_PARTS, (SLATE, "#a678c8", "#3f8f6b", "#c9772e"), strict=True))
-_CAUSE_COLOURS = {"data": "#a8552a", "host": "#c9772e", "sync": "#b8608f", "queued": "#a3903f"}
+CAUSE_COLOURS = {"data": "#a8552a", "host": "#c9772e", "sync": "#b8608f", "queued": "#a3903f"}
 
 
 def kernels_page(recording: Recording, palette: Colours) -> Page:
@@ -31,13 +33,17 @@ def kernels_page(recording: Recording, palette: Colours) -> Page:
         "By name",
         key_figures=["total_us", "share_pct", "calls", "mean_us"],
         related=[
-            Link("layers", relations.listed(pairs, "kernels", "layers", height), "Launched by these layers"),
-            Link("operators", relations.listed(pairs, "kernels", "operators", height), "Operators"),
+            related.with_times("Launched by these layers", pairs, "kernels", "layers", height, _ITS_TIME),
+            related.with_times("Operators", pairs, "kernels", "operators", height, _ITS_TIME),
         ],
+        basis=TOTALS,
     )
     ranking = bars.ranking("Time by kernel", frame, "short_name", "total_us", "kernels")
-    intro = "Totals over everything recorded after warm-up. Select a row for the kernel's whole name, and its layers."
-    return Page("kernels", "Kernels", intro, [ranking, grid, _launches(recording)])
+    intro = (
+        "Totals over everything recorded, with any start-up. Select a row for the kernel's whole name, and its layers."
+    )
+    notes = Notes([(each.text, each.warning) for each in device_warnings.of_totals(recording)])
+    return Page("kernels", "Kernels", intro, [notes, ranking, grid, _launches(recording)])
 
 
 def _launches(recording: Recording) -> Grid:
@@ -53,6 +59,7 @@ def _launches(recording: Recording) -> Grid:
         "Each launch" if count <= MOST_LAUNCHES else f"The first {MOST_LAUNCHES:,} launches of {count:,}",
         links={column: Link(table, pairs[table]) for column, table in links.items()},
         key_figures=["duration_us", "bound", "pct_of_roof"],
+        basis="One launch.",
     )
 
 
@@ -61,10 +68,11 @@ def busy_and_idle(recording: Recording) -> Bars | None:
     if not parts:
         return None
     colours = {conclusion.BUSY: SLATE} | {
-        label: _CAUSE_COLOURS[cause] for cause, (label, _) in conclusion.IDLE_CAUSES.items()
+        label: CAUSE_COLOURS[cause] for cause, (label, _) in conclusion.IDLE_CAUSES.items()
     }
     caption = "Streams that overlap count once. A profiler slows the host, so an untraced step may be idle for less."
-    return bars.divided("The device in a traced step: busy, and idle by cause", parts, colours, caption)
+    over = f", as a mean over {ranks} ranks" if (ranks := summary.figures(recording).ranks) > 1 else ""
+    return bars.divided(f"The device in a traced step{over}: busy, and idle by cause", parts, colours, caption)
 
 
 def by_rank(recording: Recording) -> Bars | None:
@@ -91,18 +99,55 @@ def by_rank(recording: Recording) -> Bars | None:
 
 
 def device_page(recording: Recording, palette: Colours) -> Page:
-    table, causes = device.device_time(recording), idle.idle(recording)
+    table, causes = device.device_time(recording), idle.by_rank(recording)
     in_ranges = Link("ranges", relations.rows_named(causes.frame["range"], ranges.ranges(recording).frame["name"]))
     steps = table.frame.with_columns(relations.step_phases(recording))
+    slowest, ended = relations.step_pairs(recording, MOST_LAYERS_OF_A_STEP), relations.idle_pairs(recording)
     blocks: list[Block] = [
         *filter(None, [busy_and_idle(recording)]),
         _each_step(steps),
-        Grid(Table(table.name, steps, table.brief), "Step", "step", "traced_us", "Each step"),
-        Grid(causes, "Idle time", "cause", "duration_us", "Idle time by cause, per step", links={"range": in_ranges}),
+        Grid(
+            Table(table.name, steps, table.brief),
+            "Step",
+            "step",
+            "traced_us",
+            "Each step",
+            key_figures=["traced_us", "busy_us", "idle_us"],
+            related=[
+                related.with_times("Slowest layers", slowest, "row", "layers", steps.height, "in this step"),
+                Link(table.name, _drawn_instead(recording), "The timeline draws this one of its rank's steps"),
+            ],
+            basis="One step of one rank, on the device.",
+        ),
+        Grid(
+            causes,
+            "Idle time",
+            "cause",
+            "duration_us",
+            "Each rank's idle time by cause, per step"
+            if steps["rank"].n_unique() > 1
+            else "Idle time by cause, per step",
+            links={"range": in_ranges},
+            key_figures=["duration_us", "step_pct"],
+            related=[
+                related.with_times(
+                    "Ended by these layers", ended, "idle", "layers", causes.frame.height, "total idle time before it"
+                )
+            ],
+            basis="Per step of one rank.",
+        ),
     ]
     if (each := device.devices(recording)).frame.height > table.frame.height:
         blocks.append(Grid(each, "Device", "device_index", "busy_us", "Each device", filters=["device_index"]))
     return Page("device", "Device Time", "", blocks)
+
+
+def _drawn_instead(recording: Recording) -> pl.Series:
+    """For each step that the timeline does not draw, the row of the one that it does."""
+    steps = device_steps(recording).select("step", "rank", row=pl.int_range(pl.len()))
+    drawn = steps.join(timeline.middle_steps(recording), on="step", how="semi").unique("rank", keep="first")
+    rows = steps.join(drawn.select("rank", drawn="row"), on="rank", how="left", maintain_order="left")
+    return relations.as_lists(rows.select(pl.when(pl.col("drawn") != pl.col("row")).then("drawn")).to_series())
 
 
 def _each_step(steps: pl.DataFrame) -> Bars:
@@ -127,5 +172,17 @@ def collectives_page(recording: Recording, palette: Colours) -> Page | None:
     blocks: list[Block] = [Lead(conclusion.of_ranks(recording))]
     if has_device_clock(recording):
         blocks += filter(None, [by_rank(recording)])
-    grid = Grid(table, "Collective", "name", "duration_us", filters=["name"], key_figures=["duration_us", "wait_us"])
+    pairs = relations.collective_pairs(recording)
+    grid = Grid(
+        table,
+        "Collective",
+        "name",
+        "duration_us",
+        filters=["name"],
+        key_figures=["duration_us", "wait_us"],
+        related=[related.with_times("Layers", pairs, "collectives", "layers", table.frame.height, "its total there")],
+        basis="Totals over everything that one rank recorded.",
+        # A wait means something only beside the other ranks'.
+        follows_rank=False,
+    )
     return Page("collectives", "Collectives", "Totals over everything recorded, not per step.", [*blocks, grid])

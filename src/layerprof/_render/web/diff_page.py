@@ -14,7 +14,7 @@ from ..._analysis.diff.gates import Outcome, Status
 from ..._analysis.tables import relations
 from ..._model.table import Table
 from ..cells import elide
-from . import charts
+from . import charts, private
 from .bars import LONGEST_NAME
 from .blocks import (
     Bar,
@@ -39,6 +39,8 @@ from .blocks import (
 from .colours import ERROR, FASTER, GREY, SLOWER
 
 MOST_ROWS = 10
+#: From this change, in percent, a row with no verdict has the colour of its direction, hatched.
+LARGE_PCT = 20
 #: An error's bar is full at 0 dB, and empty from here up, where it is smaller than float16's rounding.
 NEGLIGIBLE_DB = 80
 _KEYS = {
@@ -58,6 +60,7 @@ def document(comparison: Comparison, outcomes: Sequence[Outcome]) -> Document:
         rows = relations.first_rows(subjects, table.frame["name"]) if comparison.layers else []
         return linked(text, [Ref(name, table.name, row) for name, row in rows])
 
+    largest = headline.largest_row(comparison)["name"].to_list() if comparison.layers else []
     key, lesser = _figures(comparison)
     notes = [(with_links(each.text, relations.subjects_of(each)), each.warning) for each in headline.notes(comparison)]
     rules = [
@@ -67,7 +70,7 @@ def document(comparison: Comparison, outcomes: Sequence[Outcome]) -> Document:
     rules += [(with_links(each.warning.text, []), True) for each in outcomes if each.warning]
     is_doubtful = accuracy is not None and accuracy.closeness not in (Closeness.SAME, Closeness.CLOSE)
     blocks: list[Block] = [
-        Lead(headline.sentences(comparison), is_warning=is_doubtful),
+        Lead([with_links(each, largest) for each in headline.sentences(comparison)], is_warning=is_doubtful),
         Notes(rules),
         Figures([(label, with_links(value, blamed), with_links(detail, blamed)) for label, value, detail in key]),
         *([_changes(comparison)] if comparison.layers else []),
@@ -90,7 +93,10 @@ def document(comparison: Comparison, outcomes: Sequence[Outcome]) -> Document:
     blocks.append(Facts("The two sides", [*headline.titles(comparison), *matched, *more]))
     a, b = headline.names(comparison)
     subtitle = "What changed from {} to {}".format(*headline.short_titles(comparison))
-    return Document(f"A: {a} → B: {b}", subtitle, [Page("diff", "Comparison" if accuracy else "Diff", "", blocks)])
+    page = Page("diff", "Comparison" if accuracy else "Diff", "", blocks)
+    return Document(
+        f"A: {a} → B: {b}", subtitle, [page], private.of_manifests(side.manifest for side in comparison.sides)
+    )
 
 
 def _figures(comparison: Comparison) -> tuple[list[tuple[str, str, str]], list[tuple[str, str, str]]]:
@@ -126,6 +132,7 @@ def _rows(table: Table) -> Grid:
         "delta_us",
         "Aligned rows, largest change first",
         filters=["verdict", "category"],
+        basis="Per step. A change is B's time less A's.",
         key_figures=["verdict", "delta_us", "change_pct", "local_sqnr_db"],
     )
 
@@ -149,7 +156,7 @@ def _changes(comparison: Comparison) -> Bars:
         start = zero if step.delta_us > 0 else zero - width
         segments = [
             Segment(zero, 0, GREY),
-            Segment(start, width, _KEYS[direction].colour, is_doubtful=direction == "unsure"),
+            Segment(start, width, _colour(step, direction), is_doubtful=direction == "unsure"),
         ]
         share = "" if step.change_pct is None or step.verdict == "removed" else f" ({step.change_pct:+.0f}%)"
         measures = [Measure(f"{'+' if step.delta_us > 0 else ''}{duration(step.delta_us)}{share}", segments)]
@@ -157,15 +164,26 @@ def _changes(comparison: Comparison) -> Bars:
             measures.append(_error(step.local_sqnr_db))
         name = Ref(elide(step.label, LONGEST_NAME), comparison.table.name, step.row)
         tags = [each for each in (step.phase, step.verdict, "to blame" if step.is_blamed else None) if each]
-        bars.append(Bar(name, measures, tags, "faint" if direction == "unsure" and not step.is_blamed else ""))
+        bars.append(
+            Bar(name, measures, tags, "faint" if _colour(step, direction) == GREY and not step.is_blamed else "")
+        )
     used = {_DIRECTION.get(step.verdict or "", "unsure") for step in bridge.steps}
     legend = [key for direction, key in _KEYS.items() if direction in used]
+    for word, colour in (("slower", SLOWER), ("faster", FASTER)):
+        if any(step.verdict == "unsure" and _colour(step, "unsure") == colour for step in bridge.steps):
+            legend.append(Key(f"seems {word}", colour, "hatched"))
     headings = ["Change in time"]
     if has_errors:
         headings.append("Its own error")
         legend.append(Key("error: a longer bar is a lower local SQNR", ERROR))
     every = [total("A", bridge.start), *bars, total("B", bridge.end)]
     return Bars(f"From A's {bridge.name} to B's", every, legend, bridge.explanation, "whole", "columns", headings)
+
+
+def _colour(step: headline.Step, direction: str) -> str:
+    if direction == "unsure" and abs(step.change_pct or 0) >= LARGE_PCT:
+        return SLOWER if step.delta_us > 0 else FASTER
+    return _KEYS[direction].colour
 
 
 def _error(sqnr_db: float | None) -> Measure:

@@ -12,6 +12,7 @@ from ..._model.version import __version__
 from ..cells import printable
 from .blocks import Document
 from .payload import Payload, pack
+from .private import hidden
 
 STATIC = Path(__file__).with_name("static")
 SCRIPTS = (
@@ -43,6 +44,7 @@ def html(document: Document, shared: bool = False, index: bool = False) -> str:
     """With `shared`, it is a page of a site: it links to the assets and, unless it is the `index`, to that."""
     return _template().render(
         document=document,
+        private=document.private,
         payload=Payload(document),
         assets=None if shared else assets(),
         back=shared and not index,
@@ -63,13 +65,22 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
+        finalize=_public,
     )
     environment.filters["levels"] = _levels
     return environment.get_template("report.html")
 
 
-def _levels(name: str) -> list[str]:
+@jinja2.pass_context
+def _public(context: jinja2.runtime.Context, value: object) -> object:
+    """Markup is our own, and has had this done to its parts."""
+    return hidden(value, context["private"]) if type(value) is str else value
+
+
+@jinja2.pass_context
+def _levels(context: jinja2.runtime.Context, name: str) -> list[str]:
     """A long path may break after each of its levels."""
+    name = hidden(name, context["private"])
     return re.split(r"(?<=[./])(?=\D)|(?<=[^\W_]_)(?=[^\W\d])", printable(name))
 
 

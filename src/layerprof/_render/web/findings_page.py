@@ -7,7 +7,8 @@ from ..._analysis.tables import layers, ranges, relations
 from ..._analysis.text import conclusion
 from ..._model.recording import Recording
 from ..._model.table import Table
-from .blocks import Card, Grid, Link, Page, Ref, linked
+from . import related
+from .blocks import Card, Grid, Page, Ref, linked
 from .colours import Colours
 
 
@@ -25,10 +26,11 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         sentences=table.frame["evidence"],
         key_figures=["gain_us", "cost_us", "cost_bytes", "stake_pct"],
         related=[
-            Link(name, relations.listed(pairs, "findings", name, table.frame.height), name.capitalize())
+            related.of_pairs(name.capitalize(), pairs, "findings", name, table.frame.height)
             for name in ("layers", "ranges")
         ],
         cards=cards(recording),
+        basis="Per step. A cost is the most that could be won, and a gain is an estimate.",
     )
     return Page(
         "findings",

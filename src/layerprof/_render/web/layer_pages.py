@@ -7,12 +7,12 @@ import polars as pl
 from ..._analysis.findings import findings
 from ..._analysis.tables import layers, relations, roofline, xsp
 from ..._analysis.tables.source import with_code
-from ..._analysis.text import conclusion
+from ..._analysis.text import conclusion, layer_causes
 from ..._model.columns import XSP_LAYERS, XSP_TYPES
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table
-from . import bars, charts
+from . import bars, charts, related
 from .blocks import Block, Grid, Link, Page
 from .colours import Colours
 
@@ -28,20 +28,24 @@ def layer_information(recording: Recording, palette: Colours) -> Page:
     ours = own.drop(*_IN_XSP, "share_pct").with_columns(layers.contents(recording).get_columns())
     more = roofline.layer_roofline(recording).select(*_PLACE, "live_at_peak_bytes")
     frame = pl.concat([theirs[:, :5], own.select("share_pct"), theirs[:, 5:], ours, more], how="horizontal")
+    if tokens := conclusion.decoded_tokens(recording):
+        frame = frame.with_columns(per_token_us=pl.when(phase="decode").then(pl.col(_TIME) / tokens))
     grid = Grid(
-        Table("layers", with_code(frame, recording), _shown_first(recording, own)),
+        Table("layers", with_code(frame, recording), [*_shown_first(recording, own), "per_token_us"]),
         "Layer",
         "layer_name",
         _TIME,
         colours=palette,
         links={"layer_type": Link("types", relations.type_pairs(recording)["types"]), **_module_link(recording)},
-        sentences=conclusion.of_layers(recording),
-        key_figures=[_TIME, "share_pct", "bound", "pct_of_roof"],
+        sentences=layer_causes.sentences(recording),
+        basis=layer_causes.basis(recording),
+        key_figures=[_TIME, *(["per_token_us"] if tokens else []), "share_pct", "bound", "pct_of_roof"],
         related=_related(recording, own.height),
     )
     spread = "Thin lines are 95% intervals." if own["high_us"].count() else ""
     chart = charts.per_layer("Time per layer", own, "duration_us", palette, spread)
     intro = f"Each layer in the order of execution, {conclusion.basis(recording)}. Select one to see all about it."
+    intro = f"{intro} {conclusion.of_decoding(recording)}".strip()
     return Page("layers", "Layer Information", intro, [chart, grid])
 
 
@@ -65,7 +69,10 @@ def _module_link(recording: Recording) -> dict[str, Link]:
 
 def _related(recording: Recording, height: int) -> list[Link]:
     def link(title: str, table: str, pairs: pl.DataFrame) -> Link:
-        return Link(table, relations.listed(pairs, "layers", table, height), title)
+        return related.of_pairs(title, pairs, "layers", table, height)
+
+    def timed(title: str, table: str, pairs: pl.DataFrame, measure: str) -> Link:
+        return related.with_times(title, pairs, "layers", table, height, measure)
 
     found = (
         [link("Findings", "findings", relations.finding_pairs(recording))] if findings(recording).frame.height else []
@@ -75,8 +82,8 @@ def _related(recording: Recording, height: int) -> list[Link]:
     return [
         *found,
         link("Repeated as", "folded", relations.fold_pairs(recording)),
-        link("Operators", "operators", relations.operator_pairs(recording)),
-        link("Kernels", "kernels", relations.launch_pairs(recording)),
+        timed("Operators", "operators", relations.operator_pairs(recording), "total here on the host, with inner ones"),
+        timed("Kernels", "kernels", relations.launch_pairs(recording), "total here, over all steps"),
     ]
 
 
@@ -103,7 +110,8 @@ def layer_aggregated_information(recording: Recording, palette: Colours) -> Page
         "duration (us)",
         colours=palette,
         key_figures=["duration (us)", "duration percentage (%)", "occurrences"],
-        related=[Link("layers", relations.listed(pairs, "types", "layers", frame.height), "Layers")],
+        related=[related.of_pairs("Layers", pairs, "types", "layers", frame.height)],
+        basis=f"All layers of the type, {conclusion.basis(recording)}.",
     )
     intro = f"The layers of each type together, {conclusion.basis(recording)}."
     return Page("types", "Layer Aggregated Information", intro, [*blocks, grid])

@@ -105,6 +105,13 @@ def _over_events(recording: Recording) -> list[Chart]:
 def _holders(recording: Recording, frame: pl.DataFrame, palette: Colours) -> list[Block]:
     held, rest = "live_at_peak_bytes", memory.unowned(recording)
     by_module = memory.held_by_module(recording)
+    if "with_children" in by_module:
+        is_parent = pl.col("with_children").is_not_null()
+        by_module = by_module.with_columns(
+            pl.coalesce("with_children", held).alias(held),
+            name=pl.when(is_parent).then("module").otherwise("name"),
+            type=pl.when(is_parent).then(pl.lit("with its children")),
+        )
     rankings = [
         ("Held at the peak, by phase", memory.held_by_phase(recording), "phase", "", None),
         ("Held at the peak, by module", by_module, "name", "modules", None),

@@ -8,6 +8,7 @@ from layerprof_probe.protocol.messages import Pass
 from layerprof_probe.protocol.notes import Note
 
 from ..._analysis.findings import findings
+from ..._analysis.measures.device import device_steps, has_device_clock
 from ..._analysis.measures.times import counted_steps
 from ..._analysis.tables import layers, loop, ranges, relations, summary
 from ..._analysis.text import conclusion, headline, warnings
@@ -83,7 +84,8 @@ def _lead(recording: Recording, cards: Sequence[Card]) -> Lead:
     if not cards or findings(recording).frame["cost_bytes"][0]:
         return Lead(sentences)
     stake = f" ({cards[0].stake})" if cards[0].stake else ""
-    return Lead(sentences, [cards[0].title, f"{stake}. {cards[0].advice}"])
+    evidence = [cards[0].evidence] if isinstance(cards[0].evidence, str) else cards[0].evidence
+    return Lead(sentences, [cards[0].title, f"{stake}: ", *evidence, f" {cards[0].advice}"])
 
 
 def _division(recording: Recording) -> list[Block]:
@@ -116,11 +118,16 @@ def _slowest(recording: Recording, palette: Colours, has_layers: bool) -> list[B
         types = types.with_columns(row=relations.rows_named(types["type"], relations.type_names(recording)))
         return [*found, bars.ranking("Slowest types", types, "type", "duration_us", "types", palette)]
     rows, left_out = conclusion.true_layers(recording)
+    left_out = f"{left_out} {conclusion.of_decoding(recording)}".strip()
     return [*found, bars.ranking("Slowest layers", rows, "name", "duration_us", "layers", palette, caption=left_out)]
 
 
 def _samples(recording: Recording) -> Chart:
     steps = counted_steps(recording).sort("process", "rank", "start_ns")
+    on_device = has_device_clock(recording) and not recording.manifest.is_live
+    if on_device:
+        periods = device_steps(recording).select("step", duration_ns=pl.col("traced_us") * 1000)
+        steps = steps.drop("duration_ns").join(periods, on="step", maintain_order="left")
     passes = {
         Pass.LATENCY: ("no instrumentation", SLATE, "circle"),
         Pass.LAYERS: ("timing layers", GREY, "x-thin-open"),
@@ -145,7 +152,7 @@ def _samples(recording: Recording) -> Chart:
         "height": 220,
         "xaxis": {"title": {"text": f"step{ranks}"}, "fixedrange": True, **({"dtick": 1} if longest < 8 else {})},
         "yaxis": {
-            "title": {"text": f"{unit} on the host" if recording.manifest.on_accelerator else unit},
+            "title": {"text": f"{unit} on the device" if on_device else unit},
             "rangemode": "tozero",
             "fixedrange": True,
         },
@@ -170,9 +177,8 @@ def _facts(recording: Recording) -> list[tuple[str, str]]:
         "Inputs": "\n".join(manifest.inputs),
         "Ran on": headline.setting(recording),
         "Read from": "" if manifest.is_live else manifest.origin,
-        "Host": manifest.host,
         **{name.capitalize() if name.islower() else name: value for name, value in as_texts(manifest.machine).items()},
-        "Options": ", ".join(f"{name}={value}" for name, value in manifest.settings.items()),
+        "Options": ", ".join(f"{name}={value}" for name, value in manifest.shown_settings.items()),
         "Recorded": manifest.created,
     }
     return [(label, text) for label, text in facts.items() if text]

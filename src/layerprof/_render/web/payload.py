@@ -28,6 +28,7 @@ class Payload:
     def __init__(self, document: Document) -> None:
         #: A column that several tables have is stored once.
         self._numbers: dict[bytes, int] = {}
+        self._private = {_in_json(old): _in_json(new) for old, new in document.private.items()}
         placed = [(page, block) for page in document.pages for block in page.blocks]
         self._homes = {block.table.name: page.name for page, block in placed if isinstance(block, Grid)}
         tables = {block.table.name: self._table(block) for _, block in placed if isinstance(block, Grid)}
@@ -37,7 +38,10 @@ class Payload:
 
     def pieces(self) -> Iterator[str]:
         """In the order of their numbers."""
-        return map(pack, self._numbers)
+        for content in self._numbers:
+            for private, public in self._private.items():
+                content = content.replace(private, public)
+            yield pack(content)
 
     def address(self, ref: Ref) -> str:
         if ref.row is None or ref.table not in self._homes:
@@ -68,7 +72,8 @@ class Payload:
             "sentences": None if grid.sentences is None else self._values(grid.sentences),
             "related": list(filter(None, map(self._link, grid.related))),
             **{
-                name: getattr(grid, name) for name in ("noun", "label", "figure", "key_figures", "colours", "addresses")
+                name: getattr(grid, name)
+                for name in ("noun", "label", "figure", "key_figures", "colours", "addresses", "basis", "follows_rank")
             },
         }
 
@@ -92,13 +97,29 @@ class Payload:
     def _link(self, link: Link) -> dict[str, Any] | None:
         if link.table not in self._homes or not link.rows.count():
             return None
-        return {"table": link.table, "title": link.title, "values": self._values(link.rows)}
+        times = None if link.times is None else {"values": self._values(link.times)}
+        words = {name: getattr(link, name) for name in ("table", "title", "measure", "figure")}
+        return words | {"values": self._values(link.rows), "times": times}
 
     def _view(self, view: SpanView) -> int:
         spans = view.spans.with_columns(pl.col("start_us", "duration_us").round(3))
-        columns = ["track", "level", "start_us", "duration_us", "name", "label", "detail", "colour", "opens"]
+        columns = [
+            "track",
+            "level",
+            "start_us",
+            "duration_us",
+            "name",
+            "label",
+            "detail",
+            "colour",
+            "opens",
+            "is_on_device",
+        ]
         rows = {table: _as_json(spans[table]) for table in view.tables if table in self._homes}
-        return self._put({name: _as_json(spans[name]) for name in columns} | {"rows": rows, "caption": view.caption})
+        return self._put(
+            {name: _as_json(spans[name]) for name in columns}
+            | {"rows": rows, "caption": view.caption, "length_us": view.length_us}
+        )
 
     def _places(self, page: Page, block: Block) -> Iterator[dict[str, Any]]:
         """Where a table's rows can be seen: all of them, or those listed."""
@@ -110,6 +131,10 @@ class Payload:
                 for table in view.tables:
                     rows = self._values(view.spans[table].drop_nulls().unique().sort())
                     yield place | {"table": table, "values": rows, "rank": view.rank, "phase": view.phase}
+
+
+def _in_json(text: str) -> bytes:
+    return msgspec.json.encode(text)[1:-1]
 
 
 def _as_json(values: pl.Series) -> msgspec.Raw:

@@ -19,9 +19,11 @@ from . import (
     loop_page,
     memory_page,
     overview,
+    private,
     roofline_page,
     span_pages,
     structure_pages,
+    sweep_pages,
 )
 from .blocks import Document, Grid, Notes, Page, Ref
 from .sweep_pages import SweepPages
@@ -48,8 +50,11 @@ PAGES: dict[str, Callable[[Recording, colours.Colours], Page | None]] = {
 
 def of_profile(recording: Recording) -> Document:
     catalogue.check_measured(recording)
+    hidden = private.of_manifests([recording.manifest])
     if recording.manifest.has_only_memory:
-        return Document(recording.manifest.model, headline.setting(recording), [memory_page.memory_page(recording, {})])
+        return Document(
+            recording.manifest.model, headline.setting(recording), [memory_page.memory_page(recording, {})], hidden
+        )
     palette = colours.of_types(layers.types(recording).frame["type"].drop_nulls().to_list())
     pages, missing = [], {}
     for title, build in PAGES.items():
@@ -60,7 +65,9 @@ def of_profile(recording: Recording) -> Document:
     manifest = recording.manifest
     own = sweep.settings_of(manifest) if manifest.cell else ""
     subtitle = ", ".join(filter(None, [headline.setting(recording), own]))
-    return Document(manifest.model, subtitle, [overview.page(recording, palette, missing), *filter(None, pages)])
+    return Document(
+        manifest.model, subtitle, [overview.page(recording, palette, missing), *filter(None, pages)], hidden
+    )
 
 
 def index(
@@ -76,6 +83,7 @@ def index(
     label = "source" if (rows["profile"] == rows["source"]).all() else "profile"
     order = pl.col("source").replace_strict({source: place for place, source in enumerate(sweeps.names)})
     rows = rows.sort("model", order, "source").select(label, pl.exclude("profile", label))
+    rows = sweep_pages.without_only_host(rows)
     filters = ["model", "runtime", "host", "batch_size"]
     shown = [label, *filters, "device", "latency_us", "throughput_per_s", "layer_sum_us", "peak_memory_bytes"]
     grid = Grid(

@@ -87,7 +87,15 @@ def _chart(
         caption += " A mark above its roof did less work than was counted, or found its data in a cache."
     if placed.height > shown.height:
         caption += f" Thinned: the {shown.height:,} longest of {placed.height:,}."
-    return Chart(title, [trace for _, trace in drawn], layout, selects, caption, legend=[key for key, _ in drawn])
+    return Chart(
+        title,
+        [trace for _, trace in drawn],
+        layout,
+        selects,
+        caption,
+        legend=[key for key, _ in drawn],
+        leads=selects == "layers",
+    )
 
 
 def _log_axis(title: str, values: list[float]) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from ..._analysis.text import conclusion
 from ..._model.errors import MissingData
 from ..._model.recording import Recording
 from ..._model.table import Table
-from . import bars
+from . import bars, related
 from .blocks import Block, Grid, Link, Page
 from .colours import Colours
+from .device_pages import TOTALS
 
 
 def ranges_page(recording: Recording, palette: Colours) -> Page | None:
@@ -39,12 +40,15 @@ def ranges_page(recording: Recording, palette: Colours) -> Page | None:
                 relations.listed(relations.finding_pairs(recording), "ranges", "findings", frame.height),
                 "Findings",
             ),
-            Link("ranges", relations.listed(inside, "around", "inner", frame.height), "Called within it"),
+            related.of_rows("Called within it", "ranges", relations.listed(inside, "around", "inner", frame.height)),
         ],
+        basis=f"{conclusion.basis(recording).capitalize()}. Its own time is without layers and inner ranges.",
     )
     intro = f"Data loading, your ranges and your functions, {conclusion.basis(recording)}."
     if frame["sampled"].any():
         intro += " The times of functions are sampled."
+    if recording["totals"].height:
+        intro, grid = f"The ranges of a summary. {TOTALS}", replace(grid, basis=TOTALS)
     return Page("ranges", "Your Code", intro, [bars.ranking(title, frame, "name", column, "ranges"), grid])
 
 
@@ -52,7 +56,7 @@ def operators_page(recording: Recording, palette: Colours) -> Page:
     table = operators.operators(recording).required()
     pairs, height, figure = relations.operator_pairs(recording), table.frame.height, table.brief[1]
     frame = table.frame.hstack(relations.phases_of(recording, pairs, "operators", height))
-    launched = relations.listed(relations.launch_pairs(recording), "operators", "kernels", height)
+    launched = relations.launch_pairs(recording)
     grid = Grid(
         Table(table.name, frame, [*table.brief, "phases"]),
         "Operator",
@@ -61,9 +65,12 @@ def operators_page(recording: Recording, palette: Colours) -> Page:
         "By name",
         key_figures=[figure, "calls"],
         related=[
-            Link("layers", relations.listed(pairs, "operators", "layers", height), "Run by these layers"),
-            Link("kernels", launched, "Kernels"),
+            related.with_times(
+                "Run by these layers", pairs, "operators", "layers", height, "its total there, on the host"
+            ),
+            related.with_times("Kernels", launched, "operators", "kernels", height, "total in this operator"),
         ],
+        basis=TOTALS,
     )
     title = "Device time launched" if figure == "device_us" else "Own time on the host"
     blocks: list[Block] = [bars.ranking(title, frame, "name", figure, "operators"), grid]
@@ -84,6 +91,7 @@ def _by_shapes(recording: Recording, names: pl.Series) -> Grid:
         conclusion.phases_together(recording),
         key_figures=["duration_us", "calls", "bound", "pct_of_roof"],
         related=[Link("operators", relations.as_lists(operator), "With any shapes")],
+        basis=TOTALS,
     )
 
 
@@ -99,7 +107,8 @@ def folded_page(recording: Recording, palette: Colours) -> Page | None:
         colours=palette,
         links={"odd_block": Link("layers", folds["slowest"])},
         key_figures=["duration_us", "share_pct", "blocks"],
-        related=[Link("layers", folds["members"], "Members")],
+        related=[related.of_rows("Members", "layers", folds["members"])],
+        basis=f"All of its repeats together, {conclusion.basis(recording)}.",
     )
     repeated = table.frame.with_row_index("row").filter(pl.col("blocks") > 1)
     ranking = bars.ranking("Time of all repeats together", repeated, "name", "duration_us", "folded", palette)

@@ -15,7 +15,7 @@ from . import charts, colours
 from .blocks import Block, Chart, Grid, Key, Lead, Page
 from .colours import PALETTE, Colours
 
-MOST_SERIES, MOST_VERDICTS = 28, 6
+MOST_SERIES = 28
 _DASHES = ("solid", "dash", "dot", "dashdot")
 
 
@@ -27,7 +27,9 @@ class SweepPages:
     pages: list[Page]
 
 
-def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str, str]) -> SweepPages:
+def pages(
+    table: Table, recordings: Mapping[str, Recording], links: Mapping[str, str], budget_us: float | None
+) -> SweepPages:
     """There are none unless a series has several batch sizes, or a cell failed."""
     frame = table.frame.sort("series", "batch_size", "source")
     frame = frame.with_columns(
@@ -39,10 +41,13 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
     if not scaled and (frame["status"] == "ok").all():
         return SweepPages(names, Lead([]), [])
     named = "{series}: {verdict}" if frame["series"].n_unique() > 1 else "{verdict}"
+    verdicts = (sweep.verdict(each, frame.filter(series=each["series"][0]), budget_us) for each in scaled)
     lead = Lead(
-        [named.format(series=each["series_name"][0], verdict=sweep.verdict(each)) for each in scaled[:MOST_VERDICTS]]
+        [named.format(series=each["series_name"][0], verdict=text) for each, text in zip(scaled, verdicts, strict=True)]
     )
-    shown = sorted(every, key=lambda each: each.height < 2)[:MOST_SERIES] if scaled else []
+    # A profile that is no part of a sweep would set the scale of its charts.
+    swept = [each for each in every if each.height > 1 or recordings[each["source"][0]].manifest.cell]
+    shown = sorted(swept, key=lambda each: each.height < 2)[:MOST_SERIES] if scaled else []
     titles = {"throughput_per_s": "Throughput", "latency_us": "Latency", "peak_memory_bytes": "Peak memory"}
     blocks: list[Block] = [
         _by_batch(title, shown, column)
@@ -50,8 +55,8 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
         if any(each[column].count() for each in shown)
     ]
     intro = "A star marks the optimal batch size: the smallest at which doubling raises throughput by no more than 5%."
-    if len(every) > MOST_SERIES:
-        intro += f" Thinned: the charts have {MOST_SERIES} series of {len(every)}."
+    if len(swept) > MOST_SERIES:
+        intro += f" Thinned: the charts have {MOST_SERIES} series of {len(swept)}."
     if sum(each.height for each in every) < frame["throughput_per_s"].count():
         intro += " Where a batch size was run more than once, the charts have the middle run."
     found = [Page("sweep", "Batch Size", intro if scaled else "", [lead, *blocks, _grid(table, frame, links)])]
@@ -60,13 +65,18 @@ def pages(table: Table, recordings: Mapping[str, Recording], links: Mapping[str,
     return SweepPages(names, lead, found)
 
 
+def without_only_host(rows: pl.DataFrame) -> pl.DataFrame:
+    """A machine is named only where that tells profiles apart."""
+    return rows.with_columns(pl.when(pl.col("host").drop_nulls().n_unique() > 1).then("host"))
+
+
 def _grid(table: Table, frame: pl.DataFrame, links: Mapping[str, str]) -> Grid:
     shown = ["profile", "batch_size", "latency_us", "throughput_per_s", "peak_memory_bytes", "optimal"]
     shown += ["highest_throughput", "best_in_budget"]
     if (frame["status"] != "ok").any():
         shown += ["status", "error"]
     return Grid(
-        Table(table.name, frame.select("profile", pl.exclude("profile")), shown),
+        Table(table.name, without_only_host(frame.select("profile", pl.exclude("profile"))), shown),
         "Profile",
         "profile",
         "throughput_per_s",

@@ -8,7 +8,7 @@ from ..._analysis.tuning import answer, result
 from ..._analysis.tuning.result import ORIGINAL, Tuning, Winner
 from ..._model.table import Table
 from ..cells import elide
-from . import charts
+from . import charts, private
 from .bars import LONGEST_NAME
 from .blocks import (
     Bar,
@@ -75,7 +75,8 @@ def document(tuning: Tuning) -> Document:
     ]
     if tuning.winner and not tuning.is_script:
         blocks.append(Facts("To use the winner", [], "\n".join(answer.code(tuning))))
-    return Document(f"Tuning of {tuning.model}", tuning.machine, [Page("tune", "Tuning", "", blocks)])
+    page = Page("tune", "Tuning", "", blocks)
+    return Document(f"Tuning of {tuning.model}", tuning.machine, [page], private.of_values([tuning.model]))
 
 
 def _speed_ups(table: Table) -> list[Bars]:

@@ -77,6 +77,8 @@ class Runtime:
     stage: Callable[[Request, Path], None] = lambda request, folder: None
     #: The other files that a model's file needs, if it is one of this runtime's.
     model_files: Callable[[Path], Iterable[Path]] = lambda file: ()
+    #: Whether its counters give only running means in whole microseconds, from which each step's time is inferred.
+    has_running_means: bool = False
     #: What was traced, where that is not the user's own form of the model.
     traced_form: str = "another form"
 

@@ -7,6 +7,7 @@ from . import advice, counters, live, operators, tuning
 RUNTIME = Runtime(
     title="OpenVINO",
     formats=[Format("openvino-log", counters.recognises, counters.read, counters.is_companion, "benchmark_app")],
+    has_running_means=True,
     read_run=live.read,
     stage=stage_demo,
     model_files=live.weights_file,

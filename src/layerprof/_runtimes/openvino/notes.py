@@ -32,7 +32,9 @@ def benchmark_app_latency(latency_us: float, requests: str | None) -> str:
 
 @note
 def times_from_running_means() -> str:
-    return "Times in each step are inferred from running means, so small layers' intervals are too narrow."
+    return (
+        "OpenVINO gives only each layer's mean, in whole microseconds. Layers have no interval, and no time under 1 µs."
+    )
 
 
 @warning

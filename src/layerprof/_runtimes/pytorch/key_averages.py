@@ -9,8 +9,8 @@ from ..._decode import logs
 from ..._decode import notes as log_notes
 from ..._decode.logs import NUMBER, Line
 from ..._decode.source import Source
-from ..._model.kernel_names import API_CALL
-from ..._model.manifest import Manifest
+from ..._model.kernel_names import API_CALL, LOADING_CODE
+from ..._model.manifest import Manifest, StartUp
 from ..._model.schema import SpanKind
 from ..._model.totals import Total, kind_of_work, trace_of_totals
 from ..._model.trace import Trace
@@ -64,6 +64,8 @@ def read(source: Source, manifest: Manifest) -> Trace:
     whole_ns = footer.get(device or "" if on_device else "CPU")
     shown_ns = sum(each.duration_ns for each in totals if each.kind in counted)
     all_ns = shown_ns if on_device else sum(row.self_ns for row in rows)
+    if loading_ns := round(sum(row.self_ns for row in rows if re.search(LOADING_CODE, row.name))):
+        manifest.start_up = StartUp(loading_ns, {"loading GPU code": loading_ns}, is_in_steps=True)
     manifest.notes.append(log_notes.totals_of_all_steps())
     if not whole_ns or all_ns < (1 - ROUNDING) * whole_ns:
         manifest.notes.append(notes.table_shows_some_rows(whole_ns and 100 * all_ns / whole_ns))

@@ -55,12 +55,16 @@ def _loader(subject: ScriptSubject, usage: Usage) -> Iterator[ScriptIdea]:
     def giving(**arguments: Any) -> ScriptIdea:
         written = ", ".join(f"{name}={value}" for name, value in arguments.items())
         moves_work = "num_workers" in arguments or "persistent_workers" in arguments
+        families = {"workers"} if moves_work else set(arguments)
+        if arguments.get("num_workers") == 0:
+            # A loader with no workers refuses it.
+            families.add("prefetch_factor")
         return ScriptIdea(
             written.partition(",")[0],
             {f"{names.LOADER} {next(iter(arguments))}": {"line": line, "arguments": arguments}},
             (Edit(line, f"Give this DataLoader {written}."),),
             alters_random_stream=moves_work and (subject.loader_draws or bool(loader.workers) or bool(kept)),
-            families=frozenset(["workers"] if moves_work else arguments),
+            families=frozenset(families),
         )
 
     waiting = "waiting for data"

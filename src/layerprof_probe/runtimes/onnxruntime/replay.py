@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from ...protocol.amounts import size
 from ...protocol.errors import first_line
 from ...protocol.messages import Pass
 from ..base import Context, Recorder
+from ..shared.onnx_files import size_bytes
 from . import CALIBRATION_GRAPH, CPU_PROVIDER, OPTIMISED_GRAPH, TRACE, Recorded, private_api
 from .notes import session_is_one_layer
 from .recorder import calibrate
@@ -24,6 +26,8 @@ from .settings import Settings
 
 #: Inputs wait until there are this many steps or bytes of them, since each replay begins with an uncounted run.
 WAITING_STEPS, WAITING_BYTES = 4, 256 * 2**20
+#: A larger model is not loaded a second time into the user's process.
+MOST_TWIN_BYTES = 256 * 2**20
 #: How often, and how many times, to look whether the process has gone idle.
 IDLE_SECONDS, IDLE_TRIES = 0.005, 40
 
@@ -35,6 +39,11 @@ def _wait_until_idle() -> None:
         time.sleep(IDLE_SECONDS)
         if time.process_time() - used < IDLE_SECONDS / 4:
             return
+
+
+def _size_bytes(session: Any) -> int:
+    source = private_api.model_source(session)
+    return size_bytes(source) if isinstance(source, Path) else len(source)
 
 
 class Replayer(Recorder):
@@ -51,6 +60,9 @@ class Replayer(Recorder):
             self._give_up("its inputs are not passed to run()")
             return
         try:
+            if (weights := _size_bytes(session)) > MOST_TWIN_BYTES:
+                self._give_up(f"timing its layers needs a second session, which would take {size(weights)} more")
+                return
             self._twin = self._open_twin(session)
         except Exception as error:
             self._give_up(f"a second session of it could not be opened: {first_line(error)}")
@@ -58,8 +70,8 @@ class Replayer(Recorder):
     @contextmanager
     def recording(self, pass_: Pass) -> Iterator[None]:
         yield
-        size = sum(getattr(each, "nbytes", 0) for _, _, feed in self._waiting for each in feed.values())
-        if len({step for step, _, _ in self._waiting}) >= WAITING_STEPS or size > WAITING_BYTES:
+        waiting_bytes = sum(getattr(each, "nbytes", 0) for _, _, feed in self._waiting for each in feed.values())
+        if len({step for step, _, _ in self._waiting}) >= WAITING_STEPS or waiting_bytes > WAITING_BYTES:
             self._replay()
 
     @contextmanager

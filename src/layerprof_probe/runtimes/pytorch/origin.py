@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
 from ...loading import hub, model_code
 from ...protocol.messages import Request
+from ...protocol.privacy import is_secret
 from ...protocol.transforms import Origin
 from ..base import Context, Live
 from ..shared.recipes import path_from
@@ -37,7 +40,8 @@ def origin(context: Context, live: Live | None, workload: Any, script_folder: Pa
     lines.append("return model" if request.model.lower().endswith(".pt2") else "return model.eval()")
     if any("torch." in line for line in lines):
         lines = ["import torch", *([] if lines[0].startswith("import") else [""]), *lines]
-    return Origin(lines if _gives(lines, model, script_folder) else [])
+    with mock.patch.dict(os.environ, {name.upper(): text for name, text in _secrets(live).items()}):
+        return Origin(lines if _gives(lines, model, script_folder) else [])
 
 
 def _from_factory(reference: model_code.Reference, live: Live, seed: int, script_folder: Path) -> list[str]:
@@ -46,9 +50,14 @@ def _from_factory(reference: model_code.Reference, live: Live, seed: int, script
         package = model_code.top_package(reference.file) if model_code.relative_depth(reference.file) else None
         folder = (package or reference.file.resolve()).parent
         module = ".".join(reference.file.resolve().relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
-    keywords = ", ".join(f"{name}={value!r}" for name, value in live.keywords.items())
+    secrets = _secrets(live)
+    written = {name: repr(value) for name, value in live.keywords.items()}
+    for name in secrets:
+        given = f"os.environ[{name.upper()!r}]"
+        written[name] = given if isinstance(live.keywords[name], str) else f"ast.literal_eval({given})"
+    keywords = ", ".join(f"{name}={value}" for name, value in written.items())
     return [
-        "import importlib, random, sys",
+        "import ast, importlib, os, random, sys" if secrets else "import importlib, random, sys",
         "import numpy",
         "",
         f"sys.path.insert(0, str({path_from(script_folder, folder)}))",
@@ -57,6 +66,14 @@ def _from_factory(reference: model_code.Reference, live: Live, seed: int, script
         f"model = importlib.import_module({module!r}).{reference.name}({keywords})"
         + ("" if live.inputs is None else "[0]"),
     ]
+
+
+def _secrets(live: Live | None) -> dict[str, str]:
+    """The keywords that the script must take from its environment, each with its value as text."""
+    texts = {
+        name: each if isinstance(each, str) else repr(each) for name, each in (live.keywords if live else {}).items()
+    }
+    return {name: text for name, text in texts.items() if is_secret(name, text)}
 
 
 def _from_hub(model: Any, request: Request, script_folder: Path) -> list[str]:

@@ -1,5 +1,6 @@
 // Draws the view whenever it changes, and takes the links, the keys and the theme.
 
+const SCROLL_SETTLES_MS = 200;
 const widgets = new Map();
 let shownPage = null;
 let drawing = Promise.resolve();
@@ -16,7 +17,8 @@ function widgetsOf(section) {
 // A cause says why the view changed:
 //   opener: the user selected something there, so the focus enters the panel;
 //   reveals: nothing may hide the selection;  showsRow: the window scrolls to it;
-//   isArrival: the page has just been opened.
+//   isArrival: the page has just been opened;  scroll: where the reader was, on coming back to it;
+//   move: a name for changes that are one entry in the history if they come in a row.
 view.onChange = (cause) => {
   delete document.body.dataset.ready;
   waiting += 1;
@@ -43,10 +45,24 @@ async function draw(cause) {
     if (!panel.node.contains(cause.opener) && cause.opener.isConnected) panel.opener = cause.opener;
     panel.node.focus({ preventScroll: true });
   }
-  // On a narrow screen the panel lies over the lower half, and must not cover what was selected.
-  const seen = cause.showsRow ? (grids.find((grid) => grid.chosen)?.chosen ?? spans[0]?.stage) : cause.opener;
-  if (seen?.isConnected) seen.scrollIntoView({ block: seen === cause.opener || !seen.dataset.row ? "nearest" : "center" });
+  if (cause.scroll) restoreScroll(section, cause.scroll);
+  else showSelection(section, cause);
   if (isFirst) setTimeout(() => prepareSearches(grids), 100);
+}
+
+// On a narrow screen the panel lies over the lower half, and must not cover what was selected.
+function showSelection(section, cause) {
+  const { spans, grids } = widgetsOf(section);
+  const bar = spans.find((each) => each.chosen?.length && (cause.showsRow || cause.opener === each.stage))?.marker;
+  const row = cause.showsRow && grids.find((grid) => grid.chosen)?.chosen;
+  const chart = cause.showsRow && cause.isArrival && section.querySelector(".chart.leads");
+  const seen = chart || row || bar || (cause.showsRow ? spans[0]?.stage : cause.opener);
+  if (seen?.isConnected) seen.scrollIntoView({ block: seen === row && seen !== cause.opener ? "center" : "nearest" });
+}
+
+function restoreScroll(section, { top, tables }) {
+  section.querySelectorAll(".scroller").forEach((each, place) => each.scrollTo(...(tables[place] ?? [0, 0])));
+  scrollTo(0, top);
 }
 
 async function prepareSearches(grids) {
@@ -90,7 +106,8 @@ function onClick(event) {
   const link = event.target.closest("a[href^='#']");
   if (!link || event.defaultPrevented || opensElsewhere(event)) return;
   event.preventDefault();
-  follow(link);
+  // The first click of two may have moved another link under the pointer.
+  if (event.detail < 2) follow(link);
 }
 
 function onKey(event) {
@@ -131,7 +148,7 @@ themeButton.onclick = () => {
 
 function fromUrl() {
   view.read();
-  view.onChange({ isArrival: true, showsRow: view.selection !== null });
+  view.onChange({ isArrival: true, showsRow: view.selection !== null, scroll: history.state });
 }
 
 showTheme();
@@ -139,7 +156,16 @@ drawing = readContents();
 drawing.then(() => {
   document.addEventListener("click", onClick);
   document.addEventListener("keydown", onKey);
-  addEventListener("hashchange", fromUrl);
+  history.scrollRestoration = "manual";
+  addEventListener("popstate", fromUrl);
+  // For a reload, for Forward, and for a link to another file.
+  let settling;
+  const onScroll = () => {
+    clearTimeout(settling);
+    settling = setTimeout(() => waiting || view.keepScroll(), SCROLL_SETTLES_MS);
+  };
+  document.addEventListener("scroll", onScroll, true);
+  addEventListener("beforeunload", () => view.keepScroll());
   prefersDark.onchange = () => {
     showTheme();
     view.onChange({});

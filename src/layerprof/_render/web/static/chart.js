@@ -14,17 +14,36 @@ const plotly = once(async () => {
 });
 
 class Chart {
-  constructor(holder) {
+  constructor(holder, place) {
     this.holder = holder;
+    this.key = (name) => (place ? `${name}${place + 1}` : name);
     this.readout = holder.parentElement.querySelector(".readout");
     this.switches = [...holder.parentElement.querySelectorAll(".legend button")];
-    for (const each of this.switches) {
+    this.switches.forEach((each, place) => {
       each.onclick = () => {
-        each.ariaPressed = String(each.ariaPressed === "false");
-        this.update();
+        const hidden = this.hidden().flatMap((isHidden, other) => (isHidden !== (other === place) ? [other] : []));
+        view.set({ [this.key("hide")]: hidden.join(",") });
       };
-    }
+    });
     this.built = Promise.all([piece(holder.dataset.piece), plotly()]).then(([data]) => this.build(data));
+  }
+
+  hidden() {
+    const listed = view.get(this.key("hide")).split(",");
+    return this.switches.map((_, place) => listed.includes(String(place)));
+  }
+
+  // Each axis that is zoomed has its two ends in the view, as in `x,0,10`.
+  ranges() {
+    const stated = view.keys.getAll(this.key("range")).map((each) => each.split(","));
+    return stated.filter(([axis, from, to]) => /^[xy]$/.test(axis) && Number.isFinite(from - to)).map(([axis, ...ends]) => [`${axis}axis`, ends.map(Number)]);
+  }
+
+  onZoom(changes) {
+    if (!Object.keys(changes).some((key) => /^[xy]axis/.test(key))) return;
+    const isMoved = (axis) => `${axis}axis.range[0]` in changes || `${axis}axis.range[1]` in changes || this.ranges().some(([name]) => name[0] === axis);
+    const ends = (axis) => this.holder.layout[`${axis}axis`].range.map((end) => +end.toPrecision(7));
+    view.set({ [this.key("range")]: ["x", "y"].filter(isMoved).map((axis) => [axis, ...ends(axis)].join(",")) });
   }
 
   build(data) {
@@ -53,8 +72,9 @@ class Chart {
     await this.built;
     const { selection } = view;
     const chosen = selection?.table === this.data.selects && this.marks.findLast((mark) => mark.row === selection.row);
-    const hidden = this.switches.map((each) => each.ariaPressed === "false");
-    const asked = JSON.stringify([this.holder.offsetWidth, themeColour("text"), chosen, hidden]);
+    const [hidden, ranges] = [this.hidden(), this.ranges()];
+    this.switches.forEach((each, place) => (each.ariaPressed = String(!hidden[place])));
+    const asked = JSON.stringify([this.holder.offsetWidth, themeColour("text"), chosen, hidden, ranges]);
     if (asked === this.asked || !this.holder.offsetWidth) return;
     const isFirst = !this.asked;
     this.asked = asked;
@@ -64,14 +84,22 @@ class Chart {
       ...this.data.traces.map((trace, place) => ({ ...trace, visible: !hidden[place] })),
       { mode: "markers", x: chosen ? [chosen.x] : [], y: chosen ? [chosen.y] : [], marker: ring, hoverinfo: "skip", cliponaxis: false },
     ];
-    // The same `uirevision` keeps the user's zoom. On a touch screen a drag must scroll the page.
-    const fit = { width: this.holder.offsetWidth, uirevision: 1, showlegend: false, dragmode: isTouched.matches ? false : "zoom" };
+    // On a touch screen a drag must scroll the page.
+    const fit = { width: this.holder.offsetWidth, showlegend: false, dragmode: isTouched.matches ? false : "zoom" };
     const layout = { ...structuredClone(this.data.layout), template: chartTheme(), ...fit };
+    for (const [axis, range] of ranges) layout[axis] = { ...layout[axis], range, autorange: false };
     const zooms = !layout.xaxis.fixedrange && !isTouched.matches;
-    const modeBarButtons = [["zoom2d", "pan2d", "resetScale2d"]];
-    const config = { displaylogo: false, showTips: false, modeBarButtons, displayModeBar: zooms && "hover", doubleClickDelay: DOUBLE_CLICK_MS };
+    const modeBarButtons = [["zoom2d", "pan2d", { name: "Reset", icon: Plotly.Icons.home, click: () => this.reset() }]];
+    const config = { displaylogo: false, showTips: false, modeBarButtons, displayModeBar: zooms && "hover", doubleClickDelay: DOUBLE_CLICK_MS, doubleClick: false };
     await Plotly.react(this.holder, traces, layout, config);
-    if (isFirst && this.marks.length) this.listen();
+    if (!isFirst) return;
+    this.holder.on("plotly_relayout", (changes) => this.onZoom(changes));
+    this.holder.on("plotly_doubleclick", () => this.reset());
+    if (this.marks.length) this.listen();
+  }
+
+  reset() {
+    view.set({ [this.key("range")]: "" });
   }
 
   listen() {

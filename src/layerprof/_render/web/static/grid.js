@@ -25,6 +25,8 @@ class Grid {
     tools.push(...(this.cards.length ? [] : [chooser]), button("Download as CSV", () => this.download()));
     this.head = element("tr");
     this.body = element("tbody", { onclick: (event) => this.onClick(event), onkeydown: (event) => this.onKey(event) });
+    // Tab passes through the headers on its way to the rows, which scrolls their names out of sight.
+    this.body.addEventListener("focusin", (event) => this.head.contains(event.relatedTarget) && (this.scroller.scrollLeft = 0));
     const table = element("table", {}, element("thead", {}, this.head), this.body);
     this.scroller = element("div", { className: "scroller", hidden: this.cards.length > 0 }, table);
     this.info = element("span", { className: "count", role: "status" });
@@ -37,7 +39,7 @@ class Grid {
 
   change(changes) {
     const own = Object.entries({ start: "", ...changes }).map(([name, value]) => [name === "rank" ? name : this.key(name), value]);
-    return view.set(Object.fromEntries(own));
+    return view.set(Object.fromEntries(own), "search" in changes ? { move: this.key("search") } : {});
   }
 
   async turn(start) {
@@ -49,12 +51,16 @@ class Grid {
     return Math.floor(Math.max(0, Math.min(place, this.matching.length - 1)) / this.pageRows) * this.pageRows;
   }
 
+  isSharedRank(column) {
+    return column.name === "rank" && this.table.follows_rank;
+  }
+
   choice(column) {
     const values = [...new Set(column.values)].filter((value) => value !== null).sort((a, b) => (a < b ? -1 : 1));
     const text = (value) => (column.kind === "number" ? `${column.label} ${value}` : value);
     const options = [new Option(`${column.label}: all`, ""), ...values.map((value) => new Option(text(value), value))];
     const onchange = () => {
-      if (column.name === "rank") return this.change({ rank: select.value });
+      if (this.isSharedRank(column)) return this.change({ rank: select.value });
       const others = view.keys.getAll(this.key("filter")).filter((each) => !each.startsWith(`${column.name}:`));
       return this.change({ filter: select.value ? [...others, `${column.name}:${select.value}`] : others });
     };
@@ -78,7 +84,7 @@ class Grid {
     const toggled = view.get(this.key("columns")).split(",");
     const chosen = this.filters.map((column, place) => {
       const stated = view.keys.getAll(this.key("filter")).find((each) => each.startsWith(`${column.name}:`));
-      const value = column.name === "rank" ? view.get("rank") : stated?.slice(column.name.length + 1);
+      const value = this.isSharedRank(column) ? view.get("rank") : stated?.slice(column.name.length + 1);
       return [...this.choices[place].options].some((option) => option.value === value) ? value : "";
     });
     let shown = table.known.filter((column) => column.shown !== toggled.includes(column.name));
@@ -91,7 +97,7 @@ class Grid {
 
   async match() {
     const wanted = this.wanted();
-    const searched = wanted.search.trim() ? searchedColumns(this.table, wanted.shown) : [];
+    const searched = wanted.search.trim() ? wanted.shown : [];
     await load([...wanted.shown, ...wanted.shown.map((column) => column.link), wanted.sort, ...searched]);
     const asked = JSON.stringify([wanted.search, wanted.sort?.name, wanted.direction, wanted.chosen, searched.map((each) => each.name)]);
     if (asked !== this.asked) {
@@ -110,7 +116,7 @@ class Grid {
     let wanted = await this.match();
     const row = view.selection?.table === this.table.selects ? view.selection.row : null;
     if (row !== null && cause.reveals && !this.matching.includes(row)) {
-      const rank = this.filters.some((column) => column.name === "rank") ? { rank: "" } : {};
+      const rank = this.filters.some((column) => this.isSharedRank(column)) ? { rank: "" } : {};
       view.amend({ [this.key("search")]: "", [this.key("filter")]: "", ...rank });
       wanted = await this.match();
     }
@@ -219,7 +225,8 @@ class Grid {
     const link = event.target.closest("a");
     if (!node || (link && (link.className || !link.closest(".label") || opensElsewhere(event)))) return;
     event.preventDefault();
-    view.select(this.table.selects, node.dataset.row, node, { showsRow: true });
+    // The panel that the first click of two opens moves the rows.
+    if (event.detail < 2) view.select(this.table.selects, node.dataset.row, node, { showsRow: true });
   }
 
   onKey(event) {
@@ -236,9 +243,9 @@ class Grid {
 
   // While the user reads, so that the first search is as quick as the rest.
   async prepareSearch() {
-    for (const column of searchedColumns(this.table, this.wanted().shown)) {
+    for (const column of this.wanted().shown) {
       await load([column]);
-      if (column.unit !== "id") searchable(column);
+      if (column.kind !== "number") searchable(column);
       await new Promise((next) => setTimeout(next));
     }
   }

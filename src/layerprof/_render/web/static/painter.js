@@ -22,7 +22,7 @@ class Painter {
     if (spans === this.spans) return;
     this.spans = spans;
     this.lines = [];
-    this.length = LEAST_RANGE_US;
+    this.length = Math.max(LEAST_RANGE_US, spans.length_us);
     spans.track.forEach((track, span) => {
       const startsTrack = !span || track !== spans.track[span - 1];
       if (startsTrack || spans.level[span] !== spans.level[span - 1]) this.lines.push({ first: span, track, startsTrack });
@@ -96,7 +96,7 @@ class Painter {
       const needed = width < LEAST_LABELLED_PX / 3 ? Infinity : this.context.measureText(label[span]).width + 8;
       if (width >= Math.min(needed, line.hasCallouts ? 3 * LEAST_LABELLED_PX : LEAST_LABELLED_PX)) {
         words.push(this.word("inside", label[span], left, line.y, `width: ${width}px; color: ${inkOn(colour[span])}`));
-      } else if (line.hasCallouts) unnamed.push({ span, left, width });
+      } else if (line.hasCallouts && label[span]) unnamed.push({ span, left, width });
     }
     unnamed.sort((a, b) => picked.has(b.span) - picked.has(a.span) || b.width - a.width);
     return [...words, ...this.paintCallouts(line, unnamed.slice(0, 400))];
@@ -143,11 +143,16 @@ class Painter {
     return this.x(time + gap) - x <= NEAR_PX ? span : -1;
   }
 
-  neighbour(span, across, down) {
+  // Up and down stay within the range, and pass over lines that have nothing in it.
+  neighbour(span, across, down, [from, to]) {
     const line = this.lineOf(span);
     if (across) return Math.max(line.first, Math.min(line.stop - 1, span + across));
-    const other = this.lines[this.lines.indexOf(line) + down];
-    return other ? this.nearest(other, this.spans.start_us[span]).span : span;
+    const time = Math.max(from, Math.min(to, this.spans.start_us[span]));
+    for (let place = this.lines.indexOf(line) + down; this.lines[place]; place += down) {
+      const other = this.nearest(this.lines[place], time).span;
+      if (this.spans.start_us[other] <= to && this.end(other) >= from) return other;
+    }
+    return span;
   }
 }
 
@@ -157,7 +162,9 @@ function shortened(name) {
   return /^[^ (<]*[./][^ (<]*$/.test(name) ? `…${name.slice(1 - LONGEST_CALLOUT)}` : `${name.slice(0, LONGEST_CALLOUT - 1)}…`;
 }
 
+// A colour with an alpha is dim, and shows the page through it.
 function inkOn(colour) {
+  if (colour.length > 7) return "var(--faint)";
   const [red, green, blue] = [1, 3, 5].map((place) => parseInt(colour.slice(place, place + 2), 16));
   return 0.3 * red + 0.59 * green + 0.11 * blue > 130 ? "#11151a" : "#fff";
 }

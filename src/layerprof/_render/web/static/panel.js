@@ -2,8 +2,6 @@
 
 const FIRST_RELATED = 6;
 const MORE_RELATED = 200;
-// A row of these has a time of its own. A kernel's or an operator's is a total over all layers, which would mislead.
-const WITH_FIGURES = ["layers", "modules", "ranges", "folded"];
 
 const panel = {
   node: document.getElementById("panel"),
@@ -35,7 +33,7 @@ const panel = {
 
 async function describe(table, row) {
   const sentences = { values: table.sentences };
-  await load([...table.known, ...table.known.map((column) => column.link), ...table.related, sentences]);
+  await load([...table.known, ...table.known.map((column) => column.link), ...table.related, ...table.related.map((related) => related.times), sentences]);
   const [index, xspType, type, phase] = ["layer_index", "layer_type", "type", "phase"].map((name) => valueAt(table.column(name), row));
   const kind = [`${table.noun} ${index ?? ""}`.trim(), xspType ?? type, table.column("phase")?.filter && phase];
   const title = rowName(table, row);
@@ -44,7 +42,7 @@ async function describe(table, row) {
   const keys = table.key_figures.map(table.column).filter((column) => valueAt(column, row) !== null);
   const figure = (column) => element("div", { title: column.meaning }, element("dt", {}, column.label), element("dd", {}, briefText(column.values[row], column)));
   const sentence = valueAt(sentences, row);
-  const lists = await Promise.all(table.related.map((related) => relatedList(related, valueAt(related, row) ?? [])));
+  const lists = await Promise.all(table.related.map((related) => relatedList(related, valueAt(related, row) ?? [], valueAt(related.times, row))));
   // A list of links says what a column of the same name would.
   const listed = table.related.filter((related) => valueAt(related, row)).map((related) => related.table);
   const rest = table.known.filter((column) => {
@@ -56,6 +54,7 @@ async function describe(table, row) {
     element("p", { className: "faint" }, words),
     element("h3", {}, ...breakable(title)),
     element("dl", { className: "keys" }, ...keys.map(figure)),
+    ...(table.basis ? [element("p", { className: "faint basis" }, table.basis)] : []),
     ...(sentence ? [element("p", { className: "why" }, sentence)] : []),
     ...sourceLine(table, row),
     element("p", { className: "places" }, ...(await placeLinks(table, row))),
@@ -90,26 +89,28 @@ async function placeLinks(table, row) {
   return address ? [siteLink(address, "Open its report")] : ["Show in ", ...links];
 }
 
-async function relatedList(related, rows) {
+// Beside each row is the time that the list is about, if it has one, or else a figure of the row's own.
+async function relatedList(related, rows, times) {
   if (!rows.length) return [];
   const target = tables.get(related.table);
   const [phase, evidence] = ["phase", "evidence"].map(target.column);
-  await load([target.label, target.figure, phase, evidence]);
-  const item = (row) => {
+  const own = target.column(related.figure);
+  await load([target.label, own, phase, evidence]);
+  const item = (row, place) => {
     const name = element("span", {}, selectionLink(target.name, row, ...breakable(rowName(target, row))));
     if (phase?.filter && valueAt(phase, row)) name.append(" ", element("small", {}, phase.values[row]));
     if (evidence) name.append(`: ${evidence.values[row]}`);
-    const figure = WITH_FIGURES.includes(target.name) ? briefText(valueAt(target.figure, row), target.figure) : "";
+    const figure = times ? durationText(times[place]) : own ? briefText(valueAt(own, row), own) : "";
     return element("li", {}, name, element("span", { className: "value" }, figure));
   };
   const list = element("ul", { ariaLabel: related.title }, ...rows.slice(0, FIRST_RELATED).map(item));
   const more = button("Show more", () => {
     const count = list.children.length;
-    list.append(...rows.slice(count, count + MORE_RELATED).map(item));
+    list.append(...rows.slice(count, count + MORE_RELATED).map((row, place) => item(row, count + place)));
     list.children[count].querySelector("a").focus();
     more.hidden = list.children.length === rows.length;
   });
   more.hidden = rows.length <= FIRST_RELATED;
   const count = rows.length > 1 ? ` (${DECIMALS[0].format(rows.length)})` : "";
-  return [element("h4", {}, related.title + count), list, more];
+  return [element("h4", {}, related.title + count, element("small", {}, related.measure)), list, more];
 }

@@ -1,4 +1,4 @@
-// Which rows of a table match, and in what order.
+// Which rows of a table match, and in what order. Only the columns that are shown are searched.
 
 // `1×64×56×56`, `[1 64 56 56]` and `(1, 64, 56, 56)` are all the shape `1x64x56x56`.
 function plainShapes(text) {
@@ -9,14 +9,6 @@ function plainShapes(text) {
 
 function isShape(column) {
   return column.kind === "shapes" || column.name === "layer_shape";
-}
-
-// Shapes that are out of sight count only where none is in sight, or a row would match for no visible reason.
-function searchedColumns(table, shown) {
-  const shapes = table.known.filter(isShape);
-  const seen = shapes.filter((column) => shown.includes(column));
-  const others = table.known.filter((column) => !isShape(column) && (column.unit === "id" || /text|list/.test(column.kind)));
-  return [...others, ...(seen.length ? seen : shapes)];
 }
 
 // Equal neighbours are common, and need no second look.
@@ -31,11 +23,21 @@ function searchable(column) {
   return (column.searchable = column.values.map((value) => (value === last ? text : (text = written((last = value))))));
 }
 
+// A figure matches as it is shown, with or without its commas, and its last decimals may be left off.
+function numberTest(term, column) {
+  const bare = term.replaceAll(",", "");
+  if (!/^-?\d+(\.\d*)?$/.test(bare)) return [];
+  const isLike = (value) => `${cellText(value, column).replaceAll(",", "").split(" ")[0]}.`.startsWith(bare.includes(".") ? bare : `${bare}.`);
+  const isNear = (value) => column.unit === "FLOP" || Math.abs(value - bare) < 1;
+  return [(row) => column.values[row] !== null && isNear(column.values[row]) && isLike(column.values[row])];
+}
+
 // An index must be the whole term, and a shape must have it as whole sizes. Other text may have it anywhere.
 function termTest(term, columns) {
   const sizes = /^x?\d+(x\d+)*x?$|^scalar$/.test(term) && new RegExp(`${term[0] === "x" ? "" : "(?<!\\d)"}${term}${term.endsWith("x") ? "" : "(?!\\d)"}`);
   const tests = columns.flatMap((column) => {
     if (column.unit === "id") return /^\d+$/.test(term) ? [(row) => column.values[row] === +term] : [];
+    if (column.kind === "number") return numberTest(term, column);
     if (isShape(column) && !sizes) return [];
     const texts = searchable(column);
     return [isShape(column) ? (row) => sizes.test(texts[row]) : (row) => texts[row].includes(term)];

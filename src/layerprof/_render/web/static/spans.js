@@ -24,8 +24,10 @@ class Spans {
     this.readout = element("p", { className: "readout", ariaLive: "polite" });
     this.tip = element("div", { className: "tip", hidden: true });
     this.band = element("div", { className: "band", hidden: true });
+    // It lies on the selected bar, so that this can be scrolled into view.
+    this.marker = element("div", { className: "marker" });
     this.painter = new Painter(data.axis);
-    this.stage = element("div", { className: "stage", tabIndex: 0, role: "application" }, ...this.painter.nodes, this.band, this.tip);
+    this.stage = element("div", { className: "stage", tabIndex: 0, role: "application" }, ...this.painter.nodes, this.band, this.marker, this.tip);
     this.stage.ariaLabel = this.holder.parentElement.ariaLabel;
     this.stage.ariaDescription = "The arrow keys move between bars, Enter selects one, and plus and minus zoom.";
     const tools = element("div", { className: "tools" }, ...this.choices, this.caption, element("span", { className: "moves" }, ...buttons));
@@ -68,8 +70,12 @@ class Spans {
     this.caption.textContent = spans.caption;
     const rows = selection ? (spans.rows[selection.table] ?? []) : [];
     this.chosen = rows.flatMap((row, span) => (row === selection.row ? [span] : []));
-    if (this.chosen.length && cause.reveals && this.data.zooms) this.frame(this.chosen);
-    if (this.chosen.length && !this.chosen.includes(this.cursor)) [this.cursor] = this.chosen;
+    // A device's work may run long after its launch, and it is what took the time.
+    const onDevice = this.chosen.filter((span) => spans.is_on_device[span]);
+    const main = onDevice.length ? onDevice : this.chosen;
+    if (main.length && cause.reveals && this.data.zooms) this.frame(main);
+    if (main.length && (cause.reveals || !this.chosen.includes(this.cursor))) this.cursor = main.includes(this.cursor) ? this.cursor : main[0];
+    if (main.length) this.marker.style.top = `${this.painter.lineOf(this.cursor).y}px`;
     const [from, to] = view.get("zoom").split(",").map(Number);
     this.range = this.within(to > from ? [from, to] : null);
     this.paint();
@@ -88,29 +94,31 @@ class Spans {
     return [from, from + length];
   }
 
-  zoom(range) {
+  // `move` is as in the view. With none, the zoom follows from a move that is in the history already.
+  zoom(range, move = true) {
     this.range = this.within(range);
     const isWhole = this.range[1] - this.range[0] >= this.painter.length;
-    view.amend({ zoom: isWhole ? "" : this.range.map((each) => +each.toFixed(3)).join(",") });
+    view.amend({ zoom: isWhole ? "" : this.range.map((each) => +each.toFixed(3)).join(",") }, move);
     this.paint();
   }
 
-  // The spans, with as much again on either side.
+  // The spans, with a little on either side.
   frame(spans) {
     const from = spans.reduce((least, span) => Math.min(least, this.spans.start_us[span]), Infinity);
     const to = spans.reduce((most, span) => Math.max(most, this.painter.end(span)), 0);
-    this.zoom([2 * from - to, 2 * to - from]);
+    this.zoom([from - (to - from) / 4, to + (to - from) / 4], null);
   }
 
   scale(factor, around) {
+    const isWheel = around !== undefined;
     const [from, to] = this.range;
     const middle = this.cursor < 0 ? NaN : (this.spans.start_us[this.cursor] + this.painter.end(this.cursor)) / 2;
     around ??= middle > from && middle < to ? middle : (from + to) / 2;
-    this.zoom(this.range.map((each) => around + (each - around) * factor));
+    this.zoom(this.range.map((each) => around + (each - around) * factor), isWheel ? "wheel" : true);
   }
 
-  pan(share) {
-    this.zoom(this.range.map((each) => each + share * (this.range[1] - this.range[0])));
+  pan(share, move) {
+    this.zoom(this.range.map((each) => each + share * (this.range[1] - this.range[0])), move);
   }
 
   point(event) {
@@ -161,7 +169,7 @@ class Spans {
   // The plain wheel scrolls the page. A pinch on a touchpad comes as the wheel with Ctrl.
   onWheel(event) {
     if (event.ctrlKey) this.scale(Math.exp(Math.max(-50, Math.min(50, event.deltaY)) / 100), this.point(event).time);
-    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX / this.stage.clientWidth);
+    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX / this.stage.clientWidth, "wheel");
     else return;
     event.preventDefault();
   }
@@ -172,7 +180,7 @@ class Spans {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.key in zooms) this.scale(zooms[event.key]);
     else if (event.key === "Enter" && this.cursor >= 0) this.select(this.cursor);
-    else if (event.key in steps) this.moveTo(this.cursor < 0 ? 0 : this.painter.neighbour(this.cursor, ...steps[event.key]));
+    else if (event.key in steps) this.moveTo(this.isSeen(this.cursor) ? this.painter.neighbour(this.cursor, ...steps[event.key], this.range) : this.firstSeen());
     else return;
     event.preventDefault();
   }
@@ -181,8 +189,15 @@ class Spans {
     this.cursor = span;
     this.readout.textContent = this.words(span).join(" · ");
     const [start, half] = [this.spans.start_us[span], (this.range[1] - this.range[0]) / 2];
-    const isSeen = start < this.range[1] && this.painter.end(span) > this.range[0];
-    this.zoom(isSeen ? this.range : [start - half, start + half]);
+    this.zoom(this.isSeen(span) ? this.range : [start - half, start + half], "keys");
+  }
+
+  isSeen(span) {
+    return span >= 0 && this.spans.start_us[span] <= this.range[1] && this.painter.end(span) >= this.range[0];
+  }
+
+  firstSeen() {
+    return Math.max(0, this.spans.start_us.findIndex((_, span) => this.isSeen(span)));
   }
 
   words(span) {

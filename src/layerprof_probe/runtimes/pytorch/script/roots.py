@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from ....inputs import described
 from ....loading.frames import name_of, variables
+from ....memory import roots as names
 from ....protocol.memory import Held, Memory
 from ....protocol.messages import Facts
 from ....script.calls import ModelGroup
@@ -184,7 +186,10 @@ class Roots(ModelGroup, Device):
 
     def count_lasting(self, phase: str) -> None:
         models = [(root.name, root.model()) for root in self._latest.values() if root.model() is not None]
-        held = INSPECTOR.of_models(models, self.usage.optimizers(), set(), bool(self.devices))
+        counted: set[int] = set()
+        held = INSPECTOR.of_models(models, self.usage.optimizers(), counted, bool(self.devices))
+        # A model that is never called, such as an average of the weights, takes memory too.
+        held += INSPECTOR.lasting(names.roots(names.stack(sys._getframe())), counted, bool(self.devices))
         kept = [each for each in self._held if each.phase != phase]
         self._held = [*kept, *(replace(each, phase=phase) for each in held)]
 

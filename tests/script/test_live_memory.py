@@ -1,0 +1,92 @@
+"""Memory that grows is named, a failed allocation is explained, and what fits is predicted."""
+
+import pickle
+import sys
+
+import pytest
+
+import layerprof
+
+LEAKY = """\
+import collections, copy, io, random
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+random.seed(0)
+model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256))
+average, optimizer = copy.deepcopy(model), torch.optim.Adam(model.parameters())
+kept, log, total = [], io.BytesIO(), 0
+recent, masks = collections.deque(maxlen=500), {}
+for step in range(230):
+    output = model(torch.randn(32, 256))
+    loss = output.square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    kept.append(output.detach())
+    log.write(bytes(20_000))
+    total += loss
+    recent.append(torch.ones(4096))
+    masks.setdefault(random.randrange(30), torch.ones(8192))
+print(float(total.detach()))
+"""
+RUNS_OUT = """\
+import torch
+from torch import nn
+
+class Huge(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, gradient: torch.empty(2**46) if step == 2 else gradient)
+
+class Wide(nn.Linear):
+    def forward(self, x):
+        if step == 0 and {phase!r} == "forward":
+            torch.empty(2**46)
+        return Huge.apply(super().forward(x))
+
+model = nn.Sequential(nn.Linear(512, 512), Wide(512, 512))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(5):
+    model(torch.ones(8, 512)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_leaks_are_named_and_what_only_fills_is_not(cli):
+    (cli.folder / "leaky.py").write_text(LEAKY)
+    cli("record", "--no-report", "-o", "leaky.lprof", "leaky.py")
+    growth = {row["holder"]: row for row in cli.rows("show", "leaky.lprof", "--table", "growth")}
+    assert list(growth) == ["kept", "log", "total"]
+    assert growth["kept"]["bytes_per_step"] == pytest.approx(32 * 256 * 4, rel=0.05)
+    assert growth["log"]["bytes_per_step"] == pytest.approx(20_000, rel=0.25)
+    assert [row["location"] for row in growth.values()] == ["leaky.py:17", "leaky.py:18", "leaky.py:19"]
+    assert " 0 B" not in "".join(row["evidence"] for row in cli.rows("show", "leaky.lprof", "--table", "findings"))
+    holders, weights = layerprof.load(cli.folder / "leaky.lprof").table("holders"), 2 * 257 * 256 * 4
+    by_kind = dict(holders.group_by("kind").sum().select("kind", "bytes").rows())
+    assert by_kind["weights"] == 2 * weights and by_kind["optimizer state"] == pytest.approx(2 * weights, abs=64)
+
+
+@pytest.mark.parametrize("phase", ["forward", "backward"])
+def test_a_failed_allocation_has_its_phase_layer_and_size(cli, phase):
+    (cli.folder / "large.py").write_text(RUNS_OUT.format(phase=phase))
+    said = cli("record", "--no-report", "-o", "large.lprof", "large.py", status=1).stderr
+    first = cli.rows("show", "large.lprof", "--table", "findings")[0]
+    assert "RuntimeError" in said and first["finding"] == "out of memory"
+    assert f"the {phase} pass" in first["evidence"] and "256 TiB was asked for" in first["evidence"]
+    assert "weights 2.00 MiB" in first["evidence"] and (phase == "backward" or "in layer 1" in first["evidence"])
+
+
+@pytest.mark.parametrize(
+    ("name", "peak", "allocated"),
+    [("training", 7_021_691_392, 6_816_891_392), ("inference", 1_738_928_128, 1_703_276_544)],
+)
+def test_a_public_snapshot(public, name, peak, allocated):
+    levels = public(f"memory/{name}.pickle.gz")._recording.manifest.memory.levels
+    assert (levels.peak_bytes, levels.allocated_bytes) == (peak, allocated)
+
+
+@pytest.mark.parametrize("content", [pickle.dumps({"segments": [{}]})[:-9], pickle.dumps({"segments": sys.exit})])
+def test_a_damaged_or_active_pickle_is_refused(cli, content):
+    (cli.folder / "snapshot.pickle").write_bytes(content)
+    assert "pickle" in cli.refused("show", "snapshot.pickle")
