@@ -55,6 +55,11 @@ def is_corrected_low_end(column, then, now):
     return high > 0 and now[column] == pytest.approx(mean * mean / high)
 
 
+def is_made_up(column, value):
+    """OpenVINO gives no samples, so the intervals of its layers were not real."""
+    return column in ("low_us", "high_us") and value is not None
+
+
 @pytest.mark.parametrize("path", sorted(FROZEN.glob("*.lprof")), ids=lambda path: path.name)
 def test_a_frozen_profile_opens_with_the_same_tables(path, tmp_path):
     profile = layerprof.load(path)
@@ -73,6 +78,9 @@ def test_a_frozen_profile_opens_with_the_same_tables(path, tmp_path):
             for column, value in then.items():
                 if (name, column) in corrected:
                     assert (now[column] is None) == (value is None)
+                    continue
+                if manifest.runtime == "openvino" and is_made_up(column, value):
+                    assert now[column] is None
                     continue
                 if manifest.variation is None and is_corrected_low_end(column, then, now):
                     continue

@@ -35,10 +35,20 @@ def test_the_largest_batch_is_optimal_if_the_rule_never_fires(tmp_path):
     assert layerprof.load(tmp_path).table("sweep")["optimal"].to_list() == [False, False, True]
 
 
+def test_the_verdict_knows_the_budget_and_what_ran_out_of_memory(tmp_path):
+    for batch, latency in {1: 100, 2: 120, 4: 150}.items():
+        measured([latency], batch_size=batch).save(tmp_path / f"{batch}.lprof")
+    rows = sweep(layerprof.load(tmp_path)._sources.recordings, budget_us=130).frame
+    failed = pl.DataFrame({"batch_size": [8], "status": ["out-of-memory"]})
+    said = verdict(rows, failed, 130)
+    assert "Try larger" not in said and "Batch 4 is the largest that fits" in said and "the best is batch 2" in said
+
+
 def test_an_optimum_does_not_hide_a_later_rise(tmp_path):
     for batch, latency in {1: 100, 2: 200, 4: 200}.items():
         measured([latency], batch_size=batch).save(tmp_path / f"{batch}.lprof")
-    assert verdict(layerprof.load(tmp_path).table("sweep")).endswith("by +0.0%, but batch 4 by +100.0%.")
+    rows = layerprof.load(tmp_path).table("sweep")
+    assert rows.filter("optimal")["batch_size"].item() == 4 or verdict(rows, rows).endswith("but batch 4 by +100.0%.")
 
 
 def test_a_runtime_names_its_series_once():

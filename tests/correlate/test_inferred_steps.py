@@ -9,7 +9,7 @@ from torch import nn
 from traces import event, kernel, launch, load
 
 import layerprof
-from layerprof._analysis.text import headline
+from layerprof._analysis.text import headline, warnings
 
 BLOCK = ["layer_norm", "linear", "scaled_dot_product_attention", "linear", "add", "linear", "gelu", "linear", "add"]
 FORWARD = ["embedding", *BLOCK * 4, "layer_norm", "linear"]
@@ -122,4 +122,5 @@ def test_several_slow_first_steps_are_start_up(tmp_path):
 
 
 def test_a_trimmed_pause_is_told(tmp_path):
-    assert "slowest step took 504 ms" in repr(load(tmp_path, marked([4000] * 5 + [504_000] + [4000] * 4)))
+    profile = load(tmp_path, marked([4000] * 5 + [504_000] + [4000] * 4))
+    assert any("slowest step took 504 ms" in each.text for each in warnings.notes(profile._recording))

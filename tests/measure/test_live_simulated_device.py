@@ -196,3 +196,39 @@ def test_the_doctor_notices_when_synchronising_is_broken(cli, doctors_device, mo
     monkeypatch.setattr(self_check, "TRIES", 1)
     (step,) = [line for line in doctor_on(["run"], cli, monkeypatch, status=1).splitlines() if " step " in line]
     assert step.endswith("MISS")
+
+
+RUNS_OUT = """\
+import os, sys, torch
+
+def before(phase):
+    if step == 1 and phase == sys.argv[1]:
+        os.environ["SIM_LARGEST_ALLOCATION"] = str(2**20)
+
+model = torch.nn.Sequential(torch.nn.Linear(8, 1024), torch.nn.Linear(1024, 1024), torch.nn.Linear(1024, 8)).to("sim")
+optimizer = torch.optim.Adam(model.parameters(), foreach=False)
+for step in range(3):
+    optimizer.zero_grad()
+    before("forward")
+    loss = model(torch.ones(512 if sys.argv[1] == "forward" else 4, 8, device="sim")).sum()
+    before("backward")
+    loss.backward()
+    before("optimizer")
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("phase", "where", "asked"),
+    [
+        ("forward", "forward pass, in layer 0", 2),
+        ("backward", "backward pass, in layer 1", 4),
+        ("optimizer", "step", 4),
+    ],
+)
+def test_running_out_of_the_devices_memory(cli, phase, where, asked):
+    (cli.folder / "large.py").write_text(RUNS_OUT)
+    cli("record", "--no-report", "-o", "p.lprof", "large.py", phase, status=1, environment=on_device())
+    said = layerprof.load(cli.folder / "p.lprof").table("findings")["evidence"][0]
+    assert said.startswith("The device's memory ran out") and phase in said and where in said
+    assert f"{asked}.00 MiB was asked for" in said and "weights 4.07 MiB" in said

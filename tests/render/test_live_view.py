@@ -133,7 +133,13 @@ def test_the_keyboard_reaches_every_mark_and_the_focus_returns(tab, report_of):
 def test_the_timeline_is_labelled_and_zooms_and_resets_in_place(tab, report_of):
     stage = tab.open(report_of(QWEN), "page=timeline").section.locator(".stage")
     tracks = stage.locator(".track").all_text_contents()
-    assert tracks == ["Modules on the host", "Layers on the host", "Device 0, stream 7"]
+    assert tracks == [
+        "Modules on the host",
+        "Layers on the host",
+        "The step on the device",
+        "Device 0, stream 7",
+        "Idle, by cause",
+    ]
     assert stage.locator(".inside, .callout").count() > 20
     tab.drag(stage, 0.5, 0.52)
     zoom = tab.view["zoom"]
@@ -151,7 +157,7 @@ def test_the_timeline_is_labelled_and_zooms_and_resets_in_place(tab, report_of):
 def test_the_keyboard_moves_through_the_timeline_to_a_kernel_and_back_to_its_layer(tab, report_of):
     stage = tab.open(report_of(QWEN), "page=timeline").section.locator(".stage")
     stage.focus()
-    tab.press("ArrowRight", *["ArrowDown"] * 6, "ArrowRight", "+")
+    tab.press("ArrowRight", *["ArrowDown"] * 9, "ArrowUp", "ArrowRight", "+")
     words = tab.section.locator(".readout").inner_text()
     tab.press("Enter")
     assert "stream 7" in words and words.startswith(tab.selected()) and "zoom" in tab.view
@@ -164,7 +170,8 @@ def test_the_rank_is_said_chosen_and_kept(tab, report_of):
     assert "Rank 2, the straggler" in tab.section.inner_text()
     tab.choose("Rank", "1")
     assert "Rank 1:" in tab.reload().section.inner_text() and "Device 1, stream" in tab.section.inner_text()
-    assert set(tab.go("collectives").column("rank")) == {"1"} == set(tab.go("device").column("rank"))
+    assert set(tab.go("collectives").column("rank")) == set("0123")
+    assert set(tab.go("device").column("rank")) == {"1"} == set(tab.column("rank", 1))
     tab.go("overview").click(tab.figure("Each rank").get_by_role("link", name="rank 3"))
     assert "Rank 3:" in tab.section.inner_text()
 

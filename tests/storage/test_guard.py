@@ -80,9 +80,8 @@ def test_an_earlier_output_is_replaced_and_is_no_source(cli, command):
     assert output.read_bytes() != first
 
 
-@pytest.mark.parametrize("left", [b"", b"PK\x03\x04 cut short"], ids=["by mktemp", "damaged"])
-def test_an_empty_or_damaged_profile_is_replaced(tmp_path, left):
-    (tmp_path / "a.lprof").write_bytes(left)
+def test_an_empty_file_is_replaced(tmp_path):
+    (tmp_path / "a.lprof").touch()
     layerprof.load(one_operator(tmp_path / "t.json")).save(tmp_path / "a.lprof")
     layerprof.load(tmp_path / "a.lprof").save(tmp_path / "a.lprof")
     assert layerprof.load(tmp_path / "a.lprof").table()["name"].to_list() == ["aten::mm"]

@@ -29,7 +29,7 @@ Format = Annotated[
 ]
 Top = Annotated[int | None, typer.Option(min=0, metavar="N", help="Keep the first N rows.")]
 Python = Annotated[str | None, option(DECLARED["python"].metavar, DECLARED["python"].help)]
-Gpu = Annotated[str | None, option("NAME", "The GPU whose peaks are the roof, where the source names none.")]
+Gpu = Annotated[str | None, option("NAME", "The GPU whose peaks to use, where the source names none.")]
 PeakTflops = Annotated[float | None, option("N", "The device's peak, in TFLOP/s, for the roofline.")]
 PeakGbps = Annotated[float | None, option("N", "The device's memory bandwidth, in GB/s, for the roofline.")]
 Budget = Annotated[float | None, option("MS", "A latency budget: the sweep table marks the best batch size within it.")]

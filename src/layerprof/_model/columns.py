@@ -22,12 +22,12 @@ _LABELS = {
     "dram_bytes": "DRAM",
     "dram_read_bytes": "DRAM read",
     "dram_write_bytes": "DRAM written",
-    "product_flops": "FLOPs in products",
+    "product_flops": "FLOPs in matmuls",
     "counted_flops": "Counted FLOPs",
     "gflops_per_s": "Rate",
     "gb_per_s": "Bandwidth",
     "bus_gb_per_s": "Bus bandwidth",
-    "pct_of_roof": "Of the roof",
+    "pct_of_roof": "Of the peak",
     "short_name": "Kernel",
     "parameter_bytes": "Parameters",
     "flops_coverage_pct": "FLOPs coverage",
@@ -258,19 +258,17 @@ _DECLARED = [
     _bytes("dram_bytes", "Read from and written to the device's memory, by hardware counters.", "sum"),
     _percent("occupancy_pct", "Active warps as a share of the most possible, by hardware counters, weighted by time."),
     # Work, rooflines and counters
-    _number(
-        "product_flops", "FLOP", "The part of the FLOPs in matrix products, convolutions and attention.", "known sum"
-    ),
+    _number("product_flops", "FLOP", "The part of the FLOPs in matmuls, convolutions and attention.", "known sum"),
     _bytes(
         "moved_bytes", "Each input read once and each output written once; by counters, the DRAM traffic.", "known sum"
     ),
     _number("intensity", "FLOP/B", "FLOPs for each byte moved."),
     _number("gflops_per_s", "GFLOP/s", "FLOPs over time."),
     _number("gb_per_s", "GB/s", "Bytes moved over time."),
-    _text("precision", "The element type that the arithmetic is done in, whose peak is the roof."),
+    _text("precision", "The element type that the arithmetic is done in."),
     _text("bound", "compute or memory: which of the device's peaks limits it. Unknown where there is no peak."),
     _percent("pct_of_roof", "The least time that the device's peaks allow, over the time taken. Never clamped."),
-    _text("above_roof", "True past 110% of the roof: it did less than was counted, or the peak is wrong.", pl.Boolean),
+    _text("above_roof", "True past 110% of the peak: it did less than was counted, or the peak is wrong.", pl.Boolean),
     _text("basis", "analytic where the figures come from shapes, counters where from the hardware."),
     _number("counted_flops", "FLOP", "FLOPs by hardware counters, which leave out matrix units.", "sum"),
     _count("tensor_instructions", "Instructions on matrix units, whose FLOPs the counters leave out.", "sum"),

@@ -36,7 +36,15 @@ MAC_FAST_TYPES = {
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _within_quota(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+def _within_quota(count: int) -> int:
+    """A container may see all of the machine's cores, and have the time of only a few. With no quota it reads "max"."""
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(count, max(1, round(quota / period)))
+    return count
 
 
 def physical_cores() -> int | None:
@@ -47,7 +55,7 @@ def physical_cores() -> int | None:
         )
     allowed = os.sched_getaffinity(0)
     files = [Path(f"/sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list") for number in allowed]
-    return len({file.read_text() for file in files if file.exists()}) or None
+    return _within_quota(len({file.read_text() for file in files if file.exists()})) or None
 
 
 def processor() -> str:

@@ -20,6 +20,10 @@ inline c10::DeviceIndex or_current(c10::DeviceIndex index) { return index < 0 ? 
 class Allocator : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
+    // The variable is read each time, so that a script can lower the limit as it runs.
+    const char* most = std::getenv("SIM_LARGEST_ALLOCATION");
+    TORCH_CHECK_WITH(OutOfMemoryError, !most || bytes <= std::stoull(most), "SIM out of memory. Tried to allocate ",
+                     bytes / 1048576.0, " MiB.");
     auto* block = new Block{this, c10::alloc_cpu(bytes), static_cast<int64_t>(bytes), current_device};
     count(*block, block->bytes);
     return {block->data, block, free_block, c10::Device(kType, current_device)};

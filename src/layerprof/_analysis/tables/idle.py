@@ -116,6 +116,7 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
             "layer": recording["spans"]["layer"].gather(work["span"].extend_constant(None, 1).gather(following)),
         }
     )
+    pieces = pieces.with_columns(pl.when(cause="host").then("operator"))
     gap = np.searchsorted(busy.ends, at, side="right")
     pieces = pieces.with_columns(gap=gap).with_columns(is_pause=pl.col("ns").sum().over("gap") >= PAUSE_US * 1000)
     return pieces.with_columns(rank=pl.lit(steps["rank"][0], pl.Int32)).select(*_STRETCHES)

@@ -41,7 +41,7 @@ _FIXED = {
     FindingKind.RECOMPILES: "Keep shapes and Python values fixed.",
     FindingKind.CPU_FALLBACK: "Export with operators and types that the GPU provider has, or upgrade the runtime.",
     FindingKind.EMULATED_PRECISION: "Run it in float32.",
-    FindingKind.SLOW_ONCE_QUANTISED: "Quantise only the products, and leave these in float.",
+    FindingKind.SLOW_ONCE_QUANTISED: "Quantise only the matmuls and convolutions, and leave these in float.",
     FindingKind.QUANTISATION_OVERHEAD: "Quantise longer runs of layers, so that values stay in int8 between them.",
     FindingKind.UNFUSED_ATTENTION: "Use the runtime's fused attention, which never stores the whole matrix of scores.",
     FindingKind.CONVERSIONS: "Keep the data in one type and layout, on one device.",

@@ -41,8 +41,8 @@ def layer_errors_withheld() -> str:
 @warning
 def tapping_changed_outputs(side: str, sqnr_db: float) -> str:
     return (
-        f"Reading {side}'s layers changed its outputs (SQNR {sqnr_db:.1f} dB to its plain ones), so the layers' "
-        "errors are not quite those of a plain run. The outputs' figures are from plain runs."
+        f"Reading {side}'s layers changed its outputs (SQNR {sqnr_db:.1f} dB to its usual ones), so the layers' "
+        "errors are not quite those of a usual run. The outputs' figures are from usual runs."
     )
 
 

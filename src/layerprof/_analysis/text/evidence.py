@@ -10,7 +10,7 @@ TOO_QUICK = f"{_CANNOT_TELL} its layers are too quick to time. Use a larger --ba
 NO_LAYER_TIMES = f"{_CANNOT_TELL} it has no layer times. Use layerprof run, or record a trace."
 
 _CATEGORY_WORDS = {
-    "matmul": "matrix products",
+    "matmul": "matmuls",
     "convolution": "convolutions",
     "recurrent": "recurrent layers",
     "movement": "moving data",
@@ -51,7 +51,7 @@ def _on_roofline(bound: str | None, roof_pct: float | None) -> str:
     if roof_pct is None:
         return ""
     decimals = 1 if roof_pct < 10 else 0
-    return f", {bound}-bound at {roof_pct:.{decimals}f}% of the roof"
+    return f", {bound}-bound at {roof_pct:.{decimals}f}% of the peak"
 
 
 def _mostly(preposition: str, name: str | None) -> str:
@@ -199,7 +199,7 @@ def nodes_on_cpu(nodes: int, types: list[str]) -> str:
 @note
 def time_in_unfused_attention(pct: float, basis: Basis, places: int) -> str:
     where = plural(places, "place")
-    return f"{_share(pct, basis)} is attention that runs as separate products and a softmax, in {where}."
+    return f"{_share(pct, basis)} is attention that runs as separate matmuls and a softmax, in {where}."
 
 
 @note
@@ -250,7 +250,7 @@ def time_in_tiny_layers(
 
 @note
 def time_in_emulated_products(pct: float, basis: Basis, precision: str) -> str:
-    return f"{_share(pct, basis)} is in {precision} products, which this CPU only emulates, slower than float32."
+    return f"{_share(pct, basis)} computes in {precision}, which this CPU only emulates, slower than float32."
 
 
 @note
@@ -267,7 +267,7 @@ def time_in_quantising(
 ) -> str:
     text = f"{_share(pct, basis)} only quantises and dequantises, in {plural(count, 'layer')}."
     if float32_pct is not None:
-        text += f" Products that still run in float32 take {float32_pct:.0f}% more."
+        text += f" Layers that still run in float32 take {float32_pct:.0f}% more."
     if slow_pct is not None:
         text += f" {slow_type} and the like take {slow_pct:.0f}%, and gain nothing from int8."
     return text
@@ -275,13 +275,13 @@ def time_in_quantising(
 
 @note
 def time_in_decoding(pct: float, basis: Basis, bound: str | None, roof_pct: float | None) -> str:
-    what = "decoding's matrix products, which read every weight for a few tokens"
+    what = "decoding's matmuls, which read every weight for a few tokens"
     return f"{_share(pct, basis)} is {what}{_on_roofline(bound, roof_pct)}."
 
 
 @note
 def time_in_float32(pct: float, basis: Basis, faster_type: str) -> str:
-    return f"{_share(pct, basis)} is in float32 products, and this device has faster units for {faster_type}."
+    return f"{_share(pct, basis)} is in float32 matmuls or convolutions, and this device is faster in {faster_type}."
 
 
 @note

@@ -359,9 +359,9 @@ def _spread(recording: Recording, found: Summary) -> str:
         ranks = f" over {found.ranks} ranks" if found.ranks > 1 else ""
         inner = loop.activities(recording).filter(kind=LoopKind.INNER_CALLS)["name"]
         including = f"; with its {' and '.join(inner)}" if len(inner) else ""
-        return interval + plural(plain, "plain step") + ranks + including
+        return interval + plural(plain, "unprofiled step") + ranks + including
     return interval + plural(found.steps, "run") + processes
 
 
 def _place(bound: str | None, reached: float | None) -> str:
-    return f"{bound}-bound at {'under 1' if reached < 1 else round(reached)}% of the roof" if reached else ""
+    return f"{bound}-bound at {'under 1' if reached < 1 else round(reached)}% of the peak" if reached else ""

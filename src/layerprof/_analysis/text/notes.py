@@ -56,7 +56,7 @@ def script_layers_too_quick() -> str:
 @warning
 def script_parts_do_not_add_up(explained_pct: float) -> str:
     return (
-        f"The parts come to {explained_pct:.0f}% of a plain step, so each may be off by as much. "
+        f"The parts come to {explained_pct:.0f}% of an unprofiled step, so each may be off by as much. "
         f"Layers are timed in other steps than the whole. {_LONGER_SCRIPT}"
     )
 
@@ -153,7 +153,7 @@ def layers_overlap() -> str:
 
 @warning
 def layers_beat_roof(layers: int) -> str:
-    return f"{layers} layer(s) beat the device's roof, so their work or its peak is misjudged. See --table roofline."
+    return f"{layers} layer(s) beat the hardware's peak, so their work or that peak is misjudged. See --table roofline."
 
 
 @warning

@@ -12,7 +12,7 @@ Replacements = Mapping[str, str]
 
 
 def of_values(values: Iterable[Any]) -> dict[str, str]:
-    """A folder at the root, such as /data/, cannot be told from the start of a layer's name in ONNX."""
+    """A folder at the root, such as /data/, cannot be told from the start of a graph node's name."""
     folders = {
         each for each in absolute_folders([*values, Path.home() / "file"]) if each.count("/") != 2 or each == "/root/"
     }

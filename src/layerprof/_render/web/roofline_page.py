@@ -84,7 +84,7 @@ def _chart(
     }
     caption = "Area is time."
     if device:
-        caption += " A mark above its roof did less work than was counted, or found its data in a cache."
+        caption += " A mark above the hardware's peak did less work than was counted, or found its data in a cache."
     if placed.height > shown.height:
         caption += f" Thinned: the {shown.height:,} longest of {placed.height:,}."
     return Chart(

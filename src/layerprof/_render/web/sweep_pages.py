@@ -192,7 +192,7 @@ def _roofline_paths(series: list[pl.DataFrame], recordings: Mapping[str, Recordi
         if any(x) and any(y):
             legend.append(_key(number, rows))
             trace = _line(legend[-1], rows, x, y)
-            reached = (f"<br>{each.pct_of_roof:.0f}% of the roof" if each.pct_of_roof else "" for each in figures)
+            reached = (f"<br>{each.pct_of_roof:.0f}% of the peak" if each.pct_of_roof else "" for each in figures)
             trace["hovertext"] = [text + more for text, more in zip(trace["hovertext"], reached, strict=True)]
             traces.append(trace)
     layout = {

@@ -58,7 +58,7 @@ def _lower_precision(situation: Situation) -> Advice | None:
     if situation.on_accelerator:
         how = "--quantization fp8" if situation.is_serving else "torchao's quantize_()"
         return (
-            Advice(f"Quantise the products, with {how}, and check the outputs.")
+            Advice(f"Quantise the linear layers, with {how}, and check the outputs.")
             if situation.category == "matmul"
             else LESS_WORK
         )
@@ -96,7 +96,7 @@ def _below_roof(situation: Situation) -> Advice | None:
     if situation.category == "convolution":
         return _layout(situation)
     if situation.is_about_products:
-        return Advice("Use a larger batch, or merge small products into one.")
+        return Advice("Use a larger batch, or merge small matmuls into one.")
     return _by_category(situation)
 
 

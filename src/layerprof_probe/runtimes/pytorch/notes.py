@@ -80,7 +80,7 @@ def layers_were_waited_for(device: str, least_ns: int) -> str:
 @warning
 def cupti_was_attached() -> str:
     return (
-        "This process has traced CUDA before. CUPTI stays attached, and can slow the plain steps by 10 to 20%. "
+        "This process has traced CUDA before. CUPTI stays attached, and can slow the unprofiled steps by 10 to 20%. "
         "Measure in a new process."
     )
 
