@@ -1,3 +1,4 @@
+import polars as pl
 from synthetic import measured
 
 import layerprof
@@ -35,10 +36,9 @@ def test_the_largest_batch_is_optimal_if_the_rule_never_fires(tmp_path):
     assert layerprof.load(tmp_path).table("sweep")["optimal"].to_list() == [False, False, True]
 
 
-def test_the_verdict_knows_the_budget_and_what_ran_out_of_memory(tmp_path):
-    for batch, latency in {1: 100, 2: 120, 4: 150}.items():
-        measured([latency], batch_size=batch).save(tmp_path / f"{batch}.lprof")
-    rows = sweep(layerprof.load(tmp_path)._sources.recordings, budget_us=130).frame
+def test_the_verdict_knows_the_budget_and_what_ran_out_of_memory():
+    times = {1: 100, 2: 120, 4: 150}
+    rows = sweep({str(batch): measured([times[batch]], batch_size=batch)._recording for batch in times}, 130).frame
     failed = pl.DataFrame({"batch_size": [8], "status": ["out-of-memory"]})
     said = verdict(rows, failed, 130)
     assert "Try larger" not in said and "Batch 4 is the largest that fits" in said and "the best is batch 2" in said

@@ -21,9 +21,10 @@ from layerprof._runtimes.shared.onnx import models as onnx_models
 def earlier(cli, demo):
     """A file that a failed command must leave whole, and alone in its folder."""
     path = cli.folder / "earlier.lprof"
-    path.write_bytes(b"earlier")
+    content = demo.read_bytes()[:2000]
+    path.write_bytes(content)
     yield path
-    assert path.read_bytes() == b"earlier"
+    assert path.read_bytes() == content
     assert [each.name for each in cli.folder.iterdir() if not each.name.startswith(".")] == [path.name]
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..protocol.memory import Growth, Keeper
-from . import roots
 from .census import Holder
 from .look import Look
 
@@ -117,11 +116,12 @@ def _growth(looks: Sequence[Look], holder: Holder, keeper: Keeper, rate: float, 
         name = f"the hooks of {holder.parent.name}"
     made_by = next((maker for own, maker in looks[-1].makers.items() if own.startswith(holder.name)), None)
     is_on_device = 2 * _change(looks, holder.name, "device_bytes") > _change(looks, holder.name, "bytes")
+    line = _line_that_adds(holder, looks[-1].files)
     grown_bytes = round(rate * (looks[-1].step - looks[0].step))
-    return Growth(name, keeper, rate, objects, 0, made_by, _line_that_adds(holder), grown_bytes, None, is_on_device)
+    return Growth(name, keeper, rate, objects, 0, made_by, line, grown_bytes, None, is_on_device)
 
 
-def _line_that_adds(holder: Holder) -> str | None:
+def _line_that_adds(holder: Holder, files: Sequence[str]) -> str | None:
     """In the user's own files, if only one line looks like it."""
     word = re.escape(holder.word)
     key = re.findall(r'\["(\w+)"\]$', holder.name)
@@ -131,7 +131,7 @@ def _line_that_adds(holder: Holder) -> str | None:
     matcher = re.compile(r"register_\w*hook\(" if holder.is_hooks else pattern)
     lines = {
         f"{file}:{number}"
-        for _, file in roots.users_modules()
+        for file in files
         for number, line in enumerate(linecache.getlines(file), 1)
         if holder.word and matcher.search(line.partition("#")[0])
     }

@@ -44,6 +44,8 @@ class Look:
     #: Nodes of lasting graphs that this look and those before it have touched.
     touched: int = 0
     cost_ns: int = 0
+    #: The user's own.
+    files: list[str] = field(default_factory=lambda: [file for _, file in roots.users_modules()])
 
 
 def take(
