@@ -124,3 +124,18 @@ def test_several_slow_first_steps_are_start_up(tmp_path):
 def test_a_trimmed_pause_is_told(tmp_path):
     profile = load(tmp_path, marked([4000] * 5 + [504_000] + [4000] * 4))
     assert any("slowest step took 504 ms" in each.text for each in warnings.notes(profile._recording))
+
+
+@pytest.mark.parametrize(("passes", "steps"), [(1, 1), (3, 3), (10, 10)])
+def test_weights_tell_blocks_apart(tmp_path, passes, steps):
+    events = in_a_row(["conv2d", "batch_norm", "relu", "max_pool2d"] * 5 * passes, each=1000)
+    for place, each in enumerate(events[::4]):
+        each["args"] = {"Input Dims": [[1, 8, 9, 9], [8 + place % 5, 8, 3, 3]], "Input type": ["float"] * 2}
+    found = summary(load(tmp_path, events))
+    assert (found["steps"], found["traced_us"]) == (steps, pytest.approx(20_000, abs=2))
+
+
+def test_the_last_of_a_few_steps_gets_their_pause(tmp_path):
+    events = [each | {"ts": each["ts"] + 500 * (at // len(FORWARD))} for at, each in enumerate(in_a_row(FORWARD * 3))]
+    found = summary(load(tmp_path, events))
+    assert (found["steps"], found["traced_us"]) == (3, pytest.approx(100 * len(FORWARD) + 500, abs=1))

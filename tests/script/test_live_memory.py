@@ -64,7 +64,7 @@ def test_leaks_are_named_and_what_only_fills_is_not(cli):
     assert " 0 B" not in "".join(row["evidence"] for row in cli.rows("show", "leaky.lprof", "--table", "findings"))
     holders, weights = layerprof.load(cli.folder / "leaky.lprof").table("holders"), 2 * 257 * 256 * 4
     by_kind = dict(holders.select("kind", "bytes").group_by("kind").sum().rows())
-    assert by_kind["weights"] == 2 * weights and by_kind["optimizer state"] >= 2 * weights
+    assert by_kind["weights"] == 2 * weights and by_kind["optimizer"] >= 2 * weights
 
 
 @pytest.mark.parametrize("phase", ["forward", "backward"])

@@ -34,8 +34,8 @@ MOST_TRIED, TRIED_OF_A_COUNT = 40, 2
 FEWEST_TURNS, FEWEST_NAMES = 3, 3
 #: A transformer's block has at most so many attentions and matmuls.
 BLOCK_ATTENTIONS, BLOCK_MATMULS = 2, 12
-#: Among fewer steps than this none is trimmed, so the last counts only if it has the gap that follows the others.
-FEWEST_TRIMMED, GAP_SHARE = 5, 0.03
+#: Among fewer steps than this none is trimmed, so a last one that a stray event made long is left out.
+FEWEST_TRIMMED = 5
 
 _TURN = r"(?i)step|iter|batch|request|sample|run|token|frame|image|epoch|call|infer"
 
@@ -53,12 +53,14 @@ class Sign(IntFlag):
     #: A range that is not named as a turn of a loop is.
     LABEL = 128
     ADDITION = 256
+    #: A call of a module that is in no other.
+    MODEL = 512
     MODEL_WORK = MATMUL | CONVOLUTION | ATTENTION | EMBEDDING
 
 
-def inferred_steps(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
+def inferred_steps(spans: pl.DataFrame, calls: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
     """The start and length of each. Empty if nothing repeats as steps do."""
-    events = _Events(_main_events(spans, has_true_modules))
+    events = _Events(_with_weights(_main_events(spans, has_true_modules), calls))
     found: _Turns | None = None
     # The rarest names come first. What is found is then divided further, as where a loop logs in every tenth step.
     for turns in events.candidates():
@@ -83,14 +85,17 @@ def _main_events(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
     rows = np.flatnonzero(chosen if chosen.any() else is_work)
     cause = np.where(launch[rows] >= 0, launch[rows], rows)
     is_module = mask(spans, kind == SpanKind.MODULE) & has_true_modules
+    in_module = nesting.enclosing(parent, is_module) >= 0
     flags = {"is_gradient": Sign.GRADIENT, "is_optimizer": Sign.OPTIMIZER, "is_data": Sign.DATA}
     frame = spans.select("start_ns", end_ns)[cause].with_columns(
         spans["name"].gather(rows),
+        call=spans["call"].gather(rows) if "call" in spans else pl.lit(None, pl.Int32),
         ran_ns=spans["start_ns"].gather(rows),
         is_work=is_work[rows],
         is_call=(is_work | is_real | is_replay)[rows],
-        in_module=nesting.enclosing(parent, is_module)[cause] >= 0,
-        sign=sum(flagged(spans, flag)[rows] * int(sign) for flag, sign in flags.items()),
+        in_module=in_module[cause],
+        sign=sum(flagged(spans, flag)[rows] * int(sign) for flag, sign in flags.items())
+        + (is_module & ~in_module)[rows] * int(Sign.MODEL),
     )
     distinct = frame.filter("is_call").select("name", "is_work").unique("name").rows()
     signs = {name: int(_sign(name or "", is_kernel)) for name, is_kernel in distinct}
@@ -98,6 +103,17 @@ def _main_events(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
     signs |= dict.fromkeys(labels.filter(~labels.str.contains(_TURN)), int(Sign.LABEL))
     of_name = pl.col("name").cast(pl.String).replace_strict(signs, default=0, return_dtype=pl.Int64)
     return frame.with_columns(pl.col("sign") | of_name).sort("start_ns", "ran_ns", -pl.col("end_ns"))
+
+
+def _with_weights(events: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """Adds a `key`: the name and, for a matmul or a convolution, the shape of its weights. Those tell blocks apart."""
+    matrices = pl.col("input_shapes").list.eval(pl.element().filter(pl.element().list.len() >= 2))
+    last = calls.select("call", weights=matrices.list.last())
+    events = events.join(last, on="call", how="left", maintain_order="left")
+    sign, weights = pl.col("sign"), pl.col("weights")
+    has_weights = (sign & int(Sign.CONVOLUTION) > 0) | ((sign & int(Sign.MATMUL) > 0) & (weights.list.len() == 2))
+    shape = pl.when(has_weights & (sign & int(Sign.GRADIENT) == 0)).then(weights.hash()).fill_null(0)
+    return events.with_columns(key=pl.col("name").to_physical().fill_null(0).cast(pl.UInt64) ^ shape).drop("weights")
 
 
 def _sign(name: str, is_kernel: bool) -> Sign:
@@ -113,10 +129,9 @@ def _sign(name: str, is_kernel: bool) -> Sign:
 
 class _Events:
     def __init__(self, frame: pl.DataFrame) -> None:
-        names = frame["name"].to_physical().fill_null(0).to_numpy()
-        _, self.first, self.names, self.counts = np.unique(names, True, True, True)
-        self.start, self.end, self.sign, self.in_module = (
-            frame[column].to_numpy() for column in ("start_ns", "end_ns", "sign", "in_module")
+        _, self.first, self.names, self.counts = np.unique(frame["key"].to_numpy(), True, True, True)
+        self.start, self.end, self.sign, self.in_module, self.is_work = (
+            frame[column].to_numpy() for column in ("start_ns", "end_ns", "sign", "in_module", "is_work")
         )
         self.groups = np.argsort(np.argsort(-self.counts, kind="stable"))[self.names] % GROUPS
 
@@ -205,8 +220,10 @@ class _Turns:
 
     @cached_property
     def work(self) -> Numbers:
-        """How many matmuls and the like each whole turn has."""
-        counts = np.append(0, np.cumsum(self.events.sign & Sign.MODEL_WORK > 0))
+        """For each whole turn, a sum that is the same if its matmuls and the like are. A kernel's name may vary."""
+        events = self.events
+        weights = np.where(events.is_work, 1, (events.names + 1) ** 2)
+        counts = np.append(0, np.cumsum(weights * (events.sign & Sign.MODEL_WORK > 0)))
         return np.asarray(counts[self.ends] - counts[self.begins])[: self.whole]
 
     def _have_names_of_their_own(self) -> bool:
@@ -219,7 +236,7 @@ class _Turns:
     def _have_signs_of_steps(self) -> bool:
         signs = self.events.sign[slice(*self.usual)]
         has_forward = ((signs & Sign.MODEL_WORK > 0) & (signs & Sign.GRADIENT == 0)).any()
-        turning = Sign.OPTIMIZER | Sign.DATA | Sign.EMBEDDING | Sign.GRADIENT
+        turning = Sign.OPTIMIZER | Sign.DATA | Sign.EMBEDDING | Sign.GRADIENT | Sign.MODEL
         return bool((signs & Sign.OPTIMIZER).any() or (has_forward and (signs & turning).any()))
 
     def _cannot_be_blocks(self, last: int) -> bool:
@@ -261,13 +278,15 @@ class _Turns:
         return bool(self.likeness[1 : self.whole].min() >= SAME)
 
     def marks(self) -> pl.DataFrame:
-        """A step lasts until the next begins."""
-        events = self.events
+        """A step lasts until the next begins. The last has no next, so it gets the pause that follows the others."""
+        events, count = self.events, self.whole
         starts = events.start[self.begins]
         finished = np.maximum.reduceat(events.end[: self.ends[-1]], self.begins)
-        lengths = np.append(np.diff(starts), finished[-1] - starts[-1])
-        count = self.whole
-        if count == len(starts) and 2 < count < FEWEST_TRIMMED:
-            has_gap = np.median(starts[1:] - finished[:-1]) > GAP_SHARE * np.median(lengths)
-            count -= bool(has_gap or lengths[-1] > 2 * lengths[:-1].max())
+        pause = max(0, int(np.median(starts[1:] - finished[:-1])))
+        lengths = np.append(np.diff(starts), finished[-1] + pause - starts[-1])
+        last_gap = events.start[self.ends[-1] - 1] - events.end[self.begins[-1] : self.ends[-1] - 1].max(initial=0)
+        if count == len(starts) and 2 < count < FEWEST_TRIMMED and last_gap > lengths[:-1].max():
+            count -= 1
+        # What begins just as the last one ends is not its own.
+        lengths[count - 1] -= 1
         return pl.DataFrame({"start_ns": starts[:count], "duration_ns": lengths[:count]})

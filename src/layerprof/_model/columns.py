@@ -41,7 +41,7 @@ _LABELS = {
     "memory_pct": "Share",
     "bytes_per_step": "Each step",
     "gain_us": "Expected gain",
-    "cost_us": "Bound",
+    "cost_us": "At most",
     "step_pct": "Of a step",
     "loop_pct": "Of the loop",
     "a_bytes": "A allocates",

@@ -58,7 +58,7 @@ _PRECISIONS = {
     "bfloat16": r"(?i)bf16|bfloat16|Cijk_\w{4}_\w{4}_B",
     "float16": r"(?i)fp?16|half|_h\d+(gemm|cudnn)|hgemm|Cijk_\w{4}_\w{4}_H",
     "tf32": TF32,
-    "float32": FLOAT32_PRODUCT,
+    "float32": rf"{FLOAT32_PRODUCT}|<float[,>]",
 }
 BEGIN_CAPTURE, END_CAPTURE = "StreamBeginCapture", "StreamEndCapture"
 

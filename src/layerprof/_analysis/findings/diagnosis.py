@@ -35,6 +35,8 @@ MOST_NAMED = 20
 #: What could win less of a step than this, in percent, cannot matter.
 LEAST_PCT = 5
 SHARED_CORE_PCT = 20
+#: Past this, a share of the layers' and the framework's time is no share of a step.
+MOST_MISMATCH = 0.1
 #: From this share, time for which work was queued is left out of the step.
 QUEUED_PCT = 25
 CONVERTS_TO_INTEGERS = (pl.col("category") == "conversion") & pl.col("type").str.contains("(?i)quant")
@@ -64,6 +66,8 @@ class Diagnosis:
         between_us = 0 if self.manifest.on_accelerator else self.summary.framework_us or 0
         #: What the layers' times are divided by, to make them parts of a step.
         self.overlap = self._overlap(layers_us + between_us)
+        if self.basis is Basis.STEP and not self.manifest.is_script and abs(self.overlap - 1) > MOST_MISMATCH:
+            self.basis = Basis.MEASURED
         #: The time between layers that no finding has claimed.
         self.framework_us: float = between_us / self.overlap
         #: The rank that the others wait for, once a finding has said so.

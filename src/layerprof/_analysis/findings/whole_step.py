@@ -243,7 +243,7 @@ def communication(diagnosis: Diagnosis) -> None:
         if diagnosis.claim(FindingKind.STRAGGLER, seen, wait_us, least_pct=WAITING_PCT, advice=remedy):
             exposed_us -= wait_us * (1 - 1 / ranks)
             diagnosis.straggler = last.rank
-    seen = evidence.collectives_run_alone(diagnosis.pct(exposed_us), diagnosis.basis, ranks)
+    seen = evidence.collectives_run_alone(diagnosis.pct(exposed_us), diagnosis.basis, ranks, diagnosis.straggler)
     diagnosis.claim(FindingKind.EXPOSED_COMMUNICATION, seen, exposed_us, collectives, WAITING_PCT)
 
 

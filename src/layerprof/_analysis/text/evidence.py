@@ -25,8 +25,10 @@ class Basis(StrEnum):
 
     STEP = "a step"
     TRACED_STEP = "a traced step"
-    UNQUEUED_STEP = "a traced step's own time"
+    UNQUEUED_STEP = "a traced step, not counting the time that work was queued"
     LAYER_TIME = "layer time"
+    #: Where layers and the framework do not add up to a step.
+    MEASURED = "layer and framework time"
     ACTIVITY = "their time"
 
 
@@ -174,8 +176,9 @@ def ranks_wait_for_one(
 
 
 @note
-def collectives_run_alone(pct: float, basis: Basis, ranks: int) -> str:
-    text = f"Collectives run with nothing beside them for {_share(pct, basis)}."
+def collectives_run_alone(pct: float, basis: Basis, ranks: int, straggler: int | None) -> str:
+    besides = "" if straggler is None else f", besides the wait for rank {straggler}"
+    text = f"Collectives run with nothing beside them for {_share(pct, basis)}{besides}."
     if ranks == 1:
         text += " One rank's trace cannot tell how much of that is waiting for the others: give all of them."
     return text

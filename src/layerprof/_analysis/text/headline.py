@@ -240,7 +240,10 @@ def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
         yield Figure(kind, duration(found.latency_us), _spread(recording, found))
     elif found.traced_us:
         ranks = f" over {found.ranks} ranks" if found.ranks > 1 else ""
-        steps = plural(found.steps, "inferred step" if recording.manifest.steps_inferred else "step")
+        noun = "inferred step" if recording.manifest.steps_inferred else "step"
+        steps = plural(found.steps, noun)
+        if found.ranks > 1 and not found.steps % found.ranks:
+            steps, ranks = plural(found.steps // found.ranks, noun), f" on each of {found.ranks} ranks"
         steps = steps if recording.manifest.marks_steps else "the whole trace"
         yield Figure(
             FigureKind.TRACED_STEP, duration(found.traced_us), f"{steps}{ranks}, the profiler's overhead included"

@@ -51,9 +51,10 @@ def _cause() -> pl.Expr:
     return (
         pl.when("inferred").then(pl.lit("No operator launched these kernels, so they are grouped by their names."))
         .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
+        .when(kernel_count=0).then(pl.lit("It runs nothing on the device."))
         .when(reached.is_not_null() & bound.is_not_null()).then(placed)
-        .when(pl.col("gflops_per_s") > 0).then(pl.lit("Its bound is unknown: a peak or its memory traffic is missing."))
-        .when(pl.col("flops") > 0).then(pl.lit("Its bound is unknown: it is too quick to time well."))
+        .when(pl.col("gflops_per_s") > 0).then(pl.lit("A peak or its memory traffic is unknown."))
+        .when(pl.col("flops") > 0).then(pl.lit("It is too quick to time well."))
         .when(pl.col("flops") == 0).then(pl.lit("It does no arithmetic."))
         .otherwise(pl.lit("Its bound is unknown: this source gives no FLOPs for it."))
     )  # fmt: skip

@@ -162,7 +162,7 @@ class _Search:
             bar = best.gain if best else 1
             if not candidate.status and candidate.gain < CLEAR * bar and best:
                 candidate.status, candidate.reason = Status.OK, says.no_gain_on_top(best.idea.name)
-        if candidate.is_clear and candidate.interval[0] > (best.gain if best else 1):
+        if candidate.is_clear and candidate.interval[0] > (CLEAR * best.gain if best else 1):
             self._best = candidate
 
     def _round(self, candidates: Sequence[_Candidate]) -> None:

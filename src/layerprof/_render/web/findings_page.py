@@ -18,6 +18,7 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         return Page("findings", "Findings", table.lack, [])
     shown = ["finding", "gain_us", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
     pairs = relations.finding_pairs(recording)
+    by_name = pairs.with_columns(time="namesakes_us")
     grid = Grid(
         Table(table.name, table.frame.select(*shown, "layers"), shown),
         "Finding",
@@ -26,11 +27,13 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         sentences=table.frame["evidence"],
         key_figures=["gain_us", "cost_us", "cost_bytes", "stake_pct"],
         related=[
-            related.of_pairs(name.capitalize(), pairs, "findings", name, table.frame.height)
-            for name in ("layers", "ranges")
+            related.with_times(
+                "Layers", by_name, "findings", "layers", table.frame.height, "all of that name and phase, per step"
+            ),
+            related.of_pairs("Ranges", pairs, "findings", "ranges", table.frame.height),
         ],
         cards=cards(recording),
-        basis="Per step. A cost is the most that could be won, and a gain is an estimate.",
+        basis="What following the advice could win in a step.",
     )
     return Page(
         "findings",

@@ -82,8 +82,8 @@ def _related(recording: Recording, height: int) -> list[Link]:
     return [
         *found,
         link("Repeated as", "folded", relations.fold_pairs(recording)),
-        timed("Operators", "operators", relations.operator_pairs(recording), "total here on the host, with inner ones"),
-        timed("Kernels", "kernels", relations.launch_pairs(recording), "total here, over all steps"),
+        timed("Operators", "operators", relations.operator_pairs(recording), "all recorded calls, on the host"),
+        timed("Kernels", "kernels", relations.launch_pairs(recording), "all recorded launches"),
     ]
 
 

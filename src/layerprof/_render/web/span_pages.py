@@ -113,7 +113,7 @@ def timeline_page(recording: Recording, palette: Colours) -> Page:
     if len(every) > MOST_RANKS:
         intro += f" It has {MOST_RANKS} of the {len(every):,} ranks."
     intro += " For every operator and step, use layerprof export and Perfetto."
-    block = Spans("One step", views, "from the start of the step on the host", legend, zooms=True)
+    block = Spans("One step", views, "from the earliest start of the step", legend, zooms=True)
     return Page("timeline", "Timeline", intro, [block])
 
 

@@ -70,7 +70,7 @@ def operators_page(recording: Recording, palette: Colours) -> Page:
             ),
             related.with_times("Kernels", launched, "operators", "kernels", height, "total in this operator"),
         ],
-        basis=TOTALS,
+        basis=f"{TOTALS} Its own time, and its device time, are without the operators inside it.",
     )
     title = "Device time launched" if figure == "device_us" else "Own time on the host"
     blocks: list[Block] = [bars.ranking(title, frame, "name", figure, "operators"), grid]

@@ -93,12 +93,13 @@ async function placeLinks(table, row) {
 async function relatedList(related, rows, times) {
   if (!rows.length) return [];
   const target = tables.get(related.table);
-  const [phase, evidence] = ["phase", "evidence"].map(target.column);
+  const [phase, evidence, index] = ["phase", "evidence", "layer_index"].map(target.column);
   const own = target.column(related.figure);
-  await load([target.label, own, phase, evidence]);
+  await load([target.label, own, phase, evidence, index]);
   const item = (row, place) => {
     const name = element("span", {}, selectionLink(target.name, row, ...breakable(rowName(target, row))));
     if (phase?.filter && valueAt(phase, row)) name.append(" ", element("small", {}, phase.values[row]));
+    if (valueAt(index, row) !== null) name.append(" ", element("small", {}, `#${index.values[row]}`));
     if (evidence) name.append(`: ${evidence.values[row]}`);
     const figure = times ? durationText(times[place]) : own ? briefText(valueAt(own, row), own) : "";
     return element("li", {}, name, element("span", { className: "value" }, figure));
