@@ -122,6 +122,8 @@ def _of_step(recording: Recording) -> list[str]:
             return [f"A step takes {duration(figures.latency_us)}."]
         count = all_layers(recording).filter(pl.col("kind") != LayerKind.UNATTRIBUTED)["count"].sum()
         time = parts.get(FigureKind.LAYERS)
+        if recording["totals"].height and time:
+            return [f"The summary's rows have {duration(time)} in all, in {plural(int(count), 'call')}."]
         return [f"A step has {duration(time)} in {plural(int(count), 'layer')}."] if time and count else []
     large = sorted(
         (label for label in _PARTS if parts.get(label, 0) >= LEAST_SHARE * whole), key=lambda each: -parts[each]

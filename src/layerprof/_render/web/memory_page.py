@@ -70,7 +70,14 @@ def _whole(recording: Recording) -> list[Block]:
     title = f"All that is held {when}: {size(total)}"
     divided = Bars(title, [Bar(Ref(""), [Measure("", segments)])], legend, "", "whole", "stacks")
     by_kind = {kind.value: colour for kind, colour in colours.items()}
-    largest = bars.ranking("Largest holders", rows.with_columns(type="kind"), "name", "bytes", "holders", by_kind)
+    largest = bars.ranking(
+        "Largest holders",
+        rows.with_columns(pl.col("name").str.replace(r"^(\d[\d.]*)$", "layer $1"), type="kind"),
+        "name",
+        "bytes",
+        "holders",
+        by_kind,
+    )
     return [divided, replace(largest, width="whole")]
 
 
