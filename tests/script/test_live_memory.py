@@ -18,6 +18,8 @@ model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256))
 average, optimizer = copy.deepcopy(model), torch.optim.Adam(model.parameters())
 kept, log, total = [], io.BytesIO(), 0
 recent, masks = collections.deque(maxlen=500), {}
+features = []
+model[1].register_forward_hook(lambda module, inputs, output: features.append(output.detach().repeat(2, 1)))
 for step in range(230):
     output = model(torch.randn(32, 256))
     loss = output.square().mean()
@@ -57,10 +59,10 @@ def test_leaks_are_named_and_what_only_fills_is_not(cli):
     (cli.folder / "leaky.py").write_text(LEAKY)
     cli("record", "--no-report", "-o", "leaky.lprof", "leaky.py")
     growth = {row["holder"]: row for row in cli.rows("show", "leaky.lprof", "--table", "growth")}
-    assert list(growth) == ["kept", "log", "total"]
+    assert list(growth) == ["features", "kept", "log", "total"]
     assert growth["kept"]["bytes_per_step"] == pytest.approx(32 * 256 * 4, rel=0.05)
     assert growth["log"]["bytes_per_step"] == pytest.approx(20_000, rel=0.25)
-    assert [row["location"] for row in growth.values()] == ["leaky.py:17", "leaky.py:18", "leaky.py:19"]
+    assert [row["location"] for row in growth.values()] == [f"leaky.py:{line}" for line in (12, 19, 20, 21)]
     assert " 0 B" not in "".join(row["evidence"] for row in cli.rows("show", "leaky.lprof", "--table", "findings"))
     holders, weights = layerprof.load(cli.folder / "leaky.lprof").table("holders"), 2 * 257 * 256 * 4
     by_kind = dict(holders.select("kind", "bytes").group_by("kind").sum().rows())

@@ -69,6 +69,45 @@ def test_two_scripts_are_compared_by_their_parts_and_losses(project):
     assert "faster" in said and "Data" in said and "losses differ" in said
 
 
+SHUFFLED = """\
+import time, torch
+
+class Slow(torch.utils.data.TensorDataset):
+    def __getitem__(self, index):
+        time.sleep(0.01)
+        return super().__getitem__(index)
+
+torch.manual_seed(0)
+model = torch.nn.Linear(8, 8)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+training = torch.utils.data.DataLoader(torch.randn(32, 8) * torch.arange(32)[:, None] / 8, batch_size=4, shuffle=True)
+validation = torch.utils.data.DataLoader(Slow(torch.randn(12, 8)))
+for epoch in range(6):
+    {each_epoch}
+    for x in training:
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+    with torch.no_grad():
+        for (x,) in validation if {validates} else ():
+            model(x)
+"""
+
+
+def test_a_changed_seed_is_not_the_same_training(cli):
+    for name, each_epoch in {"old.py": "pass", "new.py": "torch.manual_seed(0)"}.items():
+        (cli.folder / name).write_text(SHUFFLED.format(each_epoch=each_epoch, validates=False))
+    done = cli("compare", "old.py", "new.py", "--yes", "--steps", 8, "--processes", 2)
+    assert "B shuffles or draws its data differently" in " ".join((done.stdout + done.stderr).split())
+
+
+def test_a_slow_validation_loader_is_named_by_its_own_line(cli):
+    (cli.folder / "train.py").write_text(SHUFFLED.format(each_epoch="pass", validates=True))
+    cli("record", "--no-report", "-o", "train.lprof", "train.py")
+    first = cli.rows("show", "train.lprof", "--table", "findings")[0]
+    assert (first["finding"], first["location"]) == ("waiting for data", "train.py:12")
+
+
 def test_nothing_runs_without_consent(project):
     assert "--yes" in project.refused("tune", "train.py")
 

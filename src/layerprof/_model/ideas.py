@@ -1,6 +1,6 @@
 """What `tune` may try. Runtimes have the ideas, and the search knows none of them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -115,6 +115,8 @@ class ScriptSubject:
     faster_types: Collection[str]
     model_draws: bool
     loader_draws: bool
+    #: The loop's other activities, such as validation. Their shares are of the whole loop.
+    activities: Sequence["ScriptSubject"] = ()
 
 
 class Effect(IntEnum):

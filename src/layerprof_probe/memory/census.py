@@ -44,7 +44,8 @@ class Holder:
     parent: Holder | None = None
     #: What it is reached by, for finding the line that adds to it.
     word: str = ""
-    is_hooks: bool = False
+    #: How many, if it is a container of hooks.
+    hooks: int = 0
     #: Whether it has a limit, so that it may only be filling.
     is_bounded: bool = False
     python_bytes: int = 0
@@ -79,12 +80,18 @@ class Census:
         self.counted: set[int] = set()
         self._inspectors = inspectors
         self._seen: set[int] = set()
+        self._hooks: list[tuple[Holder, object]] = []
         self._numpy: Any = getattr(sys.modules.get("numpy"), "ndarray", None)
 
     def take(self, roots: Iterable[tuple[str, object]]) -> None:
         """Whatever several reach belongs to the first. So models go first, and then what is not a bare array."""
         for name, value in sorted(roots, key=lambda root: self._rank(root[1])):
             self._visit(name, re.split(r"\W+", name)[-1], value, None, 0)
+        # What a hook adds to is better known by a name of its own, if it has one.
+        while self._hooks:
+            holder, hooks = self._hooks.pop()
+            self._seen.discard(id(hooks))
+            self._spread(holder, hooks)
 
     def total(self) -> None:
         for holder in reversed(self.holders.values()):
@@ -114,8 +121,12 @@ class Census:
         if kind in _SIZED and not value:
             return
         holder = self.holders.setdefault(name, Holder(name, parent, word))
-        holder.is_hooks = any(each.is_hooks(word) for each in self._inspectors)
         holder.is_bounded = _has_limit(value) or bool(parent and parent.is_bounded)
+        if issubclass(kind, (dict, list)) and any(each.is_hooks(word) for each in self._inspectors):
+            holder.hooks = _count(value)
+            self._hooks.append((holder, value))
+            self._seen.add(id(value))
+            return
         if depth < DEEPEST and len(self.holders) < MOST_NAMES and not self._is_array(kind):
             self._seen.add(id(value))
             for suffix, own_word, child in self._named(value, is_class):
@@ -229,6 +240,11 @@ def _has_limit(value: Any) -> bool:
     has_capacity = any(type(each) is int and each > 0 and _CAPACITY.fullmatch(key) for key, each in own)
     # A model or a dataset may have a longest length too.
     return has_capacity and any(_BUFFER.search(kind.__name__) for kind in type(value).__mro__)
+
+
+def _count(hooks: Any) -> int:
+    """Global hooks come as a list of their dictionaries."""
+    return sum(len(each) if isinstance(each, dict) else 1 for each in hooks)
 
 
 def _kept_by_function(function: Any) -> list[object]:

@@ -96,7 +96,7 @@ def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:
     if _rate(looks, _series(looks, holder.name, "objects")):
         if not all(each and each.keeps_earlier for each in versions[1:]):
             return None
-        return Keeper.HOOKS if holder.is_hooks else Keeper.CONTAINER
+        return Keeper.HOOKS if _change(looks, holder.name, "hooks") > 0 else Keeper.CONTAINER
     if not holder.arrays:
         # A buffer of text or bytes is one object. Text that differs in each step is seldom longer at every look.
         sizes = _series(looks, holder.name, "bytes")
@@ -112,8 +112,8 @@ def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:
 
 def _growth(looks: Sequence[Look], holder: Holder, keeper: Keeper, rate: float, objects: float) -> Growth:
     name = holder.name
-    if holder.is_hooks and holder.parent:
-        name = f"the hooks of {holder.parent.name}"
+    if holder.hooks and holder.parent:
+        name = f"{'the hooks' if keeper is Keeper.HOOKS else 'a variable in a hook'} of {holder.parent.name}"
     made_by = next((maker for own, maker in looks[-1].makers.items() if own.startswith(holder.name)), None)
     is_on_device = 2 * _change(looks, holder.name, "device_bytes") > _change(looks, holder.name, "bytes")
     line = _line_that_adds(holder, looks[-1].files)
@@ -128,7 +128,7 @@ def _line_that_adds(holder: Holder, files: Sequence[str]) -> str | None:
     subscript = rf"""\[(["']{key[0]}["']|\w+)\]""" if key else r"(\[.*\])?"
     adds = r"\.(append|appendleft|extend|add|insert|update|setdefault|put|write)\(|\s*\+=|\[.*\]\s*=[^=]"
     pattern = rf"\b{word}{subscript}({adds})|^[^=(]*\b{word}\b[^=(]*=[^=].*\b{word}\b"
-    matcher = re.compile(r"register_\w*hook\(" if holder.is_hooks else pattern)
+    matcher = re.compile(r"register_\w*hook\(" if holder.hooks else pattern)
     lines = {
         f"{file}:{number}"
         for file in files

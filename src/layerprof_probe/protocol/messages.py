@@ -183,7 +183,7 @@ class Usage:
     lines: dict[Role, str] = field(default_factory=dict)
     #: The script's names for the modules with weights that it calls.
     models: list[str] = field(default_factory=list)
-    #: The one that gave the most batches.
+    #: The one that this loop waited for longest.
     loader: LoaderUse | None = None
     optimizer: str | None = None
     #: Whether that optimizer has a fused form, and is not in it.

@@ -30,6 +30,8 @@ class TrialRequest:
     timed_steps: int | None = None
     #: It may give way to other trials after each so many steps.
     burst_steps: int = 4
+    #: Whether its shuffles and each batch's draws are fixed, whatever it seeds and wherever it loads.
+    forces_streams: bool = True
     #: What to change, by its runtime's names for that.
     changes: dict[str, Any] = field(default_factory=dict)
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 from types import CodeType, FrameType
 
 from ..loading.frames import is_ours
-from ..protocol.messages import Facts
+from ..protocol.messages import Facts, Usage
 from ..runtimes.base import Context, Recorder
 
 #: Each function on a stack with the line that it has reached, innermost first.
@@ -60,6 +60,10 @@ class ModelGroup(ABC):
 
     @abstractmethod
     def facts(self) -> Facts: ...
+
+    def usage(self, loader_key: Hashable) -> Usage | None:
+        """As one loop sees it, whose longest waits were for that loader."""
+        return None
 
 
 @dataclass(frozen=True)

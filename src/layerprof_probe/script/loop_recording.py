@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -70,6 +72,8 @@ class LoopRecording:
         self.began_ns: int | None = None
         #: Of the latest iteration that waited for one.
         self.loader = Loader()
+        #: The time that its steps have waited for each loader.
+        self.waits_ns: Counter[Hashable] = Counter()
         self.inputs: dict[ModelGroup, list[str]] = {}
         self.sessions: dict[ModelGroup, Session] = {}
         self.contexts: dict[ModelGroup, Context] = {}

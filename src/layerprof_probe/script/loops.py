@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
 from types import CodeType
@@ -38,6 +39,8 @@ class Loops:
         self.functions: set[CodeType] = set()
         #: Of the latest batch.
         self.loader = Loader()
+        #: The time spent waiting for each loader since the last step ended.
+        self.waits_ns: Counter[Hashable] = Counter()
         self._start_again(None)
 
     def _start_again(self, device: Device | None) -> None:
@@ -96,7 +99,7 @@ class Loops:
 
     def end_step(self, signal: Signal) -> None:
         if self._aside and self.current:
-            self.current.end_step(self.loader)
+            self._end_step_of(self.current)
             return
         main = self._make_main(signal)
         if self.log:
@@ -105,9 +108,14 @@ class Loops:
             self.activities.end_turn()
         self.input_size = 0
         main.schedule.hurry = self._has_run_out(main)
-        main.end_step(self.loader)
+        self._end_step_of(main)
         if self.log and main.ended >= main.skip and not self.has_seen_enough:
             self.log.begin_turn(main.ended)
+
+    def _end_step_of(self, recording: LoopRecording) -> None:
+        recording.waits_ns.update(self.waits_ns)
+        self.waits_ns.clear()
+        recording.end_step(self.loader)
 
     def begin_request(self) -> None:
         self._make_main(REQUEST).restart_step()
@@ -164,11 +172,12 @@ class Loops:
         self.current = recording = self._recording(signal, Schedule(ACTIVITY_STEPS), skip=1)
         # One that comes a call at a time has no time between calls to measure.
         if 0 < recording.ended < 2 * len(activity.turns):
-            recording.end_step(self.loader)
+            self._end_step_of(recording)
 
     def _come_back(self) -> None:
         if self._aside:
             self.interrupt()
+            self.waits_ns.clear()
             self._aside, self.current = None, self.main
 
     def _make_main(self, signal: Signal) -> LoopRecording:

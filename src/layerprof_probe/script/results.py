@@ -200,6 +200,7 @@ def _parts(recording: LoopRecording) -> Iterator[Part]:
         context, recorded = recording.contexts[models], session.recorder.finish()
         # An interruption may have come between the end of a recorder's step and that of the iteration.
         steps = [replace(step, warmup=True) if step.start_ns > recording.ended_ns else step for step in session.steps]
-        facts = replace(models.facts(), inputs=recording.inputs.get(models, []))
+        usage = models.usage(max(recording.waits_ns, key=recording.waits_ns.__getitem__, default=None))
+        facts = replace(models.facts(), inputs=recording.inputs.get(models, []), usage=usage)
         result = Result(models.runtime, facts, steps, context.notes, None, *where, recorded)
         yield Part(context.folder.name, models.name, result)

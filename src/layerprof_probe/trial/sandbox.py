@@ -6,6 +6,7 @@ import builtins
 import errno
 import functools
 import io
+import linecache
 import multiprocessing.spawn
 import os
 import shutil
@@ -84,6 +85,8 @@ class Sandbox:
         for name, handler in handlers.items():
             self._patch(os, name, handler)
         self._patch(shutil, "rmtree", self._remove_tree)
+        # Each formatted stack looks at its source files, which would cost more through the overlay.
+        self._patch(linecache, "checkcache", lambda original, *args, **kwargs: original(*args, **kwargs))
         self._patch_temporary_files()
         self._patch_spawning()
         for native in (*_NATIVE, *(each for spec in specs() for each in spec.native_files)):

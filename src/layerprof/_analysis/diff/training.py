@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from layerprof_probe.protocol.notes import Note
-from layerprof_probe.protocol.trials import Sampled, StepValues
+from layerprof_probe.protocol.trials import Sampled, StepValues, TrialResult
 
 from ..._model.ideas import Effect
 from ..text import script_notes as says
@@ -97,8 +97,22 @@ def _beyond(found: Distance, effect: Effect, own: Distance) -> Note | None:
     return None
 
 
-def agreement(found: Distance, own: Distance, model_draws: bool) -> Note:
-    """Of two scripts, where nothing is known of the change between them."""
+def agreement(a: Sequence[TrialResult], b: Sequence[TrialResult]) -> Note:
+    """Of two scripts' runs. The first of each drew its own random numbers, and the others were given the same."""
+    as_written, forced = distance(a[0].steps, b[0].steps), distance(a[-1].steps, b[-1].steps)
+    own = distance(a[-1].steps, a[min(1, len(a) - 1)].steps)
+    note = _agreement(as_written, own, a[0].model_draws)
+    if _beyond(as_written, Effect.ROUNDING, own) and as_written.is_known and len(a) > 1:
+        when_forced = _agreement(forced, own, a[0].model_draws)
+        if when_forced.warning:
+            return when_forced
+        if not _beyond(forced, Effect.ROUNDING, own) or note.warning:
+            return says.random_numbers_differ(100 * (as_written.mean_loss or as_written.first or 0), when_forced.text)
+    return note
+
+
+def _agreement(found: Distance, own: Distance, model_draws: bool) -> Note:
+    """Nothing is known of the change between the two."""
     what = "losses" if found.early_loss is not None else "gradients" if found.is_training else "outputs"
     if not found.is_known:
         return says.values_not_checked()

@@ -11,6 +11,12 @@ from ..._model.topics import FindingKind
 _RANGE_ROLES = ("range_name", "inner_range")
 #: Those that can be names of layers. An operator outside modules is named by its type.
 _LAYER_ROLES = ("layer", "layer_type", "slow_type", "types")
+#: A lower precision adds casts and may cost accuracy, so plain waste of the same size comes first.
+_WEIGHTS = {
+    FindingKind.WHERE_THE_TIME_IS: 1 / 8,
+    FindingKind.DOMINANT_LAYER: 1 / 8,
+    FindingKind.FLOAT32_PRODUCTS: 1 / 3,
+}
 
 
 class NamedLayer(NamedTuple):
@@ -42,8 +48,7 @@ class Finding:
         """With no basis for a gain, a fault counts for half of its bound, and mere size for far less."""
         if self.gain_us is not None:
             return self.gain_us
-        is_only_size = self.kind in (FindingKind.WHERE_THE_TIME_IS, FindingKind.DOMINANT_LAYER)
-        return (self.cost_us or 0) / (100 if not self.has_remedy else 8 if is_only_size else 2)
+        return (self.cost_us or 0) * (_WEIGHTS.get(self.kind, 1 / 2) if self.has_remedy else 1 / 100)
 
     @property
     def subjects(self) -> dict[str, list[str]]:

@@ -71,6 +71,15 @@ def values_agree(what: str, loss_pct: float, first_pct: float, is_rounding: bool
 
 
 @warning
+def random_numbers_differ(apart_pct: float, when_forced: str) -> str:
+    return (
+        f"B shuffles or draws its data differently from A, so their results are {_pct(apart_pct)} apart. Changing a "
+        "loader's workers does that harmlessly; a changed seed or sampler may not. With the same data forced on "
+        f"both: {when_forced}"
+    )
+
+
+@warning
 def values_do_not_agree(what: str, found: str, model_draws: bool) -> str:
     draws = " The model draws random numbers, which B may only draw in another order." if model_draws else ""
     return f"B does not compute what A does, with the same seed. {found}{draws}"
@@ -120,6 +129,11 @@ def combination_replaced() -> str:
 @note
 def no_time_for_trial() -> str:
     return "The time ran out. Raise --time."
+
+
+@warning
+def faster_change_unconfirmed(name: str, speed_up: float) -> str:
+    return f"{name} looked faster, at {speed_up:.2f}×, but had too few runs to be sure of. Raise --time to confirm it."
 
 
 @note

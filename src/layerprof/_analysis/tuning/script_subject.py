@@ -1,5 +1,8 @@
 """What a script's recording says of the changes that could win."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import polars as pl
 
 from layerprof_probe.protocol.trials import TrialResult
@@ -38,4 +41,12 @@ def subject_of(recording: Recording, trial: TrialResult) -> ScriptSubject:
         faster_types=diagnosis.situation.faster_types,
         model_draws=trial.model_draws,
         loader_draws=trial.loader_draws,
+        activities=list(_activities(recording, trial)),
     )
+
+
+def _activities(recording: Recording, trial: TrialResult) -> Iterator[ScriptSubject]:
+    loop_pct = dict(loop.activities(recording).select("name", "loop_pct").rows())
+    for each in recording.activities:
+        subject = subject_of(each, trial)
+        yield replace(subject, data=subject.data * (loop_pct.get(each.manifest.activity) or 0) / 100)

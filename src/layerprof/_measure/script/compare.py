@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from layerprof_probe.protocol.messages import Progress, ScriptRequest
-from layerprof_probe.protocol.trials import TrialResult
+from layerprof_probe.protocol.trials import TrialRequest, TrialResult
 
 from ..._analysis.diff import script_parts, speed, training
 from ..._analysis.diff.accuracy import Checked
@@ -49,11 +49,12 @@ def measure_both(
     seconds, began = limits.seconds or USUAL_SECONDS, time.monotonic()
     each_seconds = None if steps else seconds / FEWEST_PROCESSES
     requests = [ScriptRequest(None, steps, True, list(command), seconds=each_seconds) for command in commands]
-    jobs = [Job(request, most_seconds=limits.timeout) for request in requests]
     sides: tuple[list[Recording], list[Recording]] = ([], [])
     values: tuple[list[TrialResult], list[TrialResult]] = ([], [])
     pairing = secrets.token_hex(8)
     for done in range(1, (rounds or MOST_ROUNDS) + 1):
+        # The first round shows the scripts as they are, and the others whether only their random numbers differ.
+        jobs = [Job(request, TrialRequest(forces_streams=done > 1), limits.timeout) for request in requests]
         processes = trials.round(jobs, functools.partial(progress, f"Recording both, run {done}", 0, 0), needed=2)
         for side, process in sorted(enumerate(processes), key=lambda each: each[1].failure is None):
             values[side].append(check_ran(process, f"{'AB'[side]}: {commands[side][0]}"))
@@ -64,9 +65,7 @@ def measure_both(
         pace = speed.between(a, b)
         if not rounds and done >= FEWEST_PROCESSES and (is_late or (pace and pace.is_clear)):
             break
-    own = training.distance(values[0][0].steps, values[0][-1].steps)
-    found = training.distance(values[0][0].steps, values[1][0].steps)
-    losses = training.agreement(found, own, values[0][0].model_draws)
+    losses = training.agreement(*values)
     checked = Checked(rules=list(map(str, rules)), losses=losses, parts=script_parts.of_runs(*sides))
     b.manifest.comparison = msgspec.to_builtins(checked)
     return with_peaks(a, progress), with_peaks(b, progress)

@@ -222,6 +222,10 @@ class _Search:
             notes=[says.loop_partly_timed(self._asked.timed_steps or 0, self._unseen_us)] if self._unseen_us else [],
             is_script=True,
         )
+        unsure = [each for each in self._candidates if each.pairs and each.needs_rounds and not each.is_clear]
+        fastest = max(unsure, key=lambda each: each.gain, default=None)
+        if fastest and fastest.gain > CLEAR * (best.gain if best else 1):
+            tuning.notes.append(says.faster_change_unconfirmed(fastest.idea.name, fastest.gain))
         if best and best.speed:
             edited = {edit.location for edit in best.idea.edits}
             tuning.lines = {place: code for place, code in self._recording["lines"].rows() if place in edited}

@@ -1,5 +1,6 @@
 """The changes that `tune` tries on a PyTorch script."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,13 @@ def ideas(subject: ScriptSubject) -> Iterator[ScriptIdea]:
     usage = subject.manifest.usage or Usage()
     for group in (_debugging, _loader, _precision, _optimizer, _threads, _convolutions, _compiling):
         yield from group(subject, usage)
+    lines = {usage.lines.get(Role.LOADER)}
+    for activity in subject.activities:
+        own = activity.manifest.usage or Usage()
+        if (line := own.lines.get(Role.LOADER)) not in lines:
+            lines.add(line)
+            for idea in itertools.islice(_loader(activity, own), 1):
+                yield replace(idea, name=f"{idea.name} at {line}")
 
 
 def _unless_small(idea: ScriptIdea, share: float, what: str) -> ScriptIdea:
@@ -61,10 +69,10 @@ def _loader(subject: ScriptSubject, usage: Usage) -> Iterator[ScriptIdea]:
             families.add("prefetch_factor")
         return ScriptIdea(
             written.partition(",")[0],
-            {f"{names.LOADER} {next(iter(arguments))}": {"line": line, "arguments": arguments}},
+            {f"{names.LOADER} {line} {next(iter(arguments))}": {"line": line, "arguments": arguments}},
             (Edit(line, f"Give this DataLoader {written}."),),
             alters_random_stream=moves_work and (subject.loader_draws or bool(loader.workers) or bool(kept)),
-            families=frozenset(families),
+            families=frozenset(f"{each} {line}" for each in families),
         )
 
     waiting = "waiting for data"

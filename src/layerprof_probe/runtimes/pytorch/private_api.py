@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import Any
 from unittest import mock
 
@@ -146,9 +146,8 @@ def is_under_transform(own_mode: type) -> bool:
     return not all(isinstance(mode, own_mode) for mode in modes) or torch._C._are_functorch_transforms_active()
 
 
-def loader_workers(next_frame: FrameType) -> tuple[int, int, int]:
-    """From a DataLoader's `__next__`: its processes, the batches that they may have ready, and its dataset's id."""
-    iterator = next_frame.f_locals.get("self")
+def loader_workers(iterator: Any) -> tuple[int, int, int]:
+    """Of a DataLoader's iterator: its processes, the batches that they may have ready, and its dataset's id."""
     workers = int(getattr(iterator, "_num_workers", 1))
     return workers, workers * (getattr(iterator, "_prefetch_factor", 0) or 2), id(getattr(iterator, "_dataset", None))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
@@ -17,7 +17,7 @@ from ....inputs import described
 from ....loading.frames import name_of, variables
 from ....memory import roots as names
 from ....protocol.memory import Held, Memory
-from ....protocol.messages import Facts
+from ....protocol.messages import Facts, Usage
 from ....script.calls import ModelGroup
 from ....script.device_time import Device
 from ....script.observer import Observer
@@ -54,7 +54,7 @@ class Roots(ModelGroup, Device):
         self.compiler: Compiler | None = None
         #: Is called when a device is met.
         self.on_new_device: Callable[[], None] = lambda: None
-        self.usage = UsageLog()
+        self.usage_log = UsageLog()
         self._held: list[Held] = []
         self._site_numbers: list[int] = []
         #: By their numbers, which never change.
@@ -187,7 +187,7 @@ class Roots(ModelGroup, Device):
     def count_lasting(self, phase: str) -> None:
         models = [(root.name, root.model()) for root in self._latest.values() if root.model() is not None]
         counted: set[int] = set()
-        held = INSPECTOR.of_models(models, self.usage.optimizers(), counted, bool(self.devices))
+        held = INSPECTOR.of_models(models, self.usage_log.optimizers(), counted, bool(self.devices))
         # A model that is never called, such as an average of the weights, takes memory too.
         held += INSPECTOR.lasting(names.roots(names.stack(sys._getframe())), counted, bool(self.devices))
         kept = [each for each in self._held if each.phase != phase]
@@ -203,9 +203,11 @@ class Roots(ModelGroup, Device):
             device_name=accelerator.name_of(self.devices[0]) if self.devices else None,
             threads=torch.get_num_threads(),
             compilation=self.compiler.facts() if self.compiler and private_api.has_compiled() else None,
-            usage=self.usage.facts(self.devices),
             memory=Memory(self._held),
         )
+
+    def usage(self, loader_key: Hashable) -> Usage:
+        return self.usage_log.facts(self.devices, loader_key)
 
 
 def described_inputs(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:

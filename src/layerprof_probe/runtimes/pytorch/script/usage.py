@@ -6,7 +6,7 @@ import inspect
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,7 +29,6 @@ class _Loader:
     use: LoaderUse
     line: str | None
     samples: WorkersSamples
-    batches: int = 0
     costs: deque[Cost] = field(default_factory=lambda: deque(maxlen=MOST_BATCHES))
 
 
@@ -38,9 +37,10 @@ class UsageLog:
         self._usage = Usage()
         #: The lines that made loaders and optimizers.
         self._made_at: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
-        #: By their dataset's id.
-        self._loaders: dict[int, _Loader] = {}
-        self._batch: tuple[_Loader, Cost] | None = None
+        #: By their line and their dataset, since a script may make one anew in each epoch.
+        self._loaders: dict[Hashable, _Loader] = {}
+        self._key_of_iterator: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
+        self._batch: tuple[Hashable, Cost] | None = None
         self._optimizer_size = -1
         self._met: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -126,8 +126,11 @@ class UsageLog:
     def optimizers(self) -> list[tuple[str, Any]]:
         return [(type(each).__name__, each) for each in self._met if isinstance(each, torch.optim.Optimizer)]
 
-    def begin_epoch(self, loader: Any, samples: WorkersSamples) -> None:
-        known = self._loaders.get(id(loader.dataset))
+    def begin_epoch(self, loader: Any, iterator: Any, samples: WorkersSamples) -> None:
+        line = self._made_at.get(loader)
+        # One helper may make the loaders of several datasets.
+        key = (line, id(loader.dataset))
+        known = self._loaders.get(key)
         use = LoaderUse(
             loader.num_workers,
             isinstance(loader.dataset, torch.utils.data.IterableDataset),
@@ -136,21 +139,23 @@ class UsageLog:
             loader.prefetch_factor,
             known.use.epochs + 1 if known else 1,
         )
-        self._loaders[id(loader.dataset)] = (
-            replace(known, use=use) if known else _Loader(use, self._made_at.get(loader), samples)
-        )
+        self._loaders[key] = replace(known, use=use) if known else _Loader(use, line, samples)
+        self._key_of_iterator[iterator] = key
 
-    def begin_batch(self, dataset_id: int) -> None:
-        if loader := self._loaders.get(dataset_id):
-            loader.batches += 1
-            self._batch = None if loader.use.workers else (loader, Cost.now())
+    def begin_batch(self, iterator: Any) -> None:
+        key = self._key_of_iterator.get(iterator) if iterator is not None else None
+        self._batch = (key, Cost.now()) if key else None
 
-    def end_batch(self) -> None:
-        if self._batch:
-            self._batch[0].costs.append(self._batch[1].until_now())
-            self._batch = None
+    def end_batch(self) -> dict[Hashable, int]:
+        """Returns the time that was waited, by its loader's key."""
+        if self._batch is None:
+            return {}
+        (key, began), self._batch = self._batch, None
+        cost = began.until_now()
+        self._loaders[key].costs.append(cost)
+        return {key: cost.elapsed_ns}
 
-    def facts(self, devices: list[Any]) -> Usage:
+    def facts(self, devices: list[Any], loader_key: Hashable) -> Usage:
         usage = replace(self._usage, lines=dict(self._usage.lines), switches=list(self._usage.switches))
         if ANOMALY_DETECTION not in usage.switches:
             usage.lines.pop(Role.ANOMALY_DETECTION, None)
@@ -160,7 +165,7 @@ class UsageLog:
             usage.switches.append(CUDNN_BENCHMARK)
         free_bytes = accelerator.free_bytes(devices[0]) if devices else machine.free_memory_bytes()
         usage = replace(usage, free_bytes=free_bytes)
-        loader = max(self._loaders.values(), key=lambda each: each.batches, default=None)
+        loader = self._loaders.get(loader_key)
         if loader is None:
             return usage
         if loader.line:

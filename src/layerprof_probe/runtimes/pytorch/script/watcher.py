@@ -6,6 +6,7 @@ import functools
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
@@ -13,10 +14,11 @@ from types import CodeType, FrameType
 from typing import Any, Optional  # noqa: F401
 
 import torch
+import torch.fx.traceback
 from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
 
-from ....loading.frames import callers, owner_of
+from ....loading.frames import callers, is_ours, owner_of
 from ....protocol.messages import RangeKind
 from ....script.calls import Call, Priority, Signal, site_of
 from ....script.observer import CAPTURE, OWN_PROFILER, Observer
@@ -46,7 +48,7 @@ class Watcher:
     def __init__(self, observer: Observer, recorder: Callable[[Context, Roots], Recorder]) -> None:
         self._observer, self._roots = observer, Roots(recorder)
         self._compiled, self._optimizers = CompiledFunctions(observer, self._roots), Optimizers()
-        self._usage = self._roots.usage
+        self._usage = self._roots.usage_log
         self._entries: set[tuple[type, str]] = set()
         self._generating_code: set[CodeType] = set()
         #: The ids of the models that have generated before.
@@ -74,6 +76,7 @@ class Watcher:
         self._patch(torch, "compile", self._compiled.compile)
         self._patch(torch.utils.data.DataLoader, "__iter__", self._loader_start)
         self._patch(torch.amp.GradScaler, "step", self._scaler_step)
+        self._patch(torch.fx.traceback, "format_stack", _stack_for_anomalies)
         observer.cleanup.enter_context(patches.outermost_calls_given_to(self._outermost))
         for name in ("backward", "grad"):
             self._patch(torch.autograd, name, self._backward, self._compiled_backward)
@@ -147,15 +150,15 @@ class Watcher:
 
     def _loader_start(self, original: Function, loader: Any, /) -> Any:
         """Each epoch starts the workers again, unless they persist."""
-        self._usage.begin_epoch(loader, self._samples_of(id(loader.dataset)))
-        if not loader.num_workers:
-            return original(loader)
-        self._observer.open_range(WORKERS_START)
-        try:
-            with workers_sampled(self._samples_of(id(loader.dataset))):
-                return original(loader)
-        finally:
-            self._observer.close_range(WORKERS_START)
+        samples = self._samples_of(id(loader.dataset))
+        with ExitStack() as starting:
+            if loader.num_workers:
+                self._observer.open_range(WORKERS_START)
+                starting.callback(self._observer.close_range, WORKERS_START)
+                starting.enter_context(workers_sampled(samples))
+            iterator = original(loader)
+        self._usage.begin_epoch(loader, iterator, samples)
+        return iterator
 
     def _samples_of(self, dataset_id: int) -> WorkersSamples:
         return WorkersSamples(self._observer.folder / f"workers-{dataset_id}")
@@ -323,9 +326,10 @@ class Watcher:
         return original(range_)
 
     def _begin_batch(self, next_frame: FrameType) -> None:
-        workers, queued, dataset_id = private_api.loader_workers(next_frame)
+        iterator = next_frame.f_locals.get("self")
+        workers, queued, dataset_id = private_api.loader_workers(iterator)
         self._observer.loops.loader = Loader(workers, queued, self._samples_of(dataset_id)) if workers else Loader()
-        self._usage.begin_batch(dataset_id)
+        self._usage.begin_batch(iterator)
 
     def _describe_update(self, optimizer: Any) -> Call:
         self._usage.meet_optimizer(optimizer)
@@ -354,7 +358,7 @@ class Watcher:
         elif own := _range(str(range_.name)):
             self._observer.close_range(own)
             if own[1] is RangeKind.DATA and self._observer.is_followed and not self._observer.is_loading_data:
-                self._observer.do(self._usage.end_batch)
+                self._observer.do(lambda: self._observer.loops.waits_ns.update(self._usage.end_batch()))
         return result
 
     def _profiler_start(self, original: Function, own: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -400,3 +404,11 @@ def _is_being_traced() -> bool:
 def _has_instances(kind: Any) -> bool:
     """An optimizer marks its class's `step` as it is made."""
     return getattr(kind.step, "hooked", False) or any(map(_has_instances, kind.__subclasses__()))
+
+
+def _stack_for_anomalies(original: Function) -> list[str]:
+    """Anomaly detection formats the stack at each operator, so each frame of ours would make it look dearer."""
+    if torch.fx.traceback.has_preserved_node_meta():
+        return list(original())
+    theirs = [(frame, line) for frame, line in traceback.walk_stack(sys._getframe()) if not is_ours(frame.f_code)]
+    return traceback.StackSummary.extract(iter(theirs[::-1])).format()

@@ -15,9 +15,12 @@ from ....trial.seeds import SEED, own_stream
 from .. import private_api
 
 
-def fix(cleanup: ExitStack, when_batch_draws: Callable[[], None]) -> None:
+def seed(cleanup: ExitStack) -> None:
     torch.manual_seed(SEED)
     cleanup.enter_context(patched(torch, "seed", lambda original: _fixed_seed))
+
+
+def force(cleanup: ExitStack, when_batch_draws: Callable[[], None]) -> None:
     cleanup.enter_context(patched(torch.utils.data.DataLoader, "__iter__", _drawing_nothing))
     cleanup.enter_context(patched(torch.utils.data.RandomSampler, "__iter__", _shuffled_by_count()))
     cleanup.enter_context(_batches_seeded(when_batch_draws))
@@ -85,10 +88,10 @@ def _batches_seeded(when_drawn: Callable[[], None]) -> Iterator[None]:
 
     def wrap(original: Function) -> Function:
         def fetch(fetcher: Any, indexes: Any) -> Any:
-            seed, before = zlib.crc32(repr(indexes).encode()), torch.get_rng_state()
-            seeded = torch.default_generator.manual_seed(seed).get_state()
+            own, before = zlib.crc32(repr(indexes).encode()), torch.get_rng_state()
+            seeded = torch.default_generator.manual_seed(own).get_state()
             try:
-                with own_stream(seed) as has_drawn:
+                with own_stream(own) as has_drawn:
                     return original(fetcher, indexes)
             finally:
                 if any(has_drawn) or not torch.equal(seeded, torch.get_rng_state()):

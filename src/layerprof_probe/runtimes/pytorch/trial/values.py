@@ -37,7 +37,9 @@ class Values:
 
     def start(self) -> None:
         trial = self._trial
-        streams.fix(trial.for_good, self._note_draws)
+        streams.seed(trial.for_good)
+        if trial.request.forces_streams:
+            streams.force(trial.for_good, self._note_draws)
         self._changes.start()
         trial.observer.around_model = self._call
         trial.synchronise, trial.before_saving = lambda: accelerator.wait(self._devices), self._read_losses
