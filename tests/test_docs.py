@@ -53,6 +53,7 @@ def test_the_column_reference_is_current():
 def test_the_format_page_names_every_key_and_column():
     text = (ROOT / "docs/format.md").read_text(encoding="utf-8")
     assert [key for key in Manifest.__struct_fields__ if f"`{key}`" not in text] == []
+    tables = text.partition("## Tables")[2].splitlines()
     for table, columns in SCHEMAS.items():
-        line = next(line for line in text.splitlines() if line.startswith(f"| `{table}` |"))
+        line = next(line for line in tables if line.startswith(f"| `{table}` |"))
         assert [column for column in columns if f"`{column}`" not in line] == []

@@ -18,7 +18,7 @@ from ..._model.kernel_names import short
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind
 from ..._model.table import Table
-from ..measures.times import clock_is_too_coarse, layer_samples
+from ..measures.times import has_layers_too_quick, layer_samples
 from ..tables import summary
 from ..tables.catalogue import check_measured
 from ..tables.layers import all_layers, contents, is_quantised
@@ -105,7 +105,7 @@ def aligned(a: Recording, b: Recording) -> list[pl.DataFrame]:
     layers = [all_layers(side) for side in (a, b)]
     for recording, frame in zip((a, b), layers, strict=True):
         check_measured(recording)
-        if not frame.height or (frame["duration_us"].has_nulls() and not clock_is_too_coarse(recording)):
+        if not frame.height or (frame["duration_us"].has_nulls() and not has_layers_too_quick(recording)):
             raise InputError(
                 f"{recording.manifest.model} has no layer times to compare. Give a profile or a trace that has."
             )

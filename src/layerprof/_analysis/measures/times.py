@@ -108,7 +108,7 @@ def layer_times(recording: Recording) -> pl.DataFrame:
     times = _times_as_read(recording)
     if recording.manifest.is_live and recording.manifest.launch_times:
         return times.with_columns(pl.when(False).then(pl.col("duration_us", "low_us", "high_us", "raw_us")))
-    if recording.manifest.is_live and runtime(recording.manifest.runtime).has_running_means:
+    if _has_running_means(recording):
         is_timed = pl.col("raw_us") > 0
         times = times.with_columns(
             pl.when(is_timed).then(pl.col("duration_us", "host_us", "raw_us")),
@@ -118,6 +118,15 @@ def layer_times(recording: Recording) -> pl.DataFrame:
         return times
     is_resolved = pl.col("mean") >= RESOLVED_TICKS * pl.col("timer").clip(recording.manifest.clock_ns)
     return times.with_columns(pl.when(is_resolved).then(pl.col("duration_us", "low_us", "high_us", "host_us")))
+
+
+def _has_running_means(recording: Recording) -> bool:
+    return recording.manifest.is_live and runtime(recording.manifest.runtime).has_running_means
+
+
+def has_layers_too_quick(recording: Recording) -> bool:
+    """Whether a layer with no time was only quicker than the clock, so that the other layers' times still stand."""
+    return _has_running_means(recording) or clock_is_too_coarse(recording)
 
 
 @derived

@@ -10,7 +10,7 @@ from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind
 from ..._model.table import Table
-from ..measures.times import clock_is_too_coarse
+from ..measures.times import has_layers_too_quick
 from .layers import by_phase, has_phases, single_layers
 from .ranges import framework_outside_ranges
 
@@ -100,8 +100,8 @@ class _Tree:
 @derived
 def name_tree(recording: Recording) -> pl.DataFrame:
     """The table's columns, each node's `parent`, and its time in every phase, such as `optimizer_us`."""
-    layers, is_coarse = single_layers(recording), clock_is_too_coarse(recording)
-    if layers["name"].has_nulls() or (layers["duration_us"].has_nulls() and not is_coarse):
+    layers = single_layers(recording)
+    if layers["name"].has_nulls() or (layers["duration_us"].has_nulls() and not has_layers_too_quick(recording)):
         raise MissingData("Some layers in this source have no name or no time. Save its table with those columns.")
     tree = _Tree(recording.manifest.separator)
     generation = recording.manifest.generation

@@ -237,7 +237,7 @@ def _reconciled(result: Summary, recording: Recording) -> Summary:
         result,
         unattributed_us=result.latency_us - explained_us,
         explained_pct=100 * explained_us / result.latency_us,
-        timer_us=sum(layers["raw_us"] - layers["duration_us"]) + sum(framework["timer_us"]),
+        timer_us=float((layers["raw_us"] - layers["duration_us"]).sum()) + sum(framework["timer_us"]),
     )
 
 
