@@ -12,13 +12,14 @@ MXNET := $(if $(and $(OLD_PYTHON),$(filter x86_64,$(shell uname -m))),mxnet-env)
 demo: $(VENV)/.demo
 	$(BIN)/layerprof run demo -o demo.lprof
 
-# The tests start many processes, each of which would compile the source where PYTHONDONTWRITEBYTECODE is set.
+# Compiling all of every framework would take longer than installing it, so Python keeps what it compiles on first use.
+INSTALL := -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 test: test-env
-	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 quick: $(VENV)/.quick
-	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 2 --dist worksteal --ignore-glob '*/test_live_*' -m 'not heavy'
 
 check: $(VENV)/.dev
@@ -29,7 +30,7 @@ check: $(VENV)/.dev
 
 # With BASE, layerprof is measured against that revision of itself, and no other tool is needed.
 bench: $(VENV)/.dev $(if $(BASE),,$(MXNET) .venv-peers/.ready)
-	$(if $(BASE),,$(BIN)/python -m pip install --quiet torchlens==2.36.1 nncf==3.4.0 scikit-image)
+	$(if $(BASE),,$(BIN)/python $(INSTALL) torchlens==2.36.1 nncf==3.4.0 scikit-image)
 	$(BIN)/python benchmarks $(if $(BASE),--base $(BASE))
 
 test-env: $(VENV)/.dev $(MXNET)
@@ -38,26 +39,26 @@ mxnet-env: .venv-mxnet/.ready
 
 .venv-mxnet/.ready: requirements-mxnet.txt
 	$(or $(OLD_PYTHON),$(error MXNet needs Python 3.9, 3.10 or 3.11 on the PATH)) -m venv .venv-mxnet
-	.venv-mxnet/bin/python -m pip install --quiet -r requirements-mxnet.txt
-	.venv-mxnet/bin/python -m pip install --quiet --no-deps gluoncv==0.10.5
+	.venv-mxnet/bin/python $(INSTALL) -r requirements-mxnet.txt
+	.venv-mxnet/bin/python $(INSTALL) --no-deps gluoncv==0.10.5
 	touch $@
 
 .venv-peers/.ready:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet HolisticTraceAnalysis==0.5.0 torch-tb-profiler==0.4.3
+	.venv-peers/bin/python $(INSTALL) HolisticTraceAnalysis==0.5.0 torch-tb-profiler==0.4.3
 	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[onnx]"
+	$(BIN)/python $(INSTALL) -e ".[onnx]"
 	touch $@
 
 $(VENV)/.quick: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet pytest pytest-xdist hypothesis -e .
+	$(BIN)/python $(INSTALL) pytest pytest-xdist hypothesis -e .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt -e ".[torch,onnx,cluster]"
+	$(BIN)/python $(INSTALL) -r requirements-dev.txt -e ".[torch,onnx,cluster]"
 	touch $@

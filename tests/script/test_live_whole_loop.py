@@ -11,6 +11,7 @@ from torch import nn
 import layerprof
 from layerprof._measure.script import in_process
 from layerprof_probe import machine
+from layerprof_probe.memory.watch import Watch
 from layerprof_probe.script import lookout
 from layerprof_probe.script.observer import Observer
 
@@ -33,6 +34,8 @@ def clock(monkeypatch):
     monkeypatch.setattr(machine, "core_wait_ns", lambda: None)
     # Its samples go by real time.
     monkeypatch.setattr(lookout, "INTERVAL_SECONDS", 1000)
+    # Each look would walk all that pytest holds.
+    monkeypatch.setattr(Watch, "_look", lambda *_: None)
     return own
 
 
@@ -195,11 +198,13 @@ def test_the_time_bounds_a_recording_once_every_pass_has_a_step(clock):
     assert recording.profile.table("layers")["flops"].item() > 0
 
 
-def test_a_model_and_an_optimizer_that_are_new_in_each_turn_are_one_loop():
+def test_a_model_and_an_optimizer_that_are_new_in_each_turn_are_one_loop(clock):
+    kept = []
     with layerprof.record() as recording:
         for _ in range(80):
-            model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+            model = nn.Sequential(Costly(clock, 1), nn.ReLU())
             optimizer = torch.optim.SGD(model.parameters())
+            kept.append(optimizer)
             model(X).sum().backward()
             optimizer.step()
     assert recording.profile.table("loop").filter(kind="steps")["calls"].item() > 60

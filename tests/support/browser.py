@@ -84,7 +84,9 @@ class Tab:
         self.panel = self.page.locator("#panel")
 
     def ready(self, name=None):
-        self.page.wait_for_selector(f"body[data-ready='{name}']" if name else "body[data-ready]")
+        # Waiting for a selector would soon look only twice a second.
+        selector = f"body[data-ready='{name}']" if name else "body[data-ready]"
+        self.page.wait_for_function("selector => !!document.querySelector(selector)", arg=selector, polling=10)
         return self
 
     def open(self, path, fragment=""):

@@ -1,4 +1,4 @@
-"""Starts the probe's processes by forking a Python that has imported PyTorch already, which saves seconds each time.
+"""Starts the probe's processes by forking a Python that has imported the framework, which saves seconds each time.
 
 Only commands that run in the test's own process get it. One that is given a process of its own starts cold ones.
 """
@@ -18,8 +18,9 @@ from pathlib import Path
 
 TORCH = ("torch", "torch._dynamo")
 TRANSFORMERS = (*TORCH, "transformers.modeling_utils", "transformers.models.auto.modeling_auto")
+TENSORFLOW = ("tensorflow", "keras")
 #: These are read as the frameworks are imported, so each set of values has its own Python.
-READ_AT_IMPORT = ("OMP_", "MKL_", "ONEDNN_", "PYTHON", "TORCH", "HF_", "XDG_", "SIM_")
+READ_AT_IMPORT = ("OMP_", "MKL_", "ONEDNN_", "PYTHON", "TORCH", "HF_", "XDG_", "SIM_", "TF_CPP", "TF_ENABLE", "KERAS_")
 
 
 class Subprocess:
@@ -59,8 +60,17 @@ def _modules_of(target, working_folder):
         return ()
     if target.startswith("hf:"):
         return TRANSFORMERS
-    file = Path(working_folder or "", target.partition(":")[0])
+    name = target.partition(":")[0]
+    file = Path(working_folder or "", name)
+    if name == "keras" or file.suffix in (".keras", ".h5", ".pb") or (file / "saved_model.pb").exists():
+        return TENSORFLOW
+    if file.suffix in (".pt", ".pt2"):
+        return TORCH
+    if file.suffix != ".py" and "/" not in name:
+        file = Path(working_folder or "", name.replace(".", "/") + ".py")
     source = file.read_bytes() if file.suffix == ".py" and file.is_file() else b""
+    if b"\nimport tensorflow" in source:
+        return TENSORFLOW
     if b"tensorflow" in source or b"torch" not in source:
         return ()
     return TRANSFORMERS if b"\nfrom transformers" in source or b"\nimport transformers" in source else TORCH
@@ -103,7 +113,7 @@ class Forked:
             os.kill(self.pid, number)
 
 
-@functools.lru_cache(6)
+@functools.lru_cache(8)
 def _server(modules, settings):
     """It ends when its socket is closed."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

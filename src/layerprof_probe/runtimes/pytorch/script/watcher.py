@@ -73,6 +73,7 @@ class Watcher:
         self._roots.on_new_device = self._patch_graphs
         self._patch_graphs()
         self._usage.start(self._patch, observer.on_import)
+        self._patch(torch.optim.Optimizer, "__init__", self._optimizers.making)
         self._patch(torch, "compile", self._compiled.compile)
         self._patch(torch.utils.data.DataLoader, "__iter__", self._loader_start)
         self._patch(torch.amp.GradScaler, "step", self._scaler_step)
