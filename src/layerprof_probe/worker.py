@@ -19,7 +19,7 @@ from .inputs import shared_inputs
 from .inputs.dataset import Preparer
 from .inputs.examples import home_of
 from .inputs.media import Kind
-from .loading import dependencies, model_code, models
+from .loading import dependencies, labels, model_code, models
 from .loading.packages import require
 from .memory.holders import at_failure
 from .protocol.collector import collections_rare, old_objects_frozen
@@ -50,7 +50,7 @@ class Worker:
         self._live, self._progress, self._pause = live, progress, pause
         self._files_read: set[str] = set()
         self._known_spec: Spec | None = None
-        self._preparer: Preparer | None = None
+        self._preparers: dict[str, Preparer] = {}
 
     def close(self) -> None:
         """Puts back whatever was changed in this process."""
@@ -73,8 +73,9 @@ class Worker:
         self, home: str, fixed_tokens: int | None, kind: str, items: list[str], names: list[str], files: list[str]
     ) -> list[str]:
         """Writes a dataset's items as files of inputs, and returns the names of those that were cut to fit."""
-        self._preparer = self._preparer or Preparer(home, fixed_tokens, self._context.request, self._context.notes)
-        return self._preparer.write(Kind(kind), items, names, files)
+        if home not in self._preparers:
+            self._preparers[home] = Preparer(home, fixed_tokens, self._context.request, self._context.notes)
+        return self._preparers[home].write(Kind(kind), items, names, files)
 
     def processor(self, tracks_files: bool) -> str | None:
         """That of a model which is code. It runs that code, but gives the model no inputs yet."""
@@ -89,6 +90,11 @@ class Worker:
         self._workload = self._spec.open(context, self._live)
         self._bursts = Bursts(self._workload)
         return Loaded(self._spec.name, self._workload.has_values, machine.peak_memory_bytes())
+
+    def label_names(self) -> list[str]:
+        model = self._context.request.model
+        is_code = self._live is not None and (not model or model_code.parse(model) is not None)
+        return labels.names_of(self._spec.processor(self._live) if self._live and is_code else model)
 
     def dependencies(self) -> Dependencies:
         return dependencies.so_far(self._files_read)

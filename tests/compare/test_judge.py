@@ -208,6 +208,15 @@ def test_what_is_taken_for_padding_is_said_if_it_differs_and_is_never_boxes():
     assert judged([({"boxes": a}, {"boxes": b})], mask).closeness is Closeness.DIFFERENT
 
 
+def test_a_decoders_outputs_have_the_decoders_padding():
+    a = np.random.default_rng(0).normal(size=(1, 6, 8))
+    b = a * np.array([1, 1, 1, -1, 1, 0])[:, None]
+    inputs = {"attention_mask": np.array([[1, 1, 0, 0, 0, 0]]), "decoder_input_ids": np.ones((1, 6), int)}
+    for mask, closeness in [([1] * 5 + [0], Closeness.DIFFERENT), ([1] * 3 + [0] * 3, Closeness.SAME)]:
+        assert judged([(a, b)], inputs | {"decoder_attention_mask": np.array([mask])}).closeness is closeness
+    assert judged([(a, b)], inputs).closeness is Closeness.DIFFERENT
+
+
 def test_padding_is_not_compared():
     a = np.random.default_rng(0).normal(size=(1, 6, 8))
     b, mask = a.copy(), np.array([[1, 1, 1, 1, 0, 0]])

@@ -42,13 +42,33 @@ def models(cli):
     return ["a.onnx", "b.onnx"]
 
 
-def test_sentences_go_through_the_processor_and_changed_labels_come_first(cli, models):
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(WORDS)}, "[UNK]"))
+def save_processor(home, words=WORDS):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    (home := cli.folder / "processor").mkdir()
+    home.mkdir()
     tokenizer.save(str(home / "tokenizer.json"))
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "[PAD]", "unk_token": "[UNK]"}
     (home / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def test_what_is_saved_beside_equal_weights_is_compared_too(cli, models):
+    forms = {"a": (WORDS, ["no", "yes"]), "words": ([*WORDS[:2], "bad", "good", "plain"], ["NO", "YES"])}
+    for name, (words, labels) in (forms | {"labels": (WORDS, ["yes", "no"])}).items():
+        save_processor(cli.folder / name, words)
+        classifier(cli.folder / name / "model.onnx", plain=0.01)
+        (cli.folder / name / "config.json").write_text(json.dumps({"id2label": dict(enumerate(labels))}))
+    (cli.folder / "s.txt").write_text("\n".join(SENTENCES))
+    for other, dataset, expected in [
+        ("words", "s.txt", "B changes 4 of 5 labels"),
+        ("labels", "examples", "class 0 is “no” in A, and “yes” in B"),
+    ]:
+        asked = ["--dataset", dataset, "--only", "outputs", "--fail-on", "top1<99"]
+        done = cli("compare", "a/model.onnx", f"{other}/model.onnx", *asked, status=1)
+        assert expected in " ".join((done.stdout + done.stderr).split())
+
+
+def test_sentences_go_through_the_processor_and_changed_labels_come_first(cli, models):
+    save_processor(cli.folder / "processor")
     (cli.folder / "s.txt").write_text("\r\n\r\n".join(SENTENCES), encoding="utf-8-sig")
     classifier(cli.folder / "b.onnx", plain=-0.01, length=6)
     command = ["compare", *models, "--dataset", "s.txt", "--only", "outputs", "--fail-on", "top1<99"]

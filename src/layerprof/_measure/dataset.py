@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
+from layerprof_probe.inputs import shared_inputs
 from layerprof_probe.inputs.media import IMAGE_SUFFIXES, SOUND_SUFFIXES, Kind
 from layerprof_probe.loading import hub, model_code
 from layerprof_probe.protocol.amounts import size
@@ -121,19 +124,59 @@ def prepare(
         # The user's code must be the first to import its framework, since it may set that up.
         runner.processor_of(loading[place])
     fixed_tokens = min((each.fixed_tokens for each in wants if each.fixed_tokens), default=None)
-    cut: list[str] = []
-    for piece in [examples[:1], *(examples[first : first + PIECE] for first in range(1, len(examples), PIECE))]:
-        runner.report("Preparing the examples", int(piece[0].file.stem), len(examples))
-        names, files = [each.name for each in piece], [str(each.file) for each in piece]
-        arguments = (home, fixed_tokens, dataset.kind.value, [dataset.items[name] for name in names], names, files)
-        cut += runner.ask_unloaded(loading[place], list[str], "prepare", *arguments)
-        if piece[0] is examples[0]:
-            _check_room(examples)
+    preparer = _Preparer(dataset, runner, loading[place], fixed_tokens)
+    cut = preparer.write(home, examples)
     if dataset.kind is not Kind.TEXT:
         _check_not_all_alike(list(dataset.items.values()), examples)
     if cut:
         dataset.notes.append(comparison_notes.examples_cut(len(cut), len(examples), cut[0]))
+    others_home = wants[-1].processor
+    if not processor and others_home and others_home != home:
+        examples = _with_others_files(preparer, others_home, examples)
     return loading, examples
+
+
+@dataclass(frozen=True)
+class _Preparer:
+    dataset: Dataset
+    runner: Runner
+    #: The variant in whose process it runs.
+    variant: Variant
+    fixed_tokens: int | None
+
+    def write(self, home: str, examples: Sequence[Example]) -> list[str]:
+        """Returns the names of those that were cut to fit."""
+        assert self.dataset.kind
+        cut: list[str] = []
+        for piece in [examples[:1], *(examples[first : first + PIECE] for first in range(1, len(examples), PIECE))]:
+            self.runner.report("Preparing the examples", int(piece[0].file.stem), len(examples))
+            names, files = [each.name for each in piece], [str(each.file) for each in piece]
+            items = [self.dataset.items[name] for name in names]
+            arguments = (home, self.fixed_tokens, self.dataset.kind.value, items, names, files)
+            cut += self.runner.ask_unloaded(self.variant, list[str], "prepare", *arguments)
+            if piece[0] is examples[0]:
+                _check_room(examples)
+        return cut
+
+
+def _with_others_files(preparer: _Preparer, home: str, examples: Sequence[Example]) -> list[Example]:
+    """A model is shipped with its processor, so a change in that is one that its users see."""
+    folder, notes = preparer.runner.new_folder(), preparer.dataset.notes
+    own = [Example(each.name, folder / each.file.name) for each in examples]
+    try:
+        preparer.write(home, own)
+    except InputError as error:
+        notes.append(comparison_notes.own_processor_unusable(error.message))
+        return list(examples)
+    differing = {each.name: each.file for each, first in zip(own, examples, strict=True) if _differ(first, each)}
+    if differing:
+        notes.append(comparison_notes.processors_differ(len(differing), len(examples), next(iter(differing))))
+    return [replace(each, others_file=differing.get(each.name)) for each in examples]
+
+
+def _differ(a: Example, b: Example) -> bool:
+    ours, theirs = (shared_inputs.read(str(each.file)) for each in (a, b))
+    return not all(np.array_equal(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
 
 
 def _home(runner: Runner, variants: Sequence[Variant], wants: Sequence[Wants]) -> tuple[int, str]:

@@ -78,6 +78,12 @@ class Example:
     name: str
     #: A .npz file.
     file: Path
+    #: For the variants after the first, where their own processor makes other inputs of it.
+    others_file: Path | None = None
+
+    @property
+    def for_others(self) -> "Example":
+        return Example(self.name, self.others_file or self.file)
 
 
 @contextmanager
@@ -151,7 +157,10 @@ class Runner:
             files = [[folder / f"{place}-{row}.npz" for row in range(len(piece))] for place in range(len(variants))]
             for variant, own in zip(variants, files, strict=True):
                 self.report(variant.labelled("Running the examples"), done, len(examples))
-                self.write_outputs(variant, piece, own, () if own is files[0] else files[0])
+                if own is files[0]:
+                    self.write_outputs(variant, piece, own)
+                else:
+                    self.write_outputs(variant, [each.for_others for each in piece], own, files[0])
             example_bytes = sum(own[-1].stat().st_size for own in files)
             yield from map(list, zip(*files, strict=True))
             shutil.rmtree(folder)

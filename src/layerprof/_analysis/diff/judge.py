@@ -44,9 +44,10 @@ class Judge:
         return self._b_values / self._a_values if self._a_values else None
 
     def add(self, name: str, a: Arrays, b: Arrays, inputs: Arrays, metric: float | None = None) -> None:
-        generated, padding = None, _padding(inputs)
+        generated, paddings = None, {output: _padding(inputs, output) for output in a}
         if self._is_generation:
-            generated, padding = generation_judge.generated(a, b, self._tokens), a[TOKENS] == END_OF_TEXT
+            generated = generation_judge.generated(a, b, self._tokens)
+            paddings = dict.fromkeys(a, a[TOKENS] == END_OF_TEXT)
             a, b = ({key: array for key, array in side.items() if key not in (TOKENS, TEXT)} for side in (a, b))
         pairs = paired(a, b)
         self._check_readable(a, b)
@@ -63,7 +64,8 @@ class Judge:
         sizes = {size for array in spread_out for size in array.shape[1:] if size > MOST_CHANNELS}
         context = Context(len(self._examples), sizes, self._batch if all(len(each) == 1 for each in rows) else 1)
         seen = [
-            self._add_output(name, ours, theirs, a[ours], b[theirs], padding, context) for ours, theirs in pairs.items()
+            self._add_output(name, ours, theirs, a[ours], b[theirs], paddings[ours], context)
+            for ours, theirs in pairs.items()
         ]
         if metric is not None:
             self._metric.add(metric)
@@ -144,8 +146,14 @@ def paired(a: Arrays, b: Arrays) -> dict[str, str]:
     return pairs
 
 
-def _padding(inputs: Arrays) -> Any:
-    mask = inputs.get("attention_mask")
+def _padding(inputs: Arrays, output: str) -> Any:
+    """Where a model takes several sequences, an output's tokens are a decoder's, or else nothing says whose."""
+    sequences = [name for name in inputs if name.endswith(("input_ids", "attention_mask"))]
+    prefixes = {name.removesuffix("input_ids").removesuffix("attention_mask") for name in sequences}
+    if not prefixes <= {"", "decoder_", "global_"}:
+        return None
+    is_decoders = "decoder_" in prefixes and not output.startswith("encoder")
+    mask = inputs.get("decoder_attention_mask" if is_decoders else "attention_mask")
     return mask == 0 if mask is not None and mask.ndim == 2 and mask.dtype.kind in "iub" else None
 
 

@@ -132,9 +132,32 @@ def output_unreadable(side: str, output: str, type_name: str) -> str:
 @warning
 def padding_differs(output: str, example: str) -> str:
     return (
-        f"In “{output}”, A and B differ{_on(example)} at positions that attention_mask marks as padding, and those "
+        f"In “{output}”, A and B differ{_on(example)} at positions that the attention mask marks as padding, and those "
         "were not judged. If its second axis is not one of tokens, compare on examples that have no padding."
     )
+
+
+@warning
+def processors_differ(count: int, total: int, example: str) -> str:
+    return (
+        f"B's own processor makes other inputs than A's for {count:,} of {total:,} examples, such as {example}. B's "
+        "outputs are those on its own inputs. To compare the weights alone, name one processor with --processor."
+    )
+
+
+@warning
+def own_processor_unusable(reason: str) -> str:
+    return f"B was given A's inputs, so its own processor is not checked. {reason}"
+
+
+@warning
+def labels_moved(number: int, a_name: str, b_name: str) -> str:
+    return f"B's labels are in another order: in config.json, class {number} is “{a_name}” in A, and “{b_name}” in B."
+
+
+@warning
+def labels_renamed(number: int, a_name: str, b_name: str) -> str:
+    return f"B's config.json names the classes differently: class {number} is “{a_name}” in A, and “{b_name}” in B."
 
 
 @warning

@@ -17,6 +17,9 @@ from ..text import tuning_notes as says
 
 #: In standard errors. With the first, about 1 choice in 100 misses on other examples. The second settles it early.
 MARGIN, SURE = 2, 3
+#: Examples are seldom independent, as crops of one photograph are not. So however many there are, the error's power on
+#: others is taken to be uncertain by this share.
+DRIFT = 0.06
 #: The fewest examples on which a figure that is no count is settled in a variant's favour.
 FEWEST_TO_PASS = 64
 #: With no rule, class scores must keep this share of their labels.
@@ -179,6 +182,10 @@ def _measured(rule: Rule, accuracy: Accuracy, margin: float) -> _Figure:
     if rule.metric == "cosine" and own and statistics.fmean(own) < value:
         value = statistics.fmean(own)
         found = says.mean_cosine_is(value)
+    if rule.metric == "cosine" and math.isfinite(value):
+        error = math.hypot(error, DRIFT * (1 - value))
+    elif rule.metric == "sqnr":
+        error = math.hypot(error, 10 * math.log10(1 + DRIFT))
     return _Figure(rule, value, error, found, margin)
 
 

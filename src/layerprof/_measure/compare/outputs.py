@@ -24,14 +24,29 @@ def judged(
     rules: Sequence[Rule],
 ) -> tuple[Accuracy, float | None]:
     """With the number of B's output values over A's."""
-    a, b = (runner.steadiness(side, examples[0]) for side in sides)
+    a, b = runner.steadiness(sides[0], examples[0]), runner.steadiness(sides[1], examples[0].for_others)
     judge = judge_for(sides[0], rules)
     for example, files in zip(examples, runner.outputs(sides, examples), strict=True):
         inputs, ours, theirs = (shared_inputs.read(str(file)) for file in (example.file, *files))
         value = metrics.measured(metric, example.name, ours, theirs, inputs) if metric else None
         judge.add(example.name, ours, theirs, inputs, value)
     is_one_runtime = runner.loaded(sides[0]).runtime == runner.loaded(sides[1]).runtime
-    return allowing_for_noise(judge.result(), a, b, is_one_runtime), judge.output_share
+    accuracy = allowing_for_noise(judge.result(), a, b, is_one_runtime)
+    names = (runner.ask(side, list[str], "label_names") for side in sides)
+    return _with_label_names(accuracy, *names), judge.output_share
+
+
+def _with_label_names(accuracy: Accuracy, a: Sequence[str], b: Sequence[str]) -> Accuracy:
+    """Equal scores give other answers if the names have changed places."""
+    ours, theirs = ([name.casefold() for name in side] for side in (a, b))
+    changed = [place for place, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y]
+    if not changed:
+        return accuracy
+    moved = [place for place in changed if theirs[place] in ours and ours[place] in theirs]
+    first = (moved or changed)[0]
+    if moved:
+        return replace(accuracy, faults=[notes.labels_moved(first, a[first], b[first]), *accuracy.faults])
+    return replace(accuracy, notes=[*accuracy.notes, notes.labels_renamed(first, a[first], b[first])])
 
 
 def judge_for(reference: Variant, rules: Sequence[Rule]) -> Judge:
