@@ -66,7 +66,7 @@ def test_a_frozen_profile_opens_with_the_same_tables(path, tmp_path):
     tables = json.loads(gzip.decompress(path.with_suffix(".json.gz").read_bytes()))
     manifest = profile._recording.manifest
     corrected = CORRECTED_SINCE_0_1 if manifest.layerprof_version == "0.1.0" else set()
-    assert {"summary", "layers"} <= tables.keys()
+    assert "summary" in tables and len(tables) > 3
     for name, rows in tables.items():
         found = profile.table(name).to_dicts()
         if name == "findings":

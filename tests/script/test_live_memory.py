@@ -6,6 +6,9 @@ import sys
 import pytest
 
 import layerprof
+from layerprof_probe.memory import heap, roots
+from layerprof_probe.memory.watch import Watch
+from layerprof_probe.protocol.memory import Keeper
 
 LEAKY = """\
 import collections, copy, io, random
@@ -67,6 +70,21 @@ def test_leaks_are_named_and_what_only_fills_is_not(cli):
     holders, weights = layerprof.load(cli.folder / "leaky.lprof").table("holders"), 2 * 257 * 256 * 4
     by_kind = dict(holders.select("kind", "bytes").group_by("kind").sum().rows())
     assert by_kind["weights"] == 2 * weights and by_kind["optimizer"] >= 2 * weights
+
+
+@pytest.mark.parametrize("is_given_back", [False, True])
+def test_growth_with_no_holder_must_last(monkeypatch, is_given_back):
+    level, watch = [0], Watch()
+    monkeypatch.setattr(heap, "in_use_bytes", lambda: level[0])
+    monkeypatch.setattr(roots, "roots", lambda frames: [])
+    for step in range(1, 40):
+        watch.begin_step(is_plain=True)
+        level[0] += 100_000
+        watch.end_step(step, 1, was_plain=True, script_ns=10**15)
+        level[0] -= 100_000 * is_given_back
+    watch.close()
+    unheld = [each.bytes_per_step for each in watch.result(False).growth if each.keeper is Keeper.NOTHING]
+    assert unheld == ([] if is_given_back else [pytest.approx(100_000, rel=0.05)])
 
 
 @pytest.mark.parametrize("phase", ["forward", "backward"])

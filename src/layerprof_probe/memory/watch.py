@@ -36,6 +36,8 @@ class Watch:
         #: The host's and the device's counters at the end of our own work, and their changes over unprofiled steps.
         self._counters: tuple[int | None, int | None] | None = None
         self._changes: tuple[list[int], list[int]] = ([], [])
+        #: For each change, its step and what the counter came to.
+        self._levels: tuple[list[tuple[int, int]], list[tuple[int, int]]] = ([], [])
 
     def close(self) -> None:
         self._cycles.close()
@@ -45,8 +47,12 @@ class Watch:
         self._step, self._input_size = step, input_size
         self._input_sizes.add(input_size)
         if self._counters and was_plain:
-            for changes, before, after in zip(self._changes, self._counters, self._read_counters()):
-                changes += [] if before is None or after is None else [after - before]
+            for changes, levels, before, after in zip(
+                self._changes, self._levels, self._counters, self._read_counters()
+            ):
+                if before is not None and after is not None:
+                    changes.append(after - before)
+                    levels.append((step, after))
         self._counters = None
         self._may_count = self._counting_ns <= COUNTING_SHARE * script_ns
 
@@ -110,7 +116,8 @@ class Watch:
             named = sum((each.bytes_per_step or 0) + 2 * NODE_BYTES * each.nodes_per_step for each in found)
             recent = changes[len(changes) // 3 :]
             rate = min(statistics.median(recent), statistics.mean(recent)) - 1.25 * max(seen, named)
-            if rate >= least and 4 * sum(each > least / 2 for each in recent) >= 3 * len(recent):
+            is_steady = 4 * sum(each > least / 2 for each in recent) >= 3 * len(recent)
+            if rate >= least and is_steady and _keeps_rising(self._levels[is_on_device][-len(recent) :], rate):
                 rate = statistics.median(recent) - max(seen, named)
                 return [Growth("no holder that Python can see", Keeper.NOTHING, rate, is_on_device=bool(is_on_device))]
         return []
@@ -122,6 +129,12 @@ class Watch:
         # What is replaced in each step is among the step's own allocations.
         lasting = [each for each in holders if _is_lasting(each, later)]
         return variables(lasting, is_on_device)
+
+
+def _keeps_rising(levels: list[tuple[int, int]], rate: float) -> bool:
+    """What the counted steps take may be given back between them."""
+    first, middle, last = levels[0], levels[len(levels) // 2], levels[-1]
+    return all(b[1] - a[1] >= rate / 2 * (b[0] - a[0]) for a, b in ((first, middle), (middle, last)))
 
 
 def _is_lasting(holder: Holder, later: dict[str, Holder]) -> bool:

@@ -37,6 +37,8 @@ class Distance:
     worst_loss: float | None = None
     is_training: bool = False
     loss_steps: int = 0
+    #: How many of the first losses are equal.
+    equal_steps: int = 0
 
     @property
     def is_known(self) -> bool:
@@ -62,6 +64,7 @@ def distance(a: Sequence[StepValues], b: Sequence[StepValues]) -> Distance:
         worst_loss=max(errors, default=None),
         is_training=bool(trained or losses),
         loss_steps=len(losses),
+        equal_steps=next((step for step, error in enumerate(errors) if error), len(errors)),
     )
 
 
@@ -102,13 +105,24 @@ def agreement(a: Sequence[TrialResult], b: Sequence[TrialResult]) -> Note:
     as_written, forced = distance(a[0].steps, b[0].steps), distance(a[-1].steps, b[-1].steps)
     own = distance(a[-1].steps, a[min(1, len(a) - 1)].steps)
     note = _agreement(as_written, own, a[0].model_draws)
-    if _beyond(as_written, Effect.ROUNDING, own) and as_written.is_known and len(a) > 1:
-        when_forced = _agreement(forced, own, a[0].model_draws)
-        if when_forced.warning:
-            return when_forced
-        if not _beyond(forced, Effect.ROUNDING, own) or note.warning:
-            return says.random_numbers_differ(100 * (as_written.mean_loss or as_written.first or 0), when_forced.text)
+    if len(a) == 1 or not as_written.is_known or _only_rounds(as_written, own):
+        return note
+    when_forced = _agreement(forced, own, a[0].model_draws)
+    if when_forced.warning:
+        return when_forced
+    if note.warning or _only_rounds(forced, own):
+        return says.random_numbers_differ(100 * (as_written.mean_loss or as_written.first or 0), when_forced.text)
     return note
+
+
+def _only_rounds(found: Distance, own: Distance) -> bool:
+    return not _beyond(found, Effect.ROUNDING, own) and not _drifts(found, Effect.ROUNDING, own)
+
+
+def _drifts(found: Distance, effect: Effect, own: Distance) -> bool:
+    """Rounding shows from the first steps on. Losses that were equal for longer have parted for another reason."""
+    limit = LOSS_LIMITS[Effect.NONE if found.equal_steps > 2 * EARLY_STEPS and not found.first else effect]
+    return (found.worst_loss or 0) > max(limit, OWN_SCATTER * (own.worst_loss or 0))
 
 
 def _agreement(found: Distance, own: Distance, model_draws: bool) -> Note:
@@ -118,12 +132,15 @@ def _agreement(found: Distance, own: Distance, model_draws: bool) -> Note:
         return says.values_not_checked()
     if why := _beyond(own, Effect.PRECISION, Distance()):
         return says.script_is_not_repeatable(why.text)
-    if not _beyond(found, Effect.NONE, Distance()):
+    if not _beyond(found, Effect.NONE, Distance()) and not _drifts(found, Effect.NONE, Distance()):
         return says.values_are_the_same(what, found.loss_steps)
     if why := _beyond(found, Effect.ROUNDING, own) and _beyond(found, Effect.PRECISION, own):
         return says.values_do_not_agree(what, why.text, model_draws)
-    is_rounding = not _beyond(found, Effect.ROUNDING, own)
-    return says.values_agree(what, 100 * (found.worst_loss or 0), 100 * (found.first or 0), is_rounding)
+    loss_pct, first_pct = 100 * (found.worst_loss or 0), 100 * (found.first or 0)
+    effect = Effect.PRECISION if _beyond(found, Effect.ROUNDING, own) else Effect.ROUNDING
+    if _drifts(found, effect, own):
+        return says.losses_drift_apart(loss_pct, found.loss_steps, 0 if found.first else found.equal_steps)
+    return says.values_agree(what, loss_pct, first_pct, effect is Effect.ROUNDING, found.loss_steps)
 
 
 def _difference(a: float, b: float) -> float:

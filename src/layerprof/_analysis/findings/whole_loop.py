@@ -41,7 +41,8 @@ def _scaled(findings: list[Finding], row: dict[str, Any], cost_us: float) -> Ite
     """Their layers are the activity's, and no rows of the steps' table."""
     for each in findings:
         share = min(1, each.stake_pct / 100)
-        if each.cost_us and share * row["loop_pct"] >= LEAST_PCT:
+        # A large layer is the steps' to name, since it is most often the same model.
+        if each.cost_us and each.kind is not FindingKind.DOMINANT_LAYER and share * row["loop_pct"] >= LEAST_PCT:
             seen = evidence.within_activity(row["loop_pct"], row["name"], each.evidence.text)
             figures = {"stake_pct": share * row["loop_pct"], "cost_us": share * cost_us}
             gain_us = each.gain_us and each.gain_us / each.cost_us * share * cost_us

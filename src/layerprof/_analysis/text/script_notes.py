@@ -63,11 +63,25 @@ def values_are_the_same(what: str, steps: int) -> str:
 
 
 @note
-def values_agree(what: str, loss_pct: float, first_pct: float, is_rounding: bool) -> str:
+def values_agree(what: str, loss_pct: float, first_pct: float, is_rounding: bool, steps: int) -> str:
     how = "as closely as rounding allows" if is_rounding else "only as closely as a lower precision would"
     if what != "losses":
         return f"The {what} agree {how}: to {_pct(first_pct)}."
-    return f"The losses agree {how}: to {_pct(loss_pct)}, and the first step's gradients to {_pct(first_pct)}."
+    return (
+        f"The losses of {plural(steps, 'step')} agree {how}: to {_pct(loss_pct)}, and the first step's gradients to "
+        f"{_pct(first_pct)}."
+    )
+
+
+@warning
+def losses_drift_apart(worst_pct: float, steps: int, equal_steps: int) -> str:
+    apart = f"by up to {_pct(worst_pct)} within {plural(steps, 'step')}"
+    if equal_steps > 1:
+        return f"B does not train as A does. The losses are equal for {equal_steps:,} steps, and then differ, {apart}."
+    return (
+        f"The losses agree at first, and then drift apart, {apart}. Rounding can grow like that, and so can a change "
+        "in training: check a longer run."
+    )
 
 
 @warning

@@ -5,8 +5,8 @@ from ..._model.topics import FindingKind
 
 REMEDIES = {
     FindingKind.TOO_MANY_THREADS: "Call tf.config.threading.set_intra_op_parallelism_threads({cores}).",
-    FindingKind.WAITING_FOR_DATA: "End the dataset with .prefetch(tf.data.AUTOTUNE), and give .map() "
-    "num_parallel_calls.",
+    FindingKind.WAITING_FOR_DATA: "End a tf.data dataset with .prefetch(tf.data.AUTOTUNE), and give .map() "
+    "num_parallel_calls. Give a Keras PyDataset more workers. A generator runs in one thread, so make it cheaper.",
     FindingKind.HOST_BOUND: "Use a larger batch, or fewer launches: tf.function(jit_compile=True), or "
     "steps_per_execution.",
     **dict.fromkeys(
