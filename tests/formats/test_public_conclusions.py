@@ -80,6 +80,12 @@ def test_prefill_by_shapes(load):
     assert attention["gflops_per_s"] == approx(231_000, rel=0.005)
 
 
+def test_sharded_embeddings_get_advice_on_their_own_collectives(public):
+    found = public("kineto/embedding-ranks").table("findings")
+    assert found["finding"][:2].to_list() == ["exposed communication", "host-bound"]
+    assert "all-to-all" in found["advice"][0]
+
+
 def test_steps(load):
     resnet = load("kineto/mi300-resnet-train")
     assert resnet.table("device-time")["traced_us"].is_between(18_550, 19_050).all()

@@ -73,6 +73,12 @@ def gpu_table(rows):
     return events.key_averages().table()
 
 
+def test_a_tables_wait_for_data_comes_first(tmp_path):
+    rows = [("aten::mm", False, 200, 0), ("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", False, 600, 0)]
+    first = loaded(tmp_path, gpu_table(rows)).table("findings").row(0, named=True)
+    assert (first["finding"], first["cost_us"], first["stake_pct"]) == ("waiting for data", 600, 75)
+
+
 @pytest.mark.parametrize("host_range", [[], [("my step", False, 900, 0)]])
 def test_a_gpus_table_counts_each_kernel_once(tmp_path, host_range):
     rows = [("aten::mm", False, 20, 700), ("aten::relu", False, 10, 100), ("cudaLaunchKernel", False, 5, 0)]

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import polars as pl
 
+from .._model.labels import without_secrets
 from .._model.recording import Recording
 from .._model.schema import numbered
 from .._model.trace import Trace
@@ -29,9 +30,9 @@ def correlate(trace: Trace) -> Recording:
             recording = step_choice.in_trace(recording)
     else:
         recording = _of_table(trace)
-    return recording.replace(
-        calls=trace.signatures.frame(), modules=trace.modules, counters=trace.counters, totals=trace.totals
-    )
+    stated = {"modules": trace.modules, "counters": trace.counters, "totals": trace.totals}
+    recording = recording.replace(calls=trace.signatures.frame(), **stated)
+    return recording if trace.manifest.is_live else without_secrets(recording)
 
 
 def _ranks(trace: Trace) -> Iterator[tuple[int, pl.DataFrame]]:

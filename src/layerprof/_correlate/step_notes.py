@@ -52,8 +52,8 @@ def steps_run_different_layers() -> str:
 def cold_step_left_out(first_ns: float, usual_ns: float, steps: int) -> str:
     first, they = ("step", "It is") if steps == 1 else (f"{steps} steps", "They are")
     return (
-        f"The first {first} took {duration(first_ns / 1000)}, and each later one {duration(usual_ns / 1000)}. {they} "
-        "set aside as warm-up, and in the totals only."
+        f"The first {first} took {duration(first_ns / 1000)}, and the median later one {duration(usual_ns / 1000)}. "
+        f"{they} set aside as warm-up, and in the totals only."
     )
 
 

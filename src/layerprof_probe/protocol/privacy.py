@@ -19,7 +19,7 @@ _FORM = re.compile(
     r"|(?<=://)[^\s/@]{1,200}(?=@)|(?<=Bearer )[\w.~+/=-]{8,}|(?:(?<=[?&]sig=)|(?<=Signature=))[^\s&'\"]+"
 )
 #: A name and its value inside another value, as in a dictionary or a URL.
-_INNER = re.compile(r"""([\w.-]{1,60})["']?\s*[:=]\s*["']?([^\s"'&,;{}]+)""")
+_INNER = re.compile(r"""(?<![\w.-])(?=([\w.-]{1,60})["']?\s*[:=]\s*["']?([^\s"'&,;{}]{1,4096}))""")
 _NO_VALUE = ("", "true", "false", "none")
 #: A shorter secret is masked where it is given, but in other text it may be part of anything.
 SHORTEST_SEARCHED = 6
@@ -40,12 +40,7 @@ def secrets_in(settings: Iterable[str]) -> list[str]:
     for text in settings:
         name, _, value = text.partition("=")
         found += [value.strip().strip("\"'")] if name.strip().isidentifier() and _has_secret_name(name, value) else []
-        found += [
-            each[2]
-            for start in (0, len(name) + 1)
-            for each in _INNER.finditer(text, start)
-            if _has_secret_name(*each.groups())
-        ]
+        found += [each[2] for each in _INNER.finditer(text) if _has_secret_name(*each.groups())]
         found += [each[0] for each in _FORM.finditer(text)]
     return sorted(set(found) - {MASK}, key=len, reverse=True)
 

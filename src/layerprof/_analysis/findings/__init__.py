@@ -67,7 +67,9 @@ def diagnose(recording: Recording) -> list[Finding]:
     diagnosis = Diagnosis(recording)
     if not _why_unknown(recording):
         has_only_totals = (recording["layers"]["kind"] == LayerKind.TOTAL).any()
-        if not has_only_totals:
+        if has_only_totals:
+            whole_step.data_in_totals(diagnosis)
+        else:
             for rule, needs in RULES.items():
                 if needs.isdisjoint(lacks(recording)):
                     rule(diagnosis)

@@ -14,7 +14,7 @@ from ..._runtimes import runtime
 from ..measures import device
 from ..measures.contents import lacks
 from ..measures.times import counted_steps
-from ..tables.collectives import straggler
+from ..tables.collectives import most_exposed, straggler
 from ..tables.idle import PAUSE_US, idle_times
 from ..tables.ranges import range_times
 from ..text import advice, evidence, missing
@@ -33,6 +33,8 @@ from .loading import loading
 WAITING_PCT = 10
 OPTIMIZER_PCT, FUSED_PCT = 25, 8
 HOST_BOUND_PCT = 30
+#: Where the device is idle for most of a step, a smaller part of that is worth naming.
+MOSTLY_IDLE_PCT, PART_OF_IDLE_PCT = 50, 20
 #: Workers that persist must still make an epoch's first batch.
 KEPT_WORKERS_SHARE = 0.7
 #: A fused Adam reads four values for each weight and writes three, and takes at least this share of the unfused time.
@@ -106,6 +108,16 @@ def _main_child(ranges: pl.DataFrame, name: str, self_us: float) -> str | None:
     return str(innermost.sort(is_line, pl.col("name").str.ends_with("__"), "duration_us")["name"][0])
 
 
+def data_in_totals(diagnosis: Diagnosis) -> None:
+    """A printed summary has no step, so the wait can be held only against the layers' time."""
+    wait_us, layers_us = diagnosis.summary.data_us or 0, total_us(diagnosis.all_layers)
+    pct = 100 * wait_us / ((wait_us + layers_us) or 1)
+    if pct >= WAITING_PCT:
+        seen = evidence.totals_wait_for_data(wait_us, layers_us, diagnosis.manifest.on_accelerator)
+        remedy = diagnosis.advice(FindingKind.WAITING_FOR_DATA, diagnosis.layers.clear())
+        diagnosis.add(FindingKind.WAITING_FOR_DATA, seen, remedy, [], pct, wait_us)
+
+
 def data_in_graph(diagnosis: Diagnosis) -> None:
     """A graph may fetch its own batches, and then the wait for them is one of its nodes."""
     if pattern := runtime(diagnosis.manifest.runtime).data_operators:
@@ -167,7 +179,8 @@ def idle_device(diagnosis: Diagnosis) -> None:
     syncs_are_claimed = diagnosis.claim(FindingKind.SYNCS, seen, cost_us, least_pct=WAITING_PCT)
 
     for_host = gaps.filter(cause="host")
-    if diagnosis.pct(total_us(for_host)) >= HOST_BOUND_PCT:
+    is_mostly_idle = diagnosis.pct(total_us(gaps)) >= MOSTLY_IDLE_PCT
+    if diagnosis.pct(total_us(for_host)) >= (PART_OF_IDLE_PCT if is_mostly_idle else HOST_BOUND_PCT):
         _host_bound(diagnosis, for_host.filter(pl.col("sync").is_null()) if syncs_are_claimed else for_host)
 
     queued_pct = diagnosis.pct(total_us(gaps.filter(cause="queued", is_pause=True)))
@@ -244,7 +257,10 @@ def communication(diagnosis: Diagnosis) -> None:
             exposed_us -= wait_us * (1 - 1 / ranks)
             diagnosis.straggler = last.rank
     seen = evidence.collectives_run_alone(diagnosis.pct(exposed_us), diagnosis.basis, ranks, diagnosis.straggler)
-    diagnosis.claim(FindingKind.EXPOSED_COMMUNICATION, seen, exposed_us, collectives, WAITING_PCT)
+    if diagnosis.pct(exposed_us) >= WAITING_PCT:
+        situation = replace(diagnosis.situation, types=most_exposed(diagnosis.recording))
+        remedy = advice.for_finding(diagnosis.recording, FindingKind.EXPOSED_COMMUNICATION, situation)
+        diagnosis.claim(FindingKind.EXPOSED_COMMUNICATION, seen, exposed_us, collectives, WAITING_PCT, remedy)
 
 
 def _exposed_us(diagnosis: Diagnosis, collectives: pl.DataFrame) -> float:

@@ -169,3 +169,10 @@ def _exposed(recording: Recording, calls: pl.DataFrame) -> pl.DataFrame:
         running = Intervals.of(own)
         rows.append((name, rank, (running.length - computing[rank].within(running.starts, running.ends).sum()) / 1000))
     return pl.DataFrame(rows, schema={"name": pl.String, "rank": pl.Int32, "exposed_us": pl.Float64}, orient="row")
+
+
+def most_exposed(recording: Recording) -> list[str]:
+    """The kind of collective that has most of the exposed time, if any has."""
+    rows = collectives(recording).frame
+    totals = rows.group_by("name").agg(us=pl.coalesce("exposed_us", "duration_us").sum())
+    return totals.filter(2 * pl.col("us") > pl.col("us").sum())["name"].to_list()

@@ -8,6 +8,7 @@ from ..._model.recording import Recording, derived
 from ..._model.schema import SpanKind, conform
 from ..._model.table import Table
 from ..._model.topics import Missing
+from ..._runtimes import runtime
 from ..measures.device import device_means, has_device_clock
 from ..measures.marked_ranges import SAMPLES, kernels_outside_models, marked_ranges, user_marks
 from ..measures.statistics import trimmed
@@ -80,6 +81,9 @@ def range_times(recording: Recording) -> pl.DataFrame:
 def outside_us(recording: Recording) -> dict[str, float | None]:
     """The wait for data and the user's other code, by timers alone. Null where none was seen."""
     manifest = recording.manifest
+    if recording["totals"].height:
+        waits = recording["totals"].filter(_is_wait_for_data(recording), kind=SpanKind.ANNOTATION)["duration_ns"]
+        return {"data_us": float(waits.sum()) / 1000 if len(waits) else None, "code_us": None}
     if manifest.on_accelerator and not manifest.is_script:
         # Ranges there are mostly the launching of a model, and `idle` says what they cost.
         has_data = not manifest.is_live and RangeKind.DATA in user_marks(recording)["kind"]
@@ -89,6 +93,11 @@ def outside_us(recording: Recording) -> dict[str, float | None]:
     is_data = pl.col("kind") == RangeKind.DATA
     parts = {"data_us": own.filter(is_data), "code_us": own.filter(~is_data)}
     return {name: float(rows["self_us"].sum()) if rows.height else None for name, rows in parts.items()}
+
+
+def _is_wait_for_data(recording: Recording) -> pl.Expr:
+    name = runtime(recording.manifest.runtime).data_range_name
+    return pl.col("name").str.contains(f"({name})", literal=True) if name else pl.lit(False)
 
 
 def own_code_us(recording: Recording, pass_: Pass) -> float:

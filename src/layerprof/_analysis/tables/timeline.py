@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import Pass
+from layerprof_probe.protocol.messages import Pass, RangeKind
 
 from ..._correlate.nesting import starts_layer
 from ..._model.errors import MissingData
@@ -105,7 +105,8 @@ def typical_steps(recording: Recording, ranks: list[int] | None = None) -> Itera
         own = every.filter(pl.col("step") == step, pl.col("start_ns").is_not_null())
         if own.height:
             own = own.with_columns(name=_module_paths(recording, own))
-            parts = [_ranges(recording, step), _phases(own) if has_phases(recording) else own.clear(), own]
+            waits = user_marks(recording).filter(step=step, kind=RangeKind.DATA)
+            parts = [_ranges(recording, step), _phases(own, waits) if has_phases(recording) else own.clear(), own]
             drawn = pl.concat(parts, how="diagonal_relaxed")
             drawn = pl.concat([drawn, *device_timeline.additions(recording, step, drawn)], how="diagonal_relaxed")
             views.append(StepView(rank, phase, _on_tracks(recording, drawn), step))
@@ -153,10 +154,11 @@ def _ranges(recording: Recording, step: int) -> pl.DataFrame:
     return marks.select("name", "lane", "start_ns", "duration_ns").with_columns(kind=pl.lit("range"))
 
 
-def _phases(spans: pl.DataFrame) -> pl.DataFrame:
-    """Each stretch of layers of one phase."""
+def _phases(spans: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
+    """Each stretch of layers of one phase. A wait for data ends one."""
     layers = spans.filter(kind="layer").drop_nulls("phase").sort("start_ns")
-    stretches = layers.group_by(stretch=pl.col("phase").rle_id()).agg(
+    layers = layers.with_columns(waits=waits["start_ns"].sort().search_sorted(layers["start_ns"]))
+    stretches = layers.group_by(stretch=pl.struct("phase", "waits").rle_id()).agg(
         pl.col("start_ns").min(), name=pl.col("phase").first(), duration_ns=end_ns.max() - pl.col("start_ns").min()
     )
     return stretches.drop("stretch").with_columns(kind=pl.lit("phase"), lane=pl.lit(""))

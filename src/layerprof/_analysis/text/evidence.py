@@ -72,6 +72,12 @@ def host_waits_for_data(pct: float, basis: Basis, range_name: str, inner_range: 
 
 
 @note
+def totals_wait_for_data(wait_us: float, layers_us: float, is_on_device: bool) -> str:
+    text = f"The host waits {duration(wait_us)} for data in all, beside {duration(layers_us)} in layers."
+    return f"{text} Totals cannot tell whether the device was busy meanwhile." if is_on_device else text
+
+
+@note
 def time_in_range(pct: float, basis: Basis, range_name: str, location: str | None, inner_range: str | None) -> str:
     where = f"{range_name} ({location})" if location and not location.endswith(range_name) else range_name
     return f"{_share(pct, basis)} is in {where}{_mostly('in', inner_range)}, and in no layer."

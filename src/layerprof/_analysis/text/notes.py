@@ -195,8 +195,8 @@ def time_without_launches(pct: float) -> str:
 def one_step_is_far_slower(slowest_us: float, usual_us: float, is_trimmed: bool) -> str:
     effect = "The figures leave it out" if is_trimmed else "It is in the means"
     return (
-        f"The slowest step took {duration(slowest_us)}, and a usual one {duration(usual_us)}. It may have a pause, a "
-        f"validation or a prompt in it. {effect}."
+        f"The slowest step took {duration(slowest_us)}, and the median one {duration(usual_us)}. It may have a pause, "
+        f"a validation or a prompt in it. {effect}."
     )
 
 

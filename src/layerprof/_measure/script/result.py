@@ -18,6 +18,7 @@ from ..._correlate import loop, step_choice
 from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
 from ..._model.errors import InputError
+from ..._model.labels import without_secrets
 from ..._model.manifest import Manifest
 from ..._model.paths import in_project
 from ..._model.recording import Recording
@@ -79,7 +80,7 @@ def _of_loop(folder: Path, result: LoopResult, title: str, rank: int | None, rar
         ranges=pl.DataFrame(ranges, schema=SCHEMAS["ranges"]),
     )
     whole = overlay(turns, recordings)
-    return Recording(manifest, whole.__getitem__, steps=whole["steps"].with_columns(rank=rank or 0))
+    return without_secrets(Recording(manifest, whole.__getitem__, steps=whole["steps"].with_columns(rank=rank or 0)))
 
 
 def _of_part(folder: Path, part: Part, script: LoopResult, variation: Variation, title: str) -> Recording:

@@ -94,9 +94,7 @@ def document(comparison: Comparison, outcomes: Sequence[Outcome]) -> Document:
     a, b = headline.names(comparison)
     subtitle = "What changed from {} to {}".format(*headline.short_titles(comparison))
     page = Page("diff", "Comparison" if accuracy else "Diff", "", blocks)
-    return Document(
-        f"A: {a} → B: {b}", subtitle, [page], private.of_manifests(side.manifest for side in comparison.sides)
-    )
+    return Document(f"A: {a} → B: {b}", subtitle, [page], private.of_recordings(comparison.sides))
 
 
 def _figures(comparison: Comparison) -> tuple[list[tuple[str, str, str]], list[tuple[str, str, str]]]:

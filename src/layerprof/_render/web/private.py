@@ -1,14 +1,22 @@
 """What a page must not show, since pages are posted in public: absolute paths, and the names of machines."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..._model.labels import labels
 from ..._model.manifest import Manifest
 from ..._model.paths import absolute_folders
+from ..._model.recording import Recording
 
 #: Text to take out, with what to put in its place, in the order to do that.
 Replacements = Mapping[str, str]
+#: In a range's name. That may also be a graph node's, which looks like a path, so the usual roots tell them apart.
+_FOLDER = (
+    r"(?:\B/(?:home|Users|root|mnt|media|data|opt|srv|var|tmp|usr|scratch|work|workspace|nfs|lustre|gpfs|fsx|content)"
+    r"|\b[A-Z]:)(?:[/\\][^\s/\\'\"]+)+[/\\]"
+)
 
 
 def of_values(values: Iterable[Any]) -> dict[str, str]:
@@ -23,6 +31,12 @@ def of_manifests(manifests: Iterable[Manifest]) -> dict[str, str]:
     listed = list(manifests)
     values = [value for each in listed for value in (each.model, *each.settings.values())]
     return of_values(values) | {f"{each.host} (": "a machine (" for each in listed if each.host}
+
+
+def of_recordings(recordings: Sequence[Recording]) -> dict[str, str]:
+    named = (label for each in recordings for label in labels(each, _FOLDER))
+    folders = sorted({folder for label in named for folder in re.findall(_FOLDER, label)}, key=len, reverse=True)
+    return dict.fromkeys(folders, "…/") | of_manifests(each.manifest for each in recordings)
 
 
 def hidden(text: str, replacements: Replacements) -> str:

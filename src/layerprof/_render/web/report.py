@@ -50,7 +50,7 @@ PAGES: dict[str, Callable[[Recording, colours.Colours], Page | None]] = {
 
 def of_profile(recording: Recording) -> Document:
     catalogue.check_measured(recording)
-    hidden = private.of_manifests([recording.manifest])
+    hidden = private.of_recordings([recording])
     if recording.manifest.has_only_memory:
         return Document(
             recording.manifest.model, headline.setting(recording), [memory_page.memory_page(recording, {})], hidden

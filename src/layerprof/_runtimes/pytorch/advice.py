@@ -242,6 +242,16 @@ def _converted_weights(situation: Situation) -> Advice:
 def _communication(situation: Situation) -> Advice:
     if situation.is_serving or not situation.is_training:
         return Advice("Use fewer ranks for one model, or a faster link between them.")
+    if "all_to_all" in situation.types:
+        return Advice(
+            "Most of it is all-to-all, as for sharded embeddings or experts. Start it earlier, with async_op=True, so "
+            "that other work runs beside it, or send a 16-bit type."
+        )
+    if {"all_gather", "reduce_scatter"} & set(situation.types):
+        return Advice(
+            "Most of it gathers or scatters shards. With FSDP, prefetch the next block, use a 16-bit param_dtype and "
+            "reduce_dtype, or shard within each machine only."
+        )
     return Advice(
         "Synchronise less often, with accumulation under no_sync(). If DistributedDataParallel sends float32 "
         "gradients, halve them with register_comm_hook(None, bf16_compress_hook)."

@@ -92,7 +92,10 @@ class Painter {
       if (right < left) continue;
       const width = right - left;
       this.context.fillStyle = colour[span];
+      // Many kernels that are drawn wider than they are would make an idle device look busy.
+      this.context.globalAlpha = this.spans.is_on_device[span] ? Math.min(1, Math.max(0.12, width / 0.6)) : 1;
       this.context.fillRect(left, line.y, Math.max(0.6, width > 4 ? width - 1 : width), BAR_PX - 1);
+      this.context.globalAlpha = 1;
       const needed = width < LEAST_LABELLED_PX / 3 ? Infinity : this.context.measureText(label[span]).width + 8;
       if (width >= Math.min(needed, line.hasCallouts ? 3 * LEAST_LABELLED_PX : LEAST_LABELLED_PX)) {
         words.push(this.word("inside", label[span], left, line.y, `width: ${width}px; color: ${inkOn(colour[span])}`));
