@@ -91,7 +91,7 @@ class Forked:
             (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
             self.stdin, self.stdout = os.fdopen(our_in, "wb"), os.fdopen(our_out, "rb")
             streams = [their_in, their_out, os.dup(stderr.fileno())]
-        job = json.dumps([arguments, str(cwd or Path.cwd()), env, start_new_session]).encode()
+        job = json.dumps([arguments, str(Path(cwd or "").absolute()), env, start_new_session]).encode()
         settings = tuple(sorted(each for each in env.items() if each[0].startswith(READ_AT_IMPORT)))
         socket.send_fds(_server(modules, settings), [job], [*streams, status_end])
         list(map(os.close, [*streams, status_end]))
