@@ -104,7 +104,9 @@ def test_record_is_right_whatever_befalls_the_loop(cli):
     assert len({round(each, -1) for each in linear_us(profile, "backward")}) == 1
     assert summary(profile)["device"] == "sim" and summary(profile)["latency_us"] > 0.98 * STEP_US
     notes = " ".join(cli("show", "p.lprof").stderr.split())
-    assert "GradScaler skipped" in notes and "being captured" in notes and "Steps differ" not in notes
+    assert "GradScaler skipped" in notes and "being captured" in notes
+    variation = profile._recording.manifest.variation
+    assert variation.in_time_only or not profile._recording.manifest.steps_differ
     assert printed["weights"] == alone(*switches)["weights"]
 
 
@@ -113,6 +115,48 @@ def test_the_wait_for_the_device_is_not_the_users_code(cli):
     profile, _ = recorded(cli, "item", "prepare=0.01", "steps=9", options=["--steps", 6], **slow_device)
     found = summary(profile)
     assert 10_000 < found["code_us"] < found["latency_us"] - 0.98 * 4 * 50_000
+
+
+def test_code_that_runs_while_the_device_works_costs_nothing(cli):
+    slow_device = {"SIM_KERNELS": json.dumps({"addmm": 100_000})}
+    profile, _ = recorded(cli, "prepare=0.2", "steps=11", options=["--steps", 6], **slow_device)
+    assert summary(profile)["code_us"] < 20_000
+
+
+SERVES = """\
+import torch
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return self.inner(x) @ self.weight
+
+model, x = Net(4, 4), torch.ones(4, 4, device="sim")
+model.inner = torch.nn.Linear(4, 4)
+model.to("sim").requires_grad_(False)
+graph = torch.sim.Graph()
+graph.capture_begin()
+model(x)
+graph.capture_end()
+for _ in range(20):
+    {step}
+"""
+
+
+def served(cli, step, has_tracer):
+    (cli.folder / "serve.py").write_text(SERVES.format(step=step))
+    cli("record", "--no-report", "--steps", 10, "-o", "p.lprof", "serve.py", environment=on_device(has_tracer))
+    return layerprof.load(cli.folder / "p.lprof").table()
+
+
+def test_operators_between_models_are_layers_of_their_own_with_their_lines(cli):
+    products = served(cli, "model(x) @ x @ x", has_tracer=True).filter(type="aten::matmul")
+    found = sorted(products.select("location", "duration_us").rows())
+    assert found == [("serve.py:15", 1500), ("serve.py:15", 1500), ("serve.py:5", 1500)]
+
+
+def test_with_no_tracer_a_graphs_replay_is_one_layer(cli):
+    layers = served(cli, "model(x), graph.replay()", has_tracer=False)
+    assert layers.filter(type="graph replay")["duration_us"].item() >= FORWARD_US + 1500
 
 
 def test_slow_workers_are_the_first_finding(cli):

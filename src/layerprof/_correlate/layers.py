@@ -7,12 +7,13 @@ from layerprof_probe.protocol.messages import OUTSIDE
 
 from .._model.kernel_names import GRAPH_LAUNCH, short
 from .._model.schema import LayerKind, SpanKind
-from .._model.trace import Trace, named, on_device
+from .._model.trace import Trace, end_ns, named, on_device
 from . import nesting
 from .identity import with_occurrence
 from .nesting import flagged, indexes, mask, nullable
 
 MOST_PATH = 2000
+_IS_OUTSIDE = pl.col("phase").eq_missing(OUTSIDE)
 
 
 def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -58,6 +59,7 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
     )
     node = nesting.nearest(parent, flagged(spans, "is_gradient"))
     runs = with_occurrence(_with_phases(runs, spans, node, phases), "segment")
+    runs = _counted_after_models(runs)
     # An optimizer runs the same few operators for each weight, which together are one layer. So are a range's launches.
     is_one = (pl.col("phase") == "optimizer") | (pl.col("kind") == LayerKind.RANGE)
     runs = runs.with_columns(occurrence=pl.when(is_one).then(0).otherwise("occurrence"))
@@ -65,15 +67,33 @@ def find_layers(spans: pl.DataFrame, trace: Trace, phases: pl.DataFrame) -> tupl
     gradient = np.where((node > holder) & ~collective, node, -1)
     if (gradient >= 0).any() and "sequence" in spans:
         runs = _tie_to_forward(runs, spans, node, gradient)
-    # What a script does between its models is its own code, though the gradients of that are backward work.
-    # A kernel is a layer's wherever it was launched.
-    is_outside = pl.col("phase") == OUTSIDE
-    if runs.select(is_outside.any()).item():
-        launches = nesting.among(spans, spans["launched_by"].drop_nulls())
-        has_launched = pl.Series((launches | nesting.holding(parent, launches))[runs["span"].to_numpy()])
-        runs = runs.filter(~is_outside.fill_null(False) | has_launched)
-        runs = runs.with_columns(phase=pl.when(is_outside).then(pl.lit("forward")).otherwise("phase"))
+    if runs.select(_IS_OUTSIDE.any()).item():
+        runs = _with_outside_work(runs, spans, trace)
     return runs, modules.filter(~pl.col("leaf")).select("span", module="path")
+
+
+def _counted_after_models(runs: pl.DataFrame) -> pl.DataFrame:
+    """An operator that a script runs between its models is never the same layer as one in them, or as another."""
+    if not runs.select(_IS_OUTSIDE.any()).item():
+        return runs
+    alike = ["step", "name", "type"]
+    in_models = ((pl.col("occurrence") + 1).filter(~_IS_OUTSIDE).max().over(alike)).fill_null(0)
+    outside = _IS_OUTSIDE.cum_sum().over(alike).cast(pl.Int32) - 1
+    return runs.with_columns(occurrence=pl.when(_IS_OUTSIDE).then(in_models + outside).otherwise("occurrence"))
+
+
+def _with_outside_work(runs: pl.DataFrame, spans: pl.DataFrame, trace: Trace) -> pl.DataFrame:
+    """What a script does between its models is its own code, but a kernel is a layer's wherever it was launched.
+
+    The pass that finds lines and memory has no kernels, so there the device's allocations stand for them.
+    """
+    launches = nesting.among(spans, spans["launched_by"].drop_nulls())
+    uses_device = pl.Series((launches | nesting.holding(indexes(spans["parent"]), launches))[runs["span"].to_numpy()])
+    if trace.manifest.on_accelerator and trace.has_all_allocations:
+        moments, own = trace.allocations.filter(pl.col("bytes") > 0)["start_ns"].sort(), spans[runs["span"]]
+        uses_device |= moments.search_sorted(own["start_ns"]) < moments.search_sorted(own.select(end_ns).to_series())
+    runs = runs.filter(~_IS_OUTSIDE | uses_device)
+    return runs.with_columns(phase=pl.when(_IS_OUTSIDE).then(pl.lit("forward")).otherwise("phase"))
 
 
 def _direct_launches(spans: pl.DataFrame, in_no_layer: nesting.Mask, holder: nesting.Indexes) -> pl.DataFrame:

@@ -56,8 +56,9 @@ class Watch:
         self._counters = None
         self._may_count = self._counting_ns <= COUNTING_SHARE * script_ns
 
-    def begin_step(self, is_plain: bool) -> None:
-        step = self._step
+    def begin_step(self, is_plain: bool) -> bool:
+        """Whether it has taken a look, which holds the script up."""
+        step, looks = self._step, len(self._looks)
         if step == CYCLES_UNTIL - cycles.STEPS - 1:
             self._cycles.prepare()
         elif step == CYCLES_UNTIL - cycles.STEPS:
@@ -69,6 +70,7 @@ class Watch:
             self._waiting = self._cycles.end(roots.inspectors(), self._looks[-1].counted)
         if is_plain and self._may_count and not CYCLES_UNTIL - cycles.STEPS - 1 <= step <= CYCLES_UNTIL:
             self._counters = self._read_counters()
+        return len(self._looks) > looks
 
     def last_look(self) -> None:
         """While the loop's variables are still there."""

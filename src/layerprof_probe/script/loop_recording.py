@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 
-from ..protocol.messages import PLAIN_PASSES, Part, Pass, Request, ScriptStep
+from ..protocol.messages import OUTSIDE, PLAIN_PASSES, Part, Pass, Request, ScriptStep
 from ..runtimes.base import Context
 from ..timing.session import Session
 from . import device_time
@@ -39,7 +39,7 @@ class Iteration:
     number: int = 0
     times: StepTimes = field(default_factory=StepTimes)
     samples: list[Sample] = field(default_factory=list)
-    #: Whether it only gets its pass going.
+    #: Whether it only gets its pass, or the device's queue, going.
     is_warm_up: bool = False
     #: On a device, until its times are on the device's clock.
     stretches: list[Stretch] = field(default_factory=list)
@@ -177,6 +177,14 @@ class LoopRecording:
             self.loader = loader
         self._begin_step()
 
+    def has_held_host(self) -> None:
+        """A device has run out of work meanwhile, and would seem to wait for what the host does next.
+
+        Among data workers no step is dropped, since their batches come in bursts that must be whole.
+        """
+        if self._device and self._iteration.pass_ in PLAIN_PASSES and not self.loader.workers:
+            self._iteration.is_warm_up = True
+
     def restart_step(self) -> None:
         """The time since the last iteration was spent waiting, and is no part of this one."""
         self._timer.end_step()
@@ -225,6 +233,7 @@ class LoopRecording:
             self.is_complete, self.was_hurried = pass_ is None, self.schedule.hurry
             if self.began_ns is None:
                 self.began_ns = self._timer.clock()
+        recorded = self._recording if self._device and pass_ not in (None, *PLAIN_PASSES) else []
         if pass_ is not self._last_pass:
             self._switch_off_pass()
         if pass_ is Pass.FUNCTIONS and self._last_pass is None:
@@ -233,9 +242,13 @@ class LoopRecording:
         self._sampler.collect()
         self._iteration = Iteration(pass_, self._now(), self.ended)
         self._timer.stretches = self._iteration.stretches if self._device and pass_ else None
-        # On a device the pass goes on, and its steps are whole iterations.
-        for models in self._recording:
+        # The step before it was watched, which is slow.
+        if self.ended == self.skip:
+            self.has_held_host()
+        # On a device the steps are whole iterations, since kernels may be launched before the first model is called.
+        for models in list(recorded):
             self._switch_on(models)
+            self.mark(models, OUTSIDE)
 
     def _add_call(self, call: Call) -> None:
         self._iteration.calls.append((call.signal.title if call.signal else call.phase, call.shapes))

@@ -81,13 +81,24 @@ class ScriptRecorder(TorchRecorder):
         lengths = list(map(len, kept))
         self.calls.marked.clear()
         self._counted.clear()
-        with super().recording(pass_):
+        with super().recording(pass_), self._replays_timed(pass_):
             yield
         if self._is_forgotten:
             for listed, length in zip(kept, lengths):
                 del listed[length:]
         else:
             self._called.update(self.calls.marked, self.timers[lengths[0] + 2 :: 3])
+
+    @contextmanager
+    def _replays_timed(self, pass_: Pass) -> Iterator[None]:
+        """A replay calls no module, so with no tracer it is one layer."""
+        number = self._roots.replay_number
+        if pass_ is Pass.LAYERS and self._waits and number is not None:
+            self._roots.time_replay = self._waits.timing(lambda replay: replay(), number + len(PHASES))
+        try:
+            yield
+        finally:
+            self._roots.time_replay = None
 
     def forget(self) -> None:
         self._is_forgotten = True

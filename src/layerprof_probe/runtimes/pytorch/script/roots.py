@@ -57,6 +57,9 @@ class Roots(ModelGroup, Device):
         self.usage_log = UsageLog()
         self._held: list[Held] = []
         self._site_numbers: list[int] = []
+        #: The entry that stands for all replays of graphs, and what times one where no tracer sees its kernels.
+        self.replay_number: int | None = None
+        self.time_replay: Callable[[Callable[[], Any]], Any] | None = None
         #: By their numbers, which never change.
         self.modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         #: Whether the script has a profiler of its own, beside which ours cannot run.
@@ -126,6 +129,12 @@ class Roots(ModelGroup, Device):
             self._site_numbers.append(len(self._entries))
             self._entries.append((_COMPILED, "", site))
         return self._site_numbers
+
+    def add_replays(self) -> None:
+        if self.replay_number is None:
+            self.replay_number = len(self._entries)
+            self._entries.append((_COMPILED, "", Instrument("(graph replay)", "graph replay", leaf=True)))
+            self.version += 1
 
     def follow_moves(self, observer: Observer, module: Any, inputs: Iterable[Any], is_new: bool) -> None:
         """A model may be moved at any time. After its first call, one weight stands for all, unless that has moved."""

@@ -143,11 +143,16 @@ class Watcher:
             return original(graph, *args, **kwargs)
 
         def describe() -> Call:
+            self._roots.add_replays()
             site = site_of(sys._getframe())
             priority = Priority.OPTIMIZER if self._trains.get(id(graph)) else Priority.MODEL
             return Call(self._roots, "forward", Signal((id(graph), site), priority, "replay of a graph"), site)
 
-        return self._observer.around(describe, lambda is_followed: original(graph, *args, **kwargs))
+        def replay(is_followed: bool) -> Any:
+            call = functools.partial(original, graph, *args, **kwargs)
+            return self._roots.time_replay(call) if is_followed and self._roots.time_replay else call()
+
+        return self._observer.around(describe, replay)
 
     def _loader_start(self, original: Function, loader: Any, /) -> Any:
         """Each epoch starts the workers again, unless they persist."""
