@@ -111,7 +111,6 @@ def test_stopping_a_run_leaves_no_process_and_no_file(cli, how, tmp_path_factory
         "run",
         f"{FACTORIES}:hangs",
         env=os.environ | {"TMPDIR": str(scratch)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     wait_for((cli.folder / "pids").exists)
     process.send_signal(how)

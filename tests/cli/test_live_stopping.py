@@ -1,7 +1,6 @@
 """A command that is stopped, or that runs out of room, leaves nothing behind and prints no traceback."""
 
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -82,11 +81,7 @@ def test_a_temporary_folder_with_no_room(cli, temporary, command, most_bytes):
         "def model(): return torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(50))), (torch.ones(1, 4),)\n"
     )
     (cli.folder / "loop.py").write_text("from model import model\nnet, x = model()\nfor _ in range(700): net(*x)\n")
-
-    def limited():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
-
-    process = cli.start(*command.split(), preexec_fn=limited)
+    process = cli.start(*command.split(), largest_file=most_bytes)
     said = process.communicate()[1]
     assert f"temporary folder {cli.folder / 'temporary'} ran out of space" in said and "Traceback" not in said
     # The status of record is the script's own, if that ran.

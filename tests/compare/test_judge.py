@@ -193,6 +193,18 @@ def test_a_background_does_not_hide_that_the_only_object_is_lost():
     assert {status(rule, accuracy) for rule in ("top1<99", "cosine<0.99")} == {gates.Status.BROKEN}
 
 
+def test_a_rare_class_that_is_wiped_out_breaks_the_rule():
+    pairs = [([[0.1, 0.9] if number < 6 else [0.9, 0.1]], [[0.9, 0.1]]) for number in range(200)]
+    assert status("top1<90", judged(pairs, has_labels=True)) is gates.Status.BROKEN
+
+
+def test_one_large_dimension_is_no_label_that_stays():
+    values = np.random.default_rng(0).normal(size=(50, 2, 1, 5))
+    values[..., 0] = 6
+    values[:, 1, :, 1] = -values[:, 0, :, 1]
+    assert status("top1<99", judged(values, has_labels=True)) is gates.Status.UNDECIDED
+
+
 def test_an_example_that_is_repeated_to_fill_a_batch_has_one_label():
     a, b = np.tile([[0.2, 0.8]], (8, 1)), np.tile([[0.8, 0.2]], (8, 1))
     accuracy = judged([(a, a), (a, b)], {"x": np.zeros((1, 5))}, batch=8)

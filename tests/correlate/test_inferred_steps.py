@@ -121,6 +121,17 @@ def test_several_slow_first_steps_are_start_up(tmp_path):
     assert summary(profile)["traced_us"] == 4000 and lines(profile)["Start-up"].startswith("57.0 ms")
 
 
+def test_uneven_stalls_count_in_full(tmp_path):
+    lengths = [304_000 if step in (2, 7, 9, 16) else 4000 for step in range(20)]
+    assert summary(load(tmp_path, marked(lengths)))["traced_us"] == pytest.approx(64_000, rel=0.01)
+
+
+def test_one_slow_step_counts_if_a_range_explains_it(tmp_path):
+    events = [*marked([4000] * 5 + [504_000] + [4000] * 4), event("user_annotation", "save", 24_000, 499_000)]
+    found = summary(load(tmp_path, events))
+    assert found["traced_us"] == pytest.approx(54_000, rel=0.01) and found["code_us"] < found["traced_us"]
+
+
 def test_a_trimmed_pause_is_told(tmp_path):
     profile = load(tmp_path, marked([4000] * 5 + [504_000] + [4000] * 4))
     assert any("slowest step took 504 ms" in each.text for each in warnings.notes(profile._recording))

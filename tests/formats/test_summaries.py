@@ -51,7 +51,7 @@ def test_pytorchs_table_gives_each_operators_own_time(tmp_path, profiler, form, 
     times = {each.key: each.self_cpu_time_total for each in truth}
     assert by_name(types, "type", "duration_us") == pytest.approx(times, rel=1e-3, abs=0.01)
     assert by_name(profile.table("ranges"), "name", "calls") == {"my step": 3}
-    assert not profile.warnings
+    assert all("in the range my step" in each for each in profile.warnings)
 
 
 def test_a_table_of_some_rows_says_so(tmp_path, profiler):
@@ -71,6 +71,11 @@ def gpu_table(rows):
             events[-1].append_kernel("kernel", 0, kernel)
     events._build_tree()
     return events.key_averages().table()
+
+
+def test_a_ranges_own_time_is_named(tmp_path):
+    profile = loaded(tmp_path, gpu_table([("aten::mm", False, 600, 0), ("load", False, 400, 0)]))
+    assert any(each.startswith("40% of all the time is in the range load") for each in profile.warnings)
 
 
 def test_a_tables_wait_for_data_comes_first(tmp_path):

@@ -2,7 +2,6 @@ import io
 import json
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -38,10 +37,7 @@ def test_a_kill_during_a_save(demo, earlier):
 
 @pytest.mark.parametrize(("command", "name"), [("import", "earlier.lprof"), ("export", "new.json")])
 def test_a_full_disk(cli, demo, earlier, command, name):
-    def limited():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-
-    assert f"{name}: File too large" in cli(command, demo, "-o", name, status=2, preexec_fn=limited).stderr
+    assert f"{name}: File too large" in cli(command, demo, "-o", name, status=2, largest_file=4096).stderr
     assert len(list(cli.folder.iterdir())) == 1
 
 

@@ -17,6 +17,13 @@ from layerprof._cli.stopping import SIGNALS
 TERMINAL = {"COLUMNS": "80"}
 PYTHONPATH = os.environ.get("PYTHONPATH")
 
+#: A `preexec_fn` would fork this process, which can hang beside the frameworks' threads.
+WITH_FILE_LIMIT = """
+import os, resource, sys
+resource.setrlimit(resource.RLIMIT_FSIZE, [int(sys.argv[1])] * 2)
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
 
 class Command:
     """A command runs in this process, which saves a second of imports.
@@ -27,8 +34,10 @@ class Command:
     def __init__(self, folder):
         self.folder = folder
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, largest_file=None, **options):
         command = [sys.executable, "-m", "layerprof", *map(str, arguments)]
+        if largest_file:
+            command = [sys.executable, "-c", WITH_FILE_LIMIT, str(largest_file), *command]
         options = {"stdout": subprocess.PIPE, "env": os.environ | TERMINAL} | options
         return subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True, **options)
 

@@ -12,9 +12,10 @@ import polars as pl
 from layerprof_probe.protocol.messages import Pass, Pattern, ScriptStep, Variation
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.step_counts import DRAINING_STEPS
-from layerprof_probe.protocol.variation import JUMP_NS, classify, is_heavy
+from layerprof_probe.protocol.variation import HEAVY_RATIO, JUMP_NS, classify, is_heavy
 
 from .._model.recording import Recording
+from .._model.schema import SpanKind
 from .._model.trace import on_device
 from . import step_notes
 
@@ -78,11 +79,12 @@ def in_trace(recording: Recording) -> Recording:
         recording.manifest.variation = Variation(Pattern.IRREGULAR)
         recording.manifest.notes.append(step_notes.steps_run_different_layers())
         return recording
-    if steps["rank"].n_unique() > 1:
-        return recording
     times_ns = dict(steps.select("step", "duration_ns").drop_nulls().rows())
-    choice = StepChoice(classify({}, times_ns))
+    choice = StepChoice(classify({}, times_ns if steps["rank"].n_unique() == 1 else {}))
     if not choice.variation.period:
+        if heavy := _heavy_steps_that_count(recording, steps):
+            recording.manifest.variation = Variation(Pattern.IRREGULAR, in_time_only=True)
+            recording.manifest.notes.append(step_notes.heavy_steps_are_in_the_means(heavy))
         return recording
     _keep_whole_periods([list(times_ns)], choice.variation.period, choice)
     recording.manifest.variation = choice.variation
@@ -136,6 +138,22 @@ def _has_rare_layers(recording: Recording, steps: pl.DataFrame) -> bool:
     layers = recording["timings"].join(steps, on="step").group_by("rank", "layer")
     totals = layers.agg(pl.col(time).sum(), is_rare=pl.len() < pl.col("steps").first())
     return int(totals.filter("is_rare")[time].sum()) > DIFFERING_SHARE * int(totals[time].sum())
+
+
+def _heavy_steps_that_count(recording: Recording, steps: pl.DataFrame) -> int:
+    """The far slower steps that are the loop's own. One alone may be the machine's pause, unless a range names it."""
+    steps = steps.drop_nulls("duration_ns").with_columns(usual_ns=pl.col("duration_ns").median().over("rank", "phase"))
+    heavy = steps.filter(pl.col("duration_ns") > HEAVY_RATIO * pl.col("usual_ns") + JUMP_NS)
+    excess_ns = (heavy["duration_ns"] - heavy["usual_ns"]).sum()
+    if excess_ns <= DIFFERING_SHARE * int(steps["duration_ns"].sum()):
+        return 0
+    count = int(heavy.group_by("rank").len().select(pl.col("len").max()).item())
+    ranges = (
+        recording["spans"].filter(kind=SpanKind.ANNOTATION).join(steps.select("step", step_ns="duration_ns"), on="step")
+    )
+    is_heavy_step = pl.col("step").is_in(heavy["step"].implode())
+    only_there = ranges.filter(is_heavy_step.all().over("name"), pl.col("duration_ns") < pl.col("step_ns"))
+    return count if count > 1 or 2 * only_there["duration_ns"].sum() > excess_ns else 0
 
 
 def _without_period(variation: Variation) -> Variation:

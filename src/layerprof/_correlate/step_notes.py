@@ -49,6 +49,12 @@ def steps_run_different_layers() -> str:
 
 
 @note
+def heavy_steps_are_in_the_means(steps: int) -> str:
+    some = "One step takes" if steps == 1 else f"{steps} steps take"
+    return f"{some} far longer than the others, so figures are plain means over all of them."
+
+
+@note
 def cold_step_left_out(first_ns: float, usual_ns: float, steps: int) -> str:
     first, they = ("step", "It is") if steps == 1 else (f"{steps} steps", "They are")
     return (

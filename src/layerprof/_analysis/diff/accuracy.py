@@ -94,6 +94,8 @@ class Output:
     lost_class: LostClass | None = None
     #: The SQNR about the mean, where a large mean hides an error that is as large as the values' differences.
     hidden_db: float | None = None
+    #: Whether both models give one label to everything, as the largest value of an embedding or a regression may.
+    has_one_label: bool = False
 
     @property
     def title(self) -> str:

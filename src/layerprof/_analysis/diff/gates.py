@@ -9,7 +9,7 @@ import polars as pl
 from layerprof_probe.protocol.notes import Note
 
 from ..text import rule_notes as says
-from .accuracy import Accuracy, Estimate
+from .accuracy import Accuracy, Closeness, Estimate
 from .compare import WHOLE_COVERAGE_PCT, Comparison
 from .rules import Rule, parse, rows_over
 from .verdicts import FAR_APART, FEWEST_PROCESSES
@@ -81,6 +81,8 @@ def _of_figure(rule: Rule, accuracy: Accuracy) -> Outcome:
         if (lost := output.lost_class) and rule.limit > 100 * lost.kept / lost.count:
             found = says.class_lost(output.name, lost.label, lost.kept, lost.count)
             return _of_estimate(rule, Estimate(100 * lost.kept / lost.count), found)
+        if output.has_one_label and output.labels.count > 1 and output.closeness is Closeness.DIFFERENT:
+            return Outcome(rule, Status.UNDECIDED, says.one_label_for_all(output.name))
         where = f"{output.name} ({output.reading})" if output.reading else output.name
         found = says.labels_kept(where, output.labels.same, output.labels.count)
         outcome = _of_estimate(rule, output.labels.pct, found)

@@ -12,6 +12,8 @@ from .estimates import Share
 
 #: A class is lost if it keeps under this share of at least so many labels, and at least this share of all.
 LOST_BELOW, FEWEST_IN_A_CLASS, LEAST_CLASS_SHARE = 0.5, 20, 0.001
+#: So is one of this many that keeps none.
+FEWEST_WIPED_OUT = 5
 #: Whole numbers with more values than this in one example are no classes.
 MOST_CLASSES = 10_000
 #: A label is at risk if an error this many times its own, in either direction, would change it.
@@ -113,18 +115,25 @@ class Tally:
     @property
     def is_vacuous(self) -> bool:
         """Whether every value is on one side of the threshold in both models, as a price is above 0."""
-        return self.reading.axis is None and len(self._in_class) == 1 and self._kept_in_class == self._in_class
+        return self.reading.axis is None and self.has_one_label
+
+    @property
+    def has_one_label(self) -> bool:
+        """Whether both models give the same one to everything."""
+        return len(self._in_class) == 1 and self._kept_in_class == self._in_class
 
     def lost_class(self) -> LostClass | None:
         """The many labels of a background would hide it."""
-        fewest = max(FEWEST_IN_A_CLASS, LEAST_CLASS_SHARE * self._in_class.total())
+        fewest = max(FEWEST_WIPED_OUT, LEAST_CLASS_SHARE * self._in_class.total())
         large = [
             LostClass(label, self._kept_in_class[label], count)
             for label, count in self._in_class.items()
             if count >= fewest
         ]
-        worst = min(large, key=lambda each: each.kept / each.count, default=None)
-        return worst if worst and len(large) > 1 and worst.kept < LOST_BELOW * worst.count else None
+        lost = [
+            each for each in large if each.kept < (LOST_BELOW * each.count if each.count >= FEWEST_IN_A_CLASS else 1)
+        ]
+        return min(lost, key=lambda each: each.kept / each.count) if lost and len(large) > 1 else None
 
     def _count_classes(self, every: Any, kept: Any) -> None:
         for counter, labels in ((self._in_class, every), (self._kept_in_class, kept)):

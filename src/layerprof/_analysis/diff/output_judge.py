@@ -136,6 +136,7 @@ class OutputJudge:
             tally.reading.described(self._rank) if tally else None,
             lost,
             min(hidden_db, default=None),
+            bool(tally and tally.has_one_label),
         )
 
     def _kind_of_floats(self, a: Any) -> Kind:

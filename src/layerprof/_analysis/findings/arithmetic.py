@@ -106,7 +106,8 @@ def dominant(diagnosis: Diagnosis) -> None:
     """A layer's forward and backward passes count as one."""
     manifest = diagnosis.manifest
     is_module = pl.col("kind").is_in([LayerKind.MODULE, LayerKind.GRADIENT]) & (pl.col("name") != pl.col("type"))
-    own = pl.when(is_module).then("name").otherwise(pl.format("#{}", "layer")).alias("own")
+    occurrence = pl.lit(diagnosis.recording["layers"]["occurrence"]).gather("layer")
+    own = pl.when(is_module).then("name").otherwise(pl.format("{}#{}", "name", occurrence)).alias("own")
     shares = diagnosis.all_layers.group_by(own, maintain_order=True).agg(pl.col("share_pct").sum())
     second_pct = shares["share_pct"].top_k(2).min() if shares.height else 0
     mean_pct = 100 / max(1, shares.height)
@@ -160,7 +161,7 @@ def where_the_time_is(diagnosis: Diagnosis) -> None:
         layers = layers.filter((pl.col("precision") == precision).fill_null(True))
     pct = diagnosis.pct_of(layers)
     has_notable_finding = any(each.stake_pct >= NOTABLE_PCT for each in diagnosis.findings)
-    if not pct or (pct < MOST_PCT and has_notable_finding):
+    if pct < 1 or (pct < MOST_PCT and has_notable_finding):
         return
     types = by_time(layers.filter(~pl.col("inferred")), "type")[:2]
     bound, roof_pct = _on_roofline(layers)

@@ -28,8 +28,10 @@ def additions(recording: Recording, step: int, spans: pl.DataFrame) -> Iterator[
     first, last = spans.select(pl.col("start_ns").min().clip(None, begin), end_ns.max().clip(end)).row(0)
     if work.height:
         busiest = work.group_by("lane").agg(pl.col("duration_ns").sum()).sort("duration_ns", "lane")["lane"][-1]
-        yield _bars(OTHER_STEP, "before this step", [(first, begin)]).with_columns(lane=pl.lit(busiest))
-        yield _bars(OTHER_STEP, "after this step", [(end, last)]).with_columns(lane=pl.lit(busiest))
+        yield _bars(OTHER_STEP, "(time before this step, no kernel)", [(first, begin)]).with_columns(
+            lane=pl.lit(busiest)
+        )
+        yield _bars(OTHER_STEP, "(time after this step, no kernel)", [(end, last)]).with_columns(lane=pl.lit(busiest))
     others = device.device_work(recording).filter(pl.col("step") != step, process=process, rank=rank)
     start, until = pl.col("start_ns").clip(first), end_ns.clip(None, last)
     yield others.filter(start < until).select(

@@ -41,7 +41,7 @@ class Unknown(StrEnum):
 
 _UNKNOWN_WORDS = {
     Unknown.LAYERS: "With only totals, this source cannot tell more: give a trace, or a table of layers.",
-    Unknown.PEAKS: "The device's peaks are unknown, so this cannot tell what bounds it: give --gpu, or --peak-tflops.",
+    Unknown.PEAKS: "The device's peaks are unknown, so this cannot tell what bounds it: give --peak-tflops or --gpu.",
 }
 
 

@@ -100,6 +100,14 @@ def no_labels() -> str:
 
 
 @note
+def one_label_for_all(output: str) -> str:
+    return (
+        f"the values of {output} differ, but its largest is in the same place for every example, so labels show "
+        "nothing. Give examples of several classes, or gate on cosine or a --metric."
+    )
+
+
+@note
 def metric_is(mean: float) -> str:
     return f"its mean is {mean:.6g}."
 

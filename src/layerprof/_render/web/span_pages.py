@@ -109,7 +109,7 @@ def timeline_page(recording: Recording, palette: Colours) -> Page:
         intro += " Kernels have the colour of the layer that launched them."
     if STEP in kinds:
         intro += " The device's tracks are blank only where it was idle in this step."
-        legend += [Key("other steps' work", DIM)] if OTHER_STEP in kinds else []
+        legend += [Key("outside this step", DIM)] if OTHER_STEP in kinds else []
     if len(every) > MOST_RANKS:
         intro += f" It has {MOST_RANKS} of the {len(every):,} ranks."
     intro += " For every operator and step, use layerprof export and Perfetto."

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from layerprof_probe.protocol.notes import Note
 from layerprof_probe.runtimes.pytorch import DATA_LOADER, OPTIMIZER
 
 from ..._decode import logs
@@ -29,6 +30,7 @@ _API_CALL = rf"{API_CALL}|Loading$|^Activity Buffer|^Unrecognized$|^Command Buff
 _RANGE = rf"^ProfilerStep|{OPTIMIZER}|{DATA_LOADER}|^[nxh]ccl:|^gloo:"
 #: The rows are rounded to four digits, so they may miss the total by this share of it.
 ROUNDING = 0.005
+LARGE_SHARE = 0.1
 
 
 @dataclass
@@ -69,9 +71,20 @@ def read(source: Source, manifest: Manifest) -> Trace:
     manifest.notes.append(log_notes.totals_of_all_steps())
     if not whole_ns or all_ns < (1 - ROUNDING) * whole_ns:
         manifest.notes.append(notes.table_shows_some_rows(whole_ns and 100 * all_ns / whole_ns))
+    if not on_device:
+        manifest.notes += _large_ranges(rows, totals, whole_ns or all_ns)
     if shortened := sum(row.name.endswith("...") for row in rows):
         manifest.notes.append(log_notes.names_are_shortened(shortened))
     return trace_of_totals(manifest, totals)
+
+
+def _large_ranges(rows: list[_Row], totals: list[Total], whole_ns: float) -> list[Note]:
+    """A range's own time is in no operator. The wait for data has a finding of its own."""
+    ranges = {
+        each.name for each in totals if each.kind is SpanKind.ANNOTATION and not re.search(DATA_LOADER, each.name)
+    }
+    large = [row for row in rows if row.name in ranges and row.self_ns > LARGE_SHARE * whole_ns]
+    return [notes.time_in_a_range_itself(row.name, 100 * row.self_ns / whole_ns) for row in large]
 
 
 def _table(source: Source, manifest: Manifest, lines: list[Line]) -> tuple[list[_Row], str | None, dict[str, float]]:

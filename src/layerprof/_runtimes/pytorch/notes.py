@@ -76,3 +76,11 @@ def snapshot_has_no_history() -> str:
 def table_shows_some_rows(pct: float | None) -> str:
     which = "The table is cut short" if pct is None else f"The rows have {pct:.0f}% of the time"
     return f"{which}, so totals and shares are of the rows shown. For all of them, print it with row_limit=-1."
+
+
+@warning
+def time_in_a_range_itself(range_name: str, pct: float) -> str:
+    return (
+        f"{pct:.0f}% of all the time is in the range {range_name} and in no operator, so the layers and findings leave "
+        "it out. It is Python code, or a wait."
+    )
