@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
+import operator
 import os
+import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -18,6 +22,17 @@ _PROBE = Path(__file__).parent.parent
 _OUR_FOLDERS = (f"{_PROBE}{os.sep}", f"{_PROBE.with_name('layerprof')}{os.sep}")
 _LAUNCHER = str(_PROBE.with_name("__main__.py"))
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "site-packages", "dist-packages", "<frozen")
+
+
+def running_frame(thread: int) -> FrameType | None:
+    """The innermost frame of another thread."""
+    if not (3, 11) <= sys.version_info < (3, 11, 9) or not gc.isenabled():
+        return sys._current_frames().get(thread)
+    # There a collection within the call can deadlock the process (CPython issue 106883). No other thread runs
+    # between these three, so the script never sees the collector off.
+    calls: tuple[Callable[[], Any], ...] = (gc.disable, sys._current_frames, gc.enable)
+    _, frames, _ = map(operator.call, calls)
+    return frames.get(thread)
 
 
 def is_ours(code: CodeType) -> bool:

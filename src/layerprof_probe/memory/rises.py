@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import mmap
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..loading.frames import users_line
+from ..loading.frames import running_frame, users_line
 from ..protocol.memory import LAST_RISE, Place
 from . import roots
 
@@ -33,7 +32,7 @@ class Rises:
         with suppress(Exception):
             resident = int(_SIZES.read_bytes().split()[1]) * mmap.PAGESIZE
             if resident > self._highest + max(LEAST_BYTES, LEAST_SHARE * self._highest):
-                self._highest, frame = resident, sys._current_frames().get(thread)
+                self._highest, frame = resident, running_frame(thread)
                 place = next((each.place(roots.stack(frame), False) for each in roots.inspectors()), Place())
                 content = [resident, replace(place, location=users_line(frame))]
                 self._file.with_suffix(".partial").write_text(json.dumps(content, default=vars), encoding="utf-8")

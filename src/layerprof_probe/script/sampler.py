@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from ..loading.frames import is_library, is_ours, owner_of
+from ..loading.frames import is_library, is_ours, owner_of, running_frame
 from .step_timer import REST, StepTimer
 
 INTERVAL_SECONDS = 0.001
@@ -86,7 +86,7 @@ class Sampler:
             time.sleep(INTERVAL_SECONDS)
             if timer.is_running and not timer.models:
                 range_ = timer.innermost
-                stack = stack_of(sys._current_frames().get(thread), names_owners=timer.is_loading_data)
+                stack = stack_of(running_frame(thread), names_owners=timer.is_loading_data)
                 total, within = timer.own_ns()[range_], None if range_ is REST else range_[0]
                 self._samples.append(Sample(stack, within, timer.clock(), max(0, total - given[range_])))
                 given[range_] = total
