@@ -1,6 +1,7 @@
 """Findings on public traces. Their causes are model-labelled, from what each trace's maker says that it ran."""
 
 import pytest
+from traces import event, kernel, launch, load
 
 import layerprof
 
@@ -56,3 +57,16 @@ def test_a_source_that_cannot_tell_says_so(shared, cli):
     assert "cannot tell" in findings(shared / "released/75e8b8d/xsp-types.lprof")[0]["evidence"]
     said = cli("show", shared / "cases/traces/no_operators.json", "--table", "findings").stderr
     assert "It lacks operators" in " ".join(said.split())
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_attention_within_a_block_has_only_its_own_time(tmp_path, on_gpu):
+    parts = [("addmm", 1000), ("bmm", 1000), ("_softmax", 1000), ("bmm", 1000), ("addmm", 6000)]
+    events, start = [event("cpu_op", "aten::_transformer_encoder_layer_fwd", 0, 10_000)], 0
+    for number, (name, length) in enumerate(parts, 1):
+        events.append(event("cpu_op", f"aten::{name}", start, length))
+        if on_gpu:
+            events += [launch(start + 1, number), kernel(name, start + 5, length, number)]
+        start += length
+    found = load(tmp_path, events).table("findings").filter(finding="unfused attention")
+    assert found["cost_us"].item() == pytest.approx(3000, rel=0.01)

@@ -229,6 +229,12 @@ def test_a_decoders_outputs_have_the_decoders_padding():
     assert judged([(a, b)], inputs).closeness is Closeness.DIFFERENT
 
 
+def test_padding_that_wins_the_label_is_not_the_same():
+    mask, a = np.array([[1, 1, 1, 0]]), np.array([[1.0, 3.0, 2.0, -1e9]])
+    pairs = [({"logits": a}, {"logits": np.where(mask, a, 9.0)})]
+    assert judged(pairs, {"attention_mask": mask}).closeness is Closeness.DIFFERENT
+
+
 def test_padding_is_not_compared():
     a = np.random.default_rng(0).normal(size=(1, 6, 8))
     b, mask = a.copy(), np.array([[1, 1, 1, 1, 0, 0]])

@@ -150,3 +150,11 @@ def test_the_last_of_a_few_steps_gets_their_pause(tmp_path):
     events = [each | {"ts": each["ts"] + 500 * (at // len(FORWARD))} for at, each in enumerate(in_a_row(FORWARD * 3))]
     found = summary(load(tmp_path, events))
     assert (found["steps"], found["traced_us"]) == (3, pytest.approx(100 * len(FORWARD) + 500, abs=1))
+
+
+def test_pauses_that_hit_another_layer_in_each_step_get_a_warning(tmp_path):
+    events = [event("user_annotation", f"ProfilerStep#{step}", 10_000 * step, 10_000) for step in range(5)]
+    for step, place in itertools.product(range(5), range(5)):
+        start = 10_000 * step + 1000 * place + 5000 * (place > step)
+        events.append(event("cpu_op", f"aten::op{place}", start, 6000 if place == step else 1000))
+    assert any("add up to only 50%" in each for each in load(tmp_path, events).warnings)

@@ -22,7 +22,7 @@ _RULES = {
     r"|send|recv|hostsend|hostrecv",
     "conversion": r".*(reorder|reformat|convert|layoutoptimizer).*|(de|re|dynamic)?quantize(linear|pertensor|v2)?"
     r"|quantize.*tensor.*|quantizeperchannel|(de)?quantstub|(amp)?cast(like)?|to|tocopy|typeas|totf|todense",
-    "attention": r".*(attention|sdpa|flashattn|fusedattn|fmha|transformerencoderlayerfwd).*",
+    "attention": r".*(attention|sdpa|flashattn|fusedattn|fmha).*",
     "recurrent": r"(?!.*concat).*(lstm|rnn).*|(quantized|cudnn|thnnfused)?gru(cell|blockcell)?",
     "convolution": r".*conv.*",
     "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|mvn|(l2)?normaliz.*",
@@ -30,7 +30,7 @@ _RULES = {
     "embedding": r".*(embed|lookupfunction).*|resourcegather",
     "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|(b|add|badd?b|addb|int|scaled)?mm|(add)?mv"
     r"|(batch|v|tensor)?dot|(q|bi|lazy|mkl|mkldnn|dynamicquantized|quantized|nondynamicallyquantizable)?linear(relu)?(dynamic)?"
-    r"|dense|outer",
+    r"|dense|outer|transformerencoderlayerfwd",
     "activation": r".*(relu6?|gelu|activation|softmax(output)?|sigmoid|swish|silu|softplus|softsign)(grad|data)?"
     r"|[sc]?elu|(hard)?tanh(grad)?|mish|glu|clip|threshold|(hard|soft)shrink",
     "reduction": r"reduce.*|sum|mean|prod|a?(max|min)|arg(max|min|sort)|any|all|std|var(mean)?|cumsum|topk(v2)?|sort"

@@ -121,6 +121,9 @@ class OutputJudge:
             verdicts.append(Closeness.DIFFERENT)
         if kind is Kind.SCORES and labels and labels.count >= FEWEST_LABELS and labels.pct.value < LEAST_KEPT_PCT:
             verdicts.append(Closeness.DIFFERENT)
+        # Labels that change while no judged value does have come from what was taken for padding.
+        if kind is Kind.SCORES and labels and labels.changed and self._largest_error == 0:
+            verdicts.append(Closeness.DIFFERENT)
         worst = min(
             parts, key=lambda part: (closeness(part) is not Closeness.DIFFERENT, part.sqnr_db, bool(part.where))
         )

@@ -1,14 +1,17 @@
 """Findings about how a model's work is cut into calls, and what it does besides its arithmetic."""
 
+from typing import Any
+
 import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
 
 from ..._model.kernel_names import GRAPH_LAUNCH, REORDER
 from ..._model.node_names import LAYOUT_CHANGE
-from ..._model.schema import LayerKind
+from ..._model.recording import Recording
+from ..._model.schema import LayerKind, SpanKind
 from ..._model.topics import FindingKind
-from ..._model.trace import named
+from ..._model.trace import end_ns, named
 from ..._runtimes import runtime
 from ..tables import kernels
 from ..tables.ranges import framework_outside_ranges
@@ -88,8 +91,37 @@ def unfused_attention(diagnosis: Diagnosis) -> None:
         cores.filter(pl.col("phase") != "backward").height
         + suspects.filter("is_whole", pl.col("phase") != "backward").height
     )
-    seen = evidence.time_in_unfused_attention(diagnosis.pct_of(suspects), diagnosis.basis, blocks)
-    diagnosis.claim(FindingKind.UNFUSED_ATTENTION, seen, diagnosis.time_us(suspects), suspects, ATTENTION_PCT)
+    whole = suspects.filter("is_whole")
+    rest_share = 1 - _share_in_attention(diagnosis.recording, whole["layer"], products) if whole.height else 0
+    cost_us = diagnosis.time_us(suspects) - rest_share * diagnosis.time_us(whole)
+    seen = evidence.time_in_unfused_attention(diagnosis.pct(cost_us), diagnosis.basis, blocks)
+    diagnosis.claim(FindingKind.UNFUSED_ATTENTION, seen, cost_us, suspects, ATTENTION_PCT)
+
+
+def _share_in_attention(recording: Recording, layers: pl.Series, products: str) -> float:
+    """Such a layer may have projections too, or be a whole block. Attention runs from one product to the next."""
+    spans = recording["spans"].filter(pl.col("layer").is_in(layers.implode()))
+    operators = spans.filter(kind=SpanKind.OPERATOR).sort("start_ns")
+    edges = operators.filter(named(operators, products)).select(
+        "step", "layer", "start_ns", begin="start_ns", end=end_ns
+    )
+    nearest: dict[str, Any] = {"on": "start_ns", "by": ["step", "layer"], "check_sortedness": False}
+    stretches = (
+        operators.filter(named(operators, "(?i)softmax"))
+        .select("step", "layer", "start_ns")
+        .join_asof(edges.drop("end"), **nearest)
+        .join_asof(edges.drop("begin"), strategy="forward", **nearest)
+        .drop_nulls()
+        .unique(["step", "layer", "begin"])
+    )
+    if not recording.manifest.on_accelerator:
+        outermost = operators.filter(~pl.col("parent").is_in(operators["span"].implode()).fill_null(False))
+        return min(1, int((stretches["end"] - stretches["begin"]).sum()) / int(outermost["duration_ns"].sum() or 1))
+    work = spans.drop_nulls("launched_by")
+    work = work.with_columns(recording["spans"]["start_ns"].gather(work["launched_by"])).sort("start_ns")
+    stretches = stretches.select("step", "layer", "end", start_ns="begin").sort("start_ns")
+    within = work.join_asof(stretches, **nearest).filter(pl.col("start_ns") <= pl.col("end"))
+    return int(within["duration_ns"].sum()) / int(work["duration_ns"].sum() or 1)
 
 
 def conversions(diagnosis: Diagnosis) -> None:

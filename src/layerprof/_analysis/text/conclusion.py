@@ -135,7 +135,10 @@ def _of_step(recording: Recording) -> list[str]:
     step = f"A {'step' if figures.latency_us else 'traced step'} takes {duration(whole)}"
     if not shares:
         return [f"{step}."]
-    return [f"{step}.", f"Timed in separate steps, it has {shares}."] if overshoots else [f"{step}: {shares}."]
+    if not overshoots:
+        return [f"{step}: {shares}."]
+    how = "Timed in separate steps" if figures.latency_us else "With each part averaged by itself"
+    return [f"{step}.", f"{how}, it has {shares}."]
 
 
 def of_types(recording: Recording) -> Note | None:

@@ -102,6 +102,14 @@ def parts_do_not_add_up(explained_pct: float) -> str:
 
 
 @warning
+def traced_layers_vary(pct: float) -> str:
+    return (
+        f"The layers' typical times add up to only {pct:.0f}% of a step's time in layers, since different layers are "
+        "slow in different steps. The machine may be busy: record again on a quiet one."
+    )
+
+
+@warning
 def work_grows(shortest_us: float, longest_us: float) -> str:
     return (
         "The work grows from step to step, as with a cache that is never cleared: steps took "

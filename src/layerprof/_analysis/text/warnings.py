@@ -14,7 +14,16 @@ from ..._model.trace import end_ns
 from ..._runtimes import runtime
 from ..measures.device import device_steps, devices_in_a_rank, has_device_clock
 from ..measures.intervals import Intervals
-from ..measures.times import FEWEST_TRIMMED, clock_is_too_coarse, counted_steps, layer_samples, timed, weighted
+from ..measures.statistics import trimmed
+from ..measures.times import (
+    FEWEST_TRIMMED,
+    clock_is_too_coarse,
+    counted_steps,
+    layer_samples,
+    timed,
+    trim,
+    weighted,
+)
 from ..measures.work import step_costs
 from ..tables import counters, loop
 from ..tables.collectives import straggler
@@ -154,6 +163,8 @@ def _of_trace(recording: Recording, summary: Summary) -> Iterator[Note]:
         yield from _of_ranks(recording)
     if summary.traced_us and _overlap(recording) > OVERLAP:
         yield kinds.layers_overlap()
+    if (pct := _typical_over_mean_pct(recording, summary)) < 100 - 2 * UNEXPLAINED_PCT:
+        yield kinds.traced_layers_vary(pct)
     if recording.manifest.launch_times and (pattern := runtime(recording.manifest.runtime).waiting_operators):
         waits = all_layers(recording).filter(pl.col("type").str.contains(pattern)).sort("duration_us")
         if (pct := float(waits["share_pct"].sum())) > UNEXPLAINED_PCT:
@@ -194,6 +205,15 @@ def _of_ranks(recording: Recording) -> Iterator[Note]:
     middle_ns, most_ns = ranks["ns"][(ranks.height - 1) // 2], ranks["ns"][-1]
     if middle_ns > 0 and most_ns > UNEQUAL * middle_ns:
         yield kinds.rank_works_longer(ranks["rank"][-1], most_ns / middle_ns)
+
+
+def _typical_over_mean_pct(recording: Recording, summary: Summary) -> float:
+    """Each layer is trimmed by itself, so pauses that hit another layer in each step are in the step alone."""
+    by_step = layer_samples(recording).group_by("step", "rank").agg(pl.col("ns").sum(), all=pl.lit(0))
+    if not summary.traced_us or not summary.layer_sum_us or not by_step.height:
+        return 100
+    in_a_step_ns = trimmed(by_step, ["all"], "ns", trim(recording.manifest))["mean"].item()
+    return 100 * 1000 * summary.layer_sum_us / in_a_step_ns if in_a_step_ns else 100
 
 
 def _overlap(recording: Recording) -> float:
