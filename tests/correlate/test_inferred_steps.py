@@ -152,6 +152,14 @@ def test_the_last_of_a_few_steps_gets_their_pause(tmp_path):
     assert (found["steps"], found["traced_us"]) == (3, pytest.approx(100 * len(FORWARD) + 500, abs=1))
 
 
+def test_one_slow_call_among_four_steps_gets_a_warning(tmp_path):
+    events = [
+        *marked([4000] * 4),
+        *(event("cpu_op", "aten::add", 4000 * at + 200, 100 + 400 * (at == 1)) for at in range(4)),
+    ]
+    assert any(each.startswith("33% of the layers' time came from") for each in load(tmp_path, events).warnings)
+
+
 def test_pauses_that_hit_another_layer_in_each_step_get_a_warning(tmp_path):
     events = [event("user_annotation", f"ProfilerStep#{step}", 10_000 * step, 10_000) for step in range(5)]
     for step, place in itertools.product(range(5), range(5)):

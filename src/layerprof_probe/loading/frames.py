@@ -7,6 +7,7 @@ import gc
 import inspect
 import operator
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -50,8 +51,13 @@ def is_library(code: CodeType) -> bool:
 
 @functools.cache
 def is_in_library(file: str) -> bool:
+    return bool(_library_paths().search(file))
+
+
+@functools.cache
+def _library_paths() -> re.Pattern[str]:
     generated = [part.replace("/", os.sep) for spec in specs() for part in spec.generated_files]
-    return any(part in file for part in (*_LIBRARY_FOLDERS, *generated))
+    return re.compile("|".join(map(re.escape, (*_LIBRARY_FOLDERS, *generated))))
 
 
 def location(code: CodeType, line: int) -> str:

@@ -236,10 +236,10 @@ def _has_limit(value: Any) -> bool:
     """As a deque with a length has, or a buffer that keeps its capacity beside its items."""
     if issubclass(type(value), collections.deque):
         return value.maxlen is not None
-    own = _attributes(value, False)
-    has_capacity = any(type(each) is int and each > 0 and _CAPACITY.fullmatch(key) for key, each in own)
     # A model or a dataset may have a longest length too.
-    return has_capacity and any(_BUFFER.search(kind.__name__) for kind in type(value).__mro__)
+    if not any(_BUFFER.search(kind.__name__) for kind in type(value).__mro__):
+        return False
+    return any(type(each) is int and each > 0 and _CAPACITY.fullmatch(key) for key, each in _attributes(value, False))
 
 
 def _count(hooks: Any) -> int:

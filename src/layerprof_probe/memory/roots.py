@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import FrameType
 
 from ..loading.frames import is_in_library, is_library, is_our_file, is_ours, variables
@@ -24,12 +25,21 @@ def stack(frame: FrameType | None) -> list[FrameType]:
     return frames[::-1]
 
 
-def users_modules() -> Iterator[tuple[str, str]]:
+def users_modules() -> list[tuple[str, str]]:
     """Each one's name and file."""
-    for name, module in list(sys.modules.items()):
+    return _users_among(tuple(sys.modules), id(sys.modules.get("__main__")))
+
+
+@functools.lru_cache(1)
+def _users_among(names: tuple[str, ...], main_id: int) -> list[tuple[str, str]]:
+    """A framework has thousands of modules, which seldom change from one look to the next."""
+    found = []
+    for name in names:
+        module = sys.modules.get(name)
         file = vars(module).get("__file__") if type(module) is type(sys) else None
         if isinstance(file, str) and file.endswith(".py") and not is_in_library(file) and not is_our_file(file):
-            yield name, file
+            found.append((name, file))
+    return found
 
 
 def roots(frames: Sequence[FrameType]) -> list[tuple[str, object]]:

@@ -12,6 +12,7 @@ from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
 from ..._model.schema import DEVICE_KINDS, SpanKind
 from ..._model.trace import end_ns, on_device
+from ..measures import device
 from ..measures.marked_ranges import user_marks
 from ..measures.times import counted_steps
 from . import device_timeline
@@ -80,9 +81,14 @@ def middle_steps(recording: Recording) -> pl.DataFrame:
     """The step of middle length. Ranks show the same turn where they can, so that they can be compared."""
     spans = recording["spans"].select("step", "kind", "layer", "start_ns").drop_nulls("start_ns")
     with_layers = spans.filter(~on_device, pl.col("layer").is_not_null())
+    steps = counted_steps(recording)
+    if device.has_device_clock(recording):
+        on_its_clock = device.device_steps(recording).select(
+            "step", duration_ns=(1000 * pl.col("traced_us")).cast(pl.Int64)
+        )
+        steps = steps.update(on_its_clock, on="step")
     steps = (
-        counted_steps(recording)
-        .filter(pl.col("pass") != Pass.KERNELS)
+        steps.filter(pl.col("pass") != Pass.KERNELS)
         .join(with_layers if with_layers.height else spans, on="step", how="semi")
         .sort("step")
         .with_columns(turn=pl.int_range(pl.len()).over("rank", "phase"))

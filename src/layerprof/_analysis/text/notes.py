@@ -110,6 +110,14 @@ def traced_layers_vary(pct: float) -> str:
 
 
 @warning
+def few_steps_keep_their_pauses(steps: int, pct: float) -> str:
+    return (
+        f"{pct:.0f}% of the layers' time came from single slow calls, which are in the means of only {steps} steps. A "
+        "finding may rest on them: record 5 steps or more."
+    )
+
+
+@warning
 def work_grows(shortest_us: float, longest_us: float) -> str:
     return (
         "The work grows from step to step, as with a cache that is never cleared: steps took "

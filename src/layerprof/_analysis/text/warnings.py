@@ -165,6 +165,8 @@ def _of_trace(recording: Recording, summary: Summary) -> Iterator[Note]:
         yield kinds.layers_overlap()
     if (pct := _typical_over_mean_pct(recording, summary)) < 100 - 2 * UNEXPLAINED_PCT:
         yield kinds.traced_layers_vary(pct)
+    if (pct := _one_off_pct(recording, summary)) > UNEXPLAINED_PCT:
+        yield kinds.few_steps_keep_their_pauses(summary.steps, pct)
     if recording.manifest.launch_times and (pattern := runtime(recording.manifest.runtime).waiting_operators):
         waits = all_layers(recording).filter(pl.col("type").str.contains(pattern)).sort("duration_us")
         if (pct := float(waits["share_pct"].sum())) > UNEXPLAINED_PCT:
@@ -214,6 +216,15 @@ def _typical_over_mean_pct(recording: Recording, summary: Summary) -> float:
         return 100
     in_a_step_ns = trimmed(by_step, ["all"], "ns", trim(recording.manifest))["mean"].item()
     return 100 * 1000 * summary.layer_sum_us / in_a_step_ns if in_a_step_ns else 100
+
+
+def _one_off_pct(recording: Recording, summary: Summary) -> float:
+    """The share of the layers' time that is above their medians, where the steps are too few to trim."""
+    manifest = recording.manifest
+    if not 3 <= summary.steps < FEWEST_TRIMMED or summary.ranks > 1 or manifest.on_accelerator or manifest.steps_differ:
+        return 0
+    layers = layer_samples(recording).group_by("layer").agg(mean=pl.mean("ns"), median=pl.median("ns"))
+    return 100 * (1 - float(layers["median"].sum()) / float(layers["mean"].sum())) if layers["mean"].sum() else 0
 
 
 def _overlap(recording: Recording) -> float:

@@ -97,6 +97,14 @@ def _division(recording: Recording) -> list[Block]:
     caption = "Framework time is inside the model but in no layer."
     if FigureKind.REMAINDER in parts:
         caption += " The remainder is the latency less the other parts, and may be negative: nothing is scaled to fit."
+    traced_us = summary.figures(recording).traced_us
+    if (
+        FigureKind.REMAINDER not in parts
+        and traced_us
+        and (rest_us := traced_us - sum(parts.values())) > traced_us / 100
+    ):
+        parts[FigureKind.REMAINDER] = rest_us
+        caption += " The remainder is time that falls in another part in each step."
     by_label = {kind.value: time for kind, time in parts.items()}
     return [bars.divided("Where a step's time goes", by_label, _PART_COLOURS, caption)]
 

@@ -6,7 +6,7 @@ import itertools
 import os
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -119,12 +119,20 @@ class TorchInspector(Inspector):
         on_device: bool,
     ) -> list[Held]:
         groups = []
+        known: set[int] = set()
+
+        def new(weights: Iterable[Any]) -> list[Any]:
+            """A model's parts, and its optimizer, have the same weights again."""
+            found = [each for each in weights if id(each) not in known and not torch.nn.parameter.is_lazy(each)]
+            known.update(map(id, found))
+            return found
+
         for name, model in models:
-            weights = [each for each in model.parameters() if not torch.nn.parameter.is_lazy(each)]
+            weights = new(model.parameters())
             groups.append((HolderKind.WEIGHTS, name, [*weights, *model.buffers()]))
             groups.append((HolderKind.GRADIENTS, name, [each.grad for each in weights if each.is_leaf]))
         for name, optimizer in optimizers:
-            weights = [each for group in optimizer.param_groups for each in group["params"]]
+            weights = new(each for group in optimizer.param_groups for each in group["params"])
             groups.append((HolderKind.OPTIMIZER, name, tensors.within(list(optimizer.state.values()))))
             groups.append((HolderKind.WEIGHTS, f"other weights of {name}", weights))
             groups.append((HolderKind.GRADIENTS, f"other weights of {name}", [each.grad for each in weights]))
@@ -133,9 +141,11 @@ class TorchInspector(Inspector):
 
     def new_bytes(self, arrays: Iterable[Any], counted: set[int], on_device: bool) -> int:
         total = 0
-        for block in (block for each in arrays if each is not None for block in self.blocks(each)):
-            total += block.bytes if block.key not in counted and block.is_on_device == on_device else 0
-            counted.add(block.key)
+        with private_api.unseen_by_subclasses():
+            for storage in (storage for each in arrays if each is not None for storage in _storages(each)):
+                if (key := private_api.storage_key(storage)) not in counted:
+                    counted.add(key)
+                    total += storage.nbytes() if (storage.device.type != "cpu") == on_device else 0
         return total
 
     def activations(
@@ -200,12 +210,16 @@ class TorchInspector(Inspector):
         return next((not each.training for each in called if is_module(each)), False)
 
 
-def _storages(array: Any) -> Iterator[Any]:
+def _storages(array: Any) -> list[Any]:
     """A sparse tensor has several, and a wrapper or a lazy one may have none."""
-    with suppress(RuntimeError, NotImplementedError, ValueError):
-        for part in (array._indices(), array._values()) if array.is_sparse else (array,):
-            if not part.is_meta and (storage := part.untyped_storage()).device.type != "meta":
-                yield storage
+    try:
+        parts = (array._indices(), array._values()) if array.is_sparse else (array,)
+        storages = [part.untyped_storage() for part in parts if not part.is_meta]
+    except (RuntimeError, NotImplementedError, ValueError):
+        return []
+    if type(array) in (torch.Tensor, torch.nn.Parameter):
+        return storages
+    return [each for each in storages if each.device.type != "meta"]
 
 
 def _attributes(value: Any) -> list[tuple[str, object]]:
