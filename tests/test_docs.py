@@ -25,7 +25,9 @@ def examples(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples(page, tmp_path, cli):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, code in examples(page):
+    # The guide to tuning a script goes on with the script that was recorded.
+    earlier = examples(page.with_name("record.md"))[:1] if page.name == "tune-script.md" else []
+    for language, code in earlier + examples(page):
         if named := re.match(r"# (\w+\.\w+)\n", code):
             (tmp_path / named[1]).write_text(code)
             continue
