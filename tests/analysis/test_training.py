@@ -15,7 +15,7 @@ def run(loss_at, gradient=1.0):
 @pytest.mark.parametrize(
     ("loss_at", "gradient", "said"),
     [
-        (lambda step: 2, 1, "are the same in all 60 steps"),
+        (lambda step: 2, 1, "are the same in the first 60 steps"),
         (lambda step: 2.0005, 1.001, "as closely as rounding allows"),
         (lambda step: 2.04, 1.1, "only as closely as a lower precision would"),
         (lambda step: 2 + 0.005 * max(0, step - 30), 1, "equal for 31 steps, and then differ"),

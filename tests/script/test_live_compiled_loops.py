@@ -38,6 +38,10 @@ def batches():
     while True:
         time.sleep(0.05)
         yield np.ones((4, 8, 8, 1), "float32"), np.zeros((4, 2), "float32")
+class Double(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+Double().get_config()
 model = keras.Sequential([
     keras.Input((8, 8, 1)),
     keras.layers.Conv2D(3, 3, activation="relu", name="stem"),

@@ -72,6 +72,25 @@ def test_leaks_are_named_and_what_only_fills_is_not(cli):
     assert by_kind["weights"] == 2 * weights and by_kind["optimizer"] >= 2 * weights
 
 
+KEEPS_VALIDATION = """\
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(8, 256), torch.nn.ReLU())
+optimizer, history = torch.optim.SGD(model.parameters(), 0.1), []
+for epoch in range(12):
+    for _ in range(40):
+        model(torch.ones(4, 8)).sum().backward()
+        optimizer.step()
+    history.append(model(torch.ones(1000, 8)).sum())
+"""
+
+
+def test_a_graph_that_is_kept_once_in_an_epoch_is_a_leak(cli):
+    (cli.folder / "s.py").write_text(KEEPS_VALIDATION)
+    cli("record", "--no-report", "-o", "p.lprof", "s.py")
+    (growth,) = cli.rows("show", "p.lprof", "--table", "growth")
+    assert (growth["holder"], growth["bytes_per_step"]) == ("history", pytest.approx(1000 * 264 * 4 / 40, rel=0.15))
+
+
 @pytest.mark.parametrize("is_given_back", [False, True])
 def test_growth_with_no_holder_must_last(monkeypatch, is_given_back):
     level, watch = [0], Watch()

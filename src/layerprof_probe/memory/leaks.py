@@ -48,11 +48,14 @@ def _of_graphs(looks: Sequence[Look]) -> Iterator[Growth]:
     for name, latest in looks[-1].graphs.items():
         graphs = [look.graphs.get(name) for look in looks]
         nodes = _rate(looks, [each.nodes if each else 0 for each in graphs])
-        if nodes < LEAST_NODES or not all(each and each.is_lasting for each in graphs[-2:]):
+        if not nodes or not all(each and each.is_lasting for each in graphs[-2:]):
             continue
         steps, holder = looks[-1].step - looks[-3].step, looks[-1].holders[name]
         own_bytes, objects = (max(0, _change(looks, name, figure)) / steps for figure in ("bytes", "objects"))
         saved_bytes = max(0, latest.bytes - graphs[-3].bytes) / steps if graphs[-3] else 0
+        # A graph that is kept once in an epoch has few nodes for a step, and may still hold much.
+        if nodes < LEAST_NODES and own_bytes + saved_bytes < LEAST_BYTES:
+            continue
         growth = _growth(looks, holder, Keeper.GRAPH, own_bytes + saved_bytes, objects + nodes)
         growth = replace(growth, nodes_per_step=nodes, is_on_device=growth.is_on_device or latest.is_on_device)
         alike.setdefault(round(nodes) if holder.arrays == 1 else -len(alike) - 1, []).append(growth)

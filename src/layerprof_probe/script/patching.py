@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,9 @@ def patched(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Iter
     """If something else has patched it meanwhile, ours stays beneath that, and must then only pass calls on."""
     was_own, original = name in vars(owner), inspect.getattr_static(owner, name)
     wrapper = functools.wraps(original)(wrap(original))
+    # `inspect.getfullargspec`, by which Keras makes a layer's config, does not look through a wrapper.
+    with suppress(TypeError, ValueError):
+        wrapper.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     setattr(owner, name, wrapper)
     try:
         yield

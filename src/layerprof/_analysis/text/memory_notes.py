@@ -61,8 +61,10 @@ def memory_grows(
     text = f"{holder} grows by {'about ' * bool(nodes_per_step)}{size(bytes_per_step)} in each step" + (
         f", made by layer {made_by}." if made_by else "."
     )
-    if nodes_per_step:
-        text += f" It keeps the graph of gradients, of {plural(max(1, round(nodes_per_step)), 'more node')} each time."
+    if nodes_per_step >= 1:
+        text += f" It keeps the graph of gradients, of {plural(round(nodes_per_step), 'more node')} each time."
+    elif nodes_per_step:
+        text += " It keeps the graph of gradients."
     return text + _running_out(steps_left, seconds_left)
 
 

@@ -59,7 +59,9 @@ def values_not_checked() -> str:
 
 @note
 def values_are_the_same(what: str, steps: int) -> str:
-    return f"The {what} are the same" + (f" in all {plural(steps, 'step')}." if steps else ".")
+    return f"The {what} are the same" + (
+        f" in the first {plural(steps, 'step')}. Later ones were not run." if steps else "."
+    )
 
 
 @note
@@ -107,7 +109,7 @@ def trial_checked(what: str, first_pct: float | None, loss_pct: float | None, st
     parts = [] if first_pct is None else [f"the first step's {what} are {closeness(first_pct)}"]
     if loss_pct is not None:
         parts.append(f"the losses of {plural(steps, 'step')} are {closeness(loss_pct)}")
-    return f"with the same seed, {', and '.join(parts)}."
+    return f"on the same data, {', and '.join(parts)}."
 
 
 @note
