@@ -224,7 +224,8 @@ def bridge(comparison: Comparison, most_rows: int) -> Bridge:
     steps = _row_steps(comparison, most_rows)
     if a["latency_us"] is None or b["latency_us"] is None:
         return Bridge("layer time", a["layer_sum_us"], b["layer_sum_us"], steps)
-    start, end = a["latency_us"], b["latency_us"]
+    pace = comparison.speed
+    start, end = (pace.a_us, pace.b_us) if pace else (a["latency_us"], b["latency_us"])
     if a["layer_sum_us"] is None or b["layer_sum_us"] is None:
         untimed = Step("Too quick to time", end - start - sum(step.delta_us for step in steps))
         return Bridge("latency", start, end, [*steps, untimed])
@@ -236,7 +237,8 @@ def bridge(comparison: Comparison, most_rows: int) -> Bridge:
     if abs(remainder := end - start - sum(step.delta_us for step in steps)) < 0.001:
         return Bridge("latency", start, end, steps)
     explanation = (
-        "Latency and layers are timed in separate steps, so their changes do not add up exactly. "
+        f"Latency and layers are timed in separate steps{' and on other examples' if pace and pace.examples else ''}, "
+        "so their changes do not add up exactly. "
         "The remainder is that difference, and belongs to no layer."
     )
     return Bridge("latency", start, end, [*steps, Step("Remainder", remainder)], explanation)
