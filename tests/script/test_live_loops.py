@@ -1,6 +1,7 @@
 """Loops of less usual shapes: what is taken as a step, and whose time is whose."""
 
 import sys
+import traceback
 
 import onnxruntime
 import polars as pl
@@ -130,7 +131,7 @@ def test_a_direct_call_of_forward_is_the_models_call():
 
 def test_what_wraps_a_data_loader_is_not_given_its_time():
     def stack():
-        return stack_of(sys._getframe(1))
+        return stack_of(frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
 
     def decode(batch):
         return stack()

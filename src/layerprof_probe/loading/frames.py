@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
+import itertools
 import operator
 import os
 import re
@@ -25,15 +26,25 @@ _LAUNCHER = str(_PROBE.with_name("__main__.py"))
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, "site-packages", "dist-packages", "<frozen")
 
 
-def running_frame(thread: int) -> FrameType | None:
-    """The innermost frame of another thread."""
-    if not (3, 11) <= sys.version_info < (3, 11, 9) or not gc.isenabled():
-        return sys._current_frames().get(thread)
-    # There a collection within the call can deadlock the process (CPython issue 106883). No other thread runs
-    # between these three, so the script never sees the collector off.
-    calls: tuple[Callable[[], Any], ...] = (gc.disable, sys._current_frames, gc.enable)
-    _, frames, _ = map(operator.call, calls)
-    return frames.get(thread)
+def running_frames(thread: int) -> list[FrameType]:
+    """Another thread's, innermost first."""
+    frames: list[Any] = list(filter(None, [_uncollected(sys._current_frames).get(thread)]))
+    # The list grows as it is read, so that the whole walk is one call.
+    callers = itertools.takewhile(bool, map(operator.attrgetter("f_back"), frames))
+    _uncollected(functools.partial(frames.extend, callers))
+    return frames
+
+
+def _uncollected(native_call: Callable[[], Any]) -> Any:
+    """In Python 3.11 any allocation may start a collection, which lets other threads run.
+
+    Within a look at a thread's frames, that can deadlock the process (CPython issue 106883), or free the frame that is
+    being read. No other thread runs between these three calls, so the script never sees the collector off.
+    """
+    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
+        return native_call()
+    _, result, _ = map(operator.call, (gc.disable, native_call, gc.enable))
+    return result
 
 
 def is_ours(code: CodeType) -> bool:
@@ -82,7 +93,7 @@ def callers(frame: FrameType | None) -> list[FrameType]:
 
 def variables(frame: FrameType) -> dict[str, Any]:
     """Its local variables and, in the user's own code, the global ones."""
-    snapshot = frame.f_locals
+    snapshot = _uncollected(functools.partial(getattr, frame, "f_locals"))
     found = dict(snapshot)
     # Before Python 3.13 a function keeps this snapshot, and with it tensors that the script has let go of.
     if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(snapshot) is dict:

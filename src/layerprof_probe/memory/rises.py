@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..loading.frames import running_frame, users_line
+from ..loading.frames import running_frames, users_line
 from ..protocol.memory import LAST_RISE, Place
 from . import roots
 
@@ -32,8 +32,8 @@ class Rises:
         with suppress(Exception):
             resident = int(_SIZES.read_bytes().split()[1]) * mmap.PAGESIZE
             if resident > self._highest + max(LEAST_BYTES, LEAST_SHARE * self._highest):
-                self._highest, frame = resident, running_frame(thread)
-                place = next((each.place(roots.stack(frame), False) for each in roots.inspectors()), Place())
-                content = [resident, replace(place, location=users_line(frame))]
+                self._highest, frames = resident, running_frames(thread)
+                place = next((each.place(frames[::-1], False) for each in roots.inspectors()), Place())
+                content = [resident, replace(place, location=users_line(frames[0]))]
                 self._file.with_suffix(".partial").write_text(json.dumps(content, default=vars), encoding="utf-8")
                 self._file.with_suffix(".partial").replace(self._file)

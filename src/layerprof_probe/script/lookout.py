@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..loading.frames import running_frame
+from ..loading.frames import running_frames
 from .loop_log import LoopLog
 from .sampler import stack_of
 from .step_timer import StepTimer
@@ -40,6 +40,6 @@ class Lookout:
             log, thread = self._current()
             overdue_ns = log.overdue_ns if log else None
             if log and overdue_ns is not None and self._timer.is_running and self._timer.clock() > overdue_ns:
-                log.stacks[stack_of(running_frame(thread))] += 1
+                log.stacks[stack_of(running_frames(thread))] += 1
             for other in self.others:
                 other()

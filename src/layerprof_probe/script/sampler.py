@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from ..loading.frames import is_library, is_ours, owner_of, running_frame
+from ..loading.frames import is_library, is_ours, owner_of, running_frames
 from .step_timer import REST, StepTimer
 
 INTERVAL_SECONDS = 0.001
@@ -43,15 +43,14 @@ class Sample:
     host_ns: int | None = None
 
 
-def stack_of(frame: FrameType | None, names_owners: bool = False) -> Stack:
+def stack_of(frames: Iterable[FrameType], names_owners: bool = False) -> Stack:
     found = []
-    while frame is not None:
+    for frame in frames:
         code = frame.f_code
         if not is_ours(code):
             has_owner = names_owners and code.co_name in SHARED_METHODS and is_library(code)
             owner = owner_of(frame) if has_owner else None
             found.append(Frame(code, frame.f_lineno or 0, None if owner is None else type(owner).__name__))
-        frame = frame.f_back
     return tuple(reversed(found))
 
 
@@ -86,7 +85,7 @@ class Sampler:
             time.sleep(INTERVAL_SECONDS)
             if timer.is_running and not timer.models:
                 range_ = timer.innermost
-                stack = stack_of(running_frame(thread), names_owners=timer.is_loading_data)
+                stack = stack_of(running_frames(thread), names_owners=timer.is_loading_data)
                 total, within = timer.own_ns()[range_], None if range_ is REST else range_[0]
                 self._samples.append(Sample(stack, within, timer.clock(), max(0, total - given[range_])))
                 given[range_] = total
