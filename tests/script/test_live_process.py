@@ -45,6 +45,7 @@ def test_an_exception_keeps_its_traceback_and_the_steps_so_far(cli):
     write(cli, f"{LOOP}loop(12)\nmodel(torch.ones(5))")
     plain, recorded = both_ways(cli, "s.py")
     assert recorded.returncode == plain.returncode == 1 and plain.stderr in recorded.stderr
+    assert "The script ended with status 1." in recorded.stderr.splitlines()[-1]
     assert layerprof.load(cli.folder / "s.lprof").table("layers")["type"].to_list() == ["Linear"]
 
 

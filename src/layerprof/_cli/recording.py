@@ -1,6 +1,7 @@
 """What `record` says while the script runs, and how it keeps the result."""
 
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -55,6 +56,9 @@ class Keeper:
             output.error(f"No profile was saved. {error.message}", error.failure.details)
             return
         self._tell(recording, path)
+        if status:
+            how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+            print(f"The script {how}. The profile has what ran until then.")
 
     def _save(self, recording: "Recording") -> Path:
         """A recording may have taken hours, so one that cannot go where it should goes elsewhere."""
