@@ -154,6 +154,15 @@ def test_operators_between_models_are_layers_of_their_own_with_their_lines(cli):
     assert found == [("serve.py:15", 1500), ("serve.py:15", 1500), ("serve.py:5", 1500)]
 
 
+def test_a_period_on_a_device_has_all_its_steps(cli):
+    script = SERVES.format(step="model(x if _ % 4 else x[:2])").replace("range(20)", "range(30)")
+    (cli.folder / "serve.py").write_text(script)
+    cli("record", "--no-report", "-o", "p.lprof", "serve.py", environment=on_device())
+    steps = layerprof.load(cli.folder / "p.lprof")._recording["steps"]
+    counted = steps.filter(pl.col("pass") == "latency", pl.col("excluded_because").is_null())
+    assert sorted(counted["period_position"]) == [0, 1, 2, 3]
+
+
 def test_with_no_tracer_a_graphs_replay_is_one_layer(cli):
     layers = served(cli, "model(x), graph.replay()", has_tracer=False)
     assert layers.filter(type="graph replay")["duration_us"].item() >= FORWARD_US + 1500

@@ -67,7 +67,9 @@ class Loop:
     core_wait_pct: float | None
 
 
-def divide(turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, has_workers: bool) -> Loop:
+def divide(
+    turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, has_workers: bool, on_device: bool = False
+) -> Loop:
     """What a profiler added to a turn is left out, as the rest of layerprof's own work is."""
     stepped = [turn for turn in turns if turn.has_step]
     if not stepped:
@@ -78,7 +80,9 @@ def divide(turns: Sequence[Turn], activities: Sequence[Activity], is_training: b
     for each in divided:
         if each.turn.has_step:
             _divide_excess(each, usual)
-    _name_the_unnamed(divided)
+    # The host may only have waited there for a device's work, so one sample says nothing of other turns.
+    if not on_device:
+        _name_the_unnamed(divided)
     _keep_only_rare(divided)
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
     return Loop(_table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS), rare, _core_wait_pct(stepped))

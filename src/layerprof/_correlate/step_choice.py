@@ -178,7 +178,7 @@ def _comparable_times_ns(steps: Sequence[ScriptStep]) -> dict[int, float]:
 
 
 def _keep_whole_periods(
-    by_pass: Iterable[Sequence[int]], period: int, choice: StepChoice, prefers_late: bool = False
+    by_pass: Sequence[Sequence[int]], period: int, choice: StepChoice, prefers_late: bool = False
 ) -> None:
     """Each pass keeps as many steps from each position in the period. One that missed a position keeps all.
 
@@ -195,6 +195,8 @@ def _keep_whole_periods(
             surplus += [number for position in positions for number in position[whole_periods:]]
     choice.exclude(surplus, Exclusion.PARTIAL_PERIOD)
     choice.notes.append(step_notes.steps_repeat(period, len(surplus)))
+    if prefers_late and 0 < (seen := len({number % period for number in by_pass[0]})) < period:
+        choice.notes.append(step_notes.period_is_not_covered(seen, period))
 
 
 def _with_lead(steps: Sequence[ScriptStep]) -> int:

@@ -43,6 +43,14 @@ def steps_repeat(period: int, left_out: int) -> str:
     return f"{text} So that the means are over whole periods, they leave out {plural(left_out, 'step')}."
 
 
+@warning
+def period_is_not_covered(seen: int, period: int) -> str:
+    return (
+        f"The unprofiled steps have only {seen} of the {period} steps of a period, so the step and its parts may be "
+        "off. Record more --steps."
+    )
+
+
 @note
 def steps_run_different_layers() -> str:
     return "Steps differ in what they run, so figures are plain means over all of them."

@@ -56,14 +56,14 @@ class Watch:
         self._counters = None
         self._may_count = self._counting_ns <= COUNTING_SHARE * script_ns
 
-    def begin_step(self, is_plain: bool) -> bool:
+    def begin_step(self, is_plain: bool, may_look: bool = True) -> bool:
         """Whether it has taken a look, which holds the script up."""
         step, looks = self._step, len(self._looks)
         if step == CYCLES_UNTIL - cycles.STEPS - 1:
             self._cycles.prepare()
         elif step == CYCLES_UNTIL - cycles.STEPS:
             self._cycles.begin()
-        if step >= self._next:
+        if step >= self._next and may_look:
             self._next = next((each for each in FIRST_LOOKS if each > step), 2 * step)
             self._look()
         if step == CYCLES_UNTIL and self._looks:

@@ -177,6 +177,12 @@ class LoopRecording:
             self.loader = loader
         self._begin_step()
 
+    @property
+    def may_be_held(self) -> bool:
+        """A device's unprofiled steps must follow each other, so that they have each part of a period."""
+        has_begun = self._iteration.pass_ is Pass.LATENCY and self.schedule.has_had(Pass.LATENCY)
+        return not (self._device and has_begun and not self.loader.workers)
+
     def has_held_host(self) -> None:
         """A device has run out of work meanwhile, and would seem to wait for what the host does next.
 

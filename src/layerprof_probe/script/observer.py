@@ -403,7 +403,7 @@ class Observer:
             if self._watch:
                 self._watch.close()
             self._watched, self._watch = loops.main, Watch()
-        elif is_watched and main and self._watch and self._watch.begin_step(main.is_plain):
+        elif is_watched and main and self._watch and self._watch.begin_step(main.is_plain, main.may_be_held):
             main.has_held_host()
 
     @property

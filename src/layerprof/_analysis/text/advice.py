@@ -18,6 +18,9 @@ WORK_IS_QUEUED = Advice(
     "It cannot tell why. Check whether another process uses the device, and record with Nsight Systems."
 )
 LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, so that collections skip them.")
+WAIT_AFTER_EACH_PART = Advice(
+    "To see whose time it is, synchronise the device at the end of each of your functions, and record again."
+)
 _SPEED_UP = "Do it less often, do it once and keep the result, do it for a whole batch, or move it to the data workers."
 _FIXED = {
     FindingKind.TOO_MANY_THREADS: "Use {cores} threads.",

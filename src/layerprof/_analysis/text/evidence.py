@@ -84,6 +84,14 @@ def time_in_range(pct: float, basis: Basis, range_name: str, location: str | Non
 
 
 @note
+def time_outside_models_on_device(pct: float, basis: Basis, range_name: str) -> str:
+    return (
+        f"{_share(pct, basis)} is in no layer. The host spends it in {range_name}, but may only be waiting there for "
+        "operators that earlier lines gave to the device."
+    )
+
+
+@note
 def time_in_activity(
     pct: float, activity: str, calls: int, each_us: float, function: str | None, line: str | None
 ) -> str:

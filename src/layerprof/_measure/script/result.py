@@ -48,7 +48,8 @@ def _read(folder: Path, title: str, rank: int | None, ran_out: Memory | None) ->
         raise InputError(failure.reason, failure)
     result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
     main, script_folder = result.main, Path(result.folder)
-    whole = loop.divide(result.turns, result.activities, main.is_training, main.workers > 0)
+    on_device = any(part.result.facts.device not in (None, "cpu") for part in main.parts)
+    whole = loop.divide(result.turns, result.activities, main.is_training, main.workers > 0, on_device)
     recording = _of_loop(folder, main, title, rank, whole.with_rare_work)
     recording.manifest.core_wait_pct = whole.core_wait_pct
     if watched := result.memory:
