@@ -166,3 +166,17 @@ def test_pauses_that_hit_another_layer_in_each_step_get_a_warning(tmp_path):
         start = 10_000 * step + 1000 * place + 5000 * (place > step)
         events.append(event("cpu_op", f"aten::op{place}", start, 6000 if place == step else 1000))
     assert any("add up to only 50%" in each for each in load(tmp_path, events).warnings)
+
+
+def test_a_short_last_batch_moves_no_step_into_the_loader(tmp_path):
+    events, start = [], 0
+    for size in [8] * 6 + [4]:
+        events.append(event("user_annotation", "enumerate(DataLoader)#_Iter.__next__", start, 1000 * size + 100))
+        events += [event("cpu_op", "aten::randn", start + 1000 * at + 900, 10) for at in range(size)]
+        events.append(event("cpu_op", "aten::stack", start + 1000 * size, 10))
+        start += 1000 * size + 100
+        for name in ("conv2d", "relu", "linear"):
+            events.append(event("cpu_op", f"aten::{name}", start, 299))
+            start += 300
+    found = summary(load(tmp_path, events))
+    assert found["steps"] == 6 and found["data_us"] == pytest.approx(8100 - 90, rel=0.01)

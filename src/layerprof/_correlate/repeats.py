@@ -133,6 +133,7 @@ class _Events:
         self.start, self.end, self.sign, self.in_module, self.is_work = (
             frame[column].to_numpy() for column in ("start_ns", "end_ns", "sign", "in_module", "is_work")
         )
+        self._ranges = np.flatnonzero(~frame["is_call"].to_numpy())
         self.groups = np.argsort(np.argsort(-self.counts, kind="stable"))[self.names] % GROUPS
 
     def candidates(self) -> Iterator["_Turns"]:
@@ -140,7 +141,7 @@ class _Events:
         for count in np.unique(self.counts[self.counts > 1])[:MOST_TRIED]:
             names = np.flatnonzero(self.counts == count)
             for name in names[np.argsort(self.first[names])][:TRIED_OF_A_COUNT]:
-                yield _Turns(self, self._beginnings(np.flatnonzero(self.names == name)))
+                yield _Turns(self, self._outside_ranges(self._beginnings(np.flatnonzero(self.names == name))))
 
     def _beginnings(self, places: Numbers) -> Numbers:
         """A step begins as far before that name as the trace's start is like the end of a step."""
@@ -149,6 +150,15 @@ class _Events:
         shared = reach - 1 - np.flatnonzero(before).max(initial=-1)
         moved = places - shared
         return moved if (self.names[moved] == self.names[moved[0]]).all() else places
+
+    def _outside_ranges(self, begins: Numbers) -> Numbers:
+        """A step does not begin in the middle of a range that each step has, such as the loading of its batch."""
+        ranges = self._ranges
+        following = np.searchsorted(begins, ranges, side="right")
+        holds_one = np.searchsorted(self.start[begins], self.end[ranges]) - following == 1
+        moved = begins.copy()
+        np.minimum.at(moved, following[holds_one], ranges[holds_one])
+        return moved if (self.names[moved] == self.names[moved[0]]).all() else begins
 
     def has(self, sign: Sign, begin: int, end: int | None = None) -> int:
         return int(np.count_nonzero(self.sign[begin:end] & sign))

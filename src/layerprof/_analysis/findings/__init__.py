@@ -120,6 +120,7 @@ def _why_unknown(recording: Recording) -> str:
 
 
 def _why_nothing(recording: Recording) -> str:
-    if Missing.OPERATORS in lacks(recording):
+    has_times = recording["timings"].height > 0
+    if Missing.OPERATORS in lacks(recording) or (has_times and lacks(recording)):
         return missing.why_no_findings(recording)
-    return evidence.NO_LAYER_TIMES
+    return "No cause has a notable share of the time." if has_times else evidence.NO_LAYER_TIMES
