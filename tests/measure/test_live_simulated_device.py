@@ -154,6 +154,16 @@ def test_operators_between_models_are_layers_of_their_own_with_their_lines(cli):
     assert found == [("serve.py:15", 1500), ("serve.py:15", 1500), ("serve.py:5", 1500)]
 
 
+def test_a_wait_for_the_scripts_own_kernels_is_no_functions_time(cli):
+    script = SERVES.format(step="fetch(model(x) @ x @ x)").replace(
+        "import torch", "import torch\nfetch = lambda y: y.cpu()"
+    )
+    (cli.folder / "serve.py").write_text(script)
+    environment = on_device(SIM_KERNELS=json.dumps({"mm": 50_000}))
+    cli("record", "--no-report", "--steps", 10, "-o", "p.lprof", "serve.py", environment=environment)
+    assert not layerprof.load(cli.folder / "p.lprof").table("ranges")["sampled"].any()
+
+
 def test_a_period_on_a_device_has_all_its_steps(cli):
     script = SERVES.format(step="model(x if _ % 4 else x[:2])").replace("range(20)", "range(30)")
     (cli.folder / "serve.py").write_text(script)

@@ -30,6 +30,7 @@ RANGE_COLUMNS = [
     "host_us",
 ]
 _KEY = ["name", "kind", "location", "within"]
+WAITING_SHARE = 0.2
 _TIMES = ("duration", "self", "device", "host")
 
 
@@ -65,6 +66,11 @@ def range_times(recording: Recording) -> pl.DataFrame:
             whole_us, sampled_us = timed.filter(name=UNNAMED)["self_us"].sum(), sampled["self_us"].sum()
             share = min(1.0, float(whole_us) / float(sampled_us or 1))
             is_outside_ranges = pl.col("within").is_null()
+            # They cannot tell a function's work from its wait for kernels that the script itself launched.
+            if has_device_clock(recording) and _own_kernels(recording)["own_us"].sum() > WAITING_SHARE * float(
+                sampled_us
+            ):
+                sampled = sampled.filter(~is_outside_ranges)
             sampled = sampled.with_columns(
                 pl.col("self_us", "duration_us") * pl.when(is_outside_ranges).then(share).otherwise(1)
             )
@@ -146,10 +152,13 @@ def _timed(recording: Recording) -> pl.DataFrame:
 
 def _without_own_kernels(recording: Recording, timed: pl.DataFrame) -> pl.DataFrame:
     """The kernels that a script's own code launches are layers, and the device is not idle in them."""
-    samples = conform(kernels_outside_models(recording), SAMPLES)
-    kernels = _per_step(recording, samples, Pass.LAYERS, trim(recording.manifest)).select("name", own_us="device_us")
-    timed = timed.join(kernels, on="name", how="left", maintain_order="left")
+    timed = timed.join(_own_kernels(recording), on="name", how="left", maintain_order="left")
     return timed.with_columns((pl.col("self_us") - pl.col("own_us").fill_null(0)).clip(0)).drop("own_us")
+
+
+def _own_kernels(recording: Recording) -> pl.DataFrame:
+    samples = conform(kernels_outside_models(recording), SAMPLES)
+    return _per_step(recording, samples, Pass.LAYERS, trim(recording.manifest)).select("name", own_us="device_us")
 
 
 def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming: float) -> pl.DataFrame:
