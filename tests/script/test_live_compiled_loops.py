@@ -118,10 +118,10 @@ def test_a_compiled_modules_kernels_have_module_paths_and_lines(cli):
 def test_keras_fit_has_its_wait_for_data_its_validation_and_its_layers(cli):
     profile = recorded(cli, KERAS)
     assert [(name.split("/")[1], *rest) for name, *rest in products(profile, by="name")] == [
-        ("stem", 2 * 4 * 36 * 9 * 3, "s.py:10"),
-        ("head", 2 * 4 * 108 * 2, "s.py:12"),
+        ("stem", 2 * 4 * 36 * 9 * 3, "s.py:14"),
+        ("head", 2 * 4 * 108 * 2, "s.py:16"),
     ]
-    assert {line for _, _, line in products(profile, "backward")} == {"s.py:10", "s.py:12"}
+    assert {line for _, _, line in products(profile, "backward")} == {"s.py:14", "s.py:16"}
     assert profile.table("summary")["data_us"].item() > 0
     assert profile.table("loop").filter(kind="calls")["name"].item().endswith("evaluate")
 

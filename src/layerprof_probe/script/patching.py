@@ -27,7 +27,7 @@ def patched(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Iter
     """If something else has patched it meanwhile, ours stays beneath that, and must then only pass calls on."""
     was_own, original = name in vars(owner), inspect.getattr_static(owner, name)
     wrapper = functools.wraps(original)(wrap(original))
-    # `inspect.getfullargspec`, by which Keras makes a layer's config, does not look through a wrapper.
+    # `inspect.getfullargspec`, which a framework may call on its own classes, does not look through a wrapper.
     with suppress(TypeError, ValueError):
         wrapper.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     setattr(owner, name, wrapper)
