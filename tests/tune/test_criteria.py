@@ -76,7 +76,10 @@ def test_an_output_that_no_rule_covers_must_be_close():
 
 
 def test_labels_that_are_too_few_to_show_a_rule_do_not_excuse_their_scores():
-    pairs = scores(40, shift=3)
+    one_class = scores(40, shift=3)
+    assert "labels show nothing" in standing(one_class, "top1<90").breach.text
+    other_class = [tuple({"logits": side["logits"][..., ::-1]} for side in pair) for pair in one_class[:20]]
+    pairs = other_class + one_class[20:]
     assert standing(pairs, "top1<90").breach is None
     assert standing(pairs, "top1<99").breach.is_a(says.not_close)
     assert standing(pairs, USUAL_RULE, total=1000).breach.is_a(says.not_close)
