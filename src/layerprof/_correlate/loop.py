@@ -68,7 +68,7 @@ class Loop:
 
 
 def divide(
-    turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, has_workers: bool, on_device: bool = False
+    turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, has_workers: bool, on_device: bool
 ) -> Loop:
     """What a profiler added to a turn is left out, as the rest of layerprof's own work is."""
     stepped = [turn for turn in turns if turn.has_step]

@@ -130,9 +130,7 @@ class Tally:
             for label, count in self._in_class.items()
             if count >= fewest
         ]
-        lost = [
-            each for each in large if each.kept < (LOST_BELOW * each.count if each.count >= FEWEST_IN_A_CLASS else 1)
-        ]
+        lost = list(filter(_is_lost, large))
         return min(lost, key=lambda each: each.kept / each.count) if lost and len(large) > 1 else None
 
     def _count_classes(self, every: Any, kept: Any) -> None:
@@ -140,6 +138,12 @@ class Tally:
             classes, counts = np.unique(labels, return_counts=True)
             if len(self._in_class) + len(classes) <= 2 * MOST_CLASSES:
                 counter.update(dict(zip(map(int, classes), counts.tolist(), strict=True)))
+
+
+def _is_lost(label: LostClass) -> bool:
+    if label.count < FEWEST_IN_A_CLASS:
+        return label.kept == 0
+    return label.kept < LOST_BELOW * label.count
 
 
 class ScoreLabels:

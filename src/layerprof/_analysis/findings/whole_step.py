@@ -93,11 +93,11 @@ def outside_models(diagnosis: Diagnosis) -> None:
             )
             diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, self_us, None, WAITING_PCT, remedy, gain_us, line)
         elif name != UNNAMED and not is_model_unseen:
-            seen = evidence.time_in_range(pct, diagnosis.basis, name, location, inner)
             if diagnosis.manifest.upper_bounds:
                 seen = evidence.time_outside_models_on_device(pct, diagnosis.basis, name)
                 diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, None, WAITING_PCT, advice.WAIT_AFTER_EACH_PART)
             else:
+                seen = evidence.time_in_range(pct, diagnosis.basis, name, location, inner)
                 diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, least_pct=WAITING_PCT, location=location)
 
 

@@ -30,6 +30,7 @@ RANGE_COLUMNS = [
     "host_us",
 ]
 _KEY = ["name", "kind", "location", "within"]
+#: Sampled time is not divided among functions if the script's own kernels come to more than this share of it.
 WAITING_SHARE = 0.2
 _TIMES = ("duration", "self", "device", "host")
 
@@ -67,9 +68,8 @@ def range_times(recording: Recording) -> pl.DataFrame:
             share = min(1.0, float(whole_us) / float(sampled_us or 1))
             is_outside_ranges = pl.col("within").is_null()
             # They cannot tell a function's work from its wait for kernels that the script itself launched.
-            if has_device_clock(recording) and _own_kernels(recording)["own_us"].sum() > WAITING_SHARE * float(
-                sampled_us
-            ):
+            kernels_us = _own_kernels(recording)["own_us"].sum() if has_device_clock(recording) else 0
+            if kernels_us > WAITING_SHARE * float(sampled_us):
                 sampled = sampled.filter(~is_outside_ranges)
             sampled = sampled.with_columns(
                 pl.col("self_us", "duration_us") * pl.when(is_outside_ranges).then(share).otherwise(1)
@@ -156,6 +156,7 @@ def _without_own_kernels(recording: Recording, timed: pl.DataFrame) -> pl.DataFr
     return timed.with_columns((pl.col("self_us") - pl.col("own_us").fill_null(0)).clip(0)).drop("own_us")
 
 
+@derived
 def _own_kernels(recording: Recording) -> pl.DataFrame:
     samples = conform(kernels_outside_models(recording), SAMPLES)
     return _per_step(recording, samples, Pass.LAYERS, trim(recording.manifest)).select("name", own_us="device_us")

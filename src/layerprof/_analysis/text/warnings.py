@@ -163,7 +163,7 @@ def _of_trace(recording: Recording, summary: Summary) -> Iterator[Note]:
         yield from _of_ranks(recording)
     if summary.traced_us and _overlap(recording) > OVERLAP:
         yield kinds.layers_overlap()
-    if (pct := _typical_over_mean_pct(recording, summary)) < 100 - 2 * UNEXPLAINED_PCT:
+    if (pct := _layers_over_steps_pct(recording, summary)) < 100 - 2 * UNEXPLAINED_PCT:
         yield kinds.traced_layers_vary(pct)
     if (pct := _one_off_pct(recording, summary)) > UNEXPLAINED_PCT:
         yield kinds.few_steps_keep_their_pauses(summary.steps, pct)
@@ -209,11 +209,11 @@ def _of_ranks(recording: Recording) -> Iterator[Note]:
         yield kinds.rank_works_longer(ranks["rank"][-1], most_ns / middle_ns)
 
 
-def _typical_over_mean_pct(recording: Recording, summary: Summary) -> float:
+def _layers_over_steps_pct(recording: Recording, summary: Summary) -> float:
     """Each layer is trimmed by itself, so pauses that hit another layer in each step are in the step alone."""
-    by_step = layer_samples(recording).group_by("step", "rank").agg(pl.col("ns").sum(), all=pl.lit(0))
-    if not summary.traced_us or not summary.layer_sum_us or not by_step.height:
+    if not summary.traced_us or not summary.layer_sum_us or not layer_samples(recording).height:
         return 100
+    by_step = layer_samples(recording).group_by("step", "rank").agg(pl.col("ns").sum(), all=pl.lit(0))
     in_a_step_ns = trimmed(by_step, ["all"], "ns", trim(recording.manifest))["mean"].item()
     return 100 * 1000 * summary.layer_sum_us / in_a_step_ns if in_a_step_ns else 100
 
