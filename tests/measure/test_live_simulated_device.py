@@ -178,6 +178,29 @@ def test_with_no_tracer_a_graphs_replay_is_one_layer(cli):
     assert layers.filter(type="graph replay")["duration_us"].item() >= FORWARD_US + 1500
 
 
+VALIDATES = """\
+import torch
+
+model, x = torch.nn.Linear(4, 4).to("sim"), torch.ones(4, 4, device="sim")
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(36):
+    model(x).sum().backward()
+    optimizer.step()
+    if step % 18 == 17:
+        with torch.no_grad():
+            sum(model(x).sum() for _ in range(20)).item()
+"""
+
+
+def test_with_no_tracer_the_waits_in_profiled_calls_take_nothing_from_validation(cli):
+    (cli.folder / "train.py").write_text(VALIDATES)
+    environment = on_device(has_tracer=False, SIM_KERNELS=json.dumps({"addmm": 10_000}))
+    cli("record", "--no-report", "-o", "p.lprof", "train.py", environment=environment)
+    profile = layerprof.load(cli.folder / "p.lprof")
+    assert profile.table("loop").filter(kind="calls")["duration_us"].item() > 0.98 * 10_000
+    assert summary(profile)["overhead_ratio"] is None
+
+
 def test_slow_workers_are_the_first_finding(cli):
     profile, _ = recorded(cli, "workers=4", "load=0.25", "steps=24", options=["--steps", 10])
     assert_planted(profile)

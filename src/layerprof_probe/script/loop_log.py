@@ -33,6 +33,8 @@ class _Piece:
     owner: Turn | Share | None
     script_ns: int
     mark: Mark
+    #: Where it is a call of another activity, whether a profiler slowed that.
+    is_profiled: bool | None = None
 
 
 class LoopLog:
@@ -93,13 +95,10 @@ class LoopLog:
         if self._turn is None or self._activity is None:
             return
         share = self._turn.shares[self._activity.number]
-        elapsed_ns = self._give(share)
+        self._give(share, self._is_profiled)
         share.calls += 1
         if self._is_profiled:
             share.profiled_calls += 1
-            share.profiled_ns += elapsed_ns
-        else:
-            share.plain_ns += elapsed_ns
         self._is_profiled = False
         self._set_alarm(slack_ns=3 * share.duration_ns // share.calls)
 
@@ -135,17 +134,15 @@ class LoopLog:
             return [*self.turns, replace(self._turn, has_step=False, duration_ns=0, places={}, causes={})]
         return self.turns
 
-    def _give(self, owner: Turn | Share | None) -> int:
+    def _give(self, owner: Turn | Share | None, is_profiled: bool | None = None) -> None:
         places = self._timer.take_places()
         elapsed_ns = sum(places.values())
-        if owner:
-            owner.duration_ns += elapsed_ns
+        _add_time(owner, elapsed_ns, is_profiled)
         if isinstance(owner, Turn):
             for place, time_ns in places.items():
                 owner.places[place] = owner.places.get(place, 0) + time_ns
         if self._device:
-            self._pieces.append(_Piece(owner, elapsed_ns, queued_mark(self._device, self._timer)))
-        return elapsed_ns
+            self._pieces.append(_Piece(owner, elapsed_ns, queued_mark(self._device, self._timer), is_profiled))
 
     def _move_to_device_clock(self) -> None:
         """A piece is longer than on the host by what the device's backlog grew in it."""
@@ -158,8 +155,8 @@ class LoopLog:
             ours_ns = piece.mark.host_ns - before.mark.host_ns - piece.script_ns
             # Our own work costs nothing while the device has a backlog.
             lag_ns = min(first - before.mark.host_ns, last - piece.mark.host_ns)
-            if piece.owner:
-                piece.owner.duration_ns += max(0, last - first - max(0, ours_ns - lag_ns)) - piece.script_ns
+            on_device_ns = max(0, last - first - max(0, ours_ns - lag_ns))
+            _add_time(piece.owner, on_device_ns - piece.script_ns, piece.is_profiled)
         self._pieces_read = len(self._pieces)
 
     def _overdue_after_ns(self) -> int:
@@ -168,6 +165,15 @@ class LoopLog:
     def _set_alarm(self, slack_ns: int = 0) -> None:
         if self._recent:
             self.overdue_ns = self._timer.clock() + max(slack_ns, self._overdue_after_ns())
+
+
+def _add_time(owner: Turn | Share | None, time_ns: int, is_profiled: bool | None) -> None:
+    if owner:
+        owner.duration_ns += time_ns
+    if isinstance(owner, Share) and is_profiled:
+        owner.profiled_ns += time_ns
+    elif isinstance(owner, Share) and is_profiled is not None:
+        owner.plain_ns += time_ns
 
 
 def _name_slow_turn(

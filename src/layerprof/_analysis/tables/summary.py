@@ -218,6 +218,9 @@ def _with_overhead(result: Summary, recording: Recording) -> Summary:
     if not result.latency_us or traced is None:
         return result
     unrelated_us = 0.0
+    if recording.manifest.is_script and recording.manifest.upper_bounds:
+        # In the steps that time layers, the script's waits for the device cannot be told from its own code.
+        return result
     if recording.manifest.is_script:
         # The wait for data differs from step to step, whatever the timers cost.
         unrelated_us = own_code_us(recording, Pass.LAYERS) - own_code_us(recording, Pass.LATENCY)
