@@ -1,7 +1,6 @@
 """What `record` says while the script runs, and how it keeps the result."""
 
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -57,8 +56,7 @@ class Keeper:
             return
         self._tell(recording, path)
         if status:
-            how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
-            print(f"The script {how}. The profile has what ran until then.")
+            print(f"The script {process.how_it_ended(status)}. The profile has what ran until then.")
 
     def _save(self, recording: "Recording") -> Path:
         """A recording may have taken hours, so one that cannot go where it should goes elsewhere."""

@@ -85,13 +85,16 @@ def _statuses(folder: Path) -> list[Status]:
     return [msgspec.json.decode(line, type=Status) for line in lines]
 
 
+def how_it_ended(status: int) -> str:
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+
+
 def check_has_result(folder: Path, status: int) -> None:
     if not (folder / SCRIPT_RESULT).exists() and not (folder / FAILURE).exists():
         check_not_full(folder)
-        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         raise InputError(
-            f"The script's process {how} before anything was saved, as after os._exit(), a crash, or a Python older "
-            "than 3.9. With lower --steps, the profile is saved sooner."
+            f"The script's process {how_it_ended(status)} before anything was saved, as after os._exit(), a crash, or "
+            "a Python older than 3.9. With lower --steps, the profile is saved sooner."
         )
 
 

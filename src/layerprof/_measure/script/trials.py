@@ -35,6 +35,7 @@ from ..child import LOG_LINES, POLL_SECONDS
 from ..interpreters import PROBE_FOLDER, interpreter, pack, thread_environment
 from ..results import staged
 from ..scratch import scratch_folder
+from .process import how_it_ended
 
 
 @dataclass(frozen=True)
@@ -139,9 +140,9 @@ class TrialProcess:
         if status is None:
             return Failure(FailureKind.TIMED_OUT, "It took too long, and was stopped.", details)
         if status < 0:
-            return Failure(FailureKind.DIED, f"It was killed by {signal.Signals(-status).name}.", details)
+            return Failure(FailureKind.DIED, f"It {how_it_ended(status)}.", details)
         errors = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception", "Failed"))]
-        return Failure(FailureKind.RAISED, errors[-1] if errors else f"It ended with status {status}.", details)
+        return Failure(FailureKind.RAISED, errors[-1] if errors else f"It {how_it_ended(status)}.", details)
 
 
 class Trials:
