@@ -34,6 +34,8 @@ def test_search_sort_and_top(cli, demo):
     rows = cli.rows("show", demo, "--search", "DEPTHWISE", "--sort", "duration_us", "--top", 3)
     assert [row["duration_us"] for row in rows] == depthwise["duration_us"][:3].to_list()
     assert len(cli("show", demo, "--top", 2, "--format", "markdown").stdout.splitlines()) == 4
+    assert "not the slowest" in cli("show", demo, "--top", 9).stderr
+    assert "not the slowest" not in cli("show", demo, "--table", "types", "--top", 2).stderr
     assert "Did you mean duration_us" in cli.refused("show", demo, "--sort", "duration")
     assert "Did you mean layers" in cli.refused("show", demo, "--table", "layer")
 

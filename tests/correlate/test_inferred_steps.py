@@ -68,12 +68,20 @@ def test_a_trace_cut_anywhere_keeps_its_step(tmp_path, seed):
     assert found["steps"] in (7, 8) and found["traced_us"] == pytest.approx(100 * len(FORWARD), abs=2)
 
 
+def test_a_dominant_operator_with_namesakes_is_told_from_them(tmp_path):
+    events = in_a_row(IMAGES)
+    events[3:] = [events[3] | {"dur": 9000}, *(each | {"ts": each["ts"] + 9000} for each in events[4:])]
+    profile = load(tmp_path, events)
+    index = profile.table().sort("duration_us")["index"][-1]
+    assert f"the one layer aten::conv2d (index {index})" in " ".join(profile.table("findings")["evidence"])
+
+
 def test_blocks_with_ranges_of_their_own_are_no_steps(tmp_path):
     labels = [event("user_annotation", f"block.{at}", 700 * at, 699) for at in range(8)]
     assert summary(load(tmp_path, labels + in_a_row(IMAGES * 8)))["steps"] == 1
 
 
-@pytest.mark.parametrize(("passes", "with_stack"), itertools.product([1, 4], [False, True]))
+@pytest.mark.parametrize(("passes", "with_stack"), list(itertools.product([1, 4], [False, True])))
 def test_a_real_transformer(tmp_path, passes, with_stack):
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32), 6, enable_nested_tensor=False)
     model, ids = nn.Sequential(nn.Embedding(10, 16), encoder, nn.Linear(16, 10)), torch.ones(4, 2).long()
@@ -168,7 +176,7 @@ def test_pauses_that_hit_another_layer_in_each_step_get_a_warning(tmp_path):
     assert any("add up to only 50%" in each for each in load(tmp_path, events).warnings)
 
 
-def test_a_short_last_batch_moves_no_step_into_the_loader(tmp_path):
+def test_a_short_last_batch_is_a_step_and_moves_none_into_the_loader(tmp_path):
     events, start = [], 0
     for size in [8] * 6 + [4]:
         events.append(event("user_annotation", "enumerate(DataLoader)#_Iter.__next__", start, 1000 * size + 100))
@@ -179,4 +187,4 @@ def test_a_short_last_batch_moves_no_step_into_the_loader(tmp_path):
             events.append(event("cpu_op", f"aten::{name}", start, 299))
             start += 300
     found = summary(load(tmp_path, events))
-    assert found["steps"] == 6 and found["data_us"] == pytest.approx(8100 - 90, rel=0.01)
+    assert found["steps"] == 7 and found["data_us"] == pytest.approx(8100 - 90, rel=0.01)

@@ -59,6 +59,7 @@ def show(
         shown = opened.with_budget(budget).table("folded" if fold else table)
     shown = shown if search is None else shown.search(search)
     shown = shown if sort is None else shown.sort(sort)
+    is_cut_unsorted = top is not None and sort is None and _leaves_out_slower(shown, top)
     shown = shown if top is None else shown.top(top)
     if form == Form.table and len(opened.tunings) == 1 and not opened.recordings:
         output.labelled(answer.lines(*opened.tunings.values()))
@@ -69,6 +70,8 @@ def show(
     else:
         print_warnings(opened)
     output.table(shown, form)
+    if form == Form.table and is_cut_unsorted:
+        output.remark("These are the first rows, and not the slowest. For those, add --sort duration_us.")
     if form == Form.table and shown.name in TOTALS and shown.frame.height:
         output.remark("These are totals over all that was recorded, and not for one step.")
     is_first_look = form == Form.table and not (table or fold or search or sort) and top is None
@@ -76,6 +79,13 @@ def show(
         output.write("\n")
         output.heading("Findings")
         output.table(findings)
+
+
+def _leaves_out_slower(shown: "Table", top: int) -> bool:
+    if "duration_us" not in shown.frame or not 0 < top < shown.frame.height:
+        return False
+    times = shown.frame["duration_us"].fill_null(0).to_list()
+    return bool(max(times[top:]) > min(times[:top]))
 
 
 def print_warnings(opened: "Sources") -> None:

@@ -75,7 +75,8 @@ def _main_events(spans: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
     kind = pl.col("kind")
     is_operator = mask(spans, kind == SpanKind.OPERATOR)
     is_real = is_operator & ~flagged(spans, "is_frame")
-    around = nesting.enclosing(parent, is_real)
+    # What a loader runs depends on the batch's size, and an epoch's last one may be short.
+    around = nesting.enclosing(parent, is_real | flagged(spans, "is_data"))
     on_host = (is_operator | mask(spans, kind.is_in([SpanKind.ANNOTATION, SpanKind.MODULE]))) & (around < 0)
     is_work = mask(spans, on_device)
     is_loose = is_work & (launch >= 0) & (around[launch] < 0) & ~is_real[launch]

@@ -118,8 +118,10 @@ def dominant(diagnosis: Diagnosis) -> None:
         layer = diagnosis.layers.filter(own == name, ~pl.col("inferred"))
         if not layer.height:
             continue
+        has_namesakes = diagnosis.all_layers.filter(name=layer["name"][0]).height > layer.height
+        index = layer.sort("duration_us")["index"][-1] if has_namesakes else None
         seen = evidence.time_in_one_layer(
-            diagnosis.pct_of(layer), diagnosis.basis, layer["name"][0], *_on_roofline(layer), may_be_start_up
+            diagnosis.pct_of(layer), diagnosis.basis, layer["name"][0], index, *_on_roofline(layer), may_be_start_up
         )
         diagnosis.claim(FindingKind.DOMINANT_LAYER, seen, diagnosis.time_us(layer), layer, LARGE_PCT)
 

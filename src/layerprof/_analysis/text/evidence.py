@@ -74,6 +74,7 @@ def host_waits_for_data(pct: float, basis: Basis, range_name: str, inner_range: 
 @note
 def totals_wait_for_data(wait_us: float, layers_us: float, is_on_device: bool) -> str:
     text = f"The host waits {duration(wait_us)} for data in all, beside {duration(layers_us)} in layers."
+    text += " That includes any wait for workers to start."
     return f"{text} Totals cannot tell whether the device was busy meanwhile." if is_on_device else text
 
 
@@ -303,9 +304,16 @@ def time_in_float32(pct: float, basis: Basis, faster_type: str) -> str:
 
 @note
 def time_in_one_layer(
-    pct: float, basis: Basis, layer: str, bound: str | None, roof_pct: float | None, may_be_start_up: bool
+    pct: float,
+    basis: Basis,
+    layer: str,
+    index: int | None,
+    bound: str | None,
+    roof_pct: float | None,
+    may_be_start_up: bool,
 ) -> str:
-    text = f"{_share(pct, basis)} is in the one layer {layer}{_on_roofline(bound, roof_pct)}."
+    which = "" if index is None else f" (index {index})"
+    text = f"{_share(pct, basis)} is in the one layer {layer}{which}{_on_roofline(bound, roof_pct)}."
     if may_be_start_up:
         text += " The trace marks no steps, so that may include start-up."
     return text

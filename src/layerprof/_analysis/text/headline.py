@@ -28,6 +28,8 @@ from . import memory_notes, missing
 #: From this share of a step, the wait for one rank is worth a line.
 STRAGGLING = 0.03
 MOST_ACTIVITIES = 4
+#: FLOPs that are known for less of the layers' time than this are only a lower bound.
+MOST_OF_THE_FLOPS_PCT = 80
 
 
 class FigureKind(StrEnum):
@@ -348,7 +350,8 @@ def _of_work(recording: Recording, found: Summary) -> Iterator[Figure]:
         share = found.flops_coverage_pct
         coverage = "known for only some layers" if share is None else f"known for {share:.0f}% of layer time"
         detail = "; ".join(filter(None, [_place(found.bound, found.pct_of_roof), coverage]))
-        yield Figure(FigureKind.FLOPS, quantity(found.flops), detail)
+        at_least = "at least " if share is not None and share < MOST_OF_THE_FLOPS_PCT else ""
+        yield Figure(FigureKind.FLOPS, at_least + quantity(found.flops), detail)
     elif found.convolution_pct:
         yield Figure(FigureKind.CONVOLUTIONS, f"{found.convolution_pct:.0f}%", "of layer time")
 
