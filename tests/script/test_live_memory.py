@@ -84,6 +84,26 @@ for epoch in range(12):
 """
 
 
+RETURNS = """\
+import weakref, torch
+
+def epoch(steps):
+    batch = torch.ones(2, 4)
+    for _ in range(steps):
+        model(batch)
+    return weakref.ref(batch)
+
+model = torch.nn.Linear(4, 4).requires_grad_(False)
+epoch(26)
+print(epoch(3)())
+"""
+
+
+def test_a_look_keeps_no_variable_of_a_function_that_has_returned(cli):
+    (cli.folder / "returns.py").write_text(RETURNS)
+    assert cli("record", "--no-report", "-o", "p.lprof", "returns.py").stdout == "None\n"
+
+
 def test_a_graph_that_is_kept_once_in_an_epoch_is_a_leak(cli):
     (cli.folder / "s.py").write_text(KEEPS_VALIDATION)
     cli("record", "--no-report", "-o", "p.lprof", "s.py")

@@ -12,6 +12,7 @@ import layerprof
 from layerprof._measure.script import in_process
 from layerprof_probe import machine
 from layerprof_probe.memory.watch import Watch
+from layerprof_probe.runtimes.pytorch import private_api
 from layerprof_probe.script import lookout
 from layerprof_probe.script.observer import Observer
 
@@ -209,3 +210,29 @@ def test_a_model_and_an_optimizer_that_are_new_in_each_turn_are_one_loop(clock):
             optimizer.step()
     assert recording.profile.table("loop").filter(kind="steps")["calls"].item() > 60
     assert recording.profile.table("layers").filter(phase="forward")["name"].to_list() == ["0", "1"]
+
+
+@pytest.mark.parametrize(("load_ms", "step_ms"), [(20, 20), (0, 5)])
+def test_our_own_work_does_not_shorten_the_wait_for_a_loader_in_the_background(clock, monkeypatch, load_ms, step_ms):
+    def end_step(observer, signal, original=Observer._end_step):
+        clock.spend(3)
+        original(observer, signal)
+
+    class Prefetched:
+        ready_ns = 0
+
+        def __call__(self, examples):
+            clock.now_ns = max(clock.now_ns, self.ready_ns)
+            self.ready_ns = clock.now_ns + load_ms * 10**6
+            return X
+
+    monkeypatch.setattr(Observer, "_end_step", end_step)
+    monkeypatch.setattr(private_api, "loader_workers", lambda iterator: (1, 1, 0))
+    model = Costly(clock, 5)
+    with layerprof.record(steps=40) as recording:
+        for x in torch.utils.data.DataLoader([0] * 50, collate_fn=Prefetched()):
+            model(x)
+    found = recording.profile.table("summary").row(0, named=True)
+    assert found["latency_us"] == pytest.approx(1000 * step_ms)
+    assert found["data_us"] == pytest.approx(1000 * (step_ms - 5))
+    assert recording.profile.table("loop")["duration_us"].item() == pytest.approx(1000 * step_ms, rel=0.03)

@@ -17,10 +17,11 @@ def inspectors() -> list[Inspector]:
 
 
 def stack(frame: FrameType | None) -> list[FrameType]:
-    """Outermost first."""
+    """Outermost first. One of ours that held the list would be a cycle, and keep the script's variables alive."""
     frames = []
     while frame is not None:
-        frames.append(frame)
+        if not is_ours(frame.f_code):
+            frames.append(frame)
         frame = frame.f_back
     return frames[::-1]
 

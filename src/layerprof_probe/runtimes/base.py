@@ -383,6 +383,7 @@ class Spec:
     generated_files: tuple[str, ...] = ()
     data_loader_files: tuple[str, ...] = ()
     wrapper_functions: tuple[str, ...] = ()
+    wrapper_files: tuple[str, ...] = ()
     #: The command that starts a script on several ranks.
     launcher: str | None = None
 

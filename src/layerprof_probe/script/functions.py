@@ -15,9 +15,11 @@ from .sampler import SHARED_METHODS, Frame, Sample, Stack
 
 #: Frames that only pass a call on.
 _PLUMBING = {"wrapper", "wrapped", "inner", *(name for spec in specs() for name in spec.wrapper_functions)}
+_PLUMBING_FILES = ("contextlib.py", *(str(Path(file)) for spec in specs() for file in spec.wrapper_files))
 _LOADER_FILES = tuple(str(Path(file)) for spec in specs() for file in spec.data_loader_files)
 #: The methods by which a dataset makes an example.
 _FETCHING = ("__getitem__", "__getitems__", "__iter__", "__next__")
+_NEXT_BATCH = ("__next__", "get_next", "get_next_as_optional")
 _TOP_LEVEL = "<module>"
 
 
@@ -110,18 +112,18 @@ def _fetching(stack: Stack) -> Stack | None:
     places = {
         frame.code.co_name: place
         for place, frame in enumerate(stack)
-        if frame.code.co_filename.endswith(_LOADER_FILES) and frame.code.co_name in ("__next__", "fetch")
+        if frame.code.co_filename.endswith(_LOADER_FILES) and frame.code.co_name in (*_NEXT_BATCH, "fetch")
     }
     if "fetch" in places:
         return stack[places["fetch"] + 1 :]
-    return tuple(frame for frame in stack[places["__next__"] :] if not is_library(frame.code)) if places else None
+    return tuple(frame for frame in stack[min(places.values()) :] if not is_library(frame.code)) if places else None
 
 
 def _is_plumbing(code: CodeType) -> bool:
     if code.co_name.endswith("comp>") or code.co_name == "<genexpr>":
         return True
     is_wrapper = code.co_name in _PLUMBING or code.co_name.endswith("_wrapper")
-    return is_library(code) and (is_wrapper or code.co_filename.endswith("contextlib.py"))
+    return is_library(code) and (is_wrapper or code.co_filename.endswith(_PLUMBING_FILES))
 
 
 def _hit(frame: Frame, within: str | None, user: Frame | None = None) -> Hit:

@@ -35,8 +35,6 @@ def main() -> None:
 
 def run_observed(observer: Observer, prepare: Callable[[], None]) -> None:
     request = observer.request
-    # The first to be registered runs last, after the script's threads have ended.
-    atexit.register(observer.finish)
     observer.script_folder = _first_in_path(request.command[0], request.is_module)
     observer.own_imports = Shadows(observer.script_folder).lifted
     prepare()
@@ -54,6 +52,8 @@ def run_observed(observer: Observer, prepare: Callable[[], None]) -> None:
         sys.excepthook = _without_our_frames(sys.excepthook)
         raise
     finally:
+        # It then runs after the script's threads have ended, and before libraries pull themselves down.
+        atexit.register(observer.finish)
         observer.do(observer.interrupt_step)
 
 

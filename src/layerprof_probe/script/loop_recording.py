@@ -179,9 +179,14 @@ class LoopRecording:
 
     @property
     def may_be_held(self) -> bool:
-        """A device's unprofiled steps must follow each other, so that they have each part of a period."""
+        """A device's unprofiled steps must follow each other, so that they have each part of a period.
+
+        So must those that a loader feeds from the background, or it gets ahead.
+        """
         has_begun = self._iteration.pass_ is Pass.LATENCY and self.schedule.has_had(Pass.LATENCY)
-        return not (self._device and has_begun and not self.loader.workers)
+        if self._device:
+            return not has_begun or bool(self.loader.workers)
+        return not (has_begun and self.loader.queued)
 
     def has_held_host(self) -> None:
         """A device has run out of work meanwhile, and would seem to wait for what the host does next.

@@ -17,18 +17,19 @@ from typing import Any, TypeVar, cast
 from ..loading.imports import when_imported
 from ..memory.rises import Rises
 from ..memory.watch import Watch
-from ..protocol.messages import OUTSIDE, Cause, ScriptRequest
+from ..protocol.messages import OUTSIDE, Cause, RangeKind, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
 from . import results
 from .calls import Call, ModelGroup, Priority, Signal
 from .device_time import Device
+from .hidden_waits import HiddenWaits
 from .lookout import Lookout
 from .loop_recording import LoopRecording
 from .loops import REQUEST, Loops
 from .schedule import SKIP
 from .status import Reporter
-from .step_timer import Range, StepTimer
+from .step_timer import WORKERS_START, Range, StepTimer
 
 #: A thread whose loop has made this many steps is the one to follow, whatever other threads do.
 SETTLED_STEPS = 5
@@ -116,7 +117,8 @@ class Observer:
         self._failure: str | None = None
         self._is_saved = False
         self._saved_early: LoopRecording | None = None
-        self._collection_began_ns = 0
+        self._collection_began_ns = self._wait_began_ns = 0
+        self._hidden_waits = HiddenWaits()
 
     def start(self) -> None:
         self.is_on = True
@@ -235,11 +237,11 @@ class Observer:
 
     def open_range(self, range_: Range) -> None:
         if self.is_followed:
-            self.do(lambda: self._pass_edge(self.timer.open, range_))
+            self.do(lambda: self._open_range(range_))
 
     def close_range(self, range_: Range) -> None:
         if self.is_followed:
-            self.do(lambda: self._pass_edge(self.timer.close, range_))
+            self.do(lambda: self._close_range(range_))
 
     def interrupt_step(self, reason: str | None = None) -> None:
         """The step under way is not counted, and nothing stays switched on for it."""
@@ -315,8 +317,23 @@ class Observer:
         self.loops.begin_call(call, is_outermost=len(self._open) == 1)
         return True
 
-    def _pass_edge(self, change: Callable[[Range], None], range_: Range) -> None:
-        change(range_)
+    def _open_range(self, range_: Range) -> None:
+        if not self.is_loading_data:
+            self._wait_began_ns = self.timer.total_ns
+        self.timer.open(range_)
+        self._mark_edge()
+
+    def _close_range(self, range_: Range) -> None:
+        timer = self.timer
+        is_batch = range_ != WORKERS_START and [each for each in timer.ranges if each[1] is RangeKind.DATA] == [range_]
+        # On a device, a wait counts by the time that the device was idle, which our brief work does not change.
+        if is_batch and not self.loops.has_device:
+            wait_ns = timer.total_ns - self._wait_began_ns
+            timer.add(self._hidden_waits.before_batch(wait_ns, timer.held_ns, self.loops.loader.queued))
+        timer.close(range_)
+        self._mark_edge()
+
+    def _mark_edge(self) -> None:
         if self.recording and not self._open and not self.is_capturing():
             self.recording.mark_device()
 

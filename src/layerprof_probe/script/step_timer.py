@@ -12,6 +12,8 @@ from ..protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, LOADER_START,
 Range = tuple[str, RangeKind]
 REST = (UNNAMED, RangeKind.FUNCTION)
 WORKERS_START = (LOADER_START, RangeKind.DATA)
+#: Longer work of ours is rare, and is kept away from the unprofiled steps.
+BRIEF_NS = 5_000_000
 
 
 class Stretch(NamedTuple):
@@ -55,6 +57,8 @@ class StepTimer:
         self.paused_ns = 0
         #: All of the script's time up to the latest pause.
         self.total_ns = 0
+        #: All of our own brief work, which every step has.
+        self.held_ns = 0
         self.step = StepTimes()
         #: Where to keep each stretch, if anywhere.
         self.stretches: list[Stretch] | None = None
@@ -67,13 +71,17 @@ class StepTimer:
         now = self.clock()
         if self.is_running:
             self.is_running, self.paused_ns = False, now
-            self.total_ns += now - self._last
-            self.step.add(now - self._last, self.ranges, bool(self.models))
-            self._places[self._place()] += now - self._last
-            if not self.models:
-                self._totals[self.innermost] += now - self._last
+            self.add(now - self._last)
             if self.stretches is not None:
                 self.stretches.append(Stretch(self._last, now, tuple(self.ranges), bool(self.models)))
+
+    def add(self, elapsed_ns: int) -> None:
+        """To whatever is open now."""
+        self.total_ns += elapsed_ns
+        self.step.add(elapsed_ns, self.ranges, bool(self.models))
+        self._places[self._place()] += elapsed_ns
+        if not self.models:
+            self._totals[self.innermost] += elapsed_ns
 
     def _place(self) -> str:
         if self.models:
@@ -103,6 +111,9 @@ class StepTimer:
         return totals
 
     def resume(self) -> None:
+        now = self.clock()
+        if now - self.paused_ns < BRIEF_NS:
+            self.held_ns += now - self.paused_ns
         self.is_running, self._last = True, self.clock()
 
     def open(self, range_: Range) -> None:

@@ -96,7 +96,9 @@ def time_outside_models_on_device(pct: float, basis: Basis, range_name: str) -> 
 def time_in_activity(
     pct: float, activity: str, calls: int, each_us: float, function: str | None, line: str | None
 ) -> str:
-    where = _mostly("in", None if function and function in activity else function) + (f" ({line})" if line else "")
+    where = _mostly("in", None if function and function in activity else function)
+    if line and not activity.endswith(line):
+        where += f" ({line})"
     return f"{pct:.0f}% of the loop is {activity}{where}: {plural(calls, 'time')}, {duration(each_us)} each."
 
 

@@ -86,6 +86,8 @@ SPEC = Spec(
     open=_open,
     watch=_watch,
     generated_files=("__autograph_generated_file",),
+    data_loader_files=("data/ops/iterator_ops.py",),
     wrapper_functions=("error_handler",),
+    wrapper_files=("callbacks/callback_list.py",),
     seed=lambda seed: sys.modules["tensorflow"].random.set_seed(seed),
 )
