@@ -188,3 +188,12 @@ def test_a_short_last_batch_is_a_step_and_moves_none_into_the_loader(tmp_path):
             start += 300
     found = summary(load(tmp_path, events))
     assert found["steps"] == 7 and found["data_us"] == pytest.approx(8100 - 90, rel=0.01)
+
+
+def test_a_range_after_the_last_step_is_in_none_and_is_named(tmp_path):
+    events = [each | {"dur": 50} for each in in_a_row([*IMAGES, UPDATE] * 6)]
+    events.append(event("user_annotation", "save", 4760, 500_000))
+    profile = load(tmp_path, events)
+    assert (summary(profile)["steps"], summary(profile)["traced_us"]) == (6, pytest.approx(800, abs=1))
+    assert "save" not in profile.table("ranges")["name"]
+    assert "500 ms after the last step, mostly in save" in " ".join(profile.warnings)

@@ -161,3 +161,14 @@ def test_a_failing_nsys_gives_its_own_message(tmp_path, stand_in):
     stand_in("open(sys.argv[3][9:], 'w').write('half')\nsys.exit('Version of the report is newer')")
     with pytest.raises(layerprof.InputError, match="nsys says: Version of the report is newer"):
         layerprof.load(tmp_path / "-run.nsys-rep")
+
+
+def test_python_frames_in_a_table_are_no_operators(tmp_path):
+    loader = torch.utils.data.DataLoader([torch.ones(2)] * 2, batch_size=None)
+    config = torch._C._profiler._ExperimentalConfig(verbose=True)
+    with torch.profiler.profile(with_stack=True, experimental_config=config) as profiler:
+        [each + 1 for each in loader]
+    (tmp_path / "table.txt").write_text(profiler.key_averages().table(row_limit=-1))
+    profile = layerprof.load(tmp_path / "table.txt")
+    assert profile.table("ranges")["name"].str.contains(r"\.py").any()
+    assert profile.table("types")["type"].str.starts_with("aten::").all()

@@ -289,7 +289,10 @@ class _Turns:
         return bool(self.likeness[1 : self.whole].min() >= SAME)
 
     def marks(self) -> pl.DataFrame:
-        """A step lasts until the next begins. The last has no next, so it gets the pause that follows the others."""
+        """A step lasts until the next begins. The last has no next, so it gets the pause that follows the others.
+
+        Whatever begins in that pause, after `closes_ns`, is not its own.
+        """
         events, count = self.events, self.whole
         starts = events.start[self.begins]
         finished = np.maximum.reduceat(events.end[: self.ends[-1]], self.begins)
@@ -298,6 +301,9 @@ class _Turns:
         last_gap = events.start[self.ends[-1] - 1] - events.end[self.begins[-1] : self.ends[-1] - 1].max(initial=0)
         if count == len(starts) and 2 < count < FEWEST_TRIMMED and last_gap > lengths[:-1].max():
             count -= 1
-        # What begins just as the last one ends is not its own.
+        # Nor is what begins just as it ends.
         lengths[count - 1] -= 1
-        return pl.DataFrame({"start_ns": starts[:count], "duration_ns": lengths[:count]})
+        closes = starts + lengths
+        if self.ends[-1] < len(events.start):
+            closes[-1] = min(closes[-1], max(finished[-1], events.start[self.ends[-1]] - 1))
+        return pl.DataFrame({"start_ns": starts, "duration_ns": lengths, "closes_ns": closes}).head(count)

@@ -16,14 +16,16 @@ from .nesting import Indexes, Mask, flagged, indexes, mask, take
 
 
 def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The steps, and the spans with their `step`. `marks` has each step's start, duration and maybe `lane`.
+    """The steps, and the spans with their `step`. `marks` has each step's start, duration, and maybe `lane`
+    or `closes_ns`.
 
     Device work belongs to the step that launched it, however late it ran. With no marks, the trace is one step.
     Whatever lies outside the marks, or is left from before the recording, goes to a last step that is not complete,
     so it counts only in totals.
     """
     marks = marks.sort("start_ns") if marks.height else _whole_stretch(spans)
-    begins, ends = (column.to_numpy() for column in marks.select("start_ns", end_ns))
+    closes = pl.col("closes_ns") if "closes_ns" in marks else end_ns
+    begins, ends = (column.to_numpy() for column in marks.select("start_ns", closes))
     start = spans["start_ns"].to_numpy()
     outside = len(begins)
     step = np.searchsorted(begins, start, side="right").astype(np.int32) - 1

@@ -41,6 +41,7 @@ RULES: dict[Callable[[Diagnosis], None], set[Missing]] = {
     whole_step.idle_device: _STEADY,
     whole_step.optimizer: _OPERATORS,
     whole_step.dense_gradients: _OPERATORS,
+    whole_step.leave_out_optimizer: set(),
     repeated_work.recomputation: _OPERATORS,
     repeated_work.no_cache: {Missing.SHAPES},
     repeated_work.converted_weights: {Missing.SHAPES},

@@ -251,7 +251,7 @@ class Diagnosis:
             device=self.manifest.device,
             precision=precision(self.recording),
             faster_types=faster if self.manifest.runs_on_device else self.manifest.fast_types,
-            is_training="backward" in layers["phase"],
+            is_training=layers["phase"].is_in(["backward", "optimizer"]).any(),
             is_serving=self.recording["steps"]["phase"].count() > 0,
             is_compiled=self.manifest.compilation is not None or has_generated,
             uses_graphs=spans.filter(pl.col("kind") == SpanKind.LAUNCH, named(spans, GRAPH_LAUNCH)).height > 0,
@@ -293,13 +293,14 @@ def calls(layers: pl.DataFrame) -> float:
 
 
 def slowest(layers: pl.DataFrame) -> list[NamedLayer]:
-    """Each name once, slowest first."""
+    """Each name once in each phase, slowest first."""
     return first_named(layers.sort("duration_us", descending=True, nulls_last=True, maintain_order=True))
 
 
 def first_named(layers: pl.DataFrame) -> list[NamedLayer]:
-    distinct = layers.drop_nulls("name").unique("name", keep="first", maintain_order=True)
-    return [NamedLayer(*row) for row in distinct.head(MOST_NAMED).select("name", "phase").rows()]
+    distinct = layers.drop_nulls("name").select("name", "phase").unique(maintain_order=True)
+    is_listed = pl.col("name").is_in(pl.col("name").unique(maintain_order=True).head(MOST_NAMED).implode())
+    return [NamedLayer(*row) for row in distinct.filter(is_listed).rows()]
 
 
 def most_time(layers: pl.DataFrame, column: str) -> str | None:

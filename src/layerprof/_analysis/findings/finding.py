@@ -53,7 +53,7 @@ class Finding:
     @property
     def subjects(self) -> dict[str, list[str]]:
         """The names that it is about, by their role."""
-        return self.evidence.subjects | {"layers": [layer.name for layer in self.layers]}
+        return self.evidence.subjects | {"layers": list(dict.fromkeys(layer.name for layer in self.layers))}
 
     @property
     def figures(self) -> dict[str, float]:

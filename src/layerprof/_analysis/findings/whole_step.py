@@ -166,6 +166,11 @@ def dense_gradients(diagnosis: Diagnosis) -> None:
     diagnosis.claim(FindingKind.DENSE_GRADIENTS, seen, cost_us, layers, OPTIMIZER_PCT)
 
 
+def leave_out_optimizer(diagnosis: Diagnosis) -> None:
+    """The later rules advise changes to the model, which do not reach the update of its weights."""
+    diagnosis.layers = diagnosis.layers.filter(pl.col("phase").ne_missing("optimizer"))
+
+
 def idle_device(diagnosis: Diagnosis) -> None:
     """Only time in which the next launch had not begun is the host's fault."""
     idle_us = diagnosis.summary.framework_us or 0

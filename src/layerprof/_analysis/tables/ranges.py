@@ -49,9 +49,7 @@ def ranges(recording: Recording) -> Table:
         whole = device_means(recording)["traced_us"]
     frame = frame.with_columns(step_pct=100 * pl.col("duration_us") / whole if whole else None)
     brief = ["name", "self_us", "duration_us", "hottest_line", "step_pct", "kind", "calls", "device_us", "within"]
-    lack = "This source has no ranges. " + how_to_capture(
-        recording, Missing.RANGES, "Use layerprof record on the script."
-    )
+    lack = "No step has a range. " + how_to_capture(recording, Missing.RANGES, "Use layerprof record on the script.")
     return Table.of("ranges", frame, RANGE_COLUMNS, brief, lack)
 
 

@@ -26,6 +26,8 @@ ROOFLINE_COLUMNS = [
 ]
 #: With FLOPs for less of its time than this, a group's place on the roofline would be that of only a part.
 PLACED_COVERAGE_PCT = 75
+#: Of a layer whose work on a device is copies or memsets, and no kernel.
+ONLY_COPIES = ((pl.col("kernel_count") == 0) & (pl.col("device_us") > 0)).fill_null(False)
 PHASE_COLUMNS = ["phase", "duration_us", "share_pct", *_PLACE, "flops_coverage_pct", "retained_bytes"]
 
 
@@ -63,11 +65,13 @@ def layer_roofline(recording: Recording) -> pl.DataFrame:
     memory, compute = pl.col("memory_pct").fill_nan(None), pl.col("compute_pct").fill_nan(None)
     is_counted = pl.col("pct_of_roof").is_null() & memory.is_not_null() & compute.is_not_null()
     larger = pl.when(memory > compute).then(pl.lit("memory")).otherwise(pl.lit("compute"))
-    return placed.with_columns(
+    placed = placed.with_columns(
         bound=pl.when(is_counted).then(larger).otherwise("bound"),
         pct_of_roof=pl.when(is_counted).then(pl.max_horizontal(memory, compute)).otherwise("pct_of_roof"),
         basis=pl.when(is_counted).then(pl.lit("counters")).otherwise("basis"),
     )
+    # A copy may cross the bus to the host, which is far slower than the device's memory.
+    return placed.with_columns(pl.when(~ONLY_COPIES).then(pl.col("bound", "pct_of_roof")))
 
 
 def roofline(recording: Recording) -> Table:

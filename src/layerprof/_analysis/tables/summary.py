@@ -124,7 +124,7 @@ def _with_parts(result: Summary, recording: Recording) -> Summary:
     """The time in layers, between them, and outside the model."""
     layers, framework = all_layers(recording), framework_outside_ranges(recording)
     is_untimed = layers["duration_us"].is_null().all() and (
-        layers.height or recording.manifest.is_script or recording.manifest.memory
+        layers.height or recording.manifest.is_script or recording.manifest.memory or not result.step_us
     )
     if not is_untimed:
         result = replace(result, layer_sum_us=float(layers["duration_us"].sum()))

@@ -10,7 +10,7 @@ from ..._model.topics import FindingKind, Missing
 from ..findings import diagnose
 from ..measures.contents import lacks
 from ..tables import relations
-from ..tables.roofline import layer_roofline
+from ..tables.roofline import ONLY_COPIES, layer_roofline
 from . import conclusion, missing
 from .advice import how_to_capture
 
@@ -51,6 +51,7 @@ def _cause() -> pl.Expr:
     return (
         pl.when("inferred").then(pl.lit("No operator launched these kernels, so they are grouped by their names."))
         .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit("This device work could not be tied to a layer."))
+        .when(ONLY_COPIES).then(pl.lit("It runs no kernel: its time is in copying or setting memory."))
         .when(kernel_count=0).then(pl.lit("It runs nothing on the device."))
         .when(reached.is_not_null() & bound.is_not_null()).then(placed)
         .when(pl.col("gflops_per_s") > 0).then(pl.lit("A peak or its memory traffic is unknown."))
@@ -78,6 +79,7 @@ def _next_step(recording: Recording) -> pl.Expr:
     reached, is_product = pl.col("pct_of_roof"), pl.col("category").is_in(PRODUCTS)
     for_graphs = how_to_capture(recording, Missing.GRAPH_OPERATORS, "For their operators, record with graphs off.")
     for_operators = how_to_capture(recording, Missing.OPERATORS, "Record the host's activity too.")
+    for_copies = "Copy less. From the host, copy out of pinned memory, and early, so that other work runs beside it."
     for_flops = "Its operators and kernels, below, show where its time goes."
     if Missing.SHAPES in lacks(recording) or not recording["spans"]["start_ns"].count():
         for_flops = how_to_capture(recording, Missing.SHAPES, "To learn it, profile the model with layerprof run.")
@@ -85,8 +87,10 @@ def _next_step(recording: Recording) -> pl.Expr:
         pl.when(pl.col("share_pct") < NEGLIGIBLE_PCT).then(pl.lit("It has too little of the time to matter."))
         .when(parent=GRAPH_REPLAY).then(pl.lit(for_graphs))
         .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit(for_operators))
+        .when(ONLY_COPIES).then(pl.lit(for_copies))
         .when(reached >= NEAR_PEAK_PCT).then(pl.lit("Only less work, or a lower precision, can make it much faster."))
         .when(reached.is_not_null(), is_product).then(pl.lit("A larger batch would come nearer the peak."))
+        .when(phase="optimizer").then(pl.lit("A fused optimizer does such work in fewer passes over the weights."))
         .when(reached.is_not_null() | pl.col("flops").eq(0)).then(pl.lit("A compiler may fuse it with the next layer."))
         .when(pl.col("gflops_per_s") > 0).then(pl.lit("Give the peaks with --gpu, or --peak-tflops and --peak-gbps."))
         .when(pl.col("flops") > 0).then(pl.lit("Use a larger batch to time it."))

@@ -217,8 +217,9 @@ def one_step_is_far_slower(slowest_us: float, usual_us: float, is_trimmed: bool)
 
 
 @warning
-def work_after_steps(after_us: float) -> str:
-    return f"Operators ran for {duration(after_us)} after the last step. That is only in totals: see --table operators."
+def work_after_steps(after_us: float, name: str | None) -> str:
+    where = f", mostly in {name}" if name else ""
+    return f"The trace goes on for {duration(after_us)} after the last step{where}. That is in no step's figures."
 
 
 @note

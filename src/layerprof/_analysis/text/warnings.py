@@ -10,7 +10,6 @@ from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
 from ..._model.schema import LoopKind, SpanKind
-from ..._model.trace import end_ns
 from ..._runtimes import runtime
 from ..measures.device import device_steps, devices_in_a_rank, has_device_clock
 from ..measures.intervals import Intervals
@@ -185,16 +184,22 @@ def _of_unusual_time(recording: Recording, summary: Summary) -> Iterator[Note]:
     if len(times) > 2 and slowest_us > FAR_SLOWER * usual_us and slowest_us - usual_us > NOTABLE_SHARE * whole_us:
         is_trimmed = not recording.manifest.steps_differ and len(times) >= FEWEST_TRIMMED * summary.ranks
         yield kinds.one_step_is_far_slower(slowest_us, usual_us, is_trimmed)
-    if recording.manifest.steps_inferred and not has_device_clock(recording):
-        last_ns = recording["steps"].select(end_ns.max()).item()
-        after = (
-            recording["spans"]
-            .select("kind", "start_ns", "duration_ns")
-            .filter(pl.col("start_ns") > last_ns, kind=SpanKind.OPERATOR)
-        )
+    if recording.manifest.steps_inferred:
+        after = _after_last_step(recording)
         after_us = Intervals.of(after).length / 1000
         if after_us > max(usual_us, NOTABLE_SHARE * whole_us):
-            yield kinds.work_after_steps(after_us)
+            longest = after.filter(2 * pl.col("duration_ns") > 1000 * after_us).sort("duration_ns")["name"]
+            yield kinds.work_after_steps(after_us, longest[-1] if len(longest) else None)
+
+
+def _after_last_step(recording: Recording) -> pl.DataFrame:
+    """Ranges and operators. Beside a device an operator may only wait, and a note of its own has the kernels."""
+    steps, kinds_of_work = recording["steps"], [SpanKind.ANNOTATION]
+    if not has_device_clock(recording):
+        kinds_of_work.append(SpanKind.OPERATOR)
+    spans = recording["spans"].select("step", "kind", "name", "start_ns", "duration_ns")
+    spans = spans.filter(pl.col("start_ns") > steps["start_ns"].max(), pl.col("kind").is_in(kinds_of_work))
+    return spans.join(steps.filter(pl.col("start_ns").is_null()), on="step", how="semi")
 
 
 def _of_ranks(recording: Recording) -> Iterator[Note]:

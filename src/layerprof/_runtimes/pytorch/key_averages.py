@@ -27,6 +27,8 @@ _TIME = rf"({NUMBER}) ?(us|µs|ms|s)"
 _UNITS = {"us": 1e3, "µs": 1e3, "ms": 1e6, "s": 1e9}
 _FOOTER = re.compile(rf"(?:Self )?(\w+) time total: {_TIME}")
 _API_CALL = rf"{API_CALL}|Loading$|^Activity Buffer|^Unrecognized$|^Command Buffer Full$"
+#: With `with_stack`, each Python function has a row. A long path may be cut before its file's name.
+_PYTHON_FRAME = r"^<(built-in|frozen) |\.py\(|^nn\.Module: |^\w+/[\w/]+\.*p?y?\.\.\.$"
 _RANGE = rf"^ProfilerStep|{OPTIMIZER}|{DATA_LOADER}|^[nxh]ccl:|^gloo:"
 #: The rows are rounded to four digits, so they may miss the total by this share of it.
 ROUNDING = 0.005
@@ -134,14 +136,14 @@ def _row(name: str, cells: dict[str, str], device: str | None) -> _Row:
 
 def _is_operator(name: str) -> bool:
     """A range of the user's may have any name, but an operator has a namespace, or is a gradient's or generated."""
-    return not re.search(_RANGE, name) and bool(
+    return not re.search(f"{_RANGE}|{_PYTHON_FRAME}", name) and bool(
         re.search(r"::|Backward|^triton_|Function|\.\.\.$|^record_param|^detach_?$", name)
     )
 
 
 def _on_host(rows: list[_Row]) -> list[Total]:
     rows = [row for row in rows if row.name != "[memory]" and not re.search(_API_CALL, row.name)]
-    has_namespaces = any("::" in row.name for row in rows)
+    has_namespaces = any(re.search(f"::|^ProfilerStep|{_PYTHON_FRAME}", row.name) for row in rows)
     return [
         Total(row.name, SpanKind.OPERATOR, row.calls, round(row.self_ns))
         if _is_operator(row.name) or not has_namespaces

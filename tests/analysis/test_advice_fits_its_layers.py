@@ -1,0 +1,35 @@
+"""A cause or a remedy is about layers that it can reach."""
+
+from traces import event, kernel, launch, load
+
+from layerprof._analysis.findings import diagnose
+from layerprof._analysis.text import layer_causes
+
+SHAPES = {"Input Dims": [[4096, 1024], [4096, 1024], []], "Input type": ["float", "float", "Scalar"]}
+V100 = {"deviceProperties": [{"id": 0, "name": "Tesla V100-SXM2-32GB"}]}
+
+
+def test_a_copy_to_the_device_is_work_and_is_not_held_against_its_memory(tmp_path):
+    events = [event("cpu_op", "aten::copy_", 0, 2000, **SHAPES), launch(1, 1, "cudaMemcpyAsync")]
+    events.append(event("gpu_memcpy", "Memcpy HtoD (Pageable -> Device)", 5, 1900, 7, correlation=1))
+    events += [event("cpu_op", "aten::add", 2000, 10, **SHAPES), launch(2001, 2), kernel("add", 2005, 70, 2)]
+    profile = load(tmp_path, events, **V100)
+    assert profile.table("roofline")["pct_of_roof"].is_null().to_list() == [True, False]
+    said = layer_causes.sentences(profile._recording)[0]
+    assert "its time is in copying" in said and "fuse" not in said
+
+
+def test_the_optimizer_is_no_part_of_what_compiling_a_model_fuses(tmp_path):
+    times = [("mm", 6200), *[("relu", 300)] * 6, ("_foreach_add_", 2000)]
+    events, now = [event("user_annotation", "Optimizer.step#SGD.step", 8000, 2000)], 0
+    for name, time in times:
+        events.append(event("cpu_op", f"aten::{name}", now + 1, time - 2))
+        now += time
+    assert "unfused operators" not in load(tmp_path, events).table("findings")["finding"]
+
+
+def test_a_finding_has_a_layer_in_each_of_its_phases(public):
+    profile = public("kineto/v100-resnet50-train-2021.json.gz")
+    (finding,) = [each for each in diagnose(profile._recording) if each.kind == "float32 products"]
+    assert {("aten::conv2d", "forward"), ("aten::conv2d", "backward")} <= set(finding.layers)
+    assert finding.subjects["layers"].count("aten::conv2d") == 1
