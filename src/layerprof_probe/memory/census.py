@@ -81,7 +81,8 @@ class Census:
         self._inspectors = inspectors
         self._seen: set[int] = set()
         self._hooks: list[tuple[Holder, object]] = []
-        self._numpy: Any = getattr(sys.modules.get("numpy"), "ndarray", None)
+        ndarray: Any = getattr(sys.modules.get("numpy"), "ndarray", None)
+        self._array_types = tuple(filter(None, [ndarray, *(each.array_type for each in inspectors)]))
 
     def take(self, roots: Iterable[tuple[str, object]]) -> None:
         """Whatever several reach belongs to the first. So models go first, and then what is not a bare array."""
@@ -115,10 +116,7 @@ class Census:
     def _visit(self, name: str, word: str, value: object, parent: Holder | None, depth: int) -> None:
         kind: Any = type(value)
         is_class = issubclass(kind, type) and parent is None and is_users_class(value)
-        is_long = kind in (str, bytes) and sys.getsizeof(value) > LONG_TEXT
-        if (kind in _ATOMS and not is_long) or id(value) in self._seen or (_is_never_followed(kind) and not is_class):
-            return
-        if kind in _SIZED and not value:
+        if _holds_nothing(value) or id(value) in self._seen or (_is_never_followed(kind) and not is_class):
             return
         holder = self.holders.setdefault(name, Holder(name, parent, word))
         holder.is_bounded = _has_limit(value) or bool(parent and parent.is_bounded)
@@ -147,7 +145,9 @@ class Census:
                 if type(key) is str and len(key) <= MOST_KEYS:
                     yield f"[{json.dumps(key, ensure_ascii=False)}]", "", child
         for key, child in _attributes(value, is_class):
-            yield f".{key}", key, child
+            # Most of a module's are empty, and a model has thousands.
+            if not _holds_nothing(child):
+                yield f".{key}", key, child
 
     def _spread(self, holder: Holder, value: object) -> None:
         """Depth by depth, with as little as possible done for each object in Python."""
@@ -162,7 +162,8 @@ class Census:
             if not by_id:
                 return
             self._seen.update(by_id)
-            level = self._add(holder, list(by_id.values()), weight)
+            if not (level := self._add(holder, list(by_id.values()), weight)):
+                return
 
     def _add(self, holder: Holder, objects: list[Any], weight: float) -> list[object]:
         """Returns what they refer to."""
@@ -189,8 +190,7 @@ class Census:
         return [*following, *gc.get_referents(*plain)]
 
     def _is_array(self, kind: type) -> bool:
-        is_numpy = self._numpy is not None and issubclass(kind, self._numpy)
-        return is_numpy or any(issubclass(kind, each.array_type) for each in self._inspectors)
+        return issubclass(kind, self._array_types)
 
     def _add_array(self, holder: Holder, array: Any, weight: float) -> list[object]:
         """Returns what else it keeps alive."""
@@ -209,6 +209,13 @@ class Census:
         if inspector and inspector.has_graph(array):
             holder.with_graph.append(array)
         return inspector.kept_by(array) if inspector else []
+
+
+def _holds_nothing(value: Any) -> bool:
+    kind = type(value)
+    if kind in _ATOMS:
+        return kind not in (str, bytes) or sys.getsizeof(value) <= LONG_TEXT
+    return kind in _SIZED and not value
 
 
 @functools.cache
@@ -234,12 +241,18 @@ def _attributes(value: Any, is_class: bool) -> list[tuple[str, object]]:
 
 def _has_limit(value: Any) -> bool:
     """As a deque with a length has, or a buffer that keeps its capacity beside its items."""
-    if issubclass(type(value), collections.deque):
+    kind: Any = type(value)
+    if issubclass(kind, collections.deque):
         return value.maxlen is not None
     # A model or a dataset may have a longest length too.
-    if not any(_BUFFER.search(kind.__name__) for kind in type(value).__mro__):
+    if not _is_buffer(kind):
         return False
     return any(type(each) is int and each > 0 and _CAPACITY.fullmatch(key) for key, each in _attributes(value, False))
+
+
+@functools.cache
+def _is_buffer(kind: type) -> bool:
+    return any(_BUFFER.search(each.__name__) for each in kind.__mro__)
 
 
 def _count(hooks: Any) -> int:

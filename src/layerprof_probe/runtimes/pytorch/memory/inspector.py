@@ -24,6 +24,7 @@ from . import graphs
 #: A process that has failed may still free its graph, so even then only so many nodes are touched.
 NODES_AT_FAILURE = 15_000
 MOST_BLOCKS = 12
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _OPTIMIZERS = f"{os.sep}torch{os.sep}optim{os.sep}"
 
 
@@ -105,8 +106,14 @@ class TorchInspector(Inspector):
 
     def lasting(self, roots: Sequence[tuple[str, object]], counted: set[int], on_device: bool) -> list[Held]:
         owners = [*roots, *((f"{name}.{key}", each) for name, value in roots for key, each in _attributes(value))]
+        # Each frame of a call may have the same one, and the first name is the user's.
+        first: dict[int, tuple[str, Any]] = {}
+        for name, each in owners:
+            first.setdefault(id(each), (name, each))
+        owners = list(first.values())
         models: list[tuple[str, Any]] = [(name, each) for name, each in owners if is_module(each)]
-        models.sort(key=lambda each: -sum(1 for _ in each[1].modules()))
+        if len(models) > 1:
+            models.sort(key=lambda each: -sum(1 for _ in each[1].modules()))
         self._models = [weakref.ref(each) for _, each in models]
         optimizers = [(name, each) for name, each in owners if issubclass(type(each), torch.optim.Optimizer)]
         return self.of_models(models, optimizers, counted, on_device)
@@ -128,12 +135,14 @@ class TorchInspector(Inspector):
             return found
 
         for name, model in models:
-            weights = new(model.parameters())
-            groups.append((HolderKind.WEIGHTS, name, [*weights, *model.buffers()]))
+            modules = list(model.modules())
+            weights = new(each for module in modules for each in module._parameters.values() if each is not None)
+            buffers = [each for module in modules for each in module._buffers.values()]
+            groups.append((HolderKind.WEIGHTS, name, [*weights, *buffers]))
             groups.append((HolderKind.GRADIENTS, name, [each.grad for each in weights if each.is_leaf]))
         for name, optimizer in optimizers:
             weights = new(each for group in optimizer.param_groups for each in group["params"])
-            groups.append((HolderKind.OPTIMIZER, name, tensors.within(list(optimizer.state.values()))))
+            groups.append((HolderKind.OPTIMIZER, name, _state_of(optimizer)))
             groups.append((HolderKind.WEIGHTS, f"other weights of {name}", weights))
             groups.append((HolderKind.GRADIENTS, f"other weights of {name}", [each.grad for each in weights]))
         held = [Held(kind, name, self.new_bytes(arrays, counted, on_device)) for kind, name, arrays in groups]
@@ -213,13 +222,18 @@ class TorchInspector(Inspector):
 def _storages(array: Any) -> list[Any]:
     """A sparse tensor has several, and a wrapper or a lazy one may have none."""
     try:
+        if type(array) in _PLAIN and array.layout is torch.strided:
+            return [] if array.is_meta else [array.untyped_storage()]
         parts = (array._indices(), array._values()) if array.is_sparse else (array,)
         storages = [part.untyped_storage() for part in parts if not part.is_meta]
     except (RuntimeError, NotImplementedError, ValueError):
         return []
-    if type(array) in (torch.Tensor, torch.nn.Parameter):
-        return storages
     return [each for each in storages if each.device.type != "meta"]
+
+
+def _state_of(optimizer: Any) -> list[Any]:
+    states = optimizer.state.values()
+    return tensors.within(tuple(tuple(each.values()) if type(each) is dict else each for each in states))
 
 
 def _attributes(value: Any) -> list[tuple[str, object]]:
