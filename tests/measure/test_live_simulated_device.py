@@ -201,6 +201,27 @@ def test_with_no_tracer_the_waits_in_profiled_calls_take_nothing_from_validation
     assert summary(profile)["overhead_ratio"] is None
 
 
+RUNS_AHEAD = """\
+import torch
+
+model, x = torch.nn.Linear(4, 4).to("sim"), torch.ones(4, 4, device="sim")
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(42):
+    model(x).sum().backward()
+    optimizer.step()
+    if step % 10 == 9:
+        x[None].bmm(x[None])
+"""
+
+
+def test_rare_work_on_the_device_goes_to_the_place_that_launched_it(cli):
+    (cli.folder / "train.py").write_text(RUNS_AHEAD)
+    environment = on_device(SIM_KERNELS=json.dumps({"addmm": 40_000, "bmm": 150_000}))
+    cli("record", "--no-report", "-o", "p.lprof", "train.py", environment=environment)
+    rare = layerprof.load(cli.folder / "p.lprof").table("loop").filter(kind="rare").row(0, named=True)
+    assert rare["name"] == "rare work in your code" and rare["duration_us"] > 0.95 * 150_000
+
+
 def test_slow_workers_are_the_first_finding(cli):
     profile, _ = recorded(cli, "workers=4", "load=0.25", "steps=24", options=["--steps", 10])
     assert_planted(profile)

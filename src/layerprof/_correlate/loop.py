@@ -80,8 +80,9 @@ def divide(
     for each in divided:
         if each.turn.has_step:
             _divide_excess(each, usual)
-    # The host may only have waited there for a device's work, so one sample says nothing of other turns.
-    if not on_device:
+    if on_device:
+        _take_out_our_idle_time(divided)
+    else:
         _name_the_unnamed(divided)
     _keep_only_rare(divided)
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
@@ -189,7 +190,10 @@ def _rare_row(place: str, turn: Turn, is_largest: bool) -> _Row:
 
 
 def _name_the_unnamed(divided: Sequence[_Divided]) -> None:
-    """Samples may miss work in the user's code, which is then taken for work of the same length that they found."""
+    """Samples may miss work in the user's code, which is then taken for work of the same length that they found.
+
+    Not so beside a device, where the host may only have waited in the function that they found.
+    """
     unnamed = _Row(f"rare work in {_PLACES[IN_CODE]}", LoopKind.RARE)
     found = {row: time for each in divided for row, time in each.times_ns.items() if str(row.function) in row.name}
     for each in divided:
@@ -197,6 +201,31 @@ def _name_the_unnamed(divided: Sequence[_Divided]) -> None:
         if alike := [row for row, other_ns in found.items() if other_ns / 2 < time_ns < 2 * other_ns]:
             each.times_ns[alike[0]] += each.times_ns.pop(unnamed)
             each.calls[alike[0]] = each.calls.pop(unnamed)
+
+
+def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
+    """A profiler empties a device's queue, so that the host's next long work is no longer hidden behind it.
+
+    A function then costs no more than it did at times with no profiler before them.
+    """
+    steady_ns: dict[str, float] = {}
+    disturbed: list[tuple[str, _Divided]] = []
+    last_profiled, last_seen = -1, dict[str, int]()
+    for place, each in enumerate(divided):
+        turn = each.turn
+        if turn.is_profiled or any(share.profiled_calls for share in turn.shares.values()):
+            last_profiled = place
+        if turn.function is None:
+            continue
+        if last_profiled >= last_seen.get(turn.function, 0):
+            disturbed.append((turn.function, each))
+        else:
+            time_ns = sum(time for row, time in each.times_ns.items() if row.function == turn.function)
+            steady_ns[turn.function] = max(time_ns, steady_ns.get(turn.function, 0))
+        last_seen[turn.function] = place + 1
+    for function, each in disturbed:
+        for row in [row for row in each.times_ns if row.function == function and function in steady_ns]:
+            each.times_ns[row] = min(each.times_ns[row], steady_ns[function])
 
 
 def _keep_only_rare(divided: Sequence[_Divided]) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import msgspec
 import polars as pl
 
+from layerprof_probe.protocol.notes import Note
+
 from .._model.recording import Recording
 from .._model.schema import REFERENCES, SCHEMAS
 from .identity import identify
@@ -30,7 +32,7 @@ def merge(recordings: Sequence[Recording]) -> Recording:
         offsets.update({name: recording[name].height for name in set(REFERENCES.values())})
     tables = {name: pl.concat(frames) for name, frames in parts.items()}
     tables["modules"] = tables["modules"].unique("name", keep="first", maintain_order=True)
-    notes = list(dict.fromkeys(note for recording in recordings for note in recording.manifest.notes))
+    notes = _notes(recordings)
     variation = max((each.manifest for each in recordings), key=lambda manifest: manifest.steps_differ).variation
     manifest = msgspec.structs.replace(recordings[0].manifest, notes=notes, variation=variation)
     tables["lines"] = tables["lines"].unique("location", keep="first", maintain_order=True)
@@ -63,3 +65,13 @@ def from_zero(recording: Recording) -> Recording:
     if not origin:
         return recording
     return recording.replace(**{name: recording[name].with_columns(pl.col("start_ns") - origin) for name in timed})
+
+
+def _notes(recordings: Sequence[Recording]) -> list[Note]:
+    """Each run of a comparison has its own figures for the same thing, and the first stands for all."""
+    first: dict[tuple[str, str], Note] = {}
+    for recording in recordings:
+        for note in recording.manifest.notes:
+            is_of_a_run = note.kind and recording["bursts"].height
+            first.setdefault((note.kind, repr(note.subjects) if is_of_a_run else note.text), note)
+    return list(first.values())

@@ -348,7 +348,7 @@ class Turn:
     is_profiled: bool = False
     has_step: bool = True
     input_size: int = 0
-    #: Without the other activities: in all, and by phase or other place on the host's clock.
+    #: Without the other activities: in all, and by phase or other place.
     duration_ns: int = 0
     places: dict[str, int] = field(default_factory=dict)
     causes: dict[Cause, int] = field(default_factory=dict)

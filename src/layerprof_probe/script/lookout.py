@@ -40,6 +40,6 @@ class Lookout:
             log, thread = self._current()
             overdue_ns = log.overdue_ns if log else None
             if log and overdue_ns is not None and self._timer.is_running and self._timer.clock() > overdue_ns:
-                log.stacks[stack_of(running_frames(thread))] += 1
+                log.add_stack(stack_of(running_frames(thread)))
             for other in self.others:
                 other()

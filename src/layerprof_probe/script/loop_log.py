@@ -30,11 +30,23 @@ MOST_TURNS, MOST_MARKS = 5000, 40_000
 class _Piece:
     """The time up to a mark."""
 
-    owner: Turn | Share | None
-    script_ns: int
-    mark: Mark
+    #: The script's time on the host.
+    places: dict[str, int]
+    mark: Mark | None
+    owner: Turn | Share | None = None
     #: Where it is a call of another activity, whether a profiler slowed that.
     is_profiled: bool | None = None
+
+    def add(self, place: str, time_ns: int) -> None:
+        owner = self.owner
+        if owner:
+            owner.duration_ns += time_ns
+        if isinstance(owner, Turn):
+            owner.places[place] = owner.places.get(place, 0) + time_ns
+        elif owner and self.is_profiled:
+            owner.profiled_ns += time_ns
+        elif owner and self.is_profiled is not None:
+            owner.plain_ns += time_ns
 
 
 class LoopLog:
@@ -43,13 +55,15 @@ class LoopLog:
         #: When the turn under way will be overdue. None while it is in another activity.
         self.overdue_ns: int | None = None
         #: Another thread adds to this while a turn is overdue.
-        self.stacks: Counter[Stack] = Counter()
+        self._stacks: Counter[Stack] = Counter()
         self._timer, self._device = timer, device
         self._turn: Turn | None = None
         self._activity: Activity | None = None
         self._is_profiled = False
         self._pieces: list[_Piece] = []
         self._pieces_read = 0
+        #: Those whose owner is not yet known.
+        self._waiting: list[_Piece] = []
         self._sampled: dict[int, Counter[Stack]] = {}
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
         self._slow_turns = 0
@@ -57,7 +71,7 @@ class LoopLog:
 
     @property
     def is_full(self) -> bool:
-        return len(self.turns) >= MOST_TURNS or len(self._pieces) >= MOST_MARKS
+        return len(self.turns) >= MOST_TURNS or len(self._pieces) + len(self._waiting) >= MOST_MARKS
 
     @property
     def awaits_slow_turns(self) -> bool:
@@ -67,7 +81,7 @@ class LoopLog:
         """Whatever came since the last turn's end is in no turn."""
         if self._turn is not None or not self.turns or self.turns[-1].number != number - 1:
             self._give(None)
-        self._turn, self._activity, self.stacks = Turn(number), None, Counter()
+        self._turn, self._activity, self._stacks = Turn(number), None, Counter()
         self._core_wait_ns = machine.core_wait_ns()
         self._set_alarm()
 
@@ -83,6 +97,11 @@ class LoopLog:
             share.is_apart |= is_apart
             self.overdue_ns = None
         self._activity = activity
+
+    def mark_device(self) -> None:
+        """At each end of a call or a range, so that the device's time goes to the place that launched its work."""
+        if self._device and self._turn and not self.is_full:
+            self._cut()
 
     def note_profiling(self) -> None:
         """A profiler is on in the call under way."""
@@ -102,6 +121,11 @@ class LoopLog:
         self._is_profiled = False
         self._set_alarm(slack_ns=3 * share.duration_ns // share.calls)
 
+    def add_stack(self, stack: Stack) -> None:
+        """Of an overdue turn. In a model, the host may only be waiting for room in a device's queue."""
+        if not (self._device and self._timer.models):
+            self._stacks[stack] += 1
+
     def add(self, cause: Cause, elapsed_ns: int) -> None:
         if self._turn and self._activity is None:
             self._turn.causes[cause] = self._turn.causes.get(cause, 0) + elapsed_ns
@@ -116,8 +140,8 @@ class LoopLog:
             turn.causes[Cause.NO_CORE] = (machine.core_wait_ns() or 0) - self._core_wait_ns
         if self._recent and not turn.is_profiled and turn.duration_ns > self._overdue_after_ns():
             self._slow_turns += 1
-        if self.stacks:
-            self._sampled[len(self.turns)] = self.stacks.copy()
+        if self._stacks:
+            self._sampled[len(self.turns)] = self._stacks.copy()
         self._recent.append(turn.duration_ns)
         self.turns.append(turn)
 
@@ -134,29 +158,36 @@ class LoopLog:
             return [*self.turns, replace(self._turn, has_step=False, duration_ns=0, places={}, causes={})]
         return self.turns
 
+    def _cut(self) -> None:
+        if places := self._timer.take_places():
+            self._waiting.append(_Piece(places, queued_mark(self._device, self._timer) if self._device else None))
+
     def _give(self, owner: Turn | Share | None, is_profiled: bool | None = None) -> None:
-        places = self._timer.take_places()
-        elapsed_ns = sum(places.values())
-        _add_time(owner, elapsed_ns, is_profiled)
-        if isinstance(owner, Turn):
-            for place, time_ns in places.items():
-                owner.places[place] = owner.places.get(place, 0) + time_ns
+        self._cut()
+        for piece in self._waiting:
+            piece.owner, piece.is_profiled = owner, is_profiled
+            for place, time_ns in piece.places.items():
+                piece.add(place, time_ns)
         if self._device:
-            self._pieces.append(_Piece(owner, elapsed_ns, queued_mark(self._device, self._timer), is_profiled))
+            self._pieces += self._waiting
+        self._waiting = []
 
     def _move_to_device_clock(self) -> None:
         """A piece is longer than on the host by what the device's backlog grew in it."""
         pieces = self._pieces[max(0, self._pieces_read - 1) :]
         if self._device is None or len(pieces) < 2:
             return
-        read_marks(self._device, [piece.mark for piece in pieces])
-        for before, piece in zip(pieces, pieces[1:]):
-            first, last = (max(each.host_ns, each.reached_ns) for each in (before.mark, piece.mark))
-            ours_ns = piece.mark.host_ns - before.mark.host_ns - piece.script_ns
+        marks = [piece.mark for piece in pieces if piece.mark]
+        read_marks(self._device, marks)
+        for before, mark, piece in zip(marks, marks[1:], pieces[1:]):
+            first, last = (max(each.host_ns, each.reached_ns) for each in (before, mark))
+            script_ns = sum(piece.places.values())
+            ours_ns = mark.host_ns - before.host_ns - script_ns
             # Our own work costs nothing while the device has a backlog.
-            lag_ns = min(first - before.mark.host_ns, last - piece.mark.host_ns)
+            lag_ns = min(first - before.host_ns, last - mark.host_ns)
             on_device_ns = max(0, last - first - max(0, ours_ns - lag_ns))
-            _add_time(piece.owner, on_device_ns - piece.script_ns, piece.is_profiled)
+            for place, time_ns in piece.places.items():
+                piece.add(place, on_device_ns * time_ns // max(1, script_ns) - time_ns)
         self._pieces_read = len(self._pieces)
 
     def _overdue_after_ns(self) -> int:
@@ -165,15 +196,6 @@ class LoopLog:
     def _set_alarm(self, slack_ns: int = 0) -> None:
         if self._recent:
             self.overdue_ns = self._timer.clock() + max(slack_ns, self._overdue_after_ns())
-
-
-def _add_time(owner: Turn | Share | None, time_ns: int, is_profiled: bool | None) -> None:
-    if owner:
-        owner.duration_ns += time_ns
-    if isinstance(owner, Share) and is_profiled:
-        owner.profiled_ns += time_ns
-    elif isinstance(owner, Share) and is_profiled is not None:
-        owner.plain_ns += time_ns
 
 
 def _name_slow_turn(

@@ -72,6 +72,8 @@ class Loops:
 
     def begin_call(self, call: Call, is_outermost: bool) -> None:
         self.functions.update(code for code, _ in call.site)
+        if is_outermost and self.log:
+            self.log.mark_device()
         # A loss says nothing of whose it is.
         if is_outermost and (call.signal or call.phase == "backward"):
             self._route(call)
@@ -82,10 +84,15 @@ class Loops:
 
     def end_call(self, call: Call) -> None:
         """Of an outermost one."""
-        if self.current:
-            self.current.mark_device()
+        self.mark_device()
         if self.log and call.signal:
             self.log.end_call()
+
+    def mark_device(self) -> None:
+        if self.current:
+            self.current.mark_device()
+        if self.log:
+            self.log.mark_device()
 
     def add(self, cause: Cause, elapsed_ns: int) -> None:
         if self.log:

@@ -334,8 +334,8 @@ class Observer:
         self._mark_edge()
 
     def _mark_edge(self) -> None:
-        if self.recording and not self._open and not self.is_capturing():
-            self.recording.mark_device()
+        if not self._open and not self.is_capturing():
+            self.loops.mark_device()
 
     def _is_held(self) -> bool:
         """The step in which a graph was captured is dropped afterwards, since to stop a profiler is to wait."""
@@ -380,13 +380,11 @@ class Observer:
         call = self._open.pop()
         self.timer.models.pop()
         self.mark(call.models, OUTSIDE)
-        if self.recording:
-            self.recording.mark_device()
+        self.loops.mark_device()
         return call
 
     def _resume(self, call: Call) -> None:
-        if self.recording:
-            self.recording.mark_device()
+        self.loops.mark_device()
         self._open.append(call)
         self.timer.models.append(call.phase)
         self.mark(call.models, call.phase)

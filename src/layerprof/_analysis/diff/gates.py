@@ -126,6 +126,10 @@ def _of_latency(rule: Rule, comparison: Comparison) -> Outcome:
     speed = comparison.speed
     if speed is None:
         return Outcome(rule, Status.UNDECIDED, says.figure_lacking("latency", _is_from_a_file(comparison)))
+    whole = next((part for part in comparison.script_parts if part.is_whole_loop), None)
+    whole_pct = 100 * (whole.b_us / whole.a_us - 1) if whole else 0
+    if whole and whole_pct > rule.limit and whole.verdict == "slower":
+        return Outcome(rule, Status.BROKEN, says.whole_loop_rose(whole_pct))
     if speed.change is None and speed.verdict == "slower" and rule.limit < 100 * (FAR_APART - 1):
         return Outcome(rule, Status.BROKEN, says.rose(100 * (speed.b_us / speed.a_us - 1)))
     if speed.change is None:
@@ -137,6 +141,9 @@ def _of_latency(rule: Rule, comparison: Comparison) -> Outcome:
         return Outcome(
             rule, Status.UNDECIDED, says.rise_may_be_chance("latency", change_pct, comparison.were_timed_together)
         )
+    if whole and whole_pct > rule.limit:
+        together = comparison.were_timed_together
+        return Outcome(rule, Status.UNDECIDED, says.rise_may_be_chance("the whole loop", whole_pct, together))
     if comparison.missing_output_pct:
         return Outcome(rule, Status.UNDECIDED, says.less_output(comparison.missing_output_pct))
     return Outcome(rule, Status.KEPT, says.latency_held(change_pct, high_pct))

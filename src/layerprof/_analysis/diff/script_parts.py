@@ -34,7 +34,7 @@ def of_runs(a: Sequence[Recording], b: Sequence[Recording]) -> list[Part]:
     first, second = ([_times_us(each) for each in side] for side in (a, b))
     step_us = max(figures(side[0]).latency_us or 0 for side in (a, b))
     labels = [label for label in (DATA, CODE) if any(each[label] for each in (*first, *second))]
-    if min(loop.steps_pct(each) for each in (*a, *b)) < loop.MOSTLY_STEPS_PCT:
+    if min(loop.steps_pct(each) for each in (*a, *b)) < loop.MOSTLY_STEPS_PCT or _loops_part_from_steps(a, b):
         labels.append(WHOLE_LOOP)
     parts = []
     for label in labels:
@@ -47,6 +47,17 @@ def of_runs(a: Sequence[Recording], b: Sequence[Recording]) -> list[Part]:
             verdict = verdicts.far_apart(_samples_us(a[0], label), _samples_us(b[0], label))
         parts.append(Part(label, float(before.mean()), float(after.mean()), verdict, label == WHOLE_LOOP))
     return parts
+
+
+def _loops_part_from_steps(a: Sequence[Recording], b: Sequence[Recording]) -> bool:
+    """Whether one side has more than the other of what a usual step leaves out."""
+    before, after = (
+        np.array([_times_us(each)[WHOLE_LOOP] / (figures(each).latency_us or math.nan) for each in side])
+        for side in (a, b)
+    )
+    if len(a) < 2 or not abs(after.mean() - before.mean()) >= LEAST_SHARE:
+        return False
+    return _of_pairs(before, after) in ("faster", "slower")
 
 
 def _of_pairs(a: verdicts.Matrix, b: verdicts.Matrix) -> str:

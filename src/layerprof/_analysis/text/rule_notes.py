@@ -10,6 +10,11 @@ def rose(change_pct: float | None) -> str:
 
 
 @note
+def whole_loop_rose(change_pct: float) -> str:
+    return f"the whole loop's time rose by {change_pct:.1f}%."
+
+
+@note
 def changed_by(change_pct: float) -> str:
     return f"it changed by {change_pct:+.1f}%." if change_pct else "no change."
 
