@@ -33,3 +33,14 @@ def test_a_finding_has_a_layer_in_each_of_its_phases(public):
     (finding,) = [each for each in diagnose(profile._recording) if each.kind == "float32 products"]
     assert {("aten::conv2d", "forward"), ("aten::conv2d", "backward")} <= set(finding.layers)
     assert finding.subjects["layers"].count("aten::conv2d") == 1
+
+
+def test_a_pause_between_operators_is_not_the_cost_of_calling_them(tmp_path):
+    events = []
+    for step in range(4):
+        began = 50_000 * step
+        events.append(event("user_annotation", f"ProfilerStep#{step}", began, 50_000))
+        events.append(event("user_annotation", "Optimizer.step#Adam.step", began + 42_000, 8000))
+        events += [event("cpu_op", "aten::mm", began + 30_000 + 50 * at, 45) for at in range(400)]
+    first = load(tmp_path, events).table("findings").row(0, named=True)
+    assert (first["finding"], first["cost_us"]) == ("slow code", 30_000)

@@ -197,3 +197,10 @@ def test_a_range_after_the_last_step_is_in_none_and_is_named(tmp_path):
     assert (summary(profile)["steps"], summary(profile)["traced_us"]) == (6, pytest.approx(800, abs=1))
     assert "save" not in profile.table("ranges")["name"]
     assert "500 ms after the last step, mostly in save" in " ".join(profile.warnings)
+
+
+@pytest.mark.parametrize("lengths", [(10, 13, 16, 19, 22), (22, 19, 16, 13, 10)])
+def test_sequences_of_unequal_lengths_are_each_a_step(tmp_path, lengths):
+    names = [name for each in lengths for name in ("zeros", *["slice", "lstm_cell"] * each, "linear", "softmax")]
+    found = summary(load(tmp_path, in_a_row(names)))
+    assert (found["steps"], found["traced_us"]) == (5, pytest.approx(100 * len(names) / 5, abs=2))

@@ -25,6 +25,8 @@ Numbers = npt.NDArray[np.int64]
 
 #: Two steps are alike if they have this share of their events in common, and most steps must be.
 ALIKE, MOST = 0.8, 0.6
+#: Less will do where they all begin and end alike, and nothing is left over.
+ALIKE_IF_CLOSED = 0.6
 #: A step is divided only into parts that are all this much alike.
 SAME = 0.9
 #: Names are counted in this many groups, which is enough to tell steps apart.
@@ -64,7 +66,7 @@ def inferred_steps(spans: pl.DataFrame, calls: pl.DataFrame, has_true_modules: b
     found: _Turns | None = None
     # The rarest names come first. What is found is then divided further, as where a loop logs in every tenth step.
     for turns in events.candidates():
-        if turns.are_steps() and (found is None or turns.divide(found)):
+        if turns.are_steps() and (found is None or turns.divide(found) or turns.complete(found)):
             found = turns
     return found.marks() if found else pl.DataFrame()
 
@@ -142,7 +144,19 @@ class _Events:
         for count in np.unique(self.counts[self.counts > 1])[:MOST_TRIED]:
             names = np.flatnonzero(self.counts == count)
             for name in names[np.argsort(self.first[names])][:TRIED_OF_A_COUNT]:
-                yield _Turns(self, self._outside_ranges(self._beginnings(np.flatnonzero(self.names == name))))
+                places = np.flatnonzero(self.names == name)
+                if (begins := self._after_each(places)) is not None:
+                    yield _Turns(self, begins, is_closed=True)
+                yield _Turns(self, self._outside_ranges(self._beginnings(places)))
+
+    def _after_each(self, places: Numbers) -> Numbers | None:
+        """Steps of unequal lengths, where the name comes near the end of each, and the trace has only whole ones."""
+        tail = self.names[places[-1] :]
+        if len(set(np.diff(places))) < 2 or len(tail) > np.diff(places).min():
+            return None
+        following = self.names[places[:-1, None] + np.arange(len(tail) + 1)]
+        is_alike = (following == np.append(tail, self.names[0])).all()
+        return np.append(0, places[:-1] + len(tail)) if is_alike else None
 
     def _beginnings(self, places: Numbers) -> Numbers:
         """A step begins as far before that name as the trace's start is like the end of a step."""
@@ -170,11 +184,13 @@ class _Turns:
     events: _Events
     #: The place of each turn's first event.
     begins: Numbers
+    #: Whether the last one is known to end where the trace does.
+    is_closed: bool = False
 
     @cached_property
     def ends(self) -> Numbers:
         """The last turn is taken to have as many events as the others, and whatever follows to be in none."""
-        usual = int(np.median(np.diff(self.begins)))
+        usual = len(self.events.names) if self.is_closed else int(np.median(np.diff(self.begins)))
         return np.append(self.begins[1:], min(self.begins[-1] + usual, len(self.events.names)))
 
     @cached_property
@@ -190,7 +206,7 @@ class _Turns:
     def whole(self) -> int:
         """How many there are, without a last one that the trace stops in."""
         size = self.ends - self.begins
-        is_whole = self.likeness[-1] >= ALIKE and size[-1] >= 0.98 * size[:-1].min()
+        is_whole = self.is_closed or (self.likeness[-1] >= ALIKE and size[-1] >= 0.98 * size[:-1].min())
         return len(self.begins) - (not is_whole)
 
     @cached_property
@@ -206,7 +222,7 @@ class _Turns:
         if (np.diff(events.start[self.begins]) <= 0).any() or self.whole < 2:
             return False
         last = int(self.ends[self.whole - 1])
-        if (self.likeness[: self.whole] >= ALIKE).mean() < MOST:
+        if (self.likeness[: self.whole] >= (ALIKE_IF_CLOSED if self.is_closed else ALIKE)).mean() < MOST:
             return False
         if not self._hold_enough(first, last):
             return False
@@ -278,6 +294,10 @@ class _Turns:
         is_all = self.begins[0] == 0 and not len(rest)
         has_one_layer = events.has(Sign.MODEL_WORK, begin, end) == 1
         return self.whole >= FEWEST_TURNS * (4 if has_one_layer else 1) or (is_all and not is_small)
+
+    def complete(self, other: "_Turns") -> bool:
+        """Whether these are the same steps, cut so that none is left over."""
+        return self.is_closed and len(self.begins) == len(other.begins) > other.whole
 
     def divide(self, larger: "_Turns") -> bool:
         """Whether these are the steps, and `larger` only groups of them. A part that has a model's head is not."""

@@ -38,7 +38,7 @@ def set_apart(steps: pl.DataFrame, spans: pl.DataFrame, manifest: Manifest, caus
         return steps.with_columns(warmup=pl.col("step").is_in(whole["step"].head(cold).implode()))
     before = events.filter(pl.col("start_ns") < begins_ns)
     length_ns = begins_ns - spans["start_ns"].min()
-    is_notable = manifest.steps_inferred and length_ns > counted["duration_ns"].median()
+    is_notable = manifest.steps_inferred and 2 * length_ns > counted["duration_ns"].median()
     if cold or is_notable or _busy_ns(before) > JITTER_NS:
         manifest.start_up = StartUp(length_ns, _by_cause(before))
     return steps.with_columns(warmup=pl.col("step").is_in(whole["step"].head(cold).implode()))

@@ -142,7 +142,7 @@ _DECLARED = [
     _time("traced_us", "One step while its layers were being timed."),
     _number("throughput_per_s", "/s", "The batch size over the latency."),
     _time("layer_sum_us", "The sum of the layers' times."),
-    _time("framework_us", "Time inside the model but in no layer: Python, dispatch, gaps, an idle accelerator."),
+    _time("framework_us", "Time in no layer or range: Python, dispatch, an idle accelerator, a trace's unmarked code."),
     _time("data_us", "The wait for a data loader."),
     _time("code_us", "The user's own code, outside models and data loaders."),
     _time("unattributed_us", "The latency less layers, framework time, data and the user's code. It may be negative."),

@@ -21,6 +21,8 @@ MOST_PCT = 40
 #: A layer is far below its roof if it reaches less of it than this, and is not too quick to tell.
 FAR_BELOW_ROOF_PCT = 10
 TINY_US = 20
+#: Layers are said to have one bound if it holds for this much of their time.
+ONE_BOUND_SHARE = 0.75
 #: The most that a lower precision is taken to divide a product's time by.
 MOST_GAIN = 16
 #: What a model's matmuls usually reach of the rate that large ones were measured at.
@@ -193,6 +195,8 @@ def _what_is_unknown(diagnosis: Diagnosis, layers: pl.DataFrame, roof_pct: float
 def _on_roofline(layers: pl.DataFrame) -> tuple[str | None, float | None]:
     """What bounds the layers, and their share of the roof if that is known for most of their time."""
     bound, known = most_time(layers, "bound"), layers.drop_nulls("pct_of_roof")
+    if bound and total_us(layers.filter(bound=bound)) < ONE_BOUND_SHARE * total_us(layers.drop_nulls("bound")):
+        bound = None
     if 2 * total_us(known) <= total_us(layers):
         return bound, None
     return bound, known.select(pl.col("pct_of_roof").dot("duration_us") / pl.col("duration_us").sum()).item()

@@ -13,9 +13,10 @@ from ..._model.topics import FindingKind, Missing
 from ..._runtimes import runtime
 from ..measures import device
 from ..measures.contents import lacks
+from ..measures.pauses import PAUSE_US, host_pauses_us
 from ..measures.times import counted_steps
 from ..tables.collectives import most_exposed, straggler
-from ..tables.idle import PAUSE_US, idle_times
+from ..tables.idle import idle_times
 from ..tables.ranges import range_times
 from ..text import advice, evidence, missing
 from .diagnosis import (
@@ -99,6 +100,17 @@ def outside_models(diagnosis: Diagnosis) -> None:
             else:
                 seen = evidence.time_in_range(pct, diagnosis.basis, name, location, inner)
                 diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, least_pct=WAITING_PCT, location=location)
+
+
+def pauses(diagnosis: Diagnosis) -> None:
+    """A trace's long gaps are the user's own code, and no part of the cost of calling its layers."""
+    if diagnosis.manifest.is_live or diagnosis.pct(diagnosis.framework_us) < WAITING_PCT:
+        return
+    cost_us = min(diagnosis.framework_us, host_pauses_us(diagnosis.recording))
+    seen = evidence.time_between_operators(diagnosis.pct(cost_us), diagnosis.basis)
+    remedy = advice.to_mark_ranges(diagnosis.recording)
+    if diagnosis.claim(FindingKind.SLOW_CODE, seen, cost_us, least_pct=WAITING_PCT, advice=remedy):
+        diagnosis.framework_us -= cost_us
 
 
 def _main_child(ranges: pl.DataFrame, name: str, self_us: float) -> str | None:

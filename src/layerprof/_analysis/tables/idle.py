@@ -14,11 +14,10 @@ from ..._model.trace import end_ns, named
 from ..measures import device
 from ..measures.intervals import Intervals, Times, bounds
 from ..measures.marked_ranges import user_marks
+from ..measures.pauses import PAUSE_US
 from ..measures.times import trim, weighted
 
 IDLE_COLUMNS = ["cause", "range", "duration_us", "step_pct", "operator"]
-#: Launching a kernel takes tens of microseconds, so a gap this long is the host doing something else.
-PAUSE_US = 2000
 _KEY = {"cause": pl.String, "range": pl.String, "operator": pl.String, "sync": pl.String, "is_pause": pl.Boolean}
 CAUSE = ["cause", "range", "operator"]
 _STRETCHES = {"step": pl.Int32, "rank": pl.Int32, **_KEY, "start_ns": pl.Int64, "ns": pl.Int64, "layer": pl.Int32}

@@ -131,7 +131,8 @@ def _of_step(recording: Recording) -> list[str]:
     # Layers are timed in other steps than the latency. Shares that overshoot would read as a mistake.
     overshoots = sum(parts[label] for label in large) > whole
     amounts = {label: duration(parts[label]) if overshoots else _percent(parts[label] / whole) for label in large}
-    shares = ", ".join(f"{amount} {_PARTS[label]}" for label, amount in amounts.items())
+    words = _PARTS if recording.manifest.is_live else _PARTS | {FigureKind.FRAMEWORK: "between layers"}
+    shares = ", ".join(f"{amount} {words[label]}" for label, amount in amounts.items())
     step = f"A {'step' if figures.latency_us else 'traced step'} takes {duration(whole)}"
     if not shares:
         return [f"{step}."]

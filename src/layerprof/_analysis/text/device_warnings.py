@@ -15,7 +15,7 @@ from ..._model.trace import end_ns
 from ..measures.contents import lacks
 from ..measures.device import backlog, device_means, device_work, has_device_clock, windows
 from ..measures.intervals import Intervals
-from ..tables.idle import PAUSE_US
+from ..measures.pauses import PAUSE_US
 from ..tables.layers import all_layers
 from . import notes as kinds
 from .advice import how_to_capture

@@ -53,7 +53,8 @@ def _on_roofline(bound: str | None, roof_pct: float | None) -> str:
     if roof_pct is None:
         return ""
     decimals = 1 if roof_pct < 10 else 0
-    return f", {bound}-bound at {roof_pct:.{decimals}f}% of the peak"
+    reached = f"at {roof_pct:.{decimals}f}% of the peak"
+    return f", {bound}-bound {reached}" if bound else f", {reached} that bounds each"
 
 
 def _mostly(preposition: str, name: str | None) -> str:
@@ -152,8 +153,8 @@ def idle_for_data(pct: float, basis: Basis, range_name: str | None) -> str:
 
 @note
 def idle_after_syncs(pct: float, basis: Basis, calls: list[str], range_name: str | None) -> str:
-    where = ", ".join(calls) + _mostly("within", range_name)
-    return f"The device is idle for {_share(pct, basis)} after the host has waited for it, in {where}."
+    text = f"The device is idle for {_share(pct, basis)} after the host has waited for it, in {', '.join(calls)}."
+    return f"{text} The host is then mostly within {range_name}." if range_name else text
 
 
 @note

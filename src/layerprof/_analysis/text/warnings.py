@@ -82,7 +82,8 @@ def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
     times, margin = _plain_times_us(recording), _margin(summary)
     doubts = []
     if recording.manifest.steps_differ and len(times) > 1:
-        yield kinds.script_steps_differ(min(times), max(times))
+        if max(times) > (1 + NOISY_MARGIN) * min(times):
+            yield kinds.script_steps_differ(min(times), max(times))
     elif margin is not None and margin > 2 * NOISY_MARGIN:
         doubts.append(kinds.script_is_noisy(margin))
     if clock_is_too_coarse(recording):
@@ -187,7 +188,7 @@ def _of_unusual_time(recording: Recording, summary: Summary) -> Iterator[Note]:
     if recording.manifest.steps_inferred:
         after = _after_last_step(recording)
         after_us = Intervals.of(after).length / 1000
-        if after_us > max(usual_us, NOTABLE_SHARE * whole_us):
+        if after_us > NOTABLE_SHARE * whole_us:
             longest = after.filter(2 * pl.col("duration_ns") > 1000 * after_us).sort("duration_ns")["name"]
             yield kinds.work_after_steps(after_us, longest[-1] if len(longest) else None)
 

@@ -95,6 +95,8 @@ def _division(recording: Recording) -> list[Block]:
     if summary.figures(recording).framework_us is None:
         return []
     caption = "Framework time is inside the model but in no layer."
+    if not recording.manifest.is_live:
+        caption = "Framework time is between layers. In a trace, it includes any code of yours that no range marks."
     if FigureKind.REMAINDER in parts:
         caption += " The remainder is the latency less the other parts, and may be negative: nothing is scaled to fit."
     traced_us = summary.figures(recording).traced_us
