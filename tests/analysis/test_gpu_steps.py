@@ -56,7 +56,7 @@ def test_a_lagging_device_gives_the_period_of_its_work(tmp_path):
     events = [
         each for step in range(4) for each in (mark(step, 10 * step, 10), *product(10 * step, 2 + 100 * step, 100))
     ]
-    assert traces.load(tmp_path, events).table("device-time")["traced_us"].to_list() == [102, 100, 100, 100]
+    assert traces.load(tmp_path, events).table("device-time")["traced_us"].to_list() == [100] * 4
 
 
 def test_steps_whose_work_overlaps_are_not_stretched(tmp_path):
@@ -64,7 +64,7 @@ def test_steps_whose_work_overlaps_are_not_stretched(tmp_path):
     for at in range(0, 400, 100):
         events += [mark(at, at, 100), *product(at, at + 5, 10, stream=8), *product(at + 10, at + 120, 60)]
     times = traces.load(tmp_path, events).table("device-time")
-    assert times["traced_us"].to_list() == [105, 100, 100, 100] and times["idle_us"].min() >= 0
+    assert times["traced_us"].to_list() == [100] * 4 and times["idle_us"].min() >= 0
 
 
 def test_earlier_work_and_the_wait_for_it_are_in_no_step(tmp_path):

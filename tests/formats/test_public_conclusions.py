@@ -96,7 +96,7 @@ def test_steps(load):
     assert figure(overlapping, "traced_us") == approx(216_000, rel=0.01)
     assert overlapping.table("device-time")["traced_us"].max() < 225_000
     loading = load("kineto/v100-resnet50-train-2021")
-    assert loading.table("idle").filter(range="DataLoader")["duration_us"].sum() == approx(59_300, rel=0.01)
+    assert loading.table("idle").filter(range="DataLoader")["duration_us"].sum() == approx(58_200, rel=0.01)
     assert loading.table("ranges")["duration_us"].item() == approx(69_300, rel=0.01)
     assert loading.table("findings")["finding"][0] == "waiting for data"
 

@@ -12,7 +12,7 @@ import polars as pl
 from layerprof_probe.protocol.messages import Pass, Pattern, ScriptStep, Variation
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.step_counts import DRAINING_STEPS
-from layerprof_probe.protocol.variation import HEAVY_RATIO, JUMP_NS, classify, is_heavy
+from layerprof_probe.protocol.variation import JUMP_NS, classify, is_heavy
 
 from .._model.recording import Recording
 from .._model.schema import SpanKind
@@ -21,6 +21,8 @@ from . import step_notes
 
 #: A trace's steps differ if layers that only some of them ran have this share of the time.
 DIFFERING_SHARE = 0.1
+#: Trimming away steps that are less slow than this moves a mean by under that share.
+SLOW_RATIO = 1.5
 #: The models stalled in a step if they took this many times as long as in so many similar steps, and few steps did so.
 STALL_RATIO = 1.4
 SIMILAR_STEPS = 7
@@ -143,7 +145,7 @@ def _has_rare_layers(recording: Recording, steps: pl.DataFrame) -> bool:
 def _heavy_steps_that_count(recording: Recording, steps: pl.DataFrame) -> int:
     """The far slower steps that are the loop's own. One alone may be the machine's pause, unless a range names it."""
     steps = steps.drop_nulls("duration_ns").with_columns(usual_ns=pl.col("duration_ns").median().over("rank", "phase"))
-    heavy = steps.filter(pl.col("duration_ns") > HEAVY_RATIO * pl.col("usual_ns") + JUMP_NS)
+    heavy = steps.filter(pl.col("duration_ns") > SLOW_RATIO * pl.col("usual_ns") + JUMP_NS)
     excess_ns = (heavy["duration_ns"] - heavy["usual_ns"]).sum()
     if excess_ns <= DIFFERING_SHARE * int(steps["duration_ns"].sum()):
         return 0

@@ -83,8 +83,12 @@ def windows(recording: Recording) -> pl.DataFrame:
 
 
 def _first_begin(recording: Recording, step: dict[str, Any], own: pl.DataFrame) -> int:
-    """The wait for earlier work, which the file may lack, is no part of the first step."""
-    begin = min(step["start_ns"], step["first"])
+    """The wait for earlier work, which the file may lack, is no part of the first step.
+
+    Nor is the device's lag behind the host, which each later step has at both of its ends.
+    """
+    lag = step["end"] - step["start_ns"] - step["duration_ns"] if step["next_first"] is not None else 0
+    begin = min(step["start_ns"] + lag, step["first"])
     launch = own.sort("start_ns")["launched_by"][0]
     if launch is not None and step["first"] - recording["spans"][launch].select(end_ns).item() > QUEUED_NS:
         begin = step["first"]

@@ -25,7 +25,7 @@ class Basis(StrEnum):
 
     STEP = "a step"
     TRACED_STEP = "a traced step"
-    UNQUEUED_STEP = "a traced step, not counting the time that work was queued"
+    UNQUEUED_STEP = "a traced step (without the time that work was queued)"
     LAYER_TIME = "layer time"
     #: Where layers and the framework do not add up to a step.
     MEASURED = "layer and framework time"

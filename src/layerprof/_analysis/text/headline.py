@@ -355,7 +355,8 @@ def _of_work(recording: Recording, found: Summary) -> Iterator[Figure]:
         at_least = "at least " if share is not None and share < MOST_OF_THE_FLOPS_PCT else ""
         yield Figure(FigureKind.FLOPS, at_least + quantity(found.flops), detail)
     elif found.convolution_pct:
-        yield Figure(FigureKind.CONVOLUTIONS, f"{found.convolution_pct:.0f}%", "of layer time")
+        whole = "of device time" if _unattributed_us(recording) else "of layer time"
+        yield Figure(FigureKind.CONVOLUTIONS, f"{found.convolution_pct:.0f}%", whole)
 
 
 def _spread(recording: Recording, found: Summary) -> str:

@@ -8,6 +8,7 @@ import polars as pl
 from layerprof_probe.protocol.messages import Pass, Pattern
 from layerprof_probe.protocol.notes import Note
 
+from ..._correlate.step_choice import SLOW_RATIO
 from ..._model.recording import Recording
 from ..._model.schema import LoopKind, SpanKind
 from ..._runtimes import runtime
@@ -182,7 +183,9 @@ def _of_unusual_time(recording: Recording, summary: Summary) -> Iterator[Note]:
     slowest_us, usual_us, whole_us = (
         times.to_frame("us").select(max=pl.max("us"), usual=pl.median("us"), all=pl.sum("us")).row(0)
     )
-    if len(times) > 2 and slowest_us > FAR_SLOWER * usual_us and slowest_us - usual_us > NOTABLE_SHARE * whole_us:
+    # A device's kernels are not slowed by the machine's noise, as a CPU's operators are.
+    ratio = SLOW_RATIO if has_device_clock(recording) else FAR_SLOWER
+    if len(times) > 2 and slowest_us > ratio * usual_us and slowest_us - usual_us > NOTABLE_SHARE * whole_us:
         is_trimmed = not recording.manifest.steps_differ and len(times) >= FEWEST_TRIMMED * summary.ranks
         yield kinds.one_step_is_far_slower(slowest_us, usual_us, is_trimmed)
     if recording.manifest.steps_inferred:

@@ -25,7 +25,7 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         "finding",
         "cost_us",
         sentences=table.frame["evidence"],
-        key_figures=["gain_us", "cost_us", "cost_bytes", "stake_pct"],
+        key_figures=["gain_us", "cost_us", "cost_bytes"],
         related=[
             related.with_times(
                 "Layers", by_name, "findings", "layers", table.frame.height, "all of that name and phase, per step"
