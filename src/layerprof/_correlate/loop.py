@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, Activity, Cause, Share, Turn
+from layerprof_probe.protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, Activity, Cause, Share, Sighting, Turn
 
 from .._model.schema import SCHEMAS, LoopKind
 
@@ -89,9 +89,13 @@ def divide(
     return Loop(_table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS), rare, _core_wait_pct(stepped))
 
 
+def _has_activity(turn: Turn) -> bool:
+    return any(share.is_apart for share in turn.shares.values())
+
+
 class _Usual:
     def __init__(self, turns: Sequence[Turn], has_workers: bool) -> None:
-        alone = [turn for turn in turns if not any(share.is_apart for share in turn.shares.values())] or turns
+        alone = [turn for turn in turns if not _has_activity(turn)] or turns
         plain = [turn for turn in alone if not turn.is_profiled] or alone
         self.has_workers = has_workers
         self.duration_ns = statistics.median(turn.duration_ns for turn in plain)
@@ -156,21 +160,38 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
     activity = max(apart, key=divided.times_ns.__getitem__, default=None)
     if turn.is_profiled and sum(places.values()) > 2 * excess_ns:
         places = {place: time for place, time in places.items() if place in _OUTSIDE_MODELS}
-    if IN_LOADER_START in places:
+    whole_ns = sum(places.values()) or 1
+    places = {place: excess_ns * time_ns / whole_ns for place, time_ns in places.items()}
+    if activity:
+        for place, time_ns in _activitys_edges(turn, places).items():
+            divided.move(activity, time_ns)
+            places[place] -= time_ns
+    if places.get(IN_LOADER_START, 0) > 0:
         places[IN_LOADER_START] += places.pop(IN_DATA, 0)
     for place, time_ns in places.items():
-        own_ns = excess_ns * time_ns / (sum(places.values()) or 1)
-        is_rare = own_ns > usual.rare_from_ns
-        if activity and _is_activitys_edge(place, own_ns, is_rare, divided, activity):
-            divided.move(activity, own_ns)
-        elif is_rare and not _is_usual_kind_of_excess(place, turn, usual):
-            divided.move(_rare_row(place, turn, is_largest=time_ns == max(places.values())), own_ns)
+        sightings: list[Sighting | None] = [each for each in turn.sightings if each.place == place]
+        for sighting in sightings or [None]:
+            own_ns = time_ns * sighting.share if sighting else time_ns
+            is_rare = own_ns > usual.rare_from_ns
+            if activity and (not is_rare or _is_activitys(place, sighting, own_ns, divided, activity)):
+                divided.move(activity, own_ns)
+            elif is_rare and not _is_usual_kind_of_excess(place, turn, usual):
+                divided.move(_rare_row(place, sighting), own_ns)
 
 
-def _is_activitys_edge(place: str, time_ns: float, is_rare: bool, divided: _Divided, activity: _Row) -> bool:
-    """Such as fetching its first batch, or adding up its results."""
-    if not is_rare or place in (IN_DATA, IN_LOADER_START, "forward") or divided.turn.is_in_activity:
+def _activitys_edges(turn: Turn, excess_ns: dict[str, float]) -> dict[str, float]:
+    """Its first batch comes before its first call. The code between its calls also runs once before or after them."""
+    edges: dict[str, float] = {place: turn.leading.get(place, 0) for place in (IN_DATA, IN_LOADER_START)}
+    edges[IN_CODE] = sum(share.code_ns / max(1, share.calls - 1) for share in turn.shares.values())
+    return {place: min(time_ns, excess_ns[place]) for place, time_ns in edges.items() if place in excess_ns}
+
+
+def _is_activitys(place: str, sighting: Sighting | None, time_ns: float, divided: _Divided, activity: _Row) -> bool:
+    """Such as its calls before it was recognised, or adding up its results."""
+    if place == "forward":
         return True
+    if sighting:
+        return sighting.is_in_activity
     return place == IN_CODE and time_ns < EDGE_CALLS * divided.times_ns[activity] / divided.calls[activity]
 
 
@@ -181,10 +202,10 @@ def _is_usual_kind_of_excess(place: str, turn: Turn, usual: _Usual) -> bool:
     return place in ("forward", "backward") and turn.input_size > LARGER_INPUT * usual.input_size
 
 
-def _rare_row(place: str, turn: Turn, is_largest: bool) -> _Row:
+def _rare_row(place: str, sighting: Sighting | None) -> _Row:
     if place == IN_LOADER_START:
         return _Row(STARTING_WORKERS, LoopKind.RARE)
-    function, location = (turn.function, turn.location) if is_largest else (None, None)
+    function, location = (sighting.function, sighting.location) if sighting else (None, None)
     where = function if function and place == IN_CODE else _PLACES.get(place, place)
     return _Row(f"rare work in {where}", LoopKind.RARE, function, location)
 
@@ -215,14 +236,13 @@ def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
         turn = each.turn
         if turn.is_profiled or any(share.profiled_calls for share in turn.shares.values()):
             last_profiled = place
-        if turn.function is None:
-            continue
-        if last_profiled >= last_seen.get(turn.function, 0):
-            disturbed.append((turn.function, each))
-        else:
-            time_ns = sum(time for row, time in each.times_ns.items() if row.function == turn.function)
-            steady_ns[turn.function] = max(time_ns, steady_ns.get(turn.function, 0))
-        last_seen[turn.function] = place + 1
+        for function in {sighting.function for sighting in turn.sightings if sighting.place in _OUTSIDE_MODELS}:
+            if last_profiled >= last_seen.get(function, 0):
+                disturbed.append((function, each))
+            else:
+                time_ns = sum(time for row, time in each.times_ns.items() if row.function == function)
+                steady_ns[function] = max(time_ns, steady_ns.get(function, 0))
+            last_seen[function] = place + 1
     for function, each in disturbed:
         for row in [row for row in each.times_ns if row.function == function and function in steady_ns]:
             each.times_ns[row] = min(each.times_ns[row], steady_ns[function])
@@ -235,11 +255,14 @@ def _keep_only_rare(divided: Sequence[_Divided]) -> None:
         for row in each.times_ns:
             turns[row].append(each)
     rare = [row for row in turns if row.kind is LoopKind.RARE]
+    # A turn with another activity is not counted as a step, so its work cannot be left to the steps' mean.
+    in_steps = {row: {id(each) for each in turns[row] if not _has_activity(each.turn)} for row in rare}
     # Frequent work may go by several names, since samples find it in several places.
-    is_common = len({id(each) for row in rare for each in turns[row]}) > max(2, 3 * MOST_RARE_SHARE * len(divided))
+    is_common = len(set().union(*in_steps.values())) > max(2, 3 * MOST_RARE_SHARE * len(divided))
     for row in rare:
         total_ns, count = sum(each.times_ns[row] for each in turns[row]), len(turns[row])
-        is_frequent = (is_common or count > max(1, MOST_RARE_SHARE * len(divided))) and row.name != Cause.COMPILING
+        is_frequent = len(in_steps[row]) > (count / 2 if is_common else max(1, MOST_RARE_SHARE * len(divided)))
+        is_frequent &= row.name != Cause.COMPILING
         if is_frequent or total_ns < LEAST_LOOP_SHARE * whole_ns or (count < 3 and total_ns < count * ONCE_NS):
             for each in turns[row]:
                 each.step_ns += each.times_ns.pop(row)

@@ -337,6 +337,20 @@ class Share:
     profiled_calls: int = 0
     profiled_ns: int = 0
     plain_ns: int = 0
+    #: The time in the user's code between its calls.
+    code_ns: int = 0
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A function in which samples found a turn that took far longer than usual."""
+
+    place: str
+    function: str
+    location: str | None
+    #: Of what the place took over its usual time.
+    share: float = 1
+    is_in_activity: bool = False
 
 
 @dataclass
@@ -354,10 +368,9 @@ class Turn:
     causes: dict[Cause, int] = field(default_factory=dict)
     #: By the activity's number.
     shares: dict[int, Share] = field(default_factory=dict)
-    #: If it took far longer than usual: where it was found, and whether that was within one of its activities.
-    function: str | None = None
-    location: str | None = None
-    is_in_activity: bool = False
+    #: The part of `places` that came before the first call of an activity.
+    leading: dict[str, int] = field(default_factory=dict)
+    sightings: list[Sighting] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

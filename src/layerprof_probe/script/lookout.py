@@ -8,12 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..loading.frames import running_frames
-from .loop_log import LoopLog
+from .loop_log import INTERVAL_SECONDS, LoopLog
 from .sampler import stack_of
 from .step_timer import StepTimer
-
-#: Each waking takes the interpreter from the loop for some tens of microseconds.
-INTERVAL_SECONDS = 0.02
 
 
 class Lookout:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
 
 from .. import machine
-from ..protocol.messages import Cause, Share, Turn
+from ..protocol.messages import IN_CODE, Cause, Share, Turn
 from .activities import Activity
 from .device_time import Device, Mark, queued_mark, read_marks
-from .functions import Functions
-from .sampler import Sample, Stack
+from .sampler import Stack
+from .sightings import Glimpse, sightings
 from .step_timer import StepTimer
 
 #: A turn is overdue from this many times the usual one, and this much more.
 OVERDUE_RATIO, OVERDUE_NS = 1.5, 5_000_000
+#: An overdue turn is sampled this often. Each waking takes the interpreter from the loop for some tens of microseconds.
+INTERVAL_SECONDS = 0.02
 #: The usual turn is the median of the last so many.
 RECENT_TURNS = 15
 #: What has come this often has shown two whole cycles.
@@ -36,6 +38,8 @@ class _Piece:
     owner: Turn | Share | None = None
     #: Where it is a call of another activity, whether a profiler slowed that.
     is_profiled: bool | None = None
+    #: Whether it is a turn's, and came before that turn's other activities.
+    is_leading: bool = False
 
     def add(self, place: str, time_ns: int) -> None:
         owner = self.owner
@@ -43,19 +47,25 @@ class _Piece:
             owner.duration_ns += time_ns
         if isinstance(owner, Turn):
             owner.places[place] = owner.places.get(place, 0) + time_ns
+            if self.is_leading:
+                owner.leading[place] = owner.leading.get(place, 0) + time_ns
+        elif owner and self.is_profiled is None:
+            owner.code_ns += time_ns if place == IN_CODE else 0
         elif owner and self.is_profiled:
             owner.profiled_ns += time_ns
-        elif owner and self.is_profiled is not None:
+        elif owner:
             owner.plain_ns += time_ns
 
 
 class LoopLog:
     def __init__(self, timer: StepTimer, device: Device | None) -> None:
         self.turns: list[Turn] = []
-        #: When the turn under way will be overdue. None while it is in another activity.
+        #: When the turn under way will be overdue. None within another activity's call.
         self.overdue_ns: int | None = None
         #: Another thread adds to this while a turn is overdue.
-        self._stacks: Counter[Stack] = Counter()
+        self._glimpses: list[Glimpse] = []
+        #: How many of them came before the latest call of another activity.
+        self._glimpses_kept = 0
         self._timer, self._device = timer, device
         self._turn: Turn | None = None
         self._activity: Activity | None = None
@@ -64,7 +74,7 @@ class LoopLog:
         self._pieces_read = 0
         #: Those whose owner is not yet known.
         self._waiting: list[_Piece] = []
-        self._sampled: dict[int, Counter[Stack]] = {}
+        self._sampled: list[tuple[Turn, list[Glimpse], float]] = []
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
         self._slow_turns = 0
         self._core_wait_ns: int | None = None
@@ -81,21 +91,24 @@ class LoopLog:
         """Whatever came since the last turn's end is in no turn."""
         if self._turn is not None or not self.turns or self.turns[-1].number != number - 1:
             self._give(None)
-        self._turn, self._activity, self._stacks = Turn(number), None, Counter()
+        self._turn, self._activity, self._glimpses = Turn(number), None, []
         self._core_wait_ns = machine.core_wait_ns()
-        self._set_alarm()
+        self.overdue_ns = self._timer.clock() + self._overdue_after_ns() if self._recent else None
 
     def begin_call(self, activity: Activity | None, is_apart: bool) -> None:
         """The time between two calls of an activity is its own. That before its first is not yet known to be."""
         if self._turn is None or (activity is None and self._activity is None):
             return
-        if activity is None:
-            self._set_alarm()
-        else:
+        if activity:
             share = self._turn.shares.setdefault(activity.number, Share())
-            self._give(share if activity is self._activity else self._turn)
-            share.is_apart |= is_apart
             self.overdue_ns = None
+            if activity is self._activity:
+                self._give(share)
+                del self._glimpses[self._glimpses_kept :]
+            else:
+                self._give(self._turn, is_leading=True)
+            self._glimpses_kept = len(self._glimpses)
+            share.is_apart |= is_apart
         self._activity = activity
 
     def mark_device(self) -> None:
@@ -119,12 +132,12 @@ class LoopLog:
         if self._is_profiled:
             share.profiled_calls += 1
         self._is_profiled = False
-        self._set_alarm(slack_ns=3 * share.duration_ns // share.calls)
+        # If this was its last call, whatever follows is not the usual beginning of a turn.
+        self.overdue_ns = self._timer.clock()
 
     def add_stack(self, stack: Stack) -> None:
-        """Of an overdue turn. In a model, the host may only be waiting for room in a device's queue."""
-        if not (self._device and self._timer.models):
-            self._stacks[stack] += 1
+        """Of an overdue turn."""
+        self._glimpses.append(Glimpse(self._timer.clock(), self._timer.place, stack))
 
     def add(self, cause: Cause, elapsed_ns: int) -> None:
         if self._turn and self._activity is None:
@@ -140,8 +153,8 @@ class LoopLog:
             turn.causes[Cause.NO_CORE] = (machine.core_wait_ns() or 0) - self._core_wait_ns
         if self._recent and not turn.is_profiled and turn.duration_ns > self._overdue_after_ns():
             self._slow_turns += 1
-        if self._stacks:
-            self._sampled[len(self.turns)] = self._stacks.copy()
+        if self._glimpses and self._recent:
+            self._keep_glimpses(turn)
         self._recent.append(turn.duration_ns)
         self.turns.append(turn)
 
@@ -151,21 +164,29 @@ class LoopLog:
     def finished(self, loop: Collection[CodeType], activities: Sequence[Activity]) -> list[Turn]:
         """With the activities that came after the last step. It waits for a device."""
         self._move_to_device_clock()
-        for place, stacks in self._sampled.items():
-            _name_slow_turn(self.turns[place], stacks, loop, activities)
+        for turn, glimpses, usual_samples in self._sampled:
+            in_activities = {code for number in turn.shares for code in activities[number].functions}
+            turn.sightings = list(sightings(glimpses, usual_samples, loop, in_activities))
         self._sampled.clear()
         if self._turn and self._turn.shares:
-            return [*self.turns, replace(self._turn, has_step=False, duration_ns=0, places={}, causes={})]
+            return [*self.turns, replace(self._turn, has_step=False, duration_ns=0, places={}, leading={}, causes={})]
         return self.turns
+
+    def _keep_glimpses(self, turn: Turn) -> None:
+        """After another activity, the turn ends with the work of a usual one, which is no cause of its length."""
+        usual_ns = statistics.median(self._recent)
+        until_ns = self._timer.paused_ns - usual_ns if turn.shares else self._timer.clock()
+        kept = [each for each in self._glimpses if each.time_ns <= until_ns]
+        self._sampled.append((turn, kept, usual_ns / 1e9 / INTERVAL_SECONDS))
 
     def _cut(self) -> None:
         if places := self._timer.take_places():
             self._waiting.append(_Piece(places, queued_mark(self._device, self._timer) if self._device else None))
 
-    def _give(self, owner: Turn | Share | None, is_profiled: bool | None = None) -> None:
+    def _give(self, owner: Turn | Share | None, is_profiled: bool | None = None, is_leading: bool = False) -> None:
         self._cut()
         for piece in self._waiting:
-            piece.owner, piece.is_profiled = owner, is_profiled
+            piece.owner, piece.is_profiled, piece.is_leading = owner, is_profiled, is_leading
             for place, time_ns in piece.places.items():
                 piece.add(place, time_ns)
         if self._device:
@@ -192,20 +213,3 @@ class LoopLog:
 
     def _overdue_after_ns(self) -> int:
         return round(OVERDUE_RATIO * statistics.median(self._recent)) + OVERDUE_NS
-
-    def _set_alarm(self, slack_ns: int = 0) -> None:
-        if self._recent:
-            self.overdue_ns = self._timer.clock() + max(slack_ns, self._overdue_after_ns())
-
-
-def _name_slow_turn(
-    turn: Turn, stacks: Counter[Stack], loop: Collection[CodeType], activities: Sequence[Activity]
-) -> None:
-    """Only what has over half of the samples names it. A single one may have come after the slow part."""
-    samples, half = [Sample(stack, None, 0, count) for stack, count in stacks.items()], sum(stacks.values()) / 2
-    rows = [row for row in Functions(loop, samples).times(samples) if row.duration_ns > half]
-    if rows and half >= 1:
-        turn.function, turn.location = rows[0].name, rows[0].hottest_line
-    own = {code for number in turn.shares for code in activities[number].functions}
-    inside = sum(count for stack, count in stacks.items() if any(frame.code in own for frame in stack))
-    turn.is_in_activity = inside > half

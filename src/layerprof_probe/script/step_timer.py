@@ -79,11 +79,12 @@ class StepTimer:
         """To whatever is open now."""
         self.total_ns += elapsed_ns
         self.step.add(elapsed_ns, self.ranges, bool(self.models))
-        self._places[self._place()] += elapsed_ns
+        self._places[self.place] += elapsed_ns
         if not self.models:
             self._totals[self.innermost] += elapsed_ns
 
-    def _place(self) -> str:
+    @property
+    def place(self) -> str:
         if self.models:
             return self.models[-1]
         if WORKERS_START in self.ranges:

@@ -1,0 +1,68 @@
+"""A loop's rows, from turns as the probe gives them."""
+
+import pytest
+
+from layerprof._correlate import loop
+from layerprof_probe.protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, Activity, Share, Sighting, Turn
+from layerprof_probe.script.sampler import Frame
+from layerprof_probe.script.sightings import Glimpse, sightings
+
+STEP_NS = 20_000_000
+
+
+def turns(exposed_ns):
+    """On a device. Every tenth saves, and shows so much of that, or 100 ms after a profiler has emptied the queue."""
+    for number in range(80):
+        saves = number % 10 == 9
+        in_code_ns = saves * (100_000_000 if number in (19, 29) else exposed_ns)
+        places = {"forward": STEP_NS, IN_CODE: in_code_ns}
+        seen = [Sighting(IN_CODE, "save", None)] if saves else []
+        yield Turn(number, 15 <= number < 28, True, 0, sum(places.values()), places, sightings=seen)
+
+
+@pytest.mark.parametrize("exposed_ms", [0, 40, 100])
+def test_host_work_costs_what_it_does_with_no_profiler_before_it(exposed_ms):
+    table = loop.divide(list(turns(exposed_ms * 10**6)), [], True, False, on_device=True).table
+    each_step_ns = table["total_ns"].sum() / table["calls"][0]
+    assert each_step_ns == pytest.approx(STEP_NS + exposed_ms * 10**5, rel=0.01)
+
+
+def each_time_ms(period, extra_ms, leading_ms=None, code_ms=0, seen=()):
+    """Once in a period, two calls of another activity take 50 ms, and the turn has `extra_ms` more."""
+    listed = []
+    for number in range(6 * period):
+        turn = Turn(number, places={"forward": STEP_NS})
+        if number % period == period - 1:
+            turn.places |= {place: time * 10**6 for place, time in extra_ms.items()}
+            turn.leading = {place: time * 10**6 for place, time in (leading_ms or {}).items()}
+            turn.shares, turn.sightings = {0: Share(2, 50 * 10**6, True, code_ns=code_ms * 10**6)}, list(seen)
+        turn.duration_ns = sum(turn.places.values())
+        listed.append(turn)
+    table = loop.divide(listed, [Activity("validation", None, None)], True, True, on_device=False).table
+    return {name: time / 6e6 for name, time in table.select("name", "total_ns").rows()[1:]}
+
+
+def test_the_training_loaders_workers_are_no_part_of_the_validation_before_them():
+    found = each_time_ms(20, {IN_DATA: 430, IN_LOADER_START: 50}, {IN_DATA: 30})
+    assert found == {"validation": 80, loop.STARTING_WORKERS: 450}
+
+
+def test_frequent_work_beside_a_rollout_has_a_row_since_no_counted_step_has_it():
+    found = each_time_ms(4, {IN_CODE: 60}, seen=[Sighting(IN_CODE, "advantages", None)])
+    assert found == {"validation": 50, "rare work in advantages": 60}
+
+
+def test_two_functions_share_a_turn_and_an_activity_keeps_its_first_batch():
+    seen = [Sighting(IN_CODE, "save", None, 0.25), Sighting(IN_CODE, "plot", None, 0.75)]
+    found = each_time_ms(20, {IN_CODE: 430}, code_ms=30, seen=seen)
+    assert found == {"validation": 80, "rare work in save": 100, "rare work in plot": 300}
+
+
+@pytest.mark.parametrize(
+    ("counts", "shares"),
+    [((5, 15), {"turns": 0.25, "each_time_ms": 0.75}), ((2, 9), {"each_time_ms": 1}), ((1, 0), {})],
+)
+def test_a_function_is_named_only_on_enough_samples(counts, shares):
+    stacks = [(Frame(function.__code__, 1),) for function in (turns, each_time_ms)]
+    glimpses = [Glimpse(0, IN_CODE, stack) for stack, count in zip(stacks, counts, strict=True) for _ in range(count)]
+    assert {each.function: each.share for each in sightings(glimpses, 1, (), ())} == shares
