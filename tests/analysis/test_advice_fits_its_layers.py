@@ -31,7 +31,8 @@ def test_the_optimizer_is_no_part_of_what_compiling_a_model_fuses(tmp_path):
 def test_a_finding_has_a_layer_in_each_of_its_phases(public):
     profile = public("kineto/v100-resnet50-train-2021.json.gz")
     (finding,) = [each for each in diagnose(profile._recording) if each.kind == "float32 products"]
-    assert {("aten::conv2d", "forward"), ("aten::conv2d", "backward")} <= set(finding.layers)
+    members = {each.phase: len(each.members) for each in finding.layers if each.name == "aten::conv2d"}
+    assert members == {"forward": 53, "backward": 53}
     assert finding.subjects["layers"].count("aten::conv2d") == 1
 
 

@@ -204,3 +204,24 @@ def test_sequences_of_unequal_lengths_are_each_a_step(tmp_path, lengths):
     names = [name for each in lengths for name in ("zeros", *["slice", "lstm_cell"] * each, "linear", "softmax")]
     found = summary(load(tmp_path, in_a_row(names)))
     assert (found["steps"], found["traced_us"]) == (5, pytest.approx(100 * len(names) / 5, abs=2))
+
+
+def logging_in_every_fifth(names):
+    events = in_a_row([name for step in range(20) for name in (*names, *["log"] * (step % 5 == 4), "add_")])
+    return [each | {"cat": "user_annotation", "name": "log"} if "log" in each["name"] else each for each in events]
+
+
+def test_the_last_step_may_be_one_of_the_longer_ones(tmp_path):
+    profile = load(tmp_path, logging_in_every_fifth(FORWARD))
+    assert summary(profile)["steps"] == 20 and profile.table()["ran_pct"].min() == 100
+
+
+def test_turns_that_may_be_blocks_are_not_joined_unsaid(tmp_path):
+    profile = load(tmp_path, logging_in_every_fifth(["mm", "relu", "mm", "softmax", "item"]))
+    assert summary(profile)["steps"] == 4 and "5 like parts" in " ".join(profile.warnings)
+
+
+def test_cudnns_kernels_are_convolutions_whatever_they_fuse(tmp_path):
+    names = ["cudnn_infer_volta_scudnn_128x64_relu_medium_nn_v1", "volta_scudnn_128x64_stridedB_small_nn_v1", "relu"]
+    profile = load(tmp_path, [kernel(name, 100 * at, 100, at) for at, name in enumerate(names)])
+    assert lines(profile)["Convolutions"].startswith("at least 67% of device time")

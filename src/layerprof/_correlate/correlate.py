@@ -58,9 +58,7 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
         spans = spans.with_columns(duration_ns=pl.when("is_replayed").then(0).otherwise("duration_ns"))
     is_marked = bool(marks.height)
     if not is_marked and not manifest.is_live:
-        marks = repeats.inferred_steps(
-            spans, trace.signatures.frame(), has_true_modules="is_range" not in trace.subjects
-        )
+        marks = repeats.inferred_steps(spans, trace.signatures.frame(), "is_range" not in trace.subjects, manifest)
         manifest.steps_inferred |= bool(marks.height)
     step_table, spans = steps.divide(spans, marks)
     if trace.may_stop_mid_step and (is_marked or (marks.height and trace.cut_short)):

@@ -16,9 +16,10 @@ import polars as pl
 
 from .._model.categories import PRODUCTS, category
 from .._model.kernel_names import GRAPH_LAUNCH, family
+from .._model.manifest import Manifest
 from .._model.schema import SpanKind
 from .._model.trace import end_ns, named, on_device
-from . import nesting
+from . import nesting, step_notes
 from .nesting import flagged, indexes, mask
 
 Numbers = npt.NDArray[np.int64]
@@ -60,14 +61,21 @@ class Sign(IntFlag):
     MODEL_WORK = MATMUL | CONVOLUTION | ATTENTION | EMBEDDING
 
 
-def inferred_steps(spans: pl.DataFrame, calls: pl.DataFrame, has_true_modules: bool) -> pl.DataFrame:
+def inferred_steps(
+    spans: pl.DataFrame, calls: pl.DataFrame, has_true_modules: bool, manifest: Manifest
+) -> pl.DataFrame:
     """The start and length of each. Empty if nothing repeats as steps do."""
     events = _Events(_with_weights(_main_events(spans, has_true_modules), calls))
     found: _Turns | None = None
+    parts = 1
     # The rarest names come first. What is found is then divided further, as where a loop logs in every tenth step.
     for turns in events.candidates():
         if turns.are_steps() and (found is None or turns.divide(found) or turns.complete(found)):
-            found = turns
+            found, parts = turns, 1
+        elif found and parts == 1 and not found.have_signs_of_steps() and turns.divide(found) and turns.work.any():
+            parts = round(len(turns.begins) / len(found.begins))
+    if parts > 1:
+        manifest.notes.append(step_notes.steps_have_like_parts(parts))
     return found.marks() if found else pl.DataFrame()
 
 
@@ -190,8 +198,13 @@ class _Turns:
     @cached_property
     def ends(self) -> Numbers:
         """The last turn is taken to have as many events as the others, and whatever follows to be in none."""
-        usual = len(self.events.names) if self.is_closed else int(np.median(np.diff(self.begins)))
-        return np.append(self.begins[1:], min(self.begins[-1] + usual, len(self.events.names)))
+        names, sizes = self.events.names, np.diff(self.begins)
+        usual = len(names) if self.is_closed else int(np.median(sizes))
+        # It may be one of the longer ones, as where a loop logs now and then.
+        ends = self.begins[-1] + np.unique(np.append(sizes[sizes > usual], usual))
+        ends = ends[ends <= len(names)]
+        ends = ends[names[ends - 1] == names[self.begins[1] - 1]]
+        return np.append(self.begins[1:], ends[0] if len(ends) else min(self.begins[-1] + usual, len(names)))
 
     @cached_property
     def likeness(self) -> npt.NDArray[np.float64]:
@@ -233,7 +246,7 @@ class _Turns:
                 return False
         if self._have_names_of_their_own() and not events.has(Sign.OPTIMIZER, *self.usual):
             return False
-        return self._have_signs_of_steps() or self._cannot_be_blocks(last)
+        return self.have_signs_of_steps() or self._cannot_be_blocks(last)
 
     def _hold_enough(self, first: int, last: int) -> bool:
         """Updates of weights are steps whatever else ran. Other turns leave over no more than a part of one."""
@@ -260,7 +273,7 @@ class _Turns:
         turns = np.searchsorted(self.begins - self.begins[0], np.flatnonzero(is_own), side="right")
         return 2 * len(np.unique(turns)) > len(self.begins)
 
-    def _have_signs_of_steps(self) -> bool:
+    def have_signs_of_steps(self) -> bool:
         signs = self.events.sign[slice(*self.usual)]
         has_forward = ((signs & Sign.MODEL_WORK > 0) & (signs & Sign.GRADIENT == 0)).any()
         turning = Sign.OPTIMIZER | Sign.DATA | Sign.EMBEDDING | Sign.GRADIENT | Sign.MODEL

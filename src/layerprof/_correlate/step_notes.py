@@ -51,6 +51,14 @@ def period_is_not_covered(seen: int, period: int) -> str:
     )
 
 
+@warning
+def steps_have_like_parts(parts: int) -> str:
+    return (
+        f"Each inferred step has {parts} like parts, which were taken for a model's blocks. If they are turns of your "
+        f"loop, the figures are those of {parts} steps. Mark the steps to be sure."
+    )
+
+
 @note
 def steps_run_different_layers() -> str:
     return "Steps differ in what they run, so figures are plain means over all of them."

@@ -22,13 +22,15 @@ FAMILIES = {
     "attention": r"(?i)attention|attn|fmha|flash(?!infer)|_mha|mla_|BatchPrefill|BatchDecode|reduce_segments",
     "expert matmul": r"(?i)matmul_ogs|fused_moe|fmoe|moe_?gemm|grouped_?gemm|^bmm_.*E\dm\d",
     "expert routing": r"(?i)^(?!triton_).*(moe|routing|topk|bitmatrix|_finalize_matmul)",
-    "convolution": r"(?i)conv(?!ert)|[fdw](prop|grad)|winograd|igemm",
+    "convolution": r"(?i)conv(?!ert)|[fdw](prop|grad)|winograd|igemm|_[shi]\d*cudnn|^fft2d_",
     "normalization": r"(?i)(rms|layer|batch|group)_?norm|bn_(fw|bw)",
     "matmul": r"(?i)(?<!fb)gemm|gemv|matmul|Cijk_|nvjet|cutlass|xmma|splitKreduce|marlin|wvSplitK|triton_tem",
     "activation": r"(?i)silu|gelu|relu|swiglu|act_and_mul|softmax",
     "elementwise": r"(?i)elementwise|rotary|rope|triton_poi",
     "reduce": r"(?i)reduce|triton_(red|per)",
 }
+#: Kernels that only training runs. A transposed convolution runs `dgrad` in inference too.
+GRADIENT = r"wgrad|bn_bw|(?i:backward|_bwd)"
 #: Signs that float32 products ran on matrix units.
 TF32 = r"tf32|tensorop_s\d+|_s1688"
 #: Libraries' kernels for float32 products on ordinary units.

@@ -16,7 +16,7 @@ from layerprof_probe.protocol.options import DECLARED, flag
 
 from ..._costs import peaks
 from ..._model.categories import GENERATED, PRODUCTS
-from ..._model.kernel_names import GRAPH_LAUNCH
+from ..._model.kernel_names import GRADIENT, GRAPH_LAUNCH
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import LESS_WORK, Advice, Situation
@@ -251,7 +251,7 @@ class Diagnosis:
             device=self.manifest.device,
             precision=precision(self.recording),
             faster_types=faster if self.manifest.runs_on_device else self.manifest.fast_types,
-            is_training=layers["phase"].is_in(["backward", "optimizer"]).any(),
+            is_training=layers["phase"].is_in(["backward", "optimizer"]).any() or self._has_gradient_kernels(),
             is_serving=self.recording["steps"]["phase"].count() > 0,
             is_compiled=self.manifest.compilation is not None or has_generated,
             uses_graphs=spans.filter(pl.col("kind") == SpanKind.LAUNCH, named(spans, GRAPH_LAUNCH)).height > 0,
@@ -261,6 +261,11 @@ class Diagnosis:
             has_channels_last=self.manifest.channels_last,
             usage=self.manifest.usage or Usage(),
         )
+
+    def _has_gradient_kernels(self) -> bool:
+        """Where no operator says what they are for."""
+        inferred = self.all_layers.filter("inferred")
+        return inferred.height > 0 and inferred.filter(self.running(GRADIENT, SpanKind.KERNEL)).height > 0
 
     def running(self, pattern: str, kind: SpanKind = SpanKind.OPERATOR) -> pl.Expr:
         """Whether a layer has an operator, or a kernel, whose name matches."""
@@ -298,7 +303,8 @@ def slowest(layers: pl.DataFrame) -> list[NamedLayer]:
 
 
 def first_named(layers: pl.DataFrame) -> list[NamedLayer]:
-    distinct = layers.drop_nulls("name").select("name", "phase").unique(maintain_order=True)
+    members = pl.col("layer") if "layer" in layers else pl.col("name").head(0)
+    distinct = layers.drop_nulls("name").group_by("name", "phase", maintain_order=True).agg(members=members)
     is_listed = pl.col("name").is_in(pl.col("name").unique(maintain_order=True).head(MOST_NAMED).implode())
     return [NamedLayer(*row) for row in distinct.filter(is_listed).rows()]
 

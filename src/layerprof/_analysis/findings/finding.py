@@ -1,5 +1,6 @@
 """A finding, as data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class NamedLayer(NamedTuple):
     name: str
     #: Layers of several phases share a name. None stands for the slowest of them.
     phase: str | None = None
+    #: The `layer` of those with this name that the finding is about, slowest first. With none, the slowest stands.
+    members: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from ..._model.topics import FindingKind
 from ..tables import holders, loop
 from ..text import evidence
 from ..text import memory_notes as says
-from .diagnosis import MOST_NAMED, Diagnosis, first_named
-from .finding import Finding, NamedLayer
+from .diagnosis import Diagnosis, first_named
+from .finding import Finding
 
 MOST_GROWING = 3
 WORKSPACE_BYTES = 32 * 2**20
@@ -35,7 +35,7 @@ def workspace(diagnosis: Diagnosis) -> None:
     pct = 100 * temp_bytes / max(diagnosis.summary.peak_memory_bytes or held, temp_bytes)
     if pct >= WORKSPACE_PCT:
         kind, seen = FindingKind.OUTSIZED_WORKSPACE, evidence.large_workspace(name, temp_bytes)
-        named = [NamedLayer(*row) for row in large.head(MOST_NAMED).select("name", "phase").rows()]
+        named = first_named(large)
         diagnosis.add(kind, seen, diagnosis.advice(kind, large), named, pct, cost_bytes=temp_bytes)
 
 

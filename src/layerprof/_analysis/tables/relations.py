@@ -139,17 +139,21 @@ def module_pairs(recording: Recording) -> pl.DataFrame:
 
 @derived
 def finding_pairs(recording: Recording) -> pl.DataFrame:
-    """Each of the `findings` with one of its `layers` or `ranges`. A falling `time` keeps them in their order."""
-    layers = all_layers(recording).select("name", "phase", "duration_us").with_row_index("row")
+    """Each of the `findings` with one of its `layers` or `ranges`. A falling `time` keeps them in their order.
+
+    Of the layers that share a name and a phase, one `is_first`.
+    """
+    layers = all_layers(recording).select("layer", "name", "phase", "duration_us").with_row_index("row")
     layers = layers.sort("duration_us", descending=True, nulls_last=True, maintain_order=True)
-    pairs: list[tuple[int, int | None, int | None, float | None]] = []
+    pairs: list[tuple[int, int | None, int | None, bool]] = []
     range_names = ranges(recording).frame["name"]
     for number, finding in enumerate(diagnose(recording)):
-        for name, phase in finding.layers:
+        for name, phase, members in finding.layers:
             namesakes = layers.filter(name=name, phase=phase) if phase else layers.filter(name=name)
-            pairs += [(number, row, None, float(namesakes["duration_us"].sum())) for row in namesakes["row"].head(1)]
-        pairs += [(number, None, row, None) for _, row in first_rows(finding.ranges, range_names)]
-    schema = {"findings": pl.Int64, "layers": pl.Int64, "ranges": pl.Int64, "namesakes_us": pl.Float64}
+            own = namesakes.filter(pl.col("layer").is_in(members)) if members else namesakes.head(1)
+            pairs += [(number, row, None, place == 0) for place, row in enumerate(own["row"])]
+        pairs += [(number, None, row, True) for _, row in first_rows(finding.ranges, range_names)]
+    schema = {"findings": pl.Int64, "layers": pl.Int64, "ranges": pl.Int64, "is_first": pl.Boolean}
     frame = pl.DataFrame(pairs, schema=schema, orient="row")
     return frame.with_columns(time=-pl.int_range(pl.len()))
 

@@ -28,8 +28,8 @@ from . import memory_notes, missing
 #: From this share of a step, the wait for one rank is worth a line.
 STRAGGLING = 0.03
 MOST_ACTIVITIES = 4
-#: FLOPs that are known for less of the layers' time than this are only a lower bound.
-MOST_OF_THE_FLOPS_PCT = 80
+#: A figure that is known for less of the time than this is only a lower bound.
+MOSTLY_KNOWN_PCT = 80
 
 
 class FigureKind(StrEnum):
@@ -352,11 +352,14 @@ def _of_work(recording: Recording, found: Summary) -> Iterator[Figure]:
         share = found.flops_coverage_pct
         coverage = "known for only some layers" if share is None else f"known for {share:.0f}% of layer time"
         detail = "; ".join(filter(None, [_place(found.bound, found.pct_of_roof), coverage]))
-        at_least = "at least " if share is not None and share < MOST_OF_THE_FLOPS_PCT else ""
+        at_least = "at least " if share is not None and share < MOSTLY_KNOWN_PCT else ""
         yield Figure(FigureKind.FLOPS, at_least + quantity(found.flops), detail)
     elif found.convolution_pct:
-        whole = "of device time" if _unattributed_us(recording) else "of layer time"
-        yield Figure(FigureKind.CONVOLUTIONS, f"{found.convolution_pct:.0f}%", whole)
+        share_text = f"{found.convolution_pct:.0f}%"
+        if (found.attributed_pct or 0) < MOSTLY_KNOWN_PCT and _unattributed_us(recording):
+            yield Figure(FigureKind.CONVOLUTIONS, f"at least {share_text}", "of device time, by the kernels' names")
+        else:
+            yield Figure(FigureKind.CONVOLUTIONS, share_text, "of layer time")
 
 
 def _spread(recording: Recording, found: Summary) -> str:

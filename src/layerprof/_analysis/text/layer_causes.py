@@ -15,7 +15,7 @@ from . import conclusion, missing
 from .advice import how_to_capture
 
 #: Shares of the hardware's peak, in percent, and of the layers' time.
-NEAR_PEAK_PCT, FAR_PCT, NEGLIGIBLE_PCT = 60, 10, 0.1
+NEAR_PEAK_PCT, FAR_PCT, NEGLIGIBLE_PCT, HOST_PCT = 60, 10, 0.1, 5
 
 
 def basis(recording: Recording) -> str:
@@ -79,12 +79,15 @@ def _next_step(recording: Recording) -> pl.Expr:
     reached, is_product = pl.col("pct_of_roof"), pl.col("category").is_in(PRODUCTS)
     for_graphs = how_to_capture(recording, Missing.GRAPH_OPERATORS, "For their operators, record with graphs off.")
     for_operators = how_to_capture(recording, Missing.OPERATORS, "Record the host's activity too.")
+    has_little = pl.col("share_pct").fill_null(0) < NEGLIGIBLE_PCT
+    holds_up_host = has_little & (100 * pl.col("host_us") > HOST_PCT * pl.col("duration_us").sum())
     for_copies = "Copy less. From the host, copy out of pinned memory, and early, so that other work runs beside it."
     for_flops = "Its operators and kernels, below, show where its time goes."
     if Missing.SHAPES in lacks(recording) or not recording["spans"]["start_ns"].count():
         for_flops = how_to_capture(recording, Missing.SHAPES, "To learn it, profile the model with layerprof run.")
     return (
-        pl.when(pl.col("share_pct") < NEGLIGIBLE_PCT).then(pl.lit("It has too little of the time to matter."))
+        pl.when(holds_up_host).then(pl.lit("The host spends longer in it: see Device Time for any idle time."))
+        .when(pl.col("share_pct") < NEGLIGIBLE_PCT).then(pl.lit("It has too little of the time to matter."))
         .when(parent=GRAPH_REPLAY).then(pl.lit(for_graphs))
         .when(kind=LayerKind.UNATTRIBUTED).then(pl.lit(for_operators))
         .when(ONLY_COPIES).then(pl.lit(for_copies))

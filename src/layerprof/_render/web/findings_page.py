@@ -18,7 +18,7 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         return Page("findings", "Findings", table.lack, [])
     shown = ["finding", "gain_us", "cost_us", "cost_bytes", "stake_pct", "evidence", "advice"]
     pairs = relations.finding_pairs(recording)
-    by_name = pairs.with_columns(time="namesakes_us")
+    by_time = pairs.with_columns(time=pl.lit(layers.all_layers(recording)["duration_us"]).gather("layers"))
     grid = Grid(
         Table(table.name, table.frame.select(*shown, "layers"), shown),
         "Finding",
@@ -27,13 +27,11 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
         sentences=table.frame["evidence"],
         key_figures=["gain_us", "cost_us", "cost_bytes"],
         related=[
-            related.with_times(
-                "Layers", by_name, "findings", "layers", table.frame.height, "all of that name and phase, per step"
-            ),
+            related.of_pairs("Layers", by_time, "findings", "layers", table.frame.height),
             related.of_pairs("Ranges", pairs, "findings", "ranges", table.frame.height),
         ],
         cards=cards(recording),
-        basis="What following the advice could win in a step.",
+        basis="What following the advice could win in a step, without the time that another finding has.",
     )
     return Page(
         "findings",
@@ -48,7 +46,7 @@ def cards(recording: Recording) -> list[Card]:
     own_code = ranges.ranges(recording).frame["name"]
     found = []
     for number, finding in enumerate(findings.diagnose(recording)):
-        own = pairs.filter(pl.col("findings") == number)
+        own = pairs.filter("is_first", findings=number)
         rows = own["layers"].drop_nulls()
         names = every["name"].gather(rows)
         named = [Ref(name, "layers", row) for name, row in zip(names, rows, strict=True)]
