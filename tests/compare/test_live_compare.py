@@ -164,6 +164,17 @@ def test_a_statically_quantised_cnn_has_local_errors(tmp_path):
     assert rows.height == 4 and rows["local_sqnr_db"].is_between(15, 70).sum() == 4
 
 
+def test_a_quantised_model_passes_a_rule_on_real_inputs_but_not_on_random_ones(cli):
+    model, x = transformer()
+    quantization.quantize_dynamic(export(model, x, cli.folder / "full.onnx"), cli.folder / "int8.onnx")
+    np.save(cli.folder / "x.npy", x.numpy())
+    asked = ["--only", "outputs", "--input", "x=2x12x32", "--fail-on"]
+    assert "random inputs" in cli("compare", "full.onnx", "int8.onnx", *asked, "cosine<0.9", status=2).stdout
+    cli("compare", "full.onnx", "int8.onnx", *asked, "sqnr<90", status=1)
+    cli("compare", "full.onnx", "full.onnx", *asked, "cosine<0.9")
+    cli("compare", "full.onnx", "int8.onnx", "--only", "outputs", "--input", "x=x.npy", "--fail-on", "cosine<0.9")
+
+
 class Wrapped(nn.Module):
     def __init__(self, change):
         super().__init__()

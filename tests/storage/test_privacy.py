@@ -73,6 +73,14 @@ def test_a_page_has_no_example_and_no_host(cli):
     assert profile.table("summary")["host"].item() == "alices-laptop"
 
 
+def test_a_site_tells_its_machines_apart_without_naming_them(cli):
+    for number, host in enumerate(["bobs-box", "alices-laptop"]):
+        one_operator(cli.folder / f"traces/{number}.json", host_name=host)
+    cli("report", "traces", "-o", "site")
+    index = unpacked(cli.folder / "site/index.html")
+    assert "machine 1" in index and "machine 2" in index and not re.search("alices|bobs", index)
+
+
 def test_only_our_own_page_is_replaced_and_it_keeps_its_mode(cli):
     one_operator(cli.folder / "trace.json")
     (cli.folder / "page.html").write_text("---\ntitle: Mine\n---\n")

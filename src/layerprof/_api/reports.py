@@ -103,5 +103,8 @@ def _index(opened: Sources, links: dict[str, str], others: dict[str, list[Ref]])
     listed = replace(opened, recordings={source: opened.recordings[source] for source in links}, is_collection=True)
     # A cell of a sweep that failed has no page, but has its row.
     whole = {source: each for source, each in opened.recordings.items() if source in links or each.manifest.cell}
-    sweeps = sweep_pages.pages(replace(opened, recordings=whole).table("sweep"), whole, links, opened.budget_us)
-    return report.index(opened.title, listed.table("summary"), links, unread, sweeps, others)
+    hosts = [each.manifest.host for each in whole.values()]
+    cells = private.with_numbered_machines(replace(opened, recordings=whole).table("sweep"), hosts)
+    summaries = private.with_numbered_machines(listed.table("summary"), hosts)
+    sweeps = sweep_pages.pages(cells, whole, links, opened.budget_us)
+    return report.index(opened.title, summaries, links, unread, sweeps, others)

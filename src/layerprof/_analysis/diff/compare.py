@@ -327,12 +327,15 @@ def _by_process(recording: Recording, layers: pl.DataFrame, rows: int) -> verdic
     return matrix
 
 
+def is_any_quantised(layers: list[pl.DataFrame]) -> bool:
+    return any(frame.select(is_quantised().any()).item() for frame in layers)
+
+
 def _of_inputs(accuracy: Accuracy | None, layers: list[pl.DataFrame]) -> list[Note]:
     basis = accuracy and accuracy.basis
-    is_any_quantised = any(frame.select(is_quantised().any()).item() for frame in layers)
     if basis is Basis.RANDOM:
-        return [text.random_inputs_for_quantised() if is_any_quantised else text.random_inputs()]
-    return [text.own_inputs_for_quantised()] if basis is Basis.OWN and is_any_quantised else []
+        return [text.random_inputs_for_quantised() if is_any_quantised(layers) else text.random_inputs()]
+    return [text.own_inputs_for_quantised()] if basis is Basis.OWN and is_any_quantised(layers) else []
 
 
 def _evidence(a: Recording, b: Recording, unsure_rows: int, pace: Speed | None, checked: Checked) -> list[Note]:

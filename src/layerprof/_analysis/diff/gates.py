@@ -9,8 +9,8 @@ import polars as pl
 from layerprof_probe.protocol.notes import Note
 
 from ..text import rule_notes as says
-from .accuracy import Accuracy, Closeness, Estimate
-from .compare import WHOLE_COVERAGE_PCT, Comparison
+from .accuracy import Accuracy, Basis, Closeness, Estimate
+from .compare import WHOLE_COVERAGE_PCT, Comparison, is_any_quantised
 from .rules import Rule, parse, rows_over
 from .verdicts import FAR_APART, FEWEST_PROCESSES
 
@@ -45,12 +45,23 @@ def outcomes(comparison: Comparison, asked: Sequence[Rule] = ()) -> list[Outcome
 
 def judge(rule: Rule, comparison: Comparison) -> Outcome:
     if rule.is_on_outputs:
-        return of_accuracy(rule, comparison.accuracy)
+        outcome = of_accuracy(rule, comparison.accuracy)
+        if outcome.status is Status.KEPT and _may_be_flattered(comparison):
+            return Outcome(rule, Status.UNDECIDED, says.random_inputs_show_nothing())
+        return outcome
     if rule.metric == "latency":
         return _of_latency(rule, comparison)
     if not comparison.layers:
         return Outcome(rule, Status.UNDECIDED, says.layers_not_measured())
     return _of_layer_times(rule, comparison) if rule.metric == "layer" else _of_count(rule, comparison)
+
+
+def _may_be_flattered(comparison: Comparison) -> bool:
+    """A quantised model's error depends on its inputs' ranges. Without layers, any lossy model may be quantised."""
+    accuracy = comparison.accuracy
+    if accuracy is None or accuracy.basis is not Basis.RANDOM or accuracy.closeness is Closeness.SAME:
+        return False
+    return not comparison.layers or is_any_quantised(comparison.layers)
 
 
 def of_accuracy(rule: Rule, accuracy: Accuracy | None) -> Outcome:

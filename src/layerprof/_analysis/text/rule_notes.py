@@ -105,6 +105,11 @@ def no_labels() -> str:
 
 
 @note
+def random_inputs_show_nothing() -> str:
+    return "it holds on random inputs, but a quantised model can do far worse on real ones. Use --dataset or --example."
+
+
+@note
 def one_label_for_all(output: str) -> str:
     return (
         f"the values of {output} differ, but its largest is in the same place for every example, so labels show "

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from ..._model.labels import labels
 from ..._model.manifest import Manifest
 from ..._model.paths import absolute_folders
 from ..._model.recording import Recording
+from ..._model.table import Table
 
 #: Text to take out, with what to put in its place, in the order to do that.
 Replacements = Mapping[str, str]
@@ -37,6 +41,14 @@ def of_recordings(recordings: Sequence[Recording]) -> dict[str, str]:
     named = (label for each in recordings for label in labels(each, _FOLDER))
     folders = sorted({folder for label in named for folder in re.findall(_FOLDER, label)}, key=len, reverse=True)
     return dict.fromkeys(folders, "…/") | of_manifests(each.manifest for each in recordings)
+
+
+def with_numbered_machines(table: Table, hosts: Iterable[str | None]) -> Table:
+    """A machine needs a name only to be told from the others."""
+    known = sorted({host for host in hosts if host})
+    numbers = {host: f"machine {number}" for number, host in enumerate(known, 1)} if len(known) > 1 else {}
+    host = pl.col("host").replace_strict(numbers, default=None, return_dtype=pl.String)
+    return replace(table, frame=table.frame.with_columns(host))
 
 
 def hidden(text: str, replacements: Replacements) -> str:

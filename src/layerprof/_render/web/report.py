@@ -23,7 +23,6 @@ from . import (
     roofline_page,
     span_pages,
     structure_pages,
-    sweep_pages,
 )
 from .blocks import Document, Grid, Notes, Page, Ref
 from .sweep_pages import SweepPages
@@ -83,7 +82,6 @@ def index(
     label = "source" if (rows["profile"] == rows["source"]).all() else "profile"
     order = pl.col("source").replace_strict({source: place for place, source in enumerate(sweeps.names)})
     rows = rows.sort("model", order, "source").select(label, pl.exclude("profile", label))
-    rows = sweep_pages.without_only_host(rows)
     filters = ["model", "runtime", "host", "batch_size"]
     shown = [label, *filters, "device", "latency_us", "throughput_per_s", "layer_sum_us", "peak_memory_bytes"]
     grid = Grid(

@@ -65,18 +65,13 @@ def pages(
     return SweepPages(names, lead, found)
 
 
-def without_only_host(rows: pl.DataFrame) -> pl.DataFrame:
-    """A machine is named only where that tells profiles apart."""
-    return rows.with_columns(pl.when(pl.col("host").drop_nulls().n_unique() > 1).then("host"))
-
-
 def _grid(table: Table, frame: pl.DataFrame, links: Mapping[str, str]) -> Grid:
     shown = ["profile", "batch_size", "latency_us", "throughput_per_s", "peak_memory_bytes", "optimal"]
     shown += ["highest_throughput", "best_in_budget"]
     if (frame["status"] != "ok").any():
         shown += ["status", "error"]
     return Grid(
-        Table(table.name, without_only_host(frame.select("profile", pl.exclude("profile"))), shown),
+        Table(table.name, frame.select("profile", pl.exclude("profile")), shown),
         "Profile",
         "profile",
         "throughput_per_s",
