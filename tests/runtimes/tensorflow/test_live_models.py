@@ -24,6 +24,13 @@ def test_a_live_keras_model():
     assert summary["native_latency_us"] > 0 and summary["peak_memory_bytes"] >= 576
 
 
+def test_a_model_that_there_is_no_memory_to_freeze_is_refused(monkeypatch):
+    model = tf_factories.classifier()
+    monkeypatch.setattr("layerprof_probe.machine.free_memory_bytes", lambda: 4 * model.count_params())
+    with pytest.raises(layerprof.InputError, match="memory to freeze"):
+        layerprof.profile(model, IMAGE, **QUICK)
+
+
 @pytest.mark.parametrize("form", ["m.keras", "m.h5", "saved", "m.pb", "factory"])
 def test_each_saved_form_finds_its_own_inputs_and_outputs(tmp_path, form):
     model, path = tf_factories.classifier(), tmp_path / form

@@ -14,8 +14,10 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from ... import machine
 from ...inputs import described, shared_inputs
 from ...loading.packages import require
+from ...protocol.amounts import size
 from ...protocol.errors import WEIGHTS_ONLY, Refusal, first_line
 from ...protocol.messages import Request
 from ...protocol.notes import Note
@@ -26,6 +28,8 @@ from .notes import outputs_guessed, signature_chosen
 
 #: Nodes that nothing reads, but that are not results either.
 NOT_RESULTS = ("Const", "NoOp", "Placeholder", "Assert", "Save", "Restore", "Assign", "Var", "Init", "Exit", "Switch")
+#: Freezing and optimising a graph took 13 to 22 times the memory of its weights, in TensorFlow 2.22.
+FREEZING_COPIES = 10
 
 #: The shape of each input.
 Sizes = tuple[tuple[int, ...], ...]
@@ -64,6 +68,7 @@ class Function:
 
     def frozen(self, arrays: Arrays, slots: list[described.Slot], fetch: Sequence[str]) -> Frozen:
         concrete = self.traced.get_concrete_function(*map(tf.constant, arrays.values()))
+        _check_room_to_freeze(concrete.variables)
         try:
             frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=True, aggressive_inlining=True)
         except Exception as error:
@@ -83,12 +88,22 @@ class Function:
         self._returned[sizes(inputs)] = {name: None if tf.is_tensor(each) else each for name, each in found.items()}
         return [each for each in found.values() if tf.is_tensor(each)]
 
-    def _named(self, size: Sizes, values: list[Any]) -> Arrays:
+    def _named(self, traced_for: Sizes, values: list[Any]) -> Arrays:
         remaining = iter(values)
         outputs: Arrays = {}
-        for name, constant in self._returned[size].items():
+        for name, constant in self._returned[traced_for].items():
             outputs |= output_values.read({name: next(remaining)}) if constant is None else {name: constant}
         return outputs
+
+
+def _check_room_to_freeze(variables: Iterable[Any]) -> None:
+    """The system would kill the process, which may be the user's own."""
+    needed = FREEZING_COPIES * sum((each.shape.num_elements() or 0) * each.dtype.size for each in variables)
+    if (free := machine.free_memory_bytes()) and needed > free:
+        raise Refusal(
+            f"TensorFlow needs over {size(needed)} of memory to freeze this model, and {size(free)} is free. "
+            "Call the model in a script, and use layerprof record, which does not freeze it."
+        )
 
 
 def sizes(arrays: Iterable[Any]) -> Sizes:
