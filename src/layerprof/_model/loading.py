@@ -1,5 +1,6 @@
 """What a data loader's workers could win, from what a batch costs and the cores that are free."""
 
+import math
 from dataclasses import dataclass
 
 from layerprof_probe.protocol.messages import LoaderUse
@@ -41,7 +42,13 @@ class Loading:
         making_us = (self.loader.batch_ns or 0) * self.batches / 1000
         on_core_us = (self.loader.batch_cpu_ns or 0) * self.batches / 1000 + handover_us
         shared_us = (rest_us * min(self.cores, self.busy_cores) + on_core_us) / self.cores
-        return max(rest_us, (making_us + handover_us) / workers, shared_us)
+        if not (length := self.loader.epoch_batches):
+            return max(rest_us, (making_us + handover_us) / workers, shared_us)
+        # No work overlaps the making of an epoch's first batch, or the steps on its last round of batches.
+        rounds = math.ceil(length / workers)
+        last_round = length - (rounds - 1) * workers
+        workers_us = ((making_us + handover_us) * rounds + rest_us * last_round) / length
+        return max(rest_us + making_us / length, workers_us, shared_us)
 
     @property
     def best_workers(self) -> int:
@@ -51,7 +58,8 @@ class Loading:
         fewest = next(count for count in counts if self.step_with(count) <= 1.03 * least_us)
         # One that can only just keep up leaves the loop waiting after each slow batch.
         is_tight = (self.loader.batch_ns or 0) * self.batches / 1000 > 0.7 * fewest * least_us
-        return fewest + (is_tight and (self.mostly_waits or self.cores > self.busy_cores + fewest))
+        has_batch_left = fewest < (self.loader.epoch_batches or math.inf)
+        return fewest + (is_tight and has_batch_left and (self.mostly_waits or self.cores > self.busy_cores + fewest))
 
     @property
     def gain_us(self) -> float:

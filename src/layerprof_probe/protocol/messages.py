@@ -174,6 +174,8 @@ class LoaderUse:
     #: What making one batch takes: in all, and on a core.
     batch_ns: int | None = None
     batch_cpu_ns: int | None = None
+    #: The most that one epoch gave, once there have been several.
+    epoch_batches: int | None = None
 
 
 @dataclass(frozen=True)

@@ -182,6 +182,8 @@ def _data(situation: Situation) -> Advice:
         return Advice(text, role=Role.LOADER, is_for_script_tune=True, has_known_gain=True)
     if not loading or not loading.is_known:
         return Advice("Give the DataLoader num_workers, or more of them, and do less in __getitem__ and collate_fn.")
+    if loading.loader.epoch_batches == 1:
+        return Advice(f"Each pass over the DataLoader gives one batch, so workers could make none ahead. {cheaper}")
     if loading.gain_us < 0.05 * loading.step_us:
         return Advice(f"No core is free for {'more ' * bool(loading.loader.workers)}workers. {cheaper}")
     text = f"Give the DataLoader num_workers={loading.best_workers}"

@@ -30,6 +30,9 @@ class _Loader:
     line: str | None
     samples: WorkersSamples
     costs: deque[Cost] = field(default_factory=lambda: deque(maxlen=MOST_BATCHES))
+    #: In this epoch. The last request of one gets no batch.
+    requests: int = 0
+    most_requests: int = 0
 
 
 class UsageLog:
@@ -139,7 +142,7 @@ class UsageLog:
             loader.prefetch_factor,
             known.use.epochs + 1 if known else 1,
         )
-        self._loaders[key] = replace(known, use=use) if known else _Loader(use, line, samples)
+        self._loaders[key] = replace(known, use=use, requests=0) if known else _Loader(use, line, samples)
         self._key_of_iterator[iterator] = key
 
     def begin_batch(self, iterator: Any) -> None:
@@ -152,7 +155,10 @@ class UsageLog:
             return {}
         (key, began), self._batch = self._batch, None
         cost = began.until_now()
-        self._loaders[key].costs.append(cost)
+        loader = self._loaders[key]
+        loader.costs.append(cost)
+        loader.requests += 1
+        loader.most_requests = max(loader.most_requests, loader.requests)
         return {key: cost.elapsed_ns}
 
     def facts(self, devices: list[Any], loader_key: Hashable) -> Usage:
@@ -174,7 +180,9 @@ class UsageLog:
         # The slowest fifth may have been profiled, and the quickest may be an epoch's end.
         middle = costs[len(costs) // 5 : len(costs) - len(costs) // 5]
         means = [sum(each) // len(middle) for each in zip(*middle)] or [None, None]
-        return replace(usage, loader=replace(loader.use, batch_ns=means[0], batch_cpu_ns=means[1]))
+        length = max(1, loader.most_requests - 1) if loader.use.epochs > 1 else None
+        use = replace(loader.use, batch_ns=means[0], batch_cpu_ns=means[1], epoch_batches=length)
+        return replace(usage, loader=use)
 
 
 def _has_lower_precision() -> bool:
