@@ -1,9 +1,11 @@
 """A cause or a remedy is about layers that it can reach."""
 
+import pytest
 from traces import event, kernel, launch, load
 
 from layerprof._analysis.findings import diagnose
 from layerprof._analysis.text import layer_causes
+from layerprof._model.categories import category
 
 SHAPES = {"Input Dims": [[4096, 1024], [4096, 1024], []], "Input type": ["float", "float", "Scalar"]}
 V100 = {"deviceProperties": [{"id": 0, "name": "Tesla V100-SXM2-32GB"}]}
@@ -45,3 +47,23 @@ def test_a_pause_between_operators_is_not_the_cost_of_calling_them(tmp_path):
         events += [event("cpu_op", "aten::mm", began + 30_000 + 50 * at, 45) for at in range(400)]
     first = load(tmp_path, events).table("findings").row(0, named=True)
     assert (first["finding"], first["cost_us"]) == ("slow code", 30_000)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize(
+    "outer", [("cpu_op", "aten::_transformer_encoder_layer_fwd"), ("python_function", "nn.Module: Mine_0")]
+)
+def test_a_layer_that_does_several_kinds_of_work_counts_for_each_by_its_time(tmp_path, outer, on_gpu):
+    events = [event(*outer, 0, 10_000)]
+    for at, (name, start, time) in enumerate([("_addmm_activation", 0, 3000), ("layer_norm", 3000, 7000)], 1):
+        events.append(event("cpu_op", f"aten::{name}", start + 1, time - 2))
+        events += [launch(start + 2, at), kernel(f"work{at}", start + 3, time - 2, at)] if on_gpu else []
+    findings = load(tmp_path, events).table("findings").filter(finding="where the time is")
+    assert findings["evidence"].item().startswith("70% of a traced step is in normalization")
+
+
+@pytest.mark.parametrize(
+    "name", ["aten::_addmm_activation", "aten::_grouped_mm", "aten::_weight_int4pack_mm", "mkldnn::_linear_pointwise"]
+)
+def test_a_matmul_with_more_in_its_name_is_a_matmul(name):
+    assert category(name) == "matmul"

@@ -12,6 +12,8 @@ CATEGORIES = (
 GENERATED = r"^(triton|cpp)_\w*fused"
 #: Types that compute in integers, whatever their inputs are.
 QUANTISED = r"(?i)^Q(Linear|Gemm|Attention)|Integer|Quantize[dM]|NBits"
+#: Operators that run a whole block of a model, through others of several categories.
+WHOLE_BLOCK = r"transformer_encoder_layer_fwd$"
 
 #: The categories whose work is mostly matrix products.
 PRODUCTS = ("matmul", "convolution", "attention", "recurrent")
@@ -27,10 +29,11 @@ _RULES = {
     "convolution": r".*conv.*",
     "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|mvn|(l2)?normaliz.*",
     "pooling": r".*pool(ing)?(\dd)?(v\d|withindices|withargmax|grad)?",
-    "embedding": r".*(embed|lookupfunction).*|resourcegather",
-    "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|(b|add|badd?b|addb|int|scaled)?mm|(add)?mv"
-    r"|(batch|v|tensor)?dot|(q|bi|lazy|mkl|mkldnn|dynamicquantized|quantized|nondynamicallyquantizable)?linear(relu)?(dynamic)?"
-    r"|dense|outer|transformerencoderlayerfwd",
+    "embedding": r"(?!.*loss|diag).*(embed|lookupfunction).*|resourcegather",
+    "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|.*(addmm|packmm|int4mm).*"
+    r"|(b|badd?b|addb|int|sparse|(scaled)?(grouped)?)mm(v2)?|(add)?mv|(batch|v|tensor|linalgvec|linalgmulti)?dot"
+    r"|(q|bi|lazy|mkl|mkldnn|dynamicquantized|quantized|nondynamicallyquantizable)?linear"
+    r"((leaky)?relu|tanh|pointwise)?(dynamic)?(fp16)?|dense|inner|outer|transformerencoderlayerfwd",
     "activation": r".*(relu6?|gelu|activation|softmax(output)?|sigmoid|swish|silu|softplus|softsign)(grad|data)?"
     r"|[sc]?elu|(hard)?tanh(grad)?|mish|glu|clip|threshold|(hard|soft)shrink",
     "reduction": r"reduce.*|sum|mean|prod|a?(max|min)|arg(max|min|sort)|any|all|std|var(mean)?|cumsum|topk(v2)?|sort"

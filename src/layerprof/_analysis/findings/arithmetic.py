@@ -8,6 +8,7 @@ from ..._model.kernel_names import FLOAT32_PRODUCT
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import LESS_WORK
 from ..._model.topics import FindingKind
+from ..tables.category_parts import by_category
 from ..tables.layers import is_quantised
 from ..text import advice, evidence
 from .diagnosis import CONVERTS_TO_INTEGERS, LEAST_PCT, Diagnosis, by_time, most_time, slowest, total_us
@@ -36,9 +37,10 @@ def emulated(diagnosis: Diagnosis) -> None:
     if device is None:
         return
     for dtype in device.emulated:
-        layers = diagnosis.layers.filter(pl.col("precision") == dtype, pl.col("category").is_in(PRODUCTS))
+        parts = by_category(diagnosis.recording, diagnosis.layers)
+        layers = parts.filter(pl.col("precision") == dtype, pl.col("category").is_in(PRODUCTS))
         time_us = diagnosis.time_us(layers)
-        in_float_us = float(layers["flops"].sum()) / device.flops_per_s["float32"] * 1e6
+        in_float_us = float(layers.unique("layer")["flops"].sum()) / device.flops_per_s["float32"] * 1e6
         gain_us = time_us - in_float_us / USUAL_SHARE_OF_PEAK
         seen = evidence.time_in_emulated_products(diagnosis.pct(time_us), diagnosis.basis, dtype)
         diagnosis.claim(FindingKind.EMULATED_PRECISION, seen, time_us - in_float_us, layers, NOTABLE_PCT, None, gain_us)
@@ -93,7 +95,10 @@ def float32_products(diagnosis: Diagnosis) -> None:
     if not diagnosis.manifest.on_accelerator or not faster_type:
         return
     is_wide = pl.col("precision").is_in(["float32", "tf32"]) & pl.col("category").is_in(PRODUCTS)
-    layers = diagnosis.layers.filter(is_wide | diagnosis.running(FLOAT32_PRODUCT, SpanKind.KERNEL))
+    parts = by_category(diagnosis.recording, diagnosis.layers)
+    is_whole = pl.col("layer").is_unique()
+    runs_wide = diagnosis.running(FLOAT32_PRODUCT, SpanKind.KERNEL) & (is_whole | pl.col("category").is_in(PRODUCTS))
+    layers = parts.filter(is_wide | runs_wide)
     if diagnosis.pct_of(layers) >= LARGE_PCT:
         seen = evidence.time_in_float32(diagnosis.pct_of(layers), diagnosis.basis, faster_type)
         diagnosis.claim(FindingKind.FLOAT32_PRODUCTS, seen, _most_saved_us(diagnosis, layers), layers)
@@ -158,8 +163,9 @@ def _distinct(layers: pl.DataFrame) -> int:
 
 def where_the_time_is(diagnosis: Diagnosis) -> None:
     """No fault, but the largest kind of work that is left. It has a cost only where a lower precision could win one."""
-    category = most_time(diagnosis.layers, "category")
-    layers = diagnosis.layers.filter(pl.col("category") == category) if category else diagnosis.layers
+    parts = by_category(diagnosis.recording, diagnosis.layers)
+    category = most_time(parts, "category")
+    layers = parts.filter(pl.col("category") == category) if category else parts
     precision = most_time(layers, "precision") if category in PRODUCTS else None
     if precision:
         layers = layers.filter((pl.col("precision") == precision).fill_null(True))

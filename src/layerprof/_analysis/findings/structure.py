@@ -11,7 +11,7 @@ from ..._model.node_names import LAYOUT_CHANGE
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.topics import FindingKind
-from ..._model.trace import end_ns, named
+from ..._model.trace import end_ns, named, on_device
 from ..._runtimes import runtime
 from ..tables import kernels
 from ..tables.ranges import framework_outside_ranges
@@ -130,9 +130,13 @@ def conversions(diagnosis: Diagnosis) -> None:
         | (pl.col("inserted") & (pl.col("category") == "movement"))
         | pl.col("name").str.contains(LAYOUT_CHANGE)
     )
-    seen = evidence.time_in_conversions(
-        diagnosis.pct_of(suspects), diagnosis.basis, suspects.height, by_time(suspects, "type")[:3]
-    )
+    work = diagnosis.recording["spans"].select("kind", "layer", "name", "duration_ns")
+    work = work.filter(on_device, pl.col("layer").is_in(suspects["layer"].implode()))
+    crossing_ns = work.filter(named(work, "(?i)HtoD|DtoH"))["duration_ns"].sum()
+    mostly_crosses = 2 * crossing_ns > work["duration_ns"].sum()
+    types = by_time(suspects, "type")[:3]
+    pct = diagnosis.pct_of(suspects)
+    seen = evidence.time_in_conversions(pct, diagnosis.basis, suspects.height, types, mostly_crosses)
     diagnosis.claim(FindingKind.CONVERSIONS, seen, diagnosis.time_us(suspects), suspects)
     if not diagnosis.manifest.on_accelerator:
         _hidden_reorders(diagnosis)

@@ -224,9 +224,10 @@ def time_in_unfused_attention(pct: float, basis: Basis, places: int) -> str:
 
 
 @note
-def time_in_conversions(pct: float, basis: Basis, count: int, types: list[str]) -> str:
+def time_in_conversions(pct: float, basis: Basis, count: int, types: list[str], mostly_crosses: bool) -> str:
     where = f"{plural(count, 'layer')} ({', '.join(types)})"
-    return f"{_share(pct, basis)} only changes layout, type or device, in {where}."
+    text = f"{_share(pct, basis)} only changes layout, type or device, in {where}."
+    return f"{text} Most of that is copies between the host and the device." if mostly_crosses else text
 
 
 @note

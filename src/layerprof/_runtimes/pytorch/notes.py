@@ -81,6 +81,6 @@ def table_shows_some_rows(pct: float | None) -> str:
 @warning
 def time_in_a_range_itself(range_name: str, pct: float) -> str:
     return (
-        f"{pct:.0f}% of all the time is in the range {range_name} and in no operator, so the layers and findings leave "
-        "it out. It is Python code, or a wait."
+        f"{pct:.0f}% of all the time is in the range {range_name} and in no operator, so the layers leave it out. "
+        "It is Python code, or a wait."
     )
