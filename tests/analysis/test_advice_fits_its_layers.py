@@ -67,3 +67,13 @@ def test_a_layer_that_does_several_kinds_of_work_counts_for_each_by_its_time(tmp
 )
 def test_a_matmul_with_more_in_its_name_is_a_matmul(name):
     assert category(name) == "matmul"
+
+
+@pytest.mark.parametrize(("kernel_us", "is_found"), [(600, True), (10, False)])
+def test_converting_weights_on_a_gpu_counts_by_its_kernel_and_not_by_its_launch(tmp_path, kernel_us, is_found):
+    x, weight = {"Input Dims": [[8, 512]]}, {"Input Dims": [[2048, 512]]}
+    events = [event("python_function", "nn.Module: Linear_0", 0, 100), event("cpu_op", "aten::view", 1, 1, **x)]
+    events += [event("cpu_op", "aten::to", 3, 80 if kernel_us < 100 else 5, **weight), launch(4, 1)]
+    events += [event("cpu_op", "aten::mm", 85, 14, **{"Input Dims": [[8, 512], [512, 2048]]}), launch(86, 2)]
+    events += [kernel("copy", 6, kernel_us, 1), kernel("gemm", 90 + kernel_us, 4000 if kernel_us < 100 else 400, 2)]
+    assert ("weights converted in every call" in load(tmp_path, events).table("findings")["finding"]) == is_found

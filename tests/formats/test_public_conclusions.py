@@ -51,6 +51,9 @@ def test_replays(load, replay, capture, times):
     assert figure(both, "attributed_pct") >= 99
     assert {name: of_type(both, name) for name in times} == approx(times, abs=0.06)
     assert alone.table().filter("inferred")["share_pct"].sum() > 95
+    decoding = [each.table("findings").row(0, named=True) for each in (both, alone)]
+    assert [each["finding"] for each in decoding] == ["memory-bound decoding"] * 2
+    assert decoding[0]["cost_us"] == approx(decoding[1]["cost_us"], rel=0.02)
     for each in (both, alone):
         assert "host-bound" not in each.table("findings")["finding"] and set(each.table()["phase"].drop_nulls()) == {
             "decode"

@@ -83,7 +83,9 @@ def decoding(diagnosis: Diagnosis) -> None:
     # A replay's kernels have no phase of their own.
     in_decode = pl.col("phase").fill_null("decode" if steps.height == diagnosis.summary.steps else "") == "decode"
     is_bound = (pl.col("bound") == "memory") | (pl.col("bound").is_null() & has_few_tokens)
-    bound = diagnosis.layers.filter(in_decode, pl.col("category") == "matmul", is_bound)
+    bound = by_category(diagnosis.recording, diagnosis.layers).filter(
+        in_decode, pl.col("category") == "matmul", is_bound
+    )
     if diagnosis.pct_of(bound) < LARGE_PCT:
         return
     seen = evidence.time_in_decoding(diagnosis.pct_of(bound), diagnosis.basis, *_on_roofline(bound))

@@ -1,5 +1,6 @@
 """A diagnosis in progress: one profile, the findings so far, and the time that none of them has claimed."""
 
+import math
 import os
 import re
 import shlex
@@ -128,7 +129,7 @@ class Diagnosis:
 
         Its layers, and their part of the time between layers, are then no other finding's.
         """
-        if self.pct(cost_us) < least_pct:
+        if math.isnan(cost_us) or self.pct(cost_us) < least_pct:
             return False
         if layers is None:
             layers = self.layers.clear()

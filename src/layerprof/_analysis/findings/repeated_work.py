@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from ..._correlate import nesting
 from ..._model.categories import PRODUCTS
 from ..._model.schema import LayerKind
 from ..._model.topics import FindingKind
@@ -79,12 +80,22 @@ def converted_weights(diagnosis: Diagnosis) -> None:
     is_weight &= first.list.min() > pl.col("given").list.first()
     converting = pl.col("duration_ns").filter(pl.col("category") == "conversion", is_weight).sum()
     outermost = shaped_calls(diagnosis.recording).filter("is_outermost").join(given, on="layer")
-    shares = outermost.group_by("layer").agg(share=converting / pl.col("duration_ns").sum())
+    if diagnosis.manifest.on_accelerator:
+        outermost = _with_device_times(diagnosis.recording["spans"], outermost)
+    shares = outermost.group_by("layer").agg(share=converting / pl.col("duration_ns").sum().clip(1))
     parts = modules.join(shares.filter(pl.col("share") > 0.25), on="layer")
     time_us = diagnosis.time_us(parts.with_columns(pl.col("duration_us") * pl.col("share")))
     seen = evidence.time_converting_weights(diagnosis.pct(time_us), diagnosis.basis, parts.height)
     layers = modules.join(parts, on="layer", how="semi")
     diagnosis.claim(FindingKind.WEIGHTS_CONVERTED, seen, time_us, layers, NOTABLE_PCT, None, CONVERSION_SHARE * time_us)
+
+
+def _with_device_times(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """Each call's `duration_ns` becomes that of the work which it launched."""
+    call = nesting.nearest(nesting.indexes(spans["parent"]), nesting.among(spans, calls["span"]))
+    launcher = nesting.nullable(nesting.take(call, nesting.indexes(spans["launched_by"])))
+    work = spans.select("duration_ns", span=launcher).drop_nulls().group_by("span").sum()
+    return calls.drop("duration_ns").join(work, on="span")
 
 
 def _elements(shape: pl.Expr) -> pl.Expr:

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from ..._correlate import nesting
+from ..._model import kernel_names
 from ..._model.categories import WHOLE_BLOCK
 from ..._model.recording import Recording, derived
 from ..._model.schema import LayerKind, SpanKind
@@ -12,7 +13,7 @@ from ..._runtimes import runtime
 from .layers import all_layers, per_value
 
 #: A layer with this much of its time in its own category is not divided.
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.98
 
 
 def by_category(recording: Recording, layers: pl.DataFrame) -> pl.DataFrame:
@@ -25,11 +26,13 @@ def by_category(recording: Recording, layers: pl.DataFrame) -> pl.DataFrame:
 
 @derived
 def _shares(recording: Recording) -> pl.DataFrame:
-    """An operator's work goes by the outermost one around it whose name tells its kind."""
+    """An operator's work goes by the outermost one around it whose name tells its kind, or else by its kernel."""
     spans, layers = recording["spans"], all_layers(recording).select("layer", "kind", "type", "category")
     category = runtime(recording.manifest.runtime).category
-    is_users_module = (pl.col("kind") == LayerKind.MODULE) & (per_value(layers["type"], category) != pl.col("category"))
-    may_mix = layers.filter(is_users_module | pl.col("type").str.contains(WHOLE_BLOCK))
+    # Such as the user's own modules, and custom operators.
+    goes_by_contents = per_value(layers["type"], category) != pl.col("category")
+    is_code = pl.col("kind").is_in([LayerKind.MODULE, LayerKind.OPERATOR])
+    may_mix = layers.filter((is_code & goes_by_contents) | pl.col("type").str.contains(WHOLE_BLOCK))
     is_inside = pl.col("layer").is_in(may_mix["layer"].implode())
     is_operator = nesting.mask(spans, is_inside & (pl.col("kind") == SpanKind.OPERATOR))
     if not is_operator.any():
@@ -48,12 +51,13 @@ def _shares(recording: Recording) -> pl.DataFrame:
     at = np.flatnonzero(timed)
     name = spans["name"].gather(nesting.nullable(outermost[at])).cast(pl.String)
     part = name.replace_strict(categories, default=None, return_dtype=pl.String)
+    if recording.manifest.on_accelerator:
+        kernels = spans["name"].gather(at).cast(pl.String)
+        part = part.fill_null(per_value(kernels, lambda name: category(kernel_names.family(name) or "")))
     times = pl.DataFrame({"layer": spans["layer"].gather(at), "part": part, "ns": time_ns[at]}).join(
         may_mix.select("layer", "category"), on="layer"
     )
-    # A layer's category may come from its kernels, where its operators' names tell nothing.
-    is_untold = pl.col("category").ne_missing(pl.col("part")).all().over("layer")
-    times = times.with_columns(pl.coalesce("part", pl.when(is_untold).then("category"), pl.lit("other")))
+    times = times.with_columns(pl.col("part").fill_null("other"))
     shares = times.group_by("layer", "part", "category").agg(pl.col("ns").sum()).filter(pl.col("ns") > 0)
     shares = shares.with_columns(part_share=pl.col("ns") / pl.col("ns").sum().over("layer"))
     own_share = pl.col("part_share").filter(pl.col("part") == pl.col("category")).sum().over("layer")

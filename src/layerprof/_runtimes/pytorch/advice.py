@@ -102,7 +102,7 @@ def _below_roof(situation: Situation) -> Advice | None:
 
 def _fusion(situation: Situation) -> Advice:
     if situation.is_compiled or situation.is_serving:
-        return Advice("Use a larger batch, or write the loop that makes these calls as one batched operation.")
+        return Advice("Use a larger batch, or merge neighbouring calls into one kernel.")
     return Advice("Fuse such layers, with torch.compile(model).", ("--with", "compile"), is_for_script_tune=True)
 
 
