@@ -18,6 +18,9 @@ from ..protocol.messages import RangeKind, RangeTime
 from .sampler import Sample
 from .step_timer import StepTimer, StepTimes, Stretch
 
+#: An idle device reaches a mark within this time, as far as the two clocks agree.
+IDLE_NS = 100_000
+
 
 class Device(ABC):
     """All the accelerators that a runtime's models are on."""
@@ -33,7 +36,7 @@ class Device(ABC):
 
 @dataclass
 class Mark:
-    #: When the script's time was paused, and when we had got as far as queueing the mark.
+    #: When the script's time was paused, and when we had queued the mark.
     host_ns: int
     queued_ns: int
     queued: object
@@ -41,13 +44,16 @@ class Mark:
 
 
 def queued_mark(device: Device, timer: StepTimer) -> Mark:
-    return Mark(timer.paused_ns, timer.clock(), device.mark())
+    queued = device.mark()
+    return Mark(timer.paused_ns, timer.clock(), queued)
 
 
 def read_marks(device: Device, marks: Sequence[Mark]) -> None:
     """It waits for the device."""
     for mark, reached_ns in zip(marks, device.reached_ns([each.queued for each in marks])):
-        mark.reached_ns = reached_ns - (mark.queued_ns - mark.host_ns)
+        # Our own work delays a mark only on a device that has nothing else to do.
+        was_idle = reached_ns - mark.queued_ns < IDLE_NS
+        mark.reached_ns = reached_ns - (mark.queued_ns - mark.host_ns) if was_idle else reached_ns
 
 
 class Clock:

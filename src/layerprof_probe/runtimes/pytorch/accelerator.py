@@ -122,9 +122,16 @@ def reached_ns(marks: Sequence[dict[Any, Any]], devices: Collection[Any]) -> lis
     since on Apple's GPUs a wait for an event can hang (PyTorch issue 162872).
     """
     wait(devices)
-    latest, now_ns = events(devices), time.perf_counter_ns()
+    latest, now_ns = _timed_events(devices)
     wait(devices)
     return [
         max(now_ns - round(1e6 * event.elapsed_time(latest[device])) for device, event in mark.items())
         for mark in marks
     ]
+
+
+def _timed_events(devices: Collection[Any]) -> tuple[dict[Any, Any], int]:
+    """The quickest of a few tries, since the thread may lose its core between an event and reading the clock."""
+    tries = [(time.perf_counter_ns(), events(devices), time.perf_counter_ns()) for _ in range(3)]
+    _, latest, now_ns = min(tries, key=lambda each: each[2] - each[0])
+    return latest, now_ns
