@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 from torch import nn
-from traces import event, kernel, launch, load
+from traces import event, kernel, launch, load, write
 
 import layerprof
 from layerprof._analysis.text import headline, warnings
@@ -39,6 +39,7 @@ def lines(profile):
     ("names", "steps", "operators"),
     [
         (FORWARD, 1, len(FORWARD)),
+        (["embedding", *["rotary_embedding", *BLOCK] * 6, "linear"], 1, 6 * len(BLOCK) + 8),
         (BLOCK * 12, 1, 12 * len(BLOCK)),
         (["mm"] * 50, 1, 50),
         (["linear", "batch_norm", "relu"] * 3 + ["linear"], 1, 10),
@@ -225,3 +226,12 @@ def test_cudnns_kernels_are_convolutions_whatever_they_fuse(tmp_path):
     names = ["cudnn_infer_volta_scudnn_128x64_relu_medium_nn_v1", "volta_scudnn_128x64_stridedB_small_nn_v1", "relu"]
     profile = load(tmp_path, [kernel(name, 100 * at, 100, at) for at, name in enumerate(names)])
     assert lines(profile)["Convolutions"].startswith("at least 67% of device time")
+
+
+def test_a_rank_with_no_steps_is_not_averaged_with_one_that_has_them(tmp_path):
+    for rank, names in enumerate([BLOCK * 12, FORWARD * 5]):
+        write(tmp_path / f"{rank}.json", in_a_row(names), distributedInfo={"rank": rank, "world_size": 2})
+    profile = layerprof.load(tmp_path)
+    assert summary(profile)["traced_us"] == pytest.approx(100 * len(FORWARD), abs=2)
+    assert profile.table()["duration_us"].sum() == pytest.approx(99 * len(FORWARD), abs=2)
+    assert any("Rank 0 has no steps" in each for each in profile.warnings)

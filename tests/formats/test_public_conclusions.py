@@ -1,5 +1,8 @@
 """What is concluded from real GPU traces, against figures worked out from their raw events."""
 
+import gzip
+import json
+
 import polars as pl
 import pytest
 from pytest import approx
@@ -117,3 +120,10 @@ def test_backward_work_and_the_legacy_profiler(load):
     assert of_type(load("kineto/embedding-ranks"), "fbgemm::bounds_check_indices") == approx(1650, rel=0.02)
     layers = load("kineto/legacy-autograd").table()
     assert (layers.height, layers["duration_us"].sum()) == (998, approx(3_323_767.3))
+
+
+def test_the_pause_between_two_optimizers_is_not_inferred_to_be_a_step(shared, tmp_path):
+    trace = json.loads(gzip.decompress((shared / "traces/kineto/embedding-ranks/rank0.json.gz").read_bytes()))
+    trace["traceEvents"] = [each for each in trace["traceEvents"] if "ProfilerStep" not in each.get("name", "")]
+    (tmp_path / "trace.json").write_text(json.dumps(trace))
+    assert figure(layerprof.load(tmp_path / "trace.json"), "steps") == 2

@@ -18,7 +18,7 @@ def as_ranks(recordings: Sequence[Recording]) -> Recording | None:
     ranks = [each.manifest.rank for each in recordings]
     if len(ranks) < 2 or None in ranks or len(set(ranks)) < len(ranks) or len(job_sizes(recordings)) > 1:
         return None
-    whole = merge(sorted(recordings, key=lambda each: each.manifest.rank or 0))
+    whole = _merged_by_steps(sorted(recordings, key=lambda each: each.manifest.rank or 0))
     whole.manifest.rank = None
     accelerated = [each.manifest for each in recordings if each.manifest.on_accelerator]
     if 0 < len(accelerated) < len(ranks):
@@ -26,6 +26,17 @@ def as_ranks(recordings: Sequence[Recording]) -> Recording | None:
         whole.manifest.notes.append(notes.ranks_without_gpu(len(accelerated), len(ranks)))
     elif different_jobs := _why_not_one_job(recordings):
         whole.manifest.notes.append(different_jobs)
+    return whole
+
+
+def _merged_by_steps(ranks: Sequence[Recording]) -> Recording:
+    """One rank's whole trace must not be averaged with another's steps."""
+    stepped = [each for each in ranks if each.manifest.marks_steps]
+    if len(stepped) in (0, len(ranks)):
+        return merge(ranks)
+    others = [each for each in ranks if each not in stepped]
+    whole = merge([*stepped, *(each.replace(steps=each["steps"].with_columns(complete=False)) for each in others)])
+    whole.manifest.notes.append(notes.ranks_without_steps([each.manifest.rank or 0 for each in others]))
     return whole
 
 

@@ -10,6 +10,12 @@ def ranks_without_gpu(with_gpu: int, ranks: int) -> str:
 
 
 @warning
+def ranks_without_steps(ranks: list[int]) -> str:
+    listed = ", ".join(map(str, ranks))
+    return f"Rank {listed} has no steps, marked or inferred, so it counts only in totals. Mark the steps on each rank."
+
+
+@warning
 def ranks_ran_different_layers() -> str:
     return _different_jobs("they ran different layers, as otherwise only the stages of a pipeline do")
 

@@ -28,6 +28,8 @@ Numbers = npt.NDArray[np.int64]
 ALIKE, MOST = 0.8, 0.6
 #: Less will do where they all begin and end alike, and nothing is left over.
 ALIKE_IF_CLOSED = 0.6
+#: At most this share of steps run no model, as where an epoch ends.
+MOST_WITHOUT_MODEL = 0.2
 #: A step is divided only into parts that are all this much alike.
 SAME = 0.9
 #: Names are counted in this many groups, which is enough to tell steps apart.
@@ -219,8 +221,10 @@ class _Turns:
     def whole(self) -> int:
         """How many there are, without a last one that the trace stops in."""
         size = self.ends - self.begins
-        is_whole = self.is_closed or (self.likeness[-1] >= ALIKE and size[-1] >= 0.98 * size[:-1].min())
-        return len(self.begins) - (not is_whole)
+        is_as_long = self.likeness[-1] >= ALIKE and size[-1] >= 0.98 * size[:-1].min()
+        updates = [self.events.has(Sign.OPTIMIZER, self.begins[at], self.ends[at]) for at in (-2, -1)]
+        has_updated = self.likeness[-1] >= SAME and 0 < updates[0] == updates[1]
+        return len(self.begins) - (not (self.is_closed or is_as_long or has_updated))
 
     @cached_property
     def usual(self) -> tuple[int, int]:
@@ -236,6 +240,9 @@ class _Turns:
             return False
         last = int(self.ends[self.whole - 1])
         if (self.likeness[: self.whole] >= (ALIKE_IF_CLOSED if self.is_closed else ALIKE)).mean() < MOST:
+            return False
+        # A name that comes twice in a step cuts it into the part with the model and a part without.
+        if self.work.any() and (self.work == 0).mean() > MOST_WITHOUT_MODEL:
             return False
         if not self._hold_enough(first, last):
             return False

@@ -29,7 +29,7 @@ _RULES = {
     "convolution": r".*conv.*",
     "normalization": r".*(batch|layer|group|instance|rms|lp|localresponse|weight)norm.*|lrn|mvn|(l2)?normaliz.*",
     "pooling": r".*pool(ing)?(\dd)?(v\d|withindices|withargmax|grad)?",
-    "embedding": r"(?!.*loss|diag).*(embed|lookupfunction).*|resourcegather",
+    "embedding": r"(?!.*(loss|rotary|rope)|diag).*(embed|lookupfunction).*|resourcegather",
     "matmul": r".*(matmul|gemm|fullyconnected|matrixmultiply|einsum).*|.*(addmm|packmm|int4mm).*"
     r"|(b|badd?b|addb|int|sparse|(scaled)?(grouped)?)mm(v2)?|(add)?mv|(batch|v|tensor|linalgvec|linalgmulti)?dot"
     r"|(q|bi|lazy|mkl|mkldnn|dynamicquantized|quantized|nondynamicallyquantizable)?linear"
@@ -43,7 +43,8 @@ _RULES = {
     r"|log(1p|2|10)?|neg(ative)?|abs|erf|reciprocal|sin|cos|tan|floor|ceil|round|sign|lerp|scale"
     r"|(max|min)imum(scalar)?|clamp(min|max)?|clipbyvalue|where|select(v2)|maskedfill|is(nan|inf|finite)"
     r"|eq|ne|[gl][te]|(not)?equal|(greater|less(er)?)(or)?(equal)?(scalar)?|(logical|bitwise)?(and|or|not|xor))"
-    r"|multiply|subtract|divide|exponential|compare|.*dropout.*|bernoulli|pointwise.*|elementwise|eltwise|tri[lu]|trilu",
+    r"|multiply|subtract|divide|exponential|compare|.*dropout.*|bernoulli|pointwise.*|elementwise|eltwise|tri[lu]|trilu"
+    r"|.*rotary.*|(apply|fused|m)?rope.*",
     "control": r"if|loop(cond)?|scan|(stateless)?(while|if)|(ref)?(enter|exit|merge|switch|nextiteration)|assert|noop"
     r"|(stateful)?partitionedcall|item|localscalardense|isnonzero|shapen?|size|rank|tensor(array|list).*|variable(v2)?"
     r"|readvariableop|varhandleop|placeholder.*|arg|retval|call|conditional",

@@ -143,7 +143,7 @@ def _decoding(situation: Situation) -> Advice:
 def _conversions(situation: Situation) -> Advice:
     if situation.on_accelerator:
         return Advice(
-            "Keep tensors on the device, in one type. For those that must be copied, use pin_memory=True and "
+            "Keep tensors on the device, in one type. If some must come from the host, use pin_memory=True and "
             ".to(device, non_blocking=True)."
         )
     return Advice("Convert the model and its inputs once, before the loop, and take .to() and .float() out of forward.")
