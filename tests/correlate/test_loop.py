@@ -42,6 +42,24 @@ def each_time_ms(period, extra_ms, leading_ms=None, code_ms=0, seen=()):
     return {name: time / 6e6 for name, time in table.select("name", "total_ns").rows()[1:]}
 
 
+def test_a_long_metric_in_the_function_that_validates_has_its_own_row():
+    seen = [Sighting(IN_CODE, "bleu", None, is_in_activity=True)]
+    assert each_time_ms(40, {IN_CODE: 1000}, seen=seen) == pytest.approx({"validation": 50, "rare work in bleu": 1000})
+
+
+def test_a_checkpoint_is_not_lost_among_frequent_work_and_is_known_to_recur():
+    listed = []
+    for number in range(299):
+        costs = {"log": 24 * (number % 3 == 0), "plot": 50 * (number % 10 == 0), "save": 600 * (number % 100 == 99)}
+        places = {"forward": STEP_NS, IN_CODE: sum(costs.values()) * 10**6}
+        seen = [Sighting(IN_CODE, max(costs, key=costs.get), None)] if places[IN_CODE] else []
+        listed.append(Turn(number, duration_ns=sum(places.values()), places=places, sightings=seen))
+    saving = loop.divide(listed, [], True, False, on_device=False).table.filter(function="save")
+    assert saving["recurs"].item() and saving["total_ns"].item() == pytest.approx(
+        6e8 * saving["calls"].item(), rel=0.05
+    )
+
+
 def test_the_training_loaders_workers_are_no_part_of_the_validation_before_them():
     found = each_time_ms(20, {IN_DATA: 430, IN_LOADER_START: 50}, {IN_DATA: 30})
     assert found == {"validation": 80, loop.STARTING_WORKERS: 450}

@@ -24,6 +24,10 @@ PROFILED_RATIO, PROFILED_NS = 10, 200_000_000
 LARGER_INPUT = 1.2
 #: Up to this many calls' time, what comes just before and after an activity is its own.
 EDGE_CALLS = 3
+#: So is this share of it, in its own function. The activity's tables are of its calls, and could not explain more.
+EDGE_SHARE = 0.1
+#: Work that takes this many times as long as the frequent work is other work.
+OTHER_WORK_RATIO = 4
 #: The stretch is cut to whole cycles if it is further than this from them.
 CYCLE_TOLERANCE = 0.02
 _OUTSIDE_MODELS = (IN_CODE, IN_DATA, IN_LOADER_START)
@@ -86,7 +90,9 @@ def divide(
         _name_the_unnamed(divided)
     _keep_only_rare(divided)
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
-    return Loop(_table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS), rare, _core_wait_pct(stepped))
+    seen = Counter(row for each in divided for row in each.times_ns)
+    table = _table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS, seen)
+    return Loop(table, rare, _core_wait_pct(stepped))
 
 
 def _has_activity(turn: Turn) -> bool:
@@ -190,9 +196,10 @@ def _is_activitys(place: str, sighting: Sighting | None, time_ns: float, divided
     """Such as its calls before it was recognised, or adding up its results."""
     if place == "forward":
         return True
+    edge_ns = EDGE_CALLS * divided.times_ns[activity] / divided.calls[activity]
     if sighting:
-        return sighting.is_in_activity
-    return place == IN_CODE and time_ns < EDGE_CALLS * divided.times_ns[activity] / divided.calls[activity]
+        return sighting.is_in_activity and time_ns < max(edge_ns, EDGE_SHARE * divided.times_ns[activity])
+    return place == IN_CODE and time_ns < edge_ns
 
 
 def _is_usual_kind_of_excess(place: str, turn: Turn, usual: _Usual) -> bool:
@@ -259,9 +266,11 @@ def _keep_only_rare(divided: Sequence[_Divided]) -> None:
     in_steps = {row: {id(each) for each in turns[row] if not _has_activity(each.turn)} for row in rare}
     # Frequent work may go by several names, since samples find it in several places.
     is_common = len(set().union(*in_steps.values())) > max(2, 3 * MOST_RARE_SHARE * len(divided))
+    common_ns = statistics.median(each.times_ns[row] for row in rare for each in turns[row]) if is_common else 0
     for row in rare:
         total_ns, count = sum(each.times_ns[row] for each in turns[row]), len(turns[row])
-        is_frequent = len(in_steps[row]) > (count / 2 if is_common else max(1, MOST_RARE_SHARE * len(divided)))
+        is_like_common = total_ns / count < OTHER_WORK_RATIO * common_ns
+        is_frequent = len(in_steps[row]) > (count / 2 if is_like_common else max(1, MOST_RARE_SHARE * len(divided)))
         is_frequent &= row.name != Cause.COMPILING
         if is_frequent or total_ns < LEAST_LOOP_SHARE * whole_ns or (count < 3 and total_ns < count * ONCE_NS):
             for each in turns[row]:
@@ -304,7 +313,7 @@ def _is_cyclic(row: _Row, places: Sequence[int], turns: int) -> bool:
     return max(places[0], turns - 1 - places[-1]) <= 1.5 * _period(places)
 
 
-def _table(divided: Sequence[_Divided], steps_name: str) -> pl.DataFrame:
+def _table(divided: Sequence[_Divided], steps_name: str, seen: Counter[_Row]) -> pl.DataFrame:
     steps = _Row(steps_name, LoopKind.STEPS)
     times_ns: dict[_Row, float] = {steps: sum(each.step_ns for each in divided)}
     calls = Counter({steps: sum(each.turn.has_step for each in divided)})
@@ -312,7 +321,10 @@ def _table(divided: Sequence[_Divided], steps_name: str) -> pl.DataFrame:
         calls.update(each.calls)
         for row, time_ns in each.times_ns.items():
             times_ns[row] = times_ns.get(row, 0) + time_ns
-    rows = [vars(row) | {"rank": 0, "calls": calls[row], "total_ns": round(time)} for row, time in times_ns.items()]
+    rows = [
+        vars(row) | {"rank": 0, "calls": calls[row], "total_ns": round(time), "recurs": row is steps or seen[row] > 1}
+        for row, time in times_ns.items()
+    ]
     return pl.DataFrame(rows, schema=SCHEMAS["loop"])
 
 

@@ -131,6 +131,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "total_ns": pl.Int64,
         "function": pl.String,
         "location": pl.String,
+        "recurs": pl.Boolean,
     },
     "lines": {"location": pl.String, "code": pl.String},
     "modules": {"name": pl.String, "type": pl.String, "parameter_bytes": pl.Int64},

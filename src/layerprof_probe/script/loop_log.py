@@ -24,6 +24,8 @@ INTERVAL_SECONDS = 0.02
 RECENT_TURNS = 15
 #: What has come this often has shown two whole cycles.
 OCCURRENCES = 3
+#: Code between two calls of an activity is other work if it takes this long, and as long as so many calls.
+OTHER_WORK_NS, OTHER_WORK_CALLS = 60_000_000, 10
 #: Each mark holds one of a device's events.
 MOST_TURNS, MOST_MARKS = 5000, 40_000
 
@@ -102,14 +104,23 @@ class LoopLog:
         if activity:
             share = self._turn.shares.setdefault(activity.number, Share())
             self.overdue_ns = None
-            if activity is self._activity:
+            if activity is not self._activity:
+                self._give(self._turn, is_leading=True)
+            elif self._was_interrupted(share):
+                self._give(self._turn)
+            else:
                 self._give(share)
                 del self._glimpses[self._glimpses_kept :]
-            else:
-                self._give(self._turn, is_leading=True)
             self._glimpses_kept = len(self._glimpses)
             share.is_apart |= is_apart
         self._activity = activity
+
+    def _was_interrupted(self, share: Share) -> bool:
+        """By other work since its last call, such as a metric between two passes over validation sets."""
+        self._cut()
+        code_ns = sum(piece.places.get(IN_CODE, 0) for piece in self._waiting)
+        is_long = code_ns > OTHER_WORK_NS and code_ns * share.calls > OTHER_WORK_CALLS * share.duration_ns
+        return share.is_apart and share.calls >= OCCURRENCES and is_long
 
     def mark_device(self) -> None:
         """At each end of a call or a range, so that the device's time goes to the place that launched its work."""

@@ -28,7 +28,7 @@ def sightings(
     for each in glimpses:
         by_place[each.place].append(Sample(each.stack, None, 0, 1))
     for place, samples in by_place.items():
-        functions = Functions(loop, samples)
+        functions = Functions({*loop, *in_activities}, samples)
         counts: Counter[tuple[str, str | None, bool]] = Counter()
         for sample in samples:
             for row in functions.times([sample])[:1]:

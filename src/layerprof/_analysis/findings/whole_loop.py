@@ -28,7 +28,7 @@ def other_activities(diagnosis: Diagnosis, diagnose: Callable[[Recording], list[
         if row["kind"] in (LoopKind.STEPS, LoopKind.INNER_CALLS) or (row["loop_pct"] or 0) < LEAST_PCT:
             continue
         is_compiling = row["name"] == Cause.COMPILING
-        if row["kind"] == LoopKind.RARE and row["calls"] < 2 and row["total_us"] < ONCE_US and not is_compiling:
+        if row["kind"] == LoopKind.RARE and not row["recurs"] and row["total_us"] < ONCE_US and not is_compiling:
             continue
         cost_us = row["total_us"] / loop.step_count(recording)
         inner = list(_scaled(diagnose(own[row["name"]]), row, cost_us)) if row["name"] in own else []

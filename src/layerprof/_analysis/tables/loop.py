@@ -28,6 +28,7 @@ def activities(recording: Recording) -> pl.DataFrame:
     rows = recording["loop"].group_by("name", "kind", maintain_order=True)
     frame = rows.agg(
         pl.col("function", "location").drop_nulls().first(),
+        recurs=pl.col("recurs").fill_null(pl.col("calls") > 1).any(),
         calls=(pl.col("calls").sum() / ranks).ceil().cast(pl.Int64),
         total_us=pl.col("total_ns").sum() / 1000 / ranks,
         duration_us=pl.col("total_ns").sum() / 1000 / pl.col("calls").sum(),
