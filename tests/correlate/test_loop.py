@@ -27,6 +27,16 @@ def test_host_work_costs_what_it_does_with_no_profiler_before_it(exposed_ms):
     assert each_step_ns == pytest.approx(STEP_NS + exposed_ms * 10**5, rel=0.01)
 
 
+def test_hidden_host_work_that_a_profiler_uncovers_adds_nothing_to_the_loop():
+    listed = []
+    for number in range(30):
+        places = {"forward": STEP_NS, IN_CODE: 15_000_000 * (10 <= number <= 20)}
+        listed.append(
+            Turn(number, 10 <= number < 20, True, 0, sum(places.values()), places, host_outside_ns=15_000_000)
+        )
+    assert loop.divide(listed, [], True, False, on_device=True).table["total_ns"].to_list() == [30 * STEP_NS]
+
+
 def each_time_ms(period, extra_ms, leading_ms=None, code_ms=0, seen=()):
     """Once in a period, two calls of another activity take 50 ms, and the turn has `extra_ms` more."""
     listed = []

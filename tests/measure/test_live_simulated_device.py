@@ -222,6 +222,26 @@ def test_rare_work_on_the_device_goes_to_the_place_that_launched_it(cli):
     assert rare["name"] == "rare work in your code" and rare["duration_us"] > 0.95 * 150_000
 
 
+AUGMENTS_ON_THE_DEVICE = """\
+import torch
+
+model, matrix = torch.nn.Linear(4, 4).to("sim"), torch.ones(1, 4, 4, device="sim")
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for x in torch.utils.data.DataLoader(range(16), collate_fn=lambda _: matrix.bmm(matrix)[0]):
+    model(x).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_with_no_tracer_a_loaders_kernels_are_no_wait_for_data(cli):
+    (cli.folder / "train.py").write_text(AUGMENTS_ON_THE_DEVICE)
+    environment = on_device(has_tracer=False, SIM_KERNELS=json.dumps({"addmm": 40_000, "bmm": 60_000}))
+    cli("record", "--no-report", "--steps", 10, "-o", "p.lprof", "train.py", environment=environment)
+    profile = layerprof.load(cli.folder / "p.lprof")
+    assert summary(profile)["code_us"] > 0.95 * 60_000
+    assert "waiting for data" not in profile.table("findings")["finding"]
+
+
 def test_slow_workers_are_the_first_finding(cli):
     profile, _ = recorded(cli, "workers=4", "load=0.25", "steps=24", options=["--steps", 10])
     assert_planted(profile)

@@ -3,11 +3,21 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, Activity, Cause, Share, Sighting, Turn
+from layerprof_probe.protocol.messages import (
+    IN_CODE,
+    IN_DATA,
+    IN_LOADER_START,
+    OUTSIDE_MODELS,
+    Activity,
+    Cause,
+    Share,
+    Sighting,
+    Turn,
+)
 
 from .._model.schema import SCHEMAS, LoopKind
 
@@ -30,7 +40,6 @@ EDGE_SHARE = 0.1
 OTHER_WORK_RATIO = 4
 #: The stretch is cut to whole cycles if it is further than this from them.
 CYCLE_TOLERANCE = 0.02
-_OUTSIDE_MODELS = (IN_CODE, IN_DATA, IN_LOADER_START)
 _PLACES = {
     IN_CODE: "your code",
     IN_DATA: "loading data",
@@ -79,6 +88,10 @@ def divide(
     if not stepped:
         return Loop(pl.DataFrame(schema=SCHEMAS["loop"]), set(), None)
     usual = _Usual(stepped, has_workers)
+    if on_device:
+        # A profiler leaves the device's queue empty for the next turn too.
+        profiled = {turn.number for turn in turns if turn.is_profiled}
+        turns = [replace(turn, is_profiled=turn.is_profiled or turn.number - 1 in profiled) for turn in turns]
     divided = [_Divided(turn, usual.unprofiled_ns(turn)) for turn in turns]
     _add_activities(divided, activities)
     for each in divided:
@@ -106,6 +119,7 @@ class _Usual:
         self.has_workers = has_workers
         self.duration_ns = statistics.median(turn.duration_ns for turn in plain)
         self.input_size = statistics.median(turn.input_size for turn in plain)
+        self.host_outside_ns = statistics.median(turn.host_outside_ns or 0 for turn in plain)
         names = {place for turn in turns for place in turn.places}
         self.places = {name: statistics.median(turn.places.get(name, 0) for turn in plain) for name in names}
         scatter_ns = statistics.median(abs(turn.duration_ns - self.duration_ns) for turn in plain)
@@ -116,10 +130,14 @@ class _Usual:
         if not turn.is_profiled or not turn.has_step:
             return turn.duration_ns
         excess = self.excess_by_place(turn)
-        in_models_ns = sum(time for place, time in excess.items() if place not in _OUTSIDE_MODELS)
+        in_models_ns = sum(time for place, time in excess.items() if place not in OUTSIDE_MODELS)
         if in_models_ns > PROFILED_RATIO * self.duration_ns + PROFILED_NS:
             return turn.duration_ns
         outside_ns = sum(excess.values()) - in_models_ns
+        if turn.host_outside_ns is not None and not turn.shares:
+            # The host's usual work shows when the device's queue is empty, and is hidden otherwise.
+            on_host_ns = min(outside_ns, turn.host_outside_ns - self.host_outside_ns)
+            outside_ns = max(on_host_ns, outside_ns - self.host_outside_ns)
         is_slowed_only = outside_ns < self.rare_from_ns + in_models_ns and not turn.shares
         return self.duration_ns + (0 if is_slowed_only else outside_ns)
 
@@ -165,7 +183,7 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
     apart = [row for row in divided.times_ns if row.kind is LoopKind.CALLS]
     activity = max(apart, key=divided.times_ns.__getitem__, default=None)
     if turn.is_profiled and sum(places.values()) > 2 * excess_ns:
-        places = {place: time for place, time in places.items() if place in _OUTSIDE_MODELS}
+        places = {place: time for place, time in places.items() if place in OUTSIDE_MODELS}
     whole_ns = sum(places.values()) or 1
     places = {place: excess_ns * time_ns / whole_ns for place, time_ns in places.items()}
     if activity:
@@ -243,7 +261,7 @@ def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
         turn = each.turn
         if turn.is_profiled or any(share.profiled_calls for share in turn.shares.values()):
             last_profiled = place
-        for function in {sighting.function for sighting in turn.sightings if sighting.place in _OUTSIDE_MODELS}:
+        for function in {sighting.function for sighting in turn.sightings if sighting.place in OUTSIDE_MODELS}:
             if last_profiled >= last_seen.get(function, 0):
                 disturbed.append((function, each))
             else:

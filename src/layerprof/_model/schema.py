@@ -122,6 +122,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "within": pl.String,
         "hottest_line": pl.String,
         "host_ns": pl.Int64,
+        "launched_ns": pl.Int64,
     },
     "loop": {
         "rank": pl.Int32,

@@ -281,6 +281,8 @@ class RangeTime:
     hottest_line: str | None = None
     #: Where the other times are on a device's clock, the duration on the host's.
     host_ns: int | None = None
+    #: There too, the part of `self_ns` in which the device was still running what the range itself had launched.
+    launched_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -325,6 +327,7 @@ class Cause(str, Enum):
 
 #: Where a turn's time can be, besides the phases of models.
 IN_CODE, IN_DATA, IN_LOADER_START = "code", "data", "loader start"
+OUTSIDE_MODELS = (IN_CODE, IN_DATA, IN_LOADER_START)
 
 
 @dataclass
@@ -360,8 +363,9 @@ class Turn:
     """All of the script's time from the end of one step to the end of the next."""
 
     number: int
-    #: Whether a profiler slowed its models. The last turn may have only other activities, and no step.
+    #: Whether a profiler slowed its models, or our own work let a device's queue run down.
     is_profiled: bool = False
+    #: The last turn may have only other activities.
     has_step: bool = True
     input_size: int = 0
     #: Without the other activities: in all, and by phase or other place.
@@ -373,6 +377,8 @@ class Turn:
     #: The part of `places` that came before the first call of an activity.
     leading: dict[str, int] = field(default_factory=dict)
     sightings: list[Sighting] = field(default_factory=list)
+    #: Where the other times are on a device's clock, the host's own time outside models.
+    host_outside_ns: int | None = None
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,10 @@ class Clock:
     def between(self, start_ns: int, end_ns: int) -> int:
         return max(end_ns, self.busy_until(end_ns)) - max(start_ns, self.busy_until(start_ns))
 
+    def launched_ns(self, start_ns: int, end_ns: int) -> int:
+        """The work that was launched in between, as far as the host did not wait for it."""
+        return max(0, self.busy_until(end_ns) - max(end_ns, self.busy_until(start_ns)))
+
     def busy_until(self, host_ns: int) -> int:
         """With what had been marked by then."""
         return self._reached_ns[bisect_right(self._host_ns, host_ns)]
@@ -74,6 +78,9 @@ def retimed(on_host: StepTimes, stretches: Sequence[Stretch], clock: Clock) -> S
     times = StepTimes({key: replace(each, duration_ns=0, self_ns=0, host_ns=each.duration_ns) for key, each in ranges})
     for stretch in stretches:
         times.add(clock.between(stretch.start_ns, stretch.end_ns), stretch.ranges, stretch.is_in_model)
+        if stretch.ranges and not stretch.is_in_model:
+            innermost = times.of(stretch.ranges[-1])
+            innermost.launched_ns = (innermost.launched_ns or 0) + clock.launched_ns(stretch.start_ns, stretch.end_ns)
     return times
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from types import CodeType
 
 from .. import machine
-from ..protocol.messages import IN_CODE, Cause, Share, Turn
+from ..protocol.messages import IN_CODE, OUTSIDE_MODELS, Cause, Share, Turn
 from .activities import Activity
 from .device_time import Device, Mark, queued_mark, read_marks
 from .sampler import Stack
 from .sightings import Glimpse, sightings
-from .step_timer import StepTimer
+from .step_timer import BRIEF_NS, StepTimer
 
 #: A turn is overdue from this many times the usual one, and this much more.
 OVERDUE_RATIO, OVERDUE_NS = 1.5, 5_000_000
@@ -160,6 +160,8 @@ class LoopLog:
             return
         self._give(turn)
         turn.input_size = input_size
+        if self._device:
+            turn.host_outside_ns = sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)
         if self._core_wait_ns is not None and not turn.shares:
             turn.causes[Cause.NO_CORE] = (machine.core_wait_ns() or 0) - self._core_wait_ns
         if self._recent and not turn.is_profiled and turn.duration_ns > self._overdue_after_ns():
@@ -215,6 +217,8 @@ class LoopLog:
             first, last = (max(each.host_ns, each.reached_ns) for each in (before, mark))
             script_ns = sum(piece.places.values())
             ours_ns = mark.host_ns - before.host_ns - script_ns
+            if ours_ns > BRIEF_NS and isinstance(piece.owner, Turn):
+                piece.owner.is_profiled = True
             # Our own work costs nothing while the device has a backlog.
             lag_ns = min(first - before.host_ns, last - mark.host_ns)
             on_device_ns = max(0, last - first - max(0, ours_ns - lag_ns))

@@ -40,6 +40,8 @@ MOSTLY_IDLE_PCT, PART_OF_IDLE_PCT = 50, 20
 KEPT_WORKERS_SHARE = 0.7
 #: A fused Adam reads four values for each weight and writes three, and takes at least this share of the unfused time.
 FUSED_PASSES, FUSED_SHARE = 7, 0.3
+#: Less of the user's code than this may go unnamed only because samples are too few.
+UNNAMED_US, UNNAMED_PCT = 5000, 20
 
 
 def too_many_threads(diagnosis: Diagnosis) -> None:
@@ -93,6 +95,10 @@ def outside_models(diagnosis: Diagnosis) -> None:
                 .item()
             )
             diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, self_us, None, WAITING_PCT, remedy, gain_us, line)
+        elif name == UNNAMED and diagnosis.manifest.is_script and self_us > UNNAMED_US and not is_model_unseen:
+            seen = evidence.time_in_unnamed_code(pct, diagnosis.basis, diagnosis.manifest.upper_bounds)
+            remedy = advice.to_mark_ranges(diagnosis.recording)
+            diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, None, UNNAMED_PCT, remedy)
         elif name != UNNAMED and not is_model_unseen:
             if diagnosis.manifest.upper_bounds:
                 seen = evidence.time_outside_models_on_device(pct, diagnosis.basis, name)

@@ -68,7 +68,7 @@ def marked_ranges(recording: Recording) -> pl.DataFrame:
             self_ns=pl.when(is_known.all()).then((pl.col("free") - pl.col("inner_free")).clip(0).sum()),
             device_ns=pl.col("device_ns").filter(is_outermost).sum() if recording.manifest.on_accelerator else None,
         )
-        .with_columns(location=None, within=None, hottest_line=None, host_ns=None)
+        .with_columns(location=None, within=None, hottest_line=None, host_ns=None, launched_ns=None)
         .cast(pl.Schema(SAMPLES))
     )
 

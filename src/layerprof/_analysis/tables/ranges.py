@@ -32,7 +32,7 @@ RANGE_COLUMNS = [
 _KEY = ["name", "kind", "location", "within"]
 #: Sampled time is not divided among functions if the script's own kernels come to more than this share of it.
 WAITING_SHARE = 0.2
-_TIMES = ("duration", "self", "device", "host")
+_TIMES = ("duration", "self", "device", "host", "launched")
 
 
 def ranges(recording: Recording) -> Table:
@@ -145,7 +145,14 @@ def _timed(recording: Recording) -> pl.DataFrame:
         else marked.filter("in_module").select("name", "self_us", "in_module")
     )
     timed = timed.update(better, on="name")
-    return _without_own_kernels(recording, timed) if has_device_clock(recording) else timed
+    return _without_own_kernels(recording, timed) if has_device_clock(recording) else _without_loaders_kernels(timed)
+
+
+def _without_loaders_kernels(timed: pl.DataFrame) -> pl.DataFrame:
+    """With no tracer, what a loader runs on the device counts with the script's other operators. It is no wait."""
+    moved = pl.when(kind=RangeKind.DATA).then("launched_us").fill_null(0).clip(0, pl.col("self_us"))
+    change = pl.when(name=UNNAMED).then(moved.sum()).otherwise(-moved)
+    return timed.with_columns(pl.col("self_us", "duration_us") + change)
 
 
 def _without_own_kernels(recording: Recording, timed: pl.DataFrame) -> pl.DataFrame:
@@ -180,6 +187,7 @@ def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming
         "duration_us",
         "device_us",
         "host_us",
+        "launched_us",
         "hottest_line",
         "in_module",
         self_us=pl.when("is_known").then("self_us"),

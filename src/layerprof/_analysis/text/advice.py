@@ -124,7 +124,7 @@ def for_pauses(recording: Recording, is_one_step: bool, range_name: str | None, 
 
 def to_mark_ranges(recording: Recording) -> Advice:
     otherwise = "Mark the parts of the loop as ranges, and record it again."
-    return Advice(how_to_capture(recording, Missing.RANGES, otherwise))
+    return Advice(otherwise if recording.manifest.is_script else how_to_capture(recording, Missing.RANGES, otherwise))
 
 
 def with_larger_batch(advice: Advice) -> Advice:

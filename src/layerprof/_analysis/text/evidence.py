@@ -94,6 +94,12 @@ def time_outside_models_on_device(pct: float, basis: Basis, range_name: str) -> 
 
 
 @note
+def time_in_unnamed_code(pct: float, basis: Basis, may_be_operators: bool) -> str:
+    what = "your code, or in operators that it runs outside models" if may_be_operators else "your code"
+    return f"{_share(pct, basis)} is in {what}. The sampled steps do not show in which function."
+
+
+@note
 def time_in_activity(
     pct: float, activity: str, calls: int, each_us: float, function: str | None, line: str | None
 ) -> str:

@@ -27,6 +27,8 @@ from . import memory_notes, missing
 
 #: From this share of a step, the wait for one rank is worth a line.
 STRAGGLING = 0.03
+#: Where layers' times are upper bounds, this share of a step that they leave is worth a line too.
+NOTABLE_REST = 0.05
 MOST_ACTIVITIES = 4
 #: A figure that is known for less of the time than this is only a lower bound.
 MOSTLY_KNOWN_PCT = 80
@@ -252,6 +254,10 @@ def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
         )
     for kind, time in step_parts(recording).items():
         yield _of_part(recording, found, kind, time)
+    if recording.manifest.upper_bounds and found.latency_us:
+        rest_us = found.latency_us - sum(step_parts(recording).values())
+        if rest_us > NOTABLE_REST * found.latency_us:
+            yield Figure(FigureKind.REMAINDER, f"at least {duration(rest_us)}", "in models, between their layers")
     yield from _of_device(recording.manifest, found)
     if waiting := straggler_figure(recording):
         yield waiting
