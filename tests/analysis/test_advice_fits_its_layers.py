@@ -77,3 +77,13 @@ def test_converting_weights_on_a_gpu_counts_by_its_kernel_and_not_by_its_launch(
     events += [event("cpu_op", "aten::mm", 85, 14, **{"Input Dims": [[8, 512], [512, 2048]]}), launch(86, 2)]
     events += [kernel("copy", 6, kernel_us, 1), kernel("gemm", 90 + kernel_us, 4000 if kernel_us < 100 else 400, 2)]
     assert ("weights converted in every call" in load(tmp_path, events).table("findings")["finding"]) == is_found
+
+
+@pytest.mark.parametrize(("wide_us", "stated_us"), [(5, None), (1000, 1000)])
+def test_one_float32_kernel_does_not_make_all_matmuls_float32(tmp_path, wide_us, stated_us):
+    events = [launch(0, 1), kernel("cutlass_80_simt_sgemm_128x32", 1, wide_us, 1)]
+    for at in range(4):
+        events += [launch(2 + 2 * at, 2 + at), kernel("xmma_gemm_f16f16", 1 + wide_us + 500 * at, 500, 2 + at)]
+    profile = load(tmp_path, events, **V100)
+    found = profile.table("findings").filter(finding="float32 products")["cost_us"].to_list()
+    assert found == ([pytest.approx(stated_us, rel=0.07)] if stated_us else [])

@@ -26,7 +26,7 @@ def test_the_straggler_is_the_rank_that_is_waited_for(tmp_path):
         ("all_reduce", 1, 1, 10**6, 100, 0, 100, 15),
         ("all_reduce", 2, 1, 10**6, 500, 400, 500, 3),
     ]
-    assert "rank 1  (each other rank waits 550 µs a step for it; only 3 of the job's 4 ranks" in repr(profile)
+    assert "rank 1  (the others wait 550 µs a step for it, on average; only 3 of the job's 4 ranks" in repr(profile)
     assert "rank 1" in profile.table("findings").filter(finding="straggler")["evidence"].item()
 
 

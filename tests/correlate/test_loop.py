@@ -4,8 +4,9 @@ import pytest
 
 from layerprof._correlate import loop
 from layerprof_probe.protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, Activity, Share, Sighting, Turn
+from layerprof_probe.script.device_time import Clock, Mark
 from layerprof_probe.script.sampler import Frame
-from layerprof_probe.script.sightings import Glimpse, sightings
+from layerprof_probe.script.sightings import Glimpse, sightings, with_device_idle
 
 STEP_NS = 20_000_000
 
@@ -92,5 +93,14 @@ def test_two_functions_share_a_turn_and_an_activity_keeps_its_first_batch():
 )
 def test_a_function_is_named_only_on_enough_samples(counts, shares):
     stacks = [(Frame(function.__code__, 1),) for function in (turns, each_time_ms)]
-    glimpses = [Glimpse(0, IN_CODE, stack) for stack, count in zip(stacks, counts, strict=True) for _ in range(count)]
-    assert {each.function: each.share for each in sightings(glimpses, 1, (), ())} == shares
+    pairs = zip(stacks, counts, strict=True)
+    glimpses = [Glimpse(0, 4_000_000, IN_CODE, stack) for stack, count in pairs for _ in range(count)]
+    assert {each.function: each.share for each in sightings(glimpses, 4_000_000, (), ())} == shares
+
+
+def test_a_function_that_waits_for_the_device_gets_none_of_the_work_after_it():
+    waiting, saving = ((Frame(function.__code__, 1),) for function in (turns, each_time_ms))
+    ends_ms = range(10, 301, 10)
+    glimpses = [Glimpse(end * 10**6, 10**7, IN_CODE, waiting if end <= 200 else saving) for end in ends_ms]
+    idle = with_device_idle(glimpses, Clock([Mark(0, 0, None, reached_ns=200 * 10**6)]))
+    assert [(each.function, each.share) for each in sightings(idle, 0, (), ())] == [("each_time_ms", 1)]

@@ -72,7 +72,7 @@ def test_a_gpu_trace_opens_with_busy_and_idle_time(tab, report_of):
 
 def test_ranks_open_with_the_straggler(tab, report_of):
     tab.open(report_of("ranks"))
-    assert lead(tab).startswith("The straggler is rank 2: each other rank waits 5.47 ms")
+    assert lead(tab).startswith("The straggler is rank 2: the others wait 5.47 ms")
     assert "rank 2 straggler" in tab.figure("Each rank").inner_text()
     slowest = tab.figure("Slowest layers").inner_text()
     assert "no launch" not in slowest and "94.8 µs of device work is in no layer" in slowest

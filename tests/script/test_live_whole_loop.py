@@ -35,6 +35,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(machine, "core_wait_ns", lambda: None)
     # Its samples go by real time.
     monkeypatch.setattr(lookout, "INTERVAL_SECONDS", 1000)
+    monkeypatch.setattr(lookout, "OVERDUE_SECONDS", 1000)
     # Each look would walk all that pytest holds.
     monkeypatch.setattr(Watch, "_look", lambda *_: None)
     return own

@@ -8,9 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..loading.frames import running_frames
-from .loop_log import INTERVAL_SECONDS, LoopLog
+from .loop_log import LoopLog
 from .sampler import stack_of
 from .step_timer import StepTimer
+
+#: It wakes this often, and more often in an overdue turn. Each waking holds the loop up for tens of microseconds.
+INTERVAL_SECONDS, OVERDUE_SECONDS = 0.02, 0.004
+#: After so many samples, a turn is long enough for the usual interval.
+MOST_QUICK_SAMPLES = 50
 
 
 class Lookout:
@@ -18,7 +23,7 @@ class Lookout:
         """`current` gives the log of the loop that is being followed, and its thread."""
         self._timer, self._current = timer, current
         self._is_on = False
-        #: Called at each waking.
+        #: Called at the usual interval.
         self.others: list[Callable[[], None]] = []
 
     @contextmanager
@@ -32,11 +37,25 @@ class Lookout:
             self._is_on = False
 
     def _run(self) -> None:
+        others_ns, quick_samples = 0, 0
         while self._is_on:
-            time.sleep(INTERVAL_SECONDS)
-            log, thread = self._current()
+            time.sleep(self._seconds_to_sleep() if quick_samples < MOST_QUICK_SAMPLES else INTERVAL_SECONDS)
+            (log, thread), now_ns = self._current(), self._timer.clock()
             overdue_ns = log.overdue_ns if log else None
-            if log and overdue_ns is not None and self._timer.is_running and self._timer.clock() > overdue_ns:
+            if log and overdue_ns is not None and self._timer.is_running and now_ns > overdue_ns:
                 log.add_stack(stack_of(running_frames(thread)))
-            for other in self.others:
-                other()
+                quick_samples += 1
+            else:
+                quick_samples = 0
+            if time.monotonic_ns() > others_ns:
+                others_ns = time.monotonic_ns() + round(1e9 * INTERVAL_SECONDS)
+                for other in self.others:
+                    other()
+
+    def _seconds_to_sleep(self) -> float:
+        """Until the turn is overdue."""
+        log = self._current()[0]
+        overdue_ns = log.overdue_ns if log else None
+        if overdue_ns is None:
+            return INTERVAL_SECONDS
+        return min(INTERVAL_SECONDS, max(OVERDUE_SECONDS, (overdue_ns - self._timer.clock()) / 1e9))

@@ -11,15 +11,13 @@ from types import CodeType
 from .. import machine
 from ..protocol.messages import IN_CODE, OUTSIDE_MODELS, Cause, Share, Turn
 from .activities import Activity
-from .device_time import Device, Mark, queued_mark, read_marks
+from .device_time import Clock, Device, Mark, queued_mark, read_marks
 from .sampler import Stack
-from .sightings import Glimpse, sightings
+from .sightings import Glimpse, sightings, with_device_idle
 from .step_timer import BRIEF_NS, StepTimer
 
 #: A turn is overdue from this many times the usual one, and this much more.
 OVERDUE_RATIO, OVERDUE_NS = 1.5, 5_000_000
-#: An overdue turn is sampled this often. Each waking takes the interpreter from the loop for some tens of microseconds.
-INTERVAL_SECONDS = 0.02
 #: The usual turn is the median of the last so many.
 RECENT_TURNS = 15
 #: What has come this often has shown two whole cycles.
@@ -66,6 +64,8 @@ class LoopLog:
         self.overdue_ns: int | None = None
         #: Another thread adds to this while a turn is overdue.
         self._glimpses: list[Glimpse] = []
+        #: The time up to which they, or the other activities, account for the turn.
+        self._seen_until_ns = 0
         #: How many of them came before the latest call of another activity.
         self._glimpses_kept = 0
         self._timer, self._device = timer, device
@@ -76,7 +76,7 @@ class LoopLog:
         self._pieces_read = 0
         #: Those whose owner is not yet known.
         self._waiting: list[_Piece] = []
-        self._sampled: list[tuple[Turn, list[Glimpse], float]] = []
+        self._sampled: list[tuple[Turn, list[Glimpse], int]] = []
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
         self._slow_turns = 0
         self._core_wait_ns: int | None = None
@@ -94,7 +94,7 @@ class LoopLog:
         if self._turn is not None or not self.turns or self.turns[-1].number != number - 1:
             self._give(None)
         self._turn, self._activity, self._glimpses = Turn(number), None, []
-        self._core_wait_ns = machine.core_wait_ns()
+        self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.clock()
         self.overdue_ns = self._timer.clock() + self._overdue_after_ns() if self._recent else None
 
     def begin_call(self, activity: Activity | None, is_apart: bool) -> None:
@@ -144,11 +144,13 @@ class LoopLog:
             share.profiled_calls += 1
         self._is_profiled = False
         # If this was its last call, whatever follows is not the usual beginning of a turn.
-        self.overdue_ns = self._timer.clock()
+        self.overdue_ns = self._seen_until_ns = self._timer.clock()
 
     def add_stack(self, stack: Stack) -> None:
         """Of an overdue turn."""
-        self._glimpses.append(Glimpse(self._timer.clock(), self._timer.place, stack))
+        now_ns = self._timer.clock()
+        self._glimpses.append(Glimpse(now_ns, now_ns - self._seen_until_ns, self._timer.place, stack))
+        self._seen_until_ns = now_ns
 
     def add(self, cause: Cause, elapsed_ns: int) -> None:
         if self._turn and self._activity is None:
@@ -177,9 +179,10 @@ class LoopLog:
     def finished(self, loop: Collection[CodeType], activities: Sequence[Activity]) -> list[Turn]:
         """With the activities that came after the last step. It waits for a device."""
         self._move_to_device_clock()
-        for turn, glimpses, usual_samples in self._sampled:
+        clock = Clock([piece.mark for piece in self._pieces if piece.mark])
+        for turn, glimpses, usual_ns in self._sampled:
             in_activities = {code for number in turn.shares for code in activities[number].functions}
-            turn.sightings = list(sightings(glimpses, usual_samples, loop, in_activities))
+            turn.sightings = list(sightings(with_device_idle(glimpses, clock), usual_ns, loop, in_activities))
         self._sampled.clear()
         if self._turn and self._turn.shares:
             return [*self.turns, replace(self._turn, has_step=False, duration_ns=0, places={}, leading={}, causes={})]
@@ -187,10 +190,13 @@ class LoopLog:
 
     def _keep_glimpses(self, turn: Turn) -> None:
         """After another activity, the turn ends with the work of a usual one, which is no cause of its length."""
-        usual_ns = statistics.median(self._recent)
-        until_ns = self._timer.paused_ns - usual_ns if turn.shares else self._timer.clock()
-        kept = [each for each in self._glimpses if each.time_ns <= until_ns]
-        self._sampled.append((turn, kept, usual_ns / 1e9 / INTERVAL_SECONDS))
+        usual_ns = round(statistics.median(self._recent))
+        if turn.shares:
+            kept = [each for each in self._glimpses if each.time_ns <= self._timer.paused_ns - usual_ns]
+            self._sampled.append((turn, kept, 0))
+        else:
+            first, *others = self._glimpses
+            self._sampled.append((turn, [first._replace(span_ns=max(1, first.span_ns - usual_ns)), *others], usual_ns))
 
     def _cut(self) -> None:
         if places := self._timer.take_places():

@@ -8,34 +8,50 @@ from types import CodeType
 from typing import NamedTuple
 
 from ..protocol.messages import Sighting
+from .device_time import Clock
 from .functions import Functions
 from .sampler import Sample, Stack
 
-#: Two functions share a turn's time only if each has this many samples more than a usual turn would.
-CLEAR_SAMPLES = 3
+#: Two functions share a turn's time only if each has this much more than a usual turn could give it.
+CLEAR_NS = 12_000_000
 
 
 class Glimpse(NamedTuple):
     time_ns: int
+    #: The time before it that it stands for.
+    span_ns: int
     place: str
     stack: Stack
 
 
+def with_device_idle(glimpses: Sequence[Glimpse], clock: Clock) -> Sequence[Glimpse]:
+    """A function that only waits for a device is not the cause. Work that the device hides whole keeps its name."""
+    idle = [
+        each._replace(span_ns=min(each.span_ns, each.time_ns - clock.busy_until(each.time_ns))) for each in glimpses
+    ]
+    idle = [each for each in idle if each.span_ns > 0]
+    return idle if sum(each.span_ns for each in idle) > CLEAR_NS else glimpses
+
+
 def sightings(
-    glimpses: Sequence[Glimpse], usual_samples: float, loop: Collection[CodeType], in_activities: Collection[CodeType]
+    glimpses: Sequence[Glimpse], usual_ns: int, loop: Collection[CodeType], in_activities: Collection[CodeType]
 ) -> Iterator[Sighting]:
     by_place: dict[str, list[Sample]] = defaultdict(list)
     for each in glimpses:
-        by_place[each.place].append(Sample(each.stack, None, 0, 1))
+        by_place[each.place].append(Sample(each.stack, None, 0, each.span_ns))
     for place, samples in by_place.items():
         functions = Functions({*loop, *in_activities}, samples)
+        times_ns: Counter[tuple[str, str | None, bool]] = Counter()
         counts: Counter[tuple[str, str | None, bool]] = Counter()
         for sample in samples:
             for row in functions.times([sample])[:1]:
-                counts[row.name, row.hottest_line, any(frame.code in in_activities for frame in sample.stack)] += 1
-        clear = {key: count for key, count in counts.items() if count >= CLEAR_SAMPLES + usual_samples}
+                key = (row.name, row.hottest_line, any(frame.code in in_activities for frame in sample.stack))
+                times_ns[key] += sample.duration_ns
+                counts[key] += 1
+        # A single sample may have come after the slow part.
+        seen = {key: time_ns for key, time_ns in times_ns.items() if counts[key] > 1}
+        clear = {key: time_ns for key, time_ns in seen.items() if time_ns >= CLEAR_NS + usual_ns}
         if len(clear) < 2:
-            # A single sample may have come after the slow part.
-            clear = {key: count for key, count in counts.items() if count > max(1, len(samples) / 2)}
-        for (name, line, is_in_activity), count in clear.items():
-            yield Sighting(place, name, line, count / sum(clear.values()), is_in_activity)
+            clear = {key: time_ns for key, time_ns in seen.items() if 2 * time_ns > sum(times_ns.values())}
+        for (name, line, is_in_activity), time_ns in clear.items():
+            yield Sighting(place, name, line, time_ns / sum(clear.values()), is_in_activity)

@@ -3,8 +3,8 @@
 import polars as pl
 
 from ..._costs import peaks
-from ..._model.categories import PRODUCTS
-from ..._model.kernel_names import FLOAT32_PRODUCT
+from ..._model import kernel_names
+from ..._model.categories import PRODUCTS, category
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import LESS_WORK
 from ..._model.topics import FindingKind
@@ -30,6 +30,9 @@ MOST_GAIN = 16
 USUAL_SHARE_OF_PEAK = 0.5
 #: Up to this many tokens in a step, decoding reads weights for longer than it computes, on any GPU.
 FEW_TOKENS = 64
+#: A layer with less of its time than this in float32 is left to other findings.
+LEAST_WIDE_SHARE = 0.2
+_WIDE = ["float32", "tf32"]
 
 
 def emulated(diagnosis: Diagnosis) -> None:
@@ -96,14 +99,29 @@ def float32_products(diagnosis: Diagnosis) -> None:
     faster_type = diagnosis.situation.fast_half
     if not diagnosis.manifest.on_accelerator or not faster_type:
         return
-    is_wide = pl.col("precision").is_in(["float32", "tf32"]) & pl.col("category").is_in(PRODUCTS)
-    parts = by_category(diagnosis.recording, diagnosis.layers)
-    is_whole = pl.col("layer").is_unique()
-    runs_wide = diagnosis.running(FLOAT32_PRODUCT, SpanKind.KERNEL) & (is_whole | pl.col("category").is_in(PRODUCTS))
-    layers = parts.filter(is_wide | runs_wide)
+    # A row of kernels that are grouped by their names may have several precisions.
+    is_wide = pl.col("precision").is_in(_WIDE) & pl.col("category").is_in(PRODUCTS) & ~pl.col("inferred")
+    known = by_category(diagnosis.recording, diagnosis.layers).filter(is_wide)
+    others = diagnosis.layers.join(known, on="layer", how="anti")
+    layers = pl.concat([known, _in_wide_kernels(diagnosis, others)])
     if diagnosis.pct_of(layers) >= LARGE_PCT:
         seen = evidence.time_in_float32(diagnosis.pct_of(layers), diagnosis.basis, faster_type)
         diagnosis.claim(FindingKind.FLOAT32_PRODUCTS, seen, _most_saved_us(diagnosis, layers), layers)
+
+
+def _in_wide_kernels(diagnosis: Diagnosis, layers: pl.DataFrame) -> pl.DataFrame:
+    """The layers with only that part of their time which kernels' names show to be float32 products."""
+    kernels = diagnosis.recording["spans"].select("kind", "layer", "name", "duration_ns").filter(kind=SpanKind.KERNEL)
+    times = kernels.group_by("layer", "name").agg(pl.col("duration_ns").sum())
+    wide = [
+        name
+        for name in times["name"].unique().drop_nulls()
+        if kernel_names.precision(name) in _WIDE and category(kernel_names.family(name) or "") in PRODUCTS
+    ]
+    wide_ns = pl.col("duration_ns").filter(pl.col("name").is_in(wide)).sum()
+    shares = times.group_by("layer").agg(wide_share=wide_ns / pl.col("duration_ns").sum().clip(1))
+    parts = layers.join(shares.filter(pl.col("wide_share") > LEAST_WIDE_SHARE), on="layer", maintain_order="left")
+    return parts.with_columns(pl.col("duration_us") * pl.col("wide_share")).drop("wide_share")
 
 
 def _most_saved_us(diagnosis: Diagnosis, layers: pl.DataFrame) -> float:
@@ -159,16 +177,16 @@ def below_roof(diagnosis: Diagnosis) -> None:
 
 
 def _distinct(layers: pl.DataFrame) -> int:
-    """A layer has a row for each phase."""
-    return int(layers.group_by("phase").len().select(pl.col("len").max()).item())
+    """A layer has a row for each phase, and another if it is computed again."""
+    return int(layers.group_by("phase", "recomputed").len().select(pl.col("len").max()).item())
 
 
 def where_the_time_is(diagnosis: Diagnosis) -> None:
     """No fault, but the largest kind of work that is left. It has a cost only where a lower precision could win one."""
     parts = by_category(diagnosis.recording, diagnosis.layers)
-    category = most_time(parts, "category")
-    layers = parts.filter(pl.col("category") == category) if category else parts
-    precision = most_time(layers, "precision") if category in PRODUCTS else None
+    largest = most_time(parts, "category")
+    layers = parts.filter(pl.col("category") == largest) if largest else parts
+    precision = most_time(layers, "precision") if largest in PRODUCTS else None
     if precision:
         layers = layers.filter((pl.col("precision") == precision).fill_null(True))
     pct = diagnosis.pct_of(layers)
@@ -179,7 +197,7 @@ def where_the_time_is(diagnosis: Diagnosis) -> None:
     bound, roof_pct = _on_roofline(layers)
     unknown = _what_is_unknown(diagnosis, layers, roof_pct)
     seen = evidence.time_in_category(
-        pct, diagnosis.basis, category or "other", precision, types, bound, roof_pct, unknown
+        pct, diagnosis.basis, largest or "other", precision, types, bound, roof_pct, unknown
     )
     remedy, cost_us = diagnosis.advice(FindingKind.WHERE_THE_TIME_IS, layers), None
     if precision == "float32" and remedy is not LESS_WORK and pct >= MOST_PCT:

@@ -148,13 +148,15 @@ def all_layers(recording: Recording) -> pl.DataFrame:
 
 
 def _precision_by_names(recording: Recording, layers: pl.DataFrame) -> pl.Expr:
-    """For matmuls and convolutions with no shapes: what their type says, or their longest kernel."""
+    """For matmuls and convolutions with no shapes: what their type says, or most of their kernels' time."""
     is_unknown = pl.col("precision").is_null() & pl.col("category").is_in(PRODUCTS)
     wanted = pl.col("layer").is_in(layers.filter(is_unknown)["layer"].implode())
     kernels = recording["spans"].select("kind", "layer", "name", "duration_ns").filter(wanted, kind=SpanKind.KERNEL)
-    longest = kernels.group_by("layer").agg(pl.col("name").get(pl.col("duration_ns").fill_null(0).arg_max()))
-    found = per_value(longest["name"].cast(pl.String), kernel_names.precision)
-    of_kernel = pl.col("layer").replace_strict(longest["layer"], found, default=None, return_dtype=pl.String)
+    times = kernels.group_by("layer", "name").agg(pl.col("duration_ns").sum())
+    times = times.with_columns(found=per_value(times["name"].cast(pl.String), kernel_names.precision))
+    times = times.group_by("layer", "found").agg(pl.col("duration_ns").sum())
+    most = times.sort("duration_ns", "found").unique("layer", keep="last")
+    of_kernel = pl.col("layer").replace_strict(most["layer"], most["found"], default=None, return_dtype=pl.String)
     if recording["totals"].height:
         of_kernel = pl.lit(per_value(layers["type"], kernel_names.precision))
     in_integers = pl.col("type").str.contains(QUANTISED) & pl.col("dtype").is_in(["int8", "uint8"])

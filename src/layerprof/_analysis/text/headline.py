@@ -165,7 +165,7 @@ def straggler_figure(recording: Recording) -> Figure | None:
     if last is None:
         return None
     ranks, size_of_job = summary.figures(recording).ranks, recording.manifest.world_size or 0
-    detail = f"each other rank waits {duration(last.wait_us)} a step for it"
+    detail = f"the others wait {duration(last.wait_us)} a step for it, on average"
     if size_of_job > ranks:
         detail += f"; only {ranks} of the job's {size_of_job} ranks were given"
     return Figure(FigureKind.STRAGGLER, f"rank {last.rank}", detail)

@@ -164,7 +164,7 @@ def rank_works_longer(rank: int, ratio: float) -> str:
 
 @warning
 def layers_overlap() -> str:
-    return "Layers ran at the same time, on several threads or streams, so their times add up to more than a step."
+    return "Layers ran at the same time, on several threads or streams, so their sum is more than the time they took."
 
 
 @warning
