@@ -2,8 +2,18 @@
 
 import pytest
 
-from layerprof._correlate import loop
-from layerprof_probe.protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, Activity, Share, Sighting, Turn
+from layerprof._correlate import loop, step_choice
+from layerprof_probe.protocol.messages import (
+    IN_CODE,
+    IN_DATA,
+    IN_LOADER_START,
+    Activity,
+    Pass,
+    ScriptStep,
+    Share,
+    Sighting,
+    Turn,
+)
 from layerprof_probe.script.device_time import Clock, Mark
 from layerprof_probe.script.sampler import Frame
 from layerprof_probe.script.sightings import Glimpse, sightings, with_device_idle
@@ -36,6 +46,18 @@ def test_hidden_host_work_that_a_profiler_uncovers_adds_nothing_to_the_loop():
             Turn(number, 10 <= number < 20, True, 0, sum(places.values()), places, host_outside_ns=15_000_000)
         )
     assert loop.divide(listed, [], True, False, on_device=True).table["total_ns"].to_list() == [30 * STEP_NS]
+
+
+def test_a_validation_costs_what_it_does_behind_a_full_queue():
+    listed = [Turn(number, 14 <= number < 28, True, 0, STEP_NS, {"forward": STEP_NS}) for number in range(60)]
+    for turn in listed[9::10]:
+        turn.shares = {0: Share(8, 10**6 * (360 if turn.number in (19, 29) else 160), True)}
+    table = loop.divide(listed, [Activity("validation", None, None)], True, False, on_device=True).table
+    assert table["total_ns"][1] / table["calls"][1] == 20_000_000
+    steps = [
+        ScriptStep(at, Pass.LATENCY, 0, ms * 10**6, (ms - 20) * 10**6, calls=["m"]) for at, ms in enumerate([20, 50])
+    ]
+    assert [bool(step.interruption) for step in step_choice.without_uncovered_waits(steps, 20_000_000)] == [False, True]
 
 
 def each_time_ms(period, extra_ms, leading_ms=None, code_ms=0, seen=()):

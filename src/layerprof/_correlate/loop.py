@@ -99,6 +99,7 @@ def divide(
             _divide_excess(each, usual)
     if on_device:
         _take_out_our_idle_time(divided)
+        _hold_activities_to_steady_turns(divided)
     else:
         _name_the_unnamed(divided)
     _keep_only_rare(divided)
@@ -271,6 +272,23 @@ def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
     for function, each in disturbed:
         for row in [row for row in each.times_ns if row.function == function and function in steady_ns]:
             each.times_ns[row] = min(each.times_ns[row], steady_ns[function])
+
+
+def _hold_activities_to_steady_turns(divided: Sequence[_Divided]) -> None:
+    """Likewise for the host's work in a validation, which a long queue of training steps may hide."""
+    for row in {row for each in divided for row in each.times_ns if row.kind is LoopKind.CALLS}:
+        steady_ns, disturbed, was_profiled = [], [], False
+        for each in divided:
+            was_profiled |= each.turn.is_profiled
+            if row not in each.times_ns or not each.calls[row]:
+                continue
+            if was_profiled or any(share.profiled_calls for share in each.turn.shares.values()):
+                disturbed.append(each)
+            else:
+                steady_ns.append(each.times_ns[row] / each.calls[row])
+            was_profiled = False
+        for each in disturbed if steady_ns else ():
+            each.times_ns[row] = min(each.times_ns[row], max(steady_ns) * each.calls[row])
 
 
 def _keep_only_rare(divided: Sequence[_Divided]) -> None:

@@ -4,12 +4,12 @@ import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import Pass, Pattern, ScriptStep, Variation
+from layerprof_probe.protocol.messages import PLAIN_PASSES, Pass, Pattern, ScriptStep, Variation
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.step_counts import DRAINING_STEPS
 from layerprof_probe.protocol.variation import JUMP_NS, classify, is_heavy
@@ -31,6 +31,8 @@ MOST_STALLED_SHARE = 1 / 8
 FEW_PAUSES, PAUSE_SHARE = 2, 0.1
 #: Each pass has had its first step within this many.
 FIRST_STEPS = 5
+UNCOVERED_RATIO = 1.25
+QUEUE_EMPTIED = "layerprof's own work had emptied the device's queue"
 _TIMED_PASSES = (Pass.LATENCY, Pass.LAYERS)
 
 
@@ -124,6 +126,23 @@ def of_script(
         by_pass = [[step.number for step in steps if step.pass_ is pass_] for pass_ in passes]
         _keep_whole_periods(by_pass, variation.period, choice, prefers_late=in_blocks)
     return choice
+
+
+def without_uncovered_waits(steps: Sequence[ScriptStep], call_ns: float) -> list[ScriptStep]:
+    """Of an activity on a device, whose calls take `call_ns` each in the whole loop.
+
+    Steps that take far longer outside models met a queue that a profiler had emptied.
+    """
+
+    def is_uncovered(step: ScriptStep) -> bool:
+        usual_ns = call_ns * len(step.calls)
+        is_slow = step.duration_ns > UNCOVERED_RATIO * usual_ns + JUMP_NS
+        return step.pass_ in PLAIN_PASSES and is_slow and step.outside_ns > (step.duration_ns - usual_ns) / 2
+
+    plain = [step for step in steps if step.pass_ is Pass.LATENCY and not step.interruption]
+    if sum(step.duration_ns - UNCOVERED_RATIO * call_ns * len(step.calls) for step in plain) <= 0:
+        return list(steps)
+    return [replace(step, interruption=QUEUE_EMPTIED) if is_uncovered(step) else step for step in steps]
 
 
 def _often_pauses(steps: Sequence[ScriptStep]) -> bool:

@@ -60,7 +60,10 @@ def _read(folder: Path, title: str, rank: int | None, ran_out: Memory | None) ->
     recording = with_source_lines(recording.replace(loop=whole.table.with_columns(rank=rank or 0)), script_folder)
     for activity in result.activities:
         if activity.loop and activity.loop.parts and activity.name in whole.table["name"]:
-            own = with_source_lines(_of_loop(folder, activity.loop, title, rank), script_folder)
+            steps, row = activity.loop.steps, whole.table.filter(name=activity.name).row(0, named=True)
+            if on_device:
+                steps = step_choice.without_uncovered_waits(steps, row["total_ns"] / max(1, row["calls"]))
+            own = with_source_lines(_of_loop(folder, replace(activity.loop, steps=steps), title, rank), script_folder)
             own.manifest.activity = activity.name
             recording.activities.append(own)
     return recording
