@@ -64,7 +64,7 @@ class LoopLog:
         self.overdue_ns: int | None = None
         #: Another thread adds to this while a turn is overdue.
         self._glimpses: list[Glimpse] = []
-        #: The time up to which they, or the other activities, account for the turn.
+        #: The script's time up to which they, or the other activities, account for the turn.
         self._seen_until_ns = 0
         #: How many of them came before the latest call of another activity.
         self._glimpses_kept = 0
@@ -94,7 +94,7 @@ class LoopLog:
         if self._turn is not None or not self.turns or self.turns[-1].number != number - 1:
             self._give(None)
         self._turn, self._activity, self._glimpses = Turn(number), None, []
-        self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.clock()
+        self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.script_ns()
         self.overdue_ns = self._timer.clock() + self._overdue_after_ns() if self._recent else None
 
     def begin_call(self, activity: Activity | None, is_apart: bool) -> None:
@@ -144,13 +144,13 @@ class LoopLog:
             share.profiled_calls += 1
         self._is_profiled = False
         # If this was its last call, whatever follows is not the usual beginning of a turn.
-        self.overdue_ns = self._seen_until_ns = self._timer.clock()
+        self.overdue_ns, self._seen_until_ns = self._timer.clock(), self._timer.script_ns()
 
     def add_stack(self, stack: Stack) -> None:
         """Of an overdue turn."""
-        now_ns = self._timer.clock()
-        self._glimpses.append(Glimpse(now_ns, now_ns - self._seen_until_ns, self._timer.place, stack))
-        self._seen_until_ns = now_ns
+        script_ns = self._timer.script_ns()
+        span_ns, self._seen_until_ns = max(1, script_ns - self._seen_until_ns), script_ns
+        self._glimpses.append(Glimpse(self._timer.clock(), span_ns, self._timer.place, stack))
 
     def add(self, cause: Cause, elapsed_ns: int) -> None:
         if self._turn and self._activity is None:

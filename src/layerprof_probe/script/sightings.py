@@ -14,6 +14,8 @@ from .sampler import Sample, Stack
 
 #: Two functions share a turn's time only if each has this much more than a usual turn could give it.
 CLEAR_NS = 12_000_000
+#: A sample that comes this late was held up by native code, and is taken as that returns.
+HELD_NS = 50_000_000
 
 
 class Glimpse(NamedTuple):
@@ -49,7 +51,7 @@ def sightings(
                 times_ns[key] += sample.duration_ns
                 counts[key] += 1
         # A single sample may have come after the slow part.
-        seen = {key: time_ns for key, time_ns in times_ns.items() if counts[key] > 1}
+        seen = {key: time_ns for key, time_ns in times_ns.items() if counts[key] > 1 or time_ns > HELD_NS + usual_ns}
         clear = {key: time_ns for key, time_ns in seen.items() if time_ns >= CLEAR_NS + usual_ns}
         if len(clear) < 2:
             clear = {key: time_ns for key, time_ns in seen.items() if 2 * time_ns > sum(times_ns.values())}

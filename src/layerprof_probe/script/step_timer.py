@@ -111,6 +111,10 @@ class StepTimer:
             totals[self.innermost] += self.clock() - self._last
         return totals
 
+    def script_ns(self) -> int:
+        """All of the script's time up to now. Another thread may ask."""
+        return self.total_ns + (self.clock() - self._last if self.is_running else 0)
+
     def resume(self) -> None:
         now = self.clock()
         if now - self.paused_ns < BRIEF_NS:
