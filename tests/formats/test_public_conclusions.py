@@ -76,6 +76,13 @@ def test_idle_time_of_serving(load):
     assert eager.table().filter(category="communication")["duration_us"].sum() == approx(2141.5, abs=0.06)
 
 
+def test_a_wait_for_results_is_not_the_hosts_own_work(public):
+    profile = public("xspace/jax-mi300-conv.xplane.pb.gz")
+    assert idle_us(profile)["sync"] == approx(67_100 / 4, rel=0.02)
+    findings = profile.table("findings")
+    assert "host-bound" not in findings["finding"] and "block_until_ready" in findings["evidence"][0]
+
+
 def test_prefill_by_shapes(load):
     profile = load("serving/sglang-prefill")
     top = profile.table("shapes").row(0, named=True)

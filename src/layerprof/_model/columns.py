@@ -252,7 +252,12 @@ _DECLARED = [
     _bytes(
         "bytes", "What a holder holds; for a collective, the larger of each call's input and output, summed.", "sum"
     ),
-    _time("wait_us", "Each call's time less the least over the ranks, summed: the wait for the last rank.", "sum"),
+    _time(
+        "wait_us",
+        "The wait for the last rank: each call's time less the least over the ranks, summed. Calls whose sizes or "
+        "ends differ between ranks are left out.",
+        "sum",
+    ),
     _time("exposed_us", "The time in which it ran and no computing kernel did."),
     _number("bus_gb_per_s", "GB/s", "Bus bandwidth as nccl-tests defines it, waiting included."),
     _bytes("dram_bytes", "Read from and written to the device's memory, by hardware counters.", "sum"),

@@ -44,6 +44,10 @@ API_CALL = r"^(cuda|cu|hip|ze|ur|pi)[A-Z]"
 KERNEL_LAUNCH = r"^((cuda|cu|hip)\w*|[a-z]+)Launch\w*Kernel"
 WORK_LAUNCH = rf"{KERNEL_LAUNCH}|^(cuda|cu|hip)Mem(cpy|set)"
 SYNC = r"^[a-z]+\w*Synchronize|^(cuda|cu|hip)(Memcpy(WithStream|2D|[DH]to[DH])?(_v\d+)?$|Free(Host)?(_v\d+)?$)"
+#: A script's wait for results, whose work other threads launch.
+WAIT_FOR_RESULTS = "block_until_ready"
+#: Kernels that read weights of 4 bits.
+SMALL_WEIGHTS = r"(?i)fp4|int4|w4a\d|marlin|awq|gptq"
 #: What a device's libraries do only the first time.
 LOADING_CODE = r"(Module|Function) Loading$|^(cu|cuda|hip)(Module|Library)Load"
 START_UP = {

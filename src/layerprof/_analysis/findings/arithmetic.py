@@ -32,6 +32,8 @@ USUAL_SHARE_OF_PEAK = 0.5
 FEW_TOKENS = 64
 #: A layer with less of its time than this in float32 is left to other findings.
 LEAST_WIDE_SHARE = 0.2
+#: A type is named as an example of its category from this share of it.
+NAMED_TYPE_SHARE = 0.1
 _WIDE = ["float32", "tf32"]
 
 
@@ -193,7 +195,8 @@ def where_the_time_is(diagnosis: Diagnosis) -> None:
     has_notable_finding = any(each.stake_pct >= NOTABLE_PCT for each in diagnosis.findings)
     if pct < 1 or (pct < MOST_PCT and has_notable_finding):
         return
-    types = by_time(layers.filter(~pl.col("inferred")), "type")[:2]
+    is_large = pl.col("duration_us").sum().over("type") >= NAMED_TYPE_SHARE * pl.col("duration_us").sum()
+    types = by_time(layers.filter(is_large, ~pl.col("inferred")), "type")[:2]
     bound, roof_pct = _on_roofline(layers)
     unknown = _what_is_unknown(diagnosis, layers, roof_pct)
     seen = evidence.time_in_category(

@@ -17,7 +17,7 @@ from layerprof_probe.protocol.options import DECLARED, flag
 
 from ..._costs import peaks
 from ..._model.categories import GENERATED, PRODUCTS
-from ..._model.kernel_names import GRADIENT, GRAPH_LAUNCH
+from ..._model.kernel_names import GRADIENT, GRAPH_LAUNCH, SMALL_WEIGHTS
 from ..._model.recording import Recording
 from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import LESS_WORK, Advice, Situation
@@ -247,6 +247,7 @@ class Diagnosis:
         is_mostly_tables = 3 * in_tables > 2 * int(weights["parameter_bytes"].sum())
         gradients = layers.filter(phase="backward", category="embedding")
         is_sparse = gradients.height > 0 and gradients.filter(self.running("(?i)sparse")).height > 0
+        has_small_weights = self.running(SMALL_WEIGHTS, SpanKind.KERNEL)
         return Situation(
             on_accelerator=self.manifest.runs_on_device,
             device=self.manifest.device,
@@ -256,7 +257,7 @@ class Diagnosis:
             is_serving=self.recording["steps"]["phase"].count() > 0,
             is_compiled=self.manifest.compilation is not None or has_generated,
             uses_graphs=spans.filter(pl.col("kind") == SpanKind.LAUNCH, named(spans, GRAPH_LAUNCH)).height > 0,
-            has_quantised_layers=layers.filter(is_quantised() | CONVERTS_TO_INTEGERS).height > 0,
+            has_quantised_layers=layers.filter(is_quantised() | CONVERTS_TO_INTEGERS | has_small_weights).height > 0,
             trains_unused_rows=is_mostly_tables and gradients.height > 0 and not is_sparse,
             has_sparse_gradients=is_sparse,
             has_channels_last=self.manifest.channels_last,

@@ -200,6 +200,12 @@ def idle_device(diagnosis: Diagnosis) -> None:
     seen = evidence.idle_for_data(diagnosis.pct(total_us(for_data)), diagnosis.basis, most_time(for_data, "range"))
     diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, total_us(for_data), least_pct=WAITING_PCT)
 
+    in_syncs = gaps.filter(cause="sync", is_pause=True)
+    if (waiting_pct := diagnosis.pct(total_us(in_syncs))) >= QUEUED_PCT:
+        seen = evidence.idle_while_host_waits(waiting_pct, diagnosis.basis, most_time(in_syncs, "sync"))
+        diagnosis.add(FindingKind.WHERE_THE_TIME_IS, seen, advice.RUNTIME_HOLDS_WORK, [], waiting_pct)
+        gaps = gaps.filter(pl.col("cause") != "sync")
+
     after_syncs = gaps.filter(pl.col("cause").is_in(["host", "sync"])).drop_nulls("sync")
     cost_us, sync_calls = total_us(after_syncs), by_time(after_syncs, "sync")[:3]
     seen = evidence.idle_after_syncs(diagnosis.pct(cost_us), diagnosis.basis, sync_calls, _main(after_syncs, "range"))

@@ -6,7 +6,7 @@ import polars as pl
 from layerprof_probe.protocol.messages import RangeKind
 
 from ..._correlate.nesting import mask, rows_at
-from ..._model.kernel_names import SYNC
+from ..._model.kernel_names import SYNC, WAIT_FOR_RESULTS
 from ..._model.recording import Recording, derived
 from ..._model.schema import SpanKind
 from ..._model.table import Table
@@ -75,7 +75,9 @@ def _of_rank(recording: Recording, steps: pl.DataFrame, work: pl.DataFrame) -> p
     marks = user_marks(recording).join(steps, on="step", how="semi")
     marks = marks.filter(pl.col("lane").is_in(lanes.implode()) | lanes.is_empty())
     syncs = _syncs(recording).filter(
-        pl.col("lane").is_in(lanes.implode()), process=steps["process"][0], rank=steps["rank"][0]
+        pl.col("lane").is_in(lanes.implode()) | (pl.col("operator") == WAIT_FOR_RESULTS),
+        process=steps["process"][0],
+        rank=steps["rank"][0],
     )
     slow_calls = _slow_calls(recording).join(steps, on="step", how="semi").filter(pl.col("lane").is_in(lanes.implode()))
     busy, starts = Intervals.of(work), work["start_ns"].to_numpy()
@@ -156,7 +158,9 @@ def _syncs(recording: Recording) -> pl.DataFrame:
     spans = recording["spans"]
     copies = device.device_work(recording).filter(kind=SpanKind.COPY).drop_nulls("launched_by")
     outlasts = spans[copies["launched_by"]].select(end_ns).to_series() >= copies.select(end_ns).to_series()
-    is_waiting = named(spans, SYNC) | pl.col("span").is_in(copies["launched_by"].filter(outlasts).implode())
+    is_waiting = named(spans, f"{SYNC}|{WAIT_FOR_RESULTS}") | pl.col("span").is_in(
+        copies["launched_by"].filter(outlasts).implode()
+    )
     calls = spans.filter(pl.col("kind") == SpanKind.LAUNCH, is_waiting)
     if recording.manifest.origin == "run":
         # The wait that ends each step is ours. The model's own are within its call.

@@ -17,6 +17,9 @@ TO_TEST = "To test it:"
 WORK_IS_QUEUED = Advice(
     "It cannot tell why. Check whether another process uses the device, and record with Nsight Systems."
 )
+RUNTIME_HOLDS_WORK = Advice(
+    "The runtime has the work, and has not launched it. It may be loading code or moving inputs, so record later steps."
+)
 LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, so that collections skip them.")
 WAIT_AFTER_EACH_PART = Advice(
     "To see whose time it is, synchronise the device at the end of each of your functions, and record again."

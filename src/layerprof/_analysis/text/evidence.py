@@ -169,6 +169,12 @@ def idle_with_work_queued(pct: float, basis: Basis) -> str:
 
 
 @note
+def idle_while_host_waits(pct: float, basis: Basis, call: str | None) -> str:
+    where = f", in {call}" if call else ""
+    return f"The device is idle for {_share(pct, basis)} while the host is waiting for it{where}."
+
+
+@note
 def idle_before_launches(
     pct: float,
     basis: Basis,

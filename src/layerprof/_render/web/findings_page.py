@@ -31,7 +31,7 @@ def findings_page(recording: Recording, palette: Colours) -> Page:
             related.of_pairs("Ranges", pairs, "findings", "ranges", table.frame.height),
         ],
         cards=cards(recording),
-        basis="What following the advice could win in a step, without the time that another finding has.",
+        basis="Its figures are for one step, without the time that another finding has.",
     )
     return Page(
         "findings",

@@ -57,11 +57,11 @@ def _lower_precision(situation: Situation) -> Advice | None:
         return LESS_WORK
     if situation.on_accelerator:
         how = "--quantization fp8" if situation.is_serving else "torchao's quantize_()"
-        return (
-            Advice(f"Quantise the linear layers, with {how}, and check the outputs.")
-            if situation.category == "matmul"
-            else LESS_WORK
-        )
+        if situation.category != "matmul":
+            return LESS_WORK
+        if situation.has_quantised_layers:
+            return Advice("The model is quantised, at least in part. Use a larger batch, or quantise what is left.")
+        return Advice(f"Quantise the linear layers, with {how}, and check the outputs.")
     return TUNE if situation.precision == "float32" else LESS_WORK
 
 

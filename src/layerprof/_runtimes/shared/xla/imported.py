@@ -15,7 +15,7 @@ from ...base.runtime import Format
 from . import allocations, files, input_pipeline, notes, reading, tables, work
 from .events import Event, Space
 from .labels import Label, node_signature
-from .spans import tie
+from .spans import tie, waits
 from .steps import find_steps
 from .tensorflow_nodes import phase
 
@@ -53,7 +53,7 @@ def _trace(source: Source, manifest: Manifest, space: Space) -> Trace:
         advice = found.unread.text if found.unread else "Run the model while the profiler is on."
         raise source.broken(f"records no operation and no GPU kernel. {advice}")
     steps = find_steps(activity, device_work or executions, manifest)
-    spans = tie(executions, device_work, steps)
+    spans = tie(executions, device_work, steps) + (waits(activity.host) if device_work else [])
     # An operator's place among these is its subject, and those that the host recorded come first.
     of_operators = [span.label for span in spans if span.label]
     for place, is_data in enumerate(input_pipeline.in_pipeline(activity.host, executions)):

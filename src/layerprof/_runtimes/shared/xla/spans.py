@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from ...._model.kernel_names import GRAPH_LAUNCH
+from ...._model.kernel_names import GRAPH_LAUNCH, WAIT_FOR_RESULTS
 from ...._model.schema import SpanKind
 from .events import Event
 from .labels import Label
@@ -38,6 +38,14 @@ def tie(executions: list[Work], device_work: list[Work], steps: list[Window]) ->
         is_replay = work.launch is not None and (per_launch[id(work.launch)] > 1 or GRAPH_LAUNCH in work.launch.name)
         spans.add(work, is_replay)
     return spans.listed
+
+
+def waits(host: list[Event]) -> list[Span]:
+    """Python's calls are in the trace only if its tracer was on."""
+    calls = [event for event in host if event.name.endswith(WAIT_FOR_RESULTS)]
+    return [
+        Span(SpanKind.LAUNCH, WAIT_FOR_RESULTS, f"{each.lane} waits", each.start_ns, each.duration_ns) for each in calls
+    ]
 
 
 class _Spans:
