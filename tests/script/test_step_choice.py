@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from statistics import fmean
 
 import polars as pl
@@ -80,6 +81,12 @@ def test_steps_in_which_workers_were_ahead_are_left_out_and_counted():
     assert latency_ms(steps, choice) == 200
     left_out = Counter(choice.excluded.values())[Exclusion.WORKERS_AHEAD]
     assert left_out and choice.notes == [step_notes.steps_with_workers_ahead_left_out(left_out)]
+
+
+def test_a_lead_that_the_workers_lose_slowly_is_left_out_too():
+    steps = recorded(lambda number: 5 if number < 25 or number % 4 else 65, workers=4)
+    steps = [replace(step, outside_ns=step.duration_ns - 4 * MS) for step in steps]
+    assert latency_ms(steps, step_choice.of_script(steps, 4)) == pytest.approx(20)
 
 
 def test_a_heavy_sampled_step_is_left_out_and_counted():

@@ -77,3 +77,18 @@ def test_the_timer_divides_a_step_and_leaves_out_our_own_time():
         325,
         {UNNAMED: (0, 1), "outer": (324, 24)},
     )
+
+
+@pytest.mark.parametrize("period", range(2, 8))
+def test_sampled_steps_meet_each_part_of_a_short_period(period):
+    taken = passes(None, Needs(True, [Pass.MEMORY]))
+    assert {at % period for at, pass_ in enumerate(taken) if pass_ is Pass.FUNCTIONS} == set(range(period))
+
+
+@pytest.mark.parametrize(("stall_ns", "plain"), [(0, 6), (120_000_000, 15)])
+def test_a_device_has_more_plain_steps_if_the_host_stalls_in_some(stall_ns, plain):
+    schedule, taken = Schedule(None), []
+    while (pass_ := schedule.next(Needs(takes_turns=False))) is Pass.LATENCY:
+        schedule.count(pass_, 1000 + stall_ns * (len(taken) % 4 == 2))
+        taken.append(pass_)
+    assert len(taken) == plain

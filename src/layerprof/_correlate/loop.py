@@ -253,9 +253,9 @@ def _name_the_unnamed(divided: Sequence[_Divided]) -> None:
 def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
     """A profiler empties a device's queue, so that the host's next long work is no longer hidden behind it.
 
-    A function then costs no more than it did at times with no profiler before them.
+    A function then costs no more than it usually did at times with no profiler before them.
     """
-    steady_ns: dict[str, float] = {}
+    steady_ns: dict[str, list[float]] = defaultdict(list)
     disturbed: list[tuple[str, _Divided]] = []
     last_profiled, last_seen = -1, dict[str, int]()
     for place, each in enumerate(divided):
@@ -266,12 +266,11 @@ def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
             if last_profiled >= last_seen.get(function, 0):
                 disturbed.append((function, each))
             else:
-                time_ns = sum(time for row, time in each.times_ns.items() if row.function == function)
-                steady_ns[function] = max(time_ns, steady_ns.get(function, 0))
+                steady_ns[function].append(sum(time for row, time in each.times_ns.items() if row.function == function))
             last_seen[function] = place + 1
     for function, each in disturbed:
         for row in [row for row in each.times_ns if row.function == function and function in steady_ns]:
-            each.times_ns[row] = min(each.times_ns[row], steady_ns[function])
+            each.times_ns[row] = min(each.times_ns[row], statistics.median_high(steady_ns[function]))
 
 
 def _hold_activities_to_steady_turns(divided: Sequence[_Divided]) -> None:

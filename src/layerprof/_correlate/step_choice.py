@@ -31,6 +31,9 @@ MOST_STALLED_SHARE = 1 / 8
 FEW_PAUSES, PAUSE_SHARE = 2, 0.1
 #: Each pass has had its first step within this many.
 FIRST_STEPS = 5
+#: A wait for data is a full one from this share of the longest usual ones.
+FULL_WAIT_SHARE = 0.75
+#: An activity's steps met an empty queue if they take this many times as long as in the whole loop.
 UNCOVERED_RATIO = 1.25
 QUEUE_EMPTIED = "layerprof's own work had emptied the device's queue"
 _TIMED_PASSES = (Pass.LATENCY, Pass.LAYERS)
@@ -223,7 +226,15 @@ def _keep_whole_periods(
 def _with_lead(steps: Sequence[ScriptStep]) -> int:
     """Where passes take turns, the workers get ahead during the first steps, in which the profiler is emptied."""
     profiled = [index for index, step in enumerate(steps[:FIRST_STEPS]) if step.pass_ in (Pass.OPERATORS, Pass.MEMORY)]
-    return max(profiled, default=-1) + 1 + DRAINING_STEPS
+    settled = max(profiled, default=-1) + 1 + DRAINING_STEPS
+    # Workers that only just fall behind take longer to lose it. It is gone at the first wait like the later ones.
+    later = sorted(step.outside_ns for step in steps[len(steps) // 2 :])
+    full_wait_ns = FULL_WAIT_SHARE * later[len(later) * 7 // 8]
+    if full_wait_ns < statistics.median(step.duration_ns for step in steps):
+        return settled
+    first_wait = next(index for index, step in enumerate(steps) if step.outside_ns >= full_wait_ns)
+    plain_left = sum(step.pass_ is Pass.LATENCY for step in steps[first_wait:])
+    return max(settled, first_wait) if plain_left >= DRAINING_STEPS else settled
 
 
 def _exclude_workers_lead(steps: Sequence[ScriptStep], workers: int, settled: int, choice: StepChoice) -> None:

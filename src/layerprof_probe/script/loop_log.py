@@ -14,7 +14,7 @@ from .activities import Activity
 from .device_time import Clock, Device, Mark, queued_mark, read_marks
 from .sampler import Stack
 from .sightings import Glimpse, sightings, with_device_idle
-from .step_timer import BRIEF_NS, StepTimer
+from .step_timer import StepTimer
 
 #: A turn is overdue from this many times the usual one, and this much more.
 OVERDUE_RATIO, OVERDUE_NS = 1.5, 5_000_000
@@ -24,6 +24,8 @@ RECENT_TURNS = 15
 OCCURRENCES = 3
 #: Code between two calls of an activity is other work if it takes this long, and as long as so many calls.
 OTHER_WORK_NS, OTHER_WORK_CALLS = 60_000_000, 10
+#: Our own work lets a device's queue run down if it takes this long.
+DRAINING_NS = 5_000_000
 #: Each mark holds one of a device's events.
 MOST_TURNS, MOST_MARKS = 5000, 40_000
 
@@ -223,7 +225,7 @@ class LoopLog:
             first, last = (max(each.host_ns, each.reached_ns) for each in (before, mark))
             script_ns = sum(piece.places.values())
             ours_ns = mark.host_ns - before.host_ns - script_ns
-            if ours_ns > BRIEF_NS and isinstance(piece.owner, Turn):
+            if ours_ns > DRAINING_NS and isinstance(piece.owner, Turn):
                 piece.owner.is_profiled = True
             # Our own work costs nothing while the device has a backlog.
             lag_ns = min(first - before.host_ns, last - mark.host_ns)

@@ -24,6 +24,8 @@ MOST_PROFILED = 5
 PROFILED_SHARE = 0.25
 #: With data workers, at least this many plain steps come in a row.
 PLAIN_BLOCK = 12
+#: If the host stalls this long in some of a device's plain steps, it gets more, since its queue must fill to hide that.
+STALL_NS, MORE_PLAIN = 30_000_000, 9
 #: In choosing between latency and layers: the weight of each step that one is ahead, and of the order among equals.
 COUNT_WEIGHT = 0.1
 TIE_BREAK = 0.02
@@ -86,6 +88,7 @@ class Schedule:
         self.hurry = False
         self._taken: Counter[Pass] = Counter()
         self._spent_ns: Counter[Pass] = Counter()
+        self._plain_ns: list[int] = []
         #: With data workers, the passes of the coming steps.
         self._planned: list[Pass] = []
         self._sizes = _Balance()
@@ -94,6 +97,8 @@ class Schedule:
     def count(self, pass_: Pass, cost_ns: int) -> None:
         self._taken[pass_] += 1
         self._spent_ns[pass_] += cost_ns
+        if pass_ is Pass.LATENCY:
+            self._plain_ns.append(cost_ns)
 
     def next(self, needs: Needs) -> Pass | None:
         """None when all the steps are taken."""
@@ -115,7 +120,8 @@ class Schedule:
             return None
         if needs.loader.workers and timed >= 2 and not self._runs:
             return self._among_workers(needs, left)
-        blocks = (timed - 2) // TIMED_BLOCK
+        # Sampled blocks begin 11 steps apart, which is prime, so that they meet each part of any short period.
+        blocks = (timed - 2 + max(0, self._taken[Pass.OPERATORS] - 1)) // TIMED_BLOCK
         if timed < 2 or not blocks:
             return Pass.LATENCY
         if self._wants_operators(needs, blocks + 1):
@@ -194,12 +200,14 @@ class Schedule:
         steps = 3 * self._runs + 2 if self._runs else self._steps or DEVICE_STEPS
         plain = self._runs or max(1, steps // 3)
         sampled = steps // 6 if self._samples else 0
+        has_stalls = max(self._plain_ns, default=0) - min(self._plain_ns, default=0) > STALL_NS
+        more_plain = MORE_PLAIN if has_stalls and not (self._steps or self._runs or needs.loader.workers) else 0
         single = list(needs.single) if steps > 4 else []
         layers = self._runs or steps - plain - sampled - len(single)
         operators = min(MOST_PROFILED, layers // 3) if needs.times_operators else 0
         wanted = {
             # The steps that use up the workers' lead are extra, since they will not count.
-            Pass.LATENCY: needs.loader.queued + _in_whole_bursts(plain, needs.loader),
+            Pass.LATENCY: needs.loader.queued + _in_whole_bursts(plain, needs.loader) + more_plain,
             Pass.FUNCTIONS: sampled,
             Pass.LAYERS: layers - operators,
             Pass.OPERATORS: operators,

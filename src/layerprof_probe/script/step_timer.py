@@ -12,8 +12,8 @@ from ..protocol.messages import IN_CODE, IN_DATA, IN_LOADER_START, LOADER_START,
 Range = tuple[str, RangeKind]
 REST = (UNNAMED, RangeKind.FUNCTION)
 WORKERS_START = (LOADER_START, RangeKind.DATA)
-#: Longer work of ours is rare, and is kept away from the unprofiled steps.
-BRIEF_NS = 5_000_000
+#: Longer work of ours is rare, and is kept away from the unprofiled steps. This allows for losing the core in it.
+BRIEF_NS = 50_000_000
 
 
 class Stretch(NamedTuple):

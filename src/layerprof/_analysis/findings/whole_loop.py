@@ -60,7 +60,7 @@ def _add_whole(diagnosis: Diagnosis, row: dict[str, Any], cost_us: float) -> Non
     if row["name"] == Cause.GARBAGE:
         remedy = advice.LESS_GARBAGE
     gain_us = KEPT_WORKERS_SHARE * cost_us
-    figures = (row[name] for name in ("loop_pct", "name", "calls", "duration_us", "function", "location"))
-    diagnosis.add(
-        kind, evidence.time_in_activity(*figures), remedy, [], row["loop_pct"], cost_us, None, gain_us, row["location"]
-    )
+    figures = [row[name] for name in ("loop_pct", "name", "calls", "duration_us", "function", "location")]
+    figures.append(row["kind"] == LoopKind.RARE)
+    seen = evidence.time_in_activity(*figures)
+    diagnosis.add(kind, seen, remedy, [], row["loop_pct"], cost_us, None, gain_us, row["location"])

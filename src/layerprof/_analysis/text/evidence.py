@@ -101,12 +101,15 @@ def time_in_unnamed_code(pct: float, basis: Basis, may_be_operators: bool) -> st
 
 @note
 def time_in_activity(
-    pct: float, activity: str, calls: int, each_us: float, function: str | None, line: str | None
+    pct: float, activity: str, calls: int, each_us: float, function: str | None, line: str | None, is_rare: bool
 ) -> str:
     where = _mostly("in", None if function and function in activity else function)
     if line and not activity.endswith(line):
         where += f" ({line})"
-    return f"{pct:.0f}% of the loop is {activity}{where}: {plural(calls, 'time')}, {duration(each_us)} each."
+    often = f"in {plural(calls, 'step')}, {duration(each_us)} in each"
+    if not is_rare:
+        often = f"{plural(calls, 'time')}, {duration(each_us)} each"
+    return f"{pct:.0f}% of the loop is {activity}{where}: {often}."
 
 
 @note
