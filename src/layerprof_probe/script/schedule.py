@@ -127,7 +127,7 @@ class Schedule:
         if self._wants_operators(needs, blocks + 1):
             return Pass.OPERATORS
         is_due = self._samples and self._taken[Pass.FUNCTIONS] <= blocks * SAMPLED_BLOCK
-        return Pass.FUNCTIONS if is_due else Pass.LATENCY
+        return Pass.FUNCTIONS if is_due and left > SAMPLED_BLOCK else Pass.LATENCY
 
     def has_had(self, pass_: Pass) -> bool:
         return self._taken[pass_] > 0
