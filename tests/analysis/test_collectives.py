@@ -52,3 +52,14 @@ def test_ranks_of_different_jobs_are_not_averaged_in_silence(cli):
     assert "different jobs, of 2 and 8 ranks" in cli.refused("import", "0.json", "5.json", "-o", "x.lprof")
     rank(cli.folder, 0, 200, size=8, operator="aten::conv2d")
     assert any("different jobs" in each for each in layerprof.load(cli.folder).warnings)
+
+
+@pytest.mark.parametrize(("ends", "waits"), [((1000, 1000, 1000), [700, 0, 400]), ((600, 1000, 1000), [None] * 3)])
+def test_sends_that_end_together_on_all_ranks_are_one_exchange(tmp_path, ends, waits):
+    for number, (arrives, end) in enumerate(zip((200, 900, 500), ends, strict=True)):
+        events = [event("user_annotation", "ProfilerStep#1", 0, 1200), launch(1, 1)]
+        events.append(kernel("ncclDevKernel_SendRecv", arrives, end - arrives, 1))
+        for at in (1, 2):
+            events += [launch(1 + at, 1 + at), kernel("ncclDevKernel_AllReduce", 1000 + 50 * at, 10, 1 + at)]
+        traces.write(tmp_path / f"{number}.json", events, distributedInfo={"rank": number, "world_size": 3})
+    assert layerprof.load(tmp_path).table("collectives").filter(name="send_recv")["wait_us"].to_list() == waits

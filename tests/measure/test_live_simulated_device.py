@@ -192,13 +192,14 @@ for step in range(36):
 """
 
 
-def test_with_no_tracer_the_waits_in_profiled_calls_take_nothing_from_validation(cli):
+@pytest.mark.parametrize("has_tracer", [False, True])
+def test_our_waits_in_profiled_calls_take_nothing_from_validation(cli, has_tracer):
     (cli.folder / "train.py").write_text(VALIDATES)
-    environment = on_device(has_tracer=False, SIM_KERNELS=json.dumps({"addmm": 10_000}))
+    environment = on_device(has_tracer, SIM_KERNELS=json.dumps({"addmm": 10_000}))
     cli("record", "--no-report", "-o", "p.lprof", "train.py", environment=environment)
     profile = layerprof.load(cli.folder / "p.lprof")
     assert profile.table("loop").filter(kind="calls")["duration_us"].item() > 0.98 * 10_000
-    assert summary(profile)["overhead_ratio"] is None
+    assert (summary(profile)["overhead_ratio"] is not None) == has_tracer
 
 
 RUNS_AHEAD = """\

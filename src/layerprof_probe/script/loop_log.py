@@ -227,9 +227,10 @@ class LoopLog:
             ours_ns = mark.host_ns - before.host_ns - script_ns
             if ours_ns > DRAINING_NS and isinstance(piece.owner, Turn):
                 piece.owner.is_profiled = True
-            # Our own work costs nothing while the device has a backlog.
-            lag_ns = min(first - before.host_ns, last - mark.host_ns)
-            on_device_ns = max(0, last - first - max(0, ours_ns - lag_ns))
+            # Our own work costs only the idle time that it adds, once the device's backlog is gone.
+            backlog_ns = first - before.host_ns
+            added_ns = max(0, ours_ns + script_ns - backlog_ns) - max(0, script_ns - backlog_ns)
+            on_device_ns = max(0, last - first - added_ns)
             for place, time_ns in piece.places.items():
                 piece.add(place, on_device_ns * time_ns // max(1, script_ns) - time_ns)
         self._pieces_read = len(self._pieces)

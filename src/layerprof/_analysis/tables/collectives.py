@@ -39,6 +39,8 @@ _MARK = r"^([a-z]{1,2}ccl|gloo|mpi|ucc):\w"
 _GATHER = "::_allgather_base_$"
 #: One collective ends together on all ranks. Calls that end further apart than this and their length are not one.
 MOST_APART_NS = 1_000_000
+#: Sends that all end within this share of their length are one collective.
+EXCHANGE_APART = 0.1
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,10 @@ def _with_waits(recording: Recording, calls: pl.DataFrame) -> pl.DataFrame:
     longest, apart = pl.col("duration_ns").max(), pl.col("late").max() - pl.col("late").min()
     is_meeting = (pl.len() > 1) & (pl.col("count").n_unique() == 1) & (apart <= longest.clip(MOST_APART_NS))
     is_meeting &= (pl.col("bytes").drop_nulls().n_unique() <= 1) | (pl.col("name").first() == "all_to_all")
-    is_matched = is_meeting.over("meeting") & pl.col("turn").is_not_null() & (pl.col("name") != "send_recv")
+    # An all-to-all's kernel is named as a send is. Sends between pairs of ranks do not end on all of them at once.
+    is_exchange = (pl.len() > 2) & (apart <= EXCHANGE_APART * longest)
+    is_meeting &= (pl.col("name").first() != "send_recv") | is_exchange
+    is_matched = is_meeting.over("meeting") & pl.col("turn").is_not_null()
     wait = pl.col("duration_ns") - pl.col("duration_ns").min().over("meeting")
     return calls.with_columns(wait_ns=pl.when(is_matched).then(wait))
 

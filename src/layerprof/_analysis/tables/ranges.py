@@ -72,6 +72,10 @@ def range_times(recording: Recording) -> pl.DataFrame:
             sampled = sampled.with_columns(
                 pl.col("self_us", "duration_us") * pl.when(is_outside_ranges).then(share).otherwise(1)
             )
+        period = recording.manifest.variation and recording.manifest.variation.period
+        if period and counted_steps(recording).filter(pl.col("pass") == Pass.FUNCTIONS).height % period:
+            # Part of a period gives no mean, and the host's times have no timed whole to be held to.
+            sampled = sampled.with_columns(host_us=pl.lit(None, pl.Float64))
         rest = (pl.col("self_us") - sampled["self_us"].sum()).clip(0)
         is_rest = pl.col("name") == UNNAMED
         timed = timed.with_columns(
