@@ -1,5 +1,7 @@
 """Live runs record the facts that findings rest on. test_planted_faults.py tests their order, on saved times."""
 
+import time
+
 import pytest
 import slow_models as models
 import torch
@@ -33,3 +35,14 @@ def test_whether_an_embeddings_gradient_is_dense_is_recorded(sparse):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_the_layout_is_recorded(channels_last):
     assert run(*models.convolutions(8, 7, channels_last))._recording.manifest.channels_last == channels_last
+
+
+@pytest.mark.parametrize("phase", ["forward", "backward"])
+def test_a_slow_hook_is_not_taken_for_its_layers_arithmetic(phase):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 8))
+    register = model[2].register_forward_hook if phase == "forward" else model[2].weight.register_hook
+    register(lambda *_: time.sleep(0.1))
+    profile = layerprof.profile(model, torch.ones(2, 8), mode="train", runs=3, warmup=1, threads=1)
+    first = profile.table("findings").row(0, named=True)
+    assert (first["finding"], first["layers"]) == ("slow code", ["2"]) and "hook" in first["advice"]
+    assert ("backward" in first["evidence"]) == (phase == "backward")

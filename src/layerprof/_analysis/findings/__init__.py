@@ -13,6 +13,7 @@ from ..measures.contents import lacks
 from ..measures.times import clock_is_too_coarse
 from ..text import advice, evidence, missing
 from . import arithmetic, memory, repeated_work, structure, whole_loop, whole_step
+from .code_in_layers import code_in_layers
 from .diagnosis import Diagnosis
 from .finding import Finding
 
@@ -43,6 +44,7 @@ RULES: dict[Callable[[Diagnosis], None], set[Missing]] = {
     whole_step.optimizer: _OPERATORS,
     whole_step.dense_gradients: _OPERATORS,
     whole_step.leave_out_optimizer: set(),
+    code_in_layers: _OPERATORS,
     repeated_work.recomputation: _OPERATORS,
     repeated_work.no_cache: {Missing.SHAPES},
     repeated_work.converted_weights: {Missing.SHAPES},

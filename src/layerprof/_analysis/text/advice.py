@@ -20,6 +20,7 @@ WORK_IS_QUEUED = Advice(
 RUNTIME_HOLDS_WORK = Advice(
     "The runtime has the work, and has not launched it. It may be loading code or moving inputs, so record later steps."
 )
+CODE_IN_LAYER = Advice("Look for hooks on the module, its weights or its outputs, and for slow Python in its forward.")
 LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, so that collections skip them.")
 WAIT_AFTER_EACH_PART = Advice(
     "To see whose time it is, synchronise the device at the end of each of your functions, and record again."

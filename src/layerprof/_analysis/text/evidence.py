@@ -94,6 +94,13 @@ def time_outside_models_on_device(pct: float, basis: Basis, range_name: str) -> 
 
 
 @note
+def time_in_layers_code(pct: float, basis: Basis, layer: str, layers: int, is_backward: bool) -> str:
+    where = f"the layer {layer}" if layers == 1 else f"{layers} layers, such as {layer}"
+    when = "the backward pass of " if is_backward else ""
+    return f"{_share(pct, basis)} is in {when}{where}, but in no operator. It is a hook or other code."
+
+
+@note
 def time_in_unnamed_code(pct: float, basis: Basis, may_be_operators: bool) -> str:
     what = "your code, or in operators that it runs outside models" if may_be_operators else "your code"
     return f"{_share(pct, basis)} is in {what}. The sampled steps do not show in which function."

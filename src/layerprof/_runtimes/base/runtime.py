@@ -92,6 +92,8 @@ class Runtime:
     attention_products: str | None = None
     #: A trace gives a sparse tensor's full shape, and only calls of these inside an operator show that it is sparse.
     sparse_operators: Collection[str] = ()
+    #: Where a layer can run the user's Python: a pattern for the operators that only call others, and hooks.
+    hook_callers: str | None = None
 
     #: For each of its layers, where its result may be tapped, likeliest first. The flag is whether it is the reference.
     places: Callable[[Recording, pl.DataFrame, bool], list[list[Place]]] | None = None

@@ -18,6 +18,7 @@ RUNTIME = Runtime(
     places=places.places,
     passive_modules=("Identity", "Sequential"),
     sparse_operators=("aten::_nnz", "aten::sparse_dim"),
+    hook_callers=r"^autograd::engine::",
     attention_products=r"^aten::b(add)?b?mm$",
     waiting_operators=names.WAITS,
     data_ranges=DATA_LOADER,
