@@ -134,3 +134,13 @@ def test_the_pause_between_two_optimizers_is_not_inferred_to_be_a_step(shared, t
     trace["traceEvents"] = [each for each in trace["traceEvents"] if "ProfilerStep" not in each.get("name", "")]
     (tmp_path / "trace.json").write_text(json.dumps(trace))
     assert figure(layerprof.load(tmp_path / "trace.json"), "steps") == 2
+
+
+def test_a_stragglers_late_start_does_not_depend_on_its_clock(shared, tmp_path):
+    for file in (shared / "traces/kineto/dlrm-ranks").glob("*.json.gz"):
+        trace = json.loads(gzip.decompress(file.read_bytes()))
+        for each in trace["traceEvents"]:
+            if "ts" in each and trace["distributedInfo"]["rank"] >= 2:
+                each["ts"] += 3000
+        (tmp_path / file.stem).write_text(json.dumps(trace))
+    assert "starts the step 6.89 ms after" in layerprof.load(tmp_path).table("findings")["evidence"][0]

@@ -15,7 +15,7 @@ from ..measures import device
 from ..measures.contents import lacks
 from ..measures.pauses import PAUSE_US, host_pauses_us
 from ..measures.times import counted_steps
-from ..tables.collectives import most_exposed, straggler
+from ..tables.collectives import clock_offsets, most_exposed, straggler
 from ..tables.idle import idle_times
 from ..tables.ranges import range_times
 from ..text import advice, evidence, missing
@@ -319,8 +319,10 @@ def _idleness_of(diagnosis: Diagnosis, rank: int) -> tuple[float | None, bool]:
 
 
 def _lateness_us(diagnosis: Diagnosis, rank: int, wait_us: float) -> float | None:
-    """How long after the first rank it begins a step, if that is most of the wait. Far more is another clock."""
+    """How long after the first rank it begins a step, if that is most of the wait."""
     steps = counted_steps(diagnosis.recording).with_columns(turn=pl.int_range(pl.len()).over("rank"))
+    steps = steps.join(clock_offsets(diagnosis.recording), on="rank")
+    steps = steps.with_columns(pl.col("start_ns") - pl.col("offset_ns"))
     late = steps.with_columns(late_us=(pl.col("start_ns") - pl.col("start_ns").min().over("turn")) / 1000)
     late_us = late.filter(rank=rank).select(pl.col("late_us").mean()).item() or 0
     return late_us if not diagnosis.manifest.is_live and wait_us / 2 < late_us < 2 * wait_us else None

@@ -88,6 +88,13 @@ def straggler(recording: Recording) -> Straggler | None:
     return Straggler(blame["rank"][-1], blame["wait_ns"][-1] / 1000 / (ranks - 1) / counted)
 
 
+def clock_offsets(recording: Recording) -> pl.DataFrame:
+    """How far each rank's clock is ahead of the earliest. A collective ends on all ranks at once."""
+    calls = each_call(recording).drop_nulls("wait_ns")
+    calls = calls.with_columns(offset_ns=pl.col("end_ns") - pl.col("end_ns").min().over("meeting"))
+    return calls.group_by("rank").agg(pl.col("offset_ns").quantile(0.5, "lower").cast(pl.Int64))
+
+
 def _kind(name: str) -> str:
     plain = re.sub("[^a-z]", "", name.lower())
     return next((kind for kind, pattern in _KINDS.items() if re.search(pattern, plain)), "other")
