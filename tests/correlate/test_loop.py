@@ -93,6 +93,16 @@ def test_a_checkpoint_is_not_lost_among_frequent_work_and_is_known_to_recur():
     )
 
 
+@pytest.mark.parametrize(("last", "saves"), [("save", 2), ("upload", 1)])
+def test_the_checkpoint_that_ends_a_script_counts_like_the_others(last, saves):
+    listed = [Turn(number, duration_ns=STEP_NS, places={"forward": STEP_NS}) for number in range(2, 120)]
+    listed[58].places[IN_CODE], listed[58].duration_ns = 10**9, STEP_NS + 10**9
+    listed[58].sightings = [Sighting(IN_CODE, "save", None)]
+    listed.append(Turn(120, has_step=False, places={IN_CODE: 10**9}, sightings=[Sighting(IN_CODE, last, None)]))
+    table = loop.divide(listed, [], True, False, on_device=False).table
+    assert table.select("calls", "total_ns").rows() == [(118, 118 * STEP_NS), (saves, saves * 10**9)]
+
+
 def test_the_training_loaders_workers_are_no_part_of_the_validation_before_them():
     found = each_time_ms(20, {IN_DATA: 430, IN_LOADER_START: 50}, {IN_DATA: 30})
     assert found == {"validation": 80, loop.STARTING_WORKERS: 450}

@@ -102,6 +102,9 @@ def divide(
         _hold_activities_to_steady_turns(divided)
     else:
         _name_the_unnamed(divided)
+    _add_last_rare_work(divided)
+    if not divided[-1].turn.has_step and not divided[-1].times_ns:
+        divided.pop()
     _keep_only_rare(divided)
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
     seen = Counter(row for each in divided for row in each.times_ns)
@@ -248,6 +251,18 @@ def _name_the_unnamed(divided: Sequence[_Divided]) -> None:
         if alike := [row for row, other_ns in found.items() if other_ns / 2 < time_ns < 2 * other_ns]:
             each.times_ns[alike[0]] += each.times_ns.pop(unnamed)
             each.calls[alike[0]] = each.calls.pop(unnamed)
+
+
+def _add_last_rare_work(divided: Sequence[_Divided]) -> None:
+    """Of what follows the last step, only work that the loop has done before is the loop's."""
+    *earlier, last = divided
+    if last.turn.has_step:
+        return
+    for sighting in last.turn.sightings:
+        row, time_ns = _rare_row(IN_CODE, sighting), sighting.share * last.turn.places[IN_CODE]
+        before_ns = [each.times_ns[row] for each in earlier if row in each.times_ns]
+        if before_ns and time_ns / 2 < statistics.median(before_ns) < 2 * time_ns:
+            last.times_ns[row], last.calls[row] = statistics.median(before_ns), 1
 
 
 def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:

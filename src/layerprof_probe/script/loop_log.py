@@ -179,16 +179,22 @@ class LoopLog:
         self._turn = self.overdue_ns = None
 
     def finished(self, loop: Collection[CodeType], activities: Sequence[Activity]) -> list[Turn]:
-        """With the activities that came after the last step. It waits for a device."""
+        """With what came after the last step. It waits for a device."""
         self._move_to_device_clock()
         clock = Clock([piece.mark for piece in self._pieces if piece.mark])
         for turn, glimpses, usual_ns in self._sampled:
             in_activities = {code for number in turn.shares for code in activities[number].functions}
             turn.sightings = list(sightings(with_device_idle(glimpses, clock), usual_ns, loop, in_activities))
         self._sampled.clear()
-        if self._turn and self._turn.shares:
-            return [*self.turns, replace(self._turn, has_step=False, duration_ns=0, places={}, leading={}, causes={})]
-        return self.turns
+        if self._turn is None:
+            return self.turns
+        # The script has ended, perhaps with the same checkpoint as it saves after each epoch.
+        in_code = [each for each in self._glimpses if each.place == IN_CODE]
+        in_activities = {code for number in self._turn.shares for code in activities[number].functions}
+        last = replace(self._turn, has_step=False, duration_ns=0, leading={}, causes={})
+        last.places = {IN_CODE: sum(each.span_ns for each in in_code)}
+        last.sightings = list(sightings(in_code, 0, loop, in_activities))
+        return [*self.turns, last] if last.shares or last.sightings else self.turns
 
     def _keep_glimpses(self, turn: Turn) -> None:
         """After another activity, the turn ends with the work of a usual one, which is no cause of its length."""

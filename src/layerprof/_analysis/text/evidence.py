@@ -114,7 +114,9 @@ def time_in_activity(
     if line and not activity.endswith(line):
         where += f" ({line})"
     often = f"in {plural(calls, 'step')}, {duration(each_us)} in each"
-    if not is_rare:
+    if is_rare and calls == 1:
+        often = f"{duration(each_us)} at a time"
+    elif not is_rare:
         often = f"{plural(calls, 'time')}, {duration(each_us)} each"
     return f"{pct:.0f}% of the loop is {activity}{where}: {often}."
 
