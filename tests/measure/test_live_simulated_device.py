@@ -243,6 +243,27 @@ def test_with_no_tracer_a_loaders_kernels_are_no_wait_for_data(cli):
     assert "waiting for data" not in profile.table("findings")["finding"]
 
 
+SLOW_ON_THE_HOST = """\
+import time, torch
+
+class Slow(torch.nn.Module):
+    def forward(self, x):
+        time.sleep(0.2)
+        return x.relu()
+
+def net():
+    return torch.nn.Sequential(torch.nn.Linear(4, 4), Slow()), torch.ones(4, 4)
+"""
+
+
+def test_a_module_that_holds_up_the_host_is_named(cli):
+    (cli.folder / "slow.py").write_text(SLOW_ON_THE_HOST)
+    options = ["--device", "sim", "--runs", 3, "--warmup", 1, "--no-report", "-o", "p.lprof"]
+    cli("run", "slow.py:net", *options, environment=on_device())
+    first = layerprof.load(cli.folder / "p.lprof").table("findings").row(0, named=True)
+    assert (first["finding"], first["layers"]) == ("host-bound", ["1"])
+
+
 def test_slow_workers_are_the_first_finding(cli):
     profile, _ = recorded(cli, "workers=4", "load=0.25", "steps=24", options=["--steps", 10])
     assert_planted(profile)

@@ -8,6 +8,8 @@ from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED,
 from layerprof_probe.protocol.note_kinds import model_not_seen
 
 from ..._costs.roof import bandwidth
+from ..._model.kernel_names import SYNC
+from ..._model.schema import LayerKind, SpanKind
 from ..._model.situation import Advice
 from ..._model.topics import FindingKind, Missing
 from ..._runtimes import runtime
@@ -42,6 +44,7 @@ KEPT_WORKERS_SHARE = 0.7
 FUSED_PASSES, FUSED_SHARE = 7, 0.3
 #: Less of the user's code than this may go unnamed only because samples are too few.
 UNNAMED_US, UNNAMED_PCT = 5000, 20
+LIVE_HOST_BOUND_PCT = 20
 
 
 def too_many_threads(diagnosis: Diagnosis) -> None:
@@ -213,7 +216,9 @@ def idle_device(diagnosis: Diagnosis) -> None:
 
     for_host = gaps.filter(cause="host")
     is_mostly_idle = diagnosis.pct(total_us(gaps)) >= MOSTLY_IDLE_PCT
-    if diagnosis.pct(total_us(for_host)) >= (PART_OF_IDLE_PCT if is_mostly_idle else HOST_BOUND_PCT):
+    # A trace's idle time includes the profiler's cost, and a live run's does not.
+    least_pct = LIVE_HOST_BOUND_PCT if diagnosis.manifest.is_live else HOST_BOUND_PCT
+    if diagnosis.pct(total_us(for_host)) >= (PART_OF_IDLE_PCT if is_mostly_idle else least_pct):
         _host_bound(diagnosis, for_host.filter(pl.col("sync").is_null()) if syncs_are_claimed else for_host)
 
     queued_pct = diagnosis.pct(total_us(gaps.filter(cause="queued", is_pause=True)))
@@ -241,7 +246,12 @@ def _host_bound(diagnosis: Diagnosis, gaps: pl.DataFrame) -> None:
     pct = diagnosis.pct(cost_us)
     if pct < LEAST_PCT:
         return
-    if 2 * total_us(pauses) > cost_us:
+    holding = _holding_the_host(diagnosis, cost_us)
+    if 2 * total_us(pauses) > cost_us and holding.height and not _main(pauses, "operator"):
+        name, host_us = holding.select("name", "host_us").row(0)
+        seen = evidence.idle_for_a_layers_code(pct, diagnosis.basis, name, host_us)
+        remedy, layers = advice.CODE_IN_LAYER, slowest(holding)
+    elif 2 * total_us(pauses) > cost_us:
         operator = _main(pauses, "operator")
         operator_us = total_us(pauses.filter(pl.col("operator") == (operator or "")))
         seen = evidence.idle_before_launches(
@@ -261,6 +271,14 @@ def _host_bound(diagnosis: Diagnosis, gaps: pl.DataFrame) -> None:
         layers = slowest(diagnosis.all_layers.with_columns(duration_us="host_us"))[:5]
     cost_us = min(cost_us, diagnosis.step_us)
     diagnosis.add(FindingKind.HOST_BOUND, seen, remedy, layers, diagnosis.pct(cost_us), cost_us)
+
+
+def _holding_the_host(diagnosis: Diagnosis, idle_us: float) -> pl.DataFrame:
+    """The module of a live run, if any, in which the host works for about as long as the device is idle."""
+    if not diagnosis.manifest.is_live:
+        return diagnosis.all_layers.clear()
+    modules = diagnosis.all_layers.filter(~diagnosis.running(SYNC, SpanKind.LAUNCH), kind=LayerKind.MODULE)
+    return modules.filter(pl.col("host_us") >= 0.8 * idle_us).top_k(1, by="host_us")
 
 
 def _main(gaps: pl.DataFrame, column: str) -> str | None:

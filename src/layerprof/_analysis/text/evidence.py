@@ -181,6 +181,14 @@ def idle_with_work_queued(pct: float, basis: Basis) -> str:
 
 
 @note
+def idle_for_a_layers_code(pct: float, basis: Basis, layer: str, host_us: float) -> str:
+    return (
+        f"The device is idle for {_share(pct, basis)}, since the host spends {duration(host_us)} in the layer {layer}. "
+        "Faster kernels may win nothing until that is shorter."
+    )
+
+
+@note
 def idle_while_host_waits(pct: float, basis: Basis, call: str | None) -> str:
     where = f", in {call}" if call else ""
     return f"The device is idle for {_share(pct, basis)} while the host is waiting for it{where}."
