@@ -200,6 +200,15 @@ def test_a_range_after_the_last_step_is_in_none_and_is_named(tmp_path):
     assert "500 ms after the last step, mostly in save" in " ".join(profile.warnings)
 
 
+@pytest.mark.parametrize(("stopped_us", "is_said"), [(204_800, True), (4900, False)])
+def test_a_pause_between_the_last_step_and_the_profilers_end_is_said(tmp_path, stopped_us, is_said):
+    events = [*in_a_row([*IMAGES, UPDATE] * 6), event("Trace", "PyTorch Profiler (0)", 0, stopped_us)]
+    profile = load(tmp_path, events)
+    assert (summary(profile)["steps"], summary(profile)["traced_us"]) == (6, pytest.approx(800, abs=1))
+    said = [each for each in profile.warnings if "after the last step" in each]
+    assert ["ran for 200 ms" in each for each in said] == [True] * is_said
+
+
 @pytest.mark.parametrize("lengths", [(10, 13, 16, 19, 22), (22, 19, 16, 13, 10)])
 def test_sequences_of_unequal_lengths_are_each_a_step(tmp_path, lengths):
     names = [name for each in lengths for name in ("zeros", *["slice", "lstm_cell"] * each, "linear", "softmax")]

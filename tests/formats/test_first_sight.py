@@ -26,7 +26,7 @@ CASES = {
     "gemv.ncu.csv": (["bfloat16", "Gemv", "memory-bound at 90%"], ["type kernel", "If it is in float32"]),
     "shapes_without_strides.json": ([], ["shapes"]),
     "litert_two_runs.log": (["100 ms"], ["250"]),
-    "../../traces/kineto/dlrm-ranks": (["56% of its own step", "6.89 ms after"], []),
+    "../../traces/kineto/dlrm-ranks": (["56% of its own step", "6.89 ms after", "may only have started late"], []),
 }
 
 

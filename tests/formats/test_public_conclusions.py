@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 import layerprof
+from layerprof._analysis.text import warnings
 from layerprof._api.sources import import_sources
 
 
@@ -144,3 +145,9 @@ def test_a_stragglers_late_start_does_not_depend_on_its_clock(shared, tmp_path):
                 each["ts"] += 3000
         (tmp_path / file.stem).write_text(json.dumps(trace))
     assert "starts the step 6.89 ms after" in layerprof.load(tmp_path).table("findings")["evidence"][0]
+
+
+def test_a_stretch_without_its_backlog_is_not_called_the_whole_trace(public):
+    profile = public("nsys/h100-2gpu.sqlite.gz")
+    assert "all the work launched in the trace" in str(profile)
+    assert any("of 842 ms over 2 ranks" in note.text for note in warnings.notes(profile._recording))

@@ -60,6 +60,8 @@ def _of_process(trace: Trace, events: pl.DataFrame, rank: int) -> Recording:
     if not is_marked and not manifest.is_live:
         marks = repeats.inferred_steps(spans, trace.signatures.frame(), "is_range" not in trace.subjects, manifest)
         manifest.steps_inferred |= bool(marks.height)
+        if marks.height and trace.stopped_ns is not None:
+            steps.warn_of_last_pause(marks, spans, trace.stopped_ns, manifest)
     step_table, spans = steps.divide(spans, marks)
     if trace.may_stop_mid_step and (is_marked or (marks.height and trace.cut_short)):
         step_table = steps.without_unfinished(step_table, spans, manifest, trace.cut_short)

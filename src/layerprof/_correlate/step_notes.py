@@ -23,6 +23,14 @@ def steps_with_workers_ahead_left_out(steps: int) -> str:
 
 
 @warning
+def pause_after_steps(pause_us: float) -> str:
+    return (
+        f"The profiler ran for {duration(pause_us)} after the last step, in code that the trace does not name. That "
+        "is in no step's figures. If it is part of the loop, mark the steps."
+    )
+
+
+@warning
 def workers_got_ahead() -> str:
     return (
         "The data workers got ahead of the loop, and there were too few steps for that to pass, so the wait for data "

@@ -11,8 +11,11 @@ from .._model.manifest import Manifest, StartUp
 from .._model.recording import Recording
 from .._model.schema import SpanKind, numbered
 from .._model.trace import SERVING_FACTS, end_ns, on_device
-from . import notes
+from . import notes, step_notes
 from .nesting import Indexes, Mask, flagged, indexes, mask, take
+
+#: A pause after the last inferred step is worth a warning from this share of all the steps' time.
+NOTABLE_PAUSE = 0.1
 
 
 def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -50,6 +53,13 @@ def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.D
     if (step == outside).any():
         steps = pl.concat([steps, pl.DataFrame({"complete": [False]})], how="diagonal")
     return plain_steps(steps), spans.with_columns(step=step)
+
+
+def warn_of_last_pause(marks: pl.DataFrame, spans: pl.DataFrame, stopped_ns: int, manifest: Manifest) -> None:
+    """Nothing tells whether a pause before the profiler stops is the loop's own, so no inferred step takes it."""
+    last_ns = max(each.select(end_ns.max()).item() for each in (marks, spans))
+    if stopped_ns - last_ns > NOTABLE_PAUSE * marks["duration_ns"].sum():
+        manifest.notes.append(step_notes.pause_after_steps((stopped_ns - last_ns) / 1000))
 
 
 def _whole_stretch(spans: pl.DataFrame) -> pl.DataFrame:

@@ -127,6 +127,8 @@ class Trace:
     #: Whether the profiler may have been stopped in the middle of a step; and whether the file was.
     may_stop_mid_step: bool = False
     cut_short: bool = False
+    #: When the profiler was stopped, where the source says.
+    stopped_ns: int | None = None
     phases: pl.DataFrame = field(default_factory=pl.DataFrame)
     messages: pl.DataFrame = field(default_factory=pl.DataFrame)
     captured: pl.DataFrame = field(default_factory=pl.DataFrame)

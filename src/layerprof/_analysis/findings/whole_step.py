@@ -302,6 +302,7 @@ def communication(diagnosis: Diagnosis) -> None:
             idle_pct,
             waits_for_data,
             _lateness_us(diagnosis, last.rank, wait_us),
+            diagnosis.summary.steps <= ranks,
         )
         remedy = advice.for_straggler(last.rank)
         if diagnosis.claim(FindingKind.STRAGGLER, seen, wait_us, least_pct=WAITING_PCT, advice=remedy):

@@ -70,7 +70,7 @@ def _outside_steps(recording: Recording) -> Iterator[Note]:
     work, earlier = device_work(recording), backlog(recording)
     earlier_ns = int(earlier["duration_ns"].sum())
     if earlier.height:
-        yield kinds.work_before_recording(earlier.height, earlier_ns / 1000)
+        yield kinds.work_before_recording(earlier.height, earlier_ns / 1000, recording["steps"]["rank"].n_unique())
     outside = work.join(recording["steps"].filter(pl.col("start_ns").is_null()), on="step", how="semi")
     if start_up := recording.manifest.start_up:
         outside = outside.filter(pl.col("start_ns") > start_up.duration_ns)

@@ -214,7 +214,13 @@ def idle_before_launches(
 
 @note
 def ranks_wait_for_one(
-    pct: float, basis: Basis, rank: int, idle_pct: float | None, waits_for_data: bool, late_us: float | None
+    pct: float,
+    basis: Basis,
+    rank: int,
+    idle_pct: float | None,
+    waits_for_data: bool,
+    late_us: float | None,
+    is_one_step: bool,
 ) -> str:
     text = f"The other ranks wait for rank {rank} in collectives, for {_share(pct, basis)}."
     if idle_pct is not None:
@@ -222,6 +228,8 @@ def ranks_wait_for_one(
         text += f" Its device is idle for {idle_pct:.0f}% of its own step, waiting for {cause}."
     if late_us is not None:
         text += f" It starts the step {duration(late_us)} after the first rank, which is most of the wait."
+        if is_one_step:
+            text += " Its profiler may only have started late: record more steps to be sure."
     return text
 
 

@@ -16,7 +16,7 @@ from ..._model.recording import Recording
 from ..._model.schema import LayerKind, LoopKind
 from ..._runtimes import runtime
 from ..measures.contents import lacks
-from ..measures.device import devices_in_a_rank
+from ..measures.device import backlog, devices_in_a_rank, has_device_clock
 from ..measures.times import counted_steps
 from ..tables import holders, loop, roofline, summary
 from ..tables.collectives import Straggler, straggler
@@ -248,7 +248,9 @@ def _of_step(recording: Recording, found: Summary) -> Iterator[Figure]:
         steps = plural(found.steps, noun)
         if found.ranks > 1 and not found.steps % found.ranks:
             steps, ranks = plural(found.steps // found.ranks, noun), f" on each of {found.ranks} ranks"
-        steps = steps if recording.manifest.marks_steps else "the whole trace"
+        if not recording.manifest.marks_steps:
+            has_backlog = has_device_clock(recording) and backlog(recording).height
+            steps = "all the work launched in the trace" if has_backlog else "the whole trace"
         yield Figure(
             FigureKind.TRACED_STEP, duration(found.traced_us), f"{steps}{ranks}, the profiler's overhead included"
         )

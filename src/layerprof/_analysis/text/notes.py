@@ -241,10 +241,11 @@ def time_outside_operators(pct: float) -> str:
 
 
 @note
-def work_before_recording(pieces: int, time_us: float) -> str:
+def work_before_recording(pieces: int, time_us: float, ranks: int) -> str:
+    over = f" over {ranks} ranks" if ranks > 1 else ""
     return (
-        f"{pieces:,} kernel(s) and copies, of {duration(time_us)}, were launched before the recording began. They "
-        "count in the totals, and in no step."
+        f"{pieces:,} kernel(s) and copies, of {duration(time_us)}{over}, were launched before the recording began. "
+        "They count in the totals, and in no step."
     )
 
 

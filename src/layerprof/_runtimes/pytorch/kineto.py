@@ -52,6 +52,7 @@ def read(source: Source, manifest: Manifest) -> Trace:
         steps=names.steps(events),
         may_stop_mid_step=True,
         cut_short=decoded.cut_short,
+        stopped_ns=None if decoded.cut_short or len(ranks) > 1 else decoded.stopped_ns(),
         messages=decoded.messages(),
         captured=_captured(source) if events.select(named(events, BEGIN_CAPTURE).any()).item() else pl.DataFrame(),
         signatures=decoded.signatures,

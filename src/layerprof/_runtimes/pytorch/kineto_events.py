@@ -97,6 +97,7 @@ class Events:
         self.header: dict[str, Any] = {}
         self.cut_short = self.has_counters = False
         self.count = 0
+        self._profiler_spans: list[Event] = []
         self._outputs = outputs
         self._sites = Sites()
         self._calls: dict[tuple[bytes, bytes, bytes, int], int] = {}
@@ -142,6 +143,14 @@ class Events:
     def messages(self) -> pl.DataFrame:
         names = ("lane", "start_ns", "collective", "bytes", "group", "group_size")
         return pl.DataFrame(self._messages, schema={name: MESSAGES[name] for name in names}, orient="row")
+
+    def stopped_ns(self) -> int | None:
+        """When the profiler was stopped, if there was one alone."""
+        spans = self._profiler_spans
+        if len(spans) != 1:
+            return None
+        (start,), (duration,) = chrome.starts(spans), clock.from_floats([spans[0].dur])
+        return int(start) + int(duration) if start != clock.UNKNOWN and duration >= 0 else None
 
     def ranks(self) -> list[str]:
         return self._sites.ranks()
@@ -210,6 +219,7 @@ class Events:
         site = self._sites.numbers(events)
         role = self._sites.roles(site)
         self._unknown += [events[place] for place in np.flatnonzero(role == Role.UNKNOWN)]
+        self._profiler_spans += [events[place] for place in np.flatnonzero(role == Role.PROFILER)]
         is_wanted = role & Role.WANTED > 0
         return (events, site) if is_wanted.all() else (list(compress(events, is_wanted.tolist())), site[is_wanted])
 

@@ -30,8 +30,10 @@ _CATEGORIES = {
     SpanKind.MEMSET: "gpu_memset Memset",
 }
 KINDS = {category: kind for kind, categories in _CATEGORIES.items() for category in categories.split()}
+#: The category of the one event that lasts for as long as the profiler ran.
+PROFILER = "Trace"
 #: These repeat other events' time, or are no work.
-IGNORED = ("gpu_user_annotation", "cuda_sync", "overhead", "Trace", "external_correlation")
+IGNORED = ("gpu_user_annotation", "cuda_sync", "overhead", PROFILER, "external_correlation")
 #: The legacy autograd profiler has no categories, and calls its host process this.
 LEGACY_HOST = "CPU functions"
 
@@ -39,7 +41,7 @@ LEGACY_HOST = "CPU functions"
 class Role:
     """Bits that say what to do with a site's events."""
 
-    WANTED, OPERATOR, COLLECTIVE, UNKNOWN = 1, 2, 4, 8
+    WANTED, OPERATOR, COLLECTIVE, UNKNOWN, PROFILER = 1, 2, 4, 8, 16
 
 
 class Site(NamedTuple):
@@ -60,6 +62,8 @@ class Site(NamedTuple):
 
     @property
     def role(self) -> int:
+        if self.category == PROFILER:
+            return Role.PROFILER
         if self.kind is None:
             return 0 if self.category in (*IGNORED, PYTHON, COUNTER_CATEGORY) else Role.UNKNOWN
         role = Role.WANTED
