@@ -199,7 +199,9 @@ def test_every_form_is_close_and_its_recipe_gives_the_very_same_outputs(tmp_path
     subjects = [Subject(manifest, Options(), "float32", 0.4, 0.4, has_attention) for has_attention in (False, True)]
     forms = {each.name: each for subject in subjects for each in run.TUNERS["onnxruntime"].forms(subject, Idea("", ""))}
     ideas = [each for name, each in forms.items() if "0.5" not in name and "0.85" not in name]
-    ideas += [run.TUNERS["openvino"].running(subjects[0], forms["static int8"])]
+    # With VNNI, OpenVINO 2026.5 fuses an int8 matmul and the next into a kernel whose outputs are garbage.
+    unfused = forms["static int8"].leaving_in_float(["MatMul_node3"], "1 in float")
+    ideas += [run.TUNERS["openvino"].running(subjects[0], unfused)]
     ideas += [forms["dynamic int8"].leaving_in_float(["Gemm_node5"], "1 in float")]
     feed, origin = dict(np.load(calibration[0].file)), Origin([f"return {str(source)!r}"], str(source))
     truth = onnxruntime.InferenceSession(source).run(None, feed)[0].ravel()
