@@ -85,6 +85,8 @@ def test_an_image_is_told_by_its_content_and_resized(tmp_path, photo):
     assert measured(model, example=photo, batch=2)[0] == ["pixel_values=2x3x32x32:float32"]
     with pytest.raises(layerprof.InputError, match="takes an image, but there is no file cat"):
         measured(model, example="cat")
+    with pytest.raises(layerprof.InputError, match="is a folder"):
+        measured(model, example=str(tmp_path))
 
 
 def test_a_language_model_that_sees_gets_a_place_for_the_image(tmp_path, photo):

@@ -199,7 +199,7 @@ def test_every_form_is_close_and_its_recipe_gives_the_very_same_outputs(tmp_path
     subjects = [Subject(manifest, Options(), "float32", 0.4, 0.4, has_attention) for has_attention in (False, True)]
     forms = {each.name: each for subject in subjects for each in run.TUNERS["onnxruntime"].forms(subject, Idea("", ""))}
     ideas = [each for name, each in forms.items() if "0.5" not in name and "0.85" not in name]
-    # With VNNI, OpenVINO 2026.5 fuses an int8 matmul and the next into a kernel whose outputs are garbage.
+    # With VNNI and one thread, OpenVINO 2026.5 gives garbage where it fuses an int8 matmul with the next.
     unfused = forms["static int8"].leaving_in_float(["MatMul_node3"], "1 in float")
     ideas += [run.TUNERS["openvino"].running(subjects[0], unfused)]
     ideas += [forms["dynamic int8"].leaving_in_float(["Gemm_node5"], "1 in float")]

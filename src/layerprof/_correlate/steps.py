@@ -58,7 +58,7 @@ def divide(spans: pl.DataFrame, marks: pl.DataFrame) -> tuple[pl.DataFrame, pl.D
 def warn_of_last_pause(marks: pl.DataFrame, spans: pl.DataFrame, stopped_ns: int, manifest: Manifest) -> None:
     """Nothing tells whether a pause before the profiler stops is the loop's own, so no inferred step takes it."""
     last_ns = max(each.select(end_ns.max()).item() for each in (marks, spans))
-    if stopped_ns - last_ns > NOTABLE_PAUSE * marks["duration_ns"].sum():
+    if stopped_ns - last_ns > NOTABLE_PAUSE * int(marks["duration_ns"].sum()):
         manifest.notes.append(step_notes.pause_after_steps((stopped_ns - last_ns) / 1000))
 
 

@@ -36,6 +36,8 @@ def file_of(example: str, folder: Path = Path()) -> Path | None:
     with suppress(OSError, ValueError):  # a sentence can be too long for a path
         if (folder / example).is_file():
             return folder / example
+        if (folder / example).is_dir() and _LIKE_A_PATH.fullmatch(example):
+            raise Refusal(f"--example takes one file, and {example} is a folder. In compare and tune, use --dataset.")
     if re.fullmatch(r"https?://\S+", example):
         raise Refusal(f"--example does not download {example}. Save it as a file, and give that.")
     has_suffix = example.lower().endswith((*IMAGE_SUFFIXES, *SOUND_SUFFIXES, ".txt"))
