@@ -1,5 +1,6 @@
 """Loops built from parts with planted costs, on a clock that moves only when they spend."""
 
+import inspect
 import random
 from collections import Counter
 from functools import partial
@@ -12,6 +13,7 @@ import layerprof
 from layerprof._measure.script import in_process
 from layerprof_probe import machine
 from layerprof_probe.memory.watch import Watch
+from layerprof_probe.protocol.messages import Role
 from layerprof_probe.runtimes.pytorch import private_api
 from layerprof_probe.script import lookout
 from layerprof_probe.script.observer import Observer
@@ -135,6 +137,40 @@ def test_the_loop_adds_up_and_each_part_has_what_was_planted(clock, seed):
     assert not rows
     usual_us = 1000 * clock.spent["steps"] / planted_steps
     assert recording.profile.table("summary")["latency_us"].item() == pytest.approx(usual_us, rel=0.001)
+
+
+@pytest.mark.parametrize("updates", [(10, 30), (4, 4), (8, 8, 16)])
+def test_optimizers_with_loops_of_their_own_all_make_steps(clock, updates):
+    models = [Costly(clock, 4) for _ in updates]
+    optimizers = [torch.optim.SGD(model.parameters()) for model in models]
+    with layerprof.record() as recording:
+        for _ in range(12):
+            clock.part = "rollout"
+            with torch.no_grad():
+                for _ in range(50):
+                    models[0](X)
+            clock.part = "steps"
+            for model, optimizer, count in zip(models, optimizers, updates, strict=True):
+                for _ in range(count):
+                    model(X).sum().backward()
+                    optimizer.step()
+    shares = dict(recording.profile.table("loop").select("kind", "loop_pct").rows())
+    in_steps_pct = 100 * clock.spent["steps"] / sum(clock.spent.values())
+    assert shares == pytest.approx({"steps": in_steps_pct, "calls": 100 - in_steps_pct}, rel=0.05)
+
+
+def test_the_line_that_calls_the_model_is_the_training_steps(clock):
+    model = Costly(clock, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    with layerprof.record(steps=5) as recording:
+        model(X)
+        for _ in range(10):
+            with torch.no_grad():
+                model(X)
+            output, line = model(X), inspect.currentframe().f_lineno
+            output.sum().backward()
+            optimizer.step()
+    assert recording.profile._recording.manifest.usage.lines[Role.MODEL_CALL].endswith(f".py:{line}")
 
 
 def test_with_steps_given_the_loop_is_exactly_the_time_that_they_span(clock):

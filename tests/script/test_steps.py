@@ -27,6 +27,24 @@ def test_a_loop_settles_on_one_end_for_each_turn(turn, anchor):
     assert ends[3:] == [[anchor]] * 3
 
 
+@pytest.mark.parametrize(("turn", "ends"), [("AAABBBB", "AAABBBB"), ("AABBCC", "AABBCC"), ("DDDDDG", "G")])
+def test_loops_that_take_turns_share_one_boundary(turn, ends):
+    detector, boundaries = StepDetector(), []
+    for key in turn * 8:
+        boundaries.append(detector.boundary if detector.ends_step(Signal(key, Priority.OPTIMIZER, key)) else None)
+    assert "".join(key for key, each in zip(turn, boundaries[-len(turn) :], strict=True) if each) == ends
+    assert len(set(filter(None, boundaries[-2 * len(turn) :]))) == 1
+
+
+@pytest.mark.parametrize(("step_ns", "sampled"), [(500_000, 200), (1000, 400), (50_000_000, 6)])
+def test_short_steps_are_sampled_for_longer(step_ns, sampled):
+    schedule, taken = Schedule(30, may_sample_more=True), []
+    while pass_ := schedule.next(Needs(True, [Pass.MEMORY])):
+        schedule.count(pass_, step_ns)
+        taken.append(pass_)
+    assert taken.count(Pass.FUNCTIONS) == sampled
+
+
 def passes(steps, needs):
     schedule, taken = Schedule(steps), []
     while pass_ := schedule.next(needs):

@@ -12,11 +12,12 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 
+from ..loading.frames import is_library, location
 from ..protocol.messages import OUTSIDE, PLAIN_PASSES, Part, Pass, Request, ScriptStep
 from ..runtimes.base import Context
 from ..timing.session import Session
 from . import device_time
-from .calls import Call, ModelGroup, Signal
+from .calls import Call, ModelGroup, Priority, Signal, Site
 from .device_time import Device, Mark
 from .sampler import Sample, Sampler
 from .schedule import Loader, Needs, Schedule
@@ -75,6 +76,8 @@ class LoopRecording:
         #: The time that its steps have waited for each loader.
         self.waits_ns: Counter[Hashable] = Counter()
         self.inputs: dict[ModelGroup, list[str]] = {}
+        #: By whether it was an evaluation, where the first counted call of a model was made.
+        self._sites: dict[bool, Site] = {}
         self.sessions: dict[ModelGroup, Session] = {}
         self.contexts: dict[ModelGroup, Context] = {}
         self.is_complete = self.is_training = self.has_model = self.was_hurried = False
@@ -108,6 +111,12 @@ class LoopRecording:
     @property
     def is_profiling(self) -> bool:
         return any(self.sessions[each].recorder.uses_profiler for each in self._recording)
+
+    @property
+    def line_of_model(self) -> str | None:
+        """The user's line that calls the model which is trained, or else the one which is evaluated."""
+        site = self._sites.get(False) or self._sites.get(True, ())
+        return next((location(code, line) for code, line in site if not is_library(code)), None)
 
     def begin_call(self, call: Call, is_outermost: bool) -> None:
         iteration, models = self._iteration, call.models
@@ -265,6 +274,8 @@ class LoopRecording:
         self._iteration.calls.append((call.signal.title if call.signal else call.phase, call.shapes))
         self.is_training |= call.phase == "backward" or call.has_gradients
         self.has_model |= bool(call.site)
+        if self._iteration.pass_ and call.site and call.signal and call.signal.priority is Priority.MODEL:
+            self._sites.setdefault(call.is_evaluation, call.site)
         if self._iteration.pass_ and call.models not in self.inputs and (inputs := call.describe_inputs()):
             self.inputs[call.models] = inputs
 

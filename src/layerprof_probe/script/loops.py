@@ -15,7 +15,7 @@ from .calls import Call, Priority, Signal
 from .device_time import Device
 from .loop_log import OCCURRENCES, LoopLog
 from .loop_recording import LoopRecording
-from .schedule import SKIP, Loader, Schedule
+from .schedule import FEW_STEPS, SKIP, Loader, Schedule
 from .step_detector import StepDetector
 from .step_timer import StepTimer
 
@@ -98,11 +98,17 @@ class Loops:
         if self.log:
             self.log.add(cause, elapsed_ns)
 
-    def ends_step(self, signal: Signal) -> bool:
+    def boundary_at(self, signal: Signal) -> Signal | None:
+        """That of the loop whose step it ends, if it ends one."""
         if self._aside and signal.priority <= Priority.MODEL:
-            return signal.key == self._aside[1].key and self.current is not None
+            return signal if signal.key == self._aside[1].key and self.current else None
         self._come_back()
-        return self._detector.ends_step(signal)
+        return self._detector.boundary if self._detector.ends_step(signal) else None
+
+    def is_superseded(self, key: Hashable) -> bool:
+        """Whether that loop has turned out to be one part of another, which has enough steps to stand for it."""
+        whole = self._detector.joined.get(key)
+        return bool(whole and whole.key in self.recordings and len(self.recordings[whole.key].iterations) >= FEW_STEPS)
 
     def end_step(self, signal: Signal) -> None:
         if self._aside and self.current:
@@ -176,7 +182,7 @@ class Loops:
             return
         if signal not in activity.boundaries:
             activity.boundaries.append(signal)
-        self.current = recording = self._recording(signal, Schedule(ACTIVITY_STEPS), skip=1)
+        self.current = recording = self._recording(signal, Schedule(ACTIVITY_STEPS, may_sample_more=True), skip=1)
         # One that comes a call at a time has no time between calls to measure.
         if 0 < recording.ended < 2 * len(activity.turns):
             self._end_step_of(recording)
@@ -193,7 +199,8 @@ class Loops:
             if self.log:
                 self.log.drop_turn()
             skip = SKIP if self._request.skip is None else self._request.skip
-            schedule = Schedule(self._request.steps, self._runs, samples=signal is not REQUEST)
+            steps, samples = self._request.steps, signal is not REQUEST
+            schedule = Schedule(steps, self._runs, samples, may_sample_more=samples and not (steps or self._runs))
             self.main = self.current = self._recording(signal, schedule, skip)
             if signal is not REQUEST and signal.key not in self.logs:
                 self.logs[signal.key] = LoopLog(self._timer, self._device)

@@ -390,8 +390,8 @@ class Observer:
         self.mark(call.models, call.phase)
 
     def _signal(self, signal: Signal) -> None:
-        if not self._is_held() and self.loops.ends_step(signal):
-            self._end_step(signal)
+        if not self._is_held() and (boundary := self.loops.boundary_at(signal)):
+            self._end_step(boundary)
 
     def _end_step(self, signal: Signal) -> None:
         if self.obstacle:

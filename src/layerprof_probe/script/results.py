@@ -25,6 +25,7 @@ from ..protocol.messages import (
     RangeKind,
     RangeTime,
     Result,
+    Role,
     ScriptResult,
     ScriptStep,
 )
@@ -42,9 +43,8 @@ from .notes import (
     step_is_a_request,
     step_is_a_turn,
 )
+from .schedule import FEW_STEPS
 
-#: Enough for each pass to have one.
-FEW_STEPS = 4
 #: The note on what a step is lists this many kinds of call.
 MOST_LISTED = 6
 
@@ -54,6 +54,7 @@ def save(
 ) -> None:
     """Unless `is_final`, the recording goes on, and only what is complete is written."""
     aside = {signal.key for activity in loops.activities.listed for signal in activity.boundaries}
+    aside |= set(filter(loops.is_superseded, loops.recordings))
     candidates = [each for key, each in loops.recordings.items() if key not in aside or each is loops.main]
     recording = max(candidates, key=_importance, default=None) if is_final else loops.main
     if recording is not None and not recording.sessions and recording.signal.priority is Priority.MARK:
@@ -201,6 +202,8 @@ def _parts(recording: LoopRecording) -> Iterator[Part]:
         # An interruption may have come between the end of a recorder's step and that of the iteration.
         steps = [replace(step, warmup=True) if step.start_ns > recording.ended_ns else step for step in session.steps]
         usage = models.usage(max(recording.waits_ns, key=recording.waits_ns.__getitem__, default=None))
+        if usage and usage.models and (line := recording.line_of_model):
+            usage = replace(usage, lines={**usage.lines, Role.MODEL_CALL: line})
         facts = replace(models.facts(), inputs=recording.inputs.get(models, []), usage=usage)
         result = Result(models.runtime, facts, steps, context.notes, None, *where, recorded)
         yield Part(context.folder.name, models.name, result)

@@ -15,8 +15,8 @@ from ..loading.frames import is_library, is_ours, owner_of, running_frames
 from .step_timer import REST, StepTimer
 
 INTERVAL_SECONDS = 0.001
-#: Python's own 5 ms would let a short loop run whole between two samples.
-SWITCH_SECONDS = 0.0002
+#: A sample waits this long for Python's lock. Any longer, and it is taken at the next call that lets go of the lock.
+SWITCH_SECONDS = 0.00001
 #: A library's transforms may all share one such method, so they go by their own class.
 SHARED_METHODS = ("forward", "__call__")
 

@@ -16,6 +16,10 @@ from .worker_sampling import WorkersSamples
 SKIP = 2
 STEPS = 60
 DEVICE_STEPS = 20
+#: Enough for each pass to have one.
+FEW_STEPS = 4
+#: Short steps get few samples each, so more are sampled at the end: for this long in all, in at most so many steps.
+SAMPLED_NS, MOST_SAMPLED = 100_000_000, 400
 #: After the first steps: this many for latency and layers, then this many for functions, and again.
 TIMED_BLOCK = 8
 SAMPLED_BLOCK = 3
@@ -81,8 +85,11 @@ class _Balance:
 class Schedule:
     """LATENCY stands for a step that may yet go to LAYERS, which `balanced` settles once its inputs are known."""
 
-    def __init__(self, steps: int | None, runs: int | None = None, samples: bool = True) -> None:
+    def __init__(
+        self, steps: int | None, runs: int | None = None, samples: bool = True, may_sample_more: bool = False
+    ) -> None:
         """With `runs`, the loop is ours, and goes on until latency and layers each have that many steps."""
+        self._may_sample_more = may_sample_more
         self._steps, self._runs, self._samples = steps, runs, samples
         #: Whether the time is up, so that only a pass that has had no step gets one.
         self.hurry = False
@@ -117,7 +124,8 @@ class Schedule:
         if timed >= 2 and missing and (left > 0 or self._runs):
             return missing[0]
         if left <= 0:
-            return None
+            has_enough = self._spent_ns[Pass.FUNCTIONS] >= SAMPLED_NS or self._taken[Pass.FUNCTIONS] >= MOST_SAMPLED
+            return Pass.FUNCTIONS if self._may_sample_more and not has_enough else None
         if needs.loader.workers and timed >= 2 and not self._runs:
             return self._among_workers(needs, left)
         # Sampled blocks begin 11 steps apart, which is prime, so that they meet each part of any short period.

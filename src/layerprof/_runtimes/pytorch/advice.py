@@ -47,7 +47,9 @@ def _lower_precision(situation: Situation) -> Advice | None:
         if situation.usage.mixed_type:
             return Advice("These layers run outside autocast, or it leaves them in float32. Move them inside it.")
         text = f'Run the forward pass under torch.autocast("{device}", dtype=torch.{half}){scaler}.'
-        return Advice(text, role=Role.MODEL_CALL, is_for_script_tune=half == "bfloat16")
+        # With several models, the line that calls one of them may not be this layer's.
+        role = Role.MODEL_CALL if len(situation.usage.models) <= 1 else None
+        return Advice(text, role=role, is_for_script_tune=half == "bfloat16")
     if half:
         how = f"Convert it with model.to(torch.{half}), which this device has units for, and check the outputs."
         return Advice(how, ("--with", f"dtype={half}"))

@@ -107,8 +107,6 @@ class UsageLog:
         has_weights = next(module.parameters(), None) is not None
         if has_weights and name not in self._usage.models and len(self._usage.models) < MOST_MODELS:
             self._usage.models.append(name)
-            if Role.MODEL_CALL not in self._usage.lines:
-                self._note(Role.MODEL_CALL)
 
     def meet_optimizer(self, optimizer: Any) -> None:
         """The one with the most weights stands for all."""
