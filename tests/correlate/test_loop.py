@@ -33,7 +33,7 @@ def turns(exposed_ns):
 
 @pytest.mark.parametrize("exposed_ms", [0, 40, 100])
 def test_host_work_costs_what_it_does_with_no_profiler_before_it(exposed_ms):
-    table = loop.divide(list(turns(exposed_ms * 10**6)), [], True, False, on_device=True).table
+    table = loop.divide(list(turns(exposed_ms * 10**6)), [], True, 0, on_device=True).table
     each_step_ns = table["total_ns"].sum() / table["calls"][0]
     assert each_step_ns == pytest.approx(STEP_NS + exposed_ms * 10**5, rel=0.01)
 
@@ -45,14 +45,14 @@ def test_hidden_host_work_that_a_profiler_uncovers_adds_nothing_to_the_loop():
         listed.append(
             Turn(number, 10 <= number < 20, True, 0, sum(places.values()), places, host_outside_ns=15_000_000)
         )
-    assert loop.divide(listed, [], True, False, on_device=True).table["total_ns"].to_list() == [30 * STEP_NS]
+    assert loop.divide(listed, [], True, 0, on_device=True).table["total_ns"].to_list() == [30 * STEP_NS]
 
 
 def test_a_validation_costs_what_it_does_behind_a_full_queue():
     listed = [Turn(number, 14 <= number < 28, True, 0, STEP_NS, {"forward": STEP_NS}) for number in range(60)]
     for turn in listed[9::10]:
         turn.shares = {0: Share(8, 10**6 * (360 if turn.number in (19, 29) else 160), True)}
-    table = loop.divide(listed, [Activity("validation", None, None)], True, False, on_device=True).table
+    table = loop.divide(listed, [Activity("validation", None, None)], True, 0, on_device=True).table
     assert table["total_ns"][1] / table["calls"][1] == 20_000_000
     steps = [
         ScriptStep(at, Pass.LATENCY, 0, ms * 10**6, (ms - 20) * 10**6, calls=["m"]) for at, ms in enumerate([20, 50])
@@ -71,7 +71,7 @@ def each_time_ms(period, extra_ms, leading_ms=None, code_ms=0, seen=()):
             turn.shares, turn.sightings = {0: Share(2, 50 * 10**6, True, code_ns=code_ms * 10**6)}, list(seen)
         turn.duration_ns = sum(turn.places.values())
         listed.append(turn)
-    table = loop.divide(listed, [Activity("validation", None, None)], True, True, on_device=False).table
+    table = loop.divide(listed, [Activity("validation", None, None)], True, 2, on_device=False).table
     return {name: time / 6e6 for name, time in table.select("name", "total_ns").rows()[1:]}
 
 
@@ -87,7 +87,7 @@ def test_a_checkpoint_is_not_lost_among_frequent_work_and_is_known_to_recur():
         places = {"forward": STEP_NS, IN_CODE: sum(costs.values()) * 10**6}
         seen = [Sighting(IN_CODE, max(costs, key=costs.get), None)] if places[IN_CODE] else []
         listed.append(Turn(number, duration_ns=sum(places.values()), places=places, sightings=seen))
-    saving = loop.divide(listed, [], True, False, on_device=False).table.filter(function="save")
+    saving = loop.divide(listed, [], True, 0, on_device=False).table.filter(function="save")
     assert saving["recurs"].item() and saving["total_ns"].item() == pytest.approx(
         6e8 * saving["calls"].item(), rel=0.05
     )
@@ -99,7 +99,7 @@ def test_the_checkpoint_that_ends_a_script_counts_like_the_others(last, saves):
     listed[58].places[IN_CODE], listed[58].duration_ns = 10**9, STEP_NS + 10**9
     listed[58].sightings = [Sighting(IN_CODE, "save", None)]
     listed.append(Turn(120, has_step=False, places={IN_CODE: 10**9}, sightings=[Sighting(IN_CODE, last, None)]))
-    table = loop.divide(listed, [], True, False, on_device=False).table
+    table = loop.divide(listed, [], True, 0, on_device=False).table
     assert table.select("calls", "total_ns").rows() == [(118, 118 * STEP_NS), (saves, saves * 10**9)]
 
 
@@ -136,3 +136,27 @@ def test_a_function_that_waits_for_the_device_gets_none_of_the_work_after_it():
     glimpses = [Glimpse(end * 10**6, 10**7, IN_CODE, waiting if end <= 200 else saving) for end in ends_ms]
     idle = with_device_idle(glimpses, Clock([Mark(0, 0, None, reached_ns=200 * 10**6)]))
     assert [(each.function, each.share) for each in sightings(idle, 0, (), ())] == [("each_time_ms", 1)]
+
+
+def test_profiled_turns_count_as_the_plain_ones_of_their_size():
+    sizes, listed = [1, 1, 2, 1, 10, 3] * 10, []
+    for number, size in enumerate(sizes):
+        is_profiled = 12 <= number < 36
+        time_ns = size * STEP_NS + is_profiled * 3_000_000
+        listed.append(Turn(number, is_profiled, True, size, time_ns, {"forward": time_ns}))
+    whole = loop.divide(listed, [], True, 0, on_device=False)
+    assert whole.table["total_ns"].to_list() == [sum(sizes) * STEP_NS]
+    assert whole.inputs_vary and list(whole.plain_steps_ns) == [*range(12), *range(36, 60)]
+
+
+def test_passes_in_blocks_keep_steps_of_the_mean_size():
+    plain, traced = [1, 16, 2, 16, 1, 3, 16, 1, 2, 1, 1, 2], [1, 2, 1, 1, 3, 2, 1, 16, 1, 2] * 2
+    passes = [Pass.LATENCY] * len(plain) + [Pass.LAYERS] * len(traced)
+    steps = [
+        ScriptStep(number, pass_, 0, size * STEP_NS, calls=["m"], input_size=size, fingerprint=size)
+        for number, (pass_, size) in enumerate(zip(passes, plain + traced, strict=True))
+    ]
+    excluded = step_choice.of_script(steps, 0, steps_with_lead=0).excluded
+    for pass_ in (Pass.LATENCY, Pass.LAYERS):
+        kept = [step.input_size for step in steps if step.pass_ is pass_ and step.number not in excluded]
+        assert sum(kept) / len(kept) == pytest.approx(sum(plain + traced) / len(steps), rel=0.1)

@@ -170,7 +170,7 @@ def test_a_period_on_a_device_has_all_its_steps(cli):
     cli("record", "--no-report", "-o", "p.lprof", "serve.py", environment=on_device())
     steps = layerprof.load(cli.folder / "p.lprof")._recording["steps"]
     counted = steps.filter(pl.col("pass") == "latency", pl.col("excluded_because").is_null())
-    assert sorted(counted["period_position"]) == [0, 1, 2, 3]
+    assert sorted(counted["period_position"]) == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_with_no_tracer_a_graphs_replay_is_one_layer(cli):
@@ -195,10 +195,10 @@ for step in range(36):
 @pytest.mark.parametrize("has_tracer", [False, True])
 def test_our_waits_in_profiled_calls_take_nothing_from_validation(cli, has_tracer):
     (cli.folder / "train.py").write_text(VALIDATES)
-    environment = on_device(has_tracer, SIM_KERNELS=json.dumps({"addmm": 10_000}))
+    environment = on_device(has_tracer, SIM_KERNELS=json.dumps({"addmm": 50_000}))
     cli("record", "--no-report", "-o", "p.lprof", "train.py", environment=environment)
     profile = layerprof.load(cli.folder / "p.lprof")
-    assert profile.table("loop").filter(kind="calls")["duration_us"].item() > 0.98 * 10_000
+    assert profile.table("loop").filter(kind="calls")["duration_us"].item() > 0.98 * 50_000
     assert (summary(profile)["overhead_ratio"] is not None) == has_tracer
 
 

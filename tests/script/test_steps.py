@@ -36,11 +36,14 @@ def test_loops_that_take_turns_share_one_boundary(turn, ends):
     assert len(set(filter(None, boundaries[-2 * len(turn) :]))) == 1
 
 
-@pytest.mark.parametrize(("step_ns", "sampled"), [(500_000, 200), (1000, 400), (50_000_000, 6)])
-def test_short_steps_are_sampled_for_longer(step_ns, sampled):
+@pytest.mark.parametrize(
+    ("step_us", "outside_us", "sampled"),
+    [(900, 500, 200), (9, 1, 400), (10_000, 600, 100), (900, 9, 6), (90_000, 50_000, 6)],
+)
+def test_short_steps_are_sampled_for_longer(step_us, outside_us, sampled):
     schedule, taken = Schedule(30, may_sample_more=True), []
     while pass_ := schedule.next(Needs(True, [Pass.MEMORY])):
-        schedule.count(pass_, step_ns)
+        schedule.count(pass_, 1000 * step_us, 1000 * outside_us)
         taken.append(pass_)
     assert taken.count(Pass.FUNCTIONS) == sampled
 
@@ -110,3 +113,8 @@ def test_a_device_has_more_plain_steps_if_the_host_stalls_in_some(stall_ns, plai
         schedule.count(pass_, 1000 + stall_ns * (len(taken) % 4 == 2))
         taken.append(pass_)
     assert len(taken) == plain
+
+
+def test_a_device_has_more_steps_of_both_kinds_if_their_inputs_differ():
+    usual, more = (Counter(passes(None, Needs(takes_turns=False, inputs_differ=each))) for each in (False, True))
+    assert more - usual == {Pass.LATENCY: 9, Pass.LAYERS: 20}

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
 from layerprof_probe.protocol.messages import (
@@ -18,6 +19,7 @@ from layerprof_probe.protocol.messages import (
     Sighting,
     Turn,
 )
+from layerprof_probe.protocol.variation import sizes_vary
 
 from .._model.schema import SCHEMAS, LoopKind
 
@@ -78,16 +80,19 @@ class Loop:
     #: The numbers of the turns that had rare work.
     with_rare_work: set[int]
     core_wait_pct: float | None
+    #: By its number, each step that nothing but the script's own work had a part in.
+    plain_steps_ns: dict[int, float] = field(default_factory=dict)
+    inputs_vary: bool = False
 
 
 def divide(
-    turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, has_workers: bool, on_device: bool
+    turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, workers: int, on_device: bool
 ) -> Loop:
     """What a profiler added to a turn is left out, as the rest of layerprof's own work is."""
     stepped = [turn for turn in turns if turn.has_step]
     if not stepped:
         return Loop(pl.DataFrame(schema=SCHEMAS["loop"]), set(), None)
-    usual = _Usual(stepped, has_workers)
+    usual = _Usual(stepped, workers > 0)
     if on_device:
         # A profiler leaves the device's queue empty for the next turn too.
         profiled = {turn.number for turn in turns if turn.is_profiled}
@@ -109,7 +114,20 @@ def divide(
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
     seen = Counter(row for each in divided for row in each.times_ns)
     table = _table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS, seen)
-    return Loop(table, rare, _core_wait_pct(stepped))
+    return Loop(table, rare, _core_wait_pct(stepped), _plain_steps_ns(divided, workers), usual.inputs_vary)
+
+
+def _plain_steps_ns(divided: Sequence[_Divided], workers: int) -> dict[int, float]:
+    """Workers get ahead under a profiler, so the steps just after it are not plain."""
+    found, plain_from = {}, 0
+    for each in divided:
+        turn = each.turn
+        if turn.is_profiled or any(share.profiled_calls for share in turn.shares.values()):
+            plain_from = turn.number + 1 + 2 * workers
+        elif turn.has_step and turn.number >= plain_from and not _has_activity(turn):
+            inner_ns = sum(time for row, time in each.times_ns.items() if row.kind is LoopKind.INNER_CALLS)
+            found[turn.number] = each.step_ns + inner_ns
+    return found
 
 
 def _has_activity(turn: Turn) -> bool:
@@ -128,14 +146,26 @@ class _Usual:
         self.places = {name: statistics.median(turn.places.get(name, 0) for turn in plain) for name in names}
         scatter_ns = statistics.median(abs(turn.duration_ns - self.duration_ns) for turn in plain)
         self.rare_from_ns = max(RARE_NS, RARE_RATIO * self.duration_ns, RARE_SCATTERS * scatter_ns)
+        self.inputs_vary = sizes_vary(Counter(turn.input_size for turn in alone))
+        by_size: dict[int, list[int]] = defaultdict(list)
+        for turn in plain:
+            by_size[turn.input_size].append(turn.duration_ns)
+        self._sizes = np.array(sorted(by_size))
+        self._durations_ns = np.array([statistics.median(by_size[size]) for size in sorted(by_size)])
+
+    def of_size_ns(self, turn: Turn) -> float:
+        """What unprofiled turns with as much input took."""
+        if not self.inputs_vary:
+            return self.duration_ns
+        return float(np.interp(turn.input_size, self._sizes, self._durations_ns))
 
     def unprofiled_ns(self, turn: Turn) -> float:
-        """A profiled turn counts as a usual one, unless it took far longer than a profiler explains."""
+        """A profiled turn counts as a usual one of its size, unless it took far longer than a profiler explains."""
         if not turn.is_profiled or not turn.has_step:
             return turn.duration_ns
         excess = self.excess_by_place(turn)
         in_models_ns = sum(time for place, time in excess.items() if place not in OUTSIDE_MODELS)
-        if in_models_ns > PROFILED_RATIO * self.duration_ns + PROFILED_NS:
+        if in_models_ns > PROFILED_RATIO * self.of_size_ns(turn) + PROFILED_NS:
             return turn.duration_ns
         outside_ns = sum(excess.values()) - in_models_ns
         if turn.host_outside_ns is not None and not turn.shares:
@@ -143,7 +173,7 @@ class _Usual:
             on_host_ns = min(outside_ns, turn.host_outside_ns - self.host_outside_ns)
             outside_ns = max(on_host_ns, outside_ns - self.host_outside_ns)
         is_slowed_only = outside_ns < self.rare_from_ns + in_models_ns and not turn.shares
-        return self.duration_ns + (0 if is_slowed_only else outside_ns)
+        return self.of_size_ns(turn) + (0 if is_slowed_only else outside_ns)
 
     def excess_by_place(self, turn: Turn) -> dict[str, float]:
         return {place: max(0, time - self.places[place]) for place, time in turn.places.items()}
@@ -172,7 +202,8 @@ def _slowed_by_ns(share: Share, alike: Sequence[Share]) -> float:
 
 def _divide_excess(divided: _Divided, usual: _Usual) -> None:
     turn = divided.turn
-    excess_ns = divided.step_ns - usual.duration_ns - turn.causes.get(Cause.NO_CORE, 0)
+    usual_ns = usual.of_size_ns(turn) if turn.is_profiled else usual.duration_ns
+    excess_ns = divided.step_ns - usual_ns - turn.causes.get(Cause.NO_CORE, 0)
     places = usual.excess_by_place(turn)
     for cause in (Cause.COMPILING, Cause.GARBAGE):
         if (time_ns := min(excess_ns, turn.causes.get(cause, 0))) > usual.rare_from_ns:

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -35,6 +35,8 @@ FIRST_STEPS = 5
 FULL_WAIT_SHARE = 0.75
 #: An activity's steps met an empty queue if they take this many times as long as in the whole loop.
 UNCOVERED_RATIO = 1.25
+#: On average, the inputs of a pass's steps may differ by this share from those of all the steps.
+SIZE_TOLERANCE = 0.03
 QUEUE_EMPTIED = "layerprof's own work had emptied the device's queue"
 _TIMED_PASSES = (Pass.LATENCY, Pass.LAYERS)
 
@@ -48,6 +50,7 @@ class Exclusion(StrEnum):
     WORKERS_AHEAD = "workers-ahead"
     HEAVY_SAMPLE = "heavy-sample"
     PARTIAL_PERIOD = "partial-period"
+    UNMATCHED_SIZE = "unmatched-size"
 
 
 @dataclass
@@ -128,6 +131,8 @@ def of_script(
         passes = (*_TIMED_PASSES, Pass.FUNCTIONS)
         by_pass = [[step.number for step in steps if step.pass_ is pass_] for pass_ in passes]
         _keep_whole_periods(by_pass, variation.period, choice, prefers_late=in_blocks)
+    elif in_blocks:
+        _match_sizes([step for step in steps if step.number not in choice.excluded], workers, choice)
     return choice
 
 
@@ -221,6 +226,32 @@ def _keep_whole_periods(
     choice.notes.append(step_notes.steps_repeat(period, len(surplus)))
     if prefers_late and 0 < (seen := len({number % period for number in by_pass[0]})) < period:
         choice.notes.append(step_notes.period_is_not_covered(seen, period))
+
+
+def _match_sizes(steps: Sequence[ScriptStep], workers: int, choice: StepChoice) -> None:
+    """Passes that come in blocks may have met unlike inputs, and a step's parts would then not be the step's."""
+    # The workers' bursts must stay whole, so there the plain steps all stay, and set the size.
+    typical = [step.input_size for step in steps if step.pass_ is Pass.LATENCY or not workers]
+    left_out = [
+        step.number
+        for pass_ in ([Pass.LAYERS] if workers else _TIMED_PASSES)
+        for step in _surplus([step for step in steps if step.pass_ is pass_], statistics.fmean(typical or [0]))
+    ]
+    if left_out:
+        choice.exclude(left_out, Exclusion.UNMATCHED_SIZE)
+        choice.notes.append(step_notes.steps_matched_by_size(len(left_out)))
+
+
+def _surplus(steps: Sequence[ScriptStep], size: float) -> Iterator[ScriptStep]:
+    """Those without which the others' inputs come nearest to that size on average. At least half stay."""
+    kept = list(steps)
+    while size and 2 * (len(kept) - 1) >= max(len(steps), 4):
+        total = sum(step.input_size for step in kept)
+        gaps = [abs((total - step.input_size) / (len(kept) - 1) - size) for step in kept]
+        gap = abs(total / len(kept) - size)
+        if gap <= SIZE_TOLERANCE * size or min(gaps) >= gap:
+            return
+        yield kept.pop(gaps.index(min(gaps)))
 
 
 def _with_lead(steps: Sequence[ScriptStep]) -> int:

@@ -22,6 +22,11 @@ def steps_with_workers_ahead_left_out(steps: int) -> str:
     )
 
 
+@note
+def steps_matched_by_size(steps: int) -> str:
+    return f"Left out {plural(steps, 'step')}, so that the others have inputs of the mean size."
+
+
 @warning
 def pause_after_steps(pause_us: float) -> str:
     return (

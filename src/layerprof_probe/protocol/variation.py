@@ -110,3 +110,9 @@ def _period_in_time(times: Mapping[int, float], most_residual: float, least_gap:
         if slowest > max(LEAST_CONTRAST * quickest, quickest + least_gap) and residual < most_residual * spread:
             return period
     return None
+
+
+def sizes_vary(steps_by_size: Counter[int]) -> bool:
+    """Whether a loop's inputs do so by more than an epoch's short last batch."""
+    counts = steps_by_size.values()
+    return len(counts) > 2 or (len(counts) == 2 and 6 * min(counts) > sum(counts))

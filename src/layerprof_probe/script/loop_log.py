@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import statistics
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
 
 from .. import machine
 from ..protocol.messages import IN_CODE, OUTSIDE_MODELS, Cause, Share, Turn
+from ..protocol.variation import sizes_vary
 from .activities import Activity
 from .device_time import Clock, Device, Mark, queued_mark, read_marks
 from .sampler import Stack
@@ -26,6 +27,8 @@ OCCURRENCES = 3
 OTHER_WORK_NS, OTHER_WORK_CALLS = 60_000_000, 10
 #: Our own work lets a device's queue run down if it takes this long.
 DRAINING_NS = 5_000_000
+#: Where inputs vary, it takes this many turns to know the mean one.
+VARIED_TURNS = 200
 #: Each mark holds one of a device's events.
 MOST_TURNS, MOST_MARKS = 5000, 40_000
 
@@ -81,6 +84,7 @@ class LoopLog:
         self._sampled: list[tuple[Turn, list[Glimpse], int]] = []
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
         self._slow_turns = 0
+        self._input_sizes: Counter[int] = Counter()
         self._core_wait_ns: int | None = None
 
     @property
@@ -88,8 +92,9 @@ class LoopLog:
         return len(self.turns) >= MOST_TURNS or len(self._pieces) + len(self._waiting) >= MOST_MARKS
 
     @property
-    def awaits_slow_turns(self) -> bool:
-        return 0 < self._slow_turns < OCCURRENCES
+    def awaits_more_turns(self) -> bool:
+        inputs_vary = sizes_vary(self._input_sizes)
+        return 0 < self._slow_turns < OCCURRENCES or (inputs_vary and len(self.turns) < VARIED_TURNS)
 
     def begin_turn(self, number: int) -> None:
         """Whatever came since the last turn's end is in no turn."""
@@ -164,6 +169,7 @@ class LoopLog:
             return
         self._give(turn)
         turn.input_size = input_size
+        self._input_sizes[input_size] += 1
         if self._device:
             turn.host_outside_ns = sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)
         if self._core_wait_ns is not None and not turn.shares:

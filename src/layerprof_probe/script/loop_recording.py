@@ -47,6 +47,14 @@ class Iteration:
     #: The title of each call's signal, or else its phase, with its inputs' shapes.
     calls: list[tuple[str, tuple[tuple[int, ...], ...]]] = field(default_factory=list)
 
+    @property
+    def outside_ns(self) -> int:
+        return sum(each.self_ns for each in self.times.ranges.values())
+
+    @property
+    def input_size(self) -> int:
+        return sum(math.prod(shape) for _, shapes in self.calls for shape in shapes)
+
 
 class LoopRecording:
     """The recording of one loop. A script may have several loops.
@@ -87,6 +95,7 @@ class LoopRecording:
         self._origin = time.perf_counter_ns()
         self._iteration = Iteration(None, 0)
         self._needs = Needs()
+        self._input_sizes: set[int] = set()
         #: What is switched on: for the step, and for a pass, which may go on into the next step.
         self._step_contexts, self._pass_contexts = ExitStack(), ExitStack()
         self._stepping: list[ModelGroup] = []
@@ -179,9 +188,10 @@ class LoopRecording:
             self._switch_off_pass()
         if iteration.pass_ and not iteration.is_warm_up:
             self.iterations.append(iteration)
+            self._input_sizes.add(iteration.input_size)
             self._marks_needed = len(self._marks)
             self.ended_ns = self._now()
-            self.schedule.count(iteration.pass_, self.ended_ns - iteration.start_ns)
+            self.schedule.count(iteration.pass_, self.ended_ns - iteration.start_ns, iteration.outside_ns)
         if iteration.times.has_waited_for_data:
             self.loader = loader
         self._begin_step()
@@ -246,6 +256,7 @@ class LoopRecording:
             not self._device and all(each.takes_turns for each in recorders),
             self.loader,
             bool(recorders) and not any(each.slows_later_steps for each in recorders),
+            len(self._input_sizes) > 1,
         )
         pass_ = None
         if self.ended >= self.skip and not self.is_complete:

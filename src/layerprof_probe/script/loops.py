@@ -144,7 +144,7 @@ class Loops:
         if not self._request.stop or self._aside:
             return False
         counts = [len(each.turns) for each in self.activities.listed]
-        awaits = log.awaits_slow_turns or self.activities.awaits_any or any(0 < each < OCCURRENCES for each in counts)
+        awaits = log.awaits_more_turns or self.activities.awaits_any or any(0 < each < OCCURRENCES for each in counts)
         return not awaits or len(log.turns) > len(main.iterations) + PATIENCE_TURNS
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import platform
 import sys
 from collections import Counter
@@ -124,10 +123,10 @@ def _as_message(iteration: Iteration, functions: Functions, in_workers: Sequence
         iteration.pass_,
         iteration.start_ns,
         iteration.times.duration_ns,
-        outside_ns=sum(each.self_ns for each in ranges),
+        outside_ns=iteration.outside_ns,
         ranges=[*ranges, *sampled],
         calls=[title for title, _ in iteration.calls],
-        input_size=sum(math.prod(shape) for _, shapes in iteration.calls for shape in shapes),
+        input_size=iteration.input_size,
         fingerprint=hash((tuple(iteration.calls), frozenset(each.name for each in ranges))),
     )
 

@@ -12,11 +12,12 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from ..loading.frames import is_library, is_ours, owner_of, running_frames
+from .lock_wait import PATIENT_SECONDS, LockWait
 from .step_timer import REST, StepTimer
 
 INTERVAL_SECONDS = 0.001
-#: A sample waits this long for Python's lock. Any longer, and it is taken at the next call that lets go of the lock.
-SWITCH_SECONDS = 0.00001
+#: A block of short steps has few samples, so its last moments go to the next block's first. More is one native call.
+MOST_CARRIED_NS = 3_000_000
 #: A library's transforms may all share one such method, so they go by their own class.
 SHARED_METHODS = ("forward", "__call__")
 
@@ -59,13 +60,16 @@ class Sampler:
         self._timer = timer
         self._samples: list[Sample] = []
         self._is_on = False
+        self._lock_wait = LockWait()
+        #: The time outside ranges that came after the last sample of the last block.
+        self._unsampled_ns = 0
 
     @contextmanager
     def sampling(self) -> Iterator[None]:
         """Of the thread that calls this. A timer's signal would cut the script's sleeps short."""
         thread = threading.Thread(target=self._run, args=(threading.get_ident(),), name="layerprof", daemon=True)
         switch, self._is_on = sys.getswitchinterval(), True
-        sys.setswitchinterval(min(switch, SWITCH_SECONDS))
+        sys.setswitchinterval(PATIENT_SECONDS)
         thread.start()
         try:
             yield
@@ -81,11 +85,17 @@ class Sampler:
     def _run(self, thread: int) -> None:
         """A sample stands for its range's own time since the last, so a late one gets none of a model's time."""
         timer, given = self._timer, self._timer.own_ns()
+        given[REST] -= self._unsampled_ns
+        self._lock_wait.begin()
         while self._is_on:
+            slept_ns = time.perf_counter_ns()
             time.sleep(INTERVAL_SECONDS)
             if timer.is_running and not timer.models:
                 range_ = timer.innermost
                 stack = stack_of(running_frames(thread), names_owners=timer.is_loading_data)
                 total, within = timer.own_ns()[range_], None if range_ is REST else range_[0]
-                self._samples.append(Sample(stack, within, timer.clock(), max(0, total - given[range_])))
+                sample = Sample(stack, within, timer.clock(), max(0, total - given[range_]))
+                self._samples.append(sample)
+                self._lock_wait.add(sample.duration_ns, time.perf_counter_ns() - slept_ns)
                 given[range_] = total
+        self._unsampled_ns = min(MOST_CARRIED_NS, timer.own_ns()[REST] - given[REST])

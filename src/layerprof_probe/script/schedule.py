@@ -18,8 +18,10 @@ STEPS = 60
 DEVICE_STEPS = 20
 #: Enough for each pass to have one.
 FEW_STEPS = 4
-#: Short steps get few samples each, so more are sampled at the end: for this long in all, in at most so many steps.
-SAMPLED_NS, MOST_SAMPLED = 100_000_000, 400
+#: Short steps get few samples each, so more are sampled at the end, until this much time outside models has been.
+SAMPLED_NS = 100_000_000
+#: That stops after this long or so many steps, and is not done for code that has less than this share of a step.
+MOST_SAMPLING_NS, MOST_SAMPLED, WORTH_SAMPLING = 1_000_000_000, 400, 0.05
 #: After the first steps: this many for latency and layers, then this many for functions, and again.
 TIMED_BLOCK = 8
 SAMPLED_BLOCK = 3
@@ -30,6 +32,8 @@ PROFILED_SHARE = 0.25
 PLAIN_BLOCK = 12
 #: If the host stalls this long in some of a device's plain steps, it gets more, since its queue must fill to hide that.
 STALL_NS, MORE_PLAIN = 30_000_000, 9
+#: So it does if their inputs differ, and at the end the layers are then timed in so many more steps.
+MORE_LAYERS = 20
 #: In choosing between latency and layers: the weight of each step that one is ahead, and of the order among equals.
 COUNT_WEIGHT = 0.1
 TIE_BREAK = 0.02
@@ -54,6 +58,7 @@ class Needs:
     loader: Loader = Loader()
     #: Whether plain steps that follow the layers' pass are as quick as those before it.
     can_end_plain: bool = False
+    inputs_differ: bool = False
 
 
 class _Balance:
@@ -95,13 +100,16 @@ class Schedule:
         self.hurry = False
         self._taken: Counter[Pass] = Counter()
         self._spent_ns: Counter[Pass] = Counter()
+        self._sampled_ns = 0
         self._plain_ns: list[int] = []
         #: With data workers, the passes of the coming steps.
         self._planned: list[Pass] = []
         self._sizes = _Balance()
         self._waits = _Balance()
 
-    def count(self, pass_: Pass, cost_ns: int) -> None:
+    def count(self, pass_: Pass, cost_ns: int, outside_ns: int = 0) -> None:
+        """`outside_ns` is the step's time outside models."""
+        self._sampled_ns += outside_ns if pass_ is Pass.FUNCTIONS else 0
         self._taken[pass_] += 1
         self._spent_ns[pass_] += cost_ns
         if pass_ is Pass.LATENCY:
@@ -124,8 +132,7 @@ class Schedule:
         if timed >= 2 and missing and (left > 0 or self._runs):
             return missing[0]
         if left <= 0:
-            has_enough = self._spent_ns[Pass.FUNCTIONS] >= SAMPLED_NS or self._taken[Pass.FUNCTIONS] >= MOST_SAMPLED
-            return Pass.FUNCTIONS if self._may_sample_more and not has_enough else None
+            return Pass.FUNCTIONS if self._wants_more_samples() else None
         if needs.loader.workers and timed >= 2 and not self._runs:
             return self._among_workers(needs, left)
         # Sampled blocks begin 11 steps apart, which is prime, so that they meet each part of any short period.
@@ -161,6 +168,11 @@ class Schedule:
         self._sizes.assign(to_layers)
         self._waits.assign(to_layers)
         return Pass.LAYERS if to_layers else Pass.LATENCY
+
+    def _wants_more_samples(self) -> bool:
+        spent_ns = self._spent_ns[Pass.FUNCTIONS]
+        has_room = self._may_sample_more and spent_ns < MOST_SAMPLING_NS and self._taken[Pass.FUNCTIONS] < MOST_SAMPLED
+        return has_room and WORTH_SAMPLING * spent_ns < self._sampled_ns < SAMPLED_NS
 
     def _first_missing(self, needs: Needs) -> Pass | None:
         passes = [Pass.LATENCY, Pass.LAYERS, *needs.single]
@@ -209,7 +221,8 @@ class Schedule:
         plain = self._runs or max(1, steps // 3)
         sampled = steps // 6 if self._samples else 0
         has_stalls = max(self._plain_ns, default=0) - min(self._plain_ns, default=0) > STALL_NS
-        more_plain = MORE_PLAIN if has_stalls and not (self._steps or self._runs or needs.loader.workers) else 0
+        may_grow = not (self._steps or self._runs)
+        more_plain = MORE_PLAIN if (has_stalls or needs.inputs_differ) and may_grow and not needs.loader.workers else 0
         single = list(needs.single) if steps > 4 else []
         layers = self._runs or steps - plain - sampled - len(single)
         operators = min(MOST_PROFILED, layers // 3) if needs.times_operators else 0
@@ -224,7 +237,9 @@ class Schedule:
         order = list(wanted)
         # A loader that is met late must not bring plain steps back after profiled ones.
         reached = max((order.index(pass_) for pass_ in order if self._taken[pass_]), default=0)
-        return next((pass_ for pass_ in order[reached:] if self._taken[pass_] < wanted[pass_]), None)
+        wants_more = needs.inputs_differ and may_grow and self._taken[Pass.LAYERS] < wanted[Pass.LAYERS] + MORE_LAYERS
+        last = Pass.LAYERS if wants_more else None
+        return next((pass_ for pass_ in order[reached:] if self._taken[pass_] < wanted[pass_]), last)
 
 
 def _in_whole_bursts(steps: int, loader: Loader) -> int:

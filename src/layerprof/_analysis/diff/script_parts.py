@@ -10,6 +10,7 @@ import polars as pl
 from layerprof_probe.protocol.messages import Pass, RangeKind
 
 from ..._model.recording import Recording
+from ..._model.schema import LoopKind
 from ..measures.times import counted_steps
 from ..tables import loop
 from ..tables.summary import figures
@@ -42,7 +43,9 @@ def of_runs(a: Sequence[Recording], b: Sequence[Recording]) -> list[Part]:
         if abs(after.mean() - before.mean()) < LEAST_SHARE * step_us:
             verdict = "same" if len(a) > 1 else "unsure"
         elif len(a) > 1:
-            verdict = _of_pairs(before + LEAST_SHARE * step_us, after + LEAST_SHARE * step_us)
+            error, degrees = verdicts.error_of_steps(*(pl.concat(each["bursts"] for each in side) for side in (a, b)))
+            share = min(1.0, step_us / before.mean()) if label == WHOLE_LOOP else 0
+            verdict = _of_pairs(before + LEAST_SHARE * step_us, after + LEAST_SHARE * step_us, share * error, degrees)
         else:
             verdict = verdicts.far_apart(_samples_us(a[0], label), _samples_us(b[0], label))
         parts.append(Part(label, float(before.mean()), float(after.mean()), verdict, label == WHOLE_LOOP))
@@ -52,24 +55,37 @@ def of_runs(a: Sequence[Recording], b: Sequence[Recording]) -> list[Part]:
 def _loops_part_from_steps(a: Sequence[Recording], b: Sequence[Recording]) -> bool:
     """Whether one side has more than the other of what a usual step leaves out."""
     before, after = (
-        np.array([_times_us(each)[WHOLE_LOOP] / (figures(each).latency_us or math.nan) for each in side])
-        for side in (a, b)
+        np.array([_times_us(each)[WHOLE_LOOP] / (_step_us(each) or math.nan) for each in side]) for side in (a, b)
     )
     if len(a) < 2 or not abs(after.mean() - before.mean()) >= LEAST_SHARE:
         return False
     return _of_pairs(before, after) in ("faster", "slower")
 
 
-def _of_pairs(a: verdicts.Matrix, b: verdicts.Matrix) -> str:
+def _of_pairs(a: verdicts.Matrix, b: verdicts.Matrix, steps_error: float = 0, degrees: int = 1) -> str:
     ratios = np.log(b / a)
     error = float(ratios.std(ddof=1)) / math.sqrt(len(ratios))
-    verdict = verdicts.of_change(verdicts.Change(float(ratios.mean()), error + 1e-12, len(ratios) - 1))
+    change = verdicts.Change(float(ratios.mean()), error + 1e-12, len(ratios) - 1)
+    verdict = verdicts.of_change(change.widened(steps_error, degrees))
     return verdicts.far_apart(a, b) if verdict == "unsure" else verdict
 
 
+def _step_us(recording: Recording) -> float | None:
+    return _paired_step_us(recording) or figures(recording).latency_us
+
+
+def _paired_step_us(recording: Recording) -> float | None:
+    """The mean of the steps that both sides timed, where they were compared step by step."""
+    bursts = recording["bursts"]
+    return float(bursts["duration_ns"].to_numpy().mean()) / 1000 if bursts["turn"].n_unique() > 1 else None
+
+
 def _times_us(recording: Recording) -> dict[str, float]:
-    summary = figures(recording)
-    whole_us = float(loop.activities(recording)["total_us"].sum()) / loop.step_count(recording)
+    summary, rows = figures(recording), loop.activities(recording)
+    whole_us = float(rows["total_us"].sum()) / loop.step_count(recording)
+    if step_us := _paired_step_us(recording):
+        between_us = float(rows.filter(pl.col("kind").is_in([LoopKind.CALLS, LoopKind.RARE]))["total_us"].sum())
+        whole_us = step_us + between_us / loop.step_count(recording)
     return {DATA: summary.data_us or 0, CODE: summary.code_us or 0, WHOLE_LOOP: whole_us or summary.latency_us or 0}
 
 

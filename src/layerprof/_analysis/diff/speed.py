@@ -70,7 +70,7 @@ class Speed:
 def between(a: Recording, b: Recording) -> Speed | None:
     """None if a side has no latency."""
     if were_timed_together(a, b):
-        return _paired(a["bursts"], b["bursts"])
+        return _paired(a["bursts"], b["bursts"], a.manifest.is_script)
     first, second = step_us(a, Pass.LATENCY), step_us(b, Pass.LATENCY)
     if not first or not second or not first.mean or not second.mean:
         return None
@@ -125,7 +125,7 @@ def by_example(bursts: pl.DataFrame) -> pl.DataFrame:
     return bursts.group_by("example").agg(us=pl.col("duration_ns").sum() / pl.col("steps").sum() / 1000).sort("example")
 
 
-def _paired(a: pl.DataFrame, b: pl.DataFrame) -> Speed:
+def _paired(a: pl.DataFrame, b: pl.DataFrame, is_script: bool) -> Speed:
     processes = a["process"].unique().to_list()
     a_us, b_us = mean_us(a), mean_us(b)
     change = None
@@ -135,6 +135,7 @@ def _paired(a: pl.DataFrame, b: pl.DataFrame) -> Speed:
         ratios = np.log([mean_us(b.filter(kept)) / mean_us(a.filter(kept)) for kept in others])
         error = math.sqrt((len(processes) - 1) * ratios.var())
         change = Change(math.log(b_us / a_us), error + 1e-12, len(processes) - 1)
+        change = change.widened(*verdicts.error_of_steps(a, b)) if is_script else change
     verdict = verdicts.of_change(change)
     if a["example"].n_unique() < 2:
         return Speed(a_us, b_us, len(processes), change, verdict)

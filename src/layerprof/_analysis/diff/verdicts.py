@@ -60,6 +60,12 @@ class Change:
         """Half the width of the 95% interval."""
         return self.error * t_critical(pl.Series([self.degrees])).item()
 
+    def widened(self, error: float, degrees: int) -> "Change":
+        """By another error that is independent of its own, with Welch's degrees of freedom."""
+        both = float(np.hypot(self.error, error))
+        pooled = both**4 / (self.error**4 / self.degrees + error**4 / degrees)
+        return Change(self.log_ratio, both, max(1, round(pooled)))
+
 
 def between(a: Matrix, b: Matrix) -> Change | None:
     """From each process's time."""
@@ -67,6 +73,20 @@ def between(a: Matrix, b: Matrix) -> Change | None:
         return None
     change, error, degrees = _compare(np.log(a)[:, None], np.log(b)[:, None])
     return Change(float(change[0]), float(error[0]), degrees)
+
+
+def error_of_steps(a: pl.DataFrame, b: pl.DataFrame) -> tuple[float, int]:
+    """Of the ratio of two scripts' means, from which steps were timed, with its degrees of freedom.
+
+    Every process takes the same steps, so processes cannot show it. It is small where both scripts get the same data.
+    """
+    first, second = (
+        side.group_by("turn").agg(pl.col("duration_ns").mean()).sort("turn")["duration_ns"] for side in (a, b)
+    )
+    if len(first) < 2:
+        return 0, 1
+    differences = (second / second.mean() - first / first.mean()).to_numpy()
+    return float(differences.std(ddof=1)) / len(first) ** 0.5, len(first) - 1
 
 
 def of_whole(a: Matrix, b: Matrix) -> str:

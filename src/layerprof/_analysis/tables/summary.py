@@ -202,13 +202,15 @@ def _with_device(result: Summary, recording: Recording) -> Summary:
     means = device.device_means(recording)
     # In a script these are the time for which the device waited, and have their own figures.
     waited_us = (result.data_us or 0) + (result.code_us or 0)
+    idle_us = max(0.0, result.latency_us - means["busy_us"] - waited_us) if result.latency_us else means["idle_us"]
+    if recording.manifest.is_script and recording.manifest.steps_differ:
+        # The plain steps may have had more work than the traced ones, and a profiler only ever adds idle time.
+        idle_us = min(idle_us, means["idle_us"])
     return replace(
         result,
         traced_us=means["traced_us"],
         busy_us=means["busy_us"],
-        framework_us=max(0.0, result.latency_us - means["busy_us"] - waited_us)
-        if result.latency_us
-        else means["idle_us"],
+        framework_us=idle_us,
         attributed_pct=kernels.attributed_pct(recording),
     )
 

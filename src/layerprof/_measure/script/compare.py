@@ -16,8 +16,9 @@ from layerprof_probe.protocol.trials import TrialRequest, TrialResult
 from ..._analysis.diff import script_parts, speed, training
 from ..._analysis.diff.accuracy import Checked
 from ..._analysis.diff.rules import Rule
-from ..._analysis.diff.verdicts import FEWEST_PROCESSES
+from ..._analysis.diff.verdicts import FEWEST_PROCESSES, FEWEST_STEPS
 from ..._analysis.tables.summary import figures
+from ..._correlate.loop import Loop
 from ..._correlate.merge import merge
 from ..._model.errors import InputError
 from ..._model.recording import Recording
@@ -59,6 +60,9 @@ def measure_both(
         for side, process in sorted(enumerate(processes), key=lambda each: each[1].failure is None):
             values[side].append(check_ran(process, f"{'AB'[side]}: {commands[side][0]}"))
             sides[side].append(_recording(process.folder, commands[side][0], "AB"[side], done - 1))
+        loops = [result.read_loop(process.folder) for process in processes]
+        for recordings, times_ns in zip(sides, _times_to_compare(loops, [side[-1] for side in sides]), strict=True):
+            recordings[-1] = recordings[-1].replace(bursts=_bursts(times_ns, done - 1))
         a, b = (_joined(side, pairing) for side in sides)
         b.manifest.comparison = {}
         is_late = (time.monotonic() - began) * (done + 1) / done > seconds
@@ -76,11 +80,27 @@ def _recording(folder: Path, script: str, letter: str, process: int) -> Recordin
         recording = result.read(folder, script)
     except InputError as error:
         raise InputError(f"{letter}: {error.message}", error.failure) from None
-    latency_us = figures(recording).latency_us
-    if not latency_us:
+    if not figures(recording).latency_us:
         raise InputError(f"{letter}: {script} has too few steps to time. Run it for longer.")
-    burst = {"process": process, "turn": 0, "example": 0, "duration_ns": round(1000 * latency_us), "steps": 1}
-    return recording.replace(steps=recording["steps"].with_columns(process=process), bursts=pl.DataFrame([burst]))
+    return recording.replace(steps=recording["steps"].with_columns(process=process))
+
+
+def _times_to_compare(loops: Sequence[Loop], recordings: Sequence[Recording]) -> list[dict[int, float]]:
+    """Where inputs vary, the few steps of the latency are too few, and every process would take the same ones."""
+    latencies_ns = [1000 * (figures(each).latency_us or 0) for each in recordings]
+    varying = [set(loop.plain_steps_ns) for loop in loops if loop.inputs_vary]
+    common = sorted(set.intersection(*varying)) if varying else []
+    if len(common) < FEWEST_STEPS:
+        return [{0: each} for each in latencies_ns]
+    return [
+        {number: loop.plain_steps_ns[number] if loop.inputs_vary else latency_ns for number in common}
+        for loop, latency_ns in zip(loops, latencies_ns, strict=True)
+    ]
+
+
+def _bursts(times_ns: dict[int, float], process: int) -> pl.DataFrame:
+    frame = pl.DataFrame({"turn": list(times_ns), "duration_ns": [round(each) for each in times_ns.values()]})
+    return frame.with_columns(process=process, example=0, steps=1)
 
 
 def _joined(recordings: Sequence[Recording], pairing: str) -> Recording:

@@ -42,14 +42,27 @@ def read(folder: Path, title: str, rank: int | None = None, ran_out: Memory | No
         return _read(folder, title, rank, ran_out)
 
 
+def read_loop(folder: Path) -> loop.Loop:
+    """Of a result that `read` has accepted."""
+    return _divided(read_answer(folder / SCRIPT_RESULT, ScriptResult))
+
+
+def _divided(result: ScriptResult) -> loop.Loop:
+    main = result.main
+    return loop.divide(result.turns, result.activities, main.is_training, main.workers, _is_on_device(main))
+
+
+def _is_on_device(result: LoopResult) -> bool:
+    return any(part.result.facts.device not in (None, "cpu") for part in result.parts)
+
+
 def _read(folder: Path, title: str, rank: int | None, ran_out: Memory | None) -> Recording:
     if (folder / FAILURE).exists():
         failure = read_answer(folder / FAILURE, Failure)
         raise InputError(failure.reason, failure)
     result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
     main, script_folder = result.main, Path(result.folder)
-    on_device = any(part.result.facts.device not in (None, "cpu") for part in main.parts)
-    whole = loop.divide(result.turns, result.activities, main.is_training, main.workers > 0, on_device)
+    whole = _divided(result)
     recording = _of_loop(folder, main, title, rank, whole.with_rare_work)
     recording.manifest.core_wait_pct = whole.core_wait_pct
     if watched := result.memory:
@@ -61,7 +74,7 @@ def _read(folder: Path, title: str, rank: int | None, ran_out: Memory | None) ->
     for activity in result.activities:
         if activity.loop and activity.loop.parts and activity.name in whole.table["name"]:
             steps, row = activity.loop.steps, whole.table.filter(name=activity.name).row(0, named=True)
-            if on_device:
+            if _is_on_device(main):
                 steps = step_choice.without_uncovered_waits(steps, row["total_ns"] / max(1, row["calls"]))
             own = with_source_lines(_of_loop(folder, replace(activity.loop, steps=steps), title, rank), script_folder)
             own.manifest.activity = activity.name
