@@ -1,4 +1,13 @@
+import polars as pl
+import pytest
 from traces import event, load
+
+from layerprof._analysis.measures.times import layer_times
+from layerprof._analysis.tables.ranges import range_times
+from layerprof._correlate.steps import plain_steps
+from layerprof._model.manifest import Manifest
+from layerprof._model.recording import Recording
+from layerprof_probe.protocol.messages import UNNAMED
 
 
 def test_a_ranges_own_time_is_outside_layers_inner_ranges_and_models(tmp_path):
@@ -43,3 +52,23 @@ def test_a_range_has_the_kernels_launched_in_it_by_its_thread_or_the_backward_pa
         *launched("aten::add", 250, 3, 4),
     ]
     assert load(tmp_path, events).table("ranges").select("name", "device_us").rows() == [("train", 40)]
+
+
+def test_an_occasional_function_gets_no_more_than_the_timed_code_leaves():
+    """Every step augments for 10 ms. One in twenty logs for 40 ms, and that is one of the two that are sampled."""
+    steps = pl.DataFrame({"pass": ["latency"] * 18 + ["functions"] * 2, "duration_ns": 10**8})
+    rows = [(step, UNNAMED, 10**7 + 4 * 10**7 * (step == 19)) for step in range(20)]
+    rows += [(18, "augment", 10**7), (19, "augment", 10**7), (19, "log", 4 * 10**7)]
+    ranges = pl.DataFrame(rows, schema=["step", "name", "self_ns"], orient="row")
+    ranges = ranges.with_columns(kind=pl.lit("function"), duration_ns="self_ns")
+    recording = Recording(Manifest(origin="record", device="cpu"), steps=plain_steps(steps), ranges=ranges)
+    assert dict(range_times(recording).select("name", "self_us").rows()) == pytest.approx(
+        {"augment": 10_000, "log": 2000}
+    )
+
+
+def test_two_stalls_in_five_steps_make_no_operator_slow():
+    steps = plain_steps(pl.DataFrame({"pass": ["operators"] * 5}))
+    timings = pl.DataFrame({"step": range(5), "layer": 0, "host_ns": [6_400_000, 400_000, 6_400_000, 400_000, 400_000]})
+    recording = Recording(Manifest(origin="record", device="cpu"), steps=steps, timings=timings)
+    assert layer_times(recording)["duration_us"].item() == 400

@@ -381,3 +381,25 @@ def test_running_out_of_the_devices_memory(cli, phase, where, asked):
     said = layerprof.load(cli.folder / "p.lprof").table("findings")["evidence"][0]
     assert said.startswith("The device's memory ran out") and phase in said and where in said
     assert f"{asked}.00 MiB was asked for" in said and "weights 4.07 MiB" in said
+
+
+ACCUMULATES = """\
+import torch
+
+model, x = torch.nn.Linear(4, 4).to("sim"), torch.ones(4, 4, device="sim")
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range({steps}):
+    for _ in range(24):
+        model(x).sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("steps", [7, 70])
+def test_our_notes_on_many_calls_are_no_leak_and_a_short_script_is_told_why_it_has_no_layers(cli, steps):
+    (cli.folder / "train.py").write_text(ACCUMULATES.format(steps=steps))
+    environment = on_device(False, SIM_KERNELS=json.dumps({"addmm": 100}))
+    cli("record", "--no-report", "-o", "p.lprof", "train.py", environment=environment)
+    profile = layerprof.load(cli.folder / "p.lprof")
+    assert not profile._recording.manifest.memory.growth
+    assert any("before any timed its layers" in each for each in profile.warnings) == (steps == 7)

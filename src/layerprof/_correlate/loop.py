@@ -98,7 +98,7 @@ def divide(
         profiled = {turn.number for turn in turns if turn.is_profiled}
         turns = [replace(turn, is_profiled=turn.is_profiled or turn.number - 1 in profiled) for turn in turns]
     divided = [_Divided(turn, usual.unprofiled_ns(turn)) for turn in turns]
-    _add_activities(divided, activities)
+    _add_activities(divided, activities, on_device)
     for each in divided:
         if each.turn.has_step:
             _divide_excess(each, usual)
@@ -179,7 +179,7 @@ class _Usual:
         return {place: max(0, time - self.places[place]) for place, time in turn.places.items()}
 
 
-def _add_activities(divided: Sequence[_Divided], activities: Sequence[Activity]) -> None:
+def _add_activities(divided: Sequence[_Divided], activities: Sequence[Activity], on_device: bool) -> None:
     shares: dict[str, list[Share]] = defaultdict(list)
     for each in divided:
         for number, share in each.turn.shares.items():
@@ -189,7 +189,9 @@ def _add_activities(divided: Sequence[_Divided], activities: Sequence[Activity])
             activity = activities[number]
             is_apart = any(other.is_apart for other in shares[activity.name])
             row = _Row(activity.name, LoopKind.CALLS if is_apart else LoopKind.INNER_CALLS, None, activity.location)
-            each.times_ns[row] += share.duration_ns - _slowed_by_ns(share, shares[activity.name])
+            slowed_ns = _slowed_by_ns(share, shares[activity.name])
+            # A device may finish a profiled call while we wait for it, in time that is not counted.
+            each.times_ns[row] += share.duration_ns - (slowed_ns if on_device else max(0, slowed_ns))
             each.calls[row] += share.calls
 
 
@@ -197,7 +199,7 @@ def _slowed_by_ns(share: Share, alike: Sequence[Share]) -> float:
     plain_calls = sum(each.calls - each.profiled_calls for each in alike)
     if not plain_calls:
         return 0
-    return max(0, share.profiled_ns - share.profiled_calls * sum(each.plain_ns for each in alike) / plain_calls)
+    return share.profiled_ns - share.profiled_calls * sum(each.plain_ns for each in alike) / plain_calls
 
 
 def _divide_excess(divided: _Divided, usual: _Usual) -> None:

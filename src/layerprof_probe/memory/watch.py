@@ -32,6 +32,7 @@ class Watch:
         self._next = FIRST_LOOKS[0]
         self._step = self._input_size = self._counting_ns = 0
         self._may_count = False
+        self._noted_bytes: list[int] = []
         self._input_sizes: set[int] = set()
         #: The host's and the device's counters at the end of our own work, and their changes over unprofiled steps.
         self._counters: tuple[int | None, int | None] | None = None
@@ -42,11 +43,15 @@ class Watch:
     def close(self) -> None:
         self._cycles.close()
 
-    def end_step(self, step: int, input_size: int, was_plain: bool, script_ns: int) -> None:
-        """It comes first at a step's end, and `begin_step` last, so that our own work is in no change."""
+    def end_step(self, step: int, input_size: int, was_plain: bool, script_ns: int, noted_bytes: int = 0) -> None:
+        """It comes first at a step's end, and `begin_step` last, so that our work between steps is in no change.
+
+        `noted_bytes` is the most that our notes on the step's calls take, which is in the host's change.
+        """
         self._step, self._input_size = step, input_size
         self._input_sizes.add(input_size)
         if self._counters and was_plain:
+            self._noted_bytes.append(noted_bytes)
             for changes, levels, before, after in zip(
                 self._changes, self._levels, self._counters, self._read_counters()
             ):
@@ -119,7 +124,8 @@ class Watch:
             recent = changes[len(changes) // 3 :]
             rate = min(statistics.median(recent), statistics.mean(recent)) - 1.25 * max(seen, named)
             is_steady = 4 * sum(each > least / 2 for each in recent) >= 3 * len(recent)
-            if rate >= least and is_steady and _keeps_rising(self._levels[is_on_device][-len(recent) :], rate):
+            ours = 0 if is_on_device else statistics.median(self._noted_bytes)
+            if rate >= least + ours and is_steady and _keeps_rising(self._levels[is_on_device][-len(recent) :], rate):
                 rate = statistics.median(recent) - max(seen, named)
                 return [Growth("no holder that Python can see", Keeper.NOTHING, rate, is_on_device=bool(is_on_device))]
         return []

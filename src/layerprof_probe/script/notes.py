@@ -13,6 +13,22 @@ def runtimes_not_recorded(titles: list[str]) -> str:
     )
 
 
+@warning
+def ended_before_layers(steps: int) -> str:
+    return (
+        f"The script ended after {steps} recorded steps, before any timed its layers. Run it for longer, or give "
+        f"--steps {max(2, steps // 2)}."
+    )
+
+
+@warning
+def loader_shares_the_core() -> str:
+    return (
+        "The loader's thread shares the only core with the model. Layers that it interrupts read too long, and the "
+        "wait for data too short. Record with two cores or more to judge the layers."
+    )
+
+
 @note
 def step_is_a_turn(boundary: str, calls: list[str], steps: int, skipped: int) -> str:
     contents = ", ".join(calls) or "with no model"

@@ -33,6 +33,8 @@ from .step_timer import WORKERS_START, Range, StepTimer
 
 #: A thread whose loop has made this many steps is the one to follow, whatever other threads do.
 SETTLED_STEPS = 5
+#: Twice what we keep of one call or range: on a CPU, and beside a device, where each of its ends has an event.
+NOTED_BYTES = (512, 4096)
 CAPTURE, COMPILING = "a graph was being captured", "a model was being compiled"
 OWN_PROFILER = "the script's own profiler was on, whose trace layerprof show can read"
 MARK = Signal("mark", Priority.MARK, "call of step()")
@@ -110,6 +112,8 @@ class Observer:
         self._watched: LoopRecording | None = None
         self._has_met_capture = self._has_seen_model = False
         self._open: list[Call] = []
+        #: The calls and ranges since the last step ended.
+        self._noted = 0
         #: The thread that is being followed, and the one to go back to after a request in another.
         self._thread = self._home = threading.get_ident()
         #: Held by the thread whose call is being followed, and by the one that is saving.
@@ -312,6 +316,7 @@ class Observer:
         if self.obstacle:
             self.interrupt_step(self.obstacle)
         self._has_seen_model = True
+        self._noted += 1
         self._open.append(call)
         self.timer.models.append(call.phase)
         self.loops.begin_call(call, is_outermost=len(self._open) == 1)
@@ -320,6 +325,7 @@ class Observer:
     def _open_range(self, range_: Range) -> None:
         if not self.is_loading_data:
             self._wait_began_ns = self.timer.total_ns
+        self._noted += 1
         self.timer.open(range_)
         self._mark_edge()
 
@@ -411,8 +417,9 @@ class Observer:
         loops = self.loops
         main, input_size = loops.main, loops.input_size
         is_watched = main is not None and main is loops.current and main.signal.key == signal.key
+        noted_bytes, self._noted = self._noted * NOTED_BYTES[loops.has_device], 0
         if is_watched and main and self._watch:
-            self._watch.end_step(main.ended + 1, input_size, main.is_plain, self.timer.total_ns)
+            self._watch.end_step(main.ended + 1, input_size, main.is_plain, self.timer.total_ns, noted_bytes)
         loops.end_step(signal)
         if loops.main is not self._watched and not loops.only_times:
             if self._watch:

@@ -37,6 +37,8 @@ from .functions import Functions
 from .loop_recording import Iteration, LoopRecording
 from .loops import REQUEST, Loops
 from .notes import (
+    ended_before_layers,
+    loader_shares_the_core,
     recording_was_cut,
     runtimes_not_recorded,
     step_is_a_request,
@@ -46,6 +48,8 @@ from .schedule import FEW_STEPS
 
 #: The note on what a step is lists this many kinds of call.
 MOST_LISTED = 6
+#: A loader that the steps wait for during this share of their time is busy throughout them.
+BUSY_LOADER_SHARE = 0.2
 
 
 def save(
@@ -66,6 +70,8 @@ def save(
     main.notes.extend([*warnings, *_unseen()])
     if recording.is_training and not recording.has_model:
         main.notes.append(model_not_seen())
+    if not recording.is_complete and not recording.schedule.has_had(Pass.LAYERS):
+        main.notes.append(ended_before_layers(len(recording.iterations)))
     if recording.was_hurried:
         main.notes.append(recording_was_cut(len(recording.iterations)))
     log, listed = loops.logs.get(recording.signal.key), loops.activities.listed
@@ -174,6 +180,15 @@ def _notes(recording: LoopRecording) -> Iterator[Note]:
         yield step_is_a_request(calls, steps, skipped)
     else:
         yield step_is_a_turn(recording.signal.title, calls, steps, skipped)
+    has_thread = recording.loader.queued and not recording.loader.workers
+    if has_thread and machine.cores() == 1 and _data_share(recording.iterations) > BUSY_LOADER_SHARE:
+        yield loader_shares_the_core()
+
+
+def _data_share(iterations: Sequence[Iteration]) -> float:
+    ranges = [each for iteration in iterations for each in iteration.times.ranges.values()]
+    waited_ns = sum(each.self_ns for each in ranges if each.kind is RangeKind.DATA)
+    return waited_ns / max(1, sum(iteration.times.duration_ns for iteration in iterations))
 
 
 def _contents(iterations: Sequence[Iteration]) -> Iterator[str]:

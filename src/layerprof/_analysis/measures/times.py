@@ -157,8 +157,8 @@ def _times_as_read(recording: Recording) -> pl.DataFrame:
     )
     times = times.join(estimate(samples, ["layer"], "ns", trim(manifest)), on="layer", how="left")
     if not manifest.steps_differ:
-        # The operators' pass may have too few steps to trim, and one stall would then pass for a slow operator.
-        is_few = pl.col("estimated") & (pl.col("n") < FEWEST_TRIMMED)
+        # The operators' pass may have too few steps to trim two stalls, which would then pass for a slow operator.
+        is_few = pl.col("estimated") & (pl.col("n") < 2 * FEWEST_TRIMMED)
         times = times.with_columns(mean=pl.when(is_few).then("median").otherwise("mean"))
 
     def microseconds(nanoseconds: pl.Expr) -> pl.Expr:

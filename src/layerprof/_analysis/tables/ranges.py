@@ -32,6 +32,8 @@ RANGE_COLUMNS = [
 _KEY = ["name", "kind", "location", "within"]
 #: Sampled time is not divided among functions if the script's own kernels come to more than this share of it.
 WAITING_SHARE = 0.2
+#: A function is occasional if it was met in fewer than this share of the sampled steps.
+OCCASIONAL_SHARE = 0.75
 _TIMES = ("duration", "self", "device", "host", "launched")
 
 
@@ -72,6 +74,8 @@ def range_times(recording: Recording) -> pl.DataFrame:
             sampled = sampled.with_columns(
                 pl.col("self_us", "duration_us") * pl.when(is_outside_ranges).then(share).otherwise(1)
             )
+        else:
+            sampled = _held_to_timed_code(recording, sampled)
         period = recording.manifest.variation and recording.manifest.variation.period
         if period and counted_steps(recording).filter(pl.col("pass") == Pass.FUNCTIONS).height % period:
             # Part of a period gives no mean, and the host's times have no timed whole to be held to.
@@ -83,6 +87,21 @@ def range_times(recording: Recording) -> pl.DataFrame:
         )
         timed = pl.concat([timed.filter(~is_rest | (pl.col("self_us") > 0)), sampled.with_columns(sampled=True)])
     return timed.sort(-pl.col("self_us"), -pl.col("duration_us"), "name", nulls_last=True)
+
+
+def _held_to_timed_code(recording: Recording, sampled: pl.DataFrame) -> pl.DataFrame:
+    """The few sampled steps may have more than their share of a function that only some steps call."""
+    steps = counted_steps(recording).filter(pl.col("pass").is_in([Pass.LATENCY, Pass.LAYERS, Pass.FUNCTIONS]))
+    own_ns = recording["ranges"].filter(name=UNNAMED).join(steps, on="step", how="semi")["self_ns"].sum()
+    timed_us, is_occasional = float(own_ns) / 1000 / max(1, steps.height), pl.col("ran") < OCCASIONAL_SHARE
+    excess_us = float(sampled["self_us"].sum()) - timed_us
+    occasional_us = float(sampled.filter(is_occasional)["self_us"].sum())
+    if not 0 < excess_us < occasional_us:
+        return sampled
+    is_scaled = is_occasional & pl.col("within").is_null()
+    return sampled.with_columns(
+        pl.col("self_us", "duration_us") * pl.when(is_scaled).then(1 - excess_us / occasional_us).otherwise(1)
+    )
 
 
 @derived
@@ -194,6 +213,7 @@ def _per_step(recording: Recording, samples: pl.DataFrame, pass_: Pass, trimming
         "launched_us",
         "hottest_line",
         "in_module",
+        "ran",
         self_us=pl.when("is_known").then("self_us"),
         calls=(pl.col("calls") * pl.col("ran")).round().clip(1).cast(pl.Int64),
         sampled=pl.lit(False),
