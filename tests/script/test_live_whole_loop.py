@@ -173,6 +173,30 @@ def test_the_line_that_calls_the_model_is_the_training_steps(clock):
     assert recording.profile._recording.manifest.usage.lines[Role.MODEL_CALL].endswith(f".py:{line}")
 
 
+def test_joined_calls_go_by_the_line_that_makes_most_of_them(clock):
+    model = Costly(clock, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+
+    def act():
+        with torch.no_grad():
+            model(X)
+
+    def evaluate():
+        with torch.no_grad():
+            for _ in range(50):
+                model(X)
+
+    with layerprof.record() as recording:
+        for step in range(60):
+            for number in range(2 if step % 15 == 14 else 0):
+                act()
+                if number == 0:
+                    evaluate()
+            model(X).sum().backward()
+            optimizer.step()
+    assert recording.profile.table("loop").filter(kind="calls")["name"].item().endswith("evaluate")
+
+
 def test_with_steps_given_the_loop_is_exactly_the_time_that_they_span(clock):
     model = Costly(clock, 10)
     optimizer = torch.optim.SGD(model.parameters())

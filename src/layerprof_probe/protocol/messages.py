@@ -82,6 +82,8 @@ class ScriptRequest:
     is_module: bool = False
     #: The longest that the recording may last.
     seconds: float | None = None
+    #: A script that is to be stopped is timed for at least so many steps, unless `steps` or `seconds` ends it first.
+    least_steps: int = 0
 
 
 class Stage(str, Enum):

@@ -31,6 +31,7 @@ class Activity:
     #: The functions on its stack that a training step's lacks.
     functions: set[CodeType]
     is_inner_loop: bool = False
+    calls: int = 0
     #: The turns in which it was apart from the step.
     turns: list[int] = field(default_factory=list)
     #: The signals that have ended its own steps.
@@ -105,6 +106,7 @@ class Activities:
         if call.signal.key not in self._by_key:
             self._by_key[call.signal.key] = self._at_branch(call)
         activity = self._by_key[call.signal.key]
+        activity.calls += 1
         if activity in self._order:
             place = self._order.index(activity)
             for other in self._order[place + 1 :]:
@@ -115,6 +117,9 @@ class Activities:
         return activity
 
     def _join(self, other: Activity, into: Activity) -> None:
+        if other.calls > into.calls:
+            into.name, into.location = other.name, other.location
+        into.calls += other.calls
         into.functions |= other.functions
         for table in (self._by_key, self._by_line):
             table.update({key: into for key, each in table.items() if each is other})

@@ -145,6 +145,8 @@ class Loops:
             return False
         counts = [len(each.turns) for each in self.activities.listed]
         awaits = log.awaits_more_turns or self.activities.awaits_any or any(0 < each < OCCURRENCES for each in counts)
+        if len(log.turns) < self._request.least_steps:
+            return False
         return not awaits or len(log.turns) > len(main.iterations) + PATIENCE_TURNS
 
     @property

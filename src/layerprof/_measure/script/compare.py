@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +28,10 @@ from . import result
 from .trials import Job, Trials, check_ran
 
 USUAL_SECONDS, MOST_ROUNDS = 60, 10
+#: So many steps of each script are timed, so that a checkpoint in every hundredth shows.
+LEAST_STEPS = 200
+#: The few steps of the latency do not stand for the others if they are this many times as long or as short.
+UNLIKE_RATIO = 1.15
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,10 @@ def measure_both(
     steps, rounds = limits.steps, limits.rounds
     seconds, began = limits.seconds or USUAL_SECONDS, time.monotonic()
     each_seconds = None if steps else seconds / FEWEST_PROCESSES
-    requests = [ScriptRequest(None, steps, True, list(command), seconds=each_seconds) for command in commands]
+    requests = [
+        ScriptRequest(None, steps, True, list(command), seconds=each_seconds, least_steps=LEAST_STEPS)
+        for command in commands
+    ]
     sides: tuple[list[Recording], list[Recording]] = ([], [])
     values: tuple[list[TrialResult], list[TrialResult]] = ([], [])
     pairing = secrets.token_hex(8)
@@ -86,16 +94,15 @@ def _recording(folder: Path, script: str, letter: str, process: int) -> Recordin
 
 
 def _times_to_compare(loops: Sequence[Loop], recordings: Sequence[Recording]) -> list[dict[int, float]]:
-    """Where inputs vary, the few steps of the latency are too few, and every process would take the same ones."""
+    """The latency, or all the plain steps where its few cannot stand for them. Every process takes the same few."""
     latencies_ns = [1000 * (figures(each).latency_us or 0) for each in recordings]
-    varying = [set(loop.plain_steps_ns) for loop in loops if loop.inputs_vary]
-    common = sorted(set.intersection(*varying)) if varying else []
-    if len(common) < FEWEST_STEPS:
-        return [{0: each} for each in latencies_ns]
-    return [
-        {number: loop.plain_steps_ns[number] if loop.inputs_vary else latency_ns for number in common}
-        for loop, latency_ns in zip(loops, latencies_ns, strict=True)
-    ]
+    common = sorted(set.intersection(*(set(loop.plain_steps_ns) for loop in loops)))
+    if len(common) >= FEWEST_STEPS:
+        sides = [{number: loop.plain_steps_ns[number] for number in common} for loop in loops]
+        ratios = [statistics.fmean(side.values()) / each for side, each in zip(sides, latencies_ns, strict=True)]
+        if any(loop.inputs_vary for loop in loops) or not 1 / UNLIKE_RATIO < min(ratios) <= max(ratios) < UNLIKE_RATIO:
+            return sides
+    return [{0: each} for each in latencies_ns]
 
 
 def _bursts(times_ns: dict[int, float], process: int) -> pl.DataFrame:
