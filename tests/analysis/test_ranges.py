@@ -72,3 +72,17 @@ def test_two_stalls_in_five_steps_make_no_operator_slow():
     timings = pl.DataFrame({"step": range(5), "layer": 0, "host_ns": [6_400_000, 400_000, 6_400_000, 400_000, 400_000]})
     recording = Recording(Manifest(origin="record", device="cpu"), steps=steps, timings=timings)
     assert layer_times(recording)["duration_us"].item() == 400
+
+
+@pytest.mark.parametrize(("pause_us", "said"), [(9000, ["27.0 ms in augment between"]), (500, [])])
+def test_a_pause_is_named_from_the_stacks(tmp_path, pause_us, said):
+    events = []
+    for start in range(0, 80_000, 20_000):
+        events += [
+            event("python_function", "/home/me/train.py(9): step", start, 19_000),
+            event("cpu_op", "aten::mm", start + 10, 5000),
+            event("python_function", "/home/me/train.py(3): augment", start + 6000, pause_us),
+            event("python_function", "<built-in function sleep>", start + 6010, pause_us - 20),
+        ]
+    found = [each.text for each in load(tmp_path, events)._recording.manifest.notes if "stacks show" in each.text]
+    assert len(found) == len(said) and all(part in text for part, text in zip(said, found, strict=True))

@@ -295,7 +295,7 @@ def time_in_module_code(pct: float, basis: Basis, module: str | None) -> str:
 
 @note
 def time_between_operators(pct: float, basis: Basis) -> str:
-    return f"{_share(pct, basis)} is between operators, and this trace cannot tell in what."
+    return f"{_share(pct, basis)} is between operators, and in no named range."
 
 
 @note

@@ -13,7 +13,7 @@ from ..._model.kernel_names import BEGIN_CAPTURE
 from ..._model.manifest import Manifest
 from ..._model.schema import SCHEMAS, SpanKind
 from ..._model.trace import CAPTURED, Trace, named, on_device
-from . import names, notes
+from . import names, notes, stacks
 from .kineto_events import Events
 from .processes import with_processes
 from .sites import COUNTER_CATEGORY, KINDS, LEGACY_HOST, MODULE_PREFIX
@@ -31,6 +31,8 @@ def read(source: Source, manifest: Manifest) -> Trace:
         raise source.broken("has no events: no operator and no kernel. Check that the profiler's active steps ran.")
     events = decoded.take(f"^{MODULE_PREFIX}")
     _describe(manifest, decoded, events)
+    if pause := stacks.longest_pause(decoded.long_calls, events):
+        manifest.notes.append(notes.stacks_name_a_pause(pause[0], pause[1] / 1000))
     if len(ranks := decoded.ranks()) > 1:
         events, manifest.rank = with_processes(events, ranks), None
         manifest.notes.append(notes.processes_read_as_ranks(len(ranks)))

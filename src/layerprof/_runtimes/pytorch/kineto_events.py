@@ -21,6 +21,7 @@ from ..._model.signatures import Signature, Signatures
 from ..._model.trace import MESSAGES, named, on_device
 from . import names, other_devices
 from .sites import COUNTER_CATEGORY, IGNORED, KINDS, MODULE_PREFIX, PYTHON, Role, Sites, lane_of
+from .stacks import LONG_US, LongCall
 
 _ABSENT = msgspec.Raw()
 _NONE = -1
@@ -97,6 +98,7 @@ class Events:
         self.header: dict[str, Any] = {}
         self.cut_short = self.has_counters = False
         self.count = 0
+        self.long_calls: list[LongCall] = []
         self._profiler_spans: list[Event] = []
         self._outputs = outputs
         self._sites = Sites()
@@ -181,7 +183,9 @@ class Events:
 
     def _add_spans(self, decoder: chrome.Decoder[Event], events: list[Event]) -> None:
         """This runs for millions of events. Comprehensions into arrays measured fastest, and each pass counts."""
-        events, site = self._wanted(events)
+        all_events, (events, site) = events, self._wanted(events)
+        if self._sites.has_stacks:
+            self._add_long_calls(all_events)
         timed, start, duration = decoder.with_times(events)
         if len(timed) < len(events):
             events, site = timed, self._sites.numbers(timed)
@@ -210,6 +214,13 @@ class Events:
         for place in np.flatnonzero(role & Role.COLLECTIVE).tolist():
             if (event := events[place]).args.collective:
                 self._messages.append((lane_of(event.pid, event.tid), int(start[place]), *_message(event.args)))
+
+    def _add_long_calls(self, events: list[Event]) -> None:
+        calls = [each for each in events if each.cat == PYTHON and (each.dur or 0) >= LONG_US]
+        durations = clock.from_floats([each.dur for each in calls]).tolist()
+        for each, start, duration in zip(calls, chrome.starts(calls).tolist(), durations, strict=True):
+            if start != clock.UNKNOWN and duration > 0:
+                self.long_calls.append(LongCall(start, duration, lane_of(each.pid, each.tid), each.name))
 
     def _wanted(self, events: list[Event]) -> tuple[list[Event], Any]:
         """With their sites. Those of unknown categories are kept for later."""

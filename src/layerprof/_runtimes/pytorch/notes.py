@@ -1,6 +1,6 @@
 """What is said of PyTorch's traces."""
 
-from layerprof_probe.protocol.amounts import plural, size
+from layerprof_probe.protocol.amounts import duration, plural, size
 from layerprof_probe.protocol.notes import note, warning
 
 MOST_LISTED = 3
@@ -84,3 +84,8 @@ def time_in_a_range_itself(range_name: str, pct: float) -> str:
         f"{pct:.0f}% of all the time is in the range {range_name} and in no operator, so the layers leave it out. "
         "It is Python code, or a wait."
     )
+
+
+@note
+def stacks_name_a_pause(function: str, time_us: float) -> str:
+    return f"Python's stacks show {duration(time_us)} in {function} between operators, summed over the trace."
