@@ -72,6 +72,28 @@ def test_leaks_are_named_and_what_only_fills_is_not(cli):
     assert by_kind["weights"] == 2 * weights and by_kind["optimizer"] >= 2 * weights
 
 
+PILES_UP_HOOKS = """\
+import random
+import torch
+
+random.seed(0)
+model, seen = torch.nn.Linear(256, 256), {}
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for step in range(70):
+    pieces = [torch.ones(4096) for _ in range(random.randint(1, 60))]
+    model(torch.ones(32, 256)).sum().backward()
+    optimizer.step()
+    model.register_forward_hook(lambda module, inputs, output, key=step: seen.update({key: output.detach().clone()}))
+"""
+
+
+def test_a_container_that_grows_leaks_even_if_its_items_are_replaced(cli):
+    (cli.folder / "hooks.py").write_text(PILES_UP_HOOKS)
+    cli("record", "--no-report", "-o", "p.lprof", "hooks.py")
+    growth = layerprof.load(cli.folder / "p.lprof").table("growth").select("holder", "bytes_per_step").rows()
+    assert dict(growth) == pytest.approx({"seen": 32 * 256 * 4}, rel=0.05)
+
+
 KEEPS_VALIDATION = """\
 import torch
 model = torch.nn.Sequential(torch.nn.Linear(8, 256), torch.nn.ReLU())

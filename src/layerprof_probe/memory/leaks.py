@@ -15,7 +15,7 @@ from .look import Look
 LEAST_BYTES, LEAST_NODES = 1024, 0.5
 #: A holder's child is named in its place if it has this much of its growth.
 MOST_OF_IT = 0.8
-#: One array's growth must be this even from one interval to the next.
+#: The growth of one array, or of a container whose items are replaced, must be this even from one interval to the next.
 EVEN = 0.25
 MOST_NAMED = 3
 #: A cache that is filling grows ever more slowly.
@@ -96,21 +96,26 @@ def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:
     """None for what is only larger in some steps than in others, as a batch may be."""
     versions = [look.holders.get(holder.name) for look in looks[-3:]]
     firsts = [each.first for each in versions if each and each.first]
-    if _rate(looks, _series(looks, holder.name, "objects")):
-        if not all(each and each.keeps_earlier for each in versions[1:]):
+    inputs_grow = looks[-3].input_size < looks[-2].input_size < looks[-1].input_size
+    objects = _series(looks, holder.name, "objects")
+    if _rate(looks, objects):
+        # One whose items are replaced, as by hooks that pile up, leaks only if it gains as many in every step.
+        is_steady = len(looks) > 3 and not inputs_grow and _rises_evenly(looks[-4:], objects[-4:])
+        if not is_steady and not all(each and each.keeps_earlier for each in versions[1:]):
             return None
         return Keeper.HOOKS if _change(looks, holder.name, "hooks") > 0 else Keeper.CONTAINER
     if not holder.arrays:
         # A buffer of text or bytes is one object. Text that differs in each step is seldom longer at every look.
         sizes = _series(looks, holder.name, "bytes")
         return Keeper.CONTAINER if len(sizes) > 3 and sizes == sorted(set(sizes)) else None
-    inputs_grow = looks[-3].input_size < looks[-2].input_size < looks[-1].input_size
     if holder.arrays != 1 or len(firsts) < 3 or inputs_grow or len({each.shape[1:] for each in firsts}) > 1:
         return None
-    first, middle, last = (each.bytes for each in firsts)
-    before = (middle - first) / (looks[-2].step - looks[-3].step)
-    after = (last - middle) / (looks[-1].step - looks[-2].step)
-    return Keeper.CONCATENATION if abs(after - before) <= EVEN * after else None
+    return Keeper.CONCATENATION if _rises_evenly(looks[-3:], [each.bytes for each in firsts]) else None
+
+
+def _rises_evenly(looks: Sequence[Look], values: Sequence[float]) -> bool:
+    rates = [(values[at] - values[at - 1]) / (looks[at].step - looks[at - 1].step) for at in range(1, len(looks))]
+    return all(abs(rates[-1] - each) <= EVEN * rates[-1] for each in rates)
 
 
 def _growth(looks: Sequence[Look], holder: Holder, keeper: Keeper, rate: float, objects: float) -> Growth:

@@ -61,7 +61,7 @@ def _of_scripts(comparison: Comparison, losses: Note) -> str:
     if any(
         note.is_a(conditions_differ) and "inputs" in note.subjects.get("conditions", ()) for note in comparison.notes
     ):
-        pace += " Its step has inputs of other shapes, so it may not do as much as A's."
+        pace += " Its step has inputs of other shapes, so it may do more or less than A's."
     return f"{losses.text} {pace}" if losses.warning else f"{pace} {losses.text}"
 
 
