@@ -94,6 +94,26 @@ def test_a_container_that_grows_leaks_even_if_its_items_are_replaced(cli):
     assert dict(growth) == pytest.approx({"seen": 32 * 256 * 4}, rel=0.05)
 
 
+LEAKS_LATE = """\
+import torch
+
+model, bank = torch.nn.Linear(256, 256), []
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for step in range(100):
+    output = model(torch.ones(32, 256))
+    output.sum().backward()
+    optimizer.step()
+    if step >= 30:
+        bank.append(output.detach())
+"""
+
+
+def test_a_leak_that_begins_late_is_found_by_a_look_at_the_scripts_end(cli):
+    (cli.folder / "late.py").write_text(LEAKS_LATE)
+    assert "(in 100 steps)" in cli("record", "--no-report", "-o", "p.lprof", "late.py").stderr
+    assert layerprof.load(cli.folder / "p.lprof").table("growth")["holder"].to_list() == ["bank"]
+
+
 KEEPS_VALIDATION = """\
 import torch
 model = torch.nn.Sequential(torch.nn.Linear(8, 256), torch.nn.ReLU())

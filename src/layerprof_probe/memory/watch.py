@@ -27,6 +27,7 @@ UNHELD_BYTES, UNHELD_BYTES_WITH_NEW_SHAPES, FEWEST_CHANGES = 16 * 1024, 2**20, 8
 class Watch:
     def __init__(self) -> None:
         self._looks: list[Look] = []
+        self._after_script: Look | None = None
         self._cycles = cycles.Cycles()
         self._waiting: Growth | None = None
         self._next = FIRST_LOOKS[0]
@@ -82,6 +83,13 @@ class Watch:
         if self._looks and self._step >= 1.5 * self._looks[-1].step:
             self._look()
 
+    def look_after_script(self) -> None:
+        """The variables of functions are gone by then, so this look can add leaks, and take none away."""
+        count = len(self._looks)
+        self.last_look()
+        if len(self._looks) > count:
+            self._after_script = self._looks.pop()
+
     def _look(self) -> None:
         if self._looks and (self._looks[-1].touched + look.NODES_IN_A_LOOK > look.NODES_IN_ALL or self._is_flat()):
             return
@@ -106,11 +114,21 @@ class Watch:
         looks = self._looks
         found = [*(leaks.found(looks) if len(looks) >= 3 else ()), *filter(None, [self._waiting])]
         found += self._unheld(found) if len(looks) >= 3 else []
+        # Steps after the last look were watched only if the counters were flat in them.
+        steps = self._step if looks and self._is_flat() else looks[-1].step if len(looks) >= 3 else None
+        if later := self._found_after_script(found):
+            found, steps = [each for each in found if each.keeper is not Keeper.NOTHING] + later, self._step
         free = machine.free_memory_bytes(), next((each.device_bytes()[1] for each in roots.inspectors()), None)
         found = [replace(each, free_bytes=free[each.is_on_device]) for each in found]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
-        is_known = len(looks) >= 3 or (bool(looks) and self._is_flat())
-        return Memory(self._variables(is_on_device), found, self._step if is_known else None)
+        return Memory(self._variables(is_on_device), found, steps)
+
+    def _found_after_script(self, found: list[Growth]) -> list[Growth]:
+        if self._after_script is None or len(self._looks) < 3:
+            return []
+        named = {name for each in found for name in each.holder.split(", ")}
+        later = leaks.found([*self._looks, self._after_script])
+        return [each for each in later if named.isdisjoint(each.holder.split(", "))]
 
     def _unheld(self, found: list[Growth]) -> list[Growth]:
         """Whatever the looks saw grow, a leak or not, is held."""

@@ -51,6 +51,8 @@ def run_observed(observer: Observer, prepare: Callable[[], None]) -> None:
         # Raised again, the exception gives the status that it would have had.
         sys.excepthook = _without_our_frames(sys.excepthook)
         raise
+    else:
+        observer.script_has_returned()
     finally:
         # It then runs after the script's threads have ended, and before libraries pull themselves down.
         atexit.register(observer.finish)

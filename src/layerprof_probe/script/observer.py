@@ -277,6 +277,11 @@ class Observer:
             self.reporter.has_failed()
             self._switch_off()
 
+    def script_has_returned(self) -> None:
+        self.do(self.interrupt_step)
+        if self._watch and self.is_followed:
+            self.do(self._watch.look_after_script)
+
     def finish(self) -> None:
         """Switches everything off, and writes what there is to the folder. It may be called again."""
         # A request that is being recorded in another thread must end there.
