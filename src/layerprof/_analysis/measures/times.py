@@ -21,6 +21,8 @@ RAN = pl.col("weight").sum().round(12)
 IS_COUNTED = ~pl.col("warmup") & pl.col("complete") & pl.col("excluded_because").is_null()
 #: Fewer samples than this have none trimmed.
 FEWEST_TRIMMED = 5
+#: A trimmed mean that is this many times the median still has a stall in it.
+STALLED_RATIO = 1.5
 #: A coarse clock is checked in a model of this many layers, for sums that are this far from the latency.
 MANY_LAYERS, MOST_MISMATCH = 20, 0.25
 #: A layer is resolved if it takes this many times the timer's cost, or the clock's tick if that is longer.
@@ -157,8 +159,9 @@ def _times_as_read(recording: Recording) -> pl.DataFrame:
     )
     times = times.join(estimate(samples, ["layer"], "ns", trim(manifest)), on="layer", how="left")
     if not manifest.steps_differ:
-        # The operators' pass may have too few steps to trim two stalls, which would then pass for a slow operator.
-        is_few = pl.col("estimated") & (pl.col("n") < 2 * FEWEST_TRIMMED)
+        # The operators' pass may have too few steps to trim all its stalls, which would pass for a slow operator.
+        has_stall = (pl.col("n") < 2 * FEWEST_TRIMMED) & (pl.col("mean") > STALLED_RATIO * pl.col("median"))
+        is_few = pl.col("estimated") & ((pl.col("n") < FEWEST_TRIMMED) | has_stall)
         times = times.with_columns(mean=pl.when(is_few).then("median").otherwise("mean"))
 
     def microseconds(nanoseconds: pl.Expr) -> pl.Expr:
