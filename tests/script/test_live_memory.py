@@ -4,11 +4,12 @@ import pickle
 import sys
 
 import pytest
+from synthetic import measured
 
 import layerprof
 from layerprof_probe.memory import heap, roots
 from layerprof_probe.memory.watch import Watch
-from layerprof_probe.protocol.memory import Keeper
+from layerprof_probe.protocol.memory import Growth, Keeper, Memory
 
 LEAKY = """\
 import collections, copy, io, random
@@ -191,3 +192,10 @@ def test_a_public_snapshot(public, name, peak, allocated):
 def test_a_damaged_or_active_pickle_is_refused(cli, content):
     (cli.folder / "snapshot.pickle").write_bytes(content)
     assert "pickle" in cli.refused("show", "snapshot.pickle")
+
+
+@pytest.mark.parametrize(("process_rate", "steps"), [(None, "1,000,000"), (1200, "1,000,000"), (500_000, "2,000")])
+def test_the_forecast_goes_by_the_process_where_that_grows_faster(process_rate, steps):
+    growth = Growth("kept", Keeper.CONTAINER, 1000, free_bytes=10**9, process_bytes_per_step=process_rate)
+    profile = measured([[100]], memory=Memory(growth=[growth]))
+    assert f"runs out in about {steps} steps" in profile.table("findings")["evidence"][0]

@@ -121,6 +121,11 @@ def family_memory_bytes() -> int | None:
     return own and own + sum(_kibibytes(f"/proc/{each}/smaps_rollup", "Private_Dirty") or 0 for each in children)
 
 
+def resident_bytes() -> int | None:
+    """Without mapped files, which the system can drop. Only Linux tells."""
+    return _kibibytes("/proc/self/status", "RssAnon")
+
+
 def free_memory_bytes() -> int | None:
     """Only Linux tells. A container's limit does not show in the system's figure, and reads "max" if there is none."""
     free = _kibibytes("/proc/meminfo", "MemAvailable")
@@ -134,5 +139,5 @@ def free_memory_bytes() -> int | None:
 def _kibibytes(file: str, name: str) -> int | None:
     """In bytes."""
     with suppress(OSError, IndexError):
-        return 1024 * int(re.findall(rf"(?m)^{name}: +(\d+)", Path(file).read_text())[0])
+        return 1024 * int(re.findall(rf"(?m)^{name}:\s+(\d+)", Path(file).read_text())[0])
     return None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 
+from .. import machine
 from ..runtimes.base import GraphPart, Inspector
 from . import roots
 from .census import Census, Holder
@@ -44,6 +45,7 @@ class Look:
     #: Nodes of lasting graphs that this look and those before it have touched.
     touched: int = 0
     cost_ns: int = 0
+    resident_bytes: int | None = field(default_factory=machine.resident_bytes)
     #: The user's own.
     files: list[str] = field(default_factory=lambda: [file for _, file in roots.users_modules()])
 

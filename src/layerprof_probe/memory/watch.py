@@ -20,6 +20,8 @@ FIRST_LOOKS, CYCLES_UNTIL = (3, 7, 14), 14
 CHEAP_NS, FLAT_BYTES = 50_000_000, 512
 #: The counters may take this share of the script's time.
 COUNTING_SHARE = 0.01
+#: In the first so many steps, the process also grows by what profilers keep.
+PROFILED_STEPS = 100
 #: Growth with no holder is reported from this much in a step. Libraries keep something for each new shape.
 UNHELD_BYTES, UNHELD_BYTES_WITH_NEW_SHAPES, FEWEST_CHANGES = 16 * 1024, 2**20, 8
 
@@ -120,8 +122,19 @@ class Watch:
             found, steps = [each for each in found if each.keeper is not Keeper.NOTHING] + later, self._step
         free = machine.free_memory_bytes(), next((each.device_bytes()[1] for each in roots.inspectors()), None)
         found = [replace(each, free_bytes=free[each.is_on_device]) for each in found]
+        found = [
+            each if each.is_on_device else replace(each, process_bytes_per_step=self._process_rate()) for each in found
+        ]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
         return Memory(self._variables(is_on_device), found, steps)
+
+    def _process_rate(self) -> float | None:
+        """The lesser of the last two intervals' rates, without our own notes."""
+        levels = [(each.step, each.resident_bytes) for each in self._looks[-3:] if each.resident_bytes]
+        if len(levels) < 3 or levels[1][0] < PROFILED_STEPS:
+            return None
+        rate = min((b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(levels, levels[1:]))
+        return rate - statistics.median(self._noted_bytes or [0])
 
     def _found_after_script(self, found: list[Growth]) -> list[Growth]:
         if self._after_script is None or len(self._looks) < 3:

@@ -65,6 +65,8 @@ class Growth:
     #: What is left where it grows: on a device, or on the host.
     free_bytes: int | None = None
     is_on_device: bool = False
+    #: What the whole process gains. Small objects that stay can keep a heap from reusing the large gaps between them.
+    process_bytes_per_step: float | None = None
 
     @property
     def whole_bytes_per_step(self) -> float:

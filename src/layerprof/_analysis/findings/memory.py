@@ -13,6 +13,8 @@ from .diagnosis import Diagnosis, first_named
 from .finding import Finding
 
 MOST_GROWING = 3
+#: The forecast goes by the process's own growth where that is this many times the holder's.
+FASTER_PROCESS = 1.5
 WORKSPACE_BYTES = 32 * 2**20
 ACTIVATION_BYTES = 128 * 2**20
 #: The least share of the peak, in percent, that a workspace or the saved activations must have.
@@ -74,17 +76,22 @@ def urgent(recording: Recording) -> list[Finding]:
 def _of_growth(recording: Recording, growth: Growth) -> Finding:
     rate = growth.bytes_per_step or 0
     whole_rate = growth.whole_bytes_per_step
-    steps = growth.free_bytes / whole_rate if growth.free_bytes and whole_rate else None
+    process_rate = growth.process_bytes_per_step
+    if process_rate and process_rate <= FASTER_PROCESS * whole_rate:
+        process_rate = None
+    steps = growth.free_bytes / (process_rate or whole_rate) if growth.free_bytes and whole_rate else None
     step_us = float(loop.activities(recording)["total_us"].sum()) / loop.step_count(recording)
     seconds = steps * step_us / 1e6 if steps else None
     match growth.keeper:
         case Keeper.CYCLES:
             seen = says.garbage_waits(growth.holder, rate)
         case Keeper.NOTHING:
-            seen = says.memory_grows_unheld(rate, steps, seconds)
+            seen = says.memory_grows_unheld(process_rate or rate, steps, seconds)
         case Keeper.LINE:
             seen = says.line_grew(growth.holder, growth.grown_bytes or 0)
         case _:
-            seen = says.memory_grows(growth.holder, whole_rate, growth.nodes_per_step, growth.made_by, steps, seconds)
+            seen = says.memory_grows(
+                growth.holder, whole_rate, growth.nodes_per_step, growth.made_by, process_rate, steps, seconds
+            )
     pct = 100 * (growth.grown_bytes or 0) / max(1, growth.grown_bytes or 0, sum(holders.by_kind(recording).values()))
     return Finding(FindingKind.MEMORY_GROWS, seen, says.for_growth(growth), None, [], pct, location=growth.location)

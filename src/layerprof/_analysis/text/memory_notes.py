@@ -55,6 +55,7 @@ def memory_grows(
     bytes_per_step: float,
     nodes_per_step: float,
     made_by: str | None,
+    process_bytes_per_step: float | None,
     steps_left: float | None,
     seconds_left: float | None,
 ) -> str:
@@ -65,6 +66,8 @@ def memory_grows(
         text += f" It keeps the graph of gradients, of {plural(round(nodes_per_step), 'more node')} each time."
     elif nodes_per_step:
         text += " It keeps the graph of gradients."
+    if process_bytes_per_step:
+        text += f" The whole process grows by {size(process_bytes_per_step)} in each step."
     return text + _running_out(steps_left, seconds_left)
 
 
