@@ -153,7 +153,8 @@ class Watch:
             seen = (_held(last, bool(is_on_device)) - _held(first, bool(is_on_device))) / (last.step - first.step)
             named = sum((each.bytes_per_step or 0) + 2 * NODE_BYTES * each.nodes_per_step for each in found)
             recent = changes[len(changes) // 3 :]
-            rate = min(statistics.median(recent), statistics.mean(recent)) - 1.25 * max(seen, named)
+            # Many small objects take up to twice their own size from the heap.
+            rate = min(statistics.median(recent), statistics.mean(recent)) - max(1.25 * seen, 2 * named)
             is_steady = 4 * sum(each > least / 2 for each in recent) >= 3 * len(recent)
             ours = 0 if is_on_device else statistics.median(self._noted_bytes)
             if rate >= least + ours and is_steady and _keeps_rising(self._levels[is_on_device][-len(recent) :], rate):

@@ -77,7 +77,7 @@ def _of_growth(recording: Recording, growth: Growth) -> Finding:
     rate = growth.bytes_per_step or 0
     whole_rate = growth.whole_bytes_per_step
     process_rate = growth.process_bytes_per_step
-    if process_rate and process_rate <= FASTER_PROCESS * whole_rate:
+    if growth.keeper is Keeper.NOTHING or (process_rate or 0) <= FASTER_PROCESS * whole_rate:
         process_rate = None
     steps = growth.free_bytes / (process_rate or whole_rate) if growth.free_bytes and whole_rate else None
     step_us = float(loop.activities(recording)["total_us"].sum()) / loop.step_count(recording)
@@ -86,7 +86,7 @@ def _of_growth(recording: Recording, growth: Growth) -> Finding:
         case Keeper.CYCLES:
             seen = says.garbage_waits(growth.holder, rate)
         case Keeper.NOTHING:
-            seen = says.memory_grows_unheld(process_rate or rate, steps, seconds)
+            seen = says.memory_grows_unheld(rate, steps, seconds)
         case Keeper.LINE:
             seen = says.line_grew(growth.holder, growth.grown_bytes or 0)
         case _:

@@ -67,7 +67,7 @@ def memory_grows(
     elif nodes_per_step:
         text += " It keeps the graph of gradients."
     if process_bytes_per_step:
-        text += f" The whole process grows by {size(process_bytes_per_step)} in each step."
+        text += f" While it was recorded, the whole process grew by {size(process_bytes_per_step)} in each step."
     return text + _running_out(steps_left, seconds_left)
 
 
