@@ -122,12 +122,16 @@ def _plain_steps_ns(divided: Sequence[_Divided], workers: int) -> dict[int, floa
     found, plain_from = {}, 0
     for each in divided:
         turn = each.turn
-        if turn.is_profiled or any(share.profiled_calls for share in turn.shares.values()):
+        if _had_profiler(turn):
             plain_from = turn.number + 1 + 2 * workers
         elif turn.has_step and turn.number >= plain_from and not _has_activity(turn):
             inner_ns = sum(time for row, time in each.times_ns.items() if row.kind is LoopKind.INNER_CALLS)
             found[turn.number] = each.step_ns + inner_ns
     return found
+
+
+def _had_profiler(turn: Turn) -> bool:
+    return turn.is_profiled or any(share.profiled_calls for share in turn.shares.values())
 
 
 def _has_activity(turn: Turn) -> bool:
@@ -308,7 +312,7 @@ def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
     last_profiled, last_seen = -1, dict[str, int]()
     for place, each in enumerate(divided):
         turn = each.turn
-        if turn.is_profiled or any(share.profiled_calls for share in turn.shares.values()):
+        if _had_profiler(turn):
             last_profiled = place
         for function in {sighting.function for sighting in turn.sightings if sighting.place in OUTSIDE_MODELS}:
             if last_profiled >= last_seen.get(function, 0):

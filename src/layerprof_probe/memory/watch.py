@@ -121,9 +121,10 @@ class Watch:
         if later := self._found_after_script(found):
             found, steps = [each for each in found if each.keeper is not Keeper.NOTHING] + later, self._step
         free = machine.free_memory_bytes(), next((each.device_bytes()[1] for each in roots.inspectors()), None)
-        found = [replace(each, free_bytes=free[each.is_on_device]) for each in found]
+        rates = self._process_rate(), None
         found = [
-            each if each.is_on_device else replace(each, process_bytes_per_step=self._process_rate()) for each in found
+            replace(each, free_bytes=free[each.is_on_device], process_bytes_per_step=rates[each.is_on_device])
+            for each in found
         ]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
         return Memory(self._variables(is_on_device), found, steps)

@@ -141,12 +141,10 @@ class Loops:
             return False
         if log is None or self._request.steps or self._runs or log.is_full or self._has_run_out(main):
             return True
-        if not self._request.stop or self._aside:
+        if not self._request.stop or self._aside or len(log.turns) < self._request.least_steps:
             return False
         counts = [len(each.turns) for each in self.activities.listed]
         awaits = log.awaits_more_turns or self.activities.awaits_any or any(0 < each < OCCURRENCES for each in counts)
-        if len(log.turns) < self._request.least_steps:
-            return False
         return not awaits or len(log.turns) > len(main.iterations) + PATIENCE_TURNS
 
     @property
