@@ -8,6 +8,7 @@ from synthetic import measured
 
 import layerprof
 from layerprof_probe.memory import heap, roots
+from layerprof_probe.memory.census import Census
 from layerprof_probe.memory.watch import Watch
 from layerprof_probe.protocol.memory import Growth, Keeper, Memory
 
@@ -61,7 +62,8 @@ for step in range(5):
 
 def test_leaks_are_named_and_what_only_fills_is_not(cli):
     (cli.folder / "leaky.py").write_text(LEAKY)
-    cli("record", "--no-report", "-o", "leaky.lprof", "leaky.py")
+    said = " ".join(cli("record", "--no-report", "-o", "leaky.lprof", "leaky.py").stderr.split())
+    assert "not counted: recent, which gains 16." in said and "has all 4 holders" in said
     growth = {row["holder"]: row for row in cli.rows("show", "leaky.lprof", "--table", "growth")}
     assert list(growth) == ["features", "kept", "log", "total"]
     assert growth["kept"]["bytes_per_step"] == pytest.approx(32 * 256 * 4, rel=0.05)
@@ -93,6 +95,37 @@ def test_a_container_that_grows_leaks_even_if_its_items_are_replaced(cli):
     cli("record", "--no-report", "-o", "p.lprof", "hooks.py")
     growth = layerprof.load(cli.folder / "p.lprof").table("growth").select("holder", "bytes_per_step").rows()
     assert dict(growth) == pytest.approx({"seen": 32 * 256 * 4}, rel=0.05)
+
+
+KEEPS_SMALLER_ITEMS = """\
+import torch
+
+class ReplayBuffer:
+    def __init__(self):
+        self.max_len, self.items = 512, []
+
+model, found, replay = torch.nn.Linear(256, 256), [], ReplayBuffer()
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for step in range(60):
+    model(torch.ones(32, 256)).sum().backward()
+    optimizer.step()
+    found.append(torch.ones(1000 if step >= 26 else 9000).to_sparse())
+    replay.items.append(torch.ones(2560))
+"""
+
+
+def test_a_list_whose_new_items_are_ever_smaller_leaks_and_a_buffer_is_named(cli):
+    (cli.folder / "sparse.py").write_text(KEEPS_SMALLER_ITEMS)
+    said = " ".join(cli("record", "--no-report", "-o", "p.lprof", "sparse.py").stderr.split())
+    growth = layerprof.load(cli.folder / "p.lprof").table("growth").select("holder", "bytes_per_step").rows()
+    assert dict(growth) == pytest.approx({"found": 1000 * (8 + 4)}, rel=0.05)
+    assert "replay.items, which gains 10.0 KiB a step and seems to have a limit" in said
+
+
+def test_a_key_that_is_a_secret_names_no_holder():
+    census = Census([])
+    census.take([("sessions", {"hf_" + "a" * 30: [bytes(5000)], "guest": [bytes(3000)]})])
+    assert list(census.holders) == ["sessions", 'sessions["guest"]'] and census.holders["sessions"].bytes > 5000
 
 
 LEAKS_LATE = """\

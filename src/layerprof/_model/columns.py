@@ -288,9 +288,7 @@ _DECLARED = [
     # Holders of memory
     _percent("memory_pct", "The share of all that is held.", "sum"),
     _text("holder", "What holds the memory, by the script's own name for it."),
-    _number(
-        "bytes_per_step", "bytes", "What it gains in a step: arrays, what their graphs save, and Python's objects."
-    ),
+    _number("bytes_per_step", "bytes", "What it gains in a step: arrays, their graphs, and Python's objects."),
     _number("objects_per_step", "", "The objects, and the nodes of graphs, that it gains in a step."),
     _text("made_by", "The layer that returned what it holds, if one did."),
     _bytes("grown_bytes", "What it gained while it was watched."),

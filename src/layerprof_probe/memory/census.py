@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..loading.frames import is_in_library, is_our_file
+from ..protocol.privacy import secrets_in
 from ..runtimes.base import Block, Inspector
 
 #: Names go this deep, and only through containers that are this small.
@@ -142,7 +143,7 @@ class Census:
                 yield (f"[{key}]", "", child) if key.isdecimal() else (f".{key}", key, child)
         if issubclass(type(value), dict) and dict.__len__(value) <= MOST_KEYS:
             for key, child in list(dict.items(value)):
-                if type(key) is str and len(key) <= MOST_KEYS:
+                if type(key) is str and len(key) <= MOST_KEYS and not _has_secret(key):
                     yield f"[{json.dumps(key, ensure_ascii=False)}]", "", child
         for key, child in _attributes(value, is_class):
             # Most of a module's are empty, and a model has thousands.
@@ -209,6 +210,12 @@ class Census:
         if inspector and inspector.has_graph(array):
             holder.with_graph.append(array)
         return inspector.kept_by(array) if inspector else []
+
+
+@functools.lru_cache(maxsize=MOST_NAMES)
+def _has_secret(key: str) -> bool:
+    """A server may keep things by its users' tokens."""
+    return bool(secrets_in([key]))
 
 
 def _holds_nothing(value: Any) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..protocol.memory import Growth, Keeper
+from ..protocol.memory import Filling, Growth, Keeper
 from .census import Holder
 from .look import Look
 
@@ -27,15 +27,35 @@ def found(looks: Sequence[Look]) -> list[Growth]:
     return [*_of_graphs(looks), *_of_containers(looks)]
 
 
-def _rate(looks: Sequence[Look], values: Sequence[float]) -> float:
-    """Over the last two intervals. It is 0 unless both rose at like rates, and no earlier one fell far."""
+def filling(looks: Sequence[Look]) -> list[Filling]:
+    """What still gains items, and is taken for no leak since it has a limit or is levelling off."""
+    holders, rates = looks[-1].holders, {}
+    for name, holder in holders.items():
+        is_gaining = _latest_rate(looks, _series(looks, name, "objects")) and holder.keeps_earlier
+        if is_gaining and (holder.is_bounded or not _leak_rate(looks, name)):
+            rates[name] = _latest_rate(looks, _series(looks, name, "bytes"))
+    named = [Filling(each.name, rates[each.name], each.is_bounded) for each in _to_name(holders, rates)]
+    return sorted(named, key=lambda each: -each.bytes_per_step)
+
+
+def _latest_rate(looks: Sequence[Look], values: Sequence[float]) -> float:
+    """Over the last interval. It is 0 unless the one before it rose too, and no earlier one fell far."""
     first, middle, last = values[-3:]
     has_fallen = any(after < 0.9 * before for before, after in zip(values, values[1:]))
-    if has_fallen or not first < middle < last:
-        return 0
-    earlier = (middle - first) / (looks[-2].step - looks[-3].step)
-    later = (last - middle) / (looks[-1].step - looks[-2].step)
-    return 0 if later < LEVELLING_OFF * earlier else (last - first) / (looks[-1].step - looks[-3].step)
+    return 0 if has_fallen or not first < middle < last else (last - middle) / (looks[-1].step - looks[-2].step)
+
+
+def _rate(looks: Sequence[Look], values: Sequence[float]) -> float:
+    """Over the last two intervals, if both rose at like rates."""
+    first, middle, last = values[-3:]
+    earlier, later = (middle - first) / (looks[-2].step - looks[-3].step), _latest_rate(looks, values)
+    return (last - first) / (looks[-1].step - looks[-3].step) if later >= LEVELLING_OFF * earlier > 0 else 0
+
+
+def _leak_rate(looks: Sequence[Look], name: str) -> float:
+    """Items may become smaller as a model learns, as sparse outputs and detections do, while as many are added."""
+    sizes, gains_items = _series(looks, name, "bytes"), _rate(looks, _series(looks, name, "objects"))
+    return _rate(looks, sizes) or (_latest_rate(looks, sizes) if gains_items else 0)
 
 
 def _series(looks: Sequence[Look], name: str, figure: str) -> list[float]:
@@ -72,20 +92,29 @@ def _change(looks: Sequence[Look], name: str, figure: str) -> float:
 
 def _of_containers(looks: Sequence[Look]) -> Iterator[Growth]:
     latest = looks[-1]
-    rates = {name: _rate(looks, _series(looks, name, "bytes")) for name in latest.holders}
+    rates = {name: _leak_rate(looks, name) for name, holder in latest.holders.items() if not holder.is_bounded}
+    for holder in _to_name(latest.holders, rates):
+        if (keeper := _keeper(looks, holder)) and not _has_lasting_graph(latest, holder):
+            objects = _change(looks, holder.name, "objects") / (latest.step - looks[-3].step)
+            yield _growth(looks, holder, keeper, rates[holder.name], objects)
+
+
+def _to_name(holders: Mapping[str, Holder], rates: Mapping[str, float]) -> Iterator[Holder]:
+    """Of those that grow, the innermost that have most of the growth."""
     children: dict[str | None, list[Holder]] = {}
-    for holder in latest.holders.values():
-        if rates[holder.name] >= LEAST_BYTES and not holder.is_bounded:
-            children.setdefault(holder.parent.name if holder.parent else None, []).append(holder)
+    for holder in holders.values():
+        if rates.get(holder.name, 0) >= LEAST_BYTES:
+            children.setdefault(holder.parent.name if holder.parent and holder.is_in_parent else None, []).append(
+                holder
+            )
     waiting = list(children.get(None, ()))
     while waiting:
         holder = waiting.pop()
         growing = children.get(holder.name, [])
         if sum(rates[each.name] for each in growing) >= MOST_OF_IT * rates[holder.name] and len(growing) <= MOST_NAMED:
             waiting += growing
-        elif (keeper := _keeper(looks, holder)) and not _has_lasting_graph(latest, holder):
-            objects = _change(looks, holder.name, "objects") / (latest.step - looks[-3].step)
-            yield _growth(looks, holder, keeper, rates[holder.name], objects)
+        else:
+            yield holder
 
 
 def _has_lasting_graph(look: Look, holder: Holder) -> bool:

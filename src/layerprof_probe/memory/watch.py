@@ -127,7 +127,8 @@ class Watch:
             for each in found
         ]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
-        return Memory(self._variables(is_on_device), found, steps)
+        filling = leaks.filling(looks) if len(looks) >= 3 else []
+        return Memory(self._variables(is_on_device), found, steps, filling=filling)
 
     def _process_rate(self) -> float | None:
         """The lesser of the last two intervals' rates, without our own notes."""

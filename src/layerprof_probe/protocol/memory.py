@@ -75,6 +75,16 @@ class Growth:
 
 
 @dataclass(frozen=True)
+class Filling:
+    """A holder that grows, and is expected to stop."""
+
+    holder: str
+    bytes_per_step: float
+    #: If not, it grows ever more slowly.
+    has_limit: bool
+
+
+@dataclass(frozen=True)
 class Place:
     """Where a script is."""
 
@@ -119,6 +129,7 @@ class Memory:
     watched_steps: int | None = None
     ran_out: RanOut | None = None
     levels: Levels | None = None
+    filling: list[Filling] = field(default_factory=list)
 
     @property
     def is_whole(self) -> bool:

@@ -12,7 +12,6 @@ from ..text import memory_notes as says
 from .diagnosis import Diagnosis, first_named
 from .finding import Finding
 
-MOST_GROWING = 3
 #: The forecast goes by the process's own growth where that is this many times the holder's.
 FASTER_PROCESS = 1.5
 WORKSPACE_BYTES = 32 * 2**20
@@ -58,7 +57,7 @@ def activations(diagnosis: Diagnosis) -> None:
 def urgent(recording: Recording) -> list[Finding]:
     """Memory that ran out, or that will. These come before any finding about time."""
     memory = recording.manifest.memory or Memory()
-    found = [_of_growth(recording, each) for each in memory.growth[:MOST_GROWING]]
+    found = [_of_growth(recording, each) for each in memory.growth[: says.MOST_GROWING]]
     if ran_out := memory.ran_out:
         totals, place = holders.by_kind(recording), says.where(ran_out.place)
         seen = says.allocation_failed(

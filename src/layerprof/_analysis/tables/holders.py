@@ -26,7 +26,8 @@ def holders(recording: Recording) -> Table:
 
 def growth(recording: Recording) -> Table:
     memory = recording.manifest.memory or Memory()
-    frame = pl.DataFrame([{name: vars(each)[name] for name in GROWTH_COLUMNS} for each in memory.growth])
+    rows = [vars(each) | {"bytes_per_step": each.whole_bytes_per_step or each.bytes_per_step} for each in memory.growth]
+    frame = pl.DataFrame([{name: row[name] for name in GROWTH_COLUMNS} for row in rows])
     lack = "Only a recording of a script, or a memory snapshot, shows growth. Use layerprof record."
     if recording.manifest.is_script:
         lack = "Too few steps were watched to tell whether memory grows. Record at least 15."

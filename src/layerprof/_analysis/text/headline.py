@@ -348,8 +348,8 @@ def _of_memory(recording: Recording) -> Iterator[Figure]:
         yield Figure(FigureKind.HELD, size(sum(totals.values())), detail, is_key=memory.is_whole)
     if memory.watched_steps:
         rate = sum(each.whole_bytes_per_step for each in memory.growth)
-        value = f"{size(rate)} a step" if memory.growth else "none found"
-        yield Figure(FigureKind.GROWTH, value, f"in {plural(memory.watched_steps, 'step')}", bool(memory.growth))
+        value = f"{size(rate)} a step" if memory.growth else "no leak found" if memory.filling else "none found"
+        yield Figure(FigureKind.GROWTH, value, memory_notes.what_was_watched(memory), bool(memory.growth))
 
 
 def _of_work(recording: Recording, found: Summary) -> Iterator[Figure]:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from layerprof_probe.protocol.amounts import plural, size
-from layerprof_probe.protocol.memory import Growth, Held, HolderKind, Keeper, Place, RanOut
+from layerprof_probe.protocol.memory import Growth, Held, HolderKind, Keeper, Memory, Place, RanOut
 from layerprof_probe.protocol.notes import note
 
+MOST_GROWING = 3
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's step"}
 KINDS = {
     HolderKind.WEIGHTS: "weights",
@@ -69,6 +70,16 @@ def memory_grows(
     if process_bytes_per_step:
         text += f" While it was recorded, the whole process grew by {size(process_bytes_per_step)} in each step."
     return text + _running_out(steps_left, seconds_left)
+
+
+def what_was_watched(memory: Memory) -> str:
+    parts = [f"in {plural(memory.watched_steps or 0, 'step')}"]
+    if len(memory.growth) > MOST_GROWING:
+        parts.append(f"the growth table has all {len(memory.growth)} holders")
+    for each in memory.filling[:MOST_GROWING]:
+        why = "seems to have a limit" if each.has_limit else "is slowing down"
+        parts.append(f"not counted: {each.holder}, which gains {size(each.bytes_per_step)} a step and {why}")
+    return "; ".join(parts)
 
 
 @note
