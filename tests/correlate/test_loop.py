@@ -16,7 +16,7 @@ from layerprof_probe.protocol.messages import (
 )
 from layerprof_probe.script.device_time import Clock, Mark
 from layerprof_probe.script.sampler import Frame
-from layerprof_probe.script.sightings import Glimpse, sightings, with_device_idle
+from layerprof_probe.script.sightings import Glimpse, beyond_usual_code, sightings, with_device_idle
 
 STEP_NS = 20_000_000
 
@@ -128,6 +128,15 @@ def test_a_function_is_named_only_on_enough_samples(counts, shares):
     pairs = zip(stacks, counts, strict=True)
     glimpses = [Glimpse(0, 4_000_000, IN_CODE, stack) for stack, count in pairs for _ in range(count)]
     assert {each.function: each.share for each in sightings(glimpses, 4_000_000, (), ())} == shares
+
+
+@pytest.mark.parametrize(("rare_ends_ms", "named"), [(30, []), (50, ["turns"])])
+def test_the_usual_code_that_follows_rare_work_is_not_named_for_it(rare_ends_ms, named):
+    rare, usual = ((Frame(function.__code__, 1),) for function in (turns, each_time_ms))
+    seen_ms = range(32, rare_ends_ms + 20, 4)
+    glimpses = [Glimpse(0, 1, IN_CODE, rare if at < rare_ends_ms else usual, at * 10**6) for at in seen_ms]
+    kept = list(beyond_usual_code(glimpses, (rare_ends_ms + 20) * 10**6, 20 * 10**6))
+    assert [each.function for each in sightings(kept, 0, (), ())] == named
 
 
 def test_a_function_that_waits_for_the_device_gets_none_of_the_work_after_it():

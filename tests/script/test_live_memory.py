@@ -148,6 +148,43 @@ def test_a_leak_that_begins_late_is_found_by_a_look_at_the_scripts_end(cli):
     assert layerprof.load(cli.folder / "p.lprof").table("growth")["holder"].to_list() == ["bank"]
 
 
+PILES_UP = """\
+import sys
+import torch
+
+model, firsts = torch.nn.Sequential(torch.nn.Linear(64, 1024), torch.nn.ReLU()), []
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+@torch.set_grad_enabled(sys.argv[1] == "on")
+def validate():
+    model.eval()
+    total, outputs = 0, []
+    for _ in range(30):
+        output = model(torch.ones(256, 64))
+        total += output.mean()
+        outputs.append(output[0].tolist())
+    model.train()
+
+for step in range(45):
+    output = model(torch.ones(32, 64))
+    output.mean().backward()
+    optimizer.step()
+    firsts.append(output.detach()[0])
+    if step % 15 == 14:
+        validate()
+"""
+
+
+@pytest.mark.parametrize("gradients", ["on", "off"])
+def test_a_graph_that_piles_up_within_validation_and_slices_that_keep_more(cli, gradients):
+    (cli.folder / "piles.py").write_text(PILES_UP)
+    cli("record", "--no-report", "-o", "p.lprof", "piles.py", gradients)
+    slices, *piled = layerprof.load(cli.folder / "p.lprof").table("findings").filter(finding="memory grows").to_dicts()
+    assert "firsts grows by 128 KiB" in slices["evidence"] and ".clone()" in slices["advice"]
+    assert [each["location"] for each in piled] == (["piles.py:13"] if gradients == "on" else [])
+    assert all("total keeps" in each["evidence"] and "about 1.07 MiB a call" in each["evidence"] for each in piled)
+
+
 KEEPS_VALIDATION = """\
 import torch
 model = torch.nn.Sequential(torch.nn.Linear(8, 256), torch.nn.ReLU())

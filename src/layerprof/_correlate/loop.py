@@ -209,18 +209,20 @@ def _slowed_by_ns(share: Share, alike: Sequence[Share]) -> float:
 def _divide_excess(divided: _Divided, usual: _Usual) -> None:
     turn = divided.turn
     usual_ns = usual.of_size_ns(turn) if turn.is_profiled else usual.duration_ns
-    excess_ns = divided.step_ns - usual_ns - turn.causes.get(Cause.NO_CORE, 0)
+    excess_ns, no_core_ns = divided.step_ns - usual_ns, turn.causes.get(Cause.NO_CORE, 0)
     places = usual.excess_by_place(turn)
     for cause in (Cause.COMPILING, Cause.GARBAGE):
-        if (time_ns := min(excess_ns, turn.causes.get(cause, 0))) > usual.rare_from_ns:
+        if (time_ns := min(excess_ns - no_core_ns, turn.causes.get(cause, 0))) > usual.rare_from_ns:
             divided.move(_Row(cause.value, LoopKind.RARE), time_ns)
             # Tracing and loading the result take longer than the compiler reports.
             if cause is Cause.COMPILING:
                 divided.move(_Row(cause.value, LoopKind.RARE), excess_ns - time_ns)
                 return
             excess_ns -= time_ns
-    if excess_ns <= 0:
+    if excess_ns <= no_core_ns:
         return
+    # A wait for a core makes no work rare. But rare work may wait for its own threads, and that is part of its time.
+    rare_from_ns = usual.rare_from_ns * excess_ns / (excess_ns - no_core_ns)
     apart = [row for row in divided.times_ns if row.kind is LoopKind.CALLS]
     activity = max(apart, key=divided.times_ns.__getitem__, default=None)
     if turn.is_profiled and sum(places.values()) > 2 * excess_ns:
@@ -237,7 +239,7 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
         sightings: list[Sighting | None] = [each for each in turn.sightings if each.place == place]
         for sighting in sightings or [None]:
             own_ns = time_ns * sighting.share if sighting else time_ns
-            is_rare = own_ns > usual.rare_from_ns
+            is_rare = own_ns > rare_from_ns
             if activity and (not is_rare or _is_activitys(place, sighting, own_ns, divided, activity)):
                 divided.move(activity, own_ns)
             elif is_rare and not _is_usual_kind_of_excess(place, turn, usual):

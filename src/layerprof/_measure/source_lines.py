@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from layerprof_probe.protocol.memory import Memory
+from layerprof_probe.protocol.memory import Growth, Memory
 
 from .._model.errors import readable
 from .._model.locations import shortened
@@ -43,7 +43,8 @@ def with_source_lines(recording: Recording, folder: Path) -> Recording:
 
 def _in_manifest(manifest: Manifest) -> set[str]:
     memory = manifest.memory or Memory()
-    places = [*(each.location for each in memory.growth), memory.ran_out and memory.ran_out.place.location]
+    growth = [*memory.growth, *(each.growth for each in memory.piled)]
+    places = [*(each.location for each in growth), memory.ran_out and memory.ran_out.place.location]
     return {
         *(manifest.usage.lines.values() if manifest.usage else ()),
         *(each for each in places if isinstance(each, str)),
@@ -54,8 +55,12 @@ def _shorten_in(manifest: Manifest, short: Mapping[str, str]) -> None:
     if usage := manifest.usage:
         manifest.usage = replace(usage, lines={role: short[line] for role, line in usage.lines.items()})
     if memory := manifest.memory:
-        growth = [replace(each, location=short.get(each.location or "")) for each in memory.growth]
-        manifest.memory = memory = replace(memory, growth=growth)
+
+        def shortened(growth: Growth) -> Growth:
+            return replace(growth, location=short.get(growth.location or ""))
+
+        piled = [replace(each, growth=shortened(each.growth)) for each in memory.piled]
+        manifest.memory = memory = replace(memory, growth=list(map(shortened, memory.growth)), piled=piled)
         if ran_out := memory.ran_out:
             place = replace(ran_out.place, location=short.get(ran_out.place.location or ""))
             manifest.memory = replace(memory, ran_out=replace(ran_out, place=place))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import linecache
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..protocol.memory import Filling, Growth, Keeper
+from ..protocol.memory import Doubt, Filling, Growth, Keeper
 from .census import Holder
 from .look import Look
 
@@ -20,22 +21,28 @@ EVEN = 0.25
 MOST_NAMED = 3
 #: A cache that is filling grows ever more slowly.
 LEVELLING_OFF = 0.4
+#: No number takes more, so an array with more memory for each of its own is part of a larger one.
+SLICE_BYTES = 16
 
 
 def found(looks: Sequence[Look]) -> list[Growth]:
     """From at least three looks."""
-    return [*_of_graphs(looks), *_of_containers(looks)]
+    return [*of_graphs(looks), *_of_containers(looks)]
 
 
 def filling(looks: Sequence[Look]) -> list[Filling]:
-    """What still gains items, and is taken for no leak since it has a limit or is levelling off."""
-    holders, rates = looks[-1].holders, {}
+    """What gained items in the last interval, and is not known to leak."""
+    holders, steps = looks[-1].holders, looks[-1].step - looks[-2].step
+    rates, doubts = {}, {}
     for name, holder in holders.items():
-        is_gaining = _latest_rate(looks, _series(looks, name, "objects")) and holder.keeps_earlier
+        sizes, objects = _series(looks, name, "bytes"), _series(looks, name, "objects")
+        is_gaining = objects == sorted(objects) and objects[-2] < objects[-1] and holder.keeps_earlier
         if is_gaining and (holder.is_bounded or not _leak_rate(looks, name)):
-            rates[name] = _latest_rate(looks, _series(looks, name, "bytes"))
-    named = [Filling(each.name, rates[each.name], each.is_bounded) for each in _to_name(holders, rates)]
-    return sorted(named, key=lambda each: -each.bytes_per_step)
+            rates[name] = (sizes[-1] - sizes[-2]) / steps
+            doubts[name] = (
+                Doubt.LIMIT if holder.is_bounded else Doubt.SLOWING if objects[-3] < objects[-2] else Doubt.LATE
+            )
+    return [Filling(each.name, rates[each.name], doubts[each.name]) for each in _to_name(holders, rates)]
 
 
 def _latest_rate(looks: Sequence[Look], values: Sequence[float]) -> float:
@@ -62,7 +69,7 @@ def _series(looks: Sequence[Look], name: str, figure: str) -> list[float]:
     return [getattr(look.holders[name], figure) if name in look.holders else 0 for look in looks]
 
 
-def _of_graphs(looks: Sequence[Look]) -> Iterator[Growth]:
+def of_graphs(looks: Sequence[Look]) -> Iterator[Growth]:
     """Several variables may lead into one chain."""
     alike: dict[int, list[Growth]] = {}
     for name, latest in looks[-1].graphs.items():
@@ -78,6 +85,7 @@ def _of_graphs(looks: Sequence[Look]) -> Iterator[Growth]:
             continue
         growth = _growth(looks, holder, Keeper.GRAPH, own_bytes + saved_bytes, objects + nodes)
         growth = replace(growth, nodes_per_step=nodes, is_on_device=growth.is_on_device or latest.is_on_device)
+        growth = replace(growth, grown_bytes=round(growth.whole_bytes_per_step * (looks[-1].step - looks[0].step)))
         alike.setdefault(round(nodes) if holder.arrays == 1 else -len(alike) - 1, []).append(growth)
     for same in alike.values():
         # The line that carries a value from step to step tells the holder from those that only follow from it.
@@ -155,7 +163,8 @@ def _growth(looks: Sequence[Look], holder: Holder, keeper: Keeper, rate: float, 
     is_on_device = 2 * _change(looks, holder.name, "device_bytes") > _change(looks, holder.name, "bytes")
     line = _line_that_adds(holder, looks[-1].files)
     grown_bytes = round(rate * (looks[-1].step - looks[0].step))
-    return Growth(name, keeper, rate, objects, 0, made_by, line, grown_bytes, None, is_on_device)
+    has_slices = bool(holder.first and holder.first.bytes > SLICE_BYTES * math.prod(holder.first.shape or [math.inf]))
+    return Growth(name, keeper, rate, objects, 0, made_by, line, grown_bytes, None, is_on_device, None, has_slices)
 
 
 def _line_that_adds(holder: Holder, files: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 
 from .. import machine
-from ..protocol.memory import NODE_BYTES, Growth, Held, Keeper, Memory
+from ..protocol.memory import NODE_BYTES, Filling, Growth, Held, Keeper, Memory
 from . import cycles, heap, leaks, look, roots
 from .census import Holder
 from .holders import variables
@@ -127,8 +127,14 @@ class Watch:
             for each in found
         ]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
-        filling = leaks.filling(looks) if len(looks) >= 3 else []
-        return Memory(self._variables(is_on_device), found, steps, filling=filling)
+        return Memory(self._variables(is_on_device), found, steps, filling=self._filling(found))
+
+    def _filling(self, found: list[Growth]) -> list[Filling]:
+        """By each holder's latest figure."""
+        series = [self._looks, [*self._looks, *filter(None, [self._after_script])]] if len(self._looks) >= 3 else []
+        latest = {each.holder: each for looks in series for each in leaks.filling(looks)}
+        leaking = {each.holder for each in found}
+        return sorted((latest[name] for name in latest.keys() - leaking), key=lambda each: -each.bytes_per_step)
 
     def _process_rate(self) -> float | None:
         """The lesser of the last two intervals' rates, without our own notes."""

@@ -67,6 +67,8 @@ class Growth:
     is_on_device: bool = False
     #: What the whole process gains. Small objects that stay can keep a heap from reusing the large gaps between them.
     process_bytes_per_step: float | None = None
+    #: Whether its arrays are slices that keep much larger ones.
+    has_slices: bool = False
 
     @property
     def whole_bytes_per_step(self) -> float:
@@ -75,13 +77,28 @@ class Growth:
 
 
 @dataclass(frozen=True)
-class Filling:
-    """A holder that grows, and is expected to stop."""
+class Piled:
+    """Growth within an activity such as validation, whose steps are its calls."""
 
+    activity: str
+    growth: Growth
+    #: In its longest run.
+    calls: int
+
+
+class Doubt(str, Enum):
+    """Why a holder that grows is not called a leak."""
+
+    LIMIT = "limit"
+    SLOWING = "slowing"
+    LATE = "late"
+
+
+@dataclass(frozen=True)
+class Filling:
     holder: str
     bytes_per_step: float
-    #: If not, it grows ever more slowly.
-    has_limit: bool
+    doubt: Doubt
 
 
 @dataclass(frozen=True)
@@ -130,6 +147,7 @@ class Memory:
     ran_out: RanOut | None = None
     levels: Levels | None = None
     filling: list[Filling] = field(default_factory=list)
+    piled: list[Piled] = field(default_factory=list)
 
     @property
     def is_whole(self) -> bool:

@@ -83,6 +83,8 @@ class Call:
     has_gradients: bool = False
     #: In the notation of --input.
     describe_inputs: Callable[[], list[str]] = list
+    #: Whether it keeps what a backward pass would need.
+    builds_graph: bool = False
 
     def as_training_step(self) -> Call:
         assert self.signal

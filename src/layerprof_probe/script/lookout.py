@@ -40,9 +40,8 @@ class Lookout:
         others_ns, quick_samples = 0, 0
         while self._is_on:
             time.sleep(self._seconds_to_sleep() if quick_samples < MOST_QUICK_SAMPLES else INTERVAL_SECONDS)
-            (log, thread), now_ns = self._current(), self._timer.clock()
-            overdue_ns = log.overdue_ns if log else None
-            if log and overdue_ns is not None and self._timer.is_running and now_ns > overdue_ns:
+            log, thread = self._current()
+            if log and log.is_overdue():
                 log.add_stack(stack_of(running_frames(thread)))
                 quick_samples += 1
             else:

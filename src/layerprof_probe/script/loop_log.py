@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
 
@@ -14,7 +14,7 @@ from ..protocol.variation import sizes_vary
 from .activities import Activity
 from .device_time import Clock, Device, Mark, queued_mark, read_marks
 from .sampler import Stack
-from .sightings import Glimpse, sightings, with_device_idle
+from .sightings import Glimpse, beyond_usual_code, sightings, with_device_idle
 from .step_timer import StepTimer
 
 #: A turn is overdue from this many times the usual one, and this much more.
@@ -83,6 +83,8 @@ class LoopLog:
         self._waiting: list[_Piece] = []
         self._sampled: list[tuple[Turn, list[Glimpse], int]] = []
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
+        self._recent_code_ns: deque[int] = deque(maxlen=RECENT_TURNS)
+        self._code_began_ns = 0
         self._slow_turns = 0
         self._input_sizes: Counter[int] = Counter()
         self._core_wait_ns: int | None = None
@@ -102,7 +104,22 @@ class LoopLog:
             self._give(None)
         self._turn, self._activity, self._glimpses = Turn(number), None, []
         self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.script_ns()
-        self.overdue_ns = self._timer.clock() + self._overdue_after_ns() if self._recent else None
+        self._code_began_ns = self._timer.code_ns()
+        self.overdue_ns = self._timer.clock() + _overdue_after_ns(self._recent) if self._recent else None
+
+    def is_overdue(self) -> bool:
+        """Another thread asks. Rare work in the user's code may be over before the whole turn is late."""
+        timer, overdue_ns = self._timer, self.overdue_ns
+        if overdue_ns is None or not timer.is_running:
+            return False
+        if timer.clock() > overdue_ns:
+            return True
+        recent_ns = self._recent_code_ns.copy()
+        return timer.place == IN_CODE and bool(recent_ns) and self._code_ns > _overdue_after_ns(recent_ns)
+
+    @property
+    def _code_ns(self) -> int:
+        return self._timer.code_ns() - self._code_began_ns
 
     def begin_call(self, activity: Activity | None, is_apart: bool) -> None:
         """The time between two calls of an activity is its own. That before its first is not yet known to be."""
@@ -157,7 +174,7 @@ class LoopLog:
         """Of an overdue turn."""
         script_ns = self._timer.script_ns()
         span_ns, self._seen_until_ns = max(1, script_ns - self._seen_until_ns), script_ns
-        self._glimpses.append(Glimpse(self._timer.clock(), span_ns, self._timer.place, stack))
+        self._glimpses.append(Glimpse(self._timer.clock(), span_ns, self._timer.place, stack, self._code_ns))
 
     def add(self, cause: Cause, elapsed_ns: int) -> None:
         if self._turn and self._activity is None:
@@ -174,11 +191,12 @@ class LoopLog:
             turn.host_outside_ns = sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)
         if self._core_wait_ns is not None and not turn.shares:
             turn.causes[Cause.NO_CORE] = (machine.core_wait_ns() or 0) - self._core_wait_ns
-        if self._recent and not turn.is_profiled and turn.duration_ns > self._overdue_after_ns():
+        if self._recent and not turn.is_profiled and turn.duration_ns > _overdue_after_ns(self._recent):
             self._slow_turns += 1
         if self._glimpses and self._recent:
             self._keep_glimpses(turn)
         self._recent.append(turn.duration_ns)
+        self._recent_code_ns.append(self._code_ns)
         self.turns.append(turn)
 
     def drop_turn(self) -> None:
@@ -210,7 +228,9 @@ class LoopLog:
             self._sampled.append((turn, kept, 0))
         else:
             first, *others = self._glimpses
-            self._sampled.append((turn, [first._replace(span_ns=max(1, first.span_ns - usual_ns)), *others], usual_ns))
+            glimpses = [first._replace(span_ns=max(1, first.span_ns - usual_ns)), *others]
+            usual_code_ns = round(statistics.median(self._recent_code_ns))
+            self._sampled.append((turn, list(beyond_usual_code(glimpses, self._code_ns, usual_code_ns)), usual_ns))
 
     def _cut(self) -> None:
         if places := self._timer.take_places():
@@ -247,5 +267,6 @@ class LoopLog:
                 piece.add(place, on_device_ns * time_ns // max(1, script_ns) - time_ns)
         self._pieces_read = len(self._pieces)
 
-    def _overdue_after_ns(self) -> int:
-        return round(OVERDUE_RATIO * statistics.median(self._recent)) + OVERDUE_NS
+
+def _overdue_after_ns(recent_ns: Iterable[int]) -> int:
+    return round(OVERDUE_RATIO * statistics.median(recent_ns)) + OVERDUE_NS

@@ -62,6 +62,10 @@ class Loops:
     def has_device(self) -> bool:
         return self._device is not None
 
+    @property
+    def activity_aside(self) -> Activity | None:
+        return self._aside[0] if self._aside else None
+
     def use_device(self, device: Device) -> None:
         self.interrupt()
         self._start_again(device)

@@ -16,7 +16,6 @@ from typing import Any, TypeVar, cast
 
 from ..loading.imports import when_imported
 from ..memory.rises import Rises
-from ..memory.watch import Watch
 from ..protocol.messages import OUTSIDE, Cause, RangeKind, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
@@ -25,6 +24,7 @@ from .calls import Call, ModelGroup, Priority, Signal
 from .device_time import Device
 from .hidden_waits import HiddenWaits
 from .lookout import Lookout
+from .loop_memory import LoopMemory
 from .loop_recording import LoopRecording
 from .loops import REQUEST, Loops
 from .schedule import SKIP
@@ -33,8 +33,6 @@ from .step_timer import WORKERS_START, Range, StepTimer
 
 #: A thread whose loop has made this many steps is the one to follow, whatever other threads do.
 SETTLED_STEPS = 5
-#: Twice what we keep of one call or range: on a CPU, and beside a device, where each of its ends has an event.
-NOTED_BYTES = (512, 4096)
 CAPTURE, COMPILING = "a graph was being captured", "a model was being compiled"
 OWN_PROFILER = "the script's own profiler was on, whose trace layerprof show can read"
 MARK = Signal("mark", Priority.MARK, "call of step()")
@@ -107,13 +105,9 @@ class Observer:
         self.when_step_ends: Callable[[], None] = lambda: None
         #: Set by a trial's runtime: is given each outermost call's model, and the function that makes that call.
         self.around_model: Callable[[Any, Callable[[], Any]], Any] | None = None
-        #: That of the main loop's memory, and the loop that it watches.
-        self._watch: Watch | None = None
-        self._watched: LoopRecording | None = None
+        self._memory = LoopMemory(self.loops, self.timer)
         self._has_met_capture = self._has_seen_model = False
         self._open: list[Call] = []
-        #: The calls and ranges since the last step ended.
-        self._noted = 0
         #: The thread that is being followed, and the one to go back to after a request in another.
         self._thread = self._home = threading.get_ident()
         #: Held by the thread whose call is being followed, and by the one that is saving.
@@ -279,8 +273,8 @@ class Observer:
 
     def script_has_returned(self) -> None:
         self.do(self.interrupt_step)
-        if self._watch and self.is_followed:
-            self.do(self._watch.look_after_script)
+        if self.is_followed:
+            self.do(self._memory.look_after_script)
 
     def finish(self) -> None:
         """Switches everything off, and writes what there is to the folder. It may be called again."""
@@ -308,8 +302,7 @@ class Observer:
         if self._failure and not self._saved_early:
             results.save_failure(self.folder, self._failure)
         elif not self._failure and not self.loops.only_times:
-            memory = self._watch.result(self.loops.has_device) if self._watch else None
-            results.save(self.folder, self.loops, self.notes, self.script_folder, memory, is_final)
+            results.save(self.folder, self.loops, self.notes, self.script_folder, self._memory.result(), is_final)
 
     @_outside_step_time
     def _begin(self, describe: Callable[[], Call | None]) -> bool:
@@ -321,7 +314,7 @@ class Observer:
         if self.obstacle:
             self.interrupt_step(self.obstacle)
         self._has_seen_model = True
-        self._noted += 1
+        self._memory.note(call)
         self._open.append(call)
         self.timer.models.append(call.phase)
         self.loops.begin_call(call, is_outermost=len(self._open) == 1)
@@ -330,7 +323,7 @@ class Observer:
     def _open_range(self, range_: Range) -> None:
         if not self.is_loading_data:
             self._wait_began_ns = self.timer.total_ns
-        self._noted += 1
+        self._memory.note()
         self.timer.open(range_)
         self._mark_edge()
 
@@ -407,7 +400,7 @@ class Observer:
     def _end_step(self, signal: Signal) -> None:
         if self.obstacle:
             self.interrupt_step(self.obstacle)
-        self._end_watched_step(signal)
+        self._memory.end_step(signal)
         self.when_step_ends()
         self.reporter.tell_progress(self.loops)
         main = self.loops.main
@@ -417,21 +410,6 @@ class Observer:
             with self._saving:
                 self._save(is_final=False)
             self._saved_early = main
-
-    def _end_watched_step(self, signal: Signal) -> None:
-        loops = self.loops
-        main, input_size = loops.main, loops.input_size
-        is_watched = main is not None and main is loops.current and main.signal.key == signal.key
-        noted_bytes, self._noted = self._noted * NOTED_BYTES[loops.has_device], 0
-        if is_watched and main and self._watch:
-            self._watch.end_step(main.ended + 1, input_size, main.is_plain, self.timer.total_ns, noted_bytes)
-        loops.end_step(signal)
-        if loops.main is not self._watched and not loops.only_times:
-            if self._watch:
-                self._watch.close()
-            self._watched, self._watch = loops.main, Watch()
-        elif is_watched and main and self._watch and self._watch.begin_step(main.is_plain, main.may_be_held):
-            main.has_held_host()
 
     @property
     def is_in_main_loop(self) -> bool:
@@ -444,7 +422,7 @@ class Observer:
 
     def _tell_if_complete(self) -> None:
         if self.is_on and not self._open and self._is_done():
-            self.do(self._watch.last_look if self._watch else lambda: None)
+            self.do(self._memory.last_look)
             self.finish()
             self.reporter.has_finished()
             self.when_complete()
@@ -459,8 +437,7 @@ class Observer:
     def _switch_off(self) -> None:
         self.is_on = False
         with self.cleanup:
-            if self._watch:
-                self._watch.close()
+            self._memory.close()
             self.loops.interrupt()
 
     def _before_fork(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
-from ..protocol.messages import Sighting
+from ..protocol.messages import IN_CODE, Sighting
 from .device_time import Clock
 from .functions import Functions
 from .sampler import Sample, Stack
@@ -24,6 +24,20 @@ class Glimpse(NamedTuple):
     span_ns: int
     place: str
     stack: Stack
+    #: The time that the user's code has had in the turn so far.
+    code_ns: int = 0
+
+
+def beyond_usual_code(glimpses: Sequence[Glimpse], whole_ns: int, usual_ns: int) -> Iterator[Glimpse]:
+    """The code's usual work may come before the rare work or after it, so a sample near either end may be of that."""
+    before_ns = usual_ns
+    for each in glimpses:
+        if each.place != IN_CODE:
+            yield each
+        elif each.code_ns > before_ns:
+            span_ns, before_ns = each.code_ns - before_ns, each.code_ns
+            if whole_ns - each.code_ns >= usual_ns or span_ns > HELD_NS + usual_ns:
+                yield each._replace(span_ns=span_ns)
 
 
 def with_device_idle(glimpses: Sequence[Glimpse], clock: Clock) -> Sequence[Glimpse]:

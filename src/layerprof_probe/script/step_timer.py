@@ -66,6 +66,7 @@ class StepTimer:
         #: Each range's own time since the recording began.
         self._totals: dict[Range, int] = defaultdict(int)
         self._places: dict[str, int] = defaultdict(int)
+        self._code_ns = 0
 
     def pause(self) -> None:
         now = self.clock()
@@ -79,7 +80,9 @@ class StepTimer:
         """To whatever is open now."""
         self.total_ns += elapsed_ns
         self.step.add(elapsed_ns, self.ranges, bool(self.models))
-        self._places[self.place] += elapsed_ns
+        place = self.place
+        self._places[place] += elapsed_ns
+        self._code_ns += elapsed_ns if place == IN_CODE else 0
         if not self.models:
             self._totals[self.innermost] += elapsed_ns
 
@@ -95,6 +98,10 @@ class StepTimer:
         """Where the time has gone since this was last called."""
         taken, self._places = self._places, defaultdict(int)
         return taken
+
+    def code_ns(self) -> int:
+        """All the time of the user's own code up to now. Another thread may ask."""
+        return self._code_ns + (self.clock() - self._last if self.is_running and self.place == IN_CODE else 0)
 
     @property
     def is_loading_data(self) -> bool:

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from layerprof_probe.protocol.memory import Growth, Keeper, Memory
+from layerprof_probe.protocol.memory import Growth, Keeper, Memory, Piled
+from layerprof_probe.protocol.notes import Note
 
 from ..._model.recording import Recording
 from ..._model.topics import FindingKind
@@ -58,6 +59,7 @@ def urgent(recording: Recording) -> list[Finding]:
     """Memory that ran out, or that will. These come before any finding about time."""
     memory = recording.manifest.memory or Memory()
     found = [_of_growth(recording, each) for each in memory.growth[: says.MOST_GROWING]]
+    found += [_of_pile(recording, each) for each in memory.piled]
     if ran_out := memory.ran_out:
         totals, place = holders.by_kind(recording), says.where(ran_out.place)
         seen = says.allocation_failed(
@@ -92,5 +94,15 @@ def _of_growth(recording: Recording, growth: Growth) -> Finding:
             seen = says.memory_grows(
                 growth.holder, whole_rate, growth.nodes_per_step, growth.made_by, process_rate, steps, seconds
             )
-    pct = 100 * (growth.grown_bytes or 0) / max(1, growth.grown_bytes or 0, sum(holders.by_kind(recording).values()))
+    return _grows(recording, growth, seen, growth.grown_bytes or 0)
+
+
+def _of_pile(recording: Recording, piled: Piled) -> Finding:
+    rate = piled.growth.whole_bytes_per_step
+    seen = says.graph_piles_up(piled.activity, piled.growth.holder, rate, piled.calls)
+    return _grows(recording, piled.growth, seen, rate * piled.calls)
+
+
+def _grows(recording: Recording, growth: Growth, seen: Note, grown_bytes: float) -> Finding:
+    pct = 100 * grown_bytes / max(1, grown_bytes, sum(holders.by_kind(recording).values()))
     return Finding(FindingKind.MEMORY_GROWS, seen, says.for_growth(growth), None, [], pct, location=growth.location)

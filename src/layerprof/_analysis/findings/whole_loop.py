@@ -19,6 +19,8 @@ from .whole_step import KEPT_WORKERS_SHARE
 
 #: Work that was seen once may never come again. It is a finding only if it took this long.
 ONCE_US = 1_000_000
+#: So many things, such as an evaluation, may be compiled for the first time in the middle of a loop.
+FIRST_COMPILES = 2
 
 
 def other_activities(diagnosis: Diagnosis, diagnose: Callable[[Recording], list[Finding]]) -> None:
@@ -27,14 +29,20 @@ def other_activities(diagnosis: Diagnosis, diagnose: Callable[[Recording], list[
     for row in loop.activities(recording).to_dicts():
         if row["kind"] in (LoopKind.STEPS, LoopKind.INNER_CALLS) or (row["loop_pct"] or 0) < LEAST_PCT:
             continue
-        is_compiling = row["name"] == Cause.COMPILING
-        if row["kind"] == LoopKind.RARE and not row["recurs"] and row["total_us"] < ONCE_US and not is_compiling:
+        if row["kind"] == LoopKind.RARE and not _may_come_again(recording, row):
             continue
         cost_us = row["total_us"] / loop.step_count(recording)
         inner = list(_scaled(diagnose(own[row["name"]]), row, cost_us)) if row["name"] in own else []
         diagnosis.findings += inner
         if 2 * sum(each.stake_pct for each in inner) < row["loop_pct"]:
             _add_whole(diagnosis, row, cost_us)
+
+
+def _may_come_again(recording: Recording, row: dict[str, Any]) -> bool:
+    if row["name"] == Cause.COMPILING:
+        compilation = recording.manifest.compilation
+        return bool(compilation and compilation.recompiles) or row["calls"] > FIRST_COMPILES
+    return bool(row["recurs"]) or row["total_us"] >= ONCE_US
 
 
 def _scaled(findings: list[Finding], row: dict[str, Any], cost_us: float) -> Iterator[Finding]:

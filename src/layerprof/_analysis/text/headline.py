@@ -347,9 +347,8 @@ def _of_memory(recording: Recording) -> Iterator[Figure]:
         detail = f"{when}: {memory_notes.kinds(totals)}"
         yield Figure(FigureKind.HELD, size(sum(totals.values())), detail, is_key=memory.is_whole)
     if memory.watched_steps:
-        rate = sum(each.whole_bytes_per_step for each in memory.growth)
-        value = f"{size(rate)} a step" if memory.growth else "no leak found" if memory.filling else "none found"
-        yield Figure(FigureKind.GROWTH, value, memory_notes.what_was_watched(memory), bool(memory.growth))
+        value, is_key = memory_notes.verdict(memory), bool(memory.growth or memory.piled)
+        yield Figure(FigureKind.GROWTH, value, memory_notes.what_was_watched(memory), is_key)
 
 
 def _of_work(recording: Recording, found: Summary) -> Iterator[Figure]:

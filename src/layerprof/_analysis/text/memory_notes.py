@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from layerprof_probe.protocol.amounts import plural, size
-from layerprof_probe.protocol.memory import Growth, Held, HolderKind, Keeper, Memory, Place, RanOut
+from layerprof_probe.protocol.memory import Doubt, Growth, Held, HolderKind, Keeper, Memory, Place, RanOut
 from layerprof_probe.protocol.notes import note
 
 MOST_GROWING = 3
@@ -16,6 +16,12 @@ KINDS = {
     HolderKind.VARIABLE: "variables",
     HolderKind.OTHER: "other",
 }
+_DOUBTS = {
+    Doubt.LIMIT: "and seems to have a limit",
+    Doubt.SLOWING: "and is slowing down",
+    Doubt.LATE: "in the last steps only, so record for longer",
+}
+_SLICES = "Its items are slices, and each keeps all of the tensor that it was cut from. Keep a .clone() of the slice."
 _REMEDIES = {
     Keeper.CONTAINER: "Keep less: a running sum, only the latest few, or a file on disk. If it is emptied or stops "
     "growing later than was watched, it is no leak.",
@@ -60,7 +66,8 @@ def memory_grows(
     steps_left: float | None,
     seconds_left: float | None,
 ) -> str:
-    text = f"{holder} grows by {'about ' * bool(nodes_per_step)}{size(bytes_per_step)} in each step" + (
+    verb = "grow" if holder.startswith("the hooks ") or ", " in holder else "grows"
+    text = f"{holder} {verb} by {'about ' * bool(nodes_per_step)}{size(bytes_per_step)} in each step" + (
         f", made by layer {made_by}." if made_by else "."
     )
     if nodes_per_step >= 1:
@@ -72,14 +79,30 @@ def memory_grows(
     return text + _running_out(steps_left, seconds_left)
 
 
+def verdict(memory: Memory) -> str:
+    if memory.growth:
+        return f"{size(sum(each.whole_bytes_per_step for each in memory.growth))} a step"
+    return "only for a while" if memory.piled else "no leak found" if memory.filling else "none found"
+
+
 def what_was_watched(memory: Memory) -> str:
     parts = [f"in {plural(memory.watched_steps or 0, 'step')}"]
     if len(memory.growth) > MOST_GROWING:
         parts.append(f"the growth table has all {len(memory.growth)} holders")
     for each in memory.filling[:MOST_GROWING]:
-        why = "seems to have a limit" if each.has_limit else "is slowing down"
-        parts.append(f"not counted: {each.holder}, which gains {size(each.bytes_per_step)} a step and {why}")
+        parts.append(
+            f"not counted: {each.holder}, which gains {size(each.bytes_per_step)} a step {_DOUBTS[each.doubt]}"
+        )
+    parts += [f"{each.growth.holder} grows within {each.activity}" for each in memory.piled]
     return "; ".join(parts)
+
+
+@note
+def graph_piles_up(activity: str, holder: str, bytes_per_call: float, calls: int) -> str:
+    return (
+        f"In the {activity}, {holder} keeps each call's graph of gradients. It grows by about {size(bytes_per_call)} "
+        f"a call, or {size(calls * bytes_per_call)} in {plural(calls, 'call')}."
+    )
 
 
 @note
@@ -107,7 +130,8 @@ def _running_out(steps: float | None, seconds: float | None) -> str:
 
 def for_growth(growth: Growth) -> str:
     line = f" The line is {growth.location}." if growth.location and growth.keeper is not Keeper.LINE else ""
-    return _REMEDIES[growth.keeper] + line
+    has_slices = growth.has_slices and growth.keeper is Keeper.CONTAINER
+    return (_SLICES if has_slices else _REMEDIES[growth.keeper]) + line
 
 
 @note

@@ -274,6 +274,7 @@ class Watcher:
             tuple(tuple(tensors.shape(each)) for each in inputs),
             is_evaluation=bool(method) or not (torch.is_grad_enabled() and getattr(module, "training", False)),
             describe_inputs=lambda: described_inputs(module, args, kwargs) if root.has_weights else [],
+            builds_graph=torch.is_grad_enabled(),
         )
 
     def _meet(self, module: Any) -> tuple[Root, str]:
