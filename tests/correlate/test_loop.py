@@ -8,6 +8,7 @@ from layerprof_probe.protocol.messages import (
     IN_DATA,
     IN_LOADER_START,
     Activity,
+    Cause,
     Pass,
     ScriptStep,
     Share,
@@ -169,3 +170,27 @@ def test_passes_in_blocks_keep_steps_of_the_mean_size():
     for pass_ in (Pass.LATENCY, Pass.LAYERS):
         kept = [step.input_size for step in steps if step.pass_ is pass_ and step.number not in excluded]
         assert sum(kept) / len(kept) == pytest.approx(sum(plain + traced) / len(steps), rel=0.1)
+
+
+def _with_rare_work(number, rare_ms, **more):
+    places = {"forward": STEP_NS, IN_CODE: rare_ms * 10**6}
+    seen = [Sighting(IN_CODE, "fit", "train.py:9", 1, False)] if rare_ms else []
+    return Turn(number, duration_ns=sum(places.values()), places=places, sightings=seen, **more)
+
+
+def test_a_stall_after_we_held_an_epoch_up_counts_as_the_others_do():
+    stalls_ms = {20: 75, 40: 600, 60: 75, 80: 75, 100: 75}
+    listed = [_with_rare_work(number, stalls_ms.get(number, 0), was_held=number == 28) for number in range(1, 101)]
+    table = loop.divide(listed, [], True, 0, on_device=False, in_background=True).table
+    assert table.filter(function="fit").select("calls", "total_ns").row(0) == (5, 5 * 75 * 10**6)
+
+
+def test_rare_work_keeps_its_wait_for_a_core_and_that_wait_alone_is_no_rare_work():
+    waits = {Cause.NO_CORE: 30 * 10**6}
+    times_ms = {number: 30 if number % 20 else 100 for number in range(10, 101, 10)}
+    listed = [
+        _with_rare_work(number, times_ms.get(number, 0), causes=waits if number in times_ms else {})
+        for number in range(1, 101)
+    ]
+    table = loop.divide(listed, [], True, 0, on_device=False).table
+    assert table.filter(function="fit").select("calls", "total_ns").row(0) == (5, 5 * 100 * 10**6)

@@ -86,9 +86,17 @@ class Loop:
 
 
 def divide(
-    turns: Sequence[Turn], activities: Sequence[Activity], is_training: bool, workers: int, on_device: bool
+    turns: Sequence[Turn],
+    activities: Sequence[Activity],
+    is_training: bool,
+    workers: int,
+    on_device: bool,
+    in_background: bool = False,
 ) -> Loop:
-    """What a profiler added to a turn is left out, as the rest of layerprof's own work is."""
+    """What a profiler added to a turn is left out, as the rest of layerprof's own work is.
+
+    `in_background` says that the runtime has threads which go on while we hold the script up.
+    """
     stepped = [turn for turn in turns if turn.has_step]
     if not stepped:
         return Loop(pl.DataFrame(schema=SCHEMAS["loop"]), set(), None)
@@ -102,8 +110,9 @@ def divide(
     for each in divided:
         if each.turn.has_step:
             _divide_excess(each, usual)
-    if on_device:
+    if on_device or in_background:
         _take_out_our_idle_time(divided)
+    if on_device:
         _hold_activities_to_steady_turns(divided)
     else:
         _name_the_unnamed(divided)
@@ -307,14 +316,15 @@ def _add_last_rare_work(divided: Sequence[_Divided]) -> None:
 def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
     """A profiler empties a device's queue, so that the host's next long work is no longer hidden behind it.
 
-    A function then costs no more than it usually did at times with no profiler before them.
+    And tf.data's wait at the end of an epoch can grow by as long as we held that epoch up. So a function costs no more
+    than it usually did at times with no work of ours before them.
     """
     steady_ns: dict[str, list[float]] = defaultdict(list)
     disturbed: list[tuple[str, _Divided]] = []
     last_profiled, last_seen = -1, dict[str, int]()
     for place, each in enumerate(divided):
         turn = each.turn
-        if _had_profiler(turn):
+        if _had_profiler(turn) or turn.was_held:
             last_profiled = place
         for function in {sighting.function for sighting in turn.sightings if sighting.place in OUTSIDE_MODELS}:
             if last_profiled >= last_seen.get(function, 0):

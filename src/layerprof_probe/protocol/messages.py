@@ -381,6 +381,8 @@ class Turn:
     sightings: list[Sighting] = field(default_factory=list)
     #: Where the other times are on a device's clock, the host's own time outside models.
     host_outside_ns: int | None = None
+    #: Whether long work of ours held the script up in it.
+    was_held: bool = False
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ class LoopLog:
         self._sampled: list[tuple[Turn, list[Glimpse], int]] = []
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
         self._recent_code_ns: deque[int] = deque(maxlen=RECENT_TURNS)
-        self._code_began_ns = 0
+        self._code_began_ns = self._long_holds = 0
         self._slow_turns = 0
         self._input_sizes: Counter[int] = Counter()
         self._core_wait_ns: int | None = None
@@ -186,6 +186,7 @@ class LoopLog:
             return
         self._give(turn)
         turn.input_size = input_size
+        turn.was_held, self._long_holds = self._timer.long_holds > self._long_holds, self._timer.long_holds
         self._input_sizes[input_size] += 1
         if self._device:
             turn.host_outside_ns = sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)

@@ -59,6 +59,8 @@ class StepTimer:
         self.total_ns = 0
         #: All of our own brief work, which every step has.
         self.held_ns = 0
+        #: How often it took longer.
+        self.long_holds = 0
         self.step = StepTimes()
         #: Where to keep each stretch, if anywhere.
         self.stretches: list[Stretch] | None = None
@@ -126,6 +128,8 @@ class StepTimer:
         now = self.clock()
         if now - self.paused_ns < BRIEF_NS:
             self.held_ns += now - self.paused_ns
+        else:
+            self.long_holds += 1
         self.is_running, self._last = True, self.clock()
 
     def open(self, range_: Range) -> None:

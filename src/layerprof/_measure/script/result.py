@@ -49,7 +49,8 @@ def read_loop(folder: Path) -> loop.Loop:
 
 def _divided(result: ScriptResult) -> loop.Loop:
     main = result.main
-    return loop.divide(result.turns, result.activities, main.is_training, main.workers, _is_on_device(main))
+    on_device, in_background = _is_on_device(main), bool(main.steps_with_lead)
+    return loop.divide(result.turns, result.activities, main.is_training, main.workers, on_device, in_background)
 
 
 def _is_on_device(result: LoopResult) -> bool:
