@@ -2,7 +2,7 @@
 
 import pytest
 
-from layerprof._correlate import loop, step_choice
+from layerprof._correlate import backlog, loop, step_choice
 from layerprof_probe.protocol.messages import (
     IN_CODE,
     IN_DATA,
@@ -10,6 +10,8 @@ from layerprof_probe.protocol.messages import (
     Activity,
     Cause,
     Pass,
+    RangeKind,
+    RangeTime,
     ScriptStep,
     Share,
     Sighting,
@@ -194,3 +196,23 @@ def test_rare_work_keeps_its_wait_for_a_core_and_that_wait_alone_is_no_rare_work
     ]
     table = loop.divide(listed, [], True, 0, on_device=False).table
     assert table.filter(function="fit").select("calls", "total_ns").row(0) == (5, 5 * 100 * 10**6)
+
+
+@pytest.mark.parametrize(("idle_ms", "name"), [(80, loop.IDLE_AFTER_SYNC), (400, "rare work in your code")])
+def test_a_sync_that_uncovers_the_hosts_usual_work_is_no_rare_work(idle_ms, name):
+    listed = []
+    for number in range(1, 61):
+        syncs = number % 10 == 0
+        places = {"forward": 100 * 10**6, IN_CODE: syncs * idle_ms * 10**6}
+        on_host_ns = (200 + idle_ms if syncs else 80) * 10**6
+        listed.append(Turn(number, duration_ns=sum(places.values()), places=places, host_outside_ns=on_host_ns))
+    rare = loop.divide(listed, [], True, 0, on_device=True).table.filter(kind="rare")
+    assert rare.select("name", "total_ns").rows() == [(name, 6 * idle_ms * 10**6)]
+
+
+@pytest.mark.parametrize(("later_ms", "step_ms"), [(3, 16), (0, 15), (8, 21), (12, 21)])
+def test_the_first_steps_on_a_device_keep_only_the_wait_that_the_whole_loop_has(later_ms, step_ms):
+    code = RangeTime("code", RangeKind.FUNCTION, None, 8 * 10**6, 8 * 10**6, launched_ns=2 * 10**6)
+    steps = [ScriptStep(number, Pass.LATENCY, 0, 21 * 10**6, 8 * 10**6, [code]) for number in range(6)]
+    held = backlog.as_in_whole_loop(steps, step_choice.of_script(steps, 0, 0), [later_ms * 10**6] * 50)
+    assert {(step.duration_ns, step.ranges[0].self_ns) for step in held} == {(step_ms * 10**6, (step_ms - 13) * 10**6)}

@@ -24,6 +24,7 @@ from layerprof_probe.protocol.variation import sizes_vary
 from .._model.schema import SCHEMAS, LoopKind
 
 TRAINING_STEPS, STEPS, STARTING_WORKERS = "training steps", "steps", "starting the data workers"
+IDLE_AFTER_SYNC = "device idle after a sync"
 #: A turn has rare work if it is over the usual one by this much, by this share, and by so many times the scatter.
 RARE_NS, RARE_RATIO, RARE_SCATTERS = 5_000_000, 0.5, 8
 #: Work that comes more often is part of the steps' mean. So is work that has less of the loop's time.
@@ -40,6 +41,8 @@ EDGE_CALLS = 3
 EDGE_SHARE = 0.1
 #: Work that takes this many times as long as the frequent work is other work.
 OTHER_WORK_RATIO = 4
+#: The host's usual work may take this many times as long in one turn.
+HOST_SCATTER = 1.5
 #: The stretch is cut to whole cycles if it is further than this from them.
 CYCLE_TOLERANCE = 0.02
 _PLACES = {
@@ -83,6 +86,8 @@ class Loop:
     #: By its number, each step that nothing but the script's own work had a part in.
     plain_steps_ns: dict[int, float] = field(default_factory=dict)
     inputs_vary: bool = False
+    #: The time outside models of each of those that had no rare work.
+    outside_ns: list[int] = field(default_factory=list)
 
 
 def divide(
@@ -123,7 +128,10 @@ def divide(
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
     seen = Counter(row for each in divided for row in each.times_ns)
     table = _table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS, seen)
-    return Loop(table, rare, _core_wait_pct(stepped), _plain_steps_ns(divided, workers), usual.inputs_vary)
+    plain_ns = _plain_steps_ns(divided, workers)
+    plain = [turn for turn in turns if turn.number in plain_ns and turn.number not in rare]
+    outside_ns = [sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS) for turn in plain]
+    return Loop(table, rare, _core_wait_pct(stepped), plain_ns, usual.inputs_vary, outside_ns)
 
 
 def _plain_steps_ns(divided: Sequence[_Divided], workers: int) -> dict[int, float]:
@@ -244,6 +252,10 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
             places[place] -= time_ns
     if places.get(IN_LOADER_START, 0) > 0:
         places[IN_LOADER_START] += places.pop(IN_DATA, 0)
+    if not activity and _only_follows_sync(turn, usual):
+        idle_ns = sum(places.pop(place, 0) for place in (IN_CODE, IN_DATA))
+        if idle_ns > rare_from_ns:
+            divided.move(_Row(IDLE_AFTER_SYNC, LoopKind.RARE), idle_ns)
     for place, time_ns in places.items():
         sightings: list[Sighting | None] = [each for each in turn.sightings if each.place == place]
         for sighting in sightings or [None]:
@@ -253,6 +265,13 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
                 divided.move(activity, own_ns)
             elif is_rare and not _is_usual_kind_of_excess(place, turn, usual):
                 divided.move(_rare_row(place, sighting), own_ns)
+
+
+def _only_follows_sync(turn: Turn, usual: _Usual) -> bool:
+    """The host waited for the device, which then waited for no more than the work that the host does in every step."""
+    outside_ns = sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)
+    has_waited = (turn.host_outside_ns or 0) - outside_ns > usual.host_outside_ns + usual.duration_ns
+    return has_waited and outside_ns < HOST_SCATTER * usual.host_outside_ns
 
 
 def _activitys_edges(turn: Turn, excess_ns: dict[str, float]) -> dict[str, float]:

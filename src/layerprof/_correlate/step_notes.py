@@ -93,6 +93,14 @@ def cold_step_left_out(first_ns: float, usual_ns: float, steps: int) -> str:
 
 
 @note
+def first_steps_waited_more(surplus_us: float, steps: int) -> str:
+    return (
+        f"In the first steps, the device waited {duration(surplus_us)} longer for data and your code than over all "
+        f"{steps:,} unprofiled ones. The step's figures leave that out."
+    )
+
+
+@note
 def launches_captured(launches: int) -> str:
     return f"{launches:,} launches were captured into a graph, and ran no kernel then."
 

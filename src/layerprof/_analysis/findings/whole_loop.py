@@ -6,7 +6,7 @@ from typing import Any
 
 from layerprof_probe.protocol.messages import LOADER_START, Cause
 
-from ..._correlate.loop import STARTING_WORKERS
+from ..._correlate.loop import IDLE_AFTER_SYNC, STARTING_WORKERS
 from ..._model.recording import Recording
 from ..._model.schema import LoopKind
 from ..._model.situation import Advice
@@ -62,6 +62,8 @@ def _add_whole(diagnosis: Diagnosis, row: dict[str, Any], cost_us: float) -> Non
     situation = diagnosis.situation
     if row["name"] == Cause.COMPILING:
         kind = FindingKind.RECOMPILES
+    elif row["name"] == IDLE_AFTER_SYNC:
+        kind = FindingKind.SYNCS
     elif row["name"] == STARTING_WORKERS:
         kind, situation = FindingKind.WAITING_FOR_DATA, replace(situation, types=[LOADER_START])
     remedy: Advice = advice.for_finding(diagnosis.recording, kind, situation)

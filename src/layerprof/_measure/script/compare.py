@@ -65,11 +65,13 @@ def measure_both(
         # The first round shows the scripts as they are, and the others whether only their random numbers differ.
         jobs = [Job(request, TrialRequest(forces_streams=done > 1), limits.timeout) for request in requests]
         processes = trials.round(jobs, functools.partial(progress, f"Recording both, run {done}", 0, 0), needed=2)
+        loops = {}
         for side, process in sorted(enumerate(processes), key=lambda each: each[1].failure is None):
             values[side].append(check_ran(process, f"{'AB'[side]}: {commands[side][0]}"))
-            sides[side].append(_recording(process.folder, commands[side][0], "AB"[side], done - 1))
-        loops = [result.read_loop(process.folder) for process in processes]
-        for recordings, times_ns in zip(sides, _times_to_compare(loops, [side[-1] for side in sides]), strict=True):
+            recording, loops[side] = _read(process.folder, commands[side][0], "AB"[side], done - 1)
+            sides[side].append(recording)
+        compared_ns = _times_to_compare([loops[0], loops[1]], [side[-1] for side in sides])
+        for recordings, times_ns in zip(sides, compared_ns, strict=True):
             recordings[-1] = recordings[-1].replace(bursts=_bursts(times_ns, done - 1))
         a, b = (_joined(side, pairing) for side in sides)
         b.manifest.comparison = {}
@@ -83,14 +85,14 @@ def measure_both(
     return with_peaks(a, progress), with_peaks(b, progress)
 
 
-def _recording(folder: Path, script: str, letter: str, process: int) -> Recording:
+def _read(folder: Path, script: str, letter: str, process: int) -> tuple[Recording, Loop]:
     try:
-        recording = result.read(folder, script)
+        recording, loop = result.read_with_loop(folder, script)
     except InputError as error:
         raise InputError(f"{letter}: {error.message}", error.failure) from None
     if not figures(recording).latency_us:
         raise InputError(f"{letter}: {script} has too few steps to time. Run it for longer.")
-    return recording.replace(steps=recording["steps"].with_columns(process=process))
+    return recording.replace(steps=recording["steps"].with_columns(process=process)), loop
 
 
 def _times_to_compare(loops: Sequence[Loop], recordings: Sequence[Recording]) -> list[dict[int, float]]:

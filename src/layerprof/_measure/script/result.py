@@ -1,7 +1,7 @@
 """Reads what the probe recorded of the user's own code."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from layerprof_probe.protocol.memory import Memory
 from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, LoopResult, Part, ScriptResult, Step, Variation
 from layerprof_probe.protocol.notes import Note
 
-from ..._correlate import loop, step_choice
+from ..._correlate import backlog, loop, step_choice
 from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
 from ..._model.errors import InputError
@@ -37,14 +37,20 @@ def read(folder: Path, title: str, rank: int | None = None, ran_out: Memory | No
     """With `ran_out`, there is a profile even if no step was counted."""
     if ran_out and ((folder / FAILURE).exists() or not (folder / SCRIPT_RESULT).exists()):
         return without_steps(title, "record", ran_out, Path(title).absolute().parent)
+    return read_with_loop(folder, title, rank, ran_out)[0]
+
+
+def read_with_loop(
+    folder: Path, title: str, rank: int | None = None, ran_out: Memory | None = None
+) -> tuple[Recording, loop.Loop]:
     with room_checked(folder):
         check_not_full(folder)
-        return _read(folder, title, rank, ran_out)
-
-
-def read_loop(folder: Path) -> loop.Loop:
-    """Of a result that `read` has accepted."""
-    return _divided(read_answer(folder / SCRIPT_RESULT, ScriptResult))
+        if (folder / FAILURE).exists():
+            failure = read_answer(folder / FAILURE, Failure)
+            raise InputError(failure.reason, failure)
+        result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
+        whole = _divided(result)
+        return _of_script(folder, result, whole, title, rank, ran_out), whole
 
 
 def _divided(result: ScriptResult) -> loop.Loop:
@@ -57,14 +63,11 @@ def _is_on_device(result: LoopResult) -> bool:
     return any(part.result.facts.device not in (None, "cpu") for part in result.parts)
 
 
-def _read(folder: Path, title: str, rank: int | None, ran_out: Memory | None) -> Recording:
-    if (folder / FAILURE).exists():
-        failure = read_answer(folder / FAILURE, Failure)
-        raise InputError(failure.reason, failure)
-    result = read_answer(folder / SCRIPT_RESULT, ScriptResult)
+def _of_script(
+    folder: Path, result: ScriptResult, whole: loop.Loop, title: str, rank: int | None, ran_out: Memory | None
+) -> Recording:
     main, script_folder = result.main, Path(result.folder)
-    whole = _divided(result)
-    recording = _of_loop(folder, main, title, rank, whole.with_rare_work)
+    recording = _of_loop(folder, main, title, rank, whole)
     recording.manifest.core_wait_pct = whole.core_wait_pct
     if watched := result.memory:
         held = [*(recording.manifest.memory or Memory()).held, *watched.held] if recording.manifest.memory else []
@@ -83,8 +86,14 @@ def _read(folder: Path, title: str, rank: int | None, ran_out: Memory | None) ->
     return recording
 
 
-def _of_loop(folder: Path, result: LoopResult, title: str, rank: int | None, rare: Collection[int] = ()) -> Recording:
+def _of_loop(
+    folder: Path, result: LoopResult, title: str, rank: int | None, whole: loop.Loop | None = None
+) -> Recording:
+    rare = whole.with_rare_work if whole else ()
     choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead, rare)
+    # Workers get ahead while we profile, so with them the later steps wait too little.
+    if whole and _is_on_device(result) and not result.workers:
+        result = replace(result, steps=backlog.as_in_whole_loop(result.steps, choice, whole.outside_ns))
     with collector_paused():
         parts = [_of_part(folder, part, result, choice.variation, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
@@ -97,8 +106,8 @@ def _of_loop(folder: Path, result: LoopResult, title: str, rank: int | None, rar
         steps=choice.marked(plain_steps(steps), [step.number for step in result.steps]),
         ranges=pl.DataFrame(ranges, schema=SCHEMAS["ranges"]),
     )
-    whole = overlay(turns, recordings)
-    return without_secrets(Recording(manifest, whole.__getitem__, steps=whole["steps"].with_columns(rank=rank or 0)))
+    joined = overlay(turns, recordings)
+    return without_secrets(Recording(manifest, joined.__getitem__, steps=joined["steps"].with_columns(rank=rank or 0)))
 
 
 def _of_part(folder: Path, part: Part, script: LoopResult, variation: Variation, title: str) -> Recording:
