@@ -148,6 +148,31 @@ def test_a_leak_that_begins_late_is_found_by_a_look_at_the_scripts_end(cli):
     assert layerprof.load(cli.folder / "p.lprof").table("growth")["holder"].to_list() == ["bank"]
 
 
+KEEPS_TOTALS = """\
+import sys
+import torch
+
+model = torch.nn.Sequential(torch.nn.Linear(64, 512), torch.nn.ReLU())
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+totals = dict.fromkeys("abcdefghijkl"[: int(sys.argv[1])], 0)
+for step in range(60):
+    model(torch.ones(64, 64)).mean().backward()
+    optimizer.step()
+    for key in totals:
+        totals[key] += model(torch.ones(64, 64)).mean()
+    mean = totals["a"] / 2
+"""
+
+
+@pytest.mark.parametrize(("keys", "holders"), [(2, ['totals["a"]', 'totals["b"]']), (12, ["totals"])])
+def test_each_graph_counts_once_however_many_hold_it(cli, keys, holders):
+    (cli.folder / "totals.py").write_text(KEEPS_TOTALS)
+    cli("record", "--no-report", "-o", "p.lprof", "totals.py", keys)
+    growth = layerprof.load(cli.folder / "p.lprof").table("growth")
+    assert sorted(growth["holder"]) == holders
+    assert growth["bytes_per_step"].sum() == pytest.approx(keys * 64 * (64 + 512) * 4, rel=0.05)
+
+
 PILES_UP = """\
 import sys
 import torch

@@ -60,6 +60,8 @@ class Holder:
     some_keys: list[int] = field(default_factory=list)
     keeps_earlier: bool = True
     is_sampled: bool = False
+    #: The holder above it that its graphs count for.
+    graphs_are_in: Holder | None = None
     #: Of its arrays, only while the census lasts: their keys, and those that have a graph.
     keys: list[int] = field(default_factory=list)
     with_graph: list[Any] = field(default_factory=list)

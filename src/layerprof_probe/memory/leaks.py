@@ -36,7 +36,7 @@ def filling(looks: Sequence[Look]) -> list[Filling]:
     rates, doubts = {}, {}
     for name, holder in holders.items():
         sizes, objects = _series(looks, name, "bytes"), _series(looks, name, "objects")
-        is_gaining = objects == sorted(objects) and objects[-2] < objects[-1] and holder.keeps_earlier
+        is_gaining = objects == sorted(objects) and objects[-2] + 1 < objects[-1] and holder.keeps_earlier
         if is_gaining and (holder.is_bounded or not _leak_rate(looks, name)):
             rates[name] = (sizes[-1] - sizes[-2]) / steps
             doubts[name] = (
@@ -71,7 +71,7 @@ def _series(looks: Sequence[Look], name: str, figure: str) -> list[float]:
 
 def of_graphs(looks: Sequence[Look]) -> Iterator[Growth]:
     """Several variables may lead into one chain."""
-    alike: dict[int, list[Growth]] = {}
+    alike: dict[str, list[Growth]] = {}
     for name, latest in looks[-1].graphs.items():
         graphs = [look.graphs.get(name) for look in looks]
         nodes = _rate(looks, [each.nodes if each else 0 for each in graphs])
@@ -86,11 +86,12 @@ def of_graphs(looks: Sequence[Look]) -> Iterator[Growth]:
         growth = _growth(looks, holder, Keeper.GRAPH, own_bytes + saved_bytes, objects + nodes)
         growth = replace(growth, nodes_per_step=nodes, is_on_device=growth.is_on_device or latest.is_on_device)
         growth = replace(growth, grown_bytes=round(growth.whole_bytes_per_step * (looks[-1].step - looks[0].step)))
-        alike.setdefault(round(nodes) if holder.arrays == 1 else -len(alike) - 1, []).append(growth)
+        alike.setdefault(latest.chain, []).append(growth)
     for same in alike.values():
         # The line that carries a value from step to step tells the holder from those that only follow from it.
         carried = [each for each in same if each.location] or same
-        yield replace(carried[0], holder=", ".join(each.holder for each in carried[:MOST_NAMED]))
+        largest = max(same, key=lambda each: each.whole_bytes_per_step)
+        yield replace(largest, holder=", ".join(each.holder for each in carried), location=carried[0].location)
 
 
 def _change(looks: Sequence[Look], name: str, figure: str) -> float:
@@ -126,7 +127,8 @@ def _to_name(holders: Mapping[str, Holder], rates: Mapping[str, float]) -> Itera
 
 
 def _has_lasting_graph(look: Look, holder: Holder) -> bool:
-    return holder.name in look.graphs and look.graphs[holder.name].is_lasting
+    graph = look.graphs.get((holder.graphs_are_in or holder).name)
+    return bool(graph and graph.is_lasting)
 
 
 def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 
@@ -15,6 +17,8 @@ from .census import Census, Holder
 #: Python frees a chain of nodes that it has touched by recursion, which overflows the stack from about 40,000.
 NODES_IN_A_LOOK, NODES_IN_ALL = 6000, 24_000
 MOST_GRAPH_HOLDERS, KEPT_KEYS = 8, 8
+#: A dictionary with more entries that have graphs is one holder.
+MOST_ENTRIES = 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Graph:
     since: int
     #: Whether it still has those of the look before.
     is_lasting: bool
+    #: The first holder that has much the same nodes, which may be itself.
+    chain: str
 
 
 @dataclass
@@ -80,6 +86,7 @@ def take(
 
 def _add_graphs(look: Look, earlier: Sequence[Look], inspector: Inspector) -> None:
     """Each node is walked in one look only, and a holder that still has its earlier ones keeps their figures."""
+    _join_entries(look.holders.values())
     holders = [each for each in look.holders.values() if each.with_graph and not each.is_bounded]
     known = earlier[-1].graphs if earlier else {}
     holders.sort(key=lambda each: (-len(each.with_graph), -(known[each.name].nodes if each.name in known else 0)))
@@ -88,6 +95,7 @@ def _add_graphs(look: Look, earlier: Sequence[Look], inspector: Inspector) -> No
     before = earlier[-1].clock if earlier else 0
     steps = look.step - (earlier[-1].step if earlier else 0)
     step_began, touched = look.clock - (look.clock - before) * 5 // (4 * steps), 0
+    chains: dict[str, set[int]] = {}
     for holder in holders[:MOST_GRAPH_HOLDERS]:
         since = known[holder.name].newest + 1 if holder.name in known else before
         part = inspector.graph_since(holder.with_graph, since, step_began, NODES_IN_A_LOOK)
@@ -96,13 +104,36 @@ def _add_graphs(look: Look, earlier: Sequence[Look], inspector: Inspector) -> No
         is_lasting = holder.name in known and _keeps_earlier(part, known[holder.name])
         if is_lasting:
             nodes, size = nodes + known[holder.name].nodes, size + known[holder.name].bytes
-            touched = max(touched, part.touched)
+            touched = max(touched, len(part.touched))
         is_on_device = any(each.is_on_device for each in saved)
-        look.graphs[holder.name] = Graph(nodes, size, is_on_device, part.oldest, part.newest, since, is_lasting)
+        chain = next((name for name, other in chains.items() if _are_alike(part.touched, other)), holder.name)
+        if is_lasting:
+            chains.setdefault(chain, part.touched)
+        look.graphs[holder.name] = Graph(nodes, size, is_on_device, part.oldest, part.newest, since, is_lasting, chain)
         largest_first = sorted(saved, key=lambda each: -each.bytes)
         if maker := next(filter(None, (inspector.maker(each.key) for each in largest_first)), None):
             look.makers[holder.name] = maker
     look.touched += touched
+
+
+def _are_alike(nodes: set[int], others: set[int]) -> bool:
+    return 2 * len(nodes & others) > min(len(nodes), len(others))
+
+
+def _join_entries(holders: Iterable[Holder]) -> None:
+    """As for a running total of each class or metric."""
+    within: dict[Holder, dict[Holder, list[Holder]]] = defaultdict(lambda: defaultdict(list))
+    for holder in holders:
+        entry = holder
+        while holder.with_graph and entry.parent and entry.is_in_parent:
+            if entry.name.endswith('"]'):
+                within[entry.parent][entry].append(holder)
+                break
+            entry = entry.parent
+    for dictionary, entries in within.items():
+        for holder in itertools.chain(*entries.values()) if len(entries) > MOST_ENTRIES else ():
+            dictionary.with_graph += holder.with_graph
+            holder.with_graph, holder.graphs_are_in = [], dictionary
 
 
 def _keeps_earlier(part: GraphPart, known: Graph) -> bool:

@@ -239,9 +239,9 @@ class GraphPart(NamedTuple):
 
     nodes: float
     saved: list[Block]
-    #: The share of those nodes that was walked, and how many that were.
+    #: The share of those nodes that was walked, and their numbers.
     share: float
-    touched: int
+    touched: set[int]
     #: The earliest and the latest of the arrays' own nodes, and the latest earlier node that the walk came to.
     oldest: int
     newest: int

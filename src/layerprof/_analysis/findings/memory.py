@@ -1,5 +1,7 @@
 """Findings about memory."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from layerprof_probe.protocol.memory import Growth, Keeper, Memory, Piled
@@ -13,8 +15,6 @@ from ..text import memory_notes as says
 from .diagnosis import Diagnosis, first_named
 from .finding import Finding
 
-#: The forecast goes by the process's own growth where that is this many times the holder's.
-FASTER_PROCESS = 1.5
 WORKSPACE_BYTES = 32 * 2**20
 ACTIVATION_BYTES = 128 * 2**20
 #: The least share of the peak, in percent, that a workspace or the saved activations must have.
@@ -58,7 +58,10 @@ def activations(diagnosis: Diagnosis) -> None:
 def urgent(recording: Recording) -> list[Finding]:
     """Memory that ran out, or that will. These come before any finding about time."""
     memory = recording.manifest.memory or Memory()
-    found = [_of_growth(recording, each) for each in memory.growth[: says.MOST_GROWING]]
+    found = [
+        _of_growth(recording, growth, [each for each in memory.growth if each.is_on_device == growth.is_on_device])
+        for growth in memory.growth[: says.MOST_GROWING]
+    ]
     found += [_of_pile(recording, each) for each in memory.piled]
     if ran_out := memory.ran_out:
         totals, place = holders.by_kind(recording), says.where(ran_out.place)
@@ -74,25 +77,32 @@ def urgent(recording: Recording) -> list[Finding]:
     return found
 
 
-def _of_growth(recording: Recording, growth: Growth) -> Finding:
+def _of_growth(recording: Recording, growth: Growth, alike: Sequence[Growth]) -> Finding:
+    """`alike` has all that grows in the same memory. The first of those has the forecast for them all."""
     rate = growth.bytes_per_step or 0
-    whole_rate = growth.whole_bytes_per_step
-    process_rate = growth.process_bytes_per_step
-    if growth.keeper is Keeper.NOTHING or (process_rate or 0) <= FASTER_PROCESS * whole_rate:
-        process_rate = None
-    steps = growth.free_bytes / (process_rate or whole_rate) if growth.free_bytes and whole_rate else None
+    whole_rate, all_rate = growth.whole_bytes_per_step, sum(each.whole_bytes_per_step for each in alike)
+    process_rate = says.faster_process(alike) if growth is alike[0] else None
+    has_forecast = growth is alike[0] and all_rate
+    steps = growth.free_bytes / (process_rate or all_rate) if growth.free_bytes and has_forecast else None
     step_us = float(loop.activities(recording)["total_us"].sum()) / loop.step_count(recording)
     seconds = steps * step_us / 1e6 if steps else None
     match growth.keeper:
         case Keeper.CYCLES:
             seen = says.garbage_waits(growth.holder, rate)
         case Keeper.NOTHING:
-            seen = says.memory_grows_unheld(rate, steps, seconds)
+            seen = says.memory_grows_unheld(rate, steps, seconds, len(alike) > 1)
         case Keeper.LINE:
             seen = says.line_grew(growth.holder, growth.grown_bytes or 0)
         case _:
             seen = says.memory_grows(
-                growth.holder, whole_rate, growth.nodes_per_step, growth.made_by, process_rate, steps, seconds
+                growth.holder,
+                whole_rate,
+                growth.nodes_per_step,
+                growth.made_by,
+                process_rate,
+                steps,
+                seconds,
+                len(alike) > 1,
             )
     return _grows(recording, growth, seen, growth.grown_bytes or 0)
 

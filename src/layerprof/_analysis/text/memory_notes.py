@@ -7,6 +7,8 @@ from layerprof_probe.protocol.memory import Doubt, Growth, Held, HolderKind, Kee
 from layerprof_probe.protocol.notes import note
 
 MOST_GROWING = 3
+#: The forecast goes by the process's own growth where that is this many times the holders'.
+FASTER_PROCESS = 1.5
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's step"}
 KINDS = {
     HolderKind.WEIGHTS: "weights",
@@ -21,11 +23,14 @@ _DOUBTS = {
     Doubt.SLOWING: "and is slowing down",
     Doubt.LATE: "in the last steps only, so record for longer",
 }
-_SLICES = "Its items are slices, and each keeps all of the tensor that it was cut from. Keep a .clone() of the slice."
+_SLICES = (
+    "Its items are slices, and each keeps all of the tensor that it was cut from. Keep a .clone() of the slice, "
+    "or write it into one tensor that is made before the loop."
+)
 _REMEDIES = {
     Keeper.CONTAINER: "Keep less: a running sum, only the latest few, or a file on disk. If it is emptied or stops "
     "growing later than was watched, it is no leak.",
-    Keeper.GRAPH: "Keep only the value, with .item() or .detach(). Run evaluation with gradients switched off.",
+    Keeper.GRAPH: "Keep only the value, with .item() or .detach(). In evaluation, switch gradients off.",
     Keeper.HOOKS: "Register each hook once, before the loop, or call remove() on the handle that registering returns.",
     Keeper.CONCATENATION: "Keep a running sum, or only the latest rows. Each concatenation also copies all of it.",
     Keeper.CYCLES: "Break the cycle, such as a bound method or a parent that an object keeps, or delete its arrays "
@@ -65,6 +70,7 @@ def memory_grows(
     process_bytes_per_step: float | None,
     steps_left: float | None,
     seconds_left: float | None,
+    has_others: bool,
 ) -> str:
     verb = "grow" if holder.startswith("the hooks ") or ", " in holder else "grows"
     text = f"{holder} {verb} by {'about ' * bool(nodes_per_step)}{size(bytes_per_step)} in each step" + (
@@ -75,8 +81,19 @@ def memory_grows(
     elif nodes_per_step:
         text += " It keeps the graph of gradients."
     if process_bytes_per_step:
-        text += f" While it was recorded, the whole process grew by {size(process_bytes_per_step)} in each step."
-    return text + _running_out(steps_left, seconds_left)
+        text += (
+            f" While it was recorded, the whole process grew by {size(process_bytes_per_step)} in each step, since"
+            " small objects that stay can fragment the heap."
+        )
+    return text + _running_out(steps_left, seconds_left, has_others)
+
+
+def faster_process(growth: Sequence[Growth]) -> float | None:
+    """Its own growth in a step, if that is well over its holders'."""
+    on_host = [each for each in growth if not each.is_on_device]
+    rate = max((each.process_bytes_per_step or 0 for each in on_host), default=0)
+    is_named = all(each.keeper is not Keeper.NOTHING for each in on_host)
+    return rate if is_named and rate > FASTER_PROCESS * sum(each.whole_bytes_per_step for each in on_host) else None
 
 
 def verdict(memory: Memory) -> str:
@@ -87,6 +104,8 @@ def verdict(memory: Memory) -> str:
 
 def what_was_watched(memory: Memory) -> str:
     parts = [f"in {plural(memory.watched_steps or 0, 'step')}"]
+    if rate := faster_process(memory.growth):
+        parts.append(f"the whole process gains {size(rate)} a step")
     if len(memory.growth) > MOST_GROWING:
         parts.append(f"the growth table has all {len(memory.growth)} holders")
     for each in memory.filling[:MOST_GROWING]:
@@ -106,9 +125,11 @@ def graph_piles_up(activity: str, holder: str, bytes_per_call: float, calls: int
 
 
 @note
-def memory_grows_unheld(bytes_per_step: float, steps_left: float | None, seconds_left: float | None) -> str:
+def memory_grows_unheld(
+    bytes_per_step: float, steps_left: float | None, seconds_left: float | None, has_others: bool
+) -> str:
     text = f"Memory grows by {size(bytes_per_step)} in each step, and nothing that Python can see holds it."
-    return text + _running_out(steps_left, seconds_left)
+    return text + _running_out(steps_left, seconds_left, has_others)
 
 
 @note
@@ -121,11 +142,12 @@ def line_grew(holder: str, grown_bytes: int) -> str:
     return f"What {holder} allocates rose by {size(grown_bytes)} from the snapshot's start to its end, and stayed."
 
 
-def _running_out(steps: float | None, seconds: float | None) -> str:
+def _running_out(steps: float | None, seconds: float | None, has_others: bool) -> str:
     if steps is None:
         return ""
     when = f", or {_time_span(seconds)}" if seconds else ""
-    return f" At that rate, memory runs out in about {float(f'{steps:.2g}'):,.0f} steps{when}."
+    rate = "With all else that grows" if has_others else "At that rate"
+    return f" {rate}, memory runs out in about {float(f'{steps:.2g}'):,.0f} steps{when}."
 
 
 def for_growth(growth: Growth) -> str:

@@ -85,6 +85,7 @@ class TorchInspector(Inspector):
         numbers = [graphs.number(graphs.node_of(each)) for each in arrays]
         recent = [each for each, number in zip(arrays, numbers) if number >= moment]
         saved: dict[int, Block] = {}
+        touched: set[int] = set()
         count, share, earlier = 0, 1.0, None
         for number, node in graphs.newest_first(recent):
             if number < moment:
@@ -96,8 +97,9 @@ class TorchInspector(Inspector):
                 share, earlier = (share, moment - 1) if number < step_began else (1.0, None)
                 break
             count += 1
+            touched.add(number)
             saved.update((block.key, block) for each in graphs.saved(node) for block in self.blocks(each))
-        return GraphPart(count, list(saved.values()), share, count, min(numbers), max(numbers), earlier)
+        return GraphPart(count, list(saved.values()), share, touched, min(numbers), max(numbers), earlier)
 
     def device_bytes(self) -> tuple[int | None, int | None]:
         if not self.devices:
