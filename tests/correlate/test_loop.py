@@ -216,3 +216,11 @@ def test_the_first_steps_on_a_device_keep_only_the_wait_that_the_whole_loop_has(
     steps = [ScriptStep(number, Pass.LATENCY, 0, 21 * 10**6, 8 * 10**6, [code]) for number in range(6)]
     held = backlog.as_in_whole_loop(steps, step_choice.of_script(steps, 0, 0), [later_ms * 10**6] * 50)
     assert {(step.duration_ns, step.ranges[0].self_ns) for step in held} == {(step_ms * 10**6, (step_ms - 13) * 10**6)}
+
+
+@pytest.mark.parametrize(("traced_ms", "rare_ms"), [(190, []), (0, [190])])
+def test_code_that_our_tracing_of_lines_slows_is_no_rare_work(traced_ms, rare_ms):
+    listed = [_with_rare_work(number, 10) for number in range(1, 60)]
+    listed.append(_with_rare_work(60, 200, is_profiled=True, traced_ns=traced_ms * 10**6))
+    rare = loop.divide(listed, [], True, 0, on_device=False).table.filter(kind="rare")
+    assert rare["total_ns"].to_list() == [each * 10**6 for each in rare_ms]

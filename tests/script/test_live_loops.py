@@ -80,6 +80,19 @@ def test_a_single_generation_says_that_its_steps_are_tokens():
     assert "from one call of model for a token to the next" in step_note(recording.profile)
 
 
+def test_generations_between_training_steps_are_whole_calls_from_the_first():
+    config = transformers.GPT2Config(n_layer=1, n_embd=16, n_head=2, vocab_size=32, bos_token_id=0, eos_token_id=None)
+    model, ids = transformers.GPT2LMHeadModel(config), torch.ones(1, 5, dtype=torch.long)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    with layerprof.record() as recording:
+        for step in range(1, 31):
+            model(ids, labels=ids).loss.backward()
+            optimizer.step()
+            if step % 10 == 5:
+                model.generate(ids, max_new_tokens=12, pad_token_id=0)
+    assert recording.profile.table("loop").filter(kind="calls")["calls"].item() in (2, 3)
+
+
 @pytest.mark.parametrize("has_module", [False, True])
 def test_a_forward_pass_that_cannot_be_seen_gets_a_warning(has_module):
     layer = nn.Linear(8, 8)

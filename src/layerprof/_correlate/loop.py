@@ -33,6 +33,8 @@ MOST_RARE_SHARE, LEAST_LOOP_SHARE = 1 / 7.5, 0.01
 ONCE_NS = 60_000_000
 #: A profiler may slow a step's models this many times, and by this much.
 PROFILED_RATIO, PROFILED_NS = 10, 200_000_000
+#: Tracing each line may slow the user's own code this many times.
+TRACED_RATIO = 50
 #: An input that is this much larger than usual explains a slow model.
 LARGER_INPUT = 1.2
 #: Up to this many calls' time, what comes just before and after an activity is its own.
@@ -189,6 +191,8 @@ class _Usual:
         if in_models_ns > PROFILED_RATIO * self.of_size_ns(turn) + PROFILED_NS:
             return turn.duration_ns
         outside_ns = sum(excess.values()) - in_models_ns
+        if turn.traced_ns < TRACED_RATIO * sum(self.places.get(place, 0) for place in OUTSIDE_MODELS):
+            outside_ns = max(0, outside_ns - turn.traced_ns)
         if turn.host_outside_ns is not None and not turn.shares:
             # The host's usual work shows when the device's queue is empty, and is hidden otherwise.
             on_host_ns = min(outside_ns, turn.host_outside_ns - self.host_outside_ns)

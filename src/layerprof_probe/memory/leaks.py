@@ -34,9 +34,12 @@ def filling(looks: Sequence[Look]) -> list[Filling]:
     """What gained items in the last interval, and is not known to leak."""
     holders, steps = looks[-1].holders, looks[-1].step - looks[-2].step
     rates, doubts = {}, {}
+    before, after = (sum(each.bytes for each in look.holders.values() if not each.is_in_parent) for look in looks[-2:])
     for name, holder in holders.items():
         sizes, objects = _series(looks, name, "bytes"), _series(looks, name, "objects")
-        is_gaining = objects == sorted(objects) and objects[-2] + 1 < objects[-1] and holder.keeps_earlier
+        is_gaining = objects == sorted(objects) and objects[-2] < objects[-1] and holder.keeps_earlier
+        # What two names reach goes to the other when the first is gone.
+        is_gaining &= sizes[-2] > 0 or 2 * (after - before) > sizes[-1]
         if is_gaining and (holder.is_bounded or not _leak_rate(looks, name)):
             rates[name] = (sizes[-1] - sizes[-2]) / steps
             doubts[name] = (

@@ -383,6 +383,8 @@ class Turn:
     host_outside_ns: int | None = None
     #: Whether long work of ours held the script up in it.
     was_held: bool = False
+    #: Its time outside models while each line of Python was being traced.
+    traced_ns: int = 0
 
 
 @dataclass(frozen=True)

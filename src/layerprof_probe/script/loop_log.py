@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+import sys
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -85,6 +86,7 @@ class LoopLog:
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
         self._recent_code_ns: deque[int] = deque(maxlen=RECENT_TURNS)
         self._code_began_ns = self._long_holds = 0
+        self._traced_from_ns: int | None = None
         self._slow_turns = 0
         self._input_sizes: Counter[int] = Counter()
         self._core_wait_ns: int | None = None
@@ -104,7 +106,7 @@ class LoopLog:
             self._give(None)
         self._turn, self._activity, self._glimpses = Turn(number), None, []
         self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.script_ns()
-        self._code_began_ns = self._timer.code_ns()
+        self._code_began_ns, self._traced_from_ns = self._timer.code_ns(), None
         self.overdue_ns = self._timer.clock() + _overdue_after_ns(self._recent) if self._recent else None
 
     def is_overdue(self) -> bool:
@@ -157,6 +159,8 @@ class LoopLog:
             self._is_profiled = True
         elif self._turn:
             self._turn.is_profiled = True
+            if self._traced_from_ns is None and sys.gettrace():
+                self._traced_from_ns = sum(self._timer.own_ns().values())
 
     def end_call(self) -> None:
         if self._turn is None or self._activity is None:
@@ -187,6 +191,8 @@ class LoopLog:
         self._give(turn)
         turn.input_size = input_size
         turn.was_held, self._long_holds = self._timer.long_holds > self._long_holds, self._timer.long_holds
+        if self._traced_from_ns is not None and not turn.shares:
+            turn.traced_ns = sum(self._timer.own_ns().values()) - self._traced_from_ns
         self._input_sizes[input_size] += 1
         if self._device:
             turn.host_outside_ns = sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)

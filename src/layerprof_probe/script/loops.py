@@ -56,7 +56,7 @@ class Loops:
         #: The activity that the latest call was in, if it was apart from the step, with the signal that ends its steps.
         self._aside: tuple[Activity, Signal] | None = None
         self.input_size = 0
-        self._is_training = False
+        self.is_training = False
 
     @property
     def has_device(self) -> bool:
@@ -121,7 +121,7 @@ class Loops:
         main = self._make_main(signal)
         if self.log:
             self.log.end_turn(self.input_size)
-        if signal.priority > Priority.MODEL or (self._is_training and main.is_training):
+        if signal.priority > Priority.MODEL or (self.is_training and main.is_training):
             self.activities.end_turn()
         self.input_size = 0
         main.schedule.hurry = self._has_run_out(main)
@@ -162,9 +162,9 @@ class Loops:
         return self.elapsed_seconds(recording) > self.seconds
 
     def _route(self, call: Call) -> None:
-        self._is_training |= call.phase in ("backward", "optimizer") or call.has_gradients
+        self.is_training |= call.phase in ("backward", "optimizer") or call.has_gradients
         activity = self.activities.of(call)
-        if self.main is None or not self._is_training or self.main.signal is REQUEST:
+        if self.main is None or not self.is_training or self.main.signal is REQUEST:
             activity = None
         is_apart = activity is not None and self.activities.is_apart
         if self.log:

@@ -11,7 +11,7 @@ from ..._model.recording import Recording
 from ..._model.schema import LoopKind
 from ..._model.situation import Advice
 from ..._model.topics import FindingKind
-from ..tables import loop
+from ..tables import loop, summary
 from ..text import advice, evidence
 from .diagnosis import LEAST_PCT, Diagnosis
 from .finding import Finding
@@ -21,6 +21,7 @@ from .whole_step import KEPT_WORKERS_SHARE
 ONCE_US = 1_000_000
 #: So many things, such as an evaluation, may be compiled for the first time in the middle of a loop.
 FIRST_COMPILES = 2
+SLOWED_PCT = 15
 
 
 def other_activities(diagnosis: Diagnosis, diagnose: Callable[[Recording], list[Finding]]) -> None:
@@ -32,7 +33,8 @@ def other_activities(diagnosis: Diagnosis, diagnose: Callable[[Recording], list[
         if row["kind"] == LoopKind.RARE and not _may_come_again(recording, row):
             continue
         cost_us = row["total_us"] / loop.step_count(recording)
-        inner = list(_scaled(diagnose(own[row["name"]]), row, cost_us)) if row["name"] in own else []
+        activity = own.get(row["name"])
+        inner = list(_scaled(diagnose(activity), row, cost_us, _slowed_pct(activity, row))) if activity else []
         diagnosis.findings += inner
         if 2 * sum(each.stake_pct for each in inner) < row["loop_pct"]:
             _add_whole(diagnosis, row, cost_us)
@@ -45,13 +47,21 @@ def _may_come_again(recording: Recording, row: dict[str, Any]) -> bool:
     return bool(row["recurs"]) or row["total_us"] >= ONCE_US
 
 
-def _scaled(findings: list[Finding], row: dict[str, Any], cost_us: float) -> Iterator[Finding]:
+def _slowed_pct(activity: Recording, row: dict[str, Any]) -> float | None:
+    """Very short calls run with cold caches after our work between them. None where that is slight."""
+    pct = 100 * ((summary.figures(activity).latency_us or 0) / row["duration_us"] - 1) if row["duration_us"] else 0
+    return pct if pct > SLOWED_PCT else None
+
+
+def _scaled(
+    findings: list[Finding], row: dict[str, Any], cost_us: float, slowed_pct: float | None
+) -> Iterator[Finding]:
     """Their layers are the activity's, and no rows of the steps' table."""
     for each in findings:
         share = min(1, each.stake_pct / 100)
         # A large layer is the steps' to name, since it is most often the same model.
         if each.cost_us and each.kind is not FindingKind.DOMINANT_LAYER and share * row["loop_pct"] >= LEAST_PCT:
-            seen = evidence.within_activity(row["loop_pct"], row["name"], each.evidence.text)
+            seen = evidence.within_activity(row["loop_pct"], row["name"], each.evidence.text, slowed_pct)
             figures = {"stake_pct": share * row["loop_pct"], "cost_us": share * cost_us}
             gain_us = each.gain_us and each.gain_us / each.cost_us * share * cost_us
             yield replace(each, evidence=seen, layers=[], gain_us=gain_us, **figures)

@@ -122,8 +122,9 @@ def time_in_activity(
 
 
 @note
-def within_activity(pct: float, activity: str, evidence: str) -> str:
-    return f"{pct:.0f}% of the loop is {activity}. {evidence}"
+def within_activity(pct: float, activity: str, evidence: str, slowed_pct: float | None) -> str:
+    rough = f" That share is rough: the calls took {slowed_pct:.0f}% longer while recorded." if slowed_pct else ""
+    return f"{pct:.0f}% of the loop is {activity}. {evidence}{rough}"
 
 
 @note

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
@@ -31,6 +32,7 @@ class Lines:
         self._is_wanted: dict[CodeType, bool] = {}
         self._outer: set[int] = set()
         self._marks_left = 0
+        self._latest: tuple[int, str | None] | None = None
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -38,7 +40,7 @@ class Lines:
         if sys.gettrace() is not None:
             yield
             return
-        self._marks_left = MOST_MARKS
+        self._marks_left, self._latest = MOST_MARKS, None
         running = list(_frames(sys._getframe()))
         self._outer = set() if self.has_outer_frames else set(map(id, running))
         for frame in running:
@@ -85,6 +87,10 @@ class Lines:
 
     def _mark(self, frame: FrameType | None) -> None:
         where = location(frame.f_code, frame.f_lineno) if frame else self.otherwise
+        # A comprehension runs one line for each of its items.
+        if self._latest == (latest := (get_ident(), where)):
+            return
+        self._latest = latest
         self._marks_left -= 1
         if not self._marks_left:
             where = None

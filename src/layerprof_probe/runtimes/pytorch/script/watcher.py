@@ -225,7 +225,7 @@ class Watcher:
         def describe() -> Call | None:
             return self._describe(module, args, kwargs, "generate")
 
-        if id(module) not in self._generators:
+        if id(module) not in self._generators and not self._observer.loops.is_training:
             # It may be the only one, and then its tokens are the steps.
             result = original(module, *args, **kwargs)
             self._generators.add(id(module))
