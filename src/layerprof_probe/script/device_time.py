@@ -25,6 +25,9 @@ IDLE_NS = 100_000
 class Device(ABC):
     """All the accelerators that a runtime's models are on."""
 
+    #: Whether its work may take our core, so that a pause of ours lasts until that work is done.
+    may_share_cores = False
+
     @abstractmethod
     def mark(self) -> object:
         """Queues a mark behind the work so far, and returns at once."""
@@ -52,7 +55,7 @@ def read_marks(device: Device, marks: Sequence[Mark]) -> None:
     """It waits for the device."""
     for mark, reached_ns in zip(marks, device.reached_ns([each.queued for each in marks])):
         # Our own work delays a mark only on a device that has nothing else to do.
-        was_idle = reached_ns - mark.queued_ns < IDLE_NS
+        was_idle = not device.may_share_cores and reached_ns - mark.queued_ns < IDLE_NS
         mark.reached_ns = reached_ns - (mark.queued_ns - mark.host_ns) if was_idle else reached_ns
 
 

@@ -268,7 +268,8 @@ class LoopLog:
                 piece.owner.is_profiled = True
             # Our own work costs only the idle time that it adds, once the device's backlog is gone.
             backlog_ns = first - before.host_ns
-            added_ns = max(0, ours_ns + script_ns - backlog_ns) - max(0, script_ns - backlog_ns)
+            hidden_ns = 0 if self._device.may_share_cores else script_ns
+            added_ns = max(0, ours_ns + hidden_ns - backlog_ns) - max(0, hidden_ns - backlog_ns)
             on_device_ns = max(0, last - first - added_ns)
             for place, time_ns in piece.places.items():
                 piece.add(place, on_device_ns * time_ns // max(1, script_ns) - time_ns)

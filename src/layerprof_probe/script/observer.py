@@ -108,6 +108,7 @@ class Observer:
         self._memory = LoopMemory(self.loops, self.timer)
         self._has_met_capture = self._has_seen_model = False
         self._open: list[Call] = []
+        self._at_end: Callable[[], None] | None = None
         #: The thread that is being followed, and the one to go back to after a request in another.
         self._thread = self._home = threading.get_ident()
         #: Held by the thread whose call is being followed, and by the one that is saving.
@@ -199,6 +200,10 @@ class Observer:
         """The outermost call under way has turned out to be another kind, as when it is first traced."""
         if self.is_followed and self._open:
             self._open[0] = change(self._open[0])
+
+    def at_end(self, action: Callable[[], None]) -> None:
+        """Runs it as the call under way ends. In a pause of its own, the work that the call launched would be lost."""
+        self._at_end = action
 
     def end(self, has_returned: bool) -> None:
         try:
@@ -365,6 +370,9 @@ class Observer:
 
     @_outside_step_time
     def _end(self, has_returned: bool) -> None:
+        action, self._at_end = self._at_end, None
+        if action:
+            action()
         call = self._open.pop()
         self.timer.models.pop()
         outer = [each.phase for each in self._open if each.models is call.models]

@@ -154,7 +154,7 @@ class Watcher:
                 observer.amend(Call.as_training_step)
             if self._programs.is_tracing:
                 jax.block_until_ready(result)
-            observer.do(lambda: self._follow_result(result, function.may_donate))
+            observer.at_end(lambda: self._follow_result(result, function.may_donate))
             return result
 
         return observer.around(lambda: self._describe(function, args, kwargs), work)

@@ -64,6 +64,8 @@ class _Result:
 class WaitedResults(Device):
     """A runtime with no events of its own. A thread waits for a small result of each call, and notes the time."""
 
+    may_share_cores = True
+
     def __init__(self, wait: Callable[[Any], object]) -> None:
         self._wait = wait
         self._latest = _Result()

@@ -152,7 +152,7 @@ class Watcher:
             result = original(function, *args, **kwargs)
             if self._functions.tracing:
                 self._functions.wait()
-            observer.do(functools.partial(self._after_call, function, result, was_traced=count() > before))
+            observer.at_end(functools.partial(self._after_call, function, result, was_traced=count() > before))
             return result
 
         return observer.around(lambda: self._describe(function, args, kwargs), work)
