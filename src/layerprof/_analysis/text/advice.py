@@ -142,7 +142,7 @@ def at_line(advice: str, location: str | None) -> str:
 
 
 def near_line(advice: str, location: str | None) -> str:
-    return f"{advice} It is called at {location}." if location else advice
+    return f"{advice} The line to look at is {location}." if location else advice
 
 
 def with_trial(advice: str, command: str | None) -> str:

@@ -14,7 +14,7 @@ _ENGINE = "autograd::engine::evaluate_function: "
 _GRADIENT = rf"^{_ENGINE}|Backward\d*$|AccumulateGrad$"
 _FLAGS = {
     "is_frame": r"^(forward$|fallback_function$|Torch-Compiled Region|## Call Compiled|CompiledFunction|CompiledFxGraph"
-    r"|TorchDynamo|Pregraph |AOTDispatcher )|" + "|".join([STEP_MARK, *serving.MARKS]),
+    rf"|{_ENGINE}CompiledFunction|TorchDynamo|Pregraph |AOTDispatcher )|" + "|".join([STEP_MARK, *serving.MARKS]),
     "is_collective": r"^(c10d::|record_param_comms|[nxh]ccl:|gloo:)"
     r"|^(symm_mem|vllm|sglang|sgl_kernel|aiter|_C_custom_ar)::\w*(all_?reduce|all_gather|reduce_scatter|all_to_all)",
     "wraps_collective": r"^(vllm|sglang)::",
