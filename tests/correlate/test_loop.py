@@ -224,3 +224,9 @@ def test_code_that_our_tracing_of_lines_slows_is_no_rare_work(traced_ms, rare_ms
     listed.append(_with_rare_work(60, 200, is_profiled=True, traced_ns=traced_ms * 10**6))
     rare = loop.divide(listed, [], True, 0, on_device=False).table.filter(kind="rare")
     assert rare["total_ns"].to_list() == [each * 10**6 for each in rare_ms]
+
+
+def test_a_wait_that_only_an_emptied_queue_shows_is_no_part_of_the_loop():
+    listed = [_with_rare_work(number, 4 if number < 40 else 0, is_profiled=number == 30) for number in range(1, 200)]
+    whole = loop.divide(listed, [], True, 0, on_device=True)
+    assert whole.table["total_ns"].to_list() == [199 * STEP_NS] and set(whole.steady_outside_ns) == {0}

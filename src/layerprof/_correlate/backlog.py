@@ -13,14 +13,14 @@ from layerprof_probe.protocol.messages import PLAIN_PASSES, Pass, Pattern, Range
 from . import step_notes
 from .step_choice import StepChoice
 
-#: The whole loop is believed from this many unprofiled steps, and where it differs by this share of a step.
-FEWEST_STEPS, LEAST_SHARE = 20, 0.05
+#: The first steps stand unless they differ by this share of a step.
+LEAST_SHARE = 0.02
 
 
 def as_in_whole_loop(steps: Sequence[ScriptStep], choice: StepChoice, outside_ns: Sequence[int]) -> list[ScriptStep]:
-    """`outside_ns` has each unprofiled step's time outside models. A tracer can slow later steps, so none is added."""
+    """`outside_ns` has each steady step's time outside models. A tracer can slow later steps, so none is added."""
     counted = [step for step in steps if step.pass_ is Pass.LATENCY and step.number not in choice.excluded]
-    if len(outside_ns) < FEWEST_STEPS or not counted:
+    if not counted:
         return list(steps)
     usual = statistics.median if choice.variation.pattern is Pattern.SAME else statistics.fmean
     surplus_ns = usual(step.outside_ns for step in counted) - statistics.fmean(outside_ns)

@@ -2,8 +2,9 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ from layerprof_probe.protocol.variation import sizes_vary
 from .._model.schema import SCHEMAS, LoopKind
 
 TRAINING_STEPS, STEPS, STARTING_WORKERS = "training steps", "steps", "starting the data workers"
-IDLE_AFTER_SYNC = "device idle after a sync"
+IDLE_AFTER_SYNC, RARE_LOADING = "device idle after a sync", "rare work in loading data"
 #: A turn has rare work if it is over the usual one by this much, by this share, and by so many times the scatter.
 RARE_NS, RARE_RATIO, RARE_SCATTERS = 5_000_000, 0.5, 8
 #: Work that comes more often is part of the steps' mean. So is work that has less of the loop's time.
@@ -45,6 +46,8 @@ EDGE_SHARE = 0.1
 OTHER_WORK_RATIO = 4
 #: The host's usual work may take this many times as long in one turn.
 HOST_SCATTER = 1.5
+#: It takes so many steps with a steady queue to stand for the others.
+FEWEST_STEADY = 20
 #: The stretch is cut to whole cycles if it is further than this from them.
 CYCLE_TOLERANCE = 0.02
 _PLACES = {
@@ -88,8 +91,8 @@ class Loop:
     #: By its number, each step that nothing but the script's own work had a part in.
     plain_steps_ns: dict[int, float] = field(default_factory=dict)
     inputs_vary: bool = False
-    #: The time outside models of each of those that had no rare work.
-    outside_ns: list[int] = field(default_factory=list)
+    #: On a device, the time outside models of each step in which its queue was steady.
+    steady_outside_ns: list[int] = field(default_factory=list)
 
 
 def divide(
@@ -128,12 +131,44 @@ def divide(
         divided.pop()
     _keep_only_rare(divided)
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
+    # Workers get ahead while we profile, so with them the later steps wait too little.
+    steady = _steady_steps(divided, rare) if on_device and not workers else []
+    if steady:
+        _hold_steps_to_steady_ones([each for each in divided if _is_only_a_step(each.turn, rare)], steady)
     seen = Counter(row for each in divided for row in each.times_ns)
     table = _table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS, seen)
-    plain_ns = _plain_steps_ns(divided, workers)
-    plain = [turn for turn in turns if turn.number in plain_ns and turn.number not in rare]
-    outside_ns = [sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS) for turn in plain]
-    return Loop(table, rare, _core_wait_pct(stepped), plain_ns, usual.inputs_vary, outside_ns)
+    steady_ns = [_outside_ns(each.turn) for each in steady]
+    return Loop(table, rare, _core_wait_pct(stepped), _plain_steps_ns(divided, workers), usual.inputs_vary, steady_ns)
+
+
+def _outside_ns(turn: Turn) -> int:
+    return sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)
+
+
+def _steady_steps(divided: Sequence[_Divided], rare: Collection[int]) -> list[_Divided]:
+    """A device's queue is empty at the start and after our own work. It fills early in a run without any."""
+    runs = [list(run) for is_ours, run in groupby(divided, lambda each: _had_profiler(each.turn)) if not is_ours]
+    longest = max(runs, key=len, default=[])
+    steady = [each for each in longest[len(longest) // 3 :] if _is_only_a_step(each.turn, rare)]
+    return steady if len(steady) >= FEWEST_STEADY else []
+
+
+def _is_only_a_step(turn: Turn, rare: Collection[int]) -> bool:
+    return turn.has_step and turn.number not in rare and not _has_activity(turn)
+
+
+def _hold_steps_to_steady_ones(steps: Sequence[_Divided], steady: Sequence[_Divided]) -> None:
+    """What a full queue hides of the host's work is no cost of the loop's."""
+    numbers = {each.turn.number for each in steady}
+    others = [each for each in steps if each.turn.number not in numbers]
+    step_ns, outside_ns = (
+        statistics.fmean(each.step_ns for each in steady),
+        statistics.fmean(_outside_ns(each.turn) for each in steady),
+    )
+    shown_ns = [max(0, min(each.step_ns - step_ns, _outside_ns(each.turn) - outside_ns)) for each in others]
+    surplus_ns = min(sum(each.step_ns - step_ns for each in others), sum(shown_ns))
+    for each, time_ns in zip(others, shown_ns, strict=True) if surplus_ns > 0 else ():
+        each.step_ns -= surplus_ns * time_ns / sum(shown_ns)
 
 
 def _plain_steps_ns(divided: Sequence[_Divided], workers: int) -> dict[int, float]:
@@ -273,7 +308,7 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
 
 def _only_follows_sync(turn: Turn, usual: _Usual) -> bool:
     """The host waited for the device, which then waited for no more than the work that the host does in every step."""
-    outside_ns = sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)
+    outside_ns = _outside_ns(turn)
     has_waited = (turn.host_outside_ns or 0) - outside_ns > usual.host_outside_ns + usual.duration_ns
     return has_waited and outside_ns < HOST_SCATTER * usual.host_outside_ns
 

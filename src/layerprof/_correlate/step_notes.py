@@ -95,8 +95,8 @@ def cold_step_left_out(first_ns: float, usual_ns: float, steps: int) -> str:
 @note
 def first_steps_waited_more(surplus_us: float, steps: int) -> str:
     return (
-        f"In the first steps, the device waited {duration(surplus_us)} longer for data and your code than over all "
-        f"{steps:,} unprofiled ones. The step's figures leave that out."
+        f"In the first steps, the device waited {duration(surplus_us)} longer for data and your code than in "
+        f"{steps:,} later ones, when its queue had filled. The step's figures have the later wait."
     )
 
 

@@ -76,6 +76,32 @@ class Clock:
         return self._reached_ns[bisect_right(self._host_ns, host_ns)]
 
 
+class Queue:
+    """Follows a device's backlog from mark to mark, to tell what the loop would take without our own work."""
+
+    def __init__(self, may_share_cores: bool) -> None:
+        self._may_share_cores = may_share_cores
+        #: Since the device was last idle: our work that its backlog hid, and the most of that backlog.
+        self._hidden_ns = self._most_backlog_ns = 0
+
+    def between(self, before: Mark, mark: Mark, script_ns: int, only_loads: bool) -> int:
+        """`script_ns` is the host's time between them that was not ours."""
+        first, last = (max(each.host_ns, each.reached_ns) for each in (before, mark))
+        ours_ns, backlog_ns = mark.host_ns - before.host_ns - script_ns, first - before.host_ns
+        # Our own work costs only the idle time that it adds, once the backlog is gone.
+        beside_ns = 0 if self._may_share_cores else script_ns
+        added_ns = max(0, ours_ns + beside_ns - backlog_ns) - max(0, beside_ns - backlog_ns)
+        self._hidden_ns += ours_ns - added_ns
+        self._most_backlog_ns = max(self._most_backlog_ns, backlog_ns)
+        if last - mark.host_ns < IDLE_NS:
+            # Without us the host would be further ahead. Only a loader is known not to wait for the device, which
+            # would lose that lead. So would a queue that is full, and so it is taken to be small.
+            if only_loads and not self._may_share_cores:
+                added_ns += min(self._hidden_ns, self._most_backlog_ns // 4)
+            self._hidden_ns = self._most_backlog_ns = 0
+        return max(0, last - first - added_ns)
+
+
 def retimed(on_host: StepTimes, stretches: Sequence[Stretch], clock: Clock) -> StepTimes:
     ranges = on_host.ranges.items()
     times = StepTimes({key: replace(each, duration_ns=0, self_ns=0, host_ns=each.duration_ns) for key, each in ranges})

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from types import CodeType
 
 from .. import machine
-from ..protocol.messages import IN_CODE, OUTSIDE_MODELS, Cause, Share, Turn
+from ..protocol.messages import IN_CODE, IN_DATA, OUTSIDE_MODELS, Cause, Share, Turn
 from ..protocol.variation import sizes_vary
 from .activities import Activity
-from .device_time import Clock, Device, Mark, queued_mark, read_marks
+from .device_time import Clock, Device, Mark, Queue, queued_mark, read_marks
 from .sampler import Stack
 from .sightings import Glimpse, beyond_usual_code, sightings, with_device_idle
 from .step_timer import StepTimer
@@ -260,17 +260,12 @@ class LoopLog:
             return
         marks = [piece.mark for piece in pieces if piece.mark]
         read_marks(self._device, marks)
+        queue = Queue(self._device.may_share_cores)
         for before, mark, piece in zip(marks, marks[1:], pieces[1:]):
-            first, last = (max(each.host_ns, each.reached_ns) for each in (before, mark))
             script_ns = sum(piece.places.values())
-            ours_ns = mark.host_ns - before.host_ns - script_ns
-            if ours_ns > DRAINING_NS and isinstance(piece.owner, Turn):
+            if mark.host_ns - before.host_ns - script_ns > DRAINING_NS and isinstance(piece.owner, Turn):
                 piece.owner.is_profiled = True
-            # Our own work costs only the idle time that it adds, once the device's backlog is gone.
-            backlog_ns = first - before.host_ns
-            hidden_ns = 0 if self._device.may_share_cores else script_ns
-            added_ns = max(0, ours_ns + hidden_ns - backlog_ns) - max(0, hidden_ns - backlog_ns)
-            on_device_ns = max(0, last - first - added_ns)
+            on_device_ns = queue.between(before, mark, script_ns, only_loads=piece.places.keys() == {IN_DATA})
             for place, time_ns in piece.places.items():
                 piece.add(place, on_device_ns * time_ns // max(1, script_ns) - time_ns)
         self._pieces_read = len(self._pieces)

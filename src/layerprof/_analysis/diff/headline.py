@@ -75,7 +75,8 @@ def changes(comparison: Comparison) -> list[tuple[str, str, str]]:
     for part in comparison.script_parts:
         change = f"{part.b_us / part.a_us - 1:+.1%}" if part.a_us else "from nothing"
         each = ", for each step" if part.is_whole_loop else ""
-        found.append((part.label, f"{change}: {part.verdict}{each}", f"{duration(part.a_us)} → {duration(part.b_us)}"))
+        verdict = "slight beside a step" if part.verdict == "same" and part.a_us != part.b_us else part.verdict
+        found.append((part.label, f"{change}: {verdict}{each}", f"{duration(part.a_us)} → {duration(part.b_us)}"))
     for label, (name, written) in FIGURES.items():
         before, after = (figures[name] for figures in comparison.figures)
         if before is not None and after is not None:

@@ -34,6 +34,8 @@ _KEY = ["name", "kind", "location", "within"]
 WAITING_SHARE = 0.2
 #: A function is occasional if it was met in fewer than this share of the sampled steps.
 OCCASIONAL_SHARE = 0.75
+#: Samples are an estimate, and may come to this many times their range's timed whole before they are scaled to it.
+OVER_RANGE = 1.2
 _TIMES = ("duration", "self", "device", "host", "launched")
 
 
@@ -76,6 +78,7 @@ def range_times(recording: Recording) -> pl.DataFrame:
             )
         else:
             sampled = _held_to_timed_code(recording, sampled)
+        sampled = _held_to_their_ranges(sampled, timed)
         period = recording.manifest.variation and recording.manifest.variation.period
         if period and counted_steps(recording).filter(pl.col("pass") == Pass.FUNCTIONS).height % period:
             # Part of a period gives no mean, and the host's times have no timed whole to be held to.
@@ -87,6 +90,17 @@ def range_times(recording: Recording) -> pl.DataFrame:
         )
         timed = pl.concat([timed.filter(~is_rest | (pl.col("self_us") > 0)), sampled.with_columns(sampled=True)])
     return timed.sort(-pl.col("self_us"), -pl.col("duration_us"), "name", nulls_last=True)
+
+
+def _held_to_their_ranges(sampled: pl.DataFrame, timed: pl.DataFrame) -> pl.DataFrame:
+    """The few sampled steps may have met a loader's rare stall. No function takes longer than the range around it."""
+    around = timed.unique("name", keep="first").select(within="name", whole_us="duration_us", whole_host_us="host_us")
+    sampled = sampled.join(around, on="within", how="left", maintain_order="left")
+    longest_us, longest_host_us = (pl.col(name).max().over("within") for name in ("duration_us", "host_us"))
+    share = pl.when(longest_us > OVER_RANGE * pl.col("whole_us")).then(pl.col("whole_us") / longest_us).otherwise(1)
+    is_unlike = (longest_host_us > OVER_RANGE * pl.col("whole_host_us")).fill_null(False)
+    held = sampled.with_columns(pl.col("self_us", "duration_us") * share, host_us=pl.when(~is_unlike).then("host_us"))
+    return held.drop("whole_us", "whole_host_us")
 
 
 def _held_to_timed_code(recording: Recording, sampled: pl.DataFrame) -> pl.DataFrame:

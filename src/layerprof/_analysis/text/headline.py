@@ -281,6 +281,8 @@ def _of_part(recording: Recording, found: Summary, kind: FigureKind, time_us: fl
         figure = replace(figure, detail=f"{share}, with the device {state}")
     elif found.busy_us and kind is not FigureKind.DEVICE_IDLE and (devices := devices_in_a_rank(recording)) > 1:
         return replace(figure, detail=f"summed over {devices} devices")
+    if kind is FigureKind.DEVICE_IDLE and recording.manifest.is_script and any(_outside(found).values()):
+        return replace(figure, detail=f"{share}, besides its wait for data and your code")
     if kind is FigureKind.FRAMEWORK and not recording.manifest.is_live and share:
         return replace(figure, detail=f"{share}, with any code of yours outside ranges")
     if kind is FigureKind.USER_CODE:

@@ -91,9 +91,8 @@ def _of_loop(
 ) -> Recording:
     rare = whole.with_rare_work if whole else ()
     choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead, rare)
-    # Workers get ahead while we profile, so with them the later steps wait too little.
-    if whole and _is_on_device(result) and not result.workers:
-        result = replace(result, steps=backlog.as_in_whole_loop(result.steps, choice, whole.outside_ns))
+    if whole and whole.steady_outside_ns:
+        result = replace(result, steps=backlog.as_in_whole_loop(result.steps, choice, whole.steady_outside_ns))
     with collector_paused():
         parts = [_of_part(folder, part, result, choice.variation, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
