@@ -2,11 +2,9 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
-import numpy as np
 import polars as pl
 
 from layerprof_probe.protocol.messages import (
@@ -20,22 +18,17 @@ from layerprof_probe.protocol.messages import (
     Sighting,
     Turn,
 )
-from layerprof_probe.protocol.variation import sizes_vary
 
 from .._model.schema import SCHEMAS, LoopKind
+from . import backlog
+from .turns import Divided, Row, Usual, had_profiler, has_activity, time_outside_ns
 
 TRAINING_STEPS, STEPS, STARTING_WORKERS = "training steps", "steps", "starting the data workers"
 IDLE_AFTER_SYNC, RARE_LOADING = "device idle after a sync", "rare work in loading data"
-#: A turn has rare work if it is over the usual one by this much, by this share, and by so many times the scatter.
-RARE_NS, RARE_RATIO, RARE_SCATTERS = 5_000_000, 0.5, 8
 #: Work that comes more often is part of the steps' mean. So is work that has less of the loop's time.
 MOST_RARE_SHARE, LEAST_LOOP_SHARE = 1 / 7.5, 0.01
 #: A machine's own pauses are shorter than this, so only longer work is believed on one sighting.
 ONCE_NS = 60_000_000
-#: A profiler may slow a step's models this many times, and by this much.
-PROFILED_RATIO, PROFILED_NS = 10, 200_000_000
-#: Tracing each line may slow the user's own code this many times.
-TRACED_RATIO = 50
 #: An input that is this much larger than usual explains a slow model.
 LARGER_INPUT = 1.2
 #: Up to this many calls' time, what comes just before and after an activity is its own.
@@ -46,8 +39,6 @@ EDGE_SHARE = 0.1
 OTHER_WORK_RATIO = 4
 #: The host's usual work may take this many times as long in one turn.
 HOST_SCATTER = 1.5
-#: It takes so many steps with a steady queue to stand for the others.
-FEWEST_STEADY = 20
 #: The stretch is cut to whole cycles if it is further than this from them.
 CYCLE_TOLERANCE = 0.02
 _PLACES = {
@@ -57,29 +48,6 @@ _PLACES = {
     "backward": "the backward pass",
     "optimizer": "the optimizer",
 }
-
-
-@dataclass(frozen=True)
-class _Row:
-    name: str
-    kind: LoopKind
-    function: str | None = field(default=None, compare=False)
-    location: str | None = field(default=None, compare=False)
-
-
-@dataclass
-class _Divided:
-    """One turn. Its step has whatever no other row has."""
-
-    turn: Turn
-    step_ns: float
-    times_ns: dict[_Row, float] = field(default_factory=lambda: defaultdict(float))
-    calls: Counter[_Row] = field(default_factory=Counter)
-
-    def move(self, row: _Row, time_ns: float) -> None:
-        self.step_ns -= time_ns
-        self.times_ns[row] += time_ns
-        self.calls[row] = self.calls[row] or 1
 
 
 @dataclass(frozen=True)
@@ -110,20 +78,20 @@ def divide(
     stepped = [turn for turn in turns if turn.has_step]
     if not stepped:
         return Loop(pl.DataFrame(schema=SCHEMAS["loop"]), set(), None)
-    usual = _Usual(stepped, workers > 0)
+    usual = Usual(stepped, workers > 0)
     if on_device:
         # A profiler leaves the device's queue empty for the next turn too.
         profiled = {turn.number for turn in turns if turn.is_profiled}
         turns = [replace(turn, is_profiled=turn.is_profiled or turn.number - 1 in profiled) for turn in turns]
-    divided = [_Divided(turn, usual.unprofiled_ns(turn)) for turn in turns]
+    divided = [Divided(turn, usual.unprofiled_ns(turn)) for turn in turns]
     _add_activities(divided, activities, on_device)
     for each in divided:
         if each.turn.has_step:
             _divide_excess(each, usual)
     if on_device or in_background:
-        _take_out_our_idle_time(divided)
+        backlog.take_out_our_idle_time(divided)
     if on_device:
-        _hold_activities_to_steady_turns(divided)
+        backlog.hold_activities_to_steady_turns(divided)
     else:
         _name_the_unnamed(divided)
     _add_last_rare_work(divided)
@@ -132,114 +100,29 @@ def divide(
     _keep_only_rare(divided)
     rare = {each.turn.number for each in divided if any(row.kind is LoopKind.RARE for row in each.times_ns)}
     # Workers get ahead while we profile, so with them the later steps wait too little.
-    steady = _steady_steps(divided, rare) if on_device and not workers else []
+    steady = backlog.steady_steps(divided, rare) if on_device and not workers else []
     if steady:
-        _hold_steps_to_steady_ones([each for each in divided if _is_only_a_step(each.turn, rare)], steady)
+        backlog.hold_steps_to_steady_ones(divided, rare, steady)
     seen = Counter(row for each in divided for row in each.times_ns)
     table = _table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS, seen)
-    steady_ns = [_outside_ns(each.turn) for each in steady]
+    steady_ns = [time_outside_ns(each.turn) for each in steady]
     return Loop(table, rare, _core_wait_pct(stepped), _plain_steps_ns(divided, workers), usual.inputs_vary, steady_ns)
 
 
-def _outside_ns(turn: Turn) -> int:
-    return sum(turn.places.get(place, 0) for place in OUTSIDE_MODELS)
-
-
-def _steady_steps(divided: Sequence[_Divided], rare: Collection[int]) -> list[_Divided]:
-    """A device's queue is empty at the start and after our own work. It fills early in a run without any."""
-    runs = [list(run) for is_ours, run in groupby(divided, lambda each: _had_profiler(each.turn)) if not is_ours]
-    longest = max(runs, key=len, default=[])
-    steady = [each for each in longest[len(longest) // 3 :] if _is_only_a_step(each.turn, rare)]
-    return steady if len(steady) >= FEWEST_STEADY else []
-
-
-def _is_only_a_step(turn: Turn, rare: Collection[int]) -> bool:
-    return turn.has_step and turn.number not in rare and not _has_activity(turn)
-
-
-def _hold_steps_to_steady_ones(steps: Sequence[_Divided], steady: Sequence[_Divided]) -> None:
-    """What a full queue hides of the host's work is no cost of the loop's."""
-    numbers = {each.turn.number for each in steady}
-    others = [each for each in steps if each.turn.number not in numbers]
-    step_ns, outside_ns = (
-        statistics.fmean(each.step_ns for each in steady),
-        statistics.fmean(_outside_ns(each.turn) for each in steady),
-    )
-    shown_ns = [max(0, min(each.step_ns - step_ns, _outside_ns(each.turn) - outside_ns)) for each in others]
-    surplus_ns = min(sum(each.step_ns - step_ns for each in others), sum(shown_ns))
-    for each, time_ns in zip(others, shown_ns, strict=True) if surplus_ns > 0 else ():
-        each.step_ns -= surplus_ns * time_ns / sum(shown_ns)
-
-
-def _plain_steps_ns(divided: Sequence[_Divided], workers: int) -> dict[int, float]:
+def _plain_steps_ns(divided: Sequence[Divided], workers: int) -> dict[int, float]:
     """Workers get ahead under a profiler, so the steps just after it are not plain."""
     found, plain_from = {}, 0
     for each in divided:
         turn = each.turn
-        if _had_profiler(turn):
+        if had_profiler(turn):
             plain_from = turn.number + 1 + 2 * workers
-        elif turn.has_step and turn.number >= plain_from and not _has_activity(turn):
+        elif turn.has_step and turn.number >= plain_from and not has_activity(turn):
             inner_ns = sum(time for row, time in each.times_ns.items() if row.kind is LoopKind.INNER_CALLS)
             found[turn.number] = each.step_ns + inner_ns
     return found
 
 
-def _had_profiler(turn: Turn) -> bool:
-    return turn.is_profiled or any(share.profiled_calls for share in turn.shares.values())
-
-
-def _has_activity(turn: Turn) -> bool:
-    return any(share.is_apart for share in turn.shares.values())
-
-
-class _Usual:
-    def __init__(self, turns: Sequence[Turn], has_workers: bool) -> None:
-        alone = [turn for turn in turns if not _has_activity(turn)] or turns
-        plain = [turn for turn in alone if not turn.is_profiled] or alone
-        self.has_workers = has_workers
-        self.duration_ns = statistics.median(turn.duration_ns for turn in plain)
-        self.input_size = statistics.median(turn.input_size for turn in plain)
-        self.host_outside_ns = statistics.median(turn.host_outside_ns or 0 for turn in plain)
-        names = {place for turn in turns for place in turn.places}
-        self.places = {name: statistics.median(turn.places.get(name, 0) for turn in plain) for name in names}
-        scatter_ns = statistics.median(abs(turn.duration_ns - self.duration_ns) for turn in plain)
-        self.rare_from_ns = max(RARE_NS, RARE_RATIO * self.duration_ns, RARE_SCATTERS * scatter_ns)
-        self.inputs_vary = sizes_vary(Counter(turn.input_size for turn in alone))
-        by_size: dict[int, list[int]] = defaultdict(list)
-        for turn in plain:
-            by_size[turn.input_size].append(turn.duration_ns)
-        self._sizes = np.array(sorted(by_size))
-        self._durations_ns = np.array([statistics.median(by_size[size]) for size in sorted(by_size)])
-
-    def of_size_ns(self, turn: Turn) -> float:
-        """What unprofiled turns with as much input took."""
-        if not self.inputs_vary:
-            return self.duration_ns
-        return float(np.interp(turn.input_size, self._sizes, self._durations_ns))
-
-    def unprofiled_ns(self, turn: Turn) -> float:
-        """A profiled turn counts as a usual one of its size, unless it took far longer than a profiler explains."""
-        if not turn.is_profiled or not turn.has_step:
-            return turn.duration_ns
-        excess = self.excess_by_place(turn)
-        in_models_ns = sum(time for place, time in excess.items() if place not in OUTSIDE_MODELS)
-        if in_models_ns > PROFILED_RATIO * self.of_size_ns(turn) + PROFILED_NS:
-            return turn.duration_ns
-        outside_ns = sum(excess.values()) - in_models_ns
-        if turn.traced_ns < TRACED_RATIO * sum(self.places.get(place, 0) for place in OUTSIDE_MODELS):
-            outside_ns = max(0, outside_ns - turn.traced_ns)
-        if turn.host_outside_ns is not None and not turn.shares:
-            # The host's usual work shows when the device's queue is empty, and is hidden otherwise.
-            on_host_ns = min(outside_ns, turn.host_outside_ns - self.host_outside_ns)
-            outside_ns = max(on_host_ns, outside_ns - self.host_outside_ns)
-        is_slowed_only = outside_ns < self.rare_from_ns + in_models_ns and not turn.shares
-        return self.of_size_ns(turn) + (0 if is_slowed_only else outside_ns)
-
-    def excess_by_place(self, turn: Turn) -> dict[str, float]:
-        return {place: max(0, time - self.places[place]) for place, time in turn.places.items()}
-
-
-def _add_activities(divided: Sequence[_Divided], activities: Sequence[Activity], on_device: bool) -> None:
+def _add_activities(divided: Sequence[Divided], activities: Sequence[Activity], on_device: bool) -> None:
     shares: dict[str, list[Share]] = defaultdict(list)
     for each in divided:
         for number, share in each.turn.shares.items():
@@ -248,7 +131,7 @@ def _add_activities(divided: Sequence[_Divided], activities: Sequence[Activity],
         for number, share in each.turn.shares.items():
             activity = activities[number]
             is_apart = any(other.is_apart for other in shares[activity.name])
-            row = _Row(activity.name, LoopKind.CALLS if is_apart else LoopKind.INNER_CALLS, None, activity.location)
+            row = Row(activity.name, LoopKind.CALLS if is_apart else LoopKind.INNER_CALLS, None, activity.location)
             slowed_ns = _slowed_by_ns(share, shares[activity.name])
             # A device may finish a profiled call while we wait for it, in time that is not counted.
             each.times_ns[row] += share.duration_ns - (slowed_ns if on_device else max(0, slowed_ns))
@@ -262,17 +145,17 @@ def _slowed_by_ns(share: Share, alike: Sequence[Share]) -> float:
     return share.profiled_ns - share.profiled_calls * sum(each.plain_ns for each in alike) / plain_calls
 
 
-def _divide_excess(divided: _Divided, usual: _Usual) -> None:
+def _divide_excess(divided: Divided, usual: Usual) -> None:
     turn = divided.turn
     usual_ns = usual.of_size_ns(turn) if turn.is_profiled else usual.duration_ns
     excess_ns, no_core_ns = divided.step_ns - usual_ns, turn.causes.get(Cause.NO_CORE, 0)
     places = usual.excess_by_place(turn)
     for cause in (Cause.COMPILING, Cause.GARBAGE):
         if (time_ns := min(excess_ns - no_core_ns, turn.causes.get(cause, 0))) > usual.rare_from_ns:
-            divided.move(_Row(cause.value, LoopKind.RARE), time_ns)
+            divided.move(Row(cause.value, LoopKind.RARE), time_ns)
             # Tracing and loading the result take longer than the compiler reports.
             if cause is Cause.COMPILING:
-                divided.move(_Row(cause.value, LoopKind.RARE), excess_ns - time_ns)
+                divided.move(Row(cause.value, LoopKind.RARE), excess_ns - time_ns)
                 return
             excess_ns -= time_ns
     if excess_ns <= no_core_ns:
@@ -294,7 +177,7 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
     if not activity and _only_follows_sync(turn, usual):
         idle_ns = sum(places.pop(place, 0) for place in (IN_CODE, IN_DATA))
         if idle_ns > rare_from_ns:
-            divided.move(_Row(IDLE_AFTER_SYNC, LoopKind.RARE), idle_ns)
+            divided.move(Row(IDLE_AFTER_SYNC, LoopKind.RARE), idle_ns)
     for place, time_ns in places.items():
         sightings: list[Sighting | None] = [each for each in turn.sightings if each.place == place]
         for sighting in sightings or [None]:
@@ -306,9 +189,9 @@ def _divide_excess(divided: _Divided, usual: _Usual) -> None:
                 divided.move(_rare_row(place, sighting), own_ns)
 
 
-def _only_follows_sync(turn: Turn, usual: _Usual) -> bool:
+def _only_follows_sync(turn: Turn, usual: Usual) -> bool:
     """The host waited for the device, which then waited for no more than the work that the host does in every step."""
-    outside_ns = _outside_ns(turn)
+    outside_ns = time_outside_ns(turn)
     has_waited = (turn.host_outside_ns or 0) - outside_ns > usual.host_outside_ns + usual.duration_ns
     return has_waited and outside_ns < HOST_SCATTER * usual.host_outside_ns
 
@@ -320,7 +203,7 @@ def _activitys_edges(turn: Turn, excess_ns: dict[str, float]) -> dict[str, float
     return {place: min(time_ns, excess_ns[place]) for place, time_ns in edges.items() if place in excess_ns}
 
 
-def _is_activitys(place: str, sighting: Sighting | None, time_ns: float, divided: _Divided, activity: _Row) -> bool:
+def _is_activitys(place: str, sighting: Sighting | None, time_ns: float, divided: Divided, activity: Row) -> bool:
     """Such as its calls before it was recognised, or adding up its results."""
     if place == "forward":
         return True
@@ -330,27 +213,27 @@ def _is_activitys(place: str, sighting: Sighting | None, time_ns: float, divided
     return place == IN_CODE and time_ns < edge_ns
 
 
-def _is_usual_kind_of_excess(place: str, turn: Turn, usual: _Usual) -> bool:
+def _is_usual_kind_of_excess(place: str, turn: Turn, usual: Usual) -> bool:
     """Workers deliver in bursts, and a model takes longer on more input."""
     if place == IN_DATA:
         return usual.has_workers
     return place in ("forward", "backward") and turn.input_size > LARGER_INPUT * usual.input_size
 
 
-def _rare_row(place: str, sighting: Sighting | None) -> _Row:
+def _rare_row(place: str, sighting: Sighting | None) -> Row:
     if place == IN_LOADER_START:
-        return _Row(STARTING_WORKERS, LoopKind.RARE)
+        return Row(STARTING_WORKERS, LoopKind.RARE)
     function, location = (sighting.function, sighting.location) if sighting else (None, None)
     where = function if function and place == IN_CODE else _PLACES.get(place, place)
-    return _Row(f"rare work in {where}", LoopKind.RARE, function, location)
+    return Row(f"rare work in {where}", LoopKind.RARE, function, location)
 
 
-def _name_the_unnamed(divided: Sequence[_Divided]) -> None:
+def _name_the_unnamed(divided: Sequence[Divided]) -> None:
     """Samples may miss work in the user's code, which is then taken for work of the same length that they found.
 
     Not so beside a device, where the host may only have waited in the function that they found.
     """
-    unnamed = _Row(f"rare work in {_PLACES[IN_CODE]}", LoopKind.RARE)
+    unnamed = Row(f"rare work in {_PLACES[IN_CODE]}", LoopKind.RARE)
     found = {row: time for each in divided for row, time in each.times_ns.items() if str(row.function) in row.name}
     for each in divided:
         time_ns = each.times_ns.get(unnamed, 0)
@@ -359,7 +242,7 @@ def _name_the_unnamed(divided: Sequence[_Divided]) -> None:
             each.calls[alike[0]] = each.calls.pop(unnamed)
 
 
-def _add_last_rare_work(divided: Sequence[_Divided]) -> None:
+def _add_last_rare_work(divided: Sequence[Divided]) -> None:
     """Of what follows the last step, only work that the loop has done before is the loop's."""
     *earlier, last = divided
     if last.turn.has_step:
@@ -371,56 +254,15 @@ def _add_last_rare_work(divided: Sequence[_Divided]) -> None:
             last.times_ns[row], last.calls[row] = statistics.median(before_ns), 1
 
 
-def _take_out_our_idle_time(divided: Sequence[_Divided]) -> None:
-    """A profiler empties a device's queue, so that the host's next long work is no longer hidden behind it.
-
-    And tf.data's wait at the end of an epoch can grow by as long as we held that epoch up. So a function costs no more
-    than it usually did at times with no work of ours before them.
-    """
-    steady_ns: dict[str, list[float]] = defaultdict(list)
-    disturbed: list[tuple[str, _Divided]] = []
-    last_profiled, last_seen = -1, dict[str, int]()
-    for place, each in enumerate(divided):
-        turn = each.turn
-        if _had_profiler(turn) or turn.was_held:
-            last_profiled = place
-        for function in {sighting.function for sighting in turn.sightings if sighting.place in OUTSIDE_MODELS}:
-            if last_profiled >= last_seen.get(function, 0):
-                disturbed.append((function, each))
-            else:
-                steady_ns[function].append(sum(time for row, time in each.times_ns.items() if row.function == function))
-            last_seen[function] = place + 1
-    for function, each in disturbed:
-        for row in [row for row in each.times_ns if row.function == function and function in steady_ns]:
-            each.times_ns[row] = min(each.times_ns[row], statistics.median_high(steady_ns[function]))
-
-
-def _hold_activities_to_steady_turns(divided: Sequence[_Divided]) -> None:
-    """Likewise for the host's work in a validation, which a long queue of training steps may hide."""
-    for row in {row for each in divided for row in each.times_ns if row.kind is LoopKind.CALLS}:
-        steady_ns, disturbed, was_profiled = [], [], False
-        for each in divided:
-            was_profiled |= each.turn.is_profiled
-            if row not in each.times_ns or not each.calls[row]:
-                continue
-            if was_profiled or any(share.profiled_calls for share in each.turn.shares.values()):
-                disturbed.append(each)
-            else:
-                steady_ns.append(each.times_ns[row] / each.calls[row])
-            was_profiled = False
-        for each in disturbed if steady_ns else ():
-            each.times_ns[row] = min(each.times_ns[row], max(steady_ns) * each.calls[row])
-
-
-def _keep_only_rare(divided: Sequence[_Divided]) -> None:
+def _keep_only_rare(divided: Sequence[Divided]) -> None:
     whole_ns = sum(each.step_ns + sum(each.times_ns.values()) for each in divided)
-    turns: dict[_Row, list[_Divided]] = defaultdict(list)
+    turns: dict[Row, list[Divided]] = defaultdict(list)
     for each in divided:
         for row in each.times_ns:
             turns[row].append(each)
     rare = [row for row in turns if row.kind is LoopKind.RARE]
     # A turn with another activity is not counted as a step, so its work cannot be left to the steps' mean.
-    in_steps = {row: {id(each) for each in turns[row] if not _has_activity(each.turn)} for row in rare}
+    in_steps = {row: {id(each) for each in turns[row] if not has_activity(each.turn)} for row in rare}
     # Frequent work may go by several names, since samples find it in several places.
     is_common = len(set().union(*in_steps.values())) > max(2, 3 * MOST_RARE_SHARE * len(divided))
     common_ns = statistics.median(each.times_ns[row] for row in rare for each in turns[row]) if is_common else 0
@@ -435,9 +277,9 @@ def _keep_only_rare(divided: Sequence[_Divided]) -> None:
                 del each.calls[row]
 
 
-def _whole_cycles(divided: Sequence[_Divided]) -> Sequence[_Divided]:
+def _whole_cycles(divided: Sequence[Divided]) -> Sequence[Divided]:
     """A stretch that begins and ends anywhere in a cycle gives the largest activity too much or too little."""
-    totals: Counter[_Row] = Counter()
+    totals: Counter[Row] = Counter()
     for each in divided:
         totals.update(each.times_ns)
     places = {row: [place for place, each in enumerate(divided) if row in each.times_ns] for row in totals}
@@ -449,7 +291,7 @@ def _whole_cycles(divided: Sequence[_Divided]) -> Sequence[_Divided]:
     cut = divided[first + 1 : last + 1]
     # An activity that comes after the last step has no turn of its own, and the first one's step makes up for that.
     if not cut[-1].turn.has_step:
-        cut = [_Divided(divided[first].turn, divided[first].step_ns), *cut]
+        cut = [Divided(divided[first].turn, divided[first].step_ns), *cut]
     counts = Counter(row for each in cut for row in each.times_ns)
     # What opens a cycle falls in the same turn as what closes the one before, so the last turn lacks it.
     for row in cyclic[1:] if not divided[last].turn.has_step else ():
@@ -463,16 +305,16 @@ def _period(places: Sequence[int]) -> float:
     return (places[-1] - places[0]) / (len(places) - 1)
 
 
-def _is_cyclic(row: _Row, places: Sequence[int], turns: int) -> bool:
+def _is_cyclic(row: Row, places: Sequence[int], turns: int) -> bool:
     """Work that stops for good, as a warm-up does, is not."""
     if len(places) < 2 or row.name == Cause.COMPILING:
         return False
     return max(places[0], turns - 1 - places[-1]) <= 1.5 * _period(places)
 
 
-def _table(divided: Sequence[_Divided], steps_name: str, seen: Counter[_Row]) -> pl.DataFrame:
-    steps = _Row(steps_name, LoopKind.STEPS)
-    times_ns: dict[_Row, float] = {steps: sum(each.step_ns for each in divided)}
+def _table(divided: Sequence[Divided], steps_name: str, seen: Counter[Row]) -> pl.DataFrame:
+    steps = Row(steps_name, LoopKind.STEPS)
+    times_ns: dict[Row, float] = {steps: sum(each.step_ns for each in divided)}
     calls = Counter({steps: sum(each.turn.has_step for each in divided)})
     for each in divided:
         calls.update(each.calls)

@@ -36,6 +36,8 @@ class Situation:
     usage: Usage = field(default_factory=Usage)
     loading: Loading | None = None
     slow_function: str | None = None
+    #: For rare work: its function, and the code of its line.
+    rare_work: tuple[str, str] = ("", "")
 
     @property
     def is_quantised(self) -> bool:

@@ -69,7 +69,8 @@ def _scaled(
 
 def _add_whole(diagnosis: Diagnosis, row: dict[str, Any], cost_us: float) -> None:
     kind = FindingKind.OTHER_CALLS if row["kind"] == LoopKind.CALLS else FindingKind.RARE_WORK
-    situation = diagnosis.situation
+    code = dict(diagnosis.recording["lines"].rows()).get(row["location"], "")
+    situation = replace(diagnosis.situation, rare_work=(row["function"] or "", code))
     if row["name"] == Cause.COMPILING:
         kind = FindingKind.RECOMPILES
     elif row["name"] == IDLE_AFTER_SYNC:

@@ -22,6 +22,12 @@ REMEDIES = {
 
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
+    function, code = situation.rare_work
+    if finding is FindingKind.RARE_WORK and ("EpochIterator" in function or ".fit(" in code):
+        return Advice(
+            "This is Keras's own work between epochs, such as closing and opening iterators. Use fewer and longer "
+            "epochs, or validate less often with validation_freq."
+        )
     is_about_precision = finding in (
         FindingKind.WHERE_THE_TIME_IS,
         FindingKind.FLOAT32_PRODUCTS,
