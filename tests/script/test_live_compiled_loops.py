@@ -138,3 +138,25 @@ def test_a_jitted_step_that_donates_has_its_layers_its_code_and_its_validation(c
     assert profile.table("ranges").filter(name="load")["host_us"].item() > 10_000
     assert profile.table("loop").filter(kind="calls")["name"].item() == "calls of loss in validate"
     assert not profile.table("layers")["name"].str.contains("layerprof").any()
+
+
+WAITS_IN_EACH_STEP = """
+import os, time
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import jax, jax.numpy as jnp
+step = jax.jit(lambda w: jax.value_and_grad(lambda w: jnp.tanh(w @ w).mean())(w))
+def prepare():
+    end = time.perf_counter() + 0.003
+    while time.perf_counter() < end:
+        pass
+weights = jnp.ones((400, 400))
+for _ in range(70):
+    prepare()
+    loss, weights = step(weights)
+    float(loss)
+"""
+
+
+def test_code_that_follows_a_wait_for_jax_is_not_hidden_on_one_core(cli):
+    assert recorded(cli, WAITS_IN_EACH_STEP).table("summary")["code_us"].item() > 0.95 * 3000

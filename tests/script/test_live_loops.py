@@ -93,6 +93,18 @@ def test_generations_between_training_steps_are_whole_calls_from_the_first():
     assert recording.profile.table("loop").filter(kind="calls")["calls"].item() in (2, 3)
 
 
+def test_one_late_run_of_many_calls_makes_no_inner_loop():
+    policy = mlp()
+    optimizer = torch.optim.SGD(policy.parameters(), lr=0.01)
+    with layerprof.record() as recording:
+        for step in range(30):
+            with torch.no_grad():
+                [policy(X) for _ in range(9 if step == 15 else 4)]
+            policy(X).sum().backward()
+            optimizer.step()
+    assert "inner calls" not in recording.profile.table("loop")["kind"]
+
+
 @pytest.mark.parametrize("has_module", [False, True])
 def test_a_forward_pass_that_cannot_be_seen_gets_a_warning(has_module):
     layer = nn.Linear(8, 8)

@@ -148,6 +148,32 @@ def test_a_leak_that_begins_late_is_found_by_a_look_at_the_scripts_end(cli):
     assert layerprof.load(cli.folder / "p.lprof").table("growth")["holder"].to_list() == ["bank"]
 
 
+KEEPS_EPOCHS = """\
+import copy
+import torch
+
+def main():
+    model, snapshots, history = torch.nn.Linear(256, 256), [], []
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for epoch in range(3):
+        for step in range(40):
+            model(torch.ones(32, 256)).sum().backward()
+            optimizer.step()
+        snapshots.append(copy.deepcopy(model.state_dict()))
+        if epoch:
+            history.append(model(torch.ones(1024, 256)).sum())
+
+main()
+"""
+
+
+def test_a_leak_in_each_of_few_epochs_is_found_and_one_seen_once_is_named(cli):
+    (cli.folder / "epochs.py").write_text(KEEPS_EPOCHS)
+    said = " ".join(cli("record", "--no-report", "-o", "p.lprof", "epochs.py").stderr.split())
+    assert layerprof.load(cli.folder / "p.lprof").table("growth")["holder"].to_list() == ["snapshots"]
+    assert "not counted: history, which gains" in said
+
+
 KEEPS_TOTALS = """\
 import sys
 import torch

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from layerprof_probe.protocol.messages import Stage, Status
+from layerprof_probe.protocol.messages import FAILURE, Stage, Status
 
 from .._model.errors import InputError
 from .._render.cells import printable
@@ -52,7 +52,8 @@ class Keeper:
                     recording = with_peaks(recording, progress)
             path = self._save(recording)
         except InputError as error:
-            output.error(f"No profile was saved. {error.message}", error.failure.details)
+            ending = f"The script {process.how_it_ended(status)}. " * (status > 0 and (self._folder / FAILURE).exists())
+            output.error(f"No profile was saved. {ending}{error.message}", error.failure.details)
             return
         self._tell(recording, path)
         if status:

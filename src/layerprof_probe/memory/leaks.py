@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..protocol.memory import Doubt, Filling, Growth, Keeper
+from ..protocol.memory import NODE_BYTES, Doubt, Filling, Growth, Keeper
 from .census import Holder
 from .look import Look
 
@@ -37,11 +37,13 @@ def filling(looks: Sequence[Look]) -> list[Filling]:
     before, after = (sum(each.bytes for each in look.holders.values() if not each.is_in_parent) for look in looks[-2:])
     for name, holder in holders.items():
         sizes, objects = _series(looks, name, "bytes"), _series(looks, name, "objects")
+        graphs = [look.graphs.get(name) for look in looks[-2:]]
+        in_graphs = [each.bytes + NODE_BYTES * each.nodes if each else 0 for each in graphs]
         is_gaining = objects == sorted(objects) and objects[-2] < objects[-1] and holder.keeps_earlier
         # What two names reach goes to the other when the first is gone.
-        is_gaining &= sizes[-2] > 0 or 2 * (after - before) > sizes[-1]
+        is_gaining &= sizes[-2] > 0 or (in_graphs[1] > 0 and objects[-1] > 1) or 2 * (after - before) > sizes[-1]
         if is_gaining and (holder.is_bounded or not _leak_rate(looks, name)):
-            rates[name] = (sizes[-1] - sizes[-2]) / steps
+            rates[name] = (sizes[-1] - sizes[-2] + in_graphs[1] - in_graphs[0]) / steps
             doubts[name] = (
                 Doubt.LIMIT if holder.is_bounded else Doubt.SLOWING if objects[-3] < objects[-2] else Doubt.LATE
             )
@@ -114,11 +116,10 @@ def _of_containers(looks: Sequence[Look]) -> Iterator[Growth]:
 def _to_name(holders: Mapping[str, Holder], rates: Mapping[str, float]) -> Iterator[Holder]:
     """Of those that grow, the innermost that have most of the growth."""
     children: dict[str | None, list[Holder]] = {}
-    for holder in holders.values():
-        if rates.get(holder.name, 0) >= LEAST_BYTES:
-            children.setdefault(holder.parent.name if holder.parent and holder.is_in_parent else None, []).append(
-                holder
-            )
+    names = {name for name, rate in rates.items() if rate >= LEAST_BYTES}
+    for holder in (each for each in holders.values() if each.name in names):
+        parent = holder.parent.name if holder.parent and holder.is_in_parent else None
+        children.setdefault(parent if parent in names else None, []).append(holder)
     waiting = list(children.get(None, ()))
     while waiting:
         holder = waiting.pop()
@@ -140,7 +141,7 @@ def _keeper(looks: Sequence[Look], holder: Holder) -> Keeper | None:
     firsts = [each.first for each in versions if each and each.first]
     inputs_grow = looks[-3].input_size < looks[-2].input_size < looks[-1].input_size
     objects = _series(looks, holder.name, "objects")
-    if _rate(looks, objects):
+    if _latest_rate(looks, objects):
         # One whose items are replaced, as by hooks that pile up, leaks only if it gains as many in every step.
         is_steady = len(looks) > 3 and not inputs_grow and _rises_evenly(looks[-4:], objects[-4:])
         if not is_steady and not all(each and each.keeps_earlier for each in versions[1:]):

@@ -127,7 +127,7 @@ class Watch:
             for each in found
         ]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
-        return Memory(self._variables(is_on_device), found, steps, filling=self._filling(found))
+        return Memory(self._variables(is_on_device), found, steps, filling=self._filling(found), steps=self._step)
 
     def _filling(self, found: list[Growth]) -> list[Filling]:
         """By each holder's latest figure."""

@@ -148,6 +148,8 @@ class Memory:
     levels: Levels | None = None
     filling: list[Filling] = field(default_factory=list)
     piled: list[Piled] = field(default_factory=list)
+    #: All that the loop made while it was recorded.
+    steps: int | None = None
 
     @property
     def is_whole(self) -> bool:

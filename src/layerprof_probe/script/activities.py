@@ -18,6 +18,8 @@ RECENT_TURNS = 2
 STREAK = 3
 #: Calls that come this often in a turn are a loop of their own, even if every step has them.
 INNER_LOOP = 8
+#: That must show within so many turns, since their row would lack the calls that came before.
+FIRST_TURNS = 4
 MOST_KEYS = 1000
 _TELLING_NAME = re.compile(r"val|^test|sampl|collect|rollout|predict")
 _PLUMBING = {"forward", "generate", *(name for spec in specs() for name in spec.wrapper_functions)}
@@ -49,6 +51,7 @@ class Activities:
         self._by_line: dict[Hashable, Activity] = {}
         #: For each signal, the latest turn that had it.
         self._seen: dict[Hashable, int] = {}
+        self._first_seen: dict[Hashable, int] = {}
         #: In this turn: the calls since the last backward pass, and the activities in the order of their calls.
         self._streaks: Counter[Hashable] = Counter()
         self._keys: set[Hashable] = set()
@@ -81,15 +84,18 @@ class Activities:
             self._note_training(call)
             return None
         self.is_apart = False
-        if self._training_site and (self._streaks[key] >= INNER_LOOP or key in self._by_key):
+        is_early = self._turn - self._first_seen.setdefault(key, self._turn) < FIRST_TURNS
+        is_loop = is_early and self._streaks[key] >= INNER_LOOP
+        if self._training_site and (is_loop or key in self._by_key):
             activity = self._activity(call)
-            activity.is_inner_loop |= self._streaks[key] >= INNER_LOOP
+            activity.is_inner_loop |= is_loop
             return activity if activity.is_inner_loop else None
         return None
 
     def end_turn(self) -> None:
         if len(self._seen) > MOST_KEYS:
             self._seen.clear()
+            self._first_seen.clear()
             self._by_key.clear()
         self._seen.update(dict.fromkeys(self._keys, self._turn))
         self._turn += 1

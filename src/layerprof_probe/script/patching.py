@@ -26,7 +26,9 @@ class Unpickled:
 def patched(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Iterator[None]:
     """If something else has patched it meanwhile, ours stays beneath that, and must then only pass calls on."""
     was_own, original = name in vars(owner), inspect.getattr_static(owner, name)
-    wrapper = functools.wraps(original)(wrap(original))
+    # A native method may have None for its name.
+    copied = [each for each in functools.WRAPPER_ASSIGNMENTS if getattr(original, each, None) is not None]
+    wrapper = functools.wraps(original, copied)(wrap(original))
     # `inspect.getfullargspec`, which a framework may call on its own classes, does not look through a wrapper.
     with suppress(TypeError, ValueError):
         wrapper.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ from layerprof_probe.protocol.memory import Doubt, Growth, Held, HolderKind, Kee
 from layerprof_probe.protocol.notes import note
 
 MOST_GROWING = 3
+MOSTLY_WATCHED = 0.8
 #: The forecast goes by the process's own growth where that is this many times the holders'.
 FASTER_PROCESS = 1.5
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's step"}
@@ -99,11 +100,16 @@ def faster_process(growth: Sequence[Growth]) -> float | None:
 def verdict(memory: Memory) -> str:
     if memory.growth:
         return f"{size(sum(each.whole_bytes_per_step for each in memory.growth))} a step"
-    return "only for a while" if memory.piled else "no leak found" if memory.filling else "none found"
+    return "none between steps" if memory.piled else "no leak found" if memory.filling else "none found"
 
 
 def what_was_watched(memory: Memory) -> str:
-    parts = [f"in {plural(memory.watched_steps or 0, 'step')}"]
+    watched, steps = memory.watched_steps or 0, memory.steps or 0
+    parts = [
+        f"in the first {watched:,} of {steps:,} steps"
+        if watched < MOSTLY_WATCHED * steps
+        else f"in {plural(watched, 'step')}"
+    ]
     if rate := faster_process(memory.growth):
         parts.append(f"the whole process gains {size(rate)} a step")
     if len(memory.growth) > MOST_GROWING:

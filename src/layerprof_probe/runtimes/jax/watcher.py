@@ -32,6 +32,9 @@ MOST_INPUT_ARRAYS = 4
 SMALL_ELEMENTS = 1024
 _COMPILING_EVENTS = "/jax/core/compile/"
 _JITTED = type(jax.jit(lambda: None))
+#: The methods of an array that wait for it.
+_WAITS = {"__array__", "__bool__", "__float__", "__format__", "__int__", "block_until_ready", "item", "tolist"}
+_block_until_ready = jax.block_until_ready
 _jit, _start_trace, _stop_trace = jax.jit, jax.profiler.start_trace, jax.profiler.stop_trace
 
 
@@ -65,7 +68,7 @@ class Programs(ModelGroup, WaitedResults):
     runtime = "jax"
 
     def __init__(self) -> None:
-        super().__init__(jax.block_until_ready)
+        super().__init__(_block_until_ready)
         self.is_tracing = False
         self.compiling_ns = self.recompiles = 0
 
@@ -120,7 +123,9 @@ class Watcher:
         self._observer = observer
         self._programs: Programs | None = None
         self._small_result = _jit(_first_element)
-        self._has_met_gradient = False
+        self._has_met_gradient = self._hears_of_waits = False
+        #: Of the arrays that the latest call returned, which are ready together.
+        self._latest_ids: set[int] = set()
 
     def start(self) -> None:
         cleanup = self._observer.cleanup
@@ -128,6 +133,8 @@ class Watcher:
             cleanup.enter_context(patched(jax, name, self._following))
         for name in ("grad", "value_and_grad"):
             cleanup.enter_context(patched(jax, name, self._returning_gradient))
+        for name in ("block_until_ready", "device_get"):
+            cleanup.enter_context(patched(jax, name, self._waiting))
         cleanup.enter_context(patched(jax, "vjp", self._noting_gradient))
         cleanup.enter_context(patched(jax.profiler, "start_trace", self._own_profiler_start))
         cleanup.enter_context(patched(jax.profiler, "stop_trace", self._own_profiler_stop))
@@ -188,6 +195,19 @@ class Watcher:
             smallest = min(arrays, key=lambda each: each.size)
             needs_piece = may_donate or smallest.size > SMALL_ELEMENTS
             self._programs.follow(self._small_result(smallest) if needs_piece else smallest)
+            self._latest_ids = set(map(id, arrays))
+            for name in () if self._hears_of_waits else _WAITS & vars(type(smallest)).keys():
+                self._observer.cleanup.enter_context(patched(type(smallest), name, self._waiting))
+            self._hears_of_waits = True
+
+    def _waiting(self, wait: Function) -> Function:
+        def waited(*args: Any, **kwargs: Any) -> Any:
+            result = wait(*args, **kwargs)
+            if self._programs and not self._latest_ids.isdisjoint(map(id, jax.tree.leaves(args[:1]))):
+                self._programs.note_latest_is_ready()
+            return result
+
+        return waited
 
     def _following(self, jit: Function) -> Function:
         def follow(*args: Any, **options: Any) -> Any:

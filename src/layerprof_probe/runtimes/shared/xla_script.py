@@ -60,6 +60,9 @@ class _Result:
     done: threading.Event = field(default_factory=threading.Event)
     reached_ns: int = 0
 
+    def note_ready(self) -> None:
+        self.reached_ns = self.reached_ns or time.perf_counter_ns()
+
 
 class WaitedResults(Device):
     """A runtime with no events of its own. A thread waits for a small result of each call, and notes the time."""
@@ -76,6 +79,10 @@ class WaitedResults(Device):
     def follow(self, value: Any) -> None:
         self._latest = _Result()
         self._queue.put((value, self._latest))
+
+    def note_latest_is_ready(self) -> None:
+        """For when the script has waited for it. The script then has the core, and our thread would be late."""
+        self._latest.note_ready()
 
     def wait(self) -> None:
         self._latest.done.wait()
@@ -95,5 +102,5 @@ class WaitedResults(Device):
             # The script meets the same error when it uses the result.
             with suppress(Exception):
                 self._wait(entry[0])
-            entry[1].reached_ns = time.perf_counter_ns()
+            entry[1].note_ready()
             entry[1].done.set()
