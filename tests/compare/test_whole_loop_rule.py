@@ -6,9 +6,10 @@ import polars as pl
 import pytest
 from synthetic import measured
 
-from layerprof._analysis.diff import compare, gates, rules, speed
+from layerprof._analysis.diff import answer, compare, gates, rules, speed
 from layerprof._analysis.diff.accuracy import Checked
 from layerprof._analysis.diff.script_parts import WHOLE_LOOP, Part
+from layerprof_probe.protocol.notes import Note
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,12 @@ def test_steps_of_other_sizes_leave_a_doubt_that_more_processes_do_not_remove(b_
         return pl.DataFrame(rows, schema=["process", "turn", "example", "duration_ns", "steps"], orient="row")
 
     assert speed._paired(bursts(VARIED), bursts(b_ns), is_script=True).verdict == verdict
+
+
+def test_a_step_that_accumulates_is_compared_for_equal_input():
+    a, b = (measured([[time], [time], [time]])._recording for time in (100, 300))
+    a.manifest.step_input_size, b.manifest.step_input_size = 64, 256
+    checked = Checked(parts=[Part(WHOLE_LOOP, 100, 300, "slower", True)], losses=Note("The losses differ."))
+    comparison = replace(compare.compare(a, b, "layers"), checked=checked)
+    assert "For as much input, B takes about 0.75× as long." in answer.sentence(comparison)
+    assert "256 elements" in " ".join(note.text for note in comparison.notes)

@@ -127,6 +127,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     activity: str | None = None
     #: The share of a script's time in which its thread could have run and had no core, where the system tells.
     core_wait_pct: float | None = None
+    #: The mean number of elements that a script's step gives to its models.
+    step_input_size: float | None = None
     peaks: Peaks | None = None
     notes: list[Note] = []
 

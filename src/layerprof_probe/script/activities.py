@@ -146,6 +146,9 @@ class Activities:
             name = call.signal.title.replace("call of", "calls of", 1).removesuffix(" for a token")
             name += f" in {function_name(function)}" if function else ""
             where = next((each for each in own[depth::-1] if not is_library(each[0])), own[depth])
+            # Where a library does the branching, the user's line above it is training's too, and a callback's is not.
+            if is_library(own[depth][0]):
+                where = next((each for each in own[depth:] if not is_library(each[0])), where)
             if any(each.name == name for each in self.listed):
                 name += f", line {own[depth][1]}"
             inner = functions[functions.index(function) :] if function else functions

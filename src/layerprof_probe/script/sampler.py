@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from ..loading.frames import is_library, is_ours, owner_of, running_frames
 from .lock_wait import PATIENT_SECONDS, LockWait
-from .step_timer import REST, StepTimer
+from .step_timer import REST, Range, StepTimer
 
 INTERVAL_SECONDS = 0.001
 #: A block of short steps has few samples, so its last moments go to the next block's first. More is one native call.
@@ -62,7 +63,7 @@ class Sampler:
         self._is_on = False
         self._lock_wait = LockWait()
         #: The time outside ranges that came after the last sample of the last block.
-        self._unsampled_ns = 0
+        self._unsampled_ns = self._looked_ns = 0
 
     @contextmanager
     def sampling(self) -> Iterator[None]:
@@ -86,16 +87,22 @@ class Sampler:
         """A sample stands for its range's own time since the last, so a late one gets none of a model's time."""
         timer, given = self._timer, self._timer.own_ns()
         given[REST] -= self._unsampled_ns
+        self._looked_ns = time.perf_counter_ns()
         self._lock_wait.begin()
         while self._is_on:
-            slept_ns = time.perf_counter_ns()
-            time.sleep(INTERVAL_SECONDS)
-            if timer.is_running and not timer.models:
-                range_ = timer.innermost
-                stack = stack_of(running_frames(thread), names_owners=timer.is_loading_data)
-                total, within = timer.own_ns()[range_], None if range_ is REST else range_[0]
-                sample = Sample(stack, within, timer.clock(), max(0, total - given[range_]))
-                self._samples.append(sample)
-                self._lock_wait.add(sample.duration_ns, time.perf_counter_ns() - slept_ns)
-                given[range_] = total
+            # The script may have had the lock for a long native call since the last look, and is then just past it.
+            if time.perf_counter_ns() - self._looked_ns < 1e9 * INTERVAL_SECONDS:
+                time.sleep(INTERVAL_SECONDS)
+            self._take(thread, given)
         self._unsampled_ns = min(MOST_CARRIED_NS, timer.own_ns()[REST] - given[REST])
+
+    def _take(self, thread: int, given: Counter[Range]) -> None:
+        timer, since_ns, self._looked_ns = self._timer, self._looked_ns, time.perf_counter_ns()
+        if timer.is_running and not timer.models:
+            range_ = timer.innermost
+            end_ns, total = timer.clock(), timer.own_ns()[range_]
+            stack = stack_of(running_frames(thread), names_owners=timer.is_loading_data)
+            sample = Sample(stack, None if range_ is REST else range_[0], end_ns, max(0, total - given[range_]))
+            self._samples.append(sample)
+            self._lock_wait.add(sample.duration_ns, self._looked_ns - since_ns)
+            given[range_] = total

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
-from ..protocol.messages import IN_CODE, Sighting
+from ..loading.frames import is_library, location
+from ..protocol.messages import IN_CODE, RangeTime, Sighting
 from .device_time import Clock
 from .functions import Functions
 from .sampler import Sample, Stack
@@ -49,6 +50,15 @@ def with_device_idle(glimpses: Sequence[Glimpse], clock: Clock) -> Sequence[Glim
     return idle if sum(each.span_ns for each in idle) > CLEAR_NS else glimpses
 
 
+def _line(stack: Stack, row: RangeTime, loop: Collection[CodeType]) -> str | None:
+    """A library's work goes by the user's line that asked for it, unless that line runs the whole loop."""
+    own = [frame for frame in stack if not is_library(frame.code)]
+    is_called_back = (
+        any(is_library(frame.code) for frame in stack[stack.index(own[0]) : stack.index(own[-1])]) if own else False
+    )
+    return location(own[-1].code, own[-1].line) if is_called_back and own[-1].code in loop else row.hottest_line
+
+
 def sightings(
     glimpses: Sequence[Glimpse], usual_ns: int, loop: Collection[CodeType], in_activities: Collection[CodeType]
 ) -> Iterator[Sighting]:
@@ -61,7 +71,11 @@ def sightings(
         counts: Counter[tuple[str, str | None, bool]] = Counter()
         for sample in samples:
             for row in functions.times([sample])[:1]:
-                key = (row.name, row.hottest_line, any(frame.code in in_activities for frame in sample.stack))
+                key = (
+                    row.name,
+                    _line(sample.stack, row, loop),
+                    any(frame.code in in_activities for frame in sample.stack),
+                )
                 times_ns[key] += sample.duration_ns
                 counts[key] += 1
         # A single sample may have come after the slow part.

@@ -15,6 +15,7 @@ from ..text.notes import conditions_differ
 from . import layer_errors
 from .accuracy import Accuracy, Agreement, Basis, Closeness, Estimate, Kind, Output
 from .compare import Comparison
+from .conditions import does_other_work
 from .output_judge import CLOSE_COSINE, CLOSE_DB
 
 MOST_BLAMED, MOST_NAMED = 3, 3
@@ -58,7 +59,14 @@ def _of_scripts(comparison: Comparison, losses: Note) -> str:
     pace = f"B {speed(comparison)}."
     if whole := next((part for part in comparison.script_parts if part.is_whole_loop), None):
         pace = f"B's whole loop {_pace(whole.a_us / whole.b_us, whole.verdict)}, and its step {speed(comparison)}."
-    if any(
+    a_size, b_size = (side.manifest.step_input_size for side in comparison.sides)
+    speed_up = whole.a_us / whole.b_us if whole else comparison.speed and comparison.speed.speed_up
+    if a_size and b_size and speed_up and does_other_work(*comparison.sides):
+        pace = (
+            f"B's step has {b_size / a_size:.2f}× the input of A's, and takes {1 / speed_up:.2f}× as long. For as much "
+            f"input, B takes about {a_size / b_size / speed_up:.2f}× as long."
+        )
+    elif any(
         note.is_a(conditions_differ) and "inputs" in note.subjects.get("conditions", ()) for note in comparison.notes
     ):
         pace += " Its step has inputs of other shapes, so it may do more or less than A's."

@@ -12,6 +12,8 @@ from ..tables.layers import precision_label
 from ..text.notes import conditions_differ
 from ..text.warnings import warnings_of
 
+OTHER_WORK_RATIO = 1.1
+
 
 def labels(a: Recording, b: Recording) -> tuple[str, str]:
     """A few words for each side, of what differs between them. Empty if nothing does."""
@@ -39,6 +41,12 @@ def labels(a: Recording, b: Recording) -> tuple[str, str]:
     return first, second
 
 
+def does_other_work(a: Recording, b: Recording) -> bool:
+    """Whether two scripts' steps have unlike amounts of input, as with another batch size or accumulation."""
+    sizes = sorted(side.manifest.step_input_size or 0 for side in (a, b))
+    return sizes[1] > OTHER_WORK_RATIO * sizes[0] > 0
+
+
 def differences(a: Recording, b: Recording) -> list[Note]:
     """Of the conditions, which would change times as a change in the model does."""
 
@@ -55,6 +63,7 @@ def differences(a: Recording, b: Recording) -> list[Note]:
             "threads": manifest.threads,
             "batch size": manifest.batch_size,
             "inputs": " ".join(re.findall(r"=([\dx]+):", " ".join(manifest.inputs))) if alike else None,
+            "input in a step": f"{manifest.step_input_size:,.0f} elements" if does_other_work(a, b) else None,
             "mode": manifest.mode,
             "version": manifest.runtime_version if a.manifest.runtime == b.manifest.runtime else None,
         }

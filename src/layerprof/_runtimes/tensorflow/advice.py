@@ -1,5 +1,7 @@
 """What to change in TensorFlow, for each finding."""
 
+import re
+
 from ..._model.situation import Advice, Situation
 from ..._model.topics import FindingKind
 
@@ -23,10 +25,12 @@ REMEDIES = {
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
     function, code = situation.rare_work
+    if finding is FindingKind.RARE_WORK and "EpochIterator" in function and re.search(r"\.(predict|evaluate)\(", code):
+        return Advice("Each call of predict or evaluate builds a new iterator. Call it less often, or call the model.")
     if finding is FindingKind.RARE_WORK and ("EpochIterator" in function or ".fit(" in code):
         return Advice(
             "This is Keras's own work between epochs, such as closing and opening iterators. Use fewer and longer "
-            "epochs, or validate less often with validation_freq."
+            "epochs. If fit validates, raise validation_freq."
         )
     is_about_precision = finding in (
         FindingKind.WHERE_THE_TIME_IS,
