@@ -164,7 +164,7 @@ class Observer:
     def is_starting_up(self) -> bool:
         """Whether what is being compiled now is so for the first time: in the first steps, or in another activity."""
         main = self.loops.main
-        return main is None or main is not self.recording or main.ended < SKIP
+        return main is None or main is not self.recording or main.ended < SKIP or not self.is_in_main_loop
 
     @property
     def is_loading_data(self) -> bool:

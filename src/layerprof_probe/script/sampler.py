@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,9 +13,9 @@ from typing import NamedTuple
 
 from ..loading.frames import is_library, is_ours, owner_of, running_frames
 from .lock_wait import PATIENT_SECONDS, LockWait
-from .step_timer import REST, Range, StepTimer
+from .step_timer import REST, StepTimer
 
-INTERVAL_SECONDS = 0.001
+INTERVAL_NS = 1_000_000
 #: A block of short steps has few samples, so its last moments go to the next block's first. More is one native call.
 MOST_CARRIED_NS = 3_000_000
 #: A library's transforms may all share one such method, so they go by their own class.
@@ -63,7 +62,7 @@ class Sampler:
         self._is_on = False
         self._lock_wait = LockWait()
         #: The time outside ranges that came after the last sample of the last block.
-        self._unsampled_ns = self._looked_ns = 0
+        self._unsampled_ns = 0
 
     @contextmanager
     def sampling(self) -> Iterator[None]:
@@ -84,25 +83,27 @@ class Sampler:
         return samples
 
     def _run(self, thread: int) -> None:
-        """A sample stands for its range's own time since the last, so a late one gets none of a model's time."""
+        """A sample stands for its range's own time since the last, so a late one gets none of a model's time.
+
+        Samples are due at fixed ticks. One that a native call holds up has the time to the latest tick and no more, or
+        that call would get the time before it in full and still all of its own.
+        """
         timer, given = self._timer, self._timer.own_ns()
         given[REST] -= self._unsampled_ns
-        self._looked_ns = time.perf_counter_ns()
+        tick_ns = time.perf_counter_ns()
         self._lock_wait.begin()
         while self._is_on:
-            # The script may have had the lock for a long native call since the last look, and is then just past it.
-            if time.perf_counter_ns() - self._looked_ns < 1e9 * INTERVAL_SECONDS:
-                time.sleep(INTERVAL_SECONDS)
-            self._take(thread, given)
+            if (early_ns := tick_ns + INTERVAL_NS - time.perf_counter_ns()) > 0:
+                time.sleep(early_ns / 1e9)
+            waited_ns = time.perf_counter_ns() - tick_ns
+            past_tick_ns = waited_ns % INTERVAL_NS
+            tick_ns += waited_ns - past_tick_ns
+            if timer.is_running and not timer.models:
+                range_ = timer.innermost
+                # The script may take the lock back while its stack is read, so the time is read first.
+                end_ns, duration_ns = timer.clock(), max(0, timer.own_ns()[range_] - past_tick_ns - given[range_])
+                stack = stack_of(running_frames(thread), names_owners=timer.is_loading_data)
+                self._samples.append(Sample(stack, None if range_ is REST else range_[0], end_ns, duration_ns))
+                self._lock_wait.add(duration_ns, waited_ns)
+                given[range_] += duration_ns
         self._unsampled_ns = min(MOST_CARRIED_NS, timer.own_ns()[REST] - given[REST])
-
-    def _take(self, thread: int, given: Counter[Range]) -> None:
-        timer, since_ns, self._looked_ns = self._timer, self._looked_ns, time.perf_counter_ns()
-        if timer.is_running and not timer.models:
-            range_ = timer.innermost
-            end_ns, total = timer.clock(), timer.own_ns()[range_]
-            stack = stack_of(running_frames(thread), names_owners=timer.is_loading_data)
-            sample = Sample(stack, None if range_ is REST else range_[0], end_ns, max(0, total - given[range_]))
-            self._samples.append(sample)
-            self._lock_wait.add(sample.duration_ns, self._looked_ns - since_ns)
-            given[range_] = total

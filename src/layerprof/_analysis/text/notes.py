@@ -49,6 +49,14 @@ def all_steps_differ_from_profiled(steps: int, mean_us: float) -> str:
 
 
 @warning
+def later_steps_are_unlike(steps: int, mean_us: float) -> str:
+    return (
+        f"The figures are of the first steps, and later ones differ: the mean of all {steps:,} is {duration(mean_us)}. "
+        "If the loop changes, as when layers are unfrozen, profile a later part with --skip."
+    )
+
+
+@warning
 def script_layers_too_quick() -> str:
     return "Most layers are too quick for the runtime's clock, so their times and sum are unknown."
 

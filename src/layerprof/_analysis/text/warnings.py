@@ -41,6 +41,8 @@ UNEXPLAINED_PCT = 10
 OVERLAP = 1.05
 #: One step's or rank's work over another's.
 UNEQUAL = 1.25
+#: A machine's own drift stays under this.
+UNLIKE = 1.7
 #: The share of its time that a script waited for a core: enough to say so, and enough to explain its noise.
 SHARED_PCT, EXPLAINS_PCT = 25, 10
 #: A step stands out at this many times the usual one, if the difference has this share of all the steps' time.
@@ -101,7 +103,8 @@ def _of_whole_loop(recording: Recording, summary: Summary) -> Iterator[Note]:
     rows = loop.activities(recording).filter(pl.col("kind").is_in([LoopKind.STEPS, LoopKind.INNER_CALLS]))
     steps, mean_us = loop.step_count(recording), float(rows["total_us"].sum()) / loop.step_count(recording)
     if summary.latency_us and rows.height and not 1 / UNEQUAL < mean_us / summary.latency_us < UNEQUAL:
-        yield kinds.all_steps_differ_from_profiled(steps, mean_us)
+        is_far = not 1 / UNLIKE < mean_us / summary.latency_us < UNLIKE
+        yield (kinds.later_steps_are_unlike if is_far else kinds.all_steps_differ_from_profiled)(steps, mean_us)
 
 
 def _is_unexplained(summary: Summary) -> bool:
