@@ -3,6 +3,7 @@
 import pickle
 import sys
 
+import numpy as np
 import pytest
 from synthetic import measured
 
@@ -122,6 +123,20 @@ def test_a_list_whose_new_items_are_ever_smaller_leaks_and_a_buffer_is_named(cli
     assert "replay.items, which gains 10.0 KiB a step and seems to have a limit" in said
 
 
+@pytest.mark.parametrize(("process_bytes", "named"), [(200_000, ["scores"]), (0, [])])
+def test_tiny_arrays_are_named_where_the_process_grows(monkeypatch, process_bytes, named):
+    scores, losses, watch = [], [], Watch()
+    monkeypatch.setattr(roots, "roots", lambda frames: [("scores", scores), ("losses", losses)])
+    monkeypatch.setattr(heap, "in_use_bytes", lambda: None)
+    for step in range(1, 230):
+        scores.append(np.ones(5))
+        losses.append(step / 2)
+        watch.end_step(step, 1, True, 0)
+        if watch.begin_step(False):
+            watch._looks[-1].resident_bytes = 10**8 + step * process_bytes
+    assert [each.holder for each in watch.result(False).growth] == named
+
+
 def test_a_key_that_is_a_secret_names_no_holder():
     census = Census([])
     census.take([("sessions", {"hf_" + "a" * 30: [bytes(5000)], "guest": [bytes(3000)]})])
@@ -231,7 +246,7 @@ def test_a_graph_that_piles_up_within_validation_and_slices_that_keep_more(cli, 
     (cli.folder / "piles.py").write_text(PILES_UP)
     cli("record", "--no-report", "-o", "p.lprof", "piles.py", gradients)
     slices, *piled = layerprof.load(cli.folder / "p.lprof").table("findings").filter(finding="memory grows").to_dicts()
-    assert "firsts grows by 128 KiB" in slices["evidence"] and ".clone()" in slices["advice"]
+    assert "firsts grows by 128 KiB" in slices["evidence"] and "are slices" in slices["advice"]
     assert [each["location"] for each in piled] == (["piles.py:13"] if gradients == "on" else [])
     assert all("total keeps" in each["evidence"] and "about 1.07 MiB a call" in each["evidence"] for each in piled)
 

@@ -30,6 +30,13 @@ def found(looks: Sequence[Look]) -> list[Growth]:
     return [*of_graphs(looks), *_of_containers(looks)]
 
 
+def of_small_arrays(looks: Sequence[Look]) -> list[Growth]:
+    """Containers that gain too little to be a leak by themselves. Their arrays can still pin the gaps of a heap."""
+    holders = looks[-1].holders
+    growing = _of_containers(looks, least_bytes=1)
+    return [each for each in growing if each.holder in holders and _rate(looks, _series(looks, each.holder, "arrays"))]
+
+
 def filling(looks: Sequence[Look]) -> list[Filling]:
     """What gained items in the last interval, and is not known to leak."""
     holders, steps = looks[-1].holders, looks[-1].step - looks[-2].step
@@ -104,19 +111,21 @@ def _change(looks: Sequence[Look], name: str, figure: str) -> float:
     return values[-1] - values[-3]
 
 
-def _of_containers(looks: Sequence[Look]) -> Iterator[Growth]:
+def _of_containers(looks: Sequence[Look], least_bytes: int = LEAST_BYTES) -> Iterator[Growth]:
     latest = looks[-1]
     rates = {name: _leak_rate(looks, name) for name, holder in latest.holders.items() if not holder.is_bounded}
-    for holder in _to_name(latest.holders, rates):
+    for holder in _to_name(latest.holders, rates, least_bytes):
         if (keeper := _keeper(looks, holder)) and not _has_lasting_graph(latest, holder):
             objects = _change(looks, holder.name, "objects") / (latest.step - looks[-3].step)
             yield _growth(looks, holder, keeper, rates[holder.name], objects)
 
 
-def _to_name(holders: Mapping[str, Holder], rates: Mapping[str, float]) -> Iterator[Holder]:
+def _to_name(
+    holders: Mapping[str, Holder], rates: Mapping[str, float], least_bytes: int = LEAST_BYTES
+) -> Iterator[Holder]:
     """Of those that grow, the innermost that have most of the growth."""
     children: dict[str | None, list[Holder]] = {}
-    names = {name for name, rate in rates.items() if rate >= LEAST_BYTES}
+    names = {name for name, rate in rates.items() if rate >= least_bytes}
     for holder in (each for each in holders.values() if each.name in names):
         parent = holder.parent.name if holder.parent and holder.is_in_parent else None
         children.setdefault(parent if parent in names else None, []).append(holder)

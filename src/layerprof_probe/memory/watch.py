@@ -122,6 +122,8 @@ class Watch:
             found, steps = [each for each in found if each.keeper is not Keeper.NOTHING] + later, self._step
         free = machine.free_memory_bytes(), next((each.device_bytes()[1] for each in roots.inspectors()), None)
         rates = self._process_rate(), None
+        if not found and (rates[0] or 0) > UNHELD_BYTES:
+            found = [each for each in leaks.of_small_arrays(looks) if not each.is_on_device]
         found = [
             replace(each, free_bytes=free[each.is_on_device], process_bytes_per_step=rates[each.is_on_device])
             for each in found

@@ -8,6 +8,8 @@ from layerprof_probe.protocol.notes import note
 
 MOST_GROWING = 3
 MOSTLY_WATCHED = 0.8
+#: To keep this little in a step matters only for what it does to the heap.
+SMALL_BYTES = 8192
 #: The forecast goes by the process's own growth where that is this many times the holders'.
 FASTER_PROCESS = 1.5
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's step"}
@@ -24,10 +26,8 @@ _DOUBTS = {
     Doubt.SLOWING: "and is slowing down",
     Doubt.LATE: "in the last steps only, so record for longer",
 }
-_SLICES = (
-    "Its items are slices, and each keeps all of the tensor that it was cut from. Keep a .clone() of the slice, "
-    "or write it into one tensor that is made before the loop."
-)
+_IN_ONE_PIECE = "Keep numbers, with .tolist(), or write into one tensor that is made before the loop."
+_SLICES = f"Its items are slices, and each keeps all of the tensor that it was cut from. {_IN_ONE_PIECE}"
 _REMEDIES = {
     Keeper.CONTAINER: "Keep less: a running sum, only the latest few, or a file on disk. If it is emptied or stops "
     "growing later than was watched, it is no leak.",
@@ -158,8 +158,11 @@ def _running_out(steps: float | None, seconds: float | None, has_others: bool) -
 
 def for_growth(growth: Growth) -> str:
     line = f" The line is {growth.location}." if growth.location and growth.keeper is not Keeper.LINE else ""
-    has_slices = growth.has_slices and growth.keeper is Keeper.CONTAINER
-    return (_SLICES if has_slices else _REMEDIES[growth.keeper]) + line
+    if growth.keeper is Keeper.CONTAINER and growth.has_slices:
+        return _SLICES + line
+    if growth.keeper is Keeper.CONTAINER and growth.whole_bytes_per_step < SMALL_BYTES and faster_process([growth]):
+        return _IN_ONE_PIECE + line
+    return _REMEDIES[growth.keeper] + line
 
 
 @note
