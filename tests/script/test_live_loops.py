@@ -105,6 +105,20 @@ def test_one_late_run_of_many_calls_makes_no_inner_loop():
     assert "inner calls" not in recording.profile.table("loop")["kind"]
 
 
+def test_a_rollout_of_two_models_says_that_it_counts_both():
+    actor, critic = mlp(), mlp()
+    optimizer = torch.optim.SGD(actor.parameters(), lr=0.01)
+    with layerprof.record() as recording:
+        for step in range(30):
+            for _ in range(10 if step % 10 == 5 else 0):
+                with torch.no_grad():
+                    actor(X), critic(X)
+            actor(X).sum().backward()
+            optimizer.step()
+    name = recording.profile.table("loop").filter(kind="calls")["name"].item()
+    assert name == "calls of actor, and of 1 other model"
+
+
 @pytest.mark.parametrize("has_module", [False, True])
 def test_a_forward_pass_that_cannot_be_seen_gets_a_warning(has_module):
     layer = nn.Linear(8, 8)

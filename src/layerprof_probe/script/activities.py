@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 from ..loading.frames import function_name, is_library, location
+from ..protocol.amounts import plural
 from ..runtimes import specs
 from .calls import Call, Signal, Site
 
@@ -32,12 +33,20 @@ class Activity:
     location: str | None
     #: The functions on its stack that a training step's lacks.
     functions: set[CodeType]
+    #: The titles of its calls.
+    titles: set[str] = field(default_factory=set)
     is_inner_loop: bool = False
     calls: int = 0
     #: The turns in which it was apart from the step.
     turns: list[int] = field(default_factory=list)
     #: The signals that have ended its own steps.
     boundaries: list[Signal] = field(default_factory=list)
+
+    @property
+    def full_name(self) -> str:
+        """Its count of calls has those of all its models."""
+        others = len(self.titles) - 1
+        return f"{self.name}, and of {plural(others, 'other model')}" if others > 0 else self.name
 
 
 class Activities:
@@ -113,6 +122,7 @@ class Activities:
             self._by_key[call.signal.key] = self._at_branch(call)
         activity = self._by_key[call.signal.key]
         activity.calls += 1
+        activity.titles.add(call.signal.title.removesuffix(" for a token"))
         if activity in self._order:
             place = self._order.index(activity)
             for other in self._order[place + 1 :]:
@@ -127,6 +137,7 @@ class Activities:
             into.name, into.location = other.name, other.location
         into.calls += other.calls
         into.functions |= other.functions
+        into.titles |= other.titles
         for table in (self._by_key, self._by_line):
             table.update({key: into for key, each in table.items() if each is other})
         self.listed[other.number] = into

@@ -72,5 +72,5 @@ class LoopMemory:
             return None
         memory = self._watch.result(self._loops.has_device)
         lasting = {each.holder for each in memory.growth}
-        piled = [each for activity, pile in self._piles.items() for each in pile.found(activity.name)]
+        piled = [each for activity, pile in self._piles.items() for each in pile.found(activity.full_name)]
         return replace(memory, piled=[each for each in piled if each.growth.holder not in lasting])

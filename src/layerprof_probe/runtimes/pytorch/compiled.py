@@ -172,7 +172,7 @@ def _member(node: Any) -> list[Any] | None:
 def _site(handle: str, paths: list[str]) -> Instrument:
     callee = re.sub(r"^(extern_kernels|torch\.ops\.\w+)\.|\.default$", "", handle.rpartition(":")[0])
     sources = list(dict.fromkeys(paths))
-    parent = next(filter(None, sources), "")
+    parent = max(filter(None, sources), key=paths.count, default="")
     return Instrument(
         path=f"{parent}/{callee}" if parent else callee,
         type=re.sub(r"_\d+$", "", callee),
