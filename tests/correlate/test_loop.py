@@ -230,3 +230,12 @@ def test_a_wait_that_only_an_emptied_queue_shows_is_no_part_of_the_loop():
     listed = [_with_rare_work(number, 4 if number < 40 else 0, is_profiled=number == 30) for number in range(1, 200)]
     whole = loop.divide(listed, [], True, 0, on_device=True)
     assert whole.table["total_ns"].to_list() == [199 * STEP_NS] and set(whole.steady_outside_ns) == {0}
+
+
+def test_a_checkpoint_after_the_last_step_is_no_measure_for_the_others():
+    listed = [
+        _with_rare_work(number, 0 if number % 10 else 400, is_profiled=number % 10 == 5) for number in range(1, 60)
+    ]
+    listed.append(_with_rare_work(60, 400, has_step=False))
+    rare = loop.divide(listed, [], True, 0, on_device=True).table.filter(function="fit").row(0, named=True)
+    assert rare["total_ns"] == rare["calls"] * 400 * 10**6 and rare["calls"] >= 5

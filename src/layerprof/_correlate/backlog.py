@@ -41,7 +41,8 @@ def take_out_our_idle_time(divided: Sequence[Divided]) -> None:
     steady_ns: dict[str, list[float]] = defaultdict(list)
     disturbed: list[tuple[str, Divided]] = []
     last_profiled, last_seen = -1, dict[str, int]()
-    for place, each in enumerate(divided):
+    # What follows the last step has not been given its time.
+    for place, each in enumerate(each for each in divided if each.turn.has_step):
         turn = each.turn
         if had_profiler(turn) or turn.was_held:
             last_profiled = place

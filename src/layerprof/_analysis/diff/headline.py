@@ -126,6 +126,8 @@ def speed_up(comparison: Comparison) -> list[tuple[str, str, str]]:
         detail = f"95% interval {low:.2f} to {high:.2f}×, from {pace.processes} processes a side"
         if pace.verdict == "unsure" and not low <= 1 <= high:
             detail += f"; a verdict needs {1 - WHOLE_ALPHA:.0%} confidence and a change of {LEAST_WHOLE_CHANGE:.0%}"
+    if any(part.is_whole_loop for part in comparison.script_parts):
+        detail = f"of the step alone; {detail}"
     return [("Speed-up", f"{pace.speed_up:.2f}×", detail)]
 
 
