@@ -1,5 +1,6 @@
 """Memory that grows is named, a failed allocation is explained, and what fits is predicted."""
 
+import collections
 import pickle
 import sys
 
@@ -135,6 +136,17 @@ def test_tiny_arrays_are_named_where_the_process_grows(monkeypatch, process_byte
         if watch.begin_step(False):
             watch._looks[-1].resident_bytes = 10**8 + step * process_bytes
     assert [each.holder for each in watch.result(False).growth] == named
+
+
+def test_a_buffer_that_filled_in_the_counted_steps_is_no_native_leak(monkeypatch):
+    recent, watch = collections.deque(maxlen=100), Watch()
+    monkeypatch.setattr(roots, "roots", lambda frames: [("recent", recent)])
+    monkeypatch.setattr(heap, "in_use_bytes", lambda: 2**15 * len(recent))
+    for step in range(1, 230):
+        recent.append(np.ones(2**12))
+        watch.end_step(step, 1, True, 10**12 if step < 90 else 0)
+        watch.begin_step(True)
+    assert watch.result(False).growth == []
 
 
 def test_a_key_that_is_a_secret_names_no_holder():

@@ -51,6 +51,8 @@ class Look:
     #: Nodes of lasting graphs that this look and those before it have touched.
     touched: int = 0
     cost_ns: int = 0
+    #: What the host's allocator, and the device's, had given out.
+    counters: tuple[int | None, int | None] = (None, None)
     resident_bytes: int | None = field(default_factory=machine.resident_bytes)
     #: The user's own.
     files: list[str] = field(default_factory=lambda: [file for _, file in roots.users_modules()])

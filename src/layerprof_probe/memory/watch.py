@@ -97,6 +97,7 @@ class Watch:
             return
         frames = roots.stack(sys._getframe())
         self._looks.append(look.take(frames, self._step, self._input_size, self._looks, roots.inspectors()))
+        self._looks[-1].counters = _counters()
         for earlier in self._looks[:-1]:
             earlier.counted = set()
 
@@ -107,10 +108,9 @@ class Watch:
 
     def _read_counters(self) -> tuple[int | None, int | None]:
         began = time.perf_counter_ns()
-        on_device = next((each.device_bytes()[0] for each in roots.inspectors()), None)
-        on_host = heap.in_use_bytes()
+        counters = _counters()
         self._counting_ns += time.perf_counter_ns() - began
-        return on_host, on_device
+        return counters
 
     def result(self, is_on_device: bool) -> Memory:
         looks = self._looks
@@ -167,6 +167,7 @@ class Watch:
             rate = min(statistics.median(recent), statistics.mean(recent)) - max(1.25 * seen, 2 * named)
             is_steady = 4 * sum(each > least / 2 for each in recent) >= 3 * len(recent)
             ours = 0 if is_on_device else statistics.median(self._noted_bytes)
+            is_steady &= _still_rises(self._looks[-2], last, bool(is_on_device), rate)
             if rate >= least + ours and is_steady and _keeps_rising(self._levels[is_on_device][-len(recent) :], rate):
                 rate = statistics.median(recent) - max(seen, named)
                 return [Growth("no holder that Python can see", Keeper.NOTHING, rate, is_on_device=bool(is_on_device))]
@@ -179,6 +180,19 @@ class Watch:
         # What is replaced in each step is among the step's own allocations.
         lasting = [each for each in holders if _is_lasting(each, later)]
         return variables(lasting, is_on_device)
+
+
+def _counters() -> tuple[int | None, int | None]:
+    return heap.in_use_bytes(), next((each.device_bytes()[0] for each in roots.inspectors()), None)
+
+
+def _still_rises(before: Look, last: Look, is_on_device: bool, rate: float) -> bool:
+    """The counted steps may all have come while a buffer was filling, or between two times that a list is emptied."""
+    earlier, later = before.counters[is_on_device], last.counters[is_on_device]
+    if earlier is None or later is None:
+        return True
+    unheld_bytes = later - earlier - (_held(last, is_on_device) - _held(before, is_on_device))
+    return unheld_bytes >= rate / 2 * (last.step - before.step)
 
 
 def _keeps_rising(levels: list[tuple[int, int]], rate: float) -> bool:
