@@ -239,3 +239,14 @@ def test_a_checkpoint_after_the_last_step_is_no_measure_for_the_others():
     listed.append(_with_rare_work(60, 400, has_step=False))
     rare = loop.divide(listed, [], True, 0, on_device=True).table.filter(function="fit").row(0, named=True)
     assert rare["total_ns"] == rare["calls"] * 400 * 10**6 and rare["calls"] >= 5
+
+
+def test_the_wait_for_the_next_epochs_first_batch_is_no_part_of_sampling():
+    listed = []
+    for number in range(1, 61):
+        samples = number % 20 == 0
+        places = {"forward": STEP_NS, IN_DATA: samples * 8 * 10**6}
+        shares = {0: Share(is_apart=True, calls=1, duration_ns=4 * 10**7, plain_ns=4 * 10**7)} if samples else {}
+        listed.append(Turn(number, duration_ns=sum(places.values()), places=places, shares=shares))
+    table = loop.divide(listed, [Activity("sampling", None, None)], True, 1, on_device=False).table
+    assert table.filter(kind="calls").select("calls", "total_ns").row(0) == (3, 3 * 4 * 10**7)

@@ -183,7 +183,13 @@ def _divide_excess(divided: Divided, usual: Usual) -> None:
         for sighting in sightings or [None]:
             own_ns = time_ns * sighting.share if sighting else time_ns
             is_rare = own_ns > rare_from_ns
-            if activity and (not is_rare or _is_activitys(place, sighting, own_ns, divided, activity)):
+            # What is left of a wait for data came after the activity, and is for the next step's batch.
+            is_loading = place in (IN_DATA, IN_LOADER_START)
+            if (
+                activity
+                and not is_loading
+                and (not is_rare or _is_activitys(place, sighting, own_ns, divided, activity))
+            ):
                 divided.move(activity, own_ns)
             elif is_rare and not _is_usual_kind_of_excess(place, turn, usual):
                 divided.move(_rare_row(place, sighting), own_ns)
