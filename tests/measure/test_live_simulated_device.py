@@ -278,6 +278,11 @@ def test_record_without_a_tracer_waits_only_in_the_steps_that_time_layers(cli):
     assert printed["weights"] == alone("steps=22", "capture=10")["weights"]
 
 
+def test_a_backward_pass_that_is_one_layer_is_no_recomputation(cli):
+    profile, _ = recorded(cli, "steps=17", has_tracer=False)
+    assert "(backward pass)" in profile.table()["name"] and not profile.table()["recomputed"].any()
+
+
 IN_PROCESS = """
 import torch, layerprof
 from device_loop import Net

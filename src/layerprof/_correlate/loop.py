@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -14,6 +14,8 @@ from layerprof_probe.protocol.messages import (
     OUTSIDE_MODELS,
     Activity,
     Cause,
+    LoopResult,
+    RangeKind,
     Share,
     Sighting,
     Turn,
@@ -85,9 +87,10 @@ def divide(
         turns = [replace(turn, is_profiled=turn.is_profiled or turn.number - 1 in profiled) for turn in turns]
     divided = [Divided(turn, usual.unprofiled_ns(turn)) for turn in turns]
     _add_activities(divided, activities, on_device)
+    without_loader = {each.name for each in activities if each.loop and not _loads_data(each.loop)}
     for each in divided:
         if each.turn.has_step:
-            _divide_excess(each, usual)
+            _divide_excess(each, usual, without_loader)
     if on_device or in_background:
         backlog.take_out_our_idle_time(divided)
     if on_device:
@@ -145,7 +148,11 @@ def _slowed_by_ns(share: Share, alike: Sequence[Share]) -> float:
     return share.profiled_ns - share.profiled_calls * sum(each.plain_ns for each in alike) / plain_calls
 
 
-def _divide_excess(divided: Divided, usual: Usual) -> None:
+def _loads_data(loop: LoopResult) -> bool:
+    return any(each.kind is RangeKind.DATA for step in loop.steps for each in step.ranges)
+
+
+def _divide_excess(divided: Divided, usual: Usual, without_loader: Collection[str]) -> None:
     turn = divided.turn
     usual_ns = usual.of_size_ns(turn) if turn.is_profiled else usual.duration_ns
     excess_ns, no_core_ns = divided.step_ns - usual_ns, turn.causes.get(Cause.NO_CORE, 0)
@@ -170,8 +177,9 @@ def _divide_excess(divided: Divided, usual: Usual) -> None:
     places = {place: excess_ns * time_ns / whole_ns for place, time_ns in places.items()}
     if activity:
         for place, time_ns in _activitys_edges(turn, places).items():
-            divided.move(activity, time_ns)
-            places[place] -= time_ns
+            if place == IN_CODE or activity.name not in without_loader:
+                divided.move(activity, time_ns)
+                places[place] -= time_ns
     if places.get(IN_LOADER_START, 0) > 0:
         places[IN_LOADER_START] += places.pop(IN_DATA, 0)
     if not activity and _only_follows_sync(turn, usual):

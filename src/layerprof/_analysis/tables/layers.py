@@ -133,7 +133,8 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         recomputed=pl.when((pl.col("phase") == "backward").any()).then(
             (pl.col("phase") == "backward")
             & (
-                (pl.col("kind") == LayerKind.MODULE)
+                # A whole phase that could not be divided is named in brackets.
+                ((pl.col("kind") == LayerKind.MODULE) & ~pl.col("name").str.starts_with("("))
                 | ((pl.col("kind") == LayerKind.OPERATOR) & (pl.col("parent") != ""))
             )
         ),
