@@ -52,7 +52,8 @@ class Keeper:
                     recording = with_peaks(recording, progress)
             path = self._save(recording)
         except InputError as error:
-            ending = f"The script {process.how_it_ended(status)}. " * (status > 0 and (self._folder / FAILURE).exists())
+            has_failed = status > 0 and (self._folder / FAILURE).exists()
+            ending = f"The script {process.how_it_ended(status)}. " if has_failed else ""
             output.error(f"No profile was saved. {ending}{error.message}", error.failure.details)
             return
         self._tell(recording, path)
