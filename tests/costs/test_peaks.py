@@ -3,6 +3,7 @@
 import pytest
 
 from layerprof._costs import peaks
+from layerprof._measure import cpu_peaks
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,11 @@ def test_every_gpu_is_found_by_its_own_name_and_cites_a_source():
 )
 def test_a_device_is_not_taken_for_one_of_a_like_name(name, gbps):
     assert peaks.of_gpu(name).bytes_per_s[0][1] == pytest.approx(gbps * 1e9, rel=0.01)
+
+
+def test_the_cpus_peak_is_measured_with_avx512_only_where_all_of_it_is_there():
+    assert cpu_peaks.widest_kernels({"avx2", *cpu_peaks.AVX512}) == {"OPENBLAS_CORETYPE": "SkylakeX"}
+    assert cpu_peaks.widest_kernels({"avx2", "avx512f", "avx512cd"}) == {}
 
 
 def counters(folder, instruction, count):

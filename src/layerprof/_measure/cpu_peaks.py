@@ -27,6 +27,8 @@ TOLERANCE = 1.07
 SMALL_TYPES = ("bfloat16", "float16", "int8")
 #: A type with no instructions of its own is emulated if it reaches less than this share of float32's rate.
 EMULATED_SHARE = 0.7
+#: What OpenBLAS's kernels for AVX-512 need.
+AVX512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
 
 
 class _Cached(msgspec.Struct):
@@ -51,7 +53,8 @@ def _measured(recording: Recording, threads: int, may_measure: bool) -> Peaks | 
 
     The peak is always the probe's own best, never a layer's figure.
     """
-    store, key = Store(), f"peaks-{digest(platform.node(), machine.hardware(), machine.cores(), threads)}"
+    conditions = (platform.node(), machine.hardware(), machine.cores(), threads, widest_kernels(machine.features()))
+    store, key = Store(), f"peaks-{digest(*conditions)}"
     best = _Cached()
     with suppress(msgspec.DecodeError):
         best = msgspec.json.decode(store.read(key) or b"", type=_Cached)
@@ -80,6 +83,11 @@ def _measured(recording: Recording, threads: int, may_measure: bool) -> Peaks | 
     return Peaks(SOURCE, best.flops_per_s | small, sorted(best.bytes_per_s.items()), emulated)
 
 
+def widest_kernels(features: set[str]) -> dict[str, str]:
+    """On a processor that NumPy's OpenBLAS does not know, it uses narrower instructions, and reaches half the peak."""
+    return {"OPENBLAS_CORETYPE": "SkylakeX"} if features >= AVX512 else {}
+
+
 def _goals(recording: Recording) -> dict[str, float]:
     """For each precision that the model computes in, the rate that its quickest layer implies."""
     layers = all_layers(recording).filter(pl.col("flops") > 0).drop_nulls("precision")
@@ -99,7 +107,8 @@ def _probe_products(recording: Recording, threads: int, dtypes: list[str]) -> di
 
 def _probe(best: _Cached, threads: int, goal: float) -> None:
     command = [sys.executable, "-m", "layerprof_probe.machine.peaks", str(min(threads, machine.cores())), str(goal)]
-    done = subprocess.run(command, capture_output=True, env=thread_environment(threads))
+    environment = thread_environment(threads) | widest_kernels(machine.features())
+    done = subprocess.run(command, capture_output=True, env=environment)
     if not done.returncode:
         found = msgspec.json.decode(done.stdout, type=_Cached)
         best.flops_per_s = {key: max(rate, best.flops_per_s.get(key, 0)) for key, rate in found.flops_per_s.items()}

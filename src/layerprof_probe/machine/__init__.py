@@ -71,11 +71,15 @@ def fast_types() -> list[str] | None:
     if platform.system() == "Darwin":
         listed = subprocess.run(["/usr/sbin/sysctl", "-i", *MAC_FAST_TYPES], capture_output=True, text=True).stdout
         return [dtype for name, dtype in MAC_FAST_TYPES.items() if f"{name}: 1" in listed] if listed.strip() else None
-    info = Path("/proc/cpuinfo")
-    if platform.system() != "Linux" or not info.exists():
+    if not (known := features()):
         return None
-    words = set(info.read_text().split())
-    return [dtype for dtype, flags in FAST_TYPES.items() if words.intersection(flags)]
+    return [dtype for dtype, flags in FAST_TYPES.items() if known.intersection(flags)]
+
+
+def features() -> set[str]:
+    """The words of Linux's description of the processor. Elsewhere there are none."""
+    info = Path("/proc/cpuinfo")
+    return set(info.read_text().split()) if platform.system() == "Linux" and info.exists() else set()
 
 
 def hardware() -> list[str]:
