@@ -67,6 +67,18 @@ def test_an_occasional_function_gets_no_more_than_the_timed_code_leaves():
     )
 
 
+@pytest.mark.parametrize(("sampled_steps", "augment_us"), [(8, 10_000), (1, 13_000)])
+def test_what_sampling_adds_to_the_code_is_taken_out_if_enough_steps_show_it(sampled_steps, augment_us):
+    steps = pl.DataFrame({"pass": ["latency"] * 12 + ["functions"] * sampled_steps, "duration_ns": 10**8})
+    sampled = range(12, steps.height)
+    rows = [(step, UNNAMED, 10**7) for step in range(12)]
+    rows += [(step, name, 13 * 10**6) for step in sampled for name in (UNNAMED, "augment")]
+    ranges = pl.DataFrame(rows, schema=["step", "name", "self_ns"], orient="row")
+    ranges = ranges.with_columns(kind=pl.lit("function"), duration_ns="self_ns")
+    recording = Recording(Manifest(origin="record", device="cpu"), steps=plain_steps(steps), ranges=ranges)
+    assert range_times(recording).filter(name="augment")["self_us"].item() == pytest.approx(augment_us)
+
+
 def test_two_stalls_in_five_steps_make_no_operator_slow():
     steps = plain_steps(pl.DataFrame({"pass": ["operators"] * 5}))
     timings = pl.DataFrame({"step": range(5), "layer": 0, "host_ns": [6_400_000, 400_000, 6_400_000, 400_000, 400_000]})

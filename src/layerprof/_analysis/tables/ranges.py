@@ -1,5 +1,7 @@
 """The `ranges` table: where a step's time goes outside models."""
 
+import statistics
+
 import polars as pl
 
 from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
@@ -34,6 +36,8 @@ _KEY = ["name", "kind", "location", "within"]
 WAITING_SHARE = 0.2
 #: A function is occasional if it was met in fewer than this share of the sampled steps.
 OCCASIONAL_SHARE = 0.75
+#: It takes so many sampled steps, and others, to see what sampling adds.
+FEWEST_COMPARED = 4
 #: Samples are an estimate, and may come to this many times their range's timed whole before they are scaled to it.
 OVER_RANGE = 1.2
 _TIMES = ("duration", "self", "device", "host", "launched")
@@ -73,9 +77,7 @@ def range_times(recording: Recording) -> pl.DataFrame:
             kernels_us = _own_kernels(recording)["own_us"].sum() if has_device_clock(recording) else 0
             if kernels_us > WAITING_SHARE * float(sampled_us):
                 sampled = sampled.filter(~is_outside_ranges)
-            sampled = sampled.with_columns(
-                pl.col("self_us", "duration_us") * pl.when(is_outside_ranges).then(share).otherwise(1)
-            )
+            sampled = _scaled(sampled, is_outside_ranges, share)
         else:
             sampled = _held_to_timed_code(recording, sampled)
         sampled = _held_to_their_ranges(sampled, timed)
@@ -106,16 +108,31 @@ def _held_to_their_ranges(sampled: pl.DataFrame, timed: pl.DataFrame) -> pl.Data
 def _held_to_timed_code(recording: Recording, sampled: pl.DataFrame) -> pl.DataFrame:
     """The few sampled steps may have more than their share of a function that only some steps call."""
     steps = counted_steps(recording).filter(pl.col("pass").is_in([Pass.LATENCY, Pass.LAYERS, Pass.FUNCTIONS]))
-    own_ns = recording["ranges"].filter(name=UNNAMED).join(steps, on="step", how="semi")["self_ns"].sum()
-    timed_us, is_occasional = float(own_ns) / 1000 / max(1, steps.height), pl.col("ran") < OCCASIONAL_SHARE
+    own = steps.select("step", "pass").join(recording["ranges"].filter(name=UNNAMED), on="step", how="left")
+    own_us, is_sampled = own["self_ns"].fill_null(0) / 1000, own["pass"] == Pass.FUNCTIONS
+    sampled_us, others_us = own_us.filter(is_sampled).to_list(), own_us.filter(~is_sampled).to_list()
+    share = _share_without_sampling(sampled_us, others_us)
+    sampled = _scaled(sampled, pl.col("within").is_null(), share)
+    timed_us = (share * sum(sampled_us) + sum(others_us)) / max(1, steps.height)
+    is_occasional = pl.col("ran") < OCCASIONAL_SHARE
     excess_us = float(sampled["self_us"].sum()) - timed_us
     occasional_us = float(sampled.filter(is_occasional)["self_us"].sum())
     if not 0 < excess_us < occasional_us:
         return sampled
-    is_scaled = is_occasional & pl.col("within").is_null()
-    return sampled.with_columns(
-        pl.col("self_us", "duration_us") * pl.when(is_scaled).then(1 - excess_us / occasional_us).otherwise(1)
-    )
+    return _scaled(sampled, is_occasional & pl.col("within").is_null(), 1 - excess_us / occasional_us)
+
+
+def _share_without_sampling(sampled_us: list[float], others_us: list[float]) -> float:
+    """Sampling slows the code where they share a core. That shows in the quick steps, which have no occasional work."""
+    if min(len(sampled_us), len(others_us)) < FEWEST_COMPARED:
+        return 1
+    added_us = statistics.quantiles(sampled_us, method="inclusive")[0]
+    added_us -= statistics.quantiles(others_us, method="inclusive")[0]
+    return 1 - added_us / statistics.mean(sampled_us) if added_us > 0 else 1
+
+
+def _scaled(sampled: pl.DataFrame, is_scaled: pl.Expr, share: float) -> pl.DataFrame:
+    return sampled.with_columns(pl.col("self_us", "duration_us") * pl.when(is_scaled).then(share).otherwise(1))
 
 
 @derived
