@@ -49,6 +49,13 @@ def test_an_exception_keeps_its_traceback_and_the_steps_so_far(cli):
     assert layerprof.load(cli.folder / "s.lprof").table("layers")["type"].to_list() == ["Linear"]
 
 
+@pytest.mark.parametrize("failure", ["open('absent.csv')", "model(torch.ones(5))"])
+def test_a_script_that_fails_early_is_not_said_to_have_no_model(cli, failure):
+    write(cli, f"{LOOP}{failure}")
+    said = " ".join(cli("record", "--no-report", "s.py", status=1).stderr.split())
+    assert "It failed before its first step." in said and "model was seen" not in said
+
+
 @pytest.mark.parametrize(
     ("number", "to_group"), [(signal.SIGINT, True), (signal.SIGINT, False), (signal.SIGTERM, False)]
 )

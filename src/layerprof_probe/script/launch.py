@@ -45,6 +45,7 @@ def run_observed(observer: Observer, prepare: Callable[[], None]) -> None:
         _run(request.command, request.is_module, observer.script_folder)
     except BaseException as error:
         spare.close()
+        observer.loops.has_raised = isinstance(error, Exception)
         with suppress(Exception), observer.own_imports():
             if memory := at_failure(error):
                 results.save_ran_out(observer.folder, memory)

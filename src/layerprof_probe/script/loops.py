@@ -41,6 +41,8 @@ class Loops:
         self.loader = Loader()
         #: The time spent waiting for each loader since the last step ended.
         self.waits_ns: Counter[Hashable] = Counter()
+        #: Whether the script ended with an error, which is then why it has no loop.
+        self.has_raised = False
         self._start_again(None)
 
     def _start_again(self, device: Device | None) -> None:

@@ -63,7 +63,9 @@ def save(
     if recording is not None and not recording.sessions and recording.signal.priority is Priority.MARK:
         recording = None
     if recording is None or not recording.iterations:
-        message = " ".join([_why_no_steps(recording), *(each.text for each in [*warnings, *_unseen()])])
+        has_failed_early = recording is None and loops.has_raised
+        why = "It failed before its first step." if has_failed_early else _why_no_steps(recording)
+        message = " ".join([why, *(each.text for each in [*warnings, *_unseen()])])
         _write(folder / FAILURE, Failure(FailureKind.REFUSED, message))
         return
     main = _of_loop(recording, loops.functions)
