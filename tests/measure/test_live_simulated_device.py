@@ -278,8 +278,13 @@ def test_record_without_a_tracer_waits_only_in_the_steps_that_time_layers(cli):
     assert printed["weights"] == alone("steps=22", "capture=10")["weights"]
 
 
-def test_a_backward_pass_that_is_one_layer_is_no_recomputation(cli):
+def test_a_short_script_without_a_tracer_has_its_backward_pass_divided(cli):
     profile, _ = recorded(cli, "steps=17", has_tracer=False)
+    assert "(backward pass)" not in profile.table()["name"] and min(linear_us(profile, "backward")) >= BACKWARD_US
+
+
+def test_a_backward_pass_that_is_one_layer_is_no_recomputation(cli):
+    profile, _ = recorded(cli, "steps=16", has_tracer=False)
     assert "(backward pass)" in profile.table()["name"] and not profile.table()["recomputed"].any()
 
 

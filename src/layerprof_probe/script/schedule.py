@@ -234,9 +234,12 @@ class Schedule:
             Pass.OPERATORS: operators,
             **dict.fromkeys(single, 1),
         }
+        # Until then the backward pass is one layer, and the script may end at any step.
+        if operators and self._taken[Pass.LAYERS] and not self._taken[Pass.OPERATORS]:
+            return Pass.OPERATORS
         order = list(wanted)
         # A loader that is met late must not bring plain steps back after profiled ones.
-        reached = max((order.index(pass_) for pass_ in order if self._taken[pass_]), default=0)
+        reached = max((order.index(pass_) for pass_ in (Pass.FUNCTIONS, Pass.LAYERS) if self._taken[pass_]), default=0)
         wants_more = needs.inputs_differ and may_grow and self._taken[Pass.LAYERS] < wanted[Pass.LAYERS] + MORE_LAYERS
         last = Pass.LAYERS if wants_more else None
         return next((pass_ for pass_ in order[reached:] if self._taken[pass_] < wanted[pass_]), last)

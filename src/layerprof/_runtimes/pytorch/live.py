@@ -76,7 +76,8 @@ def _timed(capture: Capture, recorded: Recorded, instruments: pl.DataFrame, rows
     calls = calls.with_columns(instruments["phase"].gather(calls["subject"]))
     events = calls.filter(pl.col("phase").is_null()).drop("phase")
     phases = calls.drop_nulls("phase").select("start_ns", "phase").sort("start_ns")
-    if Pass.OPERATORS not in recorded.traces:
+    # A script may end in the first such step, which then does not count.
+    if all(step.warmup for step in capture.steps(Pass.OPERATORS)):
         step_ends = readings.filter(subject=STEP_INDEX).select(pl.col("start_ns") + pl.col("duration_ns"))
         bounds = pl.concat([phases, step_ends], how="diagonal").sort("start_ns")
         events, instruments = _with_whole_phases(events, instruments, bounds)
