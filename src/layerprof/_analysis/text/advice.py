@@ -25,7 +25,10 @@ LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, 
 WAIT_AFTER_EACH_PART = Advice(
     "To see whose time it is, synchronise the device at the end of each of your functions, and record again."
 )
-_SPEED_UP = "Do it less often, do it once and keep the result, do it for a whole batch, or move it to the data workers."
+_SPEED_UP = (
+    "Do it less often, do it once and keep the result, or do it for a whole batch. If it only prepares inputs, "
+    "do it in another process."
+)
 _FIXED = {
     FindingKind.TOO_MANY_THREADS: "Use {cores} threads.",
     FindingKind.WAITING_FOR_DATA: "Load the next batch in other processes, while the model runs.",
