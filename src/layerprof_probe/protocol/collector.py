@@ -31,6 +31,15 @@ def old_objects_frozen() -> Iterator[None]:
             gc.unfreeze()
 
 
+def postpone_full_collection() -> None:
+    """Starts the count of young collections again, so that a few more do not bring on a full one."""
+    # Freezing sets the counts to zero. It also makes all objects old, so the young garbage must go first.
+    if gc.isenabled():
+        gc.collect(1)
+        with old_objects_frozen():
+            pass
+
+
 @contextmanager
 def collections_rare() -> Iterator[None]:
     """Importing a framework makes millions of objects and no garbage. Collecting takes a quarter of that time."""

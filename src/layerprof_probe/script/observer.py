@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 from ..loading.imports import when_imported
 from ..memory.rises import Rises
+from ..protocol.collector import postpone_full_collection
 from ..protocol.messages import OUTSIDE, Cause, RangeKind, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
@@ -318,7 +319,10 @@ class Observer:
             return False
         if self.obstacle:
             self.interrupt_step(self.obstacle)
-        self._has_seen_model = True
+        if not self._has_seen_model:
+            self._has_seen_model = True
+            # What we allocate from here on would cost the loop a collection that it does not have plain.
+            postpone_full_collection()
         self._memory.note(call)
         self._open.append(call)
         self.timer.models.append(call.phase)

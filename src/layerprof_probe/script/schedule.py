@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -211,7 +212,7 @@ class Schedule:
     def _wants_operators(self, needs: Needs, due: int) -> bool:
         if not needs.times_operators or not 0 < self._taken[Pass.OPERATORS] < min(due, MOST_PROFILED):
             return False
-        step_ns = self._spent_ns[Pass.LATENCY] / max(1, self._taken[Pass.LATENCY])
+        step_ns = statistics.median(self._plain_ns or [0])
         overhead_ns = self._spent_ns[Pass.OPERATORS] / self._taken[Pass.OPERATORS] - step_ns
         return (self._taken[Pass.OPERATORS] + 1) * overhead_ns < PROFILED_SHARE * step_ns * (self._steps or STEPS)
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -84,7 +85,6 @@ class TorchRecorder(Recorder):
         self._log: Path | None = context.folder / "profiler.log"
         #: The instrument of each phase, while a pass is on.
         self._phases: dict[str, Callable[[], None]] = {}
-        self._calibration = Calibration()
         self._pass: Pass | None = None
         self._profiler: Profiler | None = None
         self._wanted = Wanted()
@@ -220,6 +220,10 @@ class TorchRecorder(Recorder):
             yield
         self._calibrate()
 
+    @cached_property
+    def _calibration(self) -> Calibration:
+        return Calibration()
+
     def _calibrate(self) -> None:
         self._calibration.sample()
 
@@ -309,7 +313,7 @@ class TorchRecorder(Recorder):
         if self._pass in (Pass.OPERATORS, Pass.SURVEY, Pass.LAYERS):
             content = file.read_bytes()
             self._shapes_keep_tensors |= _FORWARD_GRADIENTS in content
-            if self._pass is not Pass.LAYERS:
+            if self._pass is not Pass.LAYERS and self.surveys:
                 self.work.append(survey.of_trace(content, frozenset()))
         if self._pass is Pass.SURVEY:
             file.unlink()

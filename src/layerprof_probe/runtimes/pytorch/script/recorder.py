@@ -20,6 +20,9 @@ from .roots import Roots
 
 
 class ScriptRecorder(TorchRecorder):
+    # A script's steps are told apart by their calls, which the observer has.
+    surveys = False
+
     def __init__(self, context: Context, roots: Roots) -> None:
         super().__init__(context, [], roots.devices, None)
         self._roots, self._log = roots, None
