@@ -111,6 +111,15 @@ def test_the_training_loaders_workers_are_no_part_of_the_validation_before_them(
     assert found == {"validation": 80, loop.STARTING_WORKERS: 450}
 
 
+def test_a_step_that_a_fork_slows_is_the_workers_cost_and_not_the_validations():
+    found = each_time_ms(20, {IN_LOADER_START: 50, "forward": 20 + 30})
+    assert found == {"validation": 50, loop.STARTING_WORKERS: 80}
+
+
+def test_a_validation_gets_none_of_the_next_backward_pass():
+    assert each_time_ms(20, {"backward": 8}) == {"validation": 50}
+
+
 def test_frequent_work_beside_a_rollout_has_a_row_since_no_counted_step_has_it():
     found = each_time_ms(4, {IN_CODE: 60}, seen=[Sighting(IN_CODE, "advantages", None)])
     assert found == {"validation": 50, "rare work in advantages": 60}

@@ -43,6 +43,10 @@ OTHER_WORK_RATIO = 4
 HOST_SCATTER = 1.5
 #: The stretch is cut to whole cycles if it is further than this from them.
 CYCLE_TOLERANCE = 0.02
+#: A model's first call after data workers start may take this many times its usual time more.
+AFTER_FORK_RATIO = 20
+#: Once an activity has its edges, what is left in these places is the next step's.
+_NEXT_STEPS = (IN_DATA, IN_LOADER_START, "backward", "optimizer")
 _PLACES = {
     IN_CODE: "your code",
     IN_DATA: "loading data",
@@ -176,12 +180,12 @@ def _divide_excess(divided: Divided, usual: Usual, without_loader: Collection[st
     whole_ns = sum(places.values()) or 1
     places = {place: excess_ns * time_ns / whole_ns for place, time_ns in places.items()}
     if activity:
-        for place, time_ns in _activitys_edges(turn, places).items():
-            if place == IN_CODE or activity.name not in without_loader:
-                divided.move(activity, time_ns)
-                places[place] -= time_ns
+        for place, time_ns in _activitys_edges(turn, places, activity.name not in without_loader).items():
+            divided.move(activity, time_ns)
+            places[place] -= time_ns
     if places.get(IN_LOADER_START, 0) > 0:
-        places[IN_LOADER_START] += places.pop(IN_DATA, 0)
+        for place in _slowed_by_new_workers(places, turn, usual):
+            places[IN_LOADER_START] += places.pop(place)
     if not activity and _only_follows_sync(turn, usual):
         idle_ns = sum(places.pop(place, 0) for place in (IN_CODE, IN_DATA))
         if idle_ns > rare_from_ns:
@@ -191,11 +195,9 @@ def _divide_excess(divided: Divided, usual: Usual, without_loader: Collection[st
         for sighting in sightings or [None]:
             own_ns = time_ns * sighting.share if sighting else time_ns
             is_rare = own_ns > rare_from_ns
-            # What is left of a wait for data came after the activity, and is for the next step's batch.
-            is_loading = place in (IN_DATA, IN_LOADER_START)
             if (
                 activity
-                and not is_loading
+                and place not in _NEXT_STEPS
                 and (not is_rare or _is_activitys(place, sighting, own_ns, divided, activity))
             ):
                 divided.move(activity, own_ns)
@@ -210,9 +212,17 @@ def _only_follows_sync(turn: Turn, usual: Usual) -> bool:
     return has_waited and outside_ns < HOST_SCATTER * usual.host_outside_ns
 
 
-def _activitys_edges(turn: Turn, excess_ns: dict[str, float]) -> dict[str, float]:
+def _slowed_by_new_workers(excess_ns: dict[str, float], turn: Turn, usual: Usual) -> list[str]:
+    """Their first batch is late. And after a fork, the models' first write to each page of memory copies it."""
+    in_models = [place for place in excess_ns if place not in OUTSIDE_MODELS]
+    slowed = [place for place in in_models if excess_ns[place] < AFTER_FORK_RATIO * usual.places[place]]
+    slowed = [place for place in slowed if not _is_usual_kind_of_excess(place, turn, usual)]
+    return [*slowed, IN_DATA] if IN_DATA in excess_ns else slowed
+
+
+def _activitys_edges(turn: Turn, excess_ns: dict[str, float], may_load: bool) -> dict[str, float]:
     """Its first batch comes before its first call. The code between its calls also runs once before or after them."""
-    edges: dict[str, float] = {place: turn.leading.get(place, 0) for place in (IN_DATA, IN_LOADER_START)}
+    edges: dict[str, float] = {place: turn.leading.get(place, 0) for place in (IN_DATA, IN_LOADER_START) if may_load}
     edges[IN_CODE] = sum(share.code_ns / max(1, share.calls - 1) for share in turn.shares.values())
     return {place: min(time_ns, excess_ns[place]) for place, time_ns in edges.items() if place in excess_ns}
 
