@@ -1,5 +1,8 @@
 """A loop's rows, from turns as the probe gives them."""
 
+import random
+import statistics
+
 import pytest
 
 from layerprof._correlate import backlog, loop, step_choice
@@ -7,9 +10,11 @@ from layerprof_probe.protocol.messages import (
     IN_CODE,
     IN_DATA,
     IN_LOADER_START,
+    UNNAMED,
     Activity,
     Cause,
     Pass,
+    Pattern,
     RangeKind,
     RangeTime,
     ScriptStep,
@@ -223,8 +228,34 @@ def test_a_sync_that_uncovers_the_hosts_usual_work_is_no_rare_work(idle_ms, name
 def test_the_first_steps_on_a_device_keep_only_the_wait_that_the_whole_loop_has(later_ms, step_ms):
     code = RangeTime("code", RangeKind.FUNCTION, None, 8 * 10**6, 8 * 10**6, launched_ns=2 * 10**6)
     steps = [ScriptStep(number, Pass.LATENCY, 0, 21 * 10**6, 8 * 10**6, [code]) for number in range(6)]
-    held = backlog.as_in_whole_loop(steps, step_choice.of_script(steps, 0, 0), [later_ms * 10**6] * 50)
+    later = [Turn(number, places={IN_CODE: later_ms * 10**6}) for number in range(50)]
+    held = backlog.as_in_whole_loop(steps, step_choice.of_script(steps, 0, 0), later)
     assert {(step.duration_ns, step.ranges[0].self_ns) for step in held} == {(step_ms * 10**6, (step_ms - 13) * 10**6)}
+
+
+@pytest.mark.parametrize("place", [IN_CODE, IN_DATA])
+@pytest.mark.parametrize(
+    "paused",
+    [range(0, 420, 5), range(4, 420, 6), range(6, 420, 7), random.Random(1).sample(range(420), 80)],
+    ids=["every 5", "every 6", "missed by the first steps", "at random"],
+)
+def test_a_pause_that_a_devices_few_plain_steps_meet_once_or_never_is_in_the_step(paused, place):
+    def step(number):
+        idle_ns = 12 * 10**6 * (number in paused)
+        code_ns, data_ns = (idle_ns, 0) if place == IN_CODE else (0, idle_ns)
+        code = RangeTime(UNNAMED, RangeKind.FUNCTION, None, code_ns, code_ns)
+        data = RangeTime("DataLoader", RangeKind.DATA, 1, data_ns, data_ns)
+        return ScriptStep(number, Pass.LATENCY, 0, 16 * 10**6 + idle_ns, idle_ns, [code, data])
+
+    steps = [step(number) for number in range(6)]
+    later = [Turn(number, places={place: step(number).outside_ns}) for number in range(210, 420)]
+    choice = step_choice.of_script(steps, 0, 0, (), {turn.number: turn.places[place] for turn in later})
+    counted = [each for each in backlog.as_in_whole_loop(steps, choice, later) if each.number not in choice.excluded]
+    mean_ns = statistics.fmean(turn.places[place] for turn in later)
+    assert choice.variation.pattern is not Pattern.SAME
+    assert statistics.fmean(each.duration_ns for each in counted) == pytest.approx(16 * 10**6 + mean_ns, rel=0.02)
+    in_place_ns = statistics.fmean(each.ranges[place == IN_DATA].self_ns for each in counted)
+    assert in_place_ns == pytest.approx(mean_ns, rel=0.15)
 
 
 @pytest.mark.parametrize(("traced_ms", "rare_ms"), [(190, []), (0, [190])])
@@ -238,7 +269,9 @@ def test_code_that_our_tracing_of_lines_slows_is_no_rare_work(traced_ms, rare_ms
 def test_a_wait_that_only_an_emptied_queue_shows_is_no_part_of_the_loop():
     listed = [_with_rare_work(number, 4 if number < 40 else 0, is_profiled=number == 30) for number in range(1, 200)]
     whole = loop.divide(listed, [], True, 0, on_device=True)
-    assert whole.table["total_ns"].to_list() == [199 * STEP_NS] and set(whole.steady_outside_ns) == {0}
+    assert whole.table["total_ns"].to_list() == [199 * STEP_NS] and {each.places[IN_CODE] for each in whole.steady} == {
+        0
+    }
 
 
 def test_a_checkpoint_after_the_last_step_is_no_measure_for_the_others():

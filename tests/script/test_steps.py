@@ -115,6 +115,15 @@ def test_a_device_has_more_plain_steps_if_the_host_stalls_in_some(stall_ns, plai
     assert len(taken) == plain
 
 
+@pytest.mark.parametrize(("wait_ns", "sampled"), [(0, 3), (4000, 24)])
+def test_a_device_has_more_sampled_steps_at_the_end_if_the_host_waits_in_only_some(wait_ns, sampled):
+    schedule, taken = Schedule(None), []
+    while pass_ := schedule.next(Needs(takes_turns=False)):
+        schedule.count(pass_, 1000 + wait_ns * (len(taken) % 5 == 2))
+        taken.append(pass_)
+    assert taken.count(Pass.FUNCTIONS) == sampled and taken.index(Pass.LAYERS) == 9
+
+
 def test_a_device_has_more_steps_of_both_kinds_if_their_inputs_differ():
     usual, more = (Counter(passes(None, Needs(takes_turns=False, inputs_differ=each))) for each in (False, True))
     assert more - usual == {Pass.LATENCY: 9, Pass.LAYERS: 20}

@@ -65,8 +65,8 @@ class Loop:
     #: By its number, each step that nothing but the script's own work had a part in.
     plain_steps_ns: dict[int, float] = field(default_factory=dict)
     inputs_vary: bool = False
-    #: On a device, the time outside models of each step in which its queue was steady.
-    steady_outside_ns: list[int] = field(default_factory=list)
+    #: On a device, the steps in which its queue was steady.
+    steady: list[Turn] = field(default_factory=list)
 
 
 def divide(
@@ -112,8 +112,8 @@ def divide(
         backlog.hold_steps_to_steady_ones(divided, rare, steady)
     seen = Counter(row for each in divided for row in each.times_ns)
     table = _table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS, seen)
-    steady_ns = [time_outside_ns(each.turn) for each in steady]
-    return Loop(table, rare, _core_wait_pct(stepped), _plain_steps_ns(divided, workers), usual.inputs_vary, steady_ns)
+    plain_ns = _plain_steps_ns(divided, workers)
+    return Loop(table, rare, _core_wait_pct(stepped), plain_ns, usual.inputs_vary, [each.turn for each in steady])
 
 
 def _plain_steps_ns(divided: Sequence[Divided], workers: int) -> dict[int, float]:

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -29,6 +29,8 @@ SIMILAR_STEPS = 7
 MOST_STALLED_SHARE = 1 / 8
 #: A loop often pauses if more than so many steps are longer outside models, by this share of a step.
 FEW_PAUSES, PAUSE_SHARE = 2, 0.1
+#: The pauses must also add this share to the mean step.
+LEAST_PAUSES_SHARE = 0.03
 #: Each pass has had its first step within this many.
 FIRST_STEPS = 5
 #: A wait for data is a full one from this share of the longest usual ones.
@@ -103,17 +105,24 @@ def in_trace(recording: Recording) -> Recording:
 
 
 def of_script(
-    recorded: Sequence[ScriptStep], workers: int, steps_with_lead: int | None = None, rare: Collection[int] = ()
+    recorded: Sequence[ScriptStep],
+    workers: int,
+    steps_with_lead: int | None = None,
+    rare: Collection[int] = (),
+    later_outside_ns: Mapping[int, int] | None = None,
 ) -> StepChoice:
-    """`workers` is the number of processes that load its data. `rare` has the numbers of the steps with rare work."""
+    """`workers` is the number of processes that load its data. `rare` has the numbers of the steps with rare work.
+
+    `later_outside_ns` has, by its number, the time outside models of each step that was only timed.
+    """
     steps = [step for step in recorded if step.interruption is None]
     usual = [step for step in steps if step.number not in rare]
     # A pass must keep a step, however slow that was.
     with_rare_work = [step for step in steps if step.number in rare and any(each.pass_ is step.pass_ for each in usual)]
     steps = [step for step in steps if step not in with_rare_work]
     in_blocks, variation = steps_with_lead is not None, _variation_of_script(steps, workers)
-    if in_blocks and variation.pattern is Pattern.SAME and _often_pauses(steps):
-        variation = Variation(Pattern.IRREGULAR, in_time_only=True)
+    if in_blocks and variation.pattern is Pattern.SAME:
+        variation = _variation_in_pauses(steps, later_outside_ns or {})
     choice = StepChoice(variation)
     choice.exclude((step.number for step in with_rare_work), Exclusion.RARE_WORK)
     choice.exclude((step.number for step in recorded if step.interruption), Exclusion.INTERRUPTED)
@@ -153,12 +162,25 @@ def without_uncovered_waits(steps: Sequence[ScriptStep], call_ns: float) -> list
     return [replace(step, interruption=QUEUE_EMPTIED) if is_uncovered(step) else step for step in steps]
 
 
-def _often_pauses(steps: Sequence[ScriptStep]) -> bool:
-    """Whether what a trimmed mean would leave out is part of the loop, though too few steps show no period in it."""
-    usual_ns, usual_outside_ns = (
-        statistics.median(getattr(step, name) for step in steps) for name in ("duration_ns", "outside_ns")
-    )
-    return sum(step.outside_ns - usual_outside_ns > PAUSE_SHARE * usual_ns + JUMP_NS for step in steps) > FEW_PAUSES
+def _variation_in_pauses(steps: Sequence[ScriptStep], later_outside_ns: Mapping[int, int]) -> Variation:
+    """The few plain steps of a block show no period, and a trimmed mean would leave their one pause out."""
+    plain_ns = [step.duration_ns for step in steps if step.pass_ is Pass.LATENCY]
+    usual_ns = statistics.median(plain_ns or [step.duration_ns for step in steps])
+    if pauses_ns(list(later_outside_ns.values()), usual_ns):
+        variation = classify({}, later_outside_ns)
+        if variation.period and variation.period <= len(plain_ns):
+            return variation
+    elif not pauses_ns([step.outside_ns for step in steps], usual_ns):
+        return Variation(Pattern.SAME)
+    return Variation(Pattern.IRREGULAR, in_time_only=True)
+
+
+def pauses_ns(outside_ns: Sequence[int], step_ns: float) -> float:
+    """What pauses add to the mean step, if they are part of the loop. Otherwise 0."""
+    usual_ns = statistics.median_low(outside_ns or [0])
+    pauses = [each - usual_ns for each in outside_ns if each - usual_ns > PAUSE_SHARE * step_ns + JUMP_NS]
+    added_ns = sum(pauses) / max(1, len(outside_ns))
+    return added_ns if len(pauses) > FEW_PAUSES and added_ns > LEAST_PAUSES_SHARE * step_ns else 0
 
 
 def _has_rare_layers(recording: Recording, steps: pl.DataFrame) -> bool:

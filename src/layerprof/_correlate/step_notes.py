@@ -94,9 +94,18 @@ def cold_step_left_out(first_ns: float, usual_ns: float, steps: int) -> str:
 
 @note
 def first_steps_waited_more(surplus_us: float, steps: int) -> str:
+    return _first_steps_waited(f"{duration(surplus_us)} longer", steps)
+
+
+@note
+def first_steps_waited_less(missing_us: float, steps: int) -> str:
+    return _first_steps_waited(f"{duration(missing_us)} less", steps)
+
+
+def _first_steps_waited(how: str, steps: int) -> str:
     return (
-        f"In the first steps, the device waited {duration(surplus_us)} longer for data and your code than in "
-        f"{steps:,} later ones, when its queue had filled. The step's figures have the later wait."
+        f"In the first steps, the device waited {how} for data and your code than in {steps:,} later ones. The step's "
+        "figures have the later wait."
     )
 
 

@@ -265,6 +265,7 @@ class LoopRecording:
             if self.began_ns is None:
                 self.began_ns = self._timer.clock()
         recorded = self._recording if self._device and pass_ not in (None, *PLAIN_PASSES) else []
+        was_recorded = bool(self._recording)
         if pass_ is not self._last_pass:
             self._switch_off_pass()
         if pass_ is Pass.FUNCTIONS and self._last_pass is None:
@@ -273,8 +274,8 @@ class LoopRecording:
         self._sampler.collect()
         self._iteration = Iteration(pass_, self._now(), self.ended)
         self._timer.stretches = self._iteration.stretches if self._device and pass_ else None
-        # The step before it was watched, which is slow.
-        if self.ended == self.skip:
+        # The step before it was watched or recorded, which is slow.
+        if self.ended == self.skip or was_recorded:
             self.has_held_host()
         # On a device the steps are whole iterations, since kernels may be launched before the first model is called.
         for models in list(recorded):

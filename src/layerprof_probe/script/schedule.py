@@ -35,6 +35,9 @@ PLAIN_BLOCK = 12
 STALL_NS, MORE_PLAIN = 30_000_000, 9
 #: So it does if their inputs differ, and at the end the layers are then timed in so many more steps.
 MORE_LAYERS = 20
+#: If a plain step takes the host this many times the usual one, it may wait for the device only now and then. More
+#: steps are then sampled at the end, since the first few may miss the work that such a wait uncovers.
+UNEVEN_RATIO, MORE_SAMPLED = 1.5, 21
 #: In choosing between latency and layers: the weight of each step that one is ahead, and of the order among equals.
 COUNT_WEIGHT = 0.1
 TIE_BREAK = 0.02
@@ -241,9 +244,17 @@ class Schedule:
         order = list(wanted)
         # A loader that is met late must not bring plain steps back after profiled ones.
         reached = max((order.index(pass_) for pass_ in (Pass.FUNCTIONS, Pass.LAYERS) if self._taken[pass_]), default=0)
-        wants_more = needs.inputs_differ and may_grow and self._taken[Pass.LAYERS] < wanted[Pass.LAYERS] + MORE_LAYERS
-        last = Pass.LAYERS if wants_more else None
+        if may_grow and needs.inputs_differ:
+            extra = {Pass.LAYERS: MORE_LAYERS}
+        elif may_grow and sampled and self._is_uneven() and not needs.loader.workers:
+            extra = {Pass.FUNCTIONS: MORE_SAMPLED}
+        else:
+            extra = {}
+        last = next((pass_ for pass_, more in extra.items() if self._taken[pass_] < wanted[pass_] + more), None)
         return next((pass_ for pass_ in order[reached:] if self._taken[pass_] < wanted[pass_]), last)
+
+    def _is_uneven(self) -> bool:
+        return bool(self._plain_ns) and max(self._plain_ns) > UNEVEN_RATIO * statistics.median(self._plain_ns)
 
 
 def _in_whole_bursts(steps: int, loader: Loader) -> int:

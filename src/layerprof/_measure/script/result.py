@@ -17,6 +17,7 @@ from layerprof_probe.protocol.notes import Note
 from ..._correlate import backlog, loop, step_choice
 from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
+from ..._correlate.turns import time_outside_ns
 from ..._model.errors import InputError
 from ..._model.labels import without_secrets
 from ..._model.manifest import Manifest
@@ -91,10 +92,11 @@ def _of_script(
 def _of_loop(
     folder: Path, result: LoopResult, title: str, rank: int | None, whole: loop.Loop | None = None
 ) -> Recording:
-    rare = whole.with_rare_work if whole else ()
-    choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead, rare)
-    if whole and whole.steady_outside_ns:
-        result = replace(result, steps=backlog.as_in_whole_loop(result.steps, choice, whole.steady_outside_ns))
+    rare, steady = (whole.with_rare_work, whole.steady) if whole else (set(), [])
+    outside_ns = {turn.number: time_outside_ns(turn) for turn in steady}
+    choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead, rare, outside_ns)
+    if steady:
+        result = replace(result, steps=backlog.as_in_whole_loop(result.steps, choice, steady))
     with collector_paused():
         parts = [_of_part(folder, part, result, choice.variation, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
