@@ -60,6 +60,27 @@ if __name__ == "__main__":
         tidy()
         time.sleep(0.008)
 """
+NEAR_A_COLLECTION = """
+import gc, threading, torch
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 45
+
+    def __getitem__(self, index):
+        is_sampled = any(each.name == "layerprof" for each in threading.enumerate())
+        if index:
+            print("sampled" if is_sampled else "plain", "near" if gc.get_count()[2] else "far", sep=":", flush=True)
+        gc.collect(1)
+        return torch.ones(8)
+
+gc.set_threshold(700, 10, 1000)
+model = torch.nn.Linear(8, 2)
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.utils.data.DataLoader(Rows(), num_workers=1, multiprocessing_context="fork"):
+    model(x).sum().backward()
+    optimizer.step()
+"""
 
 
 @pytest.fixture
@@ -98,6 +119,12 @@ def test_a_loaders_workers_are_sampled(project, start):
     rows = layerprof.load(project.folder / "p.lprof").table("ranges").filter(within="DataLoader workers")
     assert {"Images.__getitem__", "decode", "train.py:14"} <= set(rows["name"])
     assert rows.filter(name="decode")["duration_us"].item() > 6000 and not rows["self_us"].sum()
+
+
+def test_no_full_collection_falls_in_a_batch_that_a_worker_samples(cli):
+    (cli.folder / "train.py").write_text(NEAR_A_COLLECTION)
+    printed = cli("record", "--no-report", "-o", "p.lprof", "train.py").stdout.split()
+    assert set(printed) == {"sampled:far", "plain:near"}
 
 
 def test_run_gives_lines_too(project):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import machine
+from ..protocol.collector import postpone_full_collection
 from ..protocol.messages import IN_WORKERS, RangeKind, RangeTime
 from .functions import Functions
 from .sampler import Sampler
@@ -81,11 +82,15 @@ class InWorker:
         self._shared = shared
         #: None until the first batch, which also loads whatever the dataset needs.
         self._answered: int | None = None
+        # Our imports may have brought one nearer than it is in a plain run.
+        postpone_full_collection()
 
     def fetch(self, work: Callable[[], Any]) -> Any:
         answered, self._answered = self._answered, self._shared.requests()
         if answered in (None, self._answered):
             return work()
+        # One would outweigh all the few sampled batches, and be given to whichever line it met.
+        postpone_full_collection()
         timer = StepTimer(time.perf_counter_ns)
         timer.open((IN_WORKERS, RangeKind.DATA))
         sampler = Sampler(timer)
