@@ -6,7 +6,7 @@ from layerprof_probe.protocol.amounts import duration, plural, size
 from layerprof_probe.protocol.notes import note
 
 _CANNOT_TELL = "This source cannot tell where time goes, since"
-TOO_QUICK = f"{_CANNOT_TELL} its layers are too quick to time. Use a larger --batch."
+TOO_QUICK = f"{_CANNOT_TELL} its layers are too quick to time. Use a larger batch."
 NO_LAYER_TIMES = f"{_CANNOT_TELL} it has no layer times. Use layerprof run, or record a trace."
 
 _CATEGORY_WORDS = {

@@ -16,7 +16,7 @@ _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "opti
 KINDS = {
     HolderKind.WEIGHTS: "weights",
     HolderKind.GRADIENTS: "gradients",
-    HolderKind.OPTIMIZER: "optimizer state",
+    HolderKind.OPTIMIZER: "optimizer",
     HolderKind.ACTIVATIONS: "activations",
     HolderKind.VARIABLE: "variables",
     HolderKind.OTHER: "other",

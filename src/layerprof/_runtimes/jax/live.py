@@ -35,7 +35,7 @@ def read(capture: Capture) -> Iterator[PassTrace]:
         raise InputError("JAX ran no instruction in a step. The function must return what it computes.")
     overlap = 1 if device_work else _overlap(executions)
     if overlap > OVERLAP:
-        manifest.notes.append(notes.instructions_overlap(overlap))
+        manifest.notes.append(notes.instructions_overlap(overlap, manifest.is_script))
     spans = tie(executions, device_work, steps)
     labels = [span.label for span in spans if span.label]
     trace = tables.trace(manifest, spans, steps, labels, pl.col("phase").fill_null("forward"))
