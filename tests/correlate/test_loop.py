@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 
-from layerprof._correlate import backlog, loop, step_choice
+from layerprof._correlate import first_steps, loop, step_choice
 from layerprof_probe.protocol.messages import (
     IN_CODE,
     IN_DATA,
@@ -229,7 +229,7 @@ def test_the_first_steps_on_a_device_keep_only_the_wait_that_the_whole_loop_has(
     code = RangeTime("code", RangeKind.FUNCTION, None, 8 * 10**6, 8 * 10**6, launched_ns=2 * 10**6)
     steps = [ScriptStep(number, Pass.LATENCY, 0, 21 * 10**6, 8 * 10**6, [code]) for number in range(6)]
     later = [Turn(number, places={IN_CODE: later_ms * 10**6}) for number in range(50)]
-    held = backlog.as_in_whole_loop(steps, step_choice.of_script(steps, 0, 0), later)
+    held = first_steps.as_in_whole_loop(steps, step_choice.of_script(steps, 0, 0), later)
     assert {(step.duration_ns, step.ranges[0].self_ns) for step in held} == {(step_ms * 10**6, (step_ms - 13) * 10**6)}
 
 
@@ -250,7 +250,9 @@ def test_a_pause_that_a_devices_few_plain_steps_meet_once_or_never_is_in_the_ste
     steps = [step(number) for number in range(6)]
     later = [Turn(number, places={place: step(number).outside_ns}) for number in range(210, 420)]
     choice = step_choice.of_script(steps, 0, 0, (), {turn.number: turn.places[place] for turn in later})
-    counted = [each for each in backlog.as_in_whole_loop(steps, choice, later) if each.number not in choice.excluded]
+    counted = [
+        each for each in first_steps.as_in_whole_loop(steps, choice, later) if each.number not in choice.excluded
+    ]
     mean_ns = statistics.fmean(turn.places[place] for turn in later)
     assert choice.variation.pattern is not Pattern.SAME
     assert statistics.fmean(each.duration_ns for each in counted) == pytest.approx(16 * 10**6 + mean_ns, rel=0.02)

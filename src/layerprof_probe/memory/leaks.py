@@ -40,21 +40,36 @@ def of_small_arrays(looks: Sequence[Look]) -> list[Growth]:
 def filling(looks: Sequence[Look]) -> list[Filling]:
     """What gained items in the last interval, and is not known to leak."""
     holders, steps = looks[-1].holders, looks[-1].step - looks[-2].step
-    rates, doubts = {}, {}
-    before, after = (sum(each.bytes for each in look.holders.values() if not each.is_in_parent) for look in looks[-2:])
+    rates = {}
     for name, holder in holders.items():
-        sizes, objects = _series(looks, name, "bytes"), _series(looks, name, "objects")
-        graphs = [look.graphs.get(name) for look in looks[-2:]]
-        in_graphs = [each.bytes + NODE_BYTES * each.nodes if each else 0 for each in graphs]
-        is_gaining = objects == sorted(objects) and objects[-2] < objects[-1] and holder.keeps_earlier
-        # What two names reach goes to the other when the first is gone.
-        is_gaining &= sizes[-2] > 0 or (in_graphs[1] > 0 and objects[-1] > 1) or 2 * (after - before) > sizes[-1]
-        if is_gaining and (holder.is_bounded or not _leak_rate(looks, name)):
-            rates[name] = (sizes[-1] - sizes[-2] + in_graphs[1] - in_graphs[0]) / steps
-            doubts[name] = (
-                Doubt.LIMIT if holder.is_bounded else Doubt.SLOWING if objects[-3] < objects[-2] else Doubt.LATE
-            )
-    return [Filling(each.name, rates[each.name], doubts[each.name]) for each in _to_name(holders, rates)]
+        if _has_gained_items(looks, holder) and (holder.is_bounded or not _leak_rate(looks, name)):
+            in_graph_bytes = _graph_bytes(looks[-1], name) - _graph_bytes(looks[-2], name)
+            before, after = _series(looks[-2:], name, "bytes")
+            rates[name] = (after - before + in_graph_bytes) / steps
+    return [Filling(each.name, rates[each.name], _doubt(looks, each)) for each in _to_name(holders, rates)]
+
+
+def _has_gained_items(looks: Sequence[Look], holder: Holder) -> bool:
+    objects = _series(looks, holder.name, "objects")
+    if objects != sorted(objects) or objects[-2] == objects[-1] or not holder.keeps_earlier:
+        return False
+    if _series(looks, holder.name, "bytes")[-2] or (_graph_bytes(looks[-1], holder.name) and objects[-1] > 1):
+        return True
+    # What two names reach goes to the other when the first is gone, so a new holder must have added to the whole.
+    before, after = (sum(each.bytes for each in look.holders.values() if not each.is_in_parent) for look in looks[-2:])
+    return 2 * (after - before) > holder.bytes
+
+
+def _graph_bytes(look: Look, name: str) -> float:
+    graph = look.graphs.get(name)
+    return graph.bytes + NODE_BYTES * graph.nodes if graph else 0
+
+
+def _doubt(looks: Sequence[Look], holder: Holder) -> Doubt:
+    if holder.is_bounded:
+        return Doubt.LIMIT
+    first, second, _ = _series(looks[-3:], holder.name, "objects")
+    return Doubt.SLOWING if first < second else Doubt.LATE
 
 
 def _latest_rate(looks: Sequence[Look], values: Sequence[float]) -> float:

@@ -16,7 +16,7 @@ from itertools import accumulate
 
 from ..protocol.messages import RangeKind, RangeTime
 from .sampler import Sample
-from .step_timer import StepTimer, StepTimes, Stretch
+from .step_timer import REST, StepTimer, StepTimes, Stretch
 
 #: An idle device reaches a mark within this time, as far as the two clocks agree.
 IDLE_NS = 100_000
@@ -103,8 +103,9 @@ class Queue:
 
 
 def retimed(on_host: StepTimes, stretches: Sequence[Stretch], clock: Clock) -> StepTimes:
-    ranges = on_host.ranges.items()
-    times = StepTimes({key: replace(each, duration_ns=0, self_ns=0, host_ns=each.duration_ns) for key, each in ranges})
+    times = StepTimes()
+    for key, each in on_host.ranges.items():
+        times.ranges[key] = replace(each, duration_ns=0, self_ns=0, host_ns=None if key == REST else each.duration_ns)
     for stretch in stretches:
         times.add(clock.between(stretch.start_ns, stretch.end_ns), stretch.ranges, stretch.is_in_model)
         if stretch.ranges and not stretch.is_in_model:

@@ -14,7 +14,7 @@ from layerprof_probe.protocol.memory import Memory
 from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, LoopResult, Part, ScriptResult, Step, Variation
 from layerprof_probe.protocol.notes import Note
 
-from ..._correlate import backlog, loop, step_choice
+from ..._correlate import first_steps, loop, step_choice
 from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
 from ..._correlate.turns import time_outside_ns
@@ -96,7 +96,7 @@ def _of_loop(
     outside_ns = {turn.number: time_outside_ns(turn) for turn in steady}
     choice = step_choice.of_script(result.steps, result.workers, result.steps_with_lead, rare, outside_ns)
     if steady:
-        result = replace(result, steps=backlog.as_in_whole_loop(result.steps, choice, steady))
+        result = replace(result, steps=first_steps.as_in_whole_loop(result.steps, choice, steady))
     with collector_paused():
         parts = [_of_part(folder, part, result, choice.variation, title) for part in result.parts]
     timed = [(part, each) for part, each in zip(result.parts, parts, strict=True) if each["timings"].height]
