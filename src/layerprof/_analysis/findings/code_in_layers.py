@@ -19,6 +19,8 @@ NOTABLE_PCT = 10
 LEAST_US = 500
 #: Its operators have at most this share of such a layer. They are timed in other steps, whose inputs may be smaller.
 MOST_SHARE, MOST_SHARE_IF_STEPS_DIFFER = 0.25, 0.05
+#: Beside a layer with so many times as much, such time is more likely a pause of the machine.
+DWARFED_RATIO = 10
 
 
 def code_in_layers(diagnosis: Diagnosis) -> None:
@@ -33,6 +35,7 @@ def code_in_layers(diagnosis: Diagnosis) -> None:
         pl.col("operators_us") < most_share * pl.col("duration_us"),
         code_us > LEAST_US * pl.col("runs").fill_null(1),
     )
+    layers = layers.filter(DWARFED_RATIO * code_us > code_us.max())
     if not layers.height:
         return
     layers = layers.with_columns(duration_us=code_us).drop("operators_us")
