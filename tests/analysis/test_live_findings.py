@@ -46,3 +46,25 @@ def test_a_slow_hook_is_not_taken_for_its_layers_arithmetic(phase):
     first = profile.table("findings").row(0, named=True)
     assert (first["finding"], first["layers"]) == ("slow code", ["2"]) and "hook" in first["advice"]
     assert ("backward" in first["evidence"]) == (phase == "backward")
+
+
+class Products(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.first, self.head = kind, torch.nn.Linear(64, 64), torch.nn.Linear(512, 10)
+
+    def forward(self, x):
+        x = self.first(x)
+        pairs = torch.bmm(x, x.transpose(1, 2))
+        if self.kind == "attention":
+            return torch.bmm(pairs.softmax(-1), x)
+        if self.kind == "gate":
+            return torch.bmm(x[:, None, :, 0].softmax(-1), pairs)
+        scores = self.head(pairs[:, 0])
+        return scores.log_softmax(-1) if self.kind == "loss" else scores.softmax(-1)
+
+
+@pytest.mark.parametrize("kind", ["attention", "gate", "loss", "classifier"])
+def test_only_a_softmax_of_one_product_for_another_is_attention(kind):
+    findings = run(Products(kind), torch.ones(8, 512, 64), mode="train").table("findings")
+    assert ("unfused attention" in findings["finding"]) == (kind == "attention")

@@ -12,7 +12,7 @@ from ..._model.topics import Missing
 from ..measures.contents import lacks
 from ..measures.times import clock_is_too_coarse
 from ..text import advice, evidence, missing
-from . import arithmetic, memory, repeated_work, structure, whole_loop, whole_step
+from . import arithmetic, attention, memory, repeated_work, structure, whole_loop, whole_step
 from .code_in_layers import code_in_layers
 from .diagnosis import Diagnosis
 from .finding import Finding
@@ -52,7 +52,7 @@ RULES: dict[Callable[[Diagnosis], None], set[Missing]] = {
     structure.fallbacks: set(),
     arithmetic.emulated: set(),
     arithmetic.quantisation: _OPERATORS,
-    structure.unfused_attention: _OPERATORS,
+    attention.unfused_attention: _OPERATORS,
     structure.conversions: _OPERATORS,
     structure.overhead: _STEADY | _OPERATORS,
     arithmetic.decoding: set(),

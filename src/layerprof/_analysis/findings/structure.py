@@ -1,18 +1,14 @@
 """Findings about how a model's work is cut into calls, and what it does besides its arithmetic."""
 
-from typing import Any
-
 import polars as pl
 
 from layerprof_probe.protocol.messages import Pass
 
 from ..._model.kernel_names import GRAPH_LAUNCH, REORDER
 from ..._model.node_names import LAYOUT_CHANGE
-from ..._model.recording import Recording
-from ..._model.schema import LayerKind, SpanKind
+from ..._model.schema import LayerKind
 from ..._model.topics import FindingKind
-from ..._model.trace import end_ns, named, on_device
-from ..._runtimes import runtime
+from ..._model.trace import named, on_device
 from ..tables import kernels
 from ..tables.ranges import framework_outside_ranges
 from ..text import advice, evidence
@@ -25,15 +21,12 @@ TINY_PCT = 0.05
 SWARM = 60
 #: Shares of a step, in percent.
 FRAMEWORK_PCT = 25
-ATTENTION_PCT = 15
 UNFUSED_PCT = 35
 SWARM_PCT = 3
 #: Fewer light layers than this leave little to fuse.
 FEWEST_UNFUSED = 6
 #: A framework's cost for one layer is far below this, so more is the user's own code.
 MOST_CALL_US = 150
-#: The most layers between a softmax and the products on either side of it.
-ATTENTION_REACH = 12
 
 
 def compilation(diagnosis: Diagnosis) -> None:
@@ -63,65 +56,6 @@ def fallbacks(diagnosis: Diagnosis) -> None:
         suspects = suspects.with_columns(duration_us="host_us")
         seen = evidence.nodes_on_cpu(suspects.height, by_time(suspects, "type")[:5])
         diagnosis.claim(FindingKind.CPU_FALLBACK, seen, total_us(suspects), suspects)
-
-
-def unfused_attention(diagnosis: Diagnosis) -> None:
-    """A softmax between two products of activations, as layers of their own or within one."""
-    layers, products = diagnosis.layers, runtime(diagnosis.manifest.runtime).attention_products
-    if not products:
-        return
-    has_softmax = diagnosis.running("(?i)softmax")
-    # A classifier's softmax follows a product too, but of a matrix by weights.
-    is_batched = pl.col("output_shapes").list.first().list.len().fill_null(3) >= 3
-    has_product = diagnosis.running(products) & (pl.col("parameter_bytes").fill_null(0) < 64) & is_batched
-    is_product, place = has_product & ~has_softmax, pl.int_range(pl.len())
-    marked = layers.with_columns(
-        place=place,
-        is_whole=has_softmax & diagnosis.running(products),
-        first=pl.when(is_product).then(place).forward_fill(),
-        last=pl.when(is_product).then(place).backward_fill(),
-    )
-    is_near = (pl.col("place") - pl.col("first") <= ATTENTION_REACH) & (
-        pl.col("last") - pl.col("place") <= ATTENTION_REACH
-    )
-    cores = marked.filter(has_softmax, ~pl.col("is_whole"), is_near)
-    places = [each for first, last in cores.select("first", "last").rows() for each in range(first, last + 1)]
-    suspects = marked.filter(pl.col("is_whole") | pl.col("place").is_in(places))
-    blocks = (
-        cores.filter(pl.col("phase") != "backward").height
-        + suspects.filter("is_whole", pl.col("phase") != "backward").height
-    )
-    whole = suspects.filter("is_whole")
-    rest_share = 1 - _share_in_attention(diagnosis.recording, whole["layer"], products) if whole.height else 0
-    cost_us = diagnosis.time_us(suspects) - rest_share * diagnosis.time_us(whole)
-    seen = evidence.time_in_unfused_attention(diagnosis.pct(cost_us), diagnosis.basis, blocks)
-    diagnosis.claim(FindingKind.UNFUSED_ATTENTION, seen, cost_us, suspects, ATTENTION_PCT)
-
-
-def _share_in_attention(recording: Recording, layers: pl.Series, products: str) -> float:
-    """Such a layer may have projections too, or be a whole block. Attention runs from one product to the next."""
-    spans = recording["spans"].filter(pl.col("layer").is_in(layers.implode()))
-    operators = spans.filter(kind=SpanKind.OPERATOR).sort("start_ns")
-    edges = operators.filter(named(operators, products)).select(
-        "step", "layer", "start_ns", begin="start_ns", end=end_ns
-    )
-    nearest: dict[str, Any] = {"on": "start_ns", "by": ["step", "layer"], "check_sortedness": False}
-    stretches = (
-        operators.filter(named(operators, "(?i)softmax"))
-        .select("step", "layer", "start_ns")
-        .join_asof(edges.drop("end"), **nearest)
-        .join_asof(edges.drop("begin"), strategy="forward", **nearest)
-        .drop_nulls()
-        .unique(["step", "layer", "begin"])
-    )
-    if not recording.manifest.on_accelerator:
-        outermost = operators.filter(~pl.col("parent").is_in(operators["span"].implode()).fill_null(False))
-        return min(1, int((stretches["end"] - stretches["begin"]).sum()) / int(outermost["duration_ns"].sum() or 1))
-    work = spans.drop_nulls("launched_by")
-    work = work.with_columns(recording["spans"]["start_ns"].gather(work["launched_by"])).sort("start_ns")
-    stretches = stretches.select("step", "layer", "end", start_ns="begin").sort("start_ns")
-    within = work.join_asof(stretches, **nearest).filter(pl.col("start_ns") <= pl.col("end"))
-    return int(within["duration_ns"].sum()) / int(work["duration_ns"].sum() or 1)
 
 
 def conversions(diagnosis: Diagnosis) -> None:
