@@ -60,6 +60,16 @@ def project(x):
 for _ in range(20):
     project(tf.ones((4, 8)))
 """
+RECURRENT = """
+import keras, numpy as np
+keras.utils.set_random_seed(0)
+model = keras.Sequential([
+    keras.Input((3, 8)),
+    keras.layers.LSTM(5, name="memory"),
+])
+model.compile("sgd", "mse")
+print(model.fit(np.ones((80, 3, 8)), np.zeros((80, 5)), batch_size=4, verbose=0).history)
+"""
 FLAX = """
 import time, flax.linen as nn, jax, numpy as np
 class Net(nn.Module):
@@ -124,6 +134,12 @@ def test_keras_fit_has_its_wait_for_data_its_validation_and_its_layers(cli):
     assert {line for _, _, line in products(profile, "backward")} == {"s.py:14", "s.py:16"}
     assert profile.table("summary")["data_us"].item() > 0
     assert profile.table("loop").filter(kind="calls")["name"].item().endswith("evaluate")
+
+
+def test_the_nodes_in_a_recurrent_layers_loop_have_flops_and_its_line(cli):
+    rows = products(recorded(cli, RECURRENT), by="name")
+    assert sum(flops for _, flops, _ in rows) == 3 * 2 * 4 * (8 + 5) * 4 * 5
+    assert {(name.split("/")[1], line) for name, _, line in rows} == {("memory", "s.py:6")}
 
 
 def test_a_loop_over_a_tf_function(cli):

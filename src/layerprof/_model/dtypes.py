@@ -50,7 +50,7 @@ def canonical(name: str) -> str | None:
 
 def tensor_bytes(shapes: Sequence[Sequence[int]], dtypes: Sequence[str | None]) -> int | None:
     """The size of some tensors, or None if any one's is unknown."""
-    if len(shapes) != len(dtypes) or None in dtypes:
+    if len(shapes) != len(dtypes) or not all(dtype in BYTES for dtype in dtypes):
         return None
     bits = sum(math.prod(shape) * round(8 * BYTES[str(dtype)]) for shape, dtype in zip(shapes, dtypes, strict=True))
     return -(-bits // 8) if 0 <= bits < 2**60 else None

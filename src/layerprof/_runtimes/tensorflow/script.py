@@ -1,5 +1,6 @@
 """Reads what the probe recorded of a script's functions: XSpaces, and the graphs that give their nodes' shapes."""
 
+import re
 from bisect import bisect
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,6 +20,8 @@ from ..shared.xla.tensorflow_nodes import phase
 
 #: A fused node has the name of its last member, and its product is at most this many before that.
 MOST_FUSED = 4
+#: The nodes of a loop or a branch are run under a number that their graph does not have.
+_UNFOLDED = re.compile(r"/(body|cond|then|else)/_\d+/")
 
 
 def read(capture: Capture) -> Iterator[PassTrace]:
@@ -39,7 +42,7 @@ def read(capture: Capture) -> Iterator[PassTrace]:
         begun = bisect(marks, start_ns, key=lambda event: event.start_ns)
         number = int(marks[begun - 1].name.removeprefix(GRAPH_MARK)) if begun else len(graphs)
         graph = graphs[number] if number < len(graphs) else {}
-        if not label.program and (operation := graph.get(label.name)):
+        if not label.program and (operation := graph.get(_UNFOLDED.sub(r"/\1/", label.name))):
             label = replace(label, location=operation.location)
             signatures.append((place, _signature(label, operation, graph)))
         labels.append(label)

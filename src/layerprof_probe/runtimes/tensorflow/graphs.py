@@ -14,6 +14,11 @@ from . import Operation, private_api
 from .recorder import describe
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+#: By a node's type, the attributes that hold its graphs, with the scopes that their nodes get when it is unfolded.
+_CONTROL_FLOW = {
+    "While": {"body": "body", "cond": "cond"},
+    "If": {"then_branch": "then", "else_branch": "else"},
+}
 _GRADIENT = "gradient_tape/"
 
 
@@ -65,6 +70,11 @@ def _operations(graph: Any, shapes: Sequence[Any], prefix: str) -> Iterator[Oper
         )
         if own.type in _CALLS and (called := private_api.called_graph(graph, own.get_attr("f").name)):
             yield from _operations(called, [each.shape for each in inferred.inputs], f"{prefix}{own.name}/")
+        for attribute, scope in _CONTROL_FLOW.get(own.type.removeprefix("Stateless"), {}).items():
+            if inner := private_api.called_graph(graph, own.get_attr(attribute).name):
+                # A loop's values may change in shape, so only the sizes that it was traced with hold in every turn.
+                given_shapes = [each.shape for each in inferred.inputs[1:]] if own.type.endswith("If") else []
+                yield from _operations(inner, given_shapes, f"{prefix}{own.name}/{scope}/")
 
 
 def _described(tensors: Sequence[Any]) -> tuple[list[list[int] | None], list[str]]:
