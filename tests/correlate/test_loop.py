@@ -212,13 +212,16 @@ def test_rare_work_keeps_its_wait_for_a_core_and_that_wait_alone_is_no_rare_work
     assert table.filter(function="fit").select("calls", "total_ns").row(0) == (5, 5 * 100 * 10**6)
 
 
-@pytest.mark.parametrize(("idle_ms", "name"), [(80, loop.IDLE_AFTER_SYNC), (400, "rare work in your code")])
-def test_a_sync_that_uncovers_the_hosts_usual_work_is_no_rare_work(idle_ms, name):
+@pytest.mark.parametrize(
+    ("wait_ms", "idle_ms", "name"),
+    [(200, 100, loop.IDLE_AFTER_SYNC), (110, 80, loop.IDLE_AFTER_SYNC), (200, 400, "rare work in your code")],
+)
+def test_a_sync_that_uncovers_the_hosts_usual_work_is_no_rare_work(wait_ms, idle_ms, name):
     listed = []
     for number in range(1, 61):
         syncs = number % 10 == 0
         places = {"forward": 100 * 10**6, IN_CODE: syncs * idle_ms * 10**6}
-        on_host_ns = (200 + idle_ms if syncs else 80) * 10**6
+        on_host_ns = (wait_ms + idle_ms if syncs else 80) * 10**6
         listed.append(Turn(number, duration_ns=sum(places.values()), places=places, host_outside_ns=on_host_ns))
     rare = loop.divide(listed, [], True, 0, on_device=True).table.filter(kind="rare")
     assert rare.select("name", "total_ns").rows() == [(name, 6 * idle_ms * 10**6)]

@@ -41,6 +41,8 @@ EDGE_SHARE = 0.1
 OTHER_WORK_RATIO = 4
 #: The host's usual work may take this many times as long in one turn.
 HOST_SCATTER = 1.5
+#: It mostly differs by under this share.
+SAME_WORK_SHARE = 0.1
 #: The stretch is cut to whole cycles if it is further than this from them.
 CYCLE_TOLERANCE = 0.02
 #: A model's first call after data workers start may take this many times its usual time more.
@@ -208,6 +210,9 @@ def _divide_excess(divided: Divided, usual: Usual, without_loader: Collection[st
 def _only_follows_sync(turn: Turn, usual: Usual) -> bool:
     """The host waited for the device, which then waited for no more than the work that the host does in every step."""
     outside_ns = time_outside_ns(turn)
+    # A short queue makes a short wait. Other work would hardly leave the device idle for just that long.
+    if abs(outside_ns - usual.host_outside_ns) < SAME_WORK_SHARE * usual.host_outside_ns:
+        return True
     has_waited = (turn.host_outside_ns or 0) - outside_ns > usual.host_outside_ns + usual.duration_ns
     return has_waited and outside_ns < HOST_SCATTER * usual.host_outside_ns
 
