@@ -6,6 +6,8 @@ from ..._model.topics import FindingKind, Missing
 REMEDIES = {
     FindingKind.TOO_MANY_THREADS: "Set PJRT_NPROC={cores} before Python starts.",
     FindingKind.CONVERSIONS: "Keep one type through the function. On a CPU, XLA widens 16-bit floats, so try float32.",
+    FindingKind.SLOW_CODE: "If it calls JAX, as an Optax update does, move it into the jax.jit of the step. If it "
+    "prepares inputs, do that once, for a whole batch, or in another process.",
     FindingKind.TINY_OPERATORS: "Replace the loop that makes them with jax.vmap, or use a larger batch.",
     FindingKind.FRAMEWORK_OVERHEAD: "Use a larger batch, and put the whole step in one jax.jit. With "
     "NNX, give jax.jit the state "
