@@ -1,10 +1,16 @@
 """Traces of several ranks or devices, and of modules that do unusual things."""
 
+import polars as pl
 import pytest
 import traces
 from traces import event, kernel, launch
 
 import layerprof
+from layerprof._correlate import step_notes
+from layerprof._correlate.merge import merge
+from layerprof._correlate.steps import plain_steps
+from layerprof._model.manifest import Manifest
+from layerprof._model.recording import Recording
 
 
 def module(label, start, duration):
@@ -63,3 +69,16 @@ def test_a_kernel_launched_with_no_operator_belongs_to_its_module(tmp_path):
     events = [module("Block_0", 0, 100), module("Linear_0", 1, 20), launch(5, 1), launch(50, 2, "cuLaunchKernel")]
     layers = traces.load(tmp_path, [*events, kernel("gemm", 10, 100, 1), kernel("scan", 200, 900, 2)]).table()
     assert layers.select("name", "duration_us").rows() == [("Block_0.Linear_0", 100), ("Block_0/scan", 900)]
+
+
+@pytest.mark.parametrize(("column", "kept"), [("process", 1), ("rank", 2)])
+def test_a_note_is_said_once_for_a_runs_processes_and_once_for_each_rank(column, kept):
+    steps = plain_steps(pl.DataFrame({"duration_ns": [1000]}))
+    parts = [
+        Recording(
+            Manifest(origin="run", notes=[step_notes.stalled_steps_left_out(number + 1)]),
+            steps=steps.with_columns(pl.lit(number).alias(column)),
+        )
+        for number in range(2)
+    ]
+    assert len(merge(parts).manifest.notes) == kept

@@ -68,10 +68,10 @@ def from_zero(recording: Recording) -> Recording:
 
 
 def _notes(recordings: Sequence[Recording]) -> list[Note]:
-    """Each run of a comparison has its own figures for the same thing, and the first stands for all."""
+    """Each process of a run has its own figures for the same thing, and the first stands for all."""
+    are_repeats = len({each["steps"]["process"].first() for each in recordings} - {None}) > 1
     first: dict[tuple[str, str], Note] = {}
     for recording in recordings:
         for note in recording.manifest.notes:
-            is_of_a_run = note.kind and recording["bursts"].height
-            first.setdefault((note.kind, repr(note.subjects) if is_of_a_run else note.text), note)
+            first.setdefault((note.kind, repr(note.subjects) if are_repeats and note.kind else note.text), note)
     return list(first.values())
