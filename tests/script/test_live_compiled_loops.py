@@ -70,6 +70,24 @@ model = keras.Sequential([
 model.compile("sgd", "mse")
 print(model.fit(np.ones((80, 3, 8)), np.zeros((80, 5)), batch_size=4, verbose=0).history)
 """
+TWO_UPDATES = """
+import tensorflow as tf
+weight = tf.Variable(1.0)
+def update():
+    with tf.GradientTape() as tape:
+        loss = weight * weight
+    weight.assign_sub(0.01 * tape.gradient(loss, weight))
+@tf.function
+def critic():
+    update()
+@tf.function
+def generator():
+    update()
+for _ in range(12):
+    for _ in range(3):
+        critic()
+    generator()
+"""
 FLAX = """
 import time, flax.linen as nn, jax, numpy as np
 class Net(nn.Module):
@@ -140,6 +158,12 @@ def test_the_nodes_in_a_recurrent_layers_loop_have_flops_and_its_line(cli):
     rows = products(recorded(cli, RECURRENT), by="name")
     assert sum(flops for _, flops, _ in rows) == 3 * 2 * 4 * (8 + 5) * 4 * 5
     assert {(name.split("/")[1], line) for name, _, line in rows} == {("memory", "s.py:6")}
+
+
+def test_a_second_training_function_is_no_activity_for_being_traced_late(cli):
+    profile = recorded(cli, TWO_UPDATES)
+    assert "calls" not in profile.table("loop")["kind"]
+    assert any("3 × call of critic, 1 × call of generator" in note.text for note in profile._recording.manifest.notes)
 
 
 def test_a_loop_over_a_tf_function(cli):

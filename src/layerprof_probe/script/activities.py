@@ -74,7 +74,7 @@ class Activities:
 
     def of(self, call: Call) -> Activity | None:
         """None for a call that is the step's own. Only a call with a signal, or a backward pass, says anything."""
-        if call.signal is None or call.phase in ("backward", "optimizer") or call.has_gradients:
+        if call.signal is None or call.is_training:
             self._streaks.clear()
             self._note_training(call)
             return None

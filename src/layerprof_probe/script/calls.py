@@ -86,6 +86,10 @@ class Call:
     #: Whether it keeps what a backward pass would need.
     builds_graph: bool = False
 
+    @property
+    def is_training(self) -> bool:
+        return self.phase in ("backward", "optimizer") or self.has_gradients
+
     def as_training_step(self) -> Call:
         assert self.signal
         signal = replace(self.signal, priority=Priority.OPTIMIZER)

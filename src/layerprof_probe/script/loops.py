@@ -91,6 +91,8 @@ class Loops:
     def end_call(self, call: Call) -> None:
         """Of an outermost one."""
         self.mark_device()
+        if self._aside and call.is_training:
+            self._forget_aside(*self._aside)
         if self.log and call.signal:
             self.log.end_call()
 
@@ -164,7 +166,7 @@ class Loops:
         return self.elapsed_seconds(recording) > self.seconds
 
     def _route(self, call: Call) -> None:
-        self.is_training |= call.phase in ("backward", "optimizer") or call.has_gradients
+        self.is_training |= call.is_training
         activity = self.activities.of(call)
         if self.main is None or not self.is_training or self.main.signal is REQUEST:
             activity = None
@@ -192,6 +194,15 @@ class Loops:
         # One that comes a call at a time has no time between calls to measure.
         if 0 < recording.ended < 2 * len(activity.turns):
             self._end_step_of(recording)
+
+    def _forget_aside(self, activity: Activity, signal: Signal) -> None:
+        """A compiled function shows only in its first call that it trains, and is no activity. The turn is left out."""
+        self._come_back()
+        self.recordings.pop(signal.key, None)
+        activity.boundaries = [each for each in activity.boundaries if each != signal]
+        activity.turns.pop()
+        if self.log:
+            self.log.drop_turn()
 
     def _come_back(self) -> None:
         if self._aside:
