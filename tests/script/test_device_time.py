@@ -1,8 +1,10 @@
 """A loop's times on its device's clock."""
 
+import random
+
 import pytest
 
-from layerprof_probe.script.device_time import Device, Mark, Queue, read_marks
+from layerprof_probe.script.device_time import Device, Gap, Mark, Queue, read_marks, waits_for_device
 
 
 class Reaching(Device):
@@ -28,10 +30,24 @@ def test_the_lead_that_our_work_took_from_the_host_is_no_wait_for_data(only_load
         Mark(host * 10**6, 0, None, reached * 10**6) for host, reached in [(0, 9), (5, 45), (49, 49)]
     )
     queue = Queue(may_share_cores=False)
-    assert queue.between(start, launched, 2 * 10**6, only_loads=False) == 36 * 10**6
-    assert queue.between(launched, loaded, 44 * 10**6, only_loads) == idle_ms * 10**6
+    assert queue.time_of(Gap(start, launched, 2 * 10**6), only_loads=False, waits=False) == 36 * 10**6
+    assert queue.time_of(Gap(launched, loaded, 44 * 10**6), only_loads, waits=False) == idle_ms * 10**6
 
 
 def test_work_that_takes_our_core_in_a_pause_of_ours_is_kept():
     launched, next_call = Mark(0, 0, None, 3 * 10**6), Mark(6 * 10**6, 0, None, 3 * 10**6)
-    assert Queue(may_share_cores=True).between(launched, next_call, 3 * 10**6, only_loads=False) == 3 * 10**6
+    assert Queue(may_share_cores=True).time_of(Gap(launched, next_call, 3 * 10**6), False, False) == 3 * 10**6
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("syncs", [False, True])
+def test_our_work_beside_a_backlog_is_taken_out_only_where_no_sync_follows(syncs, seed):
+    noise, gaps, true_ns = random.Random(seed), [], []
+    for _ in range(100):
+        backlog_ns, ours_ns, work_ns = 850_000, noise.randint(300_000, 500_000), noise.randint(1_950_000, 2_050_000)
+        script_ns = work_ns + syncs * (backlog_ns - ours_ns)
+        end_ns = ours_ns + script_ns
+        gaps.append(Gap(Mark(0, 0, None, backlog_ns), Mark(end_ns, end_ns, None, end_ns), script_ns))
+        true_ns.append(work_ns if syncs else work_ns - backlog_ns)
+    waits = waits_for_device(gaps)
+    assert [Queue(may_share_cores=False).time_of(gap, False, waits) for gap in gaps] == true_ns

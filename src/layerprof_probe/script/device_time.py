@@ -8,11 +8,13 @@ which it kept the device idle, and that of the kernels which it launched itself.
 
 from __future__ import annotations
 
+import statistics
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import NamedTuple
 
 from ..protocol.messages import RangeKind, RangeTime
 from .sampler import Sample
@@ -20,6 +22,10 @@ from .step_timer import REST, StepTimer, StepTimes, Stretch
 
 #: An idle device reaches a mark within this time, as far as the two clocks agree.
 IDLE_NS = 100_000
+#: A wait follows the backlog with a slope of 1, and other work with 0. A busy machine lowers both.
+WAITING_SLOPE = 0.4
+#: A smaller change in the backlog is the clock's noise.
+LEAST_CHANGE_NS = 5000
 
 
 class Device(ABC):
@@ -76,6 +82,43 @@ class Clock:
         return self._reached_ns[bisect_right(self._host_ns, host_ns)]
 
 
+class Gap(NamedTuple):
+    """From one mark to the next."""
+
+    before: Mark
+    after: Mark
+    #: The host's time in it that was not ours.
+    script_ns: int
+
+    @property
+    def ours_ns(self) -> int:
+        return self.after.host_ns - self.before.host_ns - self.script_ns
+
+    @property
+    def backlog_ns(self) -> int:
+        """The device's, at its start."""
+        return max(0, self.before.reached_ns - self.before.host_ns)
+
+    @property
+    def left_ns(self) -> int:
+        """What our own work left of that backlog."""
+        return max(0, self.backlog_ns - self.ours_ns)
+
+    @property
+    def ends_idle(self) -> bool:
+        return self.after.reached_ns - self.after.host_ns < IDLE_NS
+
+
+def waits_for_device(gaps: Sequence[Gap]) -> bool:
+    """Of the same part of many steps. If the script synchronises there, its time rises and falls with the backlog."""
+    drained = [gap for gap in gaps if gap.ends_idle]
+    slopes = []
+    for first, second in zip(drained, drained[1:]):
+        if abs(change_ns := second.left_ns - first.left_ns) > LEAST_CHANGE_NS:
+            slopes.append((second.script_ns - first.script_ns) / change_ns)
+    return bool(slopes) and statistics.median(slopes) > WAITING_SLOPE
+
+
 class Queue:
     """Follows a device's backlog from mark to mark, to tell what the loop would take without our own work."""
 
@@ -84,16 +127,16 @@ class Queue:
         #: Since the device was last idle: our work that its backlog hid, and the most of that backlog.
         self._hidden_ns = self._most_backlog_ns = 0
 
-    def between(self, before: Mark, mark: Mark, script_ns: int, only_loads: bool) -> int:
-        """`script_ns` is the host's time between them that was not ours."""
-        first, last = (max(each.host_ns, each.reached_ns) for each in (before, mark))
-        ours_ns, backlog_ns = mark.host_ns - before.host_ns - script_ns, first - before.host_ns
+    def time_of(self, gap: Gap, only_loads: bool, waits: bool) -> int:
+        """If the script `waits` for the device there, our work beside the backlog only shortened that wait."""
+        first, last = (max(each.host_ns, each.reached_ns) for each in (gap.before, gap.after))
+        ours_ns, backlog_ns = gap.ours_ns, gap.backlog_ns
         # Our own work costs only the idle time that it adds, once the backlog is gone.
-        beside_ns = 0 if self._may_share_cores else script_ns
+        beside_ns = 0 if self._may_share_cores or waits else gap.script_ns
         added_ns = max(0, ours_ns + beside_ns - backlog_ns) - max(0, beside_ns - backlog_ns)
         self._hidden_ns += ours_ns - added_ns
         self._most_backlog_ns = max(self._most_backlog_ns, backlog_ns)
-        if last - mark.host_ns < IDLE_NS:
+        if gap.ends_idle:
             # Without us the host would be further ahead. Only a loader is known not to wait for the device, which
             # would lose that lead. So would a queue that is full, and so it is taken to be small.
             if only_loads and not self._may_share_cores:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import sys
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
@@ -13,7 +13,7 @@ from .. import machine
 from ..protocol.messages import IN_CODE, IN_DATA, OUTSIDE_MODELS, Cause, Share, Turn
 from ..protocol.variation import sizes_vary
 from .activities import Activity
-from .device_time import Clock, Device, Mark, Queue, queued_mark, read_marks
+from .device_time import Clock, Device, Gap, Mark, Queue, queued_mark, read_marks, waits_for_device
 from .sampler import Stack
 from .sightings import Glimpse, beyond_usual_code, sightings, with_device_idle
 from .step_timer import StepTimer
@@ -41,6 +41,8 @@ class _Piece:
     #: The script's time on the host.
     places: dict[str, int]
     mark: Mark | None
+    #: How many came before it in its turn.
+    position: int
     owner: Turn | Share | None = None
     #: Where it is a call of another activity, whether a profiler slowed that.
     is_profiled: bool | None = None
@@ -79,7 +81,9 @@ class LoopLog:
         self._activity: Activity | None = None
         self._is_profiled = False
         self._pieces: list[_Piece] = []
-        self._pieces_read = 0
+        self._pieces_read = self._position = 0
+        #: On a device, those that have been read, by their position.
+        self._gaps: dict[int, list[Gap]] = defaultdict(list)
         #: Those whose owner is not yet known.
         self._waiting: list[_Piece] = []
         self._sampled: list[tuple[Turn, list[Glimpse], int]] = []
@@ -106,7 +110,7 @@ class LoopLog:
             self._give(None)
         self._turn, self._activity, self._glimpses = Turn(number), None, []
         self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.script_ns()
-        self._code_began_ns, self._traced_from_ns = self._timer.code_ns(), None
+        self._code_began_ns, self._traced_from_ns, self._position = self._timer.code_ns(), None, 0
         self.overdue_ns = self._timer.clock() + _overdue_after_ns(self._recent) if self._recent else None
 
     def is_overdue(self) -> bool:
@@ -241,7 +245,9 @@ class LoopLog:
 
     def _cut(self) -> None:
         if places := self._timer.take_places():
-            self._waiting.append(_Piece(places, queued_mark(self._device, self._timer) if self._device else None))
+            mark = queued_mark(self._device, self._timer) if self._device else None
+            self._waiting.append(_Piece(places, mark, self._position))
+            self._position += 1
 
     def _give(self, owner: Turn | Share | None, is_profiled: bool | None = None, is_leading: bool = False) -> None:
         self._cut()
@@ -260,14 +266,18 @@ class LoopLog:
             return
         marks = [piece.mark for piece in pieces if piece.mark]
         read_marks(self._device, marks)
+        gaps = list(map(Gap, marks, marks[1:], (sum(piece.places.values()) for piece in pieces[1:])))
+        for gap, piece in zip(gaps, pieces[1:]):
+            self._gaps[piece.position].append(gap)
+        waiting = {position for position, alike in self._gaps.items() if waits_for_device(alike)}
         queue = Queue(self._device.may_share_cores)
-        for before, mark, piece in zip(marks, marks[1:], pieces[1:]):
-            script_ns = sum(piece.places.values())
-            if mark.host_ns - before.host_ns - script_ns > DRAINING_NS and isinstance(piece.owner, Turn):
+        for gap, piece in zip(gaps, pieces[1:]):
+            if gap.ours_ns > DRAINING_NS and isinstance(piece.owner, Turn):
                 piece.owner.is_profiled = True
-            on_device_ns = queue.between(before, mark, script_ns, only_loads=piece.places.keys() == {IN_DATA})
+            only_loads = piece.places.keys() == {IN_DATA}
+            on_device_ns = queue.time_of(gap, only_loads, waits=piece.position in waiting and not only_loads)
             for place, time_ns in piece.places.items():
-                piece.add(place, on_device_ns * time_ns // max(1, script_ns) - time_ns)
+                piece.add(place, on_device_ns * time_ns // max(1, gap.script_ns) - time_ns)
         self._pieces_read = len(self._pieces)
 
 
