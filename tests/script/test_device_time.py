@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from layerprof_probe.script.device_time import Device, Gap, Mark, Queue, read_marks, waits_for_device
+from layerprof_probe.script.device_time import Device, Gap, Mark, Queue, read_marks, unseen_wait_ns, waits_for_device
 
 
 class Reaching(Device):
@@ -51,3 +51,9 @@ def test_our_work_beside_a_backlog_is_taken_out_only_where_no_sync_follows(syncs
         true_ns.append(work_ns if syncs else work_ns - backlog_ns)
     waits = waits_for_device(gaps)
     assert [Queue(may_share_cores=False).time_of(gap, False, waits) for gap in gaps] == true_ns
+    assert not unseen_wait_ns(gaps)
+
+
+def test_a_backlog_that_our_own_work_outlasts_may_hide_a_wait():
+    gaps = [Gap(Mark(0, 0, None, 200_000), Mark(end_ns, end_ns, None, end_ns), 10**6) for end_ns in [1_300_000] * 50]
+    assert waits_for_device(gaps) is None and unseen_wait_ns(gaps) == 200_000

@@ -112,10 +112,15 @@ def describe() -> Machine:
 
 def core_wait_ns() -> int | None:
     """How long this thread has been ready to run, with no core to run on. Only Linux tells."""
+    # This is read twice in each step, and Python's own files take four times as long.
     try:
-        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
+        file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
     except OSError:
         return None
+    try:
+        return int(os.read(file, 100).split()[1])
+    finally:
+        os.close(file)
 
 
 def family_memory_bytes() -> int | None:

@@ -23,7 +23,7 @@ from .step_timer import REST, StepTimer, StepTimes, Stretch
 #: An idle device reaches a mark within this time, as far as the two clocks agree.
 IDLE_NS = 100_000
 #: A wait follows the backlog with a slope of 1, and other work with 0. A busy machine lowers both.
-WAITING_SLOPE = 0.4
+WAITING_SLOPE, FEWEST_SLOPES = 0.4, 8
 #: A smaller change in the backlog is the clock's noise.
 LEAST_CHANGE_NS = 5000
 
@@ -109,14 +109,24 @@ class Gap(NamedTuple):
         return self.after.reached_ns - self.after.host_ns < IDLE_NS
 
 
-def waits_for_device(gaps: Sequence[Gap]) -> bool:
-    """Of the same part of many steps. If the script synchronises there, its time rises and falls with the backlog."""
+def waits_for_device(gaps: Sequence[Gap]) -> bool | None:
+    """Of the same part of many steps. If the script synchronises there, its time rises and falls with the backlog.
+
+    None if our own work outlasts the backlog, so that nothing is ever left to wait for.
+    """
     drained = [gap for gap in gaps if gap.ends_idle]
     slopes = []
     for first, second in zip(drained, drained[1:]):
         if abs(change_ns := second.left_ns - first.left_ns) > LEAST_CHANGE_NS:
             slopes.append((second.script_ns - first.script_ns) / change_ns)
-    return bool(slopes) and statistics.median(slopes) > WAITING_SLOPE
+    return statistics.median(slopes) > WAITING_SLOPE if len(slopes) >= FEWEST_SLOPES else None
+
+
+def unseen_wait_ns(gaps: Sequence[Gap]) -> float:
+    """What a sync there would cost each step, if that cannot be seen."""
+    if waits_for_device(gaps) is not None:
+        return 0
+    return statistics.median(min(gap.backlog_ns, gap.ours_ns) if gap.ends_idle else 0 for gap in gaps)
 
 
 class Queue:

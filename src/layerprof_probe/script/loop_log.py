@@ -13,7 +13,7 @@ from .. import machine
 from ..protocol.messages import IN_CODE, IN_DATA, OUTSIDE_MODELS, Cause, Share, Turn
 from ..protocol.variation import sizes_vary
 from .activities import Activity
-from .device_time import Clock, Device, Gap, Mark, Queue, queued_mark, read_marks, waits_for_device
+from .device_time import Clock, Device, Gap, Mark, Queue, queued_mark, read_marks, unseen_wait_ns, waits_for_device
 from .sampler import Stack
 from .sightings import Glimpse, beyond_usual_code, sightings, with_device_idle
 from .step_timer import StepTimer
@@ -28,6 +28,8 @@ OCCURRENCES = 3
 OTHER_WORK_NS, OTHER_WORK_CALLS = 60_000_000, 10
 #: Our own work lets a device's queue run down if it takes this long.
 DRAINING_NS = 5_000_000
+#: A wait that cannot be seen matters from this share of a turn.
+UNSEEN_SHARE = 0.03
 #: Where inputs vary, it takes this many turns to know the mean one.
 VARIED_TURNS = 200
 #: Each mark holds one of a device's events.
@@ -82,7 +84,7 @@ class LoopLog:
         self._is_profiled = False
         self._pieces: list[_Piece] = []
         self._pieces_read = self._position = 0
-        #: On a device, those that have been read, by their position.
+        #: On a device, those of the user's code that have been read, by their position.
         self._gaps: dict[int, list[Gap]] = defaultdict(list)
         #: Those whose owner is not yet known.
         self._waiting: list[_Piece] = []
@@ -103,6 +105,15 @@ class LoopLog:
     def awaits_more_turns(self) -> bool:
         inputs_vary = sizes_vary(self._input_sizes)
         return 0 < self._slow_turns < OCCURRENCES or (inputs_vary and len(self.turns) < VARIED_TURNS)
+
+    @property
+    def unseen_wait_ns(self) -> float:
+        """The longest wait for a device that our own work may hide in each turn, if it matters. Otherwise 0."""
+        if not self._device or self._device.may_share_cores or not self.turns:
+            return 0
+        usual = [alike for alike in self._gaps.values() if 2 * len(alike) > len(self.turns)]
+        wait_ns = max(map(unseen_wait_ns, usual), default=0)
+        return wait_ns if wait_ns > UNSEEN_SHARE * statistics.median(turn.duration_ns for turn in self.turns) else 0
 
     def begin_turn(self, number: int) -> None:
         """Whatever came since the last turn's end is in no turn."""
@@ -268,14 +279,15 @@ class LoopLog:
         read_marks(self._device, marks)
         gaps = list(map(Gap, marks, marks[1:], (sum(piece.places.values()) for piece in pieces[1:])))
         for gap, piece in zip(gaps, pieces[1:]):
-            self._gaps[piece.position].append(gap)
+            if piece.places.keys() == {IN_CODE}:
+                self._gaps[piece.position].append(gap)
         waiting = {position for position, alike in self._gaps.items() if waits_for_device(alike)}
         queue = Queue(self._device.may_share_cores)
         for gap, piece in zip(gaps, pieces[1:]):
             if gap.ours_ns > DRAINING_NS and isinstance(piece.owner, Turn):
                 piece.owner.is_profiled = True
             only_loads = piece.places.keys() == {IN_DATA}
-            on_device_ns = queue.time_of(gap, only_loads, waits=piece.position in waiting and not only_loads)
+            on_device_ns = queue.time_of(gap, only_loads, waits=IN_CODE in piece.places and piece.position in waiting)
             for place, time_ns in piece.places.items():
                 piece.add(place, on_device_ns * time_ns // max(1, gap.script_ns) - time_ns)
         self._pieces_read = len(self._pieces)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..protocol.amounts import duration
 from ..protocol.notes import note, warning
 
 
@@ -73,4 +74,12 @@ def calls_return_early(runtime: str) -> str:
     return (
         f"{runtime} returns before it has finished. A step is the time between finished results. Data and your code "
         "are the time in which nothing else ran, and host_us in the ranges table has all of theirs."
+    )
+
+
+@warning
+def short_wait_is_unseen(wait_ns: float) -> str:
+    return (
+        f"The device's last {duration(wait_ns / 1000)} of work in a step ends during layerprof's own. If the script "
+        "waits for it, as with .item(), a step takes up to that much longer than is shown."
     )

@@ -41,6 +41,7 @@ from .notes import (
     loader_shares_the_core,
     recording_was_cut,
     runtimes_not_recorded,
+    short_wait_is_unseen,
     step_is_a_request,
     step_is_a_turn,
 )
@@ -78,6 +79,8 @@ def save(
         main.notes.append(recording_was_cut(len(recording.iterations)))
     log, listed = loops.logs.get(recording.signal.key), loops.activities.listed
     turns = log.finished(loops.functions, listed) if log else []
+    if log and log.unseen_wait_ns:
+        main.notes.append(short_wait_is_unseen(log.unseen_wait_ns))
     activities = [_of_activity(each, number, loops, is_final) for number, each in enumerate(listed)]
     _write(folder / SCRIPT_RESULT, ScriptResult(main, turns, activities, str(script_folder), memory))
 
