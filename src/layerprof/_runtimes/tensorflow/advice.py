@@ -29,8 +29,9 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
         return Advice("Each call of predict or evaluate builds a new iterator. Call it less often, or call the model.")
     if finding is FindingKind.RARE_WORK and ("EpochIterator" in function or ".fit(" in code):
         return Advice(
-            "This is Keras's own work between epochs, such as closing and opening iterators. Use fewer and longer "
-            "epochs. If fit validates, raise validation_freq."
+            "This is Keras's own work between epochs. If it is long, tf.data is most often waiting for its autotuner, "
+            "for a time that varies widely and that recording can lengthen. To avoid that, give the dataset Options "
+            "with autotune.enabled = False. Or use fewer and longer epochs, or raise validation_freq."
         )
     is_about_precision = finding in (
         FindingKind.WHERE_THE_TIME_IS,
