@@ -256,12 +256,13 @@ def net():
 """
 
 
-def test_a_module_that_holds_up_the_host_is_named(cli):
-    (cli.folder / "slow.py").write_text(SLOW_ON_THE_HOST)
+@pytest.mark.parametrize("first", ["", "x.tolist(); "])
+def test_a_module_that_holds_up_the_host_is_named(cli, first):
+    (cli.folder / "slow.py").write_text(SLOW_ON_THE_HOST.replace("time.sleep", f"{first}time.sleep"))
     options = ["--device", "sim", "--runs", 3, "--warmup", 1, "--no-report", "-o", "p.lprof"]
     cli("run", "slow.py:net", *options, environment=on_device())
-    first = layerprof.load(cli.folder / "p.lprof").table("findings").row(0, named=True)
-    assert (first["finding"], first["layers"]) == ("host-bound", ["1"])
+    findings = layerprof.load(cli.folder / "p.lprof").table("findings")
+    assert findings.select("finding", "layers").row(0) == ("host-bound", ["1"])
 
 
 def test_slow_workers_are_the_first_finding(cli):

@@ -277,7 +277,9 @@ def _holding_the_host(diagnosis: Diagnosis, idle_us: float) -> pl.DataFrame:
     """The module of a live run, if any, in which the host works for about as long as the device is idle."""
     if not diagnosis.manifest.is_live:
         return diagnosis.all_layers.clear()
-    modules = diagnosis.all_layers.filter(~diagnosis.running(SYNC, SpanKind.LAUNCH), kind=LayerKind.MODULE)
+    # A module that synchronises may have waited for all of the device's work.
+    wait_us = pl.when(diagnosis.running(SYNC, SpanKind.LAUNCH)).then(total_us(diagnosis.all_layers)).otherwise(0)
+    modules = diagnosis.all_layers.filter(kind=LayerKind.MODULE).with_columns(pl.col("host_us") - wait_us)
     return modules.filter(pl.col("host_us") >= 0.8 * idle_us).top_k(1, by="host_us")
 
 
