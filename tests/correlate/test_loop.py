@@ -271,6 +271,16 @@ def test_code_that_our_tracing_of_lines_slows_is_no_rare_work(traced_ms, rare_ms
     assert rare["total_ns"].to_list() == [each * 10**6 for each in rare_ms]
 
 
+def test_a_step_that_shares_its_core_with_the_queueing_of_others_has_no_rare_work():
+    lengths_ns = [{3: 2 * STEP_NS - 10**5, 4: 10**5}.get(number % 10, STEP_NS) for number in range(100)]
+    listed = [
+        Turn(number, duration_ns=each, places={"forward": each}, host_outside_ns=0)
+        for number, each in enumerate(lengths_ns)
+    ]
+    table = loop.divide(listed, [], True, 0, on_device=False).table
+    assert table.select("kind", "total_ns").rows() == [("steps", 100 * STEP_NS)]
+
+
 def test_a_wait_that_only_an_emptied_queue_shows_is_no_part_of_the_loop():
     listed = [_with_rare_work(number, 4 if number < 40 else 0, is_profiled=number == 30) for number in range(1, 200)]
     whole = loop.divide(listed, [], True, 0, on_device=True)

@@ -47,6 +47,8 @@ SAME_WORK_SHARE = 0.1
 CYCLE_TOLERANCE = 0.02
 #: A model's first call after data workers start may take this many times its usual time more.
 AFTER_FORK_RATIO = 20
+#: Where queued work runs on the host's cores, a step may take this many times as long while later ones are queued.
+QUEUEING_RATIO = 5
 #: Once an activity has its edges, what is left in these places is the next step's.
 _NEXT_STEPS = (IN_DATA, IN_LOADER_START, "backward", "optimizer")
 _PLACES = {
@@ -86,7 +88,7 @@ def divide(
     stepped = [turn for turn in turns if turn.has_step]
     if not stepped:
         return Loop(pl.DataFrame(schema=SCHEMAS["loop"]), set(), None)
-    usual = Usual(stepped, workers > 0)
+    usual = Usual(stepped, workers > 0, on_device)
     if on_device:
         # A profiler leaves the device's queue empty for the next turn too.
         profiled = {turn.number for turn in turns if turn.is_profiled}
@@ -246,6 +248,8 @@ def _is_usual_kind_of_excess(place: str, turn: Turn, usual: Usual) -> bool:
     """Workers deliver in bursts, and a model takes longer on more input."""
     if place == IN_DATA:
         return usual.has_workers
+    if usual.shares_cores and place not in OUTSIDE_MODELS and turn.input_size == usual.input_size:
+        return turn.duration_ns < QUEUEING_RATIO * usual.duration_ns
     return place in ("forward", "backward") and turn.input_size > LARGER_INPUT * usual.input_size
 
 

@@ -44,10 +44,12 @@ class Divided:
 
 
 class Usual:
-    def __init__(self, turns: Sequence[Turn], has_workers: bool) -> None:
+    def __init__(self, turns: Sequence[Turn], has_workers: bool, on_device: bool) -> None:
         alone = [turn for turn in turns if not has_activity(turn)] or turns
         plain = [turn for turn in alone if not turn.is_profiled] or alone
         self.has_workers = has_workers
+        #: Whether calls only queue their work, and that runs on the CPU.
+        self.shares_cores = not on_device and turns[0].host_outside_ns is not None
         self.duration_ns = statistics.median(turn.duration_ns for turn in plain)
         self.input_size = statistics.median(turn.input_size for turn in plain)
         self.host_outside_ns = statistics.median(turn.host_outside_ns or 0 for turn in plain)
