@@ -440,7 +440,8 @@ class Observer:
             self.when_complete()
 
     def _time_collection(self, stage: str, details: dict[str, int]) -> None:
-        if details["generation"] == 2 and self.timer.is_running:
+        """A young one is long too, if it frees objects that are slow to close."""
+        if self.timer.is_running:
             if stage == "start":
                 self._collection_began_ns = self.timer.clock()
             else:

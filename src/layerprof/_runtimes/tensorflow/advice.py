@@ -5,7 +5,13 @@ import re
 from ..._model.situation import Advice, Situation
 from ..._model.topics import FindingKind
 
+_AUTOTUNER = (
+    "If it is long, tf.data is most often waiting for its autotuner, for a time that varies widely and that recording "
+    "can lengthen. To avoid that, give the dataset Options with autotune.enabled = False."
+)
 REMEDIES = {
+    FindingKind.SLOW_CODE: "If it calls TensorFlow, as apply_gradients does, move it into the tf.function of the step. "
+    "If it prepares inputs, do that once, for a whole batch, or in the tf.data pipeline.",
     FindingKind.TOO_MANY_THREADS: "Call tf.config.threading.set_intra_op_parallelism_threads({cores}).",
     FindingKind.WAITING_FOR_DATA: "End a tf.data dataset with .prefetch(tf.data.AUTOTUNE), and give .map() "
     "num_parallel_calls. Give a Keras PyDataset more workers. A generator runs in one thread, so make it cheaper.",
@@ -29,10 +35,11 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
         return Advice("Each call of predict or evaluate builds a new iterator. Call it less often, or call the model.")
     if finding is FindingKind.RARE_WORK and ("EpochIterator" in function or ".fit(" in code):
         return Advice(
-            "This is Keras's own work between epochs. If it is long, tf.data is most often waiting for its autotuner, "
-            "for a time that varies widely and that recording can lengthen. To avoid that, give the dataset Options "
-            "with autotune.enabled = False. Or use fewer and longer epochs, or raise validation_freq."
+            f"This is Keras's own work between epochs. {_AUTOTUNER} Or use fewer and longer epochs, or raise "
+            "validation_freq."
         )
+    if finding is FindingKind.RARE_WORK and code.lstrip().startswith("for "):
+        return Advice(f"This is an iterator's start or end. {_AUTOTUNER}")
     is_about_precision = finding in (
         FindingKind.WHERE_THE_TIME_IS,
         FindingKind.FLOAT32_PRODUCTS,
