@@ -33,3 +33,26 @@ print(gc.isenabled())
 def test_a_collection_while_two_threads_sample_neither_hangs_nor_crashes():
     done = subprocess.run([sys.executable, "-c", TWO_SAMPLERS], capture_output=True, text=True, timeout=120)
     assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+LOOKED_AT = """
+import gc, threading, weakref
+from layerprof_probe.loading.frames import running_frames
+
+class Held:
+    pass
+
+def work():
+    held = Held()
+    looker = threading.Thread(target=running_frames, args=(threading.get_ident(),))
+    looker.start()
+    looker.join()
+    return weakref.ref(held)
+
+gc.set_threshold(10**9)
+print(work()())
+"""
+
+
+def test_a_look_keeps_none_of_the_scripts_variables_alive():
+    assert subprocess.run([sys.executable, "-c", LOOKED_AT], capture_output=True, text=True).stdout == "None\n"

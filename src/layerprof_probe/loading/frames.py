@@ -43,8 +43,8 @@ def _uncollected(native_call: Callable[[], Any]) -> Any:
     """
     if sys.version_info[:2] != (3, 11) or not gc.isenabled():
         return native_call()
-    _, result, _ = map(operator.call, (gc.disable, native_call, gc.enable))
-    return result
+    # The result may hold this frame. As a variable of it, it would keep all threads' frames until the next collection.
+    return tuple(map(operator.call, (gc.disable, native_call, gc.enable)))[1]
 
 
 def is_ours(code: CodeType) -> bool:
