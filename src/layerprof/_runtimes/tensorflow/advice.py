@@ -31,8 +31,11 @@ REMEDIES = {
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
     function, code = situation.rare_work
-    if finding is FindingKind.RARE_WORK and "EpochIterator" in function and re.search(r"\.(predict|evaluate)\(", code):
-        return Advice("Each call of predict or evaluate builds a new iterator. Call it less often, or call the model.")
+    if finding is FindingKind.RARE_WORK and re.search(r"\.(predict|evaluate)\(", code):
+        return Advice(
+            "Each call of predict or evaluate builds an iterator, which can be slow to close. Call it less often, or "
+            "call the model."
+        )
     if finding is FindingKind.RARE_WORK and ("EpochIterator" in function or ".fit(" in code):
         return Advice(
             f"This is Keras's own work between epochs. {_AUTOTUNER} Or use fewer and longer epochs, or raise "
