@@ -67,7 +67,7 @@ model = keras.Sequential([
     keras.Input((3, 8)),
     keras.layers.LSTM(5, name="memory"),
 ])
-model.compile("sgd", "mse")
+model.compile(keras.optimizers.RMSprop(name="mine"), "mse")
 print(model.fit(np.ones((80, 3, 8)), np.zeros((80, 5)), batch_size=4, verbose=0).history)
 """
 TWO_UPDATES = """
@@ -154,8 +154,13 @@ def test_keras_fit_has_its_wait_for_data_its_validation_and_its_layers(cli):
     assert profile.table("loop").filter(kind="calls")["name"].item().endswith("evaluate")
 
 
-def test_the_nodes_in_a_recurrent_layers_loop_have_flops_and_its_line(cli):
-    rows = products(recorded(cli, RECURRENT), by="name")
+def test_a_recurrent_layers_loop_has_flops_and_its_line_and_any_optimizer_its_phase(cli):
+    profile = recorded(cli, RECURRENT)
+    rows, updates = (
+        products(profile, by="name"),
+        profile.table("layers").filter(pl.col("name").str.starts_with("mine/")),
+    )
+    assert set(updates["phase"]) == {"optimizer"}
     assert sum(flops for _, flops, _ in rows) == 3 * 2 * 4 * (8 + 5) * 4 * 5
     assert {(name.split("/")[1], line) for name, _, line in rows} == {("memory", "s.py:6")}
 
@@ -200,3 +205,18 @@ for _ in range(70):
 
 def test_code_that_follows_a_wait_for_jax_is_not_hidden_on_one_core(cli):
     assert recorded(cli, WAITS_IN_EACH_STEP).table("summary")["code_us"].item() > 0.95 * 3000
+
+
+EAGER_UPDATE = """
+import jax, jax.numpy as jnp
+gradient = jax.jit(jax.grad(lambda w: jnp.tanh(w).sum()))
+w = jnp.ones((1000, 1000))
+for _ in range(20):
+    g = gradient(w)
+    for _ in range(5):
+        w = w - jnp.sqrt(g)
+"""
+
+
+def test_operations_outside_a_jitted_function_are_no_layers(cli):
+    assert set(recorded(cli, EAGER_UPDATE).table("layers")["location"].drop_nulls()) == {"s.py:3"}

@@ -43,7 +43,7 @@ def read(capture: Capture) -> Iterator[PassTrace]:
         number = int(marks[begun - 1].name.removeprefix(GRAPH_MARK)) if begun else len(graphs)
         graph = graphs[number] if number < len(graphs) else {}
         if not label.program and (operation := graph.get(_UNFOLDED.sub(r"/\1/", label.name))):
-            label = replace(label, location=operation.location)
+            label = replace(label, location=operation.location, phase="optimizer" if operation.is_update else None)
             signatures.append((place, _signature(label, operation, graph)))
         labels.append(label)
     named_phase = pl.coalesce("phase", phase(pl.col("name"), pl.col("type")))

@@ -42,6 +42,8 @@ class Operation:
     output_shapes: list[list[int] | None]
     output_types: list[str]
     location: str | None
+    #: Whether an optimizer made it, whatever that is called.
+    is_update: bool
 
 
 @dataclass(frozen=True)

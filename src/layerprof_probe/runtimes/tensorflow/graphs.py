@@ -67,6 +67,7 @@ def _operations(graph: Any, shapes: Sequence[Any], prefix: str) -> Iterator[Oper
             *_described(inferred.inputs),
             *_described(inferred.outputs),
             _users_line(own),
+            _is_update(own),
         )
         if own.type in _CALLS and (called := private_api.called_graph(graph, own.get_attr("f").name)):
             yield from _operations(called, [each.shape for each in inferred.inputs], f"{prefix}{own.name}/")
@@ -86,3 +87,8 @@ def _users_line(operation: Any) -> str | None:
     frames = operation.traceback or ()
     own = [each for each in frames if not is_in_library(each.filename) and not is_our_file(each.filename)]
     return f"{own[-1].filename}:{own[-1].lineno}" if own else None
+
+
+def _is_update(operation: Any) -> bool:
+    frames = operation.traceback or ()
+    return any(each.name in ("apply", "apply_gradients") and "optimizer" in each.filename for each in frames)

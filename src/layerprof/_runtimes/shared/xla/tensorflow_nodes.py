@@ -7,9 +7,10 @@ DTYPES = {
     11: "int8", 12: "uint8", 13: "int32", 14: "bfloat16", 17: "uint16", 18: "complex128", 19: "float16", 22: "uint32",
     23: "uint64",
 }  # fmt: skip
+#: Keras 3 writes AdamW as adam_w, and RMSprop as rm_sprop.
 _OPTIMIZER_SCOPE = (
-    r"(?i)(^|/)(adam(w|ax|weightdecay)?|nadam|sgd|gradientdescent|rmsprop|ada(grad|delta|factor)|ftrl|lion|lamb)"
-    r"(_\d+)?/"
+    r"(?i)(^|/)((schedule_free_)?adam(_?w|ax|weightdecay)?|nadam|sgd|gradientdescent|rm_?sprop|ada(grad|delta|factor)"
+    r"|ftrl|lion|lamb|muon|loss_scale_optimizer)(_\d+)?/"
 )
 
 
