@@ -45,6 +45,8 @@ UNEQUAL = 1.25
 UNLIKE = 1.7
 #: The share of its time that a script waited for a core: enough to say so, and enough to explain its noise.
 SHARED_PCT, EXPLAINS_PCT = 25, 10
+#: That wait explains parts that miss a step by up to this many times as much.
+EXPLAINED_RATIO = 2
 #: A step stands out at this many times the usual one, if the difference has this share of all the steps' time.
 FAR_SLOWER, NOTABLE_SHARE = 3, 0.1
 #: A script with this many steps had room for every pass that it could use.
@@ -94,7 +96,11 @@ def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
     elif summary.explained_pct and _is_unexplained(summary):
         doubts.append(kinds.script_parts_do_not_add_up(summary.explained_pct))
     waited_pct = recording.manifest.core_wait_pct or 0
-    yield from [kinds.core_was_shared(waited_pct)] if waited_pct > (EXPLAINS_PCT if doubts else SHARED_PCT) else doubts
+    is_shared = waited_pct > (EXPLAINS_PCT if doubts else SHARED_PCT)
+    if is_shared:
+        yield kinds.core_was_shared(waited_pct)
+    if not is_shared or abs((summary.explained_pct or 100) - 100) > EXPLAINED_RATIO * waited_pct:
+        yield from doubts
     yield from _of_whole_loop(recording, summary)
 
 
