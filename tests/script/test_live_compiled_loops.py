@@ -215,8 +215,11 @@ for _ in range(20):
     g = gradient(w)
     for _ in range(5):
         w = w - jnp.sqrt(g)
+    norm = jnp.linalg.norm(w.T @ w)
 """
 
 
 def test_operations_outside_a_jitted_function_are_no_layers(cli):
-    assert set(recorded(cli, EAGER_UPDATE).table("layers")["location"].drop_nulls()) == {"s.py:3"}
+    profile = recorded(cli, EAGER_UPDATE)
+    assert set(profile.table("layers")["location"].drop_nulls()) == {"s.py:3"}
+    assert profile.table("findings")["finding"][0] == "slow code"

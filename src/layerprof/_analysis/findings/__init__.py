@@ -37,6 +37,7 @@ RULES: dict[Callable[[Diagnosis], None], set[Missing]] = {
     whole_step.too_many_threads: set(),
     whole_step.anomaly_detection: set(),
     whole_step.outside_models: _STEADY | _OPERATORS,
+    whole_step.hidden_code: _STEADY | _OPERATORS,
     whole_step.pauses: _STEADY | _OPERATORS,
     whole_step.data_in_graph: _STEADY,
     whole_step.communication: _STEADY,

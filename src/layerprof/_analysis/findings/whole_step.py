@@ -45,6 +45,8 @@ FUSED_PASSES, FUSED_SHARE = 7, 0.3
 #: Less of the user's code than this may go unnamed only because samples are too few.
 UNNAMED_US, UNNAMED_PCT = 5000, 20
 LIVE_HOST_BOUND_PCT = 20
+#: A noisy machine leaves less of a step than this in no layer. So many functions are named for it.
+HIDDEN_PCT, MOST_SUSPECTS = 20, 3
 
 
 def too_many_threads(diagnosis: Diagnosis) -> None:
@@ -109,6 +111,21 @@ def outside_models(diagnosis: Diagnosis) -> None:
             else:
                 seen = evidence.time_in_range(pct, diagnosis.basis, name, location, inner)
                 diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, least_pct=WAITING_PCT, location=location)
+
+
+def hidden_code(diagnosis: Diagnosis) -> None:
+    """Where queued work runs on the CPU, the code that it hides still takes cores, and may queue work of its own."""
+    if not diagnosis.manifest.is_script or diagnosis.manifest.runs_on_device or not diagnosis.summary.layer_sum_us:
+        return
+    ranges = range_times(diagnosis.recording).filter(pl.col("within").is_null(), pl.col("kind") != RangeKind.DATA)
+    hidden = ranges.with_columns(hidden_us=pl.col("host_us") - pl.col("duration_us")).filter(pl.col("hidden_us") > 0)
+    missing_us = diagnosis.summary.unattributed_us or 0
+    if hidden.height and diagnosis.pct(missing_us) >= HIDDEN_PCT:
+        names = hidden.top_k(MOST_SUSPECTS, by="hidden_us")["name"].to_list()
+        seen = evidence.time_beside_queued_work(diagnosis.pct(missing_us), diagnosis.basis, names)
+        diagnosis.claim(FindingKind.SLOW_CODE, seen, missing_us, None, HIDDEN_PCT, advice.WAIT_AFTER_EACH_PART)
+        # The layers are no longer stretched to fill the step.
+        diagnosis.overlap = 1
 
 
 def pauses(diagnosis: Diagnosis) -> None:

@@ -259,6 +259,14 @@ def nodes_on_cpu(nodes: int, types: list[str]) -> str:
 
 
 @note
+def time_beside_queued_work(pct: float, basis: Basis, functions: list[str]) -> str:
+    return (
+        f"{_share(pct, basis)} is in no layer. Your code runs on the same cores as the layers, and may start work of "
+        f"its own. The host is in {', '.join(functions)} meanwhile."
+    )
+
+
+@note
 def time_in_unfused_attention(pct: float, basis: Basis, places: int) -> str:
     where = plural(places, "place")
     return f"{_share(pct, basis)} is attention that runs as separate matmuls and a softmax, in {where}."

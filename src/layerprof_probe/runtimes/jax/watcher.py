@@ -177,8 +177,8 @@ class Watcher:
             self._observer.cleanup.callback(self._programs.close)
             self._observer.use_device(self._programs)
         if self._programs.is_tracing:
-            # The script's own operations, which made these, would otherwise run within the call and pass for layers.
-            _block_until_ready(leaves)
+            # The script's own operations would otherwise run within the call, and pass for its layers.
+            _block_until_ready(jax.live_arrays())
         inputs = {
             name if len(listed) == 1 else f"{name}.{place}": leaf
             for name, listed in leaves.items()
