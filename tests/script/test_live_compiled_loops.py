@@ -223,3 +223,32 @@ def test_operations_outside_a_jitted_function_are_no_layers(cli):
     profile = recorded(cli, EAGER_UPDATE)
     assert set(profile.table("layers")["location"].drop_nulls()) == {"s.py:3"}
     assert profile.table("findings")["finding"][0] == "slow code"
+
+
+SEPARATE_UPDATE = """
+import jax, jax.numpy as jnp, optax
+def loss(w, x):
+    return jnp.tanh(jnp.tanh(x @ w["a"] + w["b"]) @ w["c"]).mean()
+gradient = jax.jit(jax.value_and_grad(loss))
+optimizer = optax.adam(1e-3)
+@jax.jit
+def update(w, state, g):
+    change, state = optimizer.update(g, state)
+    return optax.apply_updates(w, change), state
+@jax.jit
+def with_metric(w, x):
+    return w, jnp.abs(x @ w["a"]).max(0)
+w = {"a": jnp.ones((16, 32)), "b": jnp.ones(32), "c": jnp.ones((32, 4))}
+state, x = optimizer.init(w), jnp.ones((8, 16))
+for _ in range(20):
+    _, g = gradient(w, x)
+    w, state = update(w, state, g)
+    w, _ = with_metric(w, x)
+"""
+
+
+def test_an_update_that_is_jitted_apart_is_the_optimizer_and_a_metric_is_not(cli):
+    layers = recorded(cli, SEPARATE_UPDATE).table("layers")
+    assert set(layers.filter(pl.col("location").is_in(["s.py:9", "s.py:10"]))["phase"]) == {"optimizer"}
+    assert set(layers.filter(location="s.py:13")["phase"]) == {"forward"}
+    assert set(layers.filter(location="s.py:4")["phase"]) == {"forward", "backward"}

@@ -42,6 +42,7 @@ _DTYPES = {
     22: "uint4", **dict.fromkeys((19, 20, 23, 24, 25, 28, 29, 33), "float8"),
 }  # fmt: skip
 _TEXT_DTYPES = {"pred": "bool", "c64": "complex64", "c128": "complex128"}
+PRODUCTS = ("dot", "convolution")
 #: A fusion goes by the first of these that it holds.
 _MAIN_OPCODES = (
     "convolution", "dot", "custom-call", "all-reduce", "all-gather", "reduce-scatter", "sort", "scatter", "gather",

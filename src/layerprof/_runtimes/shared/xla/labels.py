@@ -19,7 +19,6 @@ _FRAMEWORK_TYPE = re.compile(r"_(Device)?(Arg|Retval)|_(Host)?(Send|Recv)|(Host)
 _PROGRAM_TITLE = re.compile(r"(.*)\((-?\d{1,20})\)", re.DOTALL)
 #: Their stated cost is that of the instructions inside them.
 CONTAINERS = ("while", "conditional", "call")
-_PRODUCTS = ("dot", "convolution")
 _PRODUCT_PRIMITIVE = re.compile(r"dot_general|conv_general|(Batch)?MatMul|Einsum|(Depthwise)?Conv\d")
 #: In a tensor's layout.
 _IN_HOST_MEMORY = "S(5)"
@@ -123,10 +122,22 @@ class Labels:
 
     def _label(self, instruction: hlo.Instruction, program: Program, op_name: str, event: Event) -> Label:
         if program not in self._phases:
-            self._phases[program] = phases.after_gradients(self._listed(program))
+            self._phases[program] = self._inferred_phases(self._listed(program))
         label = _instruction(instruction, program, op_name, event)
         phase = label.phase or self._phases[program].get(instruction.name)
         return replace(label, phase=phase, producers=hlo.producers(instruction, self._listed(program)))
+
+    def _inferred_phases(self, instructions: dict[str, hlo.Instruction]) -> dict[str, str]:
+        if phases.is_differentiated(instructions):
+            return phases.after_gradients(instructions)
+        is_update = any(phases.is_update(instructions, shapes) for shapes in self._gradient_shapes)
+        return dict.fromkeys(instructions, phases.OPTIMIZER) if is_update else {}
+
+    @functools.cached_property
+    def _gradient_shapes(self) -> list[phases.Shapes]:
+        """A trace may hold many programs that never ran in it, so only those with a backward pass are decoded."""
+        programs = [program for program, content in self._protos.items() if b"transpose(" in content]
+        return [phases.gradient_shapes(self._listed(program)) for program in programs]
 
     def _fusion_of_kernel(self, program: Program, kernel: str) -> str | None:
         """The kernels of a replayed graph name only the graph. But a fusion's kernel is named after the fusion."""
@@ -198,7 +209,7 @@ def _instruction(instruction: hlo.Instruction, program: Program, op_name: str, e
     members = [found for member in instruction.members if (found := origin(member.op_name))]
     own = origin(instruction.op_name) or origin(op_name)
     # A fusion has the name of its last member, but a product is its real work, whatever was fused after that.
-    has_product = instruction.main_opcode in _PRODUCTS
+    has_product = instruction.main_opcode in hlo.PRODUCTS
     product = origin(instruction.members[-1].op_name) if has_product else None
     main = product or own or (members[-1] if members else None)
     others = {each.path: each for each in members if main and each.path != main.path}
@@ -208,7 +219,9 @@ def _instruction(instruction: hlo.Instruction, program: Program, op_name: str, e
     signature.attributes = {"stated_flops": stated_flops, "stated_bytes": stated_bytes}
     if instruction.arithmetic:
         signature.attributes |= {**instruction.arithmetic._asdict(), "moved_bytes": instruction.moved_bytes}
-    products = [found for each in instruction.members if each.opcode in _PRODUCTS and (found := origin(each.op_name))]
+    products = [
+        found for each in instruction.members if each.opcode in hlo.PRODUCTS and (found := origin(each.op_name))
+    ]
     spans_modules = len({module_path(each.scopes) for each in products}) > 1
     namesake = main or _first_user(instruction)
     scopes = namesake.scopes if namesake else ()
@@ -231,7 +244,7 @@ def _instruction(instruction: hlo.Instruction, program: Program, op_name: str, e
 def _first_user(instruction: hlo.Instruction) -> Origin | None:
     """A product that feeds another kind of operation is no part of that one."""
     user = origin(instruction.user_op_name)
-    is_product = (instruction.main_opcode or instruction.opcode) in _PRODUCTS
+    is_product = (instruction.main_opcode or instruction.opcode) in hlo.PRODUCTS
     return None if user and is_product and not _PRODUCT_PRIMITIVE.match(user.primitive) else user
 
 
