@@ -29,7 +29,7 @@ SAMPLED_BLOCK = 3
 #: The operators' pass has at most this many steps, and stops at this share of the time that the others take. The
 #: memory pass and the looks for leaks cost about as much again.
 MOST_PROFILED = 5
-PROFILED_SHARE = 0.2
+PROFILED_SHARE = 1 / 6
 #: With data workers, at least this many plain steps come in a row.
 PLAIN_BLOCK = 12
 #: If the host stalls this long in some of a device's plain steps, it gets more, since its queue must fill to hide that.
