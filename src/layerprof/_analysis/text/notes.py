@@ -175,6 +175,12 @@ def layers_overlap() -> str:
     return "Layers ran at the same time, on several threads or streams, so their sum is more than the time they took."
 
 
+@note
+def layers_ran_at_once(at_once_us: float, is_script: bool) -> str:
+    text = f"Layers ran at once on several threads, so their sum is {duration(at_once_us)} more than they took."
+    return text if is_script else f"{text} Use --threads 1 for times that add up."
+
+
 @warning
 def layers_beat_roof(layers: int) -> str:
     return f"{layers} layer(s) beat the hardware's peak, so their work or that peak is misjudged. See --table roofline."

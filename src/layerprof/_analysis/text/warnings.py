@@ -39,6 +39,8 @@ HEAVY_OVERHEAD = 1.5
 #: The part of the latency that the parts miss, in percent, and the layers' sum over a step's time.
 UNEXPLAINED_PCT = 10
 OVERLAP = 1.05
+#: Layers that run at once get a note from this part of a step, in percent.
+AT_ONCE_PCT = 5
 #: One step's or rank's work over another's.
 UNEQUAL = 1.25
 #: A machine's own drift stays under this.
@@ -91,9 +93,10 @@ def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
             yield kinds.script_steps_differ(min(times), max(times))
     elif margin is not None and margin > 2 * NOISY_MARGIN:
         doubts.append(kinds.script_is_noisy(margin))
+    yield from _of_threads(recording, summary)
     if clock_is_too_coarse(recording):
         yield kinds.script_layers_too_quick()
-    elif summary.explained_pct and _is_unexplained(summary):
+    elif summary.explained_pct and _is_unexplained(recording, summary):
         doubts.append(kinds.script_parts_do_not_add_up(summary.explained_pct))
     waited_pct = recording.manifest.core_wait_pct or 0
     is_shared = waited_pct > (EXPLAINS_PCT if doubts else SHARED_PCT)
@@ -113,10 +116,32 @@ def _of_whole_loop(recording: Recording, summary: Summary) -> Iterator[Note]:
         yield (kinds.later_steps_are_unlike if is_far else kinds.all_steps_differ_from_profiled)(steps, mean_us)
 
 
-def _is_unexplained(summary: Summary) -> bool:
-    """Kernels that run at once, on several streams or devices, rightly add up to more than a step."""
-    at_once_us = max(0, (summary.layer_sum_us or 0) - summary.busy_us) if summary.busy_us else 0
-    return 100 * abs((summary.unattributed_us or 0) + at_once_us) > UNEXPLAINED_PCT * (summary.latency_us or 0)
+def _at_once_us(recording: Recording, summary: Summary) -> float:
+    """How much of the layers' sum ran beside another layer: on another stream, device or thread."""
+    layers_us = summary.layer_sum_us or 0
+    if recording.manifest.on_accelerator:
+        return max(0, layers_us - summary.busy_us) if summary.busy_us else 0
+    spans = timed(recording, "spans").filter(pl.col("parent").is_null(), kind=SpanKind.OPERATOR)
+    spans = spans.drop_nulls(["layer", "start_ns", "duration_ns"])
+    summed_ns = float(spans["duration_ns"].sum())
+    busy_ns = sum(Intervals.of(step).length for step in spans.partition_by("step"))
+    return layers_us * (1 - busy_ns / summed_ns) if summed_ns else 0
+
+
+def _of_threads(recording: Recording, summary: Summary) -> Iterator[Note]:
+    if recording.manifest.on_accelerator or not summary.latency_us:
+        return
+    at_once_us = _at_once_us(recording, summary)
+    if 100 * at_once_us > AT_ONCE_PCT * summary.latency_us:
+        yield kinds.layers_ran_at_once(at_once_us, recording.manifest.is_script)
+
+
+def _is_unexplained(recording: Recording, summary: Summary) -> bool:
+    """Layers that run at once rightly add up to more than a step."""
+    missed_us = summary.unattributed_us or 0
+    if missed_us < 0:
+        missed_us = max(0, -missed_us - _at_once_us(recording, summary))
+    return 100 * missed_us > UNEXPLAINED_PCT * (summary.latency_us or 0)
 
 
 def _plain_times_us(recording: Recording) -> pl.Series:
@@ -147,9 +172,10 @@ def _of_run(recording: Recording, summary: Summary) -> Iterator[Note]:
     if clock_is_too_coarse(recording):
         yield kinds.layers_too_quick(layers["duration_us"].null_count(), layers.height, overhead)
         return
+    yield from _of_threads(recording, summary)
     if overhead > HEAVY_OVERHEAD and not recording.manifest.runs_on_device:
         yield kinds.heavy_overhead(overhead)
-    if summary.explained_pct is not None and _is_unexplained(summary):
+    if summary.explained_pct is not None and _is_unexplained(recording, summary):
         yield kinds.parts_do_not_add_up(summary.explained_pct)
 
 

@@ -11,13 +11,8 @@ from layerprof_probe.runtimes.jax import OWN_PROGRAM, Recorded
 from ..._model.errors import InputError
 from ..base.capture import Capture, PassTrace
 from ..shared.xla import live, tables
-from ..shared.xla.labels import CONTAINERS
 from ..shared.xla.spans import tie
 from ..shared.xla.work import Work
-from . import notes
-
-#: From this ratio of the instructions' summed time to the time in which any ran, their overlap gets a note.
-OVERLAP = 1.05
 
 
 def read(capture: Capture) -> Iterator[PassTrace]:
@@ -33,9 +28,6 @@ def read(capture: Capture) -> Iterator[PassTrace]:
         if manifest.is_script:
             return
         raise InputError("JAX ran no instruction in a step. The function must return what it computes.")
-    overlap = 1 if device_work else _overlap(executions)
-    if overlap > OVERLAP:
-        manifest.notes.append(notes.instructions_overlap(overlap, manifest.is_script))
     spans = tie(executions, device_work, steps)
     labels = [span.label for span in spans if span.label]
     trace = tables.trace(manifest, spans, steps, labels, pl.col("phase").fill_null("forward"))
@@ -44,12 +36,3 @@ def read(capture: Capture) -> Iterator[PassTrace]:
 
 def _theirs(work: list[Work]) -> list[Work]:
     return [each for each in work if not (each.label and each.label.program and OWN_PROGRAM in each.label.program.name)]
-
-
-def _overlap(executions: list[Work]) -> float:
-    summed = busy = reached = 0
-    for event in (each.event for each in executions if each.label and each.label.type not in CONTAINERS):
-        summed += event.duration_ns
-        busy += max(0, event.end_ns - max(reached, event.start_ns))
-        reached = max(reached, event.end_ns)
-    return summed / busy if busy else 1
