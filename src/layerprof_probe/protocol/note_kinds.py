@@ -31,3 +31,11 @@ def model_not_seen() -> str:
 @note
 def chat_template_applied() -> str:
     return "The text is given as a user's message, through the tokenizer's chat template."
+
+
+@note
+def calls_return_early(runtime: str) -> str:
+    return (
+        f"{runtime} returns before it has finished. A step is the time between finished results. Data and your code "
+        "are the time in which nothing else ran, and host_us in the ranges table has all of theirs."
+    )

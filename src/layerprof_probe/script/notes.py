@@ -69,14 +69,6 @@ def recording_was_cut(steps: int) -> str:
     return f"The time ran out after {steps} steps. For more, raise --time."
 
 
-@note
-def calls_return_early(runtime: str) -> str:
-    return (
-        f"{runtime} returns before it has finished. A step is the time between finished results. Data and your code "
-        "are the time in which nothing else ran, and host_us in the ranges table has all of theirs."
-    )
-
-
 @warning
 def short_wait_is_unseen(wait_ns: float) -> str:
     return (

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED, RangeKind, Role
-from layerprof_probe.protocol.note_kinds import model_not_seen
+from layerprof_probe.protocol.note_kinds import calls_return_early, model_not_seen
 
 from ..._costs.roof import bandwidth
 from ..._model.kernel_names import SYNC
@@ -24,6 +24,7 @@ from ..text import advice, evidence, missing
 from .diagnosis import (
     LEAST_PCT,
     QUEUED_PCT,
+    REMAINDER_PCT,
     Diagnosis,
     by_time,
     most_time,
@@ -45,8 +46,8 @@ FUSED_PASSES, FUSED_SHARE = 7, 0.3
 #: Less of the user's code than this may go unnamed only because samples are too few.
 UNNAMED_US, UNNAMED_PCT = 5000, 20
 LIVE_HOST_BOUND_PCT = 20
-#: A noisy machine leaves less of a step than this in no layer. So many functions are named for it.
-HIDDEN_PCT, MOST_SUSPECTS = 20, 3
+#: So many functions are named for the time that is in no layer.
+MOST_SUSPECTS = 3
 
 
 def too_many_threads(diagnosis: Diagnosis) -> None:
@@ -115,17 +116,16 @@ def outside_models(diagnosis: Diagnosis) -> None:
 
 def hidden_code(diagnosis: Diagnosis) -> None:
     """Where queued work runs on the CPU, the code that it hides still takes cores, and may queue work of its own."""
-    if not diagnosis.manifest.is_script or diagnosis.manifest.runs_on_device or not diagnosis.summary.layer_sum_us:
+    is_queued = any(note.is_a(calls_return_early) for note in diagnosis.manifest.notes)
+    if not is_queued or diagnosis.manifest.runs_on_device or not diagnosis.summary.layer_sum_us:
         return
     ranges = range_times(diagnosis.recording).filter(pl.col("within").is_null(), pl.col("kind") != RangeKind.DATA)
     hidden = ranges.with_columns(hidden_us=pl.col("host_us") - pl.col("duration_us")).filter(pl.col("hidden_us") > 0)
     missing_us = diagnosis.summary.unattributed_us or 0
-    if hidden.height and diagnosis.pct(missing_us) >= HIDDEN_PCT:
+    if diagnosis.pct(missing_us) >= REMAINDER_PCT:
         names = hidden.top_k(MOST_SUSPECTS, by="hidden_us")["name"].to_list()
         seen = evidence.time_beside_queued_work(diagnosis.pct(missing_us), diagnosis.basis, names)
-        diagnosis.claim(FindingKind.SLOW_CODE, seen, missing_us, None, HIDDEN_PCT, advice.WAIT_AFTER_EACH_PART)
-        # The layers are no longer stretched to fill the step.
-        diagnosis.overlap = 1
+        diagnosis.claim(FindingKind.SLOW_CODE, seen, missing_us, None, REMAINDER_PCT, advice.WAIT_AFTER_EACH_PART)
 
 
 def pauses(diagnosis: Diagnosis) -> None:

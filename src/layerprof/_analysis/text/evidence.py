@@ -260,10 +260,11 @@ def nodes_on_cpu(nodes: int, types: list[str]) -> str:
 
 @note
 def time_beside_queued_work(pct: float, basis: Basis, functions: list[str]) -> str:
-    return (
+    text = (
         f"{_share(pct, basis)} is in no layer. Your code runs on the same cores as the layers, and may start work of "
-        f"its own. The host is in {', '.join(functions)} meanwhile."
+        "its own."
     )
+    return f"{text} The host is in {', '.join(functions)} meanwhile." if functions else text
 
 
 @note

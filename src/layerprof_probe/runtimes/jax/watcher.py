@@ -17,8 +17,8 @@ import jax
 from ...inputs import described
 from ...loading.frames import callers, is_library
 from ...protocol.messages import Compilation, Facts
+from ...protocol.note_kinds import calls_return_early
 from ...script.calls import Call, ModelGroup, Priority, Signal, site_of
-from ...script.notes import calls_return_early
 from ...script.observer import OWN_PROFILER, Observer
 from ...script.patching import Function, patched
 from ..base import Context, Recorder

@@ -17,8 +17,8 @@ from ... import machine
 from ...inputs import described
 from ...loading.frames import is_library, location, owner_of
 from ...protocol.messages import Compilation, Facts, RangeKind
+from ...protocol.note_kinds import calls_return_early
 from ...script.calls import Call, ModelGroup, Priority, Signal, Site, site_of
-from ...script.notes import calls_return_early
 from ...script.observer import OWN_PROFILER, Observer
 from ...script.patching import Function, patched
 from ...script.schedule import Loader

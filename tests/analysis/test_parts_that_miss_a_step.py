@@ -1,4 +1,4 @@
-"""Layers on several threads add up to more than a step, which is no fault of the measurement."""
+"""What is said where the layers add up to more than a step, or to far less."""
 
 import polars as pl
 import pytest
@@ -6,6 +6,7 @@ from synthetic import measured
 
 from layerprof._analysis.text.warnings import notes
 from layerprof._model.recording import Recording
+from layerprof_probe.protocol.note_kinds import calls_return_early
 
 STEPS = 10
 
@@ -35,3 +36,12 @@ def test_an_excess_is_doubted_only_if_threads_do_not_explain_it(origin):
     assert "may be off" not in at_once
     assert "ran at once" not in in_turn
     assert "come to 167%" in in_turn
+
+
+def test_a_scripts_layers_are_not_stretched_over_time_that_is_in_none():
+    notes = [calls_return_early("JAX")]
+    profile = measured([[2000]] * 10, unseen_us=23_000, origin="record", runtime="jax", notes=notes)
+    findings = profile.table("findings")
+    assert findings["finding"][0] == "slow code"
+    assert findings["evidence"][0].startswith("92% of a step is in no layer")
+    assert findings["stake_pct"].sum() <= 100.001
