@@ -133,3 +133,36 @@ def test_run_gives_lines_too(project):
         return rows.filter(pl.col("type") == "Linear")["location"].to_list()
 
     assert (locations("net"), locations("bare")) == (["model.py:12", "model.py:14"], ["model.py:22"])
+
+
+LONG_PYTHON = """
+import sys, torch
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+class Slow(torch.utils.data.Dataset):
+    def __len__(self):
+        return 60
+    def __getitem__(self, index):
+        return torch.ones(4) * sum(1 for _ in range(3000))
+model = Net(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+batches, traced = iter(torch.utils.data.DataLoader(Slow())), [0]
+for _ in range(30):
+    first = model(next(batches))
+    traced.append(sum(sys.gettrace() is not None for _ in range(50_000)))
+    loss = model(first).sum()
+    next(batches).exp()
+    traced.append(-(sys.gettrace() is not None))
+    loss.backward()
+    optimizer.step()
+print(min(traced), max(traced))
+"""
+
+
+def test_long_python_between_models_is_not_traced_to_its_end(cli):
+    (cli.folder / "s.py").write_text(LONG_PYTHON)
+    after_a_batch, most_traced = map(int, cli("record", "--no-report", "s.py").stdout.split())
+    assert 0 < most_traced < 2000 and after_a_batch == -1
+    tanh = layerprof.load(cli.folder / "s.lprof").table("layers").filter(type="aten::tanh")
+    assert set(tanh["location"]) == {"s.py:5"}

@@ -169,6 +169,9 @@ class Recorder(ABC):
     def mark_phase(self, phase: str) -> None:  # noqa: B027
         """A phase begins, within a step."""
 
+    def mark_batch(self) -> None:  # noqa: B027
+        """A script's loader has given a batch, outside any model."""
+
     def forget(self) -> None:
         """What it has recorded since the pass was switched on is not to be kept. Only a script needs this."""
         raise NotImplementedError

@@ -153,6 +153,10 @@ class LoopRecording:
         if models in self._stepping:
             self.sessions[models].recorder.mark_phase(phase)
 
+    def mark_batch(self) -> None:
+        for models in self._stepping:
+            self.sessions[models].recorder.mark_batch()
+
     def interrupt(self, reason: str | None = None) -> None:
         """The step under way is not counted, and nothing stays switched on."""
         iteration = self._iteration

@@ -344,6 +344,8 @@ class Observer:
             wait_ns = timer.total_ns - self._wait_began_ns
             timer.add(self._hidden_waits.before_batch(wait_ns, timer.held_ns, self.loops.loader.queued))
         timer.close(range_)
+        if is_batch and self.recording and not self._open:
+            self.recording.mark_batch()
         self._mark_edge()
 
     def _mark_edge(self) -> None:

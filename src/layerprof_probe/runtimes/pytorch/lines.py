@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from .private_api import compiler_callback, never_compile, span
 
 #: A step that runs more lines than this has no locations for the rest.
 MOST_MARKS = 50_000
+#: Tracing slows pure Python up to 100 times. Between models it pauses after so many calls and lines, until the next.
+MOST_EVENTS_OUTSIDE = 2000
 _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
 
 
@@ -32,6 +35,8 @@ class Lines:
         self._is_wanted: dict[CodeType, bool] = {}
         self._outer: set[int] = set()
         self._marks_left = 0
+        self._events_left = math.inf
+        self._paused_thread: int | None = None
         self._latest: tuple[int, str | None] | None = None
 
     @contextmanager
@@ -40,14 +45,9 @@ class Lines:
         if sys.gettrace() is not None:
             yield
             return
-        self._marks_left, self._latest = MOST_MARKS, None
-        running = list(_frames(sys._getframe()))
-        self._outer = set() if self.has_outer_frames else set(map(id, running))
-        for frame in running:
-            if self._wants(frame):
-                frame.f_trace = self._within
-        del running, frame
-        sys.settrace(self._at_call)
+        self._marks_left, self._events_left, self._latest = MOST_MARKS, math.inf, None
+        self._outer = set() if self.has_outer_frames else set(map(id, _frames(sys._getframe())))
+        self._start()
         try:
             yield
         finally:
@@ -57,12 +57,36 @@ class Lines:
         if self._marks_left:
             self._mark(self._innermost(sys._getframe()))
 
-    def _stop(self) -> None:
-        self._marks_left = 0
+    def change_phase(self, is_outside_models: bool) -> None:
+        self._events_left = MOST_EVENTS_OUTSIDE if is_outside_models else math.inf
+        if self._paused_thread == get_ident() and sys.gettrace() is None:
+            self._start()
+        self.mark_caller()
+
+    def _start(self) -> None:
+        self._paused_thread = None
+        for frame in filter(self._wants, _frames(sys._getframe())):
+            frame.f_trace = self._within
+        sys.settrace(self._at_call)
+
+    def _switch_off(self) -> None:
         if sys.gettrace() == self._at_call:
             sys.settrace(None)
             for frame in _frames(sys._getframe()):
                 frame.f_trace = None
+
+    def _stop(self) -> None:
+        self._marks_left, self._paused_thread = 0, None
+        self._switch_off()
+
+    def _goes_on(self) -> bool:
+        """Counts one event of the trace."""
+        self._events_left -= 1
+        if self._events_left < 0 and self._marks_left:
+            self._paused_thread = get_ident()
+            self._mark(None)
+            self._switch_off()
+        return self._events_left >= 0 and self._marks_left > 0
 
     def _wants(self, frame: FrameType) -> bool:
         code = frame.f_code
@@ -78,10 +102,10 @@ class Lines:
         # The compiler would compile whatever this went on to call.
         if compiler_callback():
             return None
-        return self._within if self._marks_left and self._wants(frame) else None
+        return self._within if self._goes_on() and self._wants(frame) else None
 
     def _within(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if not compiler_callback() and self._marks_left:
+        if not compiler_callback() and self._goes_on():
             self._mark(self._innermost(frame.f_back) if event == "return" else frame)
         return self._within
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...protocol.messages import PHASES, Pass
+from ...protocol.messages import OUTSIDE, PHASES, Pass
 from ...script.patching import patched
 from ..base import Context, Recorder, Work
 from . import (
@@ -168,7 +168,10 @@ class TorchRecorder(Recorder):
             self._next_piece()
         if self._phases:
             self._phases[phase]()
-            self.lines.mark_caller()
+            self.lines.change_phase(is_outside_models=phase == OUTSIDE)
+
+    def mark_batch(self) -> None:
+        self.lines.change_phase(is_outside_models=True)
 
     def finish(self) -> Recorded:
         if self._has_long_steps and self._can_see_libraries:
