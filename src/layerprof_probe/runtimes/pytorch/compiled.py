@@ -98,7 +98,7 @@ class Compiler:
         handles = {
             line: found[1] for line, text in enumerate(source.splitlines(), 1) if (found := _HANDLE.search(text))
         }
-        owners = {node.name: path for node in graph.nodes if (path := self._owner(node)) is not None}
+        owners = {node.name: path for node in graph.nodes if (path := self._owner(_described_by(node))) is not None}
         # A generated kernel that only lays out a convolution's operands lists that convolution among its origins too.
         external = {node for handle, nodes in origins.items() if "fused" not in handle for node in nodes}
         by_name = {node.name: node for node in graph.nodes if hasattr(node.target, "_schema")}
@@ -119,7 +119,8 @@ class Compiler:
                 call.args.insert(0, call.func)
                 call.func = ast.parse(f"{_TABLE}[{len(self.sites)}]", mode="eval").body
                 site = _site(handle, [path for node, path in owners.items() if node in own])
-                site = replace(site, location=_line_of([by_name[node] for node in own if node in by_name]))
+                line = _line_of([_described_by(by_name[node]) for node in own if node in by_name])
+                site = replace(site, location=line)
                 is_generated = "fused" in handle and not handle.startswith("triton")
                 members = [_member(by_name[node]) for node in own if node in by_name and node not in external]
                 known = members or [["aten::clone", [], [], []]]
@@ -136,6 +137,17 @@ class Compiler:
         ids = [key for key in (str(each).partition("@")[0] for each in stack) if key.isdecimal()]
         known = [path for key in ids if (path := self._path_of(int(key))) is not None]
         return known[-1] if known else "" if node.op == "call_function" and "stack_trace" in node.meta else None
+
+
+def _described_by(node: Any) -> Any:
+    """Inductor joins a matmul and a later addition into an addmm that has only the addition's module and line.
+
+    The matmul's own are still on the transpose that was made for it.
+    """
+    if (str(node.target), str(node.meta.get("original_aten"))) != ("aten.addmm.default", "aten.add.Tensor"):
+        return node
+    transposes = [each for each in node.args[1:] if str(each.meta.get("original_aten")) == "aten.t.default"]
+    return max(transposes, key=lambda each: each.meta.get("seq_nr", 0), default=node)
 
 
 def _line_of(nodes: list[Any]) -> str | None:
