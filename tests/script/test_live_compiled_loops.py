@@ -1,6 +1,7 @@
 """Loops whose step is one compiled function: in PyTorch, TensorFlow and JAX."""
 
 import polars as pl
+import pytest
 import warm_python
 
 import layerprof
@@ -252,3 +253,56 @@ def test_an_update_that_is_jitted_apart_is_the_optimizer_and_a_metric_is_not(cli
     assert set(layers.filter(pl.col("location").is_in(["s.py:9", "s.py:10"]))["phase"]) == {"optimizer"}
     assert set(layers.filter(location="s.py:13")["phase"]) == {"forward"}
     assert set(layers.filter(location="s.py:4")["phase"]) == {"forward", "backward"}
+
+
+TIED = """
+import torch
+from torch import nn
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.mid, self.head = nn.Embedding(200, 32), nn.Linear(32, 32, False), nn.Linear(32, 200, False)
+        self.head.weight = self.words.weight
+    def forward(self, ids):
+        x = self.words(ids)
+        y = self.mid(x)
+        x = x + y
+        return self.head(x).tanh().sum()
+model = torch.compile(Net())
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(12):
+    model(torch.arange(16)).backward()
+    optimizer.step()
+"""
+
+
+def test_a_matmul_that_is_joined_with_an_addition_keeps_its_module_and_line(cli):
+    rows = recorded(cli, TIED).table("layers").filter(pl.col("product_flops") > 0)
+    assert "addmm" in " ".join(rows["type"])
+    flops = rows.group_by("module", "location").agg(pl.sum("product_flops")).rows()
+    assert set(flops) == {("mid", "s.py:11", 3 * 2 * 16 * 32 * 32), ("head", "s.py:13", 3 * 2 * 16 * 32 * 200)}
+
+
+SHARED_FUNCTION = """
+import sys, jax, jax.numpy as jnp, numpy as np
+@jax.jit
+def apply(w, x):
+    return jax.value_and_grad(lambda w: sum(jnp.tanh(x @ each).mean() for each in w))(w)
+update = jax.jit(lambda w, g: [a - b for a, b in zip(w, g)])
+w = [jnp.ones((16, 16)) for _ in range(6)]
+for epoch in range(6):
+    for _ in range(20):
+        _, g = apply(w, np.ones((8, 16)))
+        w = update(w, g)
+    for _ in range(int(sys.argv[1])):
+        float(apply(w, np.ones((64, 16)))[0])
+"""
+
+
+@pytest.mark.parametrize("batches", [1, 5])
+def test_validation_with_the_function_that_trains_is_no_step(cli, batches):
+    profile = recorded(cli, SHARED_FUNCTION, str(batches))
+    calls = dict(profile.table("loop").select("name", "calls").rows())
+    assert calls["training steps"] >= 80
+    assert calls["calls of apply"] == batches * round(calls["training steps"] / 20)
+    assert {flops for _, flops, _ in products(profile)} == {2 * 8 * 16 * 16}

@@ -24,6 +24,7 @@ from ...script.patching import Function, patched
 from ..base import Context, Recorder
 from ..shared.xla_script import CallsRecorder, WaitedResults
 from . import OWN_PROGRAM, Recorded, flax_modules
+from .call_sites import CallSites
 from .workload import COMPILED_EVENT, device_kind, threads_in_use
 
 #: An argument with more arrays than this holds weights, and is no input.
@@ -94,6 +95,7 @@ class Followed:
         self.__wrapped__ = getattr(jitted, "__wrapped__", jitted)
         self.jitted, self._watcher, self.may_donate = jitted, watcher, may_donate
         self.was_called = self.has_gradients = False
+        self.sites = CallSites()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._watcher.call(self, args, kwargs)
@@ -189,7 +191,8 @@ class Watcher:
         signal = Signal((function, site), Priority.MODEL, f"call of {name}")
         call = Call(self._programs, "forward", signal, site, tuple(each.shape for each in inputs.values()), True)
         call = replace(call, describe_inputs=lambda: described.describe(inputs))
-        return call.as_training_step() if function.has_gradients else call
+        arguments = [leaf for listed in leaves.values() for leaf in listed]
+        return call.as_training_step() if function.has_gradients and function.sites.trains(site, arguments) else call
 
     def _follow_result(self, result: Any, may_donate: bool) -> None:
         """An array that the next call may be given is deleted then, so a piece of it is waited for in its place."""
