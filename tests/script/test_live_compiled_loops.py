@@ -306,3 +306,27 @@ def test_validation_with_the_function_that_trains_is_no_step(cli, batches):
     assert calls["training steps"] >= 80
     assert calls["calls of apply"] == batches * round(calls["training steps"] / 20)
     assert {flops for _, flops, _ in products(profile)} == {2 * 8 * 16 * 16}
+
+
+ACCUMULATES = """
+import tensorflow as tf
+w = tf.Variable(tf.ones((16, 4)))
+@tf.function
+def gradient(x):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.tanh(tf.matmul(x, w, name="project")))
+    return tape.gradient(loss, w)
+@tf.function
+def update(x, g):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.tanh(tf.matmul(x, w, name="project")))
+    w.assign_sub(g + tape.gradient(loss, w))
+for _ in range(30):
+    for _ in range(3):
+        g = gradient(tf.ones((8, 16)))
+    update(tf.ones((2, 16)), g)
+"""
+
+
+def test_a_tensorflow_node_is_summed_over_the_calls_of_its_function(cli):
+    assert [flops for _, flops, _ in products(recorded(cli, ACCUMULATES))] == [3 * 2 * 8 * 16 * 4, 2 * 2 * 16 * 4]

@@ -37,7 +37,7 @@ def read(capture: Capture) -> Iterator[PassTrace]:
         return
     graphs = [{each.node.name: each for each in graph} for graph in recorded.graphs]
     marks = [event for event in host if event.name.startswith(GRAPH_MARK)]
-    labels, signatures = [], []
+    labels, signatures, graph_numbers = [], [], []
     for place, (start_ns, label) in enumerate((span.start_ns, span.label) for span in spans if span.label):
         begun = bisect(marks, start_ns, key=lambda event: event.start_ns)
         number = int(marks[begun - 1].name.removeprefix(GRAPH_MARK)) if begun else len(graphs)
@@ -46,9 +46,14 @@ def read(capture: Capture) -> Iterator[PassTrace]:
             label = replace(label, location=operation.location, phase="optimizer" if operation.is_update else None)
             signatures.append((place, _signature(label, operation, graph)))
         labels.append(label)
+        graph_numbers.append(number)
     named_phase = pl.coalesce("phase", phase(pl.col("name"), pl.col("type")))
     trace = tables.trace(capture.manifest, spans, steps, labels, named_phase, signatures)
-    yield PassTrace(Pass.LAYERS, replace(trace, phases=live.phases(host)), capture.steps(Pass.LAYERS))
+    # A node is one layer, summed over the calls of its graph. Two graphs may share its name.
+    subjects = trace.subjects.with_columns(occurrence=pl.Series(graph_numbers))
+    subjects = subjects.with_columns((pl.col("occurrence").rank("dense").over("name") - 1).cast(pl.Int32))
+    trace = replace(trace, subjects=subjects, phases=live.phases(host))
+    yield PassTrace(Pass.LAYERS, trace, capture.steps(Pass.LAYERS))
 
 
 def _signature(label: Label, last: Operation, graph: Mapping[str, Operation]) -> Signature:
