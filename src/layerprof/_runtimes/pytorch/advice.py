@@ -177,6 +177,8 @@ def _optimizer(situation: Situation) -> Advice | None:
 def _data(situation: Situation) -> Advice:
     loading, loader = situation.loading, situation.usage.loader
     cheaper = f"Make {situation.slow_function or '__getitem__'} cheaper, or do its work once and keep the results."
+    if situation.slow_function in ("TensorDataset.__getitem__", "default_collate"):
+        cheaper = "Samples are fetched one by one and stacked. If they are in one tensor, index it by whole batches."
     if LOADER_START in situation.types:
         if loader and loader.is_persistent:
             return Advice("The workers persist already. Use longer epochs, or make the first batch cheaper.")
@@ -187,7 +189,10 @@ def _data(situation: Situation) -> Advice:
     if loading.loader.epoch_batches == 1:
         return Advice(f"Each pass over the DataLoader gives one batch, so workers could make none ahead. {cheaper}")
     if loading.gain_us < 0.05 * loading.step_us:
-        return Advice(f"No core is free for {'more ' * bool(loading.loader.workers)}workers. {cheaper}")
+        workers = "more workers" if loading.loader.workers else "workers"
+        if loading.has_free_core:
+            return Advice(f"With {workers}, handing batches over would cost as much as it wins. {cheaper}")
+        return Advice(f"No core is free for {workers}. {cheaper}")
     text = f"Give the DataLoader num_workers={loading.best_workers}"
     if loading.loader.epochs > 1 and not loading.loader.is_persistent:
         text += " and persistent_workers=True"
