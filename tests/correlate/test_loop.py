@@ -307,3 +307,18 @@ def test_the_wait_for_the_next_epochs_first_batch_is_no_part_of_sampling():
         listed.append(Turn(number, duration_ns=sum(places.values()), places=places, shares=shares))
     table = loop.divide(listed, [Activity("sampling", None, None)], True, 1, on_device=False).table
     assert table.filter(kind="calls").select("calls", "total_ns").row(0) == (3, 3 * 4 * 10**7)
+
+
+def test_a_metric_that_ran_under_an_activitys_profiler_costs_what_it_does_in_other_epochs():
+    listed = []
+    for number in range(80):
+        turn = Turn(number, places={"forward": STEP_NS, IN_CODE: 0}, has_profiled_activity=number == 19)
+        if number % 10 == 9:
+            turn.shares[0] = Share(duration_ns=STEP_NS, calls=1, is_apart=True, plain_ns=STEP_NS)
+            turn.places[IN_CODE] = 2_000_000_000 if turn.has_profiled_activity else 100_000_000
+            turn.sightings = [Sighting(IN_CODE, "accuracy", None)]
+        turn.duration_ns = sum(turn.places.values())
+        listed.append(turn)
+    table = loop.divide(listed, [Activity("calls of model", None, None)], True, 0, on_device=False).table
+    calls, total_ns = table.filter(function="accuracy").select("calls", "total_ns").row(0)
+    assert total_ns / calls == pytest.approx(100_000_000)

@@ -105,6 +105,7 @@ def divide(
         backlog.hold_activities_to_steady_turns(divided)
     else:
         _name_the_unnamed(divided)
+    _hold_rare_work_to_unprofiled(divided)
     _add_last_rare_work(divided)
     if not divided[-1].turn.has_step and not divided[-1].times_ns:
         divided.pop()
@@ -273,6 +274,19 @@ def _name_the_unnamed(divided: Sequence[Divided]) -> None:
         if alike := [row for row, other_ns in found.items() if other_ns / 2 < time_ns < 2 * other_ns]:
             each.times_ns[alike[0]] += each.times_ns.pop(unnamed)
             each.calls[alike[0]] = each.calls.pop(unnamed)
+
+
+def _hold_rare_work_to_unprofiled(divided: Sequence[Divided]) -> None:
+    """A profiler slows code that runs many small operators, such as a metric for each sample, ten times or more."""
+    plain_ns: dict[Row, list[float]] = defaultdict(list)
+    for each in divided:
+        for row, time_ns in each.times_ns.items():
+            if row.kind is LoopKind.RARE and row.function and not had_profiler(each.turn):
+                plain_ns[row].append(time_ns)
+    for each in divided:
+        for row in plain_ns.keys() & each.times_ns.keys():
+            if each.times_ns[row] > max(plain_ns[row]):
+                each.times_ns[row] = statistics.mean(plain_ns[row])
 
 
 def _add_last_rare_work(divided: Sequence[Divided]) -> None:

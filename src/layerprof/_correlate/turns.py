@@ -93,7 +93,7 @@ class Usual:
 
 
 def had_profiler(turn: Turn) -> bool:
-    return turn.is_profiled or any(share.profiled_calls for share in turn.shares.values())
+    return turn.is_profiled or turn.has_profiled_activity
 
 
 def has_activity(turn: Turn) -> bool:

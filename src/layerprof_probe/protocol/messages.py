@@ -385,6 +385,8 @@ class Turn:
     was_held: bool = False
     #: Its time outside models while each line of Python was being traced.
     traced_ns: int = 0
+    #: Whether a profiler was on in another activity, and so perhaps in the code that followed its last call.
+    has_profiled_activity: bool = False
 
 
 @dataclass(frozen=True)

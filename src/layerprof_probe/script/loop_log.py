@@ -170,8 +170,8 @@ class LoopLog:
 
     def note_profiling(self) -> None:
         """A profiler is on in the call under way."""
-        if self._activity:
-            self._is_profiled = True
+        if self._turn and self._activity:
+            self._is_profiled = self._turn.has_profiled_activity = True
         elif self._turn:
             self._turn.is_profiled = True
             if self._traced_from_ns is None and sys.gettrace():
