@@ -209,6 +209,9 @@ def _tie_to_forward(
         )
         backward = backward.with_columns(cause=pl.when(~pl.lit(is_custom) | is_named | pl.col("goes_on")).then("cause"))
     # Adding a gradient to its weight has no number. The engine runs it straight after the node that computed it.
+    # Compiled code computes the gradients of many layers in one node, so what is added after it is no one layer's.
+    compiled = runs.filter(kind=LayerKind.COMPILED).select("span", "step", "start_ns", is_accumulation=False)
+    backward = pl.concat([backward, compiled], how="diagonal_relaxed").sort("start_ns", maintain_order=True)
     before = pl.when(~pl.col("is_accumulation")).then(pl.col("cause").fill_null(-1)).forward_fill().over("step")
     identity = ["name", "type", "parent", "occurrence", *(["location"] if "location" in runs else [])]
     tied = backward.select("span", cause=before).join(runs.select(*identity, cause="span"), on="cause")

@@ -119,7 +119,8 @@ class Compiler:
                 call.args.insert(0, call.func)
                 call.func = ast.parse(f"{_TABLE}[{len(self.sites)}]", mode="eval").body
                 site = _site(handle, [path for node, path in owners.items() if node in own])
-                line = _line_of([_described_by(by_name[node]) for node in own if node in by_name])
+                in_order = sorted(own, key=lambda node: owners.get(node) != site.parent)
+                line = _line_of([_described_by(by_name[node]) for node in in_order if node in by_name])
                 site = replace(site, location=line)
                 is_generated = "fused" in handle and not handle.startswith("triton")
                 members = [_member(by_name[node]) for node in own if node in by_name and node not in external]
