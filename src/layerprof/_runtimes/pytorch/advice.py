@@ -201,6 +201,8 @@ def _data(situation: Situation) -> Advice:
         return Advice(f"{text}. {share}.", role=Role.LOADER)
     if loading.mostly_waits or loading.has_free_core:
         return Advice(f"{text}.", role=Role.LOADER, is_for_script_tune=True, has_known_gain=True)
+    if loading.cores > loading.busy_cores:
+        return Advice(f"{text}.", role=Role.LOADER, is_for_script_tune=True)
     crowded = "The model's threads use every core, so workers may win only with fewer of those."
     return Advice(f"{cheaper} {crowded}", is_for_script_tune=True)
 
