@@ -347,3 +347,38 @@ def test_the_forecast_goes_by_the_process_where_that_grows_faster(process_rate, 
     growth = Growth("kept", Keeper.CONTAINER, 1000, free_bytes=10**9, process_bytes_per_step=process_rate)
     profile = measured([[100]], memory=Memory(growth=[growth]))
     assert f"runs out in about {steps} steps" in profile.table("findings")["evidence"][0]
+
+
+SEARCHES = """
+import torch
+model, index = torch.nn.Linear(16, 16), torch.ones(4096, 16)
+with torch.no_grad():
+    for _ in range(20):
+        best = (model(torch.ones(256, 16)) @ index.T).max()
+"""
+
+
+def test_the_peak_has_what_an_inference_loop_makes_of_its_outputs(cli):
+    (cli.folder / "s.py").write_text(SEARCHES)
+    cli("record", "--no-report", "s.py")
+    peak = layerprof.load(cli.folder / "s.lprof").table("summary")["peak_memory_bytes"].item()
+    assert peak == pytest.approx(4 * 256 * 4096, rel=0.02)
+
+
+CLEARS_AFTER_FORWARD = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.Linear(256, 256), torch.nn.Linear(256, 4))
+optimizer = torch.optim.Adam(model.parameters())
+for _ in range(20):
+    loss = model(torch.ones(2, 64)).sum()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_gradients_that_are_cleared_before_the_backward_pass_are_held_once(cli):
+    (cli.folder / "s.py").write_text(CLEARS_AFTER_FORWARD)
+    cli("record", "--no-report", "s.py")
+    holders = layerprof.load(cli.folder / "s.lprof").table("holders")
+    assert holders.filter(kind="gradients")["bytes"].sum() == holders.filter(kind="weights")["bytes"].sum()

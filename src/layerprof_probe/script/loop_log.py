@@ -122,6 +122,7 @@ class LoopLog:
         self._turn, self._activity, self._glimpses = Turn(number), None, []
         self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.script_ns()
         self._code_began_ns, self._traced_from_ns, self._position = self._timer.code_ns(), None, 0
+        self._note_tracing()
         self.overdue_ns = self._timer.clock() + _overdue_after_ns(self._recent) if self._recent else None
 
     def is_overdue(self) -> bool:
@@ -174,8 +175,11 @@ class LoopLog:
             self._is_profiled = self._turn.has_profiled_activity = True
         elif self._turn:
             self._turn.is_profiled = True
-            if self._traced_from_ns is None and sys.gettrace():
-                self._traced_from_ns = sum(self._timer.own_ns().values())
+            self._note_tracing()
+
+    def _note_tracing(self) -> None:
+        if self._traced_from_ns is None and sys.gettrace():
+            self._traced_from_ns = sum(self._timer.own_ns().values())
 
     def end_call(self) -> None:
         if self._turn is None or self._activity is None:

@@ -59,7 +59,7 @@ class Iteration:
 class LoopRecording:
     """The recording of one loop. A script may have several loops.
 
-    A recorder is switched on only at its first call in a step, so none is on while a script winds up.
+    A recorder is mostly switched on only at its first call in a step, so that none is on while a script winds up.
     """
 
     def __init__(
@@ -84,11 +84,14 @@ class LoopRecording:
         #: The time that its steps have waited for each loader.
         self.waits_ns: Counter[Hashable] = Counter()
         self.inputs: dict[ModelGroup, list[str]] = {}
+        self._has_training_inputs = False
         #: By whether it was an evaluation, where the first counted call of a model was made.
         self._sites: dict[bool, Site] = {}
         self.sessions: dict[ModelGroup, Session] = {}
         self.contexts: dict[ModelGroup, Context] = {}
         self.is_complete = self.is_training = self.has_model = self.was_hurried = False
+        #: Whether a step ends with a model's call, so that what the script makes of its outputs is in the next.
+        self.begins_with_outputs = False
         #: What the recorders had, once they have finished.
         self.parts: list[Part] | None = None
         self._folder, self._timer, self._sampler = folder, timer, Sampler(timer)
@@ -269,6 +272,8 @@ class LoopRecording:
             if self.began_ns is None:
                 self.began_ns = self._timer.clock()
         recorded = self._recording if self._device and pass_ not in (None, *PLAIN_PASSES) else []
+        if pass_ is Pass.MEMORY and self.begins_with_outputs and not self._device:
+            recorded = list(self.sessions)
         was_recorded = bool(self._recording)
         if pass_ is not self._last_pass:
             self._switch_off_pass()
@@ -292,8 +297,11 @@ class LoopRecording:
         self.has_model |= bool(call.site)
         if self._iteration.pass_ and call.site and call.signal and call.signal.priority is Priority.MODEL:
             self._sites.setdefault(call.is_evaluation, call.site)
-        if self._iteration.pass_ and call.models not in self.inputs and (inputs := call.describe_inputs()):
+        is_first_to_train = call.has_gradients and not self._has_training_inputs
+        is_wanted = self._iteration.pass_ and (call.models not in self.inputs or is_first_to_train)
+        if is_wanted and (inputs := call.describe_inputs()):
             self.inputs[call.models] = inputs
+            self._has_training_inputs |= call.has_gradients
 
     def _session(self, models: ModelGroup) -> Session:
         if models not in self.sessions:

@@ -219,6 +219,7 @@ class Loops:
             steps, samples = self._request.steps, signal is not REQUEST
             schedule = Schedule(steps, self._runs, samples, may_sample_more=samples and not (steps or self._runs))
             self.main = self.current = self._recording(signal, schedule, skip)
+            self.main.begins_with_outputs = signal.priority is Priority.MODEL and signal is not REQUEST
             if signal is not REQUEST and signal.key not in self.logs:
                 self.logs[signal.key] = LoopLog(self._timer, self._device)
             self.log = self.logs.get(signal.key)

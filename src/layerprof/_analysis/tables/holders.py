@@ -53,9 +53,10 @@ def by_kind(recording: Recording) -> dict[HolderKind, int]:
 
 def _lasting(recording: Recording, memory: Memory) -> Iterator[Held]:
     """A script's are those that it had as the peak's phase began."""
-    highest, phases = peak(recording), [each.phase for each in memory.held if each.phase]
-    phase = all_layers(recording)["phase"][highest.row] if highest and highest.row is not None else None
-    counted_at = "backward" if phase in ("backward", "optimizer") and "backward" in phases else next(iter(phases), None)
+    phases = [each.phase for each in memory.held if each.phase]
+    later = all_layers(recording).filter(pl.col("phase").is_in(["backward", "optimizer"]))
+    is_after_forward = later["live_at_peak_bytes"].sum() > 0
+    counted_at = "backward" if is_after_forward and "backward" in phases else next(iter(phases), None)
     rows = [each for each in memory.held if each.phase in (None, counted_at)]
     yield from rows
     weight_bytes = sum(each.bytes for each in rows if each.kind is HolderKind.WEIGHTS)
