@@ -224,6 +224,7 @@ def test_operations_outside_a_jitted_function_are_no_layers(cli):
     profile = recorded(cli, EAGER_UPDATE)
     assert set(profile.table("layers")["location"].drop_nulls()) == {"s.py:3"}
     assert profile.table("findings")["finding"][0] == "slow code"
+    assert profile._recording.manifest.eager_us > profile.table("summary")["layer_sum_us"].item()
 
 
 SEPARATE_UPDATE = """
@@ -271,16 +272,22 @@ class Net(nn.Module):
 model = torch.compile(Net())
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for _ in range(12):
-    model(torch.arange(16)).backward()
+    for _ in range(2):
+        (model(torch.arange(16)) / 2).backward()
     optimizer.step()
 """
 
 
-def test_a_matmul_that_is_joined_with_an_addition_keeps_its_module_and_line(cli):
-    rows = recorded(cli, TIED).table("layers").filter(pl.col("product_flops") > 0)
+def test_compiled_work_that_joins_several_layers_goes_to_the_one_that_causes_it(cli):
+    layers = recorded(cli, TIED).table("layers")
+    rows = layers.filter(pl.col("product_flops") > 0)
     assert "addmm" in " ".join(rows["type"])
     flops = rows.group_by("module", "location").agg(pl.sum("product_flops")).rows()
-    assert set(flops) == {("mid", "s.py:11", 3 * 2 * 16 * 32 * 32), ("head", "s.py:13", 3 * 2 * 16 * 32 * 200)}
+    assert set(flops) == {("mid", "s.py:11", 6 * 2 * 16 * 32 * 32), ("head", "s.py:13", 6 * 2 * 16 * 32 * 200)}
+    assert set(layers.filter(module="words")["location"]) == {"s.py:10"}
+    # Adding up the gradients of the two calls is no part of the division that came before the compiled code.
+    assert layers.filter(type="aten::div")["flops"].sum() < 100
+    assert layers.filter(pl.col("type").str.contains("AccumulateGrad")).height
 
 
 SHARED_FUNCTION = """
@@ -330,3 +337,24 @@ for _ in range(30):
 
 def test_a_tensorflow_node_is_summed_over_the_calls_of_its_function(cli):
     assert [flops for _, flops, _ in products(recorded(cli, ACCUMULATES))] == [3 * 2 * 8 * 16 * 4, 2 * 2 * 16 * 4]
+
+
+JAX_ACCUMULATES = """
+import jax, jax.numpy as jnp, optax
+gradient = jax.jit(jax.grad(lambda w, x: jnp.tanh(x @ w).mean()))
+average = jax.jit(lambda mean, w: 0.9 * mean + 0.1 * w)
+@jax.jit
+def update(w, gradients):
+    return optax.apply_updates(w, -sum(gradients))
+mean = w = jnp.ones((16, 4))
+for _ in range(30):
+    w = update(w, [gradient(w, jnp.ones((8, 16))) for _ in range(3)])
+    mean = average(mean, w)
+"""
+
+
+def test_a_jax_step_that_accumulates_ends_at_its_update(cli):
+    profile = recorded(cli, JAX_ACCUMULATES)
+    assert [flops for _, flops, _ in products(profile)] == [3 * 2 * 8 * 16 * 4]
+    assert not profile.table("loop").filter(kind="calls").height
+    assert "8x16" in str(profile._recording.manifest.inputs)

@@ -67,6 +67,8 @@ class Diagnosis:
         self.step_us: float = self.summary.step_us or layers_us or 1
         self.basis = self._basis()
         between_us = 0 if self.manifest.on_accelerator else self.summary.framework_us or 0
+        #: What the script queues outside its models, as far as its own time cannot hold the wait for that.
+        self.eager_us = max(0.0, (self.manifest.eager_us or 0) - (self.summary.code_us or 0))
         #: What the layers' times are divided by, to make them parts of a step.
         self.overlap = self._overlap(layers_us + between_us)
         if self.basis is Basis.STEP and not self.manifest.is_script and abs(self.overlap - 1) > MOST_MISMATCH:
@@ -87,7 +89,7 @@ class Diagnosis:
     def _overlap(self, measured_us: float) -> float:
         """Layers that run at once add up to more than they take. On a busy machine, whose pauses the layers' trimmed
         means leave out, they add up to less, and a finding's bound must allow for that."""
-        in_models_us = self.step_us - (self.summary.data_us or 0) - (self.summary.code_us or 0)
+        in_models_us = self.step_us - (self.summary.data_us or 0) - (self.summary.code_us or 0) - self.eager_us
         if self.manifest.upper_bounds and in_models_us > 0:
             return max(1.0, measured_us / in_models_us)
         if self.manifest.is_script and self.pct(self.summary.unattributed_us or 0) >= REMAINDER_PCT:

@@ -115,13 +115,15 @@ def outside_models(diagnosis: Diagnosis) -> None:
 
 
 def hidden_code(diagnosis: Diagnosis) -> None:
-    """Where queued work runs on the CPU, the code that it hides still takes cores, and may queue work of its own."""
+    """The code that queued work hides may queue work of its own and, on a CPU, still takes cores."""
+    seen = evidence.time_in_eager_operations(min(100, diagnosis.pct(diagnosis.eager_us)), diagnosis.basis)
+    is_named = diagnosis.claim(FindingKind.SLOW_CODE, seen, diagnosis.eager_us, advice=advice.JIT_EAGER_OPERATIONS)
     is_queued = any(note.is_a(calls_return_early) for note in diagnosis.manifest.notes)
     if not is_queued or diagnosis.manifest.runs_on_device or not diagnosis.summary.layer_sum_us:
         return
     ranges = range_times(diagnosis.recording).filter(pl.col("within").is_null(), pl.col("kind") != RangeKind.DATA)
     hidden = ranges.with_columns(hidden_us=pl.col("host_us") - pl.col("duration_us")).filter(pl.col("hidden_us") > 0)
-    missing_us = diagnosis.summary.unattributed_us or 0
+    missing_us = (diagnosis.summary.unattributed_us or 0) - (diagnosis.eager_us if is_named else 0)
     if diagnosis.pct(missing_us) >= REMAINDER_PCT:
         names = hidden.top_k(MOST_SUSPECTS, by="hidden_us")["name"].to_list()
         seen = evidence.time_beside_queued_work(diagnosis.pct(missing_us), diagnosis.basis, names)

@@ -259,6 +259,11 @@ def nodes_on_cpu(nodes: int, types: list[str]) -> str:
 
 
 @note
+def time_in_eager_operations(pct: float, basis: Basis) -> str:
+    return f"{_share(pct, basis)} is JAX operations that your code starts outside any jax.jit. They are in no layer."
+
+
+@note
 def time_beside_queued_work(pct: float, basis: Basis, functions: list[str]) -> str:
     text = (
         f"{_share(pct, basis)} is in no layer. Your code runs on the same cores as the layers, and may start work of "

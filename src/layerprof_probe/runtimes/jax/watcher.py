@@ -143,7 +143,12 @@ class Watcher:
         cleanup.enter_context(patched(jax.profiler, "trace", self._own_profiler))
         jax.monitoring.register_event_duration_secs_listener(self._hear_of_compiling)
         cleanup.callback(jax.monitoring.unregister_event_duration_listener, self._hear_of_compiling)
+        self._observer.on_import("optax", self._watch_optax)
         self._follow_earlier_functions()
+
+    def _watch_optax(self) -> None:
+        """A function that updates the weights trains too, and ends the step where gradients are accumulated."""
+        self._observer.cleanup.enter_context(patched(sys.modules["optax"], "apply_updates", self._noting_gradient))
 
     def call(self, function: Followed, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer = self._observer
