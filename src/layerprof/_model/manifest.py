@@ -86,7 +86,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     launch_times: bool = False
     #: Whether layers ran on an accelerator that has no tracer, and were timed on the host by waiting for each.
     upper_bounds: bool = False
-    #: The time in a step of the JAX operations that a script queues outside its jitted functions. They are no layers.
+    #: The time in a step of the operations that a script queues outside its jitted functions. They are no layers.
     eager_us: float | None = None
     #: False for a trace that is one step only because it marks none, and nothing in it repeats.
     marks_steps: bool = True

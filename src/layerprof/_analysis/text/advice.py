@@ -25,7 +25,7 @@ LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, 
 WAIT_AFTER_EACH_PART = Advice(
     "To see whose time it is, synchronise the device at the end of each of your functions, and record again."
 )
-JIT_EAGER_OPERATIONS = Advice("Move them into a jitted function of the step, where XLA can fuse them.")
+JIT_EAGER_OPERATIONS = Advice("Move them into a jitted function of the step, where they can be fused.")
 _SPEED_UP = (
     "Do it less often, do it once and keep the result, or do it for a whole batch. If it only prepares inputs, "
     "do it in another process."

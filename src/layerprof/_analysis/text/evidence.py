@@ -260,7 +260,7 @@ def nodes_on_cpu(nodes: int, types: list[str]) -> str:
 
 @note
 def time_in_eager_operations(pct: float, basis: Basis) -> str:
-    return f"{_share(pct, basis)} is JAX operations that your code starts outside any jax.jit. They are in no layer."
+    return f"{_share(pct, basis)} is operations that your code starts outside any jitted function, in no layer."
 
 
 @note
