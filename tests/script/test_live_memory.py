@@ -3,6 +3,7 @@
 import collections
 import pickle
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -382,3 +383,12 @@ def test_gradients_that_are_cleared_before_the_backward_pass_are_held_once(cli):
     cli("record", "--no-report", "s.py")
     holders = layerprof.load(cli.folder / "s.lprof").table("holders")
     assert holders.filter(kind="gradients")["bytes"].sum() == holders.filter(kind="weights")["bytes"].sum()
+
+
+@pytest.mark.parametrize(("new_sizes_until", "has_rate"), [(20, True), (448, False)])
+def test_the_processs_growth_is_not_carried_forward_while_inputs_take_new_sizes(new_sizes_until, has_rate):
+    watch = Watch()
+    for step in range(1, 449):
+        watch.end_step(step, min(step, new_sizes_until), was_plain=False, script_ns=0)
+    watch._looks = [SimpleNamespace(step=step, resident_bytes=500_000 * step) for step in (112, 224, 448)]
+    assert watch._process_rate() == (500_000 if has_rate else None)

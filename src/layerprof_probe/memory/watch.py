@@ -37,6 +37,8 @@ class Watch:
         self._may_count = False
         self._noted_bytes: list[int] = []
         self._input_sizes: set[int] = set()
+        #: The last step whose inputs had a size that none had before.
+        self._latest_new_size = 0
         #: The host's and the device's counters at the end of our own work, and their changes over unprofiled steps.
         self._counters: tuple[int | None, int | None] | None = None
         self._changes: tuple[list[int], list[int]] = ([], [])
@@ -52,7 +54,9 @@ class Watch:
         `noted_bytes` is the most that our notes on the step's calls take, which is in the host's change.
         """
         self._step, self._input_size = step, input_size
-        self._input_sizes.add(input_size)
+        if input_size not in self._input_sizes:
+            self._input_sizes.add(input_size)
+            self._latest_new_size = step
         if self._counters and was_plain:
             self._noted_bytes.append(noted_bytes)
             for changes, levels, before, after in zip(
@@ -142,6 +146,9 @@ class Watch:
         """The lesser of the last two intervals' rates, without our own notes."""
         levels = [(each.step, each.resident_bytes) for each in self._looks[-3:] if each.resident_bytes]
         if len(levels) < 3 or levels[1][0] < PROFILED_STEPS:
+            return None
+        # Libraries keep a kernel for each shape, in caches that level off.
+        if self._latest_new_size > levels[1][0]:
             return None
         rate = min((b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(levels, levels[1:]))
         return rate - statistics.median(self._noted_bytes or [0])
