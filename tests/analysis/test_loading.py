@@ -1,6 +1,11 @@
-"""What more workers can win."""
+"""What more workers can win, and the advice for time outside models."""
+
+from dataclasses import MISSING, fields
 
 from layerprof._model.loading import Loading
+from layerprof._model.situation import Situation
+from layerprof._model.topics import FindingKind
+from layerprof._runtimes import runtime
 from layerprof_probe.protocol.messages import LoaderUse
 
 
@@ -19,3 +24,21 @@ def test_a_short_epoch_has_no_use_for_more_workers_than_batches_and_waits_for_it
 def test_a_long_epoch_hides_all_of_the_wait():
     assert slow_disk(10_000).best_workers == slow_disk(None).best_workers == 11
     assert slow_disk(10_000).gain_us > 99_000
+
+
+def advice_for(runtime_name, kind, **facts):
+    unset = {each.name: None for each in fields(Situation) if each.default is each.default_factory is MISSING}
+    return runtime(runtime_name).advise(kind, Situation(**unset, **facts)).text
+
+
+def test_a_second_worker_is_advised_where_the_models_threads_leave_a_core():
+    loader = LoaderUse(1, True, False, False, None, 3, 20_000_000, 20_000_000, 1000)
+    costs = Loading(loader, step_us=20_500, wait_us=16_500, batches=1, cores=2, busy_cores=1)
+    assert "num_workers=2" in advice_for("pytorch", FindingKind.WAITING_FOR_DATA, loading=costs)
+
+
+def test_a_librarys_own_cost_for_each_call_gets_that_librarys_remedy():
+    assert "predict_on_batch" in advice_for(
+        "tensorflow", FindingKind.SLOW_CODE, slow_function="TFEpochIterator.__init__"
+    )
+    assert "nnx.split" in advice_for("jax", FindingKind.SLOW_CODE, slow_location="flax/nnx/graph.py:9")

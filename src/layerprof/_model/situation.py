@@ -32,10 +32,12 @@ class Situation:
     is_inside: bool = False
     #: The names of the operators that those layers ran.
     operators: Collection[str] = ()
-    #: Of a script. The second is for a finding about its data, with the function that has most of that time.
+    #: Of a script. The second is for a finding about its data. The third has most of that time, or of slow code's.
     usage: Usage = field(default_factory=Usage)
     loading: Loading | None = None
     slow_function: str | None = None
+    #: Its `path:line`, which for a library's function starts at the package.
+    slow_location: str = ""
     #: For rare work: its function, and the code of its line.
     rare_work: tuple[str, str] = ("", "")
 

@@ -38,7 +38,7 @@ LEAST_PCT = 5
 SHARED_CORE_PCT = 20
 #: Past this, a share of the layers' and the framework's time is no share of a step.
 MOST_MISMATCH = 0.1
-#: A noisy machine leaves less of a script's step than this in no layer.
+#: A noisy machine leaves less than this of a script's step, or of its models' time, in no layer.
 REMAINDER_PCT = 20
 #: From this share, time for which work was queued is left out of the step.
 QUEUED_PCT = 25
@@ -92,7 +92,7 @@ class Diagnosis:
         in_models_us = self.step_us - (self.summary.data_us or 0) - (self.summary.code_us or 0) - self.eager_us
         if self.manifest.upper_bounds and in_models_us > 0:
             return max(1.0, measured_us / in_models_us)
-        if self.manifest.is_script and self.pct(self.summary.unattributed_us or 0) >= REMAINDER_PCT:
+        if self.manifest.is_script and 100 * measured_us <= (100 - REMAINDER_PCT) * in_models_us:
             return 1
         if self.summary.latency_us and not self.manifest.on_accelerator and min(measured_us, in_models_us) > 0:
             return measured_us / in_models_us

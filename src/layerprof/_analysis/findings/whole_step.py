@@ -111,7 +111,9 @@ def outside_models(diagnosis: Diagnosis) -> None:
                 diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, None, WAITING_PCT, advice.WAIT_AFTER_EACH_PART)
             else:
                 seen = evidence.time_in_range(pct, diagnosis.basis, name, location, inner)
-                diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, least_pct=WAITING_PCT, location=location)
+                situation = replace(diagnosis.situation, slow_function=name, slow_location=location or "")
+                remedy = advice.for_finding(diagnosis.recording, FindingKind.SLOW_CODE, situation)
+                diagnosis.claim(FindingKind.SLOW_CODE, seen, self_us, None, WAITING_PCT, remedy, location=location)
 
 
 def hidden_code(diagnosis: Diagnosis) -> None:

@@ -34,7 +34,7 @@ _FIXED = {
     FindingKind.TOO_MANY_THREADS: "Use {cores} threads.",
     FindingKind.WAITING_FOR_DATA: "Load the next batch in other processes, while the model runs.",
     FindingKind.SLOW_CODE: _SPEED_UP,
-    FindingKind.OTHER_CALLS: "Run it less often, on fewer examples, or in larger batches.",
+    FindingKind.OTHER_CALLS: "Run it less often, or on fewer examples. If its batches are small, use larger ones.",
     FindingKind.RARE_WORK: "Do it less often, or in another thread or process while the loop goes on.",
     FindingKind.STRAGGLER: "Open rank {rank}'s file alone, and look for more data, a slower loader or a slower device.",
     FindingKind.EXPOSED_COMMUNICATION: "Overlap it with computation, or send less: less often, or in a lower "

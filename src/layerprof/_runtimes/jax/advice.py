@@ -3,15 +3,14 @@
 from ..._model.situation import LESS_WORK, Advice, Situation
 from ..._model.topics import FindingKind, Missing
 
+_SPLIT_STATE = "With NNX, give jax.jit the state from nnx.split, since nnx.jit walks the modules in every call."
 REMEDIES = {
     FindingKind.TOO_MANY_THREADS: "Set PJRT_NPROC={cores} before Python starts.",
     FindingKind.CONVERSIONS: "Keep one type through the function. On a CPU, XLA widens 16-bit floats, so try float32.",
     FindingKind.SLOW_CODE: "If it calls JAX, as an Optax update does, move it into the jax.jit of the step. If it "
     "prepares inputs, do that once, for a whole batch, or in another process.",
-    FindingKind.TINY_OPERATORS: "Replace the loop that makes them with jax.vmap, or use a larger batch.",
-    FindingKind.FRAMEWORK_OVERHEAD: "Use a larger batch, and put the whole step in one jax.jit. With "
-    "NNX, give jax.jit the state "
-    "from nnx.split, since nnx.jit walks the modules in every call.",
+    FindingKind.TINY_OPERATORS: "Use a larger batch. If a loop with independent turns makes them, use jax.vmap.",
+    FindingKind.FRAMEWORK_OVERHEAD: f"Use a larger batch, and put the whole step in one jax.jit. {_SPLIT_STATE}",
     FindingKind.HOST_BOUND: "Use a larger batch, put the whole step in one jax.jit, and read no result "
     "inside the loop.",
     FindingKind.RECOMPILES: "Set JAX_EXPLAIN_CACHE_MISSES=1 to see why. Call jax.jit once, outside the "
@@ -28,6 +27,8 @@ HOW_TO_CAPTURE = {
 
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
+    if finding is FindingKind.SLOW_CODE and situation.slow_location.startswith("flax/nnx/"):
+        return Advice(_SPLIT_STATE)
     if finding not in (
         FindingKind.WHERE_THE_TIME_IS,
         FindingKind.FLOAT32_PRODUCTS,

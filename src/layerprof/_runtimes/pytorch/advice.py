@@ -47,6 +47,8 @@ def _lower_precision(situation: Situation) -> Advice | None:
         if situation.usage.mixed_type:
             return Advice("These layers run outside autocast, or it leaves them in float32. Move them inside it.")
         text = f'Run the forward pass under torch.autocast("{device}", dtype=torch.{half}){scaler}.'
+        if device == "cpu":
+            text += " On small layers that can be slower."
         # With several models, the line that calls one of them may not be this layer's.
         role = Role.MODEL_CALL if len(situation.usage.models) <= 1 else None
         return Advice(text, role=role, is_for_script_tune=half == "bfloat16")

@@ -31,6 +31,11 @@ REMEDIES = {
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
     function, code = situation.rare_work
+    if finding is FindingKind.SLOW_CODE and "EpochIterator" in (situation.slow_function or ""):
+        return Advice(
+            "Each call of predict, evaluate or fit builds an iterator. For one batch, call predict_on_batch, "
+            "test_on_batch or train_on_batch."
+        )
     if finding is FindingKind.RARE_WORK and re.search(r"\.(predict|evaluate)\(", code):
         return Advice(
             "Each call of predict or evaluate builds an iterator, which can be slow to close. Call it less often, or "
