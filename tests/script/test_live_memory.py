@@ -392,3 +392,26 @@ def test_the_processs_growth_is_not_carried_forward_while_inputs_take_new_sizes(
         watch.end_step(step, min(step, new_sizes_until), was_plain=False, script_ns=0)
     watch._looks = [SimpleNamespace(step=step, resident_bytes=500_000 * step) for step in (112, 224, 448)]
     assert watch._process_rate() == (500_000 if has_rate else None)
+
+
+SPEEDS_UP = """
+import sys, torch
+model, kept = torch.nn.Linear(4, 4), []
+for step in range(1, 114):
+    model(torch.ones(1, 4))
+    kept += [torch.ones(4096) for _ in range(eval(sys.argv[1]))]
+"""
+
+
+@pytest.mark.parametrize(("count", "at_end", "rise"), [("step", 112, 1), ("3 * (step > 50)", 3, 0), ("3", 3, 0)])
+def test_a_leak_that_speeds_up_or_begins_late_has_its_latest_rate(cli, count, at_end, rise):
+    (cli.folder / "s.py").write_text(SPEEDS_UP)
+    cli("record", "--no-report", "s.py", count)
+    (growth,) = layerprof.load(cli.folder / "s.lprof")._recording.manifest.memory.growth
+    assert (growth.bytes_per_step, growth.rise_per_step) == pytest.approx((16384 * at_end, 16384 * rise), rel=0.05)
+
+
+def test_the_forecast_allows_for_a_rate_that_rises():
+    growth = Growth("kept", Keeper.CONTAINER, 1000, free_bytes=101 * 10**6, rise_per_step=200)
+    profile = measured([[100]], memory=Memory(growth=[growth]))
+    assert "runs out in about 1,000 steps" in profile.table("findings")["evidence"][0]

@@ -21,6 +21,8 @@ EVEN = 0.25
 MOST_NAMED = 3
 #: A cache that is filling grows ever more slowly.
 LEVELLING_OFF = 0.4
+#: Each interval is twice the last, so a rate that rises steadily doubles from one to the next.
+RISING = 1.6
 #: No number takes more, so an array with more memory for each of its own is part of a larger one.
 SLICE_BYTES = 16
 
@@ -132,7 +134,22 @@ def _of_containers(looks: Sequence[Look], least_bytes: int = LEAST_BYTES) -> Ite
     for holder in _to_name(latest.holders, rates, least_bytes):
         if (keeper := _keeper(looks, holder)) and not _has_lasting_graph(latest, holder):
             objects = _change(looks, holder.name, "objects") / (latest.step - looks[-3].step)
-            yield _growth(looks, holder, keeper, rates[holder.name], objects)
+            yield _with_rising_rate(_growth(looks, holder, keeper, rates[holder.name], objects), looks, holder.name)
+
+
+def _with_rising_rate(growth: Growth, looks: Sequence[Look], name: str) -> Growth:
+    """A mean over intervals is too low for a leak that began late, or that speeds up."""
+    looks = looks[-4:]
+    if len(looks) < 4 or looks[1].input_size < looks[2].input_size < looks[3].input_size:
+        return growth
+    sizes, steps = _series(looks, name, "bytes"), [look.step for look in looks]
+    first, second, last = ((sizes[at] - sizes[at - 1]) / (steps[at] - steps[at - 1]) for at in (1, 2, 3))
+    if last < RISING * second or second < RISING * first:
+        return growth
+    if first <= 0:
+        return replace(growth, bytes_per_step=last)
+    rise = 2 * (last - second) / (steps[3] - steps[1])
+    return replace(growth, bytes_per_step=last + rise * (steps[3] - steps[2]) / 2, rise_per_step=rise)
 
 
 def _to_name(

@@ -69,6 +69,8 @@ class Growth:
     process_bytes_per_step: float | None = None
     #: Whether its arrays are slices that keep much larger ones.
     has_slices: bool = False
+    #: What `bytes_per_step` itself gains in each step.
+    rise_per_step: float = 0
 
     @property
     def whole_bytes_per_step(self) -> float:

@@ -1,5 +1,6 @@
 """Findings about memory."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
@@ -83,9 +84,13 @@ def _of_growth(recording: Recording, growth: Growth, alike: Sequence[Growth]) ->
     whole_rate, all_rate = growth.whole_bytes_per_step, sum(each.whole_bytes_per_step for each in alike)
     process_rate = says.faster_process(alike) if growth is alike[0] else None
     has_forecast = growth is alike[0] and all_rate
-    steps = growth.free_bytes / (process_rate or all_rate) if growth.free_bytes and has_forecast else None
+    rise = sum(each.rise_per_step for each in alike)
+    steps = None
+    if growth.free_bytes and has_forecast:
+        steps = _steps_to_fill(growth.free_bytes, process_rate or all_rate, rise)
     step_us = float(loop.activities(recording)["total_us"].sum()) / loop.step_count(recording)
-    seconds = steps * step_us / 1e6 if steps else None
+    # Steps that keep ever more also take ever longer.
+    seconds = steps * step_us / 1e6 if steps and not rise else None
     match growth.keeper:
         case Keeper.CYCLES:
             seen = says.garbage_waits(growth.holder, rate)
@@ -103,8 +108,14 @@ def _of_growth(recording: Recording, growth: Growth, alike: Sequence[Growth]) ->
                 steps,
                 seconds,
                 len(alike) > 1,
+                growth.rise_per_step > 0,
             )
     return _grows(recording, growth, seen, growth.grown_bytes or 0)
+
+
+def _steps_to_fill(free_bytes: int, rate: float, rise: float) -> float:
+    """Solves free = rate × steps + rise × steps² / 2."""
+    return 2 * free_bytes / (rate + math.sqrt(rate**2 + 2 * rise * free_bytes))
 
 
 def _of_pile(recording: Recording, piled: Piled) -> Finding:

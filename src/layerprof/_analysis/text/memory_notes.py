@@ -72,6 +72,7 @@ def memory_grows(
     steps_left: float | None,
     seconds_left: float | None,
     has_others: bool,
+    speeds_up: bool,
 ) -> str:
     verb = "grow" if holder.startswith("the hooks ") or ", " in holder else "grows"
     text = f"{holder} {verb} by {'about ' * bool(nodes_per_step)}{size(bytes_per_step)} in each step" + (
@@ -81,6 +82,8 @@ def memory_grows(
         text += f" It keeps the graph of gradients, of {plural(round(nodes_per_step), 'more node')} each time."
     elif nodes_per_step:
         text += " It keeps the graph of gradients."
+    if speeds_up:
+        text += " That rate keeps rising, as it does if a hook is registered in each step."
     if process_bytes_per_step:
         text += (
             f" While it was recorded, the whole process grew by {size(process_bytes_per_step)} in each step, since"
