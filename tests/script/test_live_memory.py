@@ -415,3 +415,24 @@ def test_the_forecast_allows_for_a_rate_that_rises():
     growth = Growth("kept", Keeper.CONTAINER, 1000, free_bytes=101 * 10**6, rise_per_step=200)
     profile = measured([[100]], memory=Memory(growth=[growth]))
     assert "runs out in about 1,000 steps" in profile.table("findings")["evidence"][0]
+
+
+HOOKS_A_WEIGHT = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(64, 64))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+def prune(weight):
+    mask = torch.ones(64, 64)
+    weight.register_hook(lambda gradient: gradient * mask)
+for _ in range(30):
+    prune(model[0].weight)
+    model(torch.ones(2, 64)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_hooks_that_pile_up_on_a_weight_are_named(cli):
+    (cli.folder / "s.py").write_text(HOOKS_A_WEIGHT)
+    cli("record", "--no-report", "s.py")
+    rows = layerprof.load(cli.folder / "s.lprof").table("growth").select("holder", "location", "bytes_per_step").rows()
+    assert rows == [("the hooks of model[0]", "s.py:7", pytest.approx(4 * 64 * 64, rel=0.1))]

@@ -56,7 +56,8 @@ class TorchInspector(Inspector):
 
     def kept_by(self, array: Any) -> list[object]:
         with private_api.unseen_by_subclasses():
-            return [array.grad] if array.requires_grad and graphs.node_of(array) is None and array.is_leaf else []
+            is_leaf = array.requires_grad and graphs.node_of(array) is None and array.is_leaf
+            return [array.grad, *_hooks_of(array).values()] if is_leaf else []
 
     def rank(self, value: object) -> int | None:
         if is_module(value):
@@ -66,7 +67,13 @@ class TorchInspector(Inspector):
     def children(self, value: Any) -> Iterable[tuple[str, object]]:
         if not is_module(value):
             return ()
-        return [*value._modules.items(), *value._buffers.items()]
+        with private_api.unseen_by_subclasses():
+            of_weights = [
+                (f"_{name}{kind}", hooks)
+                for name, weight in value._parameters.items()
+                for kind, hooks in _hooks_of(weight).items()
+            ]
+        return [*value._modules.items(), *value._buffers.items(), *of_weights]
 
     def is_hooks(self, attribute: str) -> bool:
         return attribute.endswith("hooks") and (attribute.startswith("_") or attribute == "hooks")
@@ -251,3 +258,9 @@ def _attributes(value: Any) -> list[tuple[str, object]]:
 
 #: One for the process, since it remembers what it has been told of a script's layers and devices.
 INSPECTOR = TorchInspector()
+
+
+def _hooks_of(tensor: Any) -> dict[str, object]:
+    """Those on its gradient, by the attribute that has them."""
+    kinds = ("_backward_hooks", "_post_accumulate_grad_hooks")
+    return {kind: hooks for kind in kinds if (hooks := getattr(tensor, kind, None))}
