@@ -436,3 +436,19 @@ def test_hooks_that_pile_up_on_a_weight_are_named(cli):
     cli("record", "--no-report", "s.py")
     rows = layerprof.load(cli.folder / "s.lprof").table("growth").select("holder", "location", "bytes_per_step").rows()
     assert rows == [("the hooks of model[0]", "s.py:7", pytest.approx(4 * 64 * 64, rel=0.1))]
+
+
+ALSO_IN_A_DEQUE = """
+import collections, torch
+model, state, recent = torch.nn.Linear(64, 64), 0, collections.deque(maxlen=10)
+for _ in range(60):
+    state = 0.9 * state + model(torch.ones(32, 64)).tanh()
+    recent.append(state)
+"""
+
+
+def test_a_graph_is_found_though_its_latest_value_is_also_in_a_deque_with_a_limit(cli):
+    (cli.folder / "s.py").write_text(ALSO_IN_A_DEQUE)
+    cli("record", "--no-report", "s.py")
+    growth = layerprof.load(cli.folder / "s.lprof").table("growth")
+    assert growth.select("holder", "location").rows() == [("state", "s.py:5")]

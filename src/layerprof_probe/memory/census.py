@@ -113,6 +113,9 @@ class Census:
                 self._add_array(holder, each, 1)
 
     def _rank(self, value: object) -> int:
+        # Nothing with a limit is called a leak, so a variable whose latest value is also in one must keep that value.
+        if _has_limit(value):
+            return 10
         ranks = [each.rank(value) for each in self._inspectors]
         return min((rank for rank in ranks if rank is not None), default=9 if self._is_array(type(value)) else 5)
 
