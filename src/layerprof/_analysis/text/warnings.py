@@ -9,7 +9,7 @@ from layerprof_probe.protocol.messages import Pass, Pattern
 from layerprof_probe.protocol.notes import Note
 
 from ..._correlate.step_choice import SLOW_RATIO
-from ..._model.recording import Recording
+from ..._model.recording import Recording, derived
 from ..._model.schema import LoopKind, SpanKind
 from ..._runtimes import runtime
 from ..measures.device import device_steps, devices_in_a_rank, has_device_clock
@@ -116,8 +116,10 @@ def _of_whole_loop(recording: Recording, summary: Summary) -> Iterator[Note]:
         yield (kinds.later_steps_are_unlike if is_far else kinds.all_steps_differ_from_profiled)(steps, mean_us)
 
 
-def _at_once_us(recording: Recording, summary: Summary) -> float:
+@derived
+def _at_once_us(recording: Recording) -> float:
     """How much of the layers' sum ran beside another layer: on another stream, device or thread."""
+    summary = figures(recording)
     layers_us = summary.layer_sum_us or 0
     if recording.manifest.on_accelerator:
         return max(0, layers_us - summary.busy_us) if summary.busy_us else 0
@@ -131,7 +133,7 @@ def _at_once_us(recording: Recording, summary: Summary) -> float:
 def _of_threads(recording: Recording, summary: Summary) -> Iterator[Note]:
     if recording.manifest.on_accelerator or not summary.latency_us:
         return
-    at_once_us = _at_once_us(recording, summary)
+    at_once_us = _at_once_us(recording)
     if 100 * at_once_us > AT_ONCE_PCT * summary.latency_us:
         yield kinds.layers_ran_at_once(at_once_us, recording.manifest.is_script)
 
@@ -140,7 +142,7 @@ def _is_unexplained(recording: Recording, summary: Summary) -> bool:
     """Layers that run at once rightly add up to more than a step."""
     missed_us = summary.unattributed_us or 0
     if missed_us < 0:
-        missed_us = max(0, -missed_us - _at_once_us(recording, summary))
+        missed_us = max(0, -missed_us - _at_once_us(recording))
     return 100 * missed_us > UNEXPLAINED_PCT * (summary.latency_us or 0)
 
 

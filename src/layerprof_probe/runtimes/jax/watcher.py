@@ -196,8 +196,10 @@ class Watcher:
         signal = Signal((function, site), Priority.MODEL, f"call of {name}")
         call = Call(self._programs, "forward", signal, site, tuple(each.shape for each in inputs.values()), True)
         call = replace(call, describe_inputs=lambda: described.describe(inputs))
+        if not function.has_gradients:
+            return call
         arguments = [leaf for listed in leaves.values() for leaf in listed]
-        return call.as_training_step() if function.has_gradients and function.sites.trains(site, arguments) else call
+        return call.as_training_step() if function.sites.trains(site, arguments) else call
 
     def _follow_result(self, result: Any, may_donate: bool) -> None:
         """An array that the next call may be given is deleted then, so a piece of it is waited for in its place."""

@@ -256,11 +256,11 @@ def _attributes(value: Any) -> list[tuple[str, object]]:
     return []
 
 
-#: One for the process, since it remembers what it has been told of a script's layers and devices.
-INSPECTOR = TorchInspector()
-
-
 def _hooks_of(tensor: Any) -> dict[str, object]:
     """Those on its gradient, by the attribute that has them."""
     kinds = ("_backward_hooks", "_post_accumulate_grad_hooks")
     return {kind: hooks for kind in kinds if (hooks := getattr(tensor, kind, None))}
+
+
+#: One for the process, since it remembers what it has been told of a script's layers and devices.
+INSPECTOR = TorchInspector()
