@@ -75,7 +75,8 @@ def test_a_container_that_grows_leaks_even_if_its_items_are_replaced(cli):
     (cli.folder / "hooks.py").write_text(PILES_UP_HOOKS)
     cli("record", "--no-report", "-o", "p.lprof", "hooks.py")
     growth = layerprof.load(cli.folder / "p.lprof").table("growth").select("holder", "bytes_per_step").rows()
-    assert dict(growth) == pytest.approx({"seen": 32 * 256 * 4}, rel=0.05)
+    assert [name for name, _ in growth] == ["seen", "the hooks of model"]
+    assert growth[0][1] == pytest.approx(32 * 256 * 4, rel=0.05)
 
 
 KEEPS_SMALLER_ITEMS = """\
@@ -237,7 +238,7 @@ def test_a_graph_that_piles_up_within_validation_and_slices_that_keep_more(cli, 
     (cli.folder / "piles.py").write_text(PILES_UP)
     cli("record", "--no-report", "-o", "p.lprof", "piles.py", gradients)
     slices, *piled = layerprof.load(cli.folder / "p.lprof").table("findings").filter(finding="memory grows").to_dicts()
-    assert "firsts grows by 128 KiB" in slices["evidence"] and "are slices" in slices["advice"]
+    assert "firsts grows by about 128 KiB" in slices["evidence"] and "are slices" in slices["advice"]
     assert [each["location"] for each in piled] == (["piles.py:13"] if gradients == "on" else [])
     assert all("total keeps" in each["evidence"] and "about 1.07 MiB a call" in each["evidence"] for each in piled)
 
@@ -370,3 +371,34 @@ def test_a_graph_is_found_though_its_latest_value_is_also_in_a_deque_with_a_limi
     cli("record", "--no-report", "s.py")
     growth = layerprof.load(cli.folder / "s.lprof").table("growth")
     assert growth.select("holder", "location").rows() == [("state", "s.py:5")]
+
+
+KEEPS_WHAT_IS_NO_TENSOR = """
+import collections, zlib, torch
+from PIL import Image
+
+def check(scores):
+    raise ValueError("no")
+
+model, errors, images, streams = torch.nn.Linear(8, 8), [], [], []
+history, recent = collections.deque([[]], maxlen=5), collections.deque(maxlen=5)
+for step in range(60):
+    model(torch.ones(2, 8))
+    try:
+        check(torch.ones(25_000))
+    except ValueError as error:
+        errors.append(error)
+    images.append(Image.new("RGB", (200, 100), "red"))
+    history[-1].append(torch.ones(10_000))
+    recent.append([torch.ones(1000) for _ in range(step)])
+    streams.append(zlib.compressobj(memLevel=9))
+"""
+
+
+def test_saved_exceptions_images_and_a_list_in_a_deque_are_holders_and_native_objects_are_suspects(cli):
+    (cli.folder / "s.py").write_text(KEEPS_WHAT_IS_NO_TENSOR)
+    cli("record", "--no-report", "s.py")
+    growth = layerprof.load(cli.folder / "s.lprof")._recording.manifest.memory.growth
+    rates = {each.holder: each.bytes_per_step for each in growth if each.keeper is not Keeper.NOTHING}
+    assert rates == pytest.approx({"errors": 100_000, "images": 80_000, "history": 40_000}, rel=0.05)
+    assert all(each.suspects == ["streams"] for each in growth if each.keeper is Keeper.NOTHING)

@@ -31,7 +31,7 @@ _SIZED |= {collections.OrderedDict, collections.defaultdict, array.array, io.Byt
 #: Text from this length is a holder, since a script may add to it.
 LONG_TEXT = 1024
 _ATOMS = {int, float, complex, str, bytes, bool, type(None)}
-_NEVER = (type, types.ModuleType, types.FrameType, types.CodeType, types.BuiltinFunctionType, weakref.ref)
+_NEVER = (type, types.ModuleType, types.CodeType, types.BuiltinFunctionType, weakref.ref)
 _CAPACITY = re.compile(r"(?i)_*(capacity|max_?(size|len|length|items|entries)|(buffer|memory|window|queue)_size)")
 _BUFFER = re.compile(r"(?i)buffer|replay|memory|queue|cache|pool|bank|window")
 _CACHE = type(functools.lru_cache(lambda: None))
@@ -54,6 +54,10 @@ class Holder:
     device_bytes: int = 0
     objects: int = 0
     arrays: int = 0
+    #: Instances of classes, other than arrays. A native one may have memory that cannot be seen.
+    instances: int = 0
+    #: How many items, if it is a deque.
+    length: int | None = None
     #: Of one of its arrays.
     first: Block | None = None
     #: The keys of a few of its arrays, and whether it still has those that it had at the look before.
@@ -105,6 +109,7 @@ class Census:
                 parent.device_bytes += holder.device_bytes
                 parent.objects += holder.objects
                 parent.arrays += holder.arrays
+                parent.instances += holder.instances
 
     def add_within(self, holder: Holder, objects: Sequence[object]) -> None:
         """Of these objects and the arrays that they refer to, and of nothing further."""
@@ -119,13 +124,14 @@ class Census:
         ranks = [each.rank(value) for each in self._inspectors]
         return min((rank for rank in ranks if rank is not None), default=9 if self._is_array(type(value)) else 5)
 
-    def _visit(self, name: str, word: str, value: object, parent: Holder | None, depth: int) -> None:
+    def _visit(self, name: str, word: str, value: Any, parent: Holder | None, depth: int) -> None:
         kind: Any = type(value)
         is_class = issubclass(kind, type) and parent is None and is_users_class(value)
         if _holds_nothing(value) or id(value) in self._seen or (_is_never_followed(kind) and not is_class):
             return
         holder = self.holders.setdefault(name, Holder(name, parent, word))
         holder.is_bounded = _has_limit(value) or bool(parent and parent.is_bounded)
+        holder.length = len(value) if kind is collections.deque else None
         if issubclass(kind, (dict, list)) and any(each.is_hooks(word) for each in self._inspectors):
             holder.hooks = _count(value)
             self._hooks.append((holder, value))
@@ -184,12 +190,17 @@ class Census:
                 following += self._add_array(holder, each, weight)
             elif type(each) is types.FunctionType:
                 following += [] if is_our_file(each.__code__.co_filename) else _kept_by_function(each)
+            elif type(each) is types.FrameType:
+                following += _kept_by_frame(each)
+            elif type(each).__name__ == "ImagingCore":
+                holder.host_bytes += round(weight * _pillow_bytes(each))
             elif type(each) is io.StringIO:
                 holder.python_bytes += 0 if each.closed else round(weight * each.tell())
             elif type(each) is _CACHE and each.cache_info().maxsize is not None:
                 continue
             else:
                 holder.python_bytes += round(weight * type(each).__basicsize__)
+                holder.instances += round(weight)
                 following += gc.get_referents(each)
         if collections.deque in kinds and not holder.is_bounded:
             plain = [each for each in plain if type(each) is not collections.deque or each.maxlen is None]
@@ -202,6 +213,8 @@ class Census:
         """Returns what else it keeps alive."""
         inspector = next((each for each in self._inspectors if issubclass(type(array), each.array_type)), None)
         if inspector is None and array.base is not None:
+            if holder.first is None and type(array.base) is type(array):
+                holder.first = Block(id(array.base), array.base.nbytes, False, array.shape)
             return [array.base]
         blocks = inspector.blocks(array) if inspector else [Block(id(array), array.nbytes, False, array.shape)]
         holder.arrays += round(weight)
@@ -275,3 +288,15 @@ def _count(hooks: Any) -> int:
 def _kept_by_function(function: Any) -> list[object]:
     """Without its module's globals."""
     return [*(function.__closure__ or ()), function.__defaults__, function.__kwdefaults__, function.__dict__]
+
+
+def _kept_by_frame(frame: types.FrameType) -> list[object]:
+    """The variables of a function that has ended, as a saved exception has them."""
+    shared = {id(frame.f_globals), id(frame.f_builtins), id(frame.f_back)}
+    return [each for each in gc.get_referents(frame) if id(each) not in shared]
+
+
+def _pillow_bytes(pixels: Any) -> int:
+    """Pillow pads a pixel of several bands to 4 bytes."""
+    width, height = pixels.size
+    return int(width * height) * (1 if pixels.mode in ("1", "L", "P") else 2 if pixels.mode.startswith("I;16") else 4)

@@ -13,7 +13,7 @@ from .census import Holder
 from .look import Look
 
 #: Less than this in a step is a log of numbers.
-LEAST_BYTES, LEAST_NODES = 1024, 0.5
+LEAST_BYTES, LEAST_NODES, LEAST_INSTANCES = 1024, 0.5, 0.001
 #: A holder's child is named in its place if it has this much of its growth.
 MOST_OF_IT = 0.8
 #: The growth of one array, or of a container whose items are replaced, must be this even from one interval to the next.
@@ -29,7 +29,25 @@ SLICE_BYTES = 16
 
 def found(looks: Sequence[Look]) -> list[Growth]:
     """From at least three looks."""
-    return [*of_graphs(looks), *_of_containers(looks)]
+    growth = [*of_graphs(looks), *_of_containers(looks)]
+    return growth + [each for each in _of_hooks(looks) if all(each.holder != other.holder for other in growth)]
+
+
+def _of_hooks(looks: Sequence[Look]) -> Iterator[Growth]:
+    """They pile up by mistake, however little each one keeps. Those of many modules are one finding."""
+    hooks = [each for each in looks[-1].holders.values() if each.hooks]
+    piling = [each for each in hooks if _rate(looks, _series(looks, each.name, "hooks"))]
+    rates = {each.name: _leak_rate(looks, each.name) for each in piling}
+    if piling and max(rates.values()) < LEAST_BYTES:
+        objects = sum(_rate(looks, _series(looks, each.name, "objects")) for each in piling)
+        yield _growth(looks, piling[0], Keeper.HOOKS, sum(rates.values()), objects)
+
+
+def gaining_instances(looks: Sequence[Look]) -> list[str]:
+    holders = looks[-1].holders
+    rates = {name: _rate(looks, _series(looks, name, "instances")) for name in holders if not holders[name].is_bounded}
+    names = [each.name for each in _to_name(holders, rates, LEAST_INSTANCES)]
+    return sorted(names, key=lambda name: -rates[name])[:MOST_NAMED]
 
 
 def of_small_arrays(looks: Sequence[Look]) -> list[Growth]:
@@ -44,7 +62,7 @@ def filling(looks: Sequence[Look]) -> list[Filling]:
     holders, steps = looks[-1].holders, looks[-1].step - looks[-2].step
     rates = {}
     for name, holder in holders.items():
-        if _has_gained_items(looks, holder) and (holder.is_bounded or not _leak_rate(looks, name)):
+        if _has_gained_items(looks, holder) and (_is_limited(looks, holder) or not _leak_rate(looks, name)):
             in_graph_bytes = _graph_bytes(looks[-1], name) - _graph_bytes(looks[-2], name)
             before, after = _series(looks[-2:], name, "bytes")
             rates[name] = (after - before + in_graph_bytes) / steps
@@ -62,13 +80,20 @@ def _has_gained_items(looks: Sequence[Look], holder: Holder) -> bool:
     return 2 * (after - before) > holder.bytes
 
 
+def _is_limited(looks: Sequence[Look], holder: Holder) -> bool:
+    """A deque's limit does not hold back the growth of items that stay in it."""
+    if not holder.is_bounded or holder.length is None:
+        return holder.is_bounded
+    return len(set(_series(looks[-3:], holder.name, "length"))) > 1 or not (holder.arrays and holder.keeps_earlier)
+
+
 def _graph_bytes(look: Look, name: str) -> float:
     graph = look.graphs.get(name)
     return graph.bytes + NODE_BYTES * graph.nodes if graph else 0
 
 
 def _doubt(looks: Sequence[Look], holder: Holder) -> Doubt:
-    if holder.is_bounded:
+    if _is_limited(looks, holder):
         return Doubt.LIMIT
     first, second, _ = _series(looks[-3:], holder.name, "objects")
     return Doubt.SLOWING if first < second else Doubt.LATE
@@ -130,7 +155,7 @@ def _change(looks: Sequence[Look], name: str, figure: str) -> float:
 
 def _of_containers(looks: Sequence[Look], least_bytes: int = LEAST_BYTES) -> Iterator[Growth]:
     latest = looks[-1]
-    rates = {name: _leak_rate(looks, name) for name, holder in latest.holders.items() if not holder.is_bounded}
+    rates = {name: _leak_rate(looks, name) for name, holder in latest.holders.items() if not _is_limited(looks, holder)}
     for holder in _to_name(latest.holders, rates, least_bytes):
         if (keeper := _keeper(looks, holder)) and not _has_lasting_graph(latest, holder):
             objects = _change(looks, holder.name, "objects") / (latest.step - looks[-3].step)
@@ -152,12 +177,10 @@ def _with_rising_rate(growth: Growth, looks: Sequence[Look], name: str) -> Growt
     return replace(growth, bytes_per_step=last + rise * (steps[3] - steps[2]) / 2, rise_per_step=rise)
 
 
-def _to_name(
-    holders: Mapping[str, Holder], rates: Mapping[str, float], least_bytes: int = LEAST_BYTES
-) -> Iterator[Holder]:
+def _to_name(holders: Mapping[str, Holder], rates: Mapping[str, float], least: float = LEAST_BYTES) -> Iterator[Holder]:
     """Of those that grow, the innermost that have most of the growth."""
     children: dict[str | None, list[Holder]] = {}
-    names = {name for name, rate in rates.items() if rate >= least_bytes}
+    names = {name for name, rate in rates.items() if rate >= least}
     for holder in (each for each in holders.values() if each.name in names):
         parent = holder.parent.name if holder.parent and holder.is_in_parent else None
         children.setdefault(parent if parent in names else None, []).append(holder)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 from ..loading.frames import is_in_library, is_library, is_our_file, is_ours, variables
+from ..protocol.memory import OPEN_FIGURES
 from ..runtimes import specs
 from ..runtimes.base import Inspector
 
@@ -59,4 +60,6 @@ def roots(frames: Sequence[FrameType]) -> list[tuple[str, object]]:
         if is_library(frame.f_code):
             for name, value in variables(frame).items():
                 found.setdefault(f"{frame.f_code.co_name}.{name}", value)
+    if figures := sys.modules.get("matplotlib._pylab_helpers"):
+        found[OPEN_FIGURES] = figures.Gcf.figs
     return [(name, value) for name, value in found.items() if not name.rpartition(".")[2].startswith("__")]

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 
 from .. import machine
-from ..protocol.memory import NODE_BYTES, Filling, Growth, Held, Keeper, Memory
+from ..protocol.memory import NODE_BYTES, Doubt, Filling, Growth, Held, Keeper, Memory
 from . import cycles, heap, leaks, look, roots
 from .census import Holder
 from .holders import variables
@@ -133,7 +133,11 @@ class Watch:
             for each in found
         ]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
-        return Memory(self._variables(is_on_device), found, steps, filling=self._filling(found), steps=self._step)
+        filling = self._filling(found)
+        unexplained = (rates[0] or 0) - 2 * sum(each.bytes_per_step for each in filling)
+        if not found and unexplained > UNHELD_BYTES:
+            filling.insert(0, Filling(", ".join(leaks.gaining_instances(looks)), unexplained, Doubt.UNHELD))
+        return Memory(self._variables(is_on_device), found, steps, filling=filling, steps=self._step)
 
     def _filling(self, found: list[Growth]) -> list[Filling]:
         """By each holder's latest figure."""
@@ -177,7 +181,10 @@ class Watch:
             is_steady &= _still_rises(self._looks[-2], last, bool(is_on_device), rate)
             if rate >= least + ours and is_steady and _keeps_rising(self._levels[is_on_device][-len(recent) :], rate):
                 rate = statistics.median(recent) - max(seen, named)
-                return [Growth("no holder that Python can see", Keeper.NOTHING, rate, is_on_device=bool(is_on_device))]
+                growth = Growth("no holder that was seen", Keeper.NOTHING, rate, is_on_device=bool(is_on_device))
+                named_holders = {each.holder for each in found}
+                suspects = [name for name in leaks.gaining_instances(self._looks) if name not in named_holders]
+                return [replace(growth, suspects=suspects)]
         return []
 
     def _variables(self, is_on_device: bool) -> list[Held]:

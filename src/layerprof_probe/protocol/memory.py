@@ -11,6 +11,8 @@ RAN_OUT, LAST_RISE = "ran-out.json", "last-rise.json"
 SMALL_BATCHES = (2, 4, 6, 8)
 #: About what a node of a graph takes, besides what it has saved.
 NODE_BYTES = 800
+#: The holder of figures that were never closed.
+OPEN_FIGURES = "pyplot's list of open figures"
 
 
 class HolderKind(str, Enum):
@@ -71,6 +73,8 @@ class Growth:
     has_slices: bool = False
     #: What `bytes_per_step` itself gains in each step.
     rise_per_step: float = 0
+    #: Where no holder was seen: those that gain objects, which may have native memory.
+    suspects: list[str] = field(default_factory=list)
 
     @property
     def whole_bytes_per_step(self) -> float:
@@ -94,6 +98,8 @@ class Doubt(str, Enum):
     LIMIT = "limit"
     SLOWING = "slowing"
     LATE = "late"
+    #: It is the process, which grows by more than any holder does.
+    UNHELD = "unheld"
 
 
 @dataclass(frozen=True)

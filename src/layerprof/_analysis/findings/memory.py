@@ -109,6 +109,7 @@ def _of_growth(recording: Recording, growth: Growth, alike: Sequence[Growth]) ->
                 seconds,
                 len(alike) > 1,
                 growth.rise_per_step > 0,
+                growth.process_bytes_per_step is None and not growth.is_on_device,
             )
     return _grows(recording, growth, seen, growth.grown_bytes or 0)
 

@@ -3,7 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 from layerprof_probe.protocol.amounts import plural, size
-from layerprof_probe.protocol.memory import Doubt, Growth, Held, HolderKind, Keeper, Memory, Place, RanOut
+from layerprof_probe.protocol.memory import (
+    OPEN_FIGURES,
+    Doubt,
+    Filling,
+    Growth,
+    Held,
+    HolderKind,
+    Keeper,
+    Memory,
+    Place,
+    RanOut,
+)
 from layerprof_probe.protocol.notes import note
 
 MOST_GROWING = 3
@@ -36,7 +47,7 @@ _REMEDIES = {
     Keeper.CONCATENATION: "Keep a running sum, or only the latest rows. Each concatenation also copies all of it.",
     Keeper.CYCLES: "Break the cycle, such as a bound method or a parent that an object keeps, or delete its arrays "
     "when the step is done. Python frees a cycle only now and then.",
-    Keeper.NOTHING: "Look at native libraries that the loop calls, and at caches that are kept for each new shape.",
+    Keeper.NOTHING: "Look at what the loop's libraries keep: logs, open handles, and caches for each new shape.",
     Keeper.LINE: "If that is no cache, and no forward pass that was still under way, look at what keeps these tensors.",
 }
 
@@ -73,9 +84,10 @@ def memory_grows(
     seconds_left: float | None,
     has_others: bool,
     speeds_up: bool,
+    may_fragment: bool,
 ) -> str:
     verb = "grow" if holder.startswith("the hooks ") or ", " in holder else "grows"
-    text = f"{holder} {verb} by {'about ' * bool(nodes_per_step)}{size(bytes_per_step)} in each step" + (
+    text = f"{holder} {verb} by about {size(bytes_per_step)} in each step" + (
         f", made by layer {made_by}." if made_by else "."
     )
     if nodes_per_step >= 1:
@@ -83,13 +95,16 @@ def memory_grows(
     elif nodes_per_step:
         text += " It keeps the graph of gradients."
     if speeds_up:
-        text += " That rate keeps rising, as it does if a hook is registered in each step."
+        text += " That is the latest rate, and it keeps rising."
     if process_bytes_per_step:
         text += (
-            f" While it was recorded, the whole process grew by {size(process_bytes_per_step)} in each step, since"
-            " small objects that stay can fragment the heap."
+            f" While it was recorded, the whole process grew by {size(process_bytes_per_step)} in each step:"
+            " objects that stay can have native memory, and can fragment the heap."
         )
-    return text + _running_out(steps_left, seconds_left, has_others)
+    text += _running_out(steps_left, seconds_left, has_others)
+    if steps_left and may_fragment:
+        text += " It may be far sooner, if the heap fragments. This recording could not measure that."
+    return text
 
 
 def faster_process(growth: Sequence[Growth]) -> float | None:
@@ -103,7 +118,11 @@ def faster_process(growth: Sequence[Growth]) -> float | None:
 def verdict(memory: Memory) -> str:
     if memory.growth:
         return f"{size(sum(each.whole_bytes_per_step for each in memory.growth))} a step"
-    return "none between steps" if memory.piled else "no leak found" if memory.filling else "none found"
+    if memory.piled:
+        return "none between steps"
+    if any(each.doubt in (Doubt.LATE, Doubt.UNHELD) for each in memory.filling):
+        return "not sure"
+    return "no leak found" if memory.filling else "none found"
 
 
 def what_was_watched(memory: Memory) -> str:
@@ -117,12 +136,17 @@ def what_was_watched(memory: Memory) -> str:
         parts.append(f"the whole process gains {size(rate)} a step")
     if len(memory.growth) > MOST_GROWING:
         parts.append(f"the growth table has all {len(memory.growth)} holders")
-    for each in memory.filling[:MOST_GROWING]:
-        parts.append(
-            f"not counted: {each.holder}, which gains {size(each.bytes_per_step)} a step {_DOUBTS[each.doubt]}"
-        )
+    parts += map(_doubtful, memory.filling[:MOST_GROWING])
     parts += [f"{each.growth.holder} grows within {each.activity}" for each in memory.piled]
     return "; ".join(parts)
+
+
+def _doubtful(filling: Filling) -> str:
+    rate = size(filling.bytes_per_step)
+    if filling.doubt is not Doubt.UNHELD:
+        return f"not counted: {filling.holder}, which gains {rate} a step {_DOUBTS[filling.doubt]}"
+    suspects = f", perhaps in the objects that are added to {filling.holder}" if filling.holder else ""
+    return f"the process gains about {rate} a step that no holder was seen to have{suspects}"
 
 
 @note
@@ -137,7 +161,7 @@ def graph_piles_up(activity: str, holder: str, bytes_per_call: float, calls: int
 def memory_grows_unheld(
     bytes_per_step: float, steps_left: float | None, seconds_left: float | None, has_others: bool
 ) -> str:
-    text = f"Memory grows by {size(bytes_per_step)} in each step, and nothing that Python can see holds it."
+    text = f"Memory grows by {size(bytes_per_step)} in each step, and none of your variables was seen to hold it."
     return text + _running_out(steps_left, seconds_left, has_others)
 
 
@@ -161,6 +185,10 @@ def _running_out(steps: float | None, seconds: float | None, has_others: bool) -
 
 def for_growth(growth: Growth) -> str:
     line = f" The line is {growth.location}." if growth.location and growth.keeper is not Keeper.LINE else ""
+    if growth.suspects:
+        return f"Look first at {', '.join(growth.suspects)}: objects are added there, which may have native memory."
+    if growth.holder == OPEN_FIGURES:
+        return "Call plt.close(figure) when each one is saved."
     if growth.keeper is Keeper.CONTAINER and growth.has_slices:
         return _SLICES + line
     if growth.keeper is Keeper.CONTAINER and growth.whole_bytes_per_step < SMALL_BYTES and faster_process([growth]):
