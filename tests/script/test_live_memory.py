@@ -402,3 +402,15 @@ def test_saved_exceptions_images_and_a_list_in_a_deque_are_holders_and_native_ob
     rates = {each.holder: each.bytes_per_step for each in growth if each.keeper is not Keeper.NOTHING}
     assert rates == pytest.approx({"errors": 100_000, "images": 80_000, "history": 40_000}, rel=0.05)
     assert all(each.suspects == ["streams"] for each in growth if each.keeper is Keeper.NOTHING)
+
+
+@pytest.mark.parametrize(("level", "rates"), [("max(0, step - 450)", [1]), ("step % 100", []), ("min(step, 300)", [])])
+def test_a_rise_after_the_last_look_is_not_called_no_leak(monkeypatch, level, rates):
+    watch, step = Watch(), 0
+    monkeypatch.setattr(heap, "in_use_bytes", lambda: 100_000 * eval(level, {"step": step}))
+    monkeypatch.setattr(roots, "roots", lambda frames: [])
+    monkeypatch.setattr(Watch, "_unheld", lambda self, found: [])
+    for step in range(1, 801):
+        watch.end_step(step, 1, was_plain=True, script_ns=10**15)
+        watch.begin_step(is_plain=True)
+    assert [each.bytes_per_step / 100_000 for each in watch.result(False).filling] == pytest.approx(rates, rel=0.05)

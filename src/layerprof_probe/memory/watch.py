@@ -134,9 +134,8 @@ class Watch:
         ]
         found.sort(key=lambda each: -(each.bytes_per_step or 0) - NODE_BYTES * each.nodes_per_step)
         filling = self._filling(found)
-        unexplained = (rates[0] or 0) - 2 * sum(each.bytes_per_step for each in filling)
-        if not found and unexplained > UNHELD_BYTES:
-            filling.insert(0, Filling(", ".join(leaks.gaining_instances(looks)), unexplained, Doubt.UNHELD))
+        if not found and len(looks) >= 3:
+            filling = [*self._unexplained(filling), *filling]
         return Memory(self._variables(is_on_device), found, steps, filling=filling, steps=self._step)
 
     def _filling(self, found: list[Growth]) -> list[Filling]:
@@ -145,6 +144,18 @@ class Watch:
         latest = {each.holder: each for looks in series for each in leaks.filling(looks)}
         leaking = {each.holder for each in found}
         return sorted((latest[name] for name in latest.keys() - leaking), key=lambda each: -each.bytes_per_step)
+
+    def _unexplained(self, filling: list[Filling]) -> list[Filling]:
+        """As of a leak that began after the last look, or that is in a library's own allocator."""
+        suspects = leaks.gaining_instances(self._looks)
+        rate = _lasting_rise([each for each in self._levels[0] if each[0] > PROFILED_STEPS])
+        if suspects:
+            rate = max(rate, self._process_rate() or 0)
+        has_new_sizes = self._latest_new_size > PROFILED_STEPS
+        least = UNHELD_BYTES_WITH_NEW_SHAPES if has_new_sizes else UNHELD_BYTES
+        if rate < least + 2 * sum(each.bytes_per_step for each in filling):
+            return []
+        return [Filling(", ".join(suspects), rate, Doubt.UNHELD)]
 
     def _process_rate(self) -> float | None:
         """The lesser of the last two intervals' rates, without our own notes."""
@@ -207,6 +218,14 @@ def _still_rises(before: Look, last: Look, is_on_device: bool, rate: float) -> b
         return True
     unheld_bytes = later - earlier - (_held(last, is_on_device) - _held(before, is_on_device))
     return unheld_bytes >= rate / 2 * (last.step - before.step)
+
+
+def _lasting_rise(levels: list[tuple[int, int]]) -> float:
+    """From the first half's highest to the last quarter's lowest, so that what is freed in each epoch gives none."""
+    if len(levels) < 4 * FEWEST_CHANGES:
+        return 0
+    early, late = levels[: len(levels) // 2], levels[-len(levels) // 4 :]
+    return (min(level for _, level in late) - max(level for _, level in early)) / (late[0][0] - early[-1][0])
 
 
 def _keeps_rising(levels: list[tuple[int, int]], rate: float) -> bool:

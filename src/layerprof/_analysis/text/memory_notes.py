@@ -35,12 +35,12 @@ KINDS = {
 _DOUBTS = {
     Doubt.LIMIT: "and seems to have a limit",
     Doubt.SLOWING: "and is slowing down",
-    Doubt.LATE: "in the last steps only, so record for longer",
+    Doubt.LATE: "in the last steps only, so run more steps, or raise --time",
 }
 _IN_ONE_PIECE = "Keep numbers, with .tolist(), or write into one tensor that is made before the loop."
 _SLICES = f"Its items are slices, and each keeps all of the tensor that it was cut from. {_IN_ONE_PIECE}"
 _REMEDIES = {
-    Keeper.CONTAINER: "Keep less: a running sum, only the latest few, or a file on disk. If it is emptied or stops "
+    Keeper.CONTAINER: "Keep less: a running sum, a limit on its size, or a file on disk. If it is emptied or stops "
     "growing later than was watched, it is no leak.",
     Keeper.GRAPH: "Keep only the value, with .item() or .detach(). In evaluation, switch gradients off.",
     Keeper.HOOKS: "Register each hook once, before the loop, or call remove() on the handle that registering returns.",
@@ -146,7 +146,7 @@ def _doubtful(filling: Filling) -> str:
     if filling.doubt is not Doubt.UNHELD:
         return f"not counted: {filling.holder}, which gains {rate} a step {_DOUBTS[filling.doubt]}"
     suspects = f", perhaps in the objects that are added to {filling.holder}" if filling.holder else ""
-    return f"the process gains about {rate} a step that no holder was seen to have{suspects}"
+    return f"later steps gain about {rate} each that no holder was seen to have{suspects}"
 
 
 @note
