@@ -2,6 +2,8 @@
 
 from dataclasses import MISSING, fields
 
+import pytest
+
 from layerprof._model.loading import Loading
 from layerprof._model.situation import Situation
 from layerprof._model.topics import FindingKind
@@ -28,7 +30,7 @@ def test_a_long_epoch_hides_all_of_the_wait():
 
 def advice_for(runtime_name, kind, **facts):
     unset = {each.name: None for each in fields(Situation) if each.default is each.default_factory is MISSING}
-    return runtime(runtime_name).advise(kind, Situation(**unset, **facts)).text
+    return runtime(runtime_name).advise(kind, Situation(**unset | facts)).text
 
 
 def test_a_second_worker_is_advised_where_the_models_threads_leave_a_core():
@@ -42,3 +44,15 @@ def test_a_librarys_own_cost_for_each_call_gets_that_librarys_remedy():
         "tensorflow", FindingKind.SLOW_CODE, slow_function="TFEpochIterator.__init__"
     )
     assert "nnx.split" in advice_for("jax", FindingKind.SLOW_CODE, slow_location="flax/nnx/graph.py:9")
+
+
+@pytest.mark.parametrize(("flops", "is_advised"), [(2e7, False), (5e8, True)])
+def test_autocast_on_a_cpu_is_only_for_large_layers(flops, is_advised):
+    facts = {"is_training": True, "precision": "float32", "faster_types": ["bfloat16"], "category": "matmul"}
+    assert ("autocast" in advice_for("pytorch", FindingKind.DOMINANT_LAYER, call_flops=flops, **facts)) == is_advised
+
+
+@pytest.mark.parametrize(("call_us", "is_advised"), [(50, True), (20_000, False)])
+def test_a_larger_batch_is_only_for_short_calls(call_us, is_advised):
+    advice = advice_for("pytorch", FindingKind.FAR_BELOW_ROOF, category="matmul", call_us=call_us)
+    assert ("larger batch" in advice) == is_advised

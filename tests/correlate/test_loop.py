@@ -322,3 +322,12 @@ def test_a_metric_that_ran_under_an_activitys_profiler_costs_what_it_does_in_oth
     table = loop.divide(listed, [Activity("calls of model", None, None)], True, 0, on_device=False).table
     calls, total_ns = table.filter(function="accuracy").select("calls", "total_ns").row(0)
     assert total_ns / calls == pytest.approx(100_000_000)
+
+
+def test_a_validations_first_compile_is_no_part_of_its_time():
+    turns = [Turn(number, duration_ns=10**7, places={"forward": 10**7}) for number in range(60)]
+    turns[19].shares = {0: Share(1, 10**9, True, profiled_calls=1, profiled_ns=10**9, has_compiled=True)}
+    turns[39].shares = turns[59].shares = {0: Share(1, 10**8, True, plain_ns=10**8)}
+    table = loop.divide(turns, [Activity("validation", None, None)], True, 0, False).table
+    expected = {"training steps": 6 * 10**8, "validation": 3 * 10**8, "compiling": 9 * 10**8}
+    assert dict(table.select("name", "total_ns").rows()) == expected

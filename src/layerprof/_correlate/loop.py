@@ -27,6 +27,7 @@ from .turns import Divided, Row, Usual, had_profiler, has_activity, time_outside
 
 TRAINING_STEPS, STEPS, STARTING_WORKERS = "training steps", "steps", "starting the data workers"
 IDLE_AFTER_SYNC, RARE_LOADING = "device idle after a sync", "rare work in loading data"
+COMPILING = Row(Cause.COMPILING.value, LoopKind.RARE)
 #: Work that comes more often is part of the steps' mean. So is work that has less of the loop's time.
 MOST_RARE_SHARE, LEAST_LOOP_SHARE = 1 / 7.5, 0.01
 #: A machine's own pauses are shorter than this, so only longer work is believed on one sighting.
@@ -148,6 +149,9 @@ def _add_activities(divided: Sequence[Divided], activities: Sequence[Activity], 
             # A device may finish a profiled call while we wait for it, in time that is not counted.
             each.times_ns[row] += share.duration_ns - (slowed_ns if on_device else max(0, slowed_ns))
             each.calls[row] += share.calls
+            if share.has_compiled and slowed_ns > 0:
+                each.times_ns[COMPILING] += slowed_ns
+                each.calls[COMPILING] = 1
 
 
 def _slowed_by_ns(share: Share, alike: Sequence[Share]) -> float:
@@ -171,7 +175,7 @@ def _divide_excess(divided: Divided, usual: Usual, without_loader: Collection[st
             divided.move(Row(cause.value, LoopKind.RARE), time_ns)
             # Tracing and loading the result take longer than the compiler reports.
             if cause is Cause.COMPILING:
-                divided.move(Row(cause.value, LoopKind.RARE), excess_ns - time_ns)
+                divided.move(COMPILING, excess_ns - time_ns)
                 return
             excess_ns -= time_ns
     if excess_ns <= no_core_ns:

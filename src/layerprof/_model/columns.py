@@ -314,7 +314,7 @@ _DECLARED = [
     _number("tokens_per_s", "/s", "The new tokens of the whole batch, over the latency."),
     _bytes("kv_cache_bytes", "The KV cache after the last token."),
     _bytes("kv_cache_bytes_per_token", "What each new token of the batch adds to the KV cache."),
-    _time("compile_us", "The first step, which is mostly compiling. It is in no other figure."),
+    _time("compile_us", "The first step, which is mostly compiling. It is in no step's time."),
     _count("blocks", "The layers that are folded into the row."),
     _time("least_us", "The time of the quickest of them."),
     _time("most_us", "The time of the slowest of them."),

@@ -7,6 +7,8 @@ from layerprof_probe.protocol.messages import Role, Usage
 
 from .loading import Loading
 
+LARGE_CALL_US = 3000
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -30,6 +32,9 @@ class Situation:
     types: Sequence[str] = ()
     #: Whether most of their time is between other layers, and not at the model's inputs or outputs.
     is_inside: bool = False
+    #: Of one call of those layers, with most weight on the slowest.
+    call_us: float = 0
+    call_flops: float | None = None
     #: The names of the operators that those layers ran.
     operators: Collection[str] = ()
     #: Of a script. The second is for a finding about its data. The third has most of that time, or of slow code's.
@@ -48,6 +53,11 @@ class Situation:
     @property
     def is_about_products(self) -> bool:
         return self.category in ("matmul", "convolution", "recurrent", "attention")
+
+    @property
+    def has_large_calls(self) -> bool:
+        """A larger batch then has no fixed cost left to share out."""
+        return self.call_us > LARGE_CALL_US
 
     @property
     def fast_half(self) -> str | None:
@@ -76,6 +86,10 @@ class Advice:
 
 #: Where no change of type or of runtime is left to try.
 LESS_WORK = Advice("Only less work will shrink it: smaller inputs, or a narrower or shallower model.")
+AWKWARD_SHAPES = Advice(
+    "Its calls are long already, so the kernel suits these shapes badly. Try widths that are multiples of 64, and "
+    "contiguous inputs."
+)
 #: Which form is faster, and still right, differs too much between models and machines to be told without trying.
 TUNE = Advice(
     "Let layerprof tune try it in fewer bits and in other runtimes, and check each form on your own examples.",

@@ -346,6 +346,8 @@ class Share:
     plain_ns: int = 0
     #: The time in the user's code between its calls.
     code_ns: int = 0
+    #: Whether the calls that were slowed were slowed by compiling.
+    has_compiled: bool = False
 
 
 @dataclass(frozen=True)

@@ -202,6 +202,8 @@ class LoopLog:
     def add(self, cause: Cause, elapsed_ns: int) -> None:
         if self._turn and self._activity is None:
             self._turn.causes[cause] = self._turn.causes.get(cause, 0) + elapsed_ns
+        elif self._turn and self._activity and cause is Cause.COMPILING and self.overdue_ns is None:
+            self._is_profiled = self._turn.shares[self._activity.number].has_compiled = True
 
     def end_turn(self, input_size: int) -> None:
         turn, self._turn, self.overdue_ns = self._turn, None, None

@@ -206,7 +206,8 @@ def where_the_time_is(diagnosis: Diagnosis) -> None:
     if precision == "float32" and remedy is not LESS_WORK and pct >= MOST_PCT:
         cost_us = _most_saved_us(diagnosis, layers)
         pct = diagnosis.pct(cost_us)
-    if precision and bound == "memory":
+    moves_activations = 0 < layers["parameter_bytes"].sum() < layers["output_bytes"].sum()
+    if precision and bound == "memory" and not moves_activations:
         remedy = advice.with_larger_batch(remedy)
     diagnosis.add(FindingKind.WHERE_THE_TIME_IS, seen, remedy, slowest(layers), pct, cost_us)
 

@@ -206,6 +206,8 @@ class Diagnosis:
             category=most_time(layers, "category"),
             types=by_time(layers, "type"),
             is_inside=_is_inside(layers, self.all_layers),
+            call_us=_per_call(layers, "duration_us") or 0,
+            call_flops=_per_call(products, "flops"),
             operators=self._operators(layers),
             precision=most_time(
                 products if products.height else layers.filter(pl.col("category").is_in(PRODUCTS)), "precision"
@@ -291,6 +293,12 @@ def _is_inside(layers: pl.DataFrame, every: pl.DataFrame) -> bool:
     others = every.join(layers, on="layer", how="anti")["layer"]
     inside = layers.filter(pl.col("layer").is_between(others.min(), others.max())) if len(others) else layers.clear()
     return 2 * total_us(inside) > total_us(layers)
+
+
+def _per_call(layers: pl.DataFrame, column: str) -> float | None:
+    known = layers.drop_nulls([column, "duration_us"])
+    each = pl.col(column) / pl.col("runs").fill_null(1)
+    return known.select(each.dot("duration_us")).item() / total_us(known) if total_us(known) else None
 
 
 def _share(taken: float, left: float) -> float:

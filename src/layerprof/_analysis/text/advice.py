@@ -8,7 +8,7 @@ from layerprof_probe.protocol.messages import Role
 from ..._model.categories import PRODUCTS
 from ..._model.kernel_names import API_CALL
 from ..._model.recording import Recording
-from ..._model.situation import LESS_WORK, Advice, Situation
+from ..._model.situation import AWKWARD_SHAPES, LESS_WORK, Advice, Situation
 from ..._model.topics import FindingKind, Missing
 from ..._runtimes import runtime
 
@@ -78,7 +78,8 @@ def for_finding(recording: Recording, kind: FindingKind, situation: Situation) -
 
 def general(kind: FindingKind, situation: Situation) -> str | None:
     if kind is FindingKind.FAR_BELOW_ROOF and situation.category in PRODUCTS:
-        return "Use a larger batch, or merge small layers."
+        is_large = situation.has_large_calls and situation.category != "recurrent"
+        return AWKWARD_SHAPES.text if is_large else "Use a larger batch, or merge small layers."
     if kind in (FindingKind.FAR_BELOW_ROOF, FindingKind.DOMINANT_LAYER, FindingKind.WHERE_THE_TIME_IS):
         return _for_category(situation)
     if kind is FindingKind.FLOAT32_PRODUCTS:

@@ -323,7 +323,7 @@ def _of_form(manifest: Manifest, found: Summary) -> Iterator[Figure]:
         growth = size(found.kv_cache_bytes_per_token or 0)
         yield Figure(FigureKind.KV_CACHE, size(found.kv_cache_bytes), f"at the end, growing by {growth} a token")
     if found.compile_us:
-        yield Figure(FigureKind.COMPILING, duration(found.compile_us), "at the start, and in no other figure")
+        yield Figure(FigureKind.COMPILING, duration(found.compile_us), "in first calls, and in no step")
 
 
 def _of_source(recording: Recording) -> Iterator[Figure]:
