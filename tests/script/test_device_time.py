@@ -4,7 +4,9 @@ import random
 
 import pytest
 
+from layerprof_probe.script import device_time
 from layerprof_probe.script.device_time import Device, Gap, Mark, Queue, read_marks, unseen_wait_ns, waits_for_device
+from layerprof_probe.script.sampler import Sample
 
 
 class Reaching(Device):
@@ -57,3 +59,10 @@ def test_our_work_beside_a_backlog_is_taken_out_only_where_no_sync_follows(syncs
 def test_a_backlog_that_our_own_work_outlasts_may_hide_a_wait():
     gaps = [Gap(Mark(0, 0, None, 200_000), Mark(end_ns, end_ns, None, end_ns), 10**6) for end_ns in [1_300_000] * 50]
     assert waits_for_device(gaps) is None and unseen_wait_ns(gaps) == 200_000
+
+
+def test_a_sample_that_was_due_in_a_short_idle_gap_counts_in_full():
+    clock = device_time.Clock([Mark(0, 0, None, reached_ns=5_000_000)])
+    busy, in_gap = (Sample((), None, end_ns, 1_000_000, late_ns=50_000) for end_ns in (4_900_000, 5_200_000))
+    held_up = Sample((), None, 7_000_000, 6_000_000, late_ns=5_500_000)
+    assert [each.duration_ns for each in device_time.exposed([busy, in_gap, held_up], clock)] == [0, 10**6, 2 * 10**6]

@@ -1,6 +1,7 @@
 """The sampler asks for Python's lock promptly, unless native calls hold it."""
 
 import sys
+import threading
 import time
 
 import pytest
@@ -33,3 +34,30 @@ def test_a_native_call_at_the_start_of_sampling_keeps_its_time():
         time.sleep(0.01)
     sampled_ns = sum(each.duration_ns for each in sampler.collect() if each.stack[-1].code is native.__code__)
     assert sampled_ns > native_ns / 2
+
+
+@pytest.mark.parametrize("is_at_work", [False, True])
+def test_the_lock_is_asked_for_promptly_unless_the_scripts_threads_compete(monkeypatch, is_at_work):
+    intervals, started, stop = [], threading.Event(), threading.Event()
+
+    def work():
+        started.set()
+        while is_at_work and not hold.acquire(timeout=60):
+            pass
+        stop.wait()
+
+    hold = threading.Lock()
+    hold.acquire()
+    thread = threading.Thread(target=work)
+    thread.start()
+    started.wait()
+    while (sys._current_frames()[thread.ident].f_code is work.__code__) != is_at_work:
+        time.sleep(0.001)
+    monkeypatch.setattr(sys, "setswitchinterval", intervals.append)
+    monkeypatch.setattr(threading, "enumerate", lambda: [threading.current_thread(), thread])
+    lock = lock_wait.PromptLock()
+    lock.ask()
+    lock.close()
+    stop.set()
+    hold.release()
+    assert [each < sys.getswitchinterval() for each in intervals] == [not is_at_work, False]

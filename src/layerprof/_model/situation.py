@@ -8,6 +8,8 @@ from layerprof_probe.protocol.messages import Role, Usage
 from .loading import Loading
 
 LARGE_CALL_US = 3000
+#: On a CPU, converting costs more than a 16-bit type wins in layers with fewer FLOPs than this in a call.
+MIXED_PRECISION_FLOPS = 100e6
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,10 @@ class Situation:
         return self.call_us > LARGE_CALL_US
 
     @property
+    def is_too_small_to_mix(self) -> bool:
+        return self.device in (None, "cpu") and (self.call_flops or 0) < MIXED_PRECISION_FLOPS
+
+    @property
     def fast_half(self) -> str | None:
         """A 16-bit type that the device has faster units for."""
         return next((each for each in ("bfloat16", "float16") if each in self.faster_types), None)
@@ -86,6 +92,7 @@ class Advice:
 
 #: Where no change of type or of runtime is left to try.
 LESS_WORK = Advice("Only less work will shrink it: smaller inputs, or a narrower or shallower model.")
+TOO_SMALL_TO_MIX = Advice("Layers this small gain little from a lower precision, and often lose. Try a larger batch.")
 AWKWARD_SHAPES = Advice(
     "Its calls are long already, so the kernel suits these shapes badly. Try widths that are multiples of 64, and "
     "contiguous inputs."

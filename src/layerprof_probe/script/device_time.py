@@ -168,11 +168,15 @@ def retimed(on_host: StepTimes, stretches: Sequence[Stretch], clock: Clock) -> S
 
 
 def exposed(samples: Sequence[Sample], clock: Clock) -> list[Sample]:
-    """Each with the part of its time in which the device was idle."""
+    """Each with the part of its time in which the device was idle.
+
+    One that was due while the device was idle counts in full, since it also stands for short gaps that no tick met.
+    """
     found = []
     for each in samples:
         idle_ns = max(0, each.end_ns - clock.busy_until(each.end_ns))
-        found.append(replace(each, duration_ns=min(each.duration_ns, idle_ns), host_ns=each.duration_ns))
+        exposed_ns = each.duration_ns if idle_ns > each.late_ns else min(each.duration_ns, idle_ns)
+        found.append(replace(each, duration_ns=exposed_ns, host_ns=each.duration_ns))
     return found
 
 

@@ -1,9 +1,10 @@
-"""How long the sampler waits for Python's lock before it asks for it."""
+"""How long our threads wait for Python's lock before they ask for it."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
+import threading
 
 from .. import machine
 
@@ -15,17 +16,48 @@ HELD_NS, HELD_SHARE = 2_500_000, 0.1
 #: It is also patient until it has seen this much of the script's own code.
 FIRST_NS = 5_000_000
 _PR_SET_TIMERSLACK = 29
+#: A thread whose innermost frame is in one of these files is waiting for work.
+_IDLE_IN = ("threading.py", "thread.py", "selectors.py")
+
+
+def wake_on_time() -> None:
+    """Linux would otherwise add 50 µs to each wait of the thread that calls this."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
+
+
+def _short_seconds() -> float:
+    return SHARED_CORE_SECONDS if machine.cores() == 1 else PROMPT_SECONDS
+
+
+class PromptLock:
+    """For a thread of ours that must read the clock as soon as it wakes. Python would make it wait for up to 5 ms."""
+
+    def __init__(self) -> None:
+        self._usual_seconds: float | None = None
+        self._short_seconds = _short_seconds()
+
+    def ask(self) -> None:
+        """In the script's thread. If others of its threads are at work, their waits for each other are left alone."""
+        self._usual_seconds = self._usual_seconds or sys.getswitchinterval()
+        others = {each.ident for each in threading.enumerate() if each.name != "layerprof"} - {threading.get_ident()}
+        files = [frame.f_code.co_filename for thread, frame in sys._current_frames().items() if thread in others]
+        is_alone = all(file.endswith(_IDLE_IN) for file in files)
+        sys.setswitchinterval(self._short_seconds if is_alone else self._usual_seconds)
+
+    def close(self) -> None:
+        if self._usual_seconds:
+            sys.setswitchinterval(self._usual_seconds)
 
 
 class LockWait:
     def __init__(self) -> None:
         self._sampled_ns = self._held_ns = 0
-        self._short_seconds = SHARED_CORE_SECONDS if machine.cores() == 1 else PROMPT_SECONDS
+        self._short_seconds = _short_seconds()
 
     def begin(self) -> None:
-        """In the sampler's thread. Linux would otherwise add 50 µs to each of its waits."""
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
+        """In the sampler's thread."""
+        wake_on_time()
         self.add(0, 0)
 
     def add(self, sampled_ns: int, waited_ns: int) -> None:

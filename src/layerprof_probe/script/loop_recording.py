@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from ..loading.frames import is_library, location
@@ -252,8 +252,9 @@ class LoopRecording:
             return None
         if not self._needs.can_end_plain:
             return self._needs.loader.queued
-        plain = len(list(takewhile(lambda each: each.pass_ is Pass.LATENCY, reversed(self.iterations))))
-        return len(self.iterations) - plain + plain // 3 if plain and self._needs.loader.queued else 0
+        last_first = list(dropwhile(lambda each: each.pass_ is Pass.FUNCTIONS, reversed(self.iterations)))
+        plain = len(list(takewhile(lambda each: each.pass_ is Pass.LATENCY, last_first)))
+        return len(last_first) - plain + plain // 3 if plain and self._needs.loader.queued else 0
 
     def _begin_step(self) -> None:
         recorders = [session.recorder for session in self.sessions.values()]

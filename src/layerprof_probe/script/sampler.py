@@ -42,6 +42,8 @@ class Sample:
     duration_ns: int
     #: Where the duration is only the part in which a device was idle, all of it.
     host_ns: int | None = None
+    #: How long after its tick it was taken.
+    late_ns: int = 0
 
 
 def stack_of(frames: Iterable[FrameType], names_owners: bool = False) -> Stack:
@@ -103,7 +105,8 @@ class Sampler:
                 # The script may take the lock back while its stack is read, so the time is read first.
                 end_ns, duration_ns = timer.clock(), max(0, timer.own_ns()[range_] - past_tick_ns - given[range_])
                 stack = stack_of(running_frames(thread), names_owners=timer.is_loading_data)
-                self._samples.append(Sample(stack, None if range_ is REST else range_[0], end_ns, duration_ns))
+                within = None if range_ is REST else range_[0]
+                self._samples.append(Sample(stack, within, end_ns, duration_ns, late_ns=waited_ns - INTERVAL_NS))
                 self._lock_wait.add(duration_ns, waited_ns)
                 given[range_] += duration_ns
         self._unsampled_ns = min(MOST_CARRIED_NS, timer.own_ns()[REST] - given[REST])

@@ -194,7 +194,8 @@ class Schedule:
         sampled = min(TIMED_BLOCK, (steps + 3) // 6) if self._samples else 0
         plain = self._runs or steps - layers - sampled
         order = [(Pass.LATENCY, 1), (Pass.LAYERS, layers), (Pass.FUNCTIONS, sampled), (Pass.LATENCY, plain)]
-        return next((pass_ for pass_, wanted in order if self._taken[pass_] < wanted), None)
+        last = Pass.FUNCTIONS if self._wants_more_samples() else None
+        return next((pass_ for pass_, wanted in order if self._taken[pass_] < wanted), last)
 
     def _steps_left(self) -> int:
         if self._runs:

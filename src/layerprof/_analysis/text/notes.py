@@ -64,7 +64,7 @@ def script_layers_too_quick() -> str:
 @warning
 def script_parts_do_not_add_up(explained_pct: float) -> str:
     return (
-        f"The parts come to {explained_pct:.0f}% of an unprofiled step, so each may be off by as much. "
+        f"The parts come to {explained_pct:.0f}% of an unprofiled step, without overlap, so each may be as far off. "
         f"Layers are timed in other steps than the whole. {_LONGER_SCRIPT}"
     )
 

@@ -97,7 +97,8 @@ def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
     if clock_is_too_coarse(recording):
         yield kinds.script_layers_too_quick()
     elif summary.explained_pct and _is_unexplained(recording, summary):
-        doubts.append(kinds.script_parts_do_not_add_up(summary.explained_pct))
+        at_once_pct = 100 * _at_once_us(recording) / (summary.latency_us or 1) if summary.explained_pct > 100 else 0
+        doubts.append(kinds.script_parts_do_not_add_up(summary.explained_pct - at_once_pct))
     waited_pct = recording.manifest.core_wait_pct or 0
     is_shared = waited_pct > (EXPLAINS_PCT if doubts else SHARED_PCT)
     if is_shared:

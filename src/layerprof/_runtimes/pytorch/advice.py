@@ -6,15 +6,13 @@ from dataclasses import replace
 from layerprof_probe.protocol.messages import LOADER_START, Role
 from layerprof_probe.runtimes.pytorch import CUDNN_BENCHMARK
 
-from ..._model.situation import AWKWARD_SHAPES, LESS_WORK, TUNE, Advice, Situation
+from ..._model.situation import AWKWARD_SHAPES, LESS_WORK, TOO_SMALL_TO_MIX, TUNE, Advice, Situation
 from ..._model.topics import FindingKind, Missing
 from .script_tuning import FUSED_OPTIMIZERS, without_checkpointing
 
 _CHANNELS_LAST = Advice(
     "Make the model channels-last, with model.to(memory_format=torch.channels_last).", is_for_script_tune=True
 )
-#: On a CPU, autocast's conversions cost more than it wins in layers with fewer FLOPs than this in a call.
-AUTOCAST_FLOPS = 100e6
 _FAST_PATHS = ("aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention")
 _SPARSE = "To update only the rows in use, give nn.Embedding sparse=True, and its weights to SparseAdam or SGD."
 
@@ -49,8 +47,8 @@ def _lower_precision(situation: Situation) -> Advice | None:
         if situation.usage.mixed_type:
             return Advice("These layers run outside autocast, or it leaves them in float32. Move them inside it.")
         text = f'Run the forward pass under torch.autocast("{device}", dtype=torch.{half}){scaler}.'
-        if device == "cpu" and (situation.call_flops or 0) < AUTOCAST_FLOPS:
-            return Advice("Layers this small gain little from a lower precision, and often lose. Try a larger batch.")
+        if situation.is_too_small_to_mix:
+            return TOO_SMALL_TO_MIX
         # With several models, the line that calls one of them may not be this layer's.
         role = Role.MODEL_CALL if len(situation.usage.models) <= 1 else None
         return Advice(text, role=role, is_for_script_tune=half == "bfloat16")

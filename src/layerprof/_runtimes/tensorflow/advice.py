@@ -2,7 +2,7 @@
 
 import re
 
-from ..._model.situation import Advice, Situation
+from ..._model.situation import TOO_SMALL_TO_MIX, Advice, Situation
 from ..._model.topics import FindingKind
 
 _AUTOTUNER = (
@@ -54,5 +54,10 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
         FindingKind.DOMINANT_LAYER,
     )
     if is_about_precision and situation.is_about_products and (half := situation.faster_half):
-        return Advice(f'Call keras.mixed_precision.set_global_policy("mixed_{half}") before building the model.')
+        if situation.is_too_small_to_mix:
+            return TOO_SMALL_TO_MIX
+        text = f'keras.mixed_precision.set_global_policy("mixed_{half}") before building the model'
+        if situation.on_accelerator:
+            return Advice(f"Call {text}.")
+        return Advice(f"Try {text}, and time it again: on a CPU some layers are far slower in it.")
     return None

@@ -14,6 +14,7 @@ from typing import Any
 
 from ...protocol.messages import Pass
 from ...script.device_time import Device
+from ...script.lock_wait import PromptLock, wake_on_time
 from ..base import Context, Recorder
 
 #: The names of events in a trace: a step; and the instant at which the phase that follows begins.
@@ -70,13 +71,14 @@ class WaitedResults(Device):
     may_share_cores = True
 
     def __init__(self, wait: Callable[[Any], object]) -> None:
-        self._wait = wait
+        self._wait, self._lock = wait, PromptLock()
         self._latest = _Result()
         self._latest.done.set()
         self._queue: queue.SimpleQueue[tuple[Any, _Result] | None] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="layerprof", daemon=True).start()
 
     def follow(self, value: Any) -> None:
+        self._lock.ask()
         self._latest = _Result()
         self._queue.put((value, self._latest))
 
@@ -89,6 +91,7 @@ class WaitedResults(Device):
 
     def close(self) -> None:
         self._queue.put(None)
+        self._lock.close()
 
     def mark(self) -> object:
         return self._latest
@@ -98,6 +101,7 @@ class WaitedResults(Device):
         return [mark.reached_ns for mark in marks]
 
     def _run(self) -> None:
+        wake_on_time()
         while entry := self._queue.get():
             # The script meets the same error when it uses the result.
             with suppress(Exception):
