@@ -358,3 +358,18 @@ def test_a_jax_step_that_accumulates_ends_at_its_update(cli):
     assert [flops for _, flops, _ in products(profile)] == [3 * 2 * 8 * 16 * 4]
     assert not profile.table("loop").filter(kind="calls").height
     assert "8x16" in str(profile._recording.manifest.inputs)
+
+
+SAME_NODE_NAMES = """\
+import tensorflow as tf
+x = tf.ones((64, 64))
+first = tf.function(lambda x: x @ x)
+second = tf.function(lambda x: x @ x)
+for _ in range(40):
+    second(first(x))
+"""
+
+
+def test_nodes_of_one_name_in_two_functions_have_their_own_lines(cli):
+    layers = recorded(cli, SAME_NODE_NAMES).table("layers").filter(flops=2 * 64**3)
+    assert sorted(each.rpartition(":")[2] for each in layers["location"]) == ["3", "4"]

@@ -45,6 +45,8 @@ def _in_manifest(manifest: Manifest) -> set[str]:
     memory = manifest.memory or Memory()
     growth = [*memory.growth, *(each.growth for each in memory.piled)]
     places = [*(each.location for each in growth), memory.ran_out and memory.ran_out.place.location]
+    if threads := manifest.other_threads:
+        places += [each.location for each in (threads.busy, threads.loading) if each]
     return {
         *(manifest.usage.lines.values() if manifest.usage else ()),
         *(each for each in places if isinstance(each, str)),
@@ -54,6 +56,11 @@ def _in_manifest(manifest: Manifest) -> set[str]:
 def _shorten_in(manifest: Manifest, short: Mapping[str, str]) -> None:
     if usage := manifest.usage:
         manifest.usage = replace(usage, lines={role: short[line] for role, line in usage.lines.items()})
+    if threads := manifest.other_threads:
+        busy, loading = (
+            each and replace(each, location=short[each.location]) for each in (threads.busy, threads.loading)
+        )
+        manifest.other_threads = replace(threads, busy=busy, loading=loading)
     if memory := manifest.memory:
 
         def shortened(growth: Growth) -> Growth:

@@ -8,7 +8,7 @@ import msgspec
 
 from layerprof_probe.protocol.amounts import plural
 from layerprof_probe.protocol.memory import Memory
-from layerprof_probe.protocol.messages import Compilation, Generation, Machine, Pattern, Usage, Variation
+from layerprof_probe.protocol.messages import Compilation, Generation, Machine, Pattern, Threads, Usage, Variation
 from layerprof_probe.protocol.notes import Note
 from layerprof_probe.protocol.privacy import masked, masked_setting
 
@@ -129,6 +129,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     activity: str | None = None
     #: The share of a script's time in which its thread could have run and had no core, where the system tells.
     core_wait_pct: float | None = None
+    other_threads: Threads | None = None
     #: The mean number of elements that a script's step gives to its models.
     step_input_size: float | None = None
     peaks: Peaks | None = None

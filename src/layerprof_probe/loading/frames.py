@@ -35,6 +35,11 @@ def running_frames(thread: int) -> list[FrameType]:
     return frames
 
 
+def running_threads() -> set[int]:
+    """Those that are in Python's code, whoever started them."""
+    return set(_uncollected(sys._current_frames))
+
+
 def _uncollected(native_call: Callable[[], Any]) -> Any:
     """In Python 3.11 any allocation may start a collection, which lets other threads run.
 

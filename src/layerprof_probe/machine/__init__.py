@@ -9,6 +9,7 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -121,6 +122,17 @@ def core_wait_ns() -> int | None:
         return int(os.read(file, 100).split()[1])
     finally:
         os.close(file)
+
+
+def thread_time_ns(native_id: int) -> int | None:
+    """How long one of this process's threads has run. Only Linux tells, safely, of a thread that may have ended."""
+    if sys.platform != "linux" or not native_id:
+        return None
+    try:
+        # The kernel's number for that thread's clock, as pthread_getcpuclockid makes it.
+        return time.clock_gettime_ns(~native_id << 3 | 6)
+    except OSError:
+        return None
 
 
 def family_memory_bytes() -> int | None:

@@ -416,6 +416,27 @@ class Activity:
 
 
 @dataclass(frozen=True)
+class ThreadWork:
+    """The user's function that threads were most often in."""
+
+    function: str
+    location: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Threads:
+    """A script's threads, besides its loop's."""
+
+    #: Its share is of the loop's time, for which they ran on a core.
+    busy: ThreadWork | None = None
+    #: The share of the models' calls in which the loop's thread did not run, where the runtime works in that thread.
+    stopped_share: float | None = None
+    #: Its share is of the wait for data.
+    loading: ThreadWork | None = None
+
+
+@dataclass(frozen=True)
 class ScriptResult:
     main: LoopResult
     turns: list[Turn]
@@ -423,6 +444,7 @@ class ScriptResult:
     #: The folder that locations are given from.
     folder: str
     memory: Memory | None = None
+    threads: Threads | None = None
 
 
 Progress = Callable[[str, int, int], None]

@@ -54,6 +54,8 @@ class ModelGroup(ABC):
     runtime: str
     #: What the script calls its model, where the layers' names will not say.
     name: str | None = None
+    #: False where the thread that calls a model only waits for the runtime's own threads.
+    works_in_caller = True
 
     @abstractmethod
     def recorder(self, context: Context) -> Recorder: ...

@@ -7,6 +7,7 @@ import sys
 import threading
 
 from .. import machine
+from ..loading.frames import running_frames
 
 #: In a long wait, a sample slips to the next call that lets go of the lock, and that call gets the time before it.
 #: But each wait that runs out wakes the sampler, which slows a native call that holds the lock if they share a core.
@@ -17,7 +18,11 @@ HELD_NS, HELD_SHARE = 2_500_000, 0.1
 FIRST_NS = 5_000_000
 _PR_SET_TIMERSLACK = 29
 #: A thread whose innermost frame is in one of these files is waiting for work.
-_IDLE_IN = ("threading.py", "thread.py", "selectors.py")
+IDLE_IN = ("threading.py", "thread.py", "selectors.py")
+
+
+def scripts_threads(besides: int) -> list[threading.Thread]:
+    return [each for each in threading.enumerate() if each.name != "layerprof" and each.ident != besides]
 
 
 def wake_on_time() -> None:
@@ -40,9 +45,9 @@ class PromptLock:
     def ask(self) -> None:
         """In the script's thread. If others of its threads are at work, their waits for each other are left alone."""
         self._usual_seconds = self._usual_seconds or sys.getswitchinterval()
-        others = {each.ident for each in threading.enumerate() if each.name != "layerprof"} - {threading.get_ident()}
-        files = [frame.f_code.co_filename for thread, frame in sys._current_frames().items() if thread in others]
-        is_alone = all(file.endswith(_IDLE_IN) for file in files)
+        others = scripts_threads(besides=threading.get_ident())
+        innermost = [frame for each in others for frame in running_frames(each.ident or 0)[:1]]
+        is_alone = all(frame.f_code.co_filename.endswith(IDLE_IN) for frame in innermost)
         sys.setswitchinterval(self._short_seconds if is_alone else self._usual_seconds)
 
     def close(self) -> None:

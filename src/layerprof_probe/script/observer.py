@@ -28,6 +28,7 @@ from .lookout import Lookout
 from .loop_memory import LoopMemory
 from .loop_recording import LoopRecording
 from .loops import REQUEST, Loops
+from .other_threads import OtherThreads
 from .schedule import SKIP
 from .status import Reporter
 from .step_timer import WORKERS_START, Range, StepTimer
@@ -107,6 +108,7 @@ class Observer:
         #: Set by a trial's runtime: is given each outermost call's model, and the function that makes that call.
         self.around_model: Callable[[Any, Callable[[], Any]], Any] | None = None
         self._memory = LoopMemory(self.loops, self.timer)
+        self._other_threads = OtherThreads(self.timer)
         self._has_met_capture = self._has_seen_model = False
         self._open: list[Call] = []
         self._at_end: Callable[[], None] | None = None
@@ -129,6 +131,8 @@ class Observer:
             self.on_import(package, functools.partial(self.reporter.cannot_record, title))
         if self.request.command and not self.loops.only_times:
             self.lookout.others.append(Rises(self.folder, lambda: self._thread if self._has_seen_model else None).check)
+        if not self.loops.only_times:
+            self.lookout.others.append(self._look_at_other_threads)
         self.cleanup.enter_context(self.lookout.looking())
         gc.callbacks.append(self._time_collection)
         self.cleanup.callback(gc.callbacks.remove, self._time_collection)
@@ -308,7 +312,12 @@ class Observer:
         if self._failure and not self._saved_early:
             results.save_failure(self.folder, self._failure)
         elif not self._failure and not self.loops.only_times:
-            results.save(self.folder, self.loops, self.notes, self.script_folder, self._memory.result(), is_final)
+            memory, threads = self._memory.result(), self._other_threads.result()
+            results.save(self.folder, self.loops, self.notes, self.script_folder, memory, threads, is_final)
+
+    def _look_at_other_threads(self) -> None:
+        if self.loops.log and self.loops.log.turns:
+            self._other_threads.look(self._thread)
 
     @_outside_step_time
     def _begin(self, describe: Callable[[], Call | None]) -> bool:
@@ -327,6 +336,9 @@ class Observer:
         self._open.append(call)
         self.timer.models.append(call.phase)
         self.loops.begin_call(call, is_outermost=len(self._open) == 1)
+        main = self.loops.main
+        if len(self._open) == 1 and call.models.works_in_caller and main and main is self.recording and main.is_plain:
+            self._other_threads.begin_call()
         return True
 
     def _open_range(self, range_: Range) -> None:
@@ -376,6 +388,8 @@ class Observer:
 
     @_outside_step_time
     def _end(self, has_returned: bool) -> None:
+        if len(self._open) == 1:
+            self._other_threads.end_call()
         action, self._at_end = self._at_end, None
         if action:
             action()

@@ -27,6 +27,7 @@ from ..protocol.messages import (
     Role,
     ScriptResult,
     ScriptStep,
+    Threads,
 )
 from ..protocol.note_kinds import model_not_seen
 from ..protocol.notes import Note
@@ -54,7 +55,13 @@ BUSY_LOADER_SHARE = 0.2
 
 
 def save(
-    folder: Path, loops: Loops, warnings: Sequence[Note], script_folder: Path, memory: Memory | None, is_final: bool
+    folder: Path,
+    loops: Loops,
+    warnings: Sequence[Note],
+    script_folder: Path,
+    memory: Memory | None,
+    threads: Threads,
+    is_final: bool,
 ) -> None:
     """Unless `is_final`, the recording goes on, and only what is complete is written."""
     aside = {signal.key for activity in loops.activities.listed for signal in activity.boundaries}
@@ -82,7 +89,7 @@ def save(
     if log and log.unseen_wait_ns:
         main.notes.append(short_wait_is_unseen(log.unseen_wait_ns))
     activities = [_of_activity(each, number, loops, is_final) for number, each in enumerate(listed)]
-    _write(folder / SCRIPT_RESULT, ScriptResult(main, turns, activities, str(script_folder), memory))
+    _write(folder / SCRIPT_RESULT, ScriptResult(main, turns, activities, str(script_folder), memory, threads))
 
 
 def save_ran_out(folder: Path, memory: Memory) -> None:

@@ -16,6 +16,7 @@ from . import arithmetic, attention, memory, repeated_work, structure, whole_loo
 from .code_in_layers import code_in_layers
 from .diagnosis import Diagnosis
 from .finding import Finding
+from .other_threads import other_threads
 
 FINDING_COLUMNS = [
     "finding",
@@ -37,6 +38,7 @@ RULES: dict[Callable[[Diagnosis], None], set[Missing]] = {
     whole_step.too_many_threads: set(),
     whole_step.anomaly_detection: set(),
     whole_step.outside_models: _STEADY | _OPERATORS,
+    other_threads: set(),
     whole_step.hidden_code: _STEADY | _OPERATORS,
     whole_step.pauses: _STEADY | _OPERATORS,
     whole_step.data_in_graph: _STEADY,

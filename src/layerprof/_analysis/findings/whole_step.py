@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED, RangeKind, Role
+from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED, RangeKind, Role, Threads
 from layerprof_probe.protocol.note_kinds import calls_return_early, model_not_seen
 
 from ..._costs.roof import bandwidth
@@ -48,6 +48,7 @@ UNNAMED_US, UNNAMED_PCT = 5000, 20
 LIVE_HOST_BOUND_PCT = 20
 #: So many functions are named for the time that is in no layer.
 MOST_SUSPECTS = 3
+_LINE = pl.coalesce("hottest_line", "location")
 
 
 def too_many_threads(diagnosis: Diagnosis) -> None:
@@ -83,23 +84,22 @@ def outside_models(diagnosis: Diagnosis) -> None:
         return
     is_model_unseen = any(note.is_a(model_not_seen) for note in diagnosis.manifest.notes)
     ranges = range_times(diagnosis.recording)
-    timed = ranges.drop_nulls("self_us").select("name", "kind", "self_us", pl.coalesce("hottest_line", "location"))
+    timed = ranges.drop_nulls("self_us").select("name", "kind", "self_us", _LINE)
     for name, kind, self_us, location in timed.rows():
         pct, inner = diagnosis.pct(self_us), _main_child(ranges, name, self_us)
         if kind == RangeKind.DATA:
             in_workers = ranges.filter(within=IN_WORKERS)["duration_us"]
             if len(in_workers) and name != LOADER_START:
                 inner = _main_child(ranges, IN_WORKERS, max(in_workers))
+            line = ranges.filter(pl.col("name") == (inner or "")).select(_LINE.first()).item()
+            in_threads = (diagnosis.manifest.other_threads or Threads()).loading
+            if not inner and in_threads and in_threads.share > 0.5:
+                inner, line = in_threads.function, in_threads.location
             seen = evidence.host_waits_for_data(pct, diagnosis.basis, name, inner)
             costs = loading(diagnosis.recording) if name != LOADER_START else None
             situation = replace(diagnosis.situation, types=[name], loading=costs, slow_function=inner)
             remedy = advice.for_finding(diagnosis.recording, FindingKind.WAITING_FOR_DATA, situation)
             gain_us = costs.gain_us if costs else KEPT_WORKERS_SHARE * self_us
-            line = (
-                ranges.filter(pl.col("name") == (inner or ""))
-                .select(pl.coalesce("hottest_line", "location").first())
-                .item()
-            )
             diagnosis.claim(FindingKind.WAITING_FOR_DATA, seen, self_us, None, WAITING_PCT, remedy, gain_us, line)
         elif name == UNNAMED and diagnosis.manifest.is_script and self_us > UNNAMED_US and not is_model_unseen:
             seen = evidence.time_in_unnamed_code(pct, diagnosis.basis, diagnosis.manifest.upper_bounds)

@@ -21,6 +21,7 @@ RUNTIME_HOLDS_WORK = Advice(
     "The runtime has the work, and has not launched it. It may be loading code or moving inputs, so record later steps."
 )
 CODE_IN_LAYER = Advice("Look for hooks on the module, its weights or its outputs, and for slow Python in its forward.")
+BUSY_THREAD = Advice("Make it cheaper, with calls on whole arrays, or move it to another process.")
 LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, so that collections skip them.")
 WAIT_AFTER_EACH_PART = Advice(
     "To see whose time it is, synchronise the device at the end of each of your functions, and record again."
@@ -35,7 +36,8 @@ _FIXED = {
     FindingKind.WAITING_FOR_DATA: "Load the next batch in other processes, while the model runs.",
     FindingKind.SLOW_CODE: _SPEED_UP,
     FindingKind.OTHER_CALLS: "Run it less often, or on fewer examples. If its batches are small, use larger ones.",
-    FindingKind.RARE_WORK: "Do it less often, or in another thread or process while the loop goes on.",
+    FindingKind.RARE_WORK: "Do it less often, or in another process while the loop goes on. For writing files, a "
+    "thread will do.",
     FindingKind.STRAGGLER: "Open rank {rank}'s file alone, and look for more data, a slower loader or a slower device.",
     FindingKind.EXPOSED_COMMUNICATION: "Overlap it with computation, or send less: less often, or in a lower "
     "precision.",

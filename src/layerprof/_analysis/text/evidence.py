@@ -101,6 +101,14 @@ def time_in_layers_code(pct: float, basis: Basis, layer: str, layers: int, is_ba
 
 
 @note
+def models_wait_for_thread(pct: float, basis: Basis, function: str, location: str) -> str:
+    return (
+        f"For {_share(pct, basis)}, the models stand still while another thread runs {function} ({location}). "
+        "Python runs one thread at a time."
+    )
+
+
+@note
 def time_in_unnamed_code(pct: float, basis: Basis, may_be_operators: bool) -> str:
     what = "your code, or in operators that it runs outside models" if may_be_operators else "your code"
     return f"{_share(pct, basis)} is in {what}. The sampled steps do not show in which function."

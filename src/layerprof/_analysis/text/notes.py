@@ -70,6 +70,14 @@ def script_parts_do_not_add_up(explained_pct: float) -> str:
 
 
 @warning
+def other_thread_is_busy(pct: float, function: str, location: str) -> str:
+    return (
+        f"Other threads work for {pct:.0f}% of the time, mostly in {function} ({location}). Whichever layer or "
+        "function waits for them, for Python's lock or for a core, has that wait in its time."
+    )
+
+
+@warning
 def spread_is_unknown() -> str:
     return "There was one run, so the spread is unknown. Use --runs 20."
 

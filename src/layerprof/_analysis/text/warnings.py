@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import Pass, Pattern
+from layerprof_probe.protocol.messages import Pass, Pattern, Threads
 from layerprof_probe.protocol.notes import Note
 
 from ..._correlate.step_choice import SLOW_RATIO
@@ -38,6 +38,7 @@ NOISY_MARGIN = 0.05
 HEAVY_OVERHEAD = 1.5
 #: The part of the latency that the parts miss, in percent, and the layers' sum over a step's time.
 UNEXPLAINED_PCT = 10
+OTHER_THREADS_PCT = 10
 OVERLAP = 1.05
 #: Layers that run at once get a note from this part of a step, in percent.
 AT_ONCE_PCT = 5
@@ -94,6 +95,7 @@ def _of_script(recording: Recording, summary: Summary) -> Iterator[Note]:
     elif margin is not None and margin > 2 * NOISY_MARGIN:
         doubts.append(kinds.script_is_noisy(margin))
     yield from _of_threads(recording, summary)
+    yield from _of_other_threads(recording.manifest.other_threads or Threads())
     if clock_is_too_coarse(recording):
         yield kinds.script_layers_too_quick()
     elif summary.explained_pct and _is_unexplained(recording, summary):
@@ -137,6 +139,12 @@ def _of_threads(recording: Recording, summary: Summary) -> Iterator[Note]:
     at_once_us = _at_once_us(recording)
     if 100 * at_once_us > AT_ONCE_PCT * summary.latency_us:
         yield kinds.layers_ran_at_once(at_once_us, recording.manifest.is_script)
+
+
+def _of_other_threads(threads: Threads) -> Iterator[Note]:
+    stopped_share = 1 if threads.stopped_share is None else threads.stopped_share
+    if threads.busy and 100 * min(threads.busy.share, stopped_share) >= OTHER_THREADS_PCT:
+        yield kinds.other_thread_is_busy(100 * threads.busy.share, threads.busy.function, threads.busy.location)
 
 
 def _is_unexplained(recording: Recording, summary: Summary) -> bool:

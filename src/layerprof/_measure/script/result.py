@@ -70,6 +70,7 @@ def _of_script(
     main, script_folder = result.main, Path(result.folder)
     recording = _of_loop(folder, main, title, rank, whole)
     recording.manifest.core_wait_pct = whole.core_wait_pct
+    recording.manifest.other_threads = result.threads
     if sizes := [turn.input_size for turn in result.turns if turn.has_step]:
         recording.manifest.step_input_size = sum(sizes) / len(sizes)
     if watched := result.memory:

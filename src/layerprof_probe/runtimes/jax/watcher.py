@@ -67,6 +67,7 @@ class _Recorder(CallsRecorder):
 
 class Programs(ModelGroup, WaitedResults):
     runtime = "jax"
+    works_in_caller = False
 
     def __init__(self) -> None:
         super().__init__(_block_until_ready)

@@ -76,6 +76,7 @@ class _Recorder(CallsRecorder):
 
 class Functions(ModelGroup):
     runtime = "tensorflow"
+    works_in_caller = False
 
     def __init__(self) -> None:
         #: The line that made each Keras layer, by the layer's name.

@@ -54,7 +54,7 @@ class Label:
     borrows_scopes: bool = field(default=False, compare=False)
     #: The names of instructions that must end before it begins.
     producers: frozenset[str] = field(default=frozenset(), compare=False)
-    location: str | None = field(default=None, compare=False)
+    location: str | None = None
 
     @property
     def has_origin(self) -> bool:
