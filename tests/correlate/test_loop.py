@@ -331,3 +331,12 @@ def test_a_validations_first_compile_is_no_part_of_its_time():
     table = loop.divide(turns, [Activity("validation", None, None)], True, 0, False).table
     expected = {"training steps": 6 * 10**8, "validation": 3 * 10**8, "compiling": 9 * 10**8}
     assert dict(table.select("name", "total_ns").rows()) == expected
+
+
+def test_a_slow_step_after_an_activity_is_not_that_activitys():
+    turns = [Turn(number, duration_ns=10**7, places={"forward": 10**7}) for number in range(60)]
+    for number in (19, 39, 59):
+        turns[number] = Turn(number, duration_ns=10**8, places={"forward": 10**8}, leading={"forward": 10**6})
+        turns[number].shares = {0: Share(1, 10**7, True, plain_ns=10**7)}
+    table = loop.divide(turns, [Activity("sampling", None, None)], True, 0, False).table
+    assert table.filter(name="sampling")["total_ns"].item() == 3 * (10**7 + 10**6)

@@ -166,3 +166,22 @@ def test_long_python_between_models_is_not_traced_to_its_end(cli):
     assert 0 < most_traced < 2000 and after_a_batch == -1
     tanh = layerprof.load(cli.folder / "s.lprof").table("layers").filter(type="aten::tanh")
     assert set(tanh["location"]) == {"s.py:5"}
+
+
+CALLED_TWICE = """\
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(4, 4))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(20):
+    real = model(torch.ones(2, 4))
+    fake = model(torch.zeros(2, 4))
+    (real - fake).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_layer_that_two_lines_call_has_the_first_in_both_passes(cli):
+    (cli.folder / "s.py").write_text(CALLED_TWICE)
+    cli("record", "--no-report", "s.py")
+    layers = layerprof.load(cli.folder / "s.lprof").table("layers").filter(type="Linear")
+    assert layers.select("phase", "location").rows() == [("forward", "s.py:5"), ("backward", "s.py:5")]

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from .._model.schema import LAYER_KEY, SCHEMAS, numbered
+from .._model.schema import LAYER_KEY, SCHEMAS, LayerKind, numbered
 
 
 def with_occurrence(runs: pl.DataFrame, *within: str) -> pl.DataFrame:
@@ -34,4 +34,13 @@ def identify(runs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
         # Where shapes vary between steps, the commonest stand for the layer.
         runs = runs.sort(pl.len().over("layer", "call"), descending=True, maintain_order=True)
     layers = runs.group_by("layer").agg(pl.col(facts).drop_nulls().first()).sort("layer")
-    return layers, layer.alias("layer")
+    return _with_gradients_lines(layers), layer.alias("layer")
+
+
+def _with_gradients_lines(layers: pl.DataFrame) -> pl.DataFrame:
+    """Of a layer that several lines call, the backward pass meets the last call first."""
+    if "location" not in layers or not layers["location"].count():
+        return layers
+    is_gradient = pl.col("kind") == LayerKind.GRADIENT
+    forward = pl.col("location").filter(~is_gradient).first().over("name", "type", "occurrence")
+    return layers.with_columns(location=pl.coalesce(pl.when(is_gradient).then(forward), "location"))

@@ -50,8 +50,6 @@ CYCLE_TOLERANCE = 0.02
 AFTER_FORK_RATIO = 20
 #: Where queued work runs on the host's cores, a step may take this many times as long while later ones are queued.
 QUEUEING_RATIO = 5
-#: Once an activity has its edges, what is left in these places is the next step's.
-_NEXT_STEPS = (IN_DATA, IN_LOADER_START, "backward", "optimizer")
 _PLACES = {
     IN_CODE: "your code",
     IN_DATA: "loading data",
@@ -59,6 +57,7 @@ _PLACES = {
     "backward": "the backward pass",
     "optimizer": "the optimizer",
 }
+RARE_IN_MODELS = [f"rare work in {_PLACES[place]}" for place in ("forward", "backward")]
 
 
 @dataclass(frozen=True)
@@ -204,11 +203,7 @@ def _divide_excess(divided: Divided, usual: Usual, without_loader: Collection[st
         for sighting in sightings or [None]:
             own_ns = time_ns * sighting.share if sighting else time_ns
             is_rare = own_ns > rare_from_ns
-            if (
-                activity
-                and place not in _NEXT_STEPS
-                and (not is_rare or _is_activitys(place, sighting, own_ns, divided, activity))
-            ):
+            if activity and place == IN_CODE and (not is_rare or _is_activitys(sighting, own_ns, divided, activity)):
                 divided.move(activity, own_ns)
             elif is_rare and not _is_usual_kind_of_excess(place, turn, usual):
                 divided.move(_rare_row(place, sighting), own_ns)
@@ -233,20 +228,22 @@ def _slowed_by_new_workers(excess_ns: dict[str, float], turn: Turn, usual: Usual
 
 
 def _activitys_edges(turn: Turn, excess_ns: dict[str, float], may_load: bool) -> dict[str, float]:
-    """Its first batch comes before its first call. The code between its calls also runs once before or after them."""
+    """Its first batch, and its calls before it was recognised, come before its first call.
+
+    The code between its calls also runs once before or after them.
+    """
     edges: dict[str, float] = {place: turn.leading.get(place, 0) for place in (IN_DATA, IN_LOADER_START) if may_load}
+    edges["forward"] = turn.leading.get("forward", 0)
     edges[IN_CODE] = sum(share.code_ns / max(1, share.calls - 1) for share in turn.shares.values())
     return {place: min(time_ns, excess_ns[place]) for place, time_ns in edges.items() if place in excess_ns}
 
 
-def _is_activitys(place: str, sighting: Sighting | None, time_ns: float, divided: Divided, activity: Row) -> bool:
-    """Such as its calls before it was recognised, or adding up its results."""
-    if place == "forward":
-        return True
+def _is_activitys(sighting: Sighting | None, time_ns: float, divided: Divided, activity: Row) -> bool:
+    """Of the user's code, such as that which adds up its results."""
     edge_ns = EDGE_CALLS * divided.times_ns[activity] / divided.calls[activity]
     if sighting:
         return sighting.is_in_activity and time_ns < max(edge_ns, EDGE_SHARE * divided.times_ns[activity])
-    return place == IN_CODE and time_ns < edge_ns
+    return time_ns < edge_ns
 
 
 def _is_usual_kind_of_excess(place: str, turn: Turn, usual: Usual) -> bool:

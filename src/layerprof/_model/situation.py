@@ -28,6 +28,8 @@ class Situation:
     trains_unused_rows: bool
     has_sparse_gradients: bool
     device: str | None = None
+    #: As in validation, whose model must keep the weights that are being trained.
+    is_beside_training: bool = False
     #: Of the layers that a finding is about: the category with most of their time, and their types, by time.
     #: For a finding about a range, its name is the one type.
     category: str | None = None

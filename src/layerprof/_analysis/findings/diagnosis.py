@@ -259,6 +259,7 @@ class Diagnosis:
         return Situation(
             on_accelerator=self.manifest.runs_on_device,
             device=self.manifest.device,
+            is_beside_training=self.manifest.activity is not None,
             precision=precision(self.recording),
             faster_types=faster if self.manifest.runs_on_device else self.manifest.fast_types,
             is_training=layers["phase"].is_in(["backward", "optimizer"]).any() or self._has_gradient_kernels(),

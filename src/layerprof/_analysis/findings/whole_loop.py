@@ -6,7 +6,7 @@ from typing import Any
 
 from layerprof_probe.protocol.messages import LOADER_START, Cause
 
-from ..._correlate.loop import IDLE_AFTER_SYNC, RARE_LOADING, STARTING_WORKERS
+from ..._correlate.loop import IDLE_AFTER_SYNC, RARE_IN_MODELS, RARE_LOADING, STARTING_WORKERS
 from ..._model.recording import Recording
 from ..._model.schema import LoopKind
 from ..._model.situation import Advice
@@ -82,6 +82,8 @@ def _add_whole(diagnosis: Diagnosis, row: dict[str, Any], cost_us: float) -> Non
     remedy: Advice = advice.for_finding(diagnosis.recording, kind, situation)
     if row["name"] == Cause.GARBAGE:
         remedy = advice.LESS_GARBAGE
+    elif row["name"] in RARE_IN_MODELS:
+        remedy = advice.SLOW_STEPS
     gain_us = KEPT_WORKERS_SHARE * cost_us if row["name"] == STARTING_WORKERS else None
     figures = [row[name] for name in ("loop_pct", "name", "calls", "duration_us", "function", "location")]
     figures.append(row["kind"] == LoopKind.RARE)

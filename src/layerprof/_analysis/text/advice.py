@@ -22,6 +22,10 @@ RUNTIME_HOLDS_WORK = Advice(
 )
 CODE_IN_LAYER = Advice("Look for hooks on the module, its weights or its outputs, and for slow Python in its forward.")
 BUSY_THREAD = Advice("Make it cheaper, with calls on whole arrays, or move it to another process.")
+SLOW_STEPS = Advice(
+    "If those steps do more, do that less often. If not, look at what runs just before them: a library's threads, such "
+    "as NumPy's, can hold the cores for a while after its call."
+)
 LESS_GARBAGE = Advice("Call gc.freeze() once the model and the data are loaded, so that collections skip them.")
 WAIT_AFTER_EACH_PART = Advice(
     "To see whose time it is, synchronise the device at the end of each of your functions, and record again."

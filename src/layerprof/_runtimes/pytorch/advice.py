@@ -42,8 +42,8 @@ def advise(finding: FindingKind, situation: Situation) -> Advice | None:
 
 def _lower_precision(situation: Situation) -> Advice | None:
     half, device = situation.faster_half, "cuda" if situation.device == "rocm" else situation.device or "cpu"
-    if half and situation.is_training:
-        scaler = ", with a GradScaler" if half == "float16" else ""
+    if half and (situation.is_training or situation.is_beside_training):
+        scaler = ", with a GradScaler" if half == "float16" and situation.is_training else ""
         if situation.usage.mixed_type:
             return Advice("These layers run outside autocast, or it leaves them in float32. Move them inside it.")
         text = f'Run the forward pass under torch.autocast("{device}", dtype=torch.{half}){scaler}.'
@@ -57,7 +57,12 @@ def _lower_precision(situation: Situation) -> Advice | None:
         return Advice(how, ("--with", f"dtype={half}"))
     if situation.precision is None or (situation.on_accelerator and situation.precision in ("float32", "tf32")):
         return None
-    if situation.is_training or situation.is_quantised or situation.category == "attention":
+    if (
+        situation.is_training
+        or situation.is_beside_training
+        or situation.is_quantised
+        or situation.category == "attention"
+    ):
         return LESS_WORK
     if situation.on_accelerator:
         how = "--quantization fp8" if situation.is_serving else "torchao's quantize_()"
@@ -140,7 +145,7 @@ def _decoding(situation: Situation) -> Advice:
         return Advice(batch)
     if situation.on_accelerator:
         return Advice(f"{batch} Or make the weights smaller, with fp8 or 4-bit quantisation, if they are not so yet.")
-    if half := situation.faster_half:
+    if (half := situation.faster_half) and not situation.is_beside_training:
         return Advice(f"Halve the weights, with model.to(torch.{half}). {batch}", ("--with", f"dtype={half}"))
     return Advice(batch)
 
