@@ -24,7 +24,15 @@ from layerprof_probe.protocol.messages import (
 )
 from layerprof_probe.script.device_time import Clock, Mark
 from layerprof_probe.script.sampler import Frame
-from layerprof_probe.script.sightings import Glimpse, beyond_usual_code, sightings, with_device_idle
+from layerprof_probe.script.sightings import (
+    Glimpse,
+    Spot,
+    beyond_usual_code,
+    name_together,
+    sampled_times,
+    sightings,
+    with_device_idle,
+)
 
 STEP_NS = 20_000_000
 
@@ -144,7 +152,7 @@ def test_a_function_is_named_only_on_enough_samples(counts, shares):
     stacks = [(Frame(function.__code__, 1),) for function in (turns, each_time_ms)]
     pairs = zip(stacks, counts, strict=True)
     glimpses = [Glimpse(0, 4_000_000, IN_CODE, stack) for stack, count in pairs for _ in range(count)]
-    assert {each.function: each.share for each in sightings(glimpses, 4_000_000, (), ())} == shares
+    assert {each.function: each.share for each in sightings(sampled_times(glimpses, (), ()), 4_000_000)} == shares
 
 
 @pytest.mark.parametrize(("rare_ends_ms", "named"), [(30, []), (50, ["turns"])])
@@ -153,7 +161,7 @@ def test_the_usual_code_that_follows_rare_work_is_not_named_for_it(rare_ends_ms,
     seen_ms = range(32, rare_ends_ms + 20, 4)
     glimpses = [Glimpse(0, 1, IN_CODE, rare if at < rare_ends_ms else usual, at * 10**6) for at in seen_ms]
     kept = list(beyond_usual_code(glimpses, (rare_ends_ms + 20) * 10**6, 20 * 10**6))
-    assert [each.function for each in sightings(kept, 0, (), ())] == named
+    assert [each.function for each in sightings(sampled_times(kept, (), ()), 0)] == named
 
 
 def test_a_function_that_waits_for_the_device_gets_none_of_the_work_after_it():
@@ -161,7 +169,7 @@ def test_a_function_that_waits_for_the_device_gets_none_of_the_work_after_it():
     ends_ms = range(10, 301, 10)
     glimpses = [Glimpse(end * 10**6, 10**7, IN_CODE, waiting if end <= 200 else saving) for end in ends_ms]
     idle = with_device_idle(glimpses, Clock([Mark(0, 0, None, reached_ns=200 * 10**6)]))
-    assert [(each.function, each.share) for each in sightings(idle, 0, (), ())] == [("each_time_ms", 1)]
+    assert [(each.function, each.share) for each in sightings(sampled_times(idle, (), ()), 0)] == [("each_time_ms", 1)]
 
 
 def test_profiled_turns_count_as_the_plain_ones_of_their_size():
@@ -340,3 +348,11 @@ def test_a_slow_step_after_an_activity_is_not_that_activitys():
         turns[number].shares = {0: Share(1, 10**7, True, plain_ns=10**7)}
     table = loop.divide(turns, [Activity("sampling", None, None)], True, 0, False).table
     assert table.filter(name="sampling")["total_ns"].item() == 3 * (10**7 + 10**6)
+
+
+def test_short_jobs_that_follow_each_other_are_named_together_and_other_work_is_not():
+    log, save, other = (Spot(name, "s.py:1", False) for name in ("log", "save", "other"))
+    seen = [{log: [8], save: [8, 8]}, {log: [8, 8], save: [8]}, {save: [24]}, {other: [24]}, {other: [20]}, {log: [90]}]
+    turns = [(Turn(number), spans) for number, spans in enumerate(seen)]
+    name_together(turns)
+    assert [[each.function for each in turn.sightings] for turn, _ in turns] == [["save and log"]] * 3 + [[]] * 3

@@ -173,15 +173,15 @@ import torch
 model = torch.nn.Sequential(torch.nn.Linear(4, 4))
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 for _ in range(20):
-    real = model(torch.ones(2, 4))
-    fake = model(torch.zeros(2, 4))
-    (real - fake).sum().backward()
+    action = model(torch.ones(1, 4)).detach()
+    value = model(torch.zeros(8, 4))
+    (value - action).sum().backward()
     optimizer.step()
 """
 
 
-def test_a_layer_that_two_lines_call_has_the_first_in_both_passes(cli):
+def test_a_layer_that_two_lines_call_has_the_one_that_trains_it(cli):
     (cli.folder / "s.py").write_text(CALLED_TWICE)
     cli("record", "--no-report", "s.py")
     layers = layerprof.load(cli.folder / "s.lprof").table("layers").filter(type="Linear")
-    assert layers.select("phase", "location").rows() == [("forward", "s.py:5"), ("backward", "s.py:5")]
+    assert layers.select("phase", "location").rows() == [("forward", "s.py:6"), ("backward", "s.py:6")]

@@ -183,3 +183,22 @@ def test_what_wraps_a_data_loader_is_not_given_its_time():
     samples = [Sample(sampled, "DataLoader", 0, 5), Sample(waiting, "DataLoader", 0, 7)]
     rows = Functions({frame.code for frame in stack()}, samples).times(samples)
     assert [(row.name.split(".")[-1], row.duration_ns) for row in rows] == [("decode", 5)]
+
+
+JOINS_THE_STEPS = """\
+import torch
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(60):
+    if step >= 10:
+        with torch.no_grad():
+            model(torch.ones(1, 4))
+    model(torch.ones(2, 4)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_call_that_later_comes_in_every_step_has_no_row_for_its_first_time(cli):
+    (cli.folder / "s.py").write_text(JOINS_THE_STEPS)
+    cli("record", "--no-report", "s.py")
+    assert "calls" not in layerprof.load(cli.folder / "s.lprof").table("loop")["kind"]

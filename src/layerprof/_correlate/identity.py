@@ -38,9 +38,8 @@ def identify(runs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
 
 
 def _with_gradients_lines(layers: pl.DataFrame) -> pl.DataFrame:
-    """Of a layer that several lines call, the backward pass meets the last call first."""
+    """Of the lines that call a layer, one that trains it has more of its time than one that only evaluates it."""
     if "location" not in layers or not layers["location"].count():
         return layers
-    is_gradient = pl.col("kind") == LayerKind.GRADIENT
-    forward = pl.col("location").filter(~is_gradient).first().over("name", "type", "occurrence")
-    return layers.with_columns(location=pl.coalesce(pl.when(is_gradient).then(forward), "location"))
+    trained = pl.col("location").filter(kind=LayerKind.GRADIENT).first().over("name", "type", "occurrence")
+    return layers.with_columns(location=pl.coalesce(trained, "location"))

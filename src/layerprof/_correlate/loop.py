@@ -115,10 +115,18 @@ def divide(
     steady = backlog.steady_steps(divided, rare) if on_device and not workers else []
     if steady:
         backlog.hold_steps_to_steady_ones(divided, rare, steady)
+    _give_to_steps(divided, {each.name for each in activities if each.is_part_of_steps})
     seen = Counter(row for each in divided for row in each.times_ns)
     table = _table(_whole_cycles(divided), TRAINING_STEPS if is_training else STEPS, seen)
     plain_ns = _plain_steps_ns(divided, workers)
     return Loop(table, rare, _core_wait_pct(stepped), plain_ns, usual.inputs_vary, [each.turn for each in steady])
+
+
+def _give_to_steps(divided: Sequence[Divided], names: Collection[str]) -> None:
+    for each in divided:
+        for row in [row for row in each.times_ns if row.name in names]:
+            each.step_ns += each.times_ns.pop(row)
+            del each.calls[row]
 
 
 def _plain_steps_ns(divided: Sequence[Divided], workers: int) -> dict[int, float]:

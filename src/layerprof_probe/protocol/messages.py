@@ -413,6 +413,8 @@ class Activity:
     location: str | None
     #: None where its layers were not recorded.
     loop: LoopResult | None
+    #: Whether most of its calls turned out to be the steps' own.
+    is_part_of_steps: bool = False
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,17 @@ class Activity:
     titles: set[str] = field(default_factory=set)
     is_inner_loop: bool = False
     calls: int = 0
+    #: Those of them that were a step's own.
+    calls_in_steps: int = 0
     #: The turns in which it was apart from the step.
     turns: list[int] = field(default_factory=list)
     #: The signals that have ended its own steps.
     boundaries: list[Signal] = field(default_factory=list)
+
+    @property
+    def is_part_of_steps(self) -> bool:
+        """A row for its other calls would pass for all of them."""
+        return 2 * self.calls_in_steps > self.calls
 
     @property
     def full_name(self) -> str:
@@ -98,6 +105,7 @@ class Activities:
         if self._training_site and (is_loop or key in self._by_key):
             activity = self._activity(call)
             activity.is_inner_loop |= is_loop
+            activity.calls_in_steps += not activity.is_inner_loop
             return activity if activity.is_inner_loop else None
         return None
 

@@ -13,7 +13,7 @@ from .sampler import stack_of
 from .step_timer import StepTimer
 
 #: It wakes this often, and more often in an overdue turn. Each waking holds the loop up for tens of microseconds.
-INTERVAL_SECONDS, OVERDUE_SECONDS = 0.02, 0.004
+INTERVAL_SECONDS, OVERDUE_SECONDS, EXPECTING_SECONDS = 0.02, 0.004, 0.002
 #: After so many samples, a turn is long enough for the usual interval.
 MOST_QUICK_SAMPLES = 50
 
@@ -54,6 +54,8 @@ class Lookout:
     def _seconds_to_sleep(self) -> float:
         """Until the turn is overdue."""
         log = self._current()[0]
+        if log and log.expects_rare_work:
+            return EXPECTING_SECONDS
         overdue_ns = log.overdue_ns if log else None
         if overdue_ns is None:
             return INTERVAL_SECONDS

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import statistics
 import sys
 from collections import Counter, defaultdict, deque
@@ -15,13 +17,15 @@ from ..protocol.variation import sizes_vary
 from .activities import Activity
 from .device_time import Clock, Device, Gap, Mark, Queue, queued_mark, read_marks, unseen_wait_ns, waits_for_device
 from .sampler import Stack
-from .sightings import Glimpse, beyond_usual_code, sightings, with_device_idle
+from .sightings import Glimpse, beyond_usual_code, name_together, sampled_times, sightings, with_device_idle
 from .step_timer import StepTimer
 
 #: A turn is overdue from this many times the usual one, and this much more.
 OVERDUE_RATIO, OVERDUE_NS = 1.5, 5_000_000
 #: The usual turn is the median of the last so many.
 RECENT_TURNS = 15
+#: Rare work is foreseen from the last so many slow turns, and so long ahead, for the lookout to wake.
+SLOW_TURNS, NOTICE_NS = 4, 20_000_000
 #: What has come this often has shown two whole cycles.
 OCCURRENCES = 3
 #: Code between two calls of an activity is other work if it takes this long, and as long as so many calls.
@@ -94,6 +98,9 @@ class LoopLog:
         self._code_began_ns = self._long_holds = 0
         self._traced_from_ns: int | None = None
         self._slow_turns = 0
+        self._latest_slow: deque[int] = deque(maxlen=SLOW_TURNS)
+        #: Whether rare work is due in this turn or very soon, by its period so far.
+        self.expects_rare_work = False
         self._input_sizes: Counter[int] = Counter()
         self._core_wait_ns: int | None = None
 
@@ -124,6 +131,10 @@ class LoopLog:
         self._code_began_ns, self._traced_from_ns, self._position = self._timer.code_ns(), None, 0
         self._note_tracing()
         self.overdue_ns = self._timer.clock() + _overdue_after_ns(self._recent) if self._recent else None
+        if len(self._latest_slow) > 1:
+            ahead = math.ceil(NOTICE_NS / max(1, min(self._recent)))
+            due = (2 * later - earlier for earlier, later in itertools.combinations(self._latest_slow, 2))
+            self.expects_rare_work = any(0 <= each - number <= ahead for each in due)
 
     def is_overdue(self) -> bool:
         """Another thread asks. Rare work in the user's code may be over before the whole turn is late."""
@@ -133,7 +144,9 @@ class LoopLog:
         if timer.clock() > overdue_ns:
             return True
         recent_ns = self._recent_code_ns.copy()
-        return timer.place == IN_CODE and bool(recent_ns) and self._code_ns > _overdue_after_ns(recent_ns)
+        if timer.place != IN_CODE or not recent_ns:
+            return False
+        return self._code_ns > _overdue_after_ns(recent_ns) - (OVERDUE_NS if self.expects_rare_work else 0)
 
     @property
     def _code_ns(self) -> int:
@@ -221,6 +234,7 @@ class LoopLog:
             turn.causes[Cause.NO_CORE] = (machine.core_wait_ns() or 0) - self._core_wait_ns
         if self._recent and not turn.is_profiled and turn.duration_ns > _overdue_after_ns(self._recent):
             self._slow_turns += 1
+            self._latest_slow.append(turn.number)
         if self._glimpses and self._recent:
             self._keep_glimpses(turn)
         self._recent.append(turn.duration_ns)
@@ -234,10 +248,13 @@ class LoopLog:
         """With what came after the last step. It waits for a device."""
         self._move_to_device_clock()
         clock = Clock([piece.mark for piece in self._pieces if piece.mark])
+        in_code_by_turn = []
         for turn, glimpses, usual_ns in self._sampled:
             in_activities = {code for number in turn.shares for code in activities[number].functions}
-            turn.sightings = list(sightings(with_device_idle(glimpses, clock), usual_ns, loop, in_activities))
-        self._sampled.clear()
+            by_place = sampled_times(with_device_idle(glimpses, clock), loop, in_activities)
+            turn.sightings = list(sightings(by_place, usual_ns))
+            in_code_by_turn.append((turn, by_place.get(IN_CODE, {})))
+        name_together(in_code_by_turn)
         if self._turn is None:
             return self.turns
         # The script has ended, perhaps with the same checkpoint as it saves after each epoch.
@@ -245,7 +262,7 @@ class LoopLog:
         in_activities = {code for number in self._turn.shares for code in activities[number].functions}
         last = replace(self._turn, has_step=False, duration_ns=0, leading={}, causes={})
         last.places = {IN_CODE: sum(each.span_ns for each in in_code)}
-        last.sightings = list(sightings(in_code, 0, loop, in_activities))
+        last.sightings = list(sightings(sampled_times(in_code, loop, in_activities), 0))
         return [*self.turns, last] if last.shares or last.sightings else self.turns
 
     def _keep_glimpses(self, turn: Turn) -> None:

@@ -113,7 +113,7 @@ def _of_activity(activity: activities.Activity, number: int, loops: Loops, is_fi
     recording = max(own, key=lambda each: len(each.iterations), default=None)
     is_ready = recording and recording.iterations and (is_final or recording.is_complete) and activity.number == number
     loop = _of_loop(recording, loops.functions) if recording and is_ready else None
-    return Activity(activity.full_name, activity.location, loop)
+    return Activity(activity.full_name, activity.location, loop, activity.is_part_of_steps)
 
 
 def _of_loop(recording: LoopRecording, loop: Collection[CodeType]) -> LoopResult:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import NamedTuple
 
 from ..loading.frames import is_library, location
-from ..protocol.messages import IN_CODE, RangeTime, Sighting
+from ..protocol.messages import IN_CODE, RangeTime, Sighting, Turn
 from .device_time import Clock
 from .functions import Functions
 from .sampler import Sample, Stack
@@ -17,6 +17,19 @@ from .sampler import Sample, Stack
 CLEAR_NS = 12_000_000
 #: A sample that comes this late was held up by native code, and is taken as that returns.
 HELD_NS = 50_000_000
+#: Turns have the same work if their times are within this ratio. Its name has the functions with this share of it.
+ALIKE_RATIO, LEAST_SHARE, MOST_NAMES = 1.7, 0.1, 4
+MOSTLY_DIVIDED = 0.8
+
+
+class Spot(NamedTuple):
+    function: str
+    line: str | None
+    is_in_activity: bool
+
+
+#: The time that each sample stands for.
+Spans = dict[Spot, list[int]]
 
 
 class Glimpse(NamedTuple):
@@ -59,29 +72,76 @@ def _line(stack: Stack, row: RangeTime, loop: Collection[CodeType]) -> str | Non
     return location(own[-1].code, own[-1].line) if is_called_back and own[-1].code in loop else row.hottest_line
 
 
-def sightings(
-    glimpses: Sequence[Glimpse], usual_ns: int, loop: Collection[CodeType], in_activities: Collection[CodeType]
-) -> Iterator[Sighting]:
+def sampled_times(
+    glimpses: Sequence[Glimpse], loop: Collection[CodeType], in_activities: Collection[CodeType]
+) -> dict[str, Spans]:
+    """By place."""
     by_place: dict[str, list[Sample]] = defaultdict(list)
     for each in glimpses:
         by_place[each.place].append(Sample(each.stack, None, 0, each.span_ns))
+    found: dict[str, Spans] = {}
     for place, samples in by_place.items():
-        functions = Functions({*loop, *in_activities}, samples)
-        times_ns: Counter[tuple[str, str | None, bool]] = Counter()
-        counts: Counter[tuple[str, str | None, bool]] = Counter()
+        functions, found[place] = Functions({*loop, *in_activities}, samples), defaultdict(list)
         for sample in samples:
             for row in functions.times([sample])[:1]:
-                key = (
-                    row.name,
-                    _line(sample.stack, row, loop),
-                    any(frame.code in in_activities for frame in sample.stack),
-                )
-                times_ns[key] += sample.duration_ns
-                counts[key] += 1
+                is_in_activity = any(frame.code in in_activities for frame in sample.stack)
+                found[place][Spot(row.name, _line(sample.stack, row, loop), is_in_activity)].append(sample.duration_ns)
+    return found
+
+
+def sightings(by_place: Mapping[str, Spans], usual_ns: int) -> Iterator[Sighting]:
+    for place, spans in by_place.items():
+        times_ns = {spot: sum(each) for spot, each in spans.items()}
         # A single sample may have come after the slow part.
-        seen = {key: time_ns for key, time_ns in times_ns.items() if counts[key] > 1 or time_ns > HELD_NS + usual_ns}
-        clear = {key: time_ns for key, time_ns in seen.items() if time_ns >= CLEAR_NS + usual_ns}
+        seen = {spot: time for spot, time in times_ns.items() if len(spans[spot]) > 1 or time > HELD_NS + usual_ns}
+        clear = {spot: time for spot, time in seen.items() if time >= CLEAR_NS + usual_ns}
         if len(clear) < 2:
-            clear = {key: time_ns for key, time_ns in seen.items() if 2 * time_ns > sum(times_ns.values())}
-        for (name, line, is_in_activity), time_ns in clear.items():
-            yield Sighting(place, name, line, time_ns / sum(clear.values()), is_in_activity)
+            clear = {spot: time for spot, time in seen.items() if 2 * time > sum(times_ns.values())}
+        for spot, time_ns in clear.items():
+            yield Sighting(place, spot.function, spot.line, time_ns / sum(clear.values()), spot.is_in_activity)
+
+
+def name_together(turns: Sequence[tuple[Turn, Spans]]) -> None:
+    """Short jobs that follow each other have too few samples to divide their time, and are one piece of work."""
+    for group in _alike([(turn, spans) for turn, spans in turns if spans]):
+        times_ns = sum((_by_function(spans) for _, spans in group), Counter[str]())
+        counts = Counter(name for _, spans in group for name in _by_function(spans))
+        least_ns = LEAST_SHARE * sum(times_ns.values())
+        names = [name for name, time_ns in times_ns.most_common(MOST_NAMES) if time_ns > least_ns and counts[name] > 1]
+        divided = sum({each.function for each in turn.sightings} >= set(names) for turn, _ in group)
+        if len(names) < 2 or divided >= MOSTLY_DIVIDED * len(group):
+            continue
+        spot = next(spot for _, spans in group for spot in spans if spot.function == names[0])
+        joined = Sighting(IN_CODE, f"{', '.join(names[:-1])} and {names[-1]}", spot.line, 1, spot.is_in_activity)
+        for turn, _ in group:
+            turn.sightings = [*(each for each in turn.sightings if each.place != IN_CODE), joined]
+
+
+def _alike(turns: Sequence[tuple[Turn, Spans]]) -> list[list[tuple[Turn, Spans]]]:
+    """Groups of those that took about as long, and whose main function has a real part in the others."""
+    groups: list[list[tuple[Turn, Spans]]] = []
+    pools: list[Counter[str]] = []
+    for turn, spans in turns:
+        times_ns = _by_function(spans)
+        for group, pool in zip(groups, pools):
+            ratio = sum(times_ns.values()) * len(group) / sum(pool.values())
+            is_shared = _main(times_ns) in pool or _main(pool) in times_ns
+            if is_shared and 1 / ALIKE_RATIO < ratio < ALIKE_RATIO:
+                group.append((turn, spans))
+                pool.update(times_ns)
+                break
+        else:
+            groups.append([(turn, spans)])
+            pools.append(times_ns)
+    return groups
+
+
+def _by_function(spans: Spans) -> Counter[str]:
+    times_ns: Counter[str] = Counter()
+    for spot, each in spans.items():
+        times_ns[spot.function] += sum(each)
+    return times_ns
+
+
+def _main(times_ns: Counter[str]) -> str:
+    return times_ns.most_common(1)[0][0]
