@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind
+from layerprof._measure.script import page_faults
+from layerprof_probe.protocol.messages import UNNAMED, Pass, RangeKind, Turn
 from layerprof_probe.script.calls import Priority, Signal
 from layerprof_probe.script.schedule import Loader, Needs, Schedule
 from layerprof_probe.script.step_detector import StepDetector
@@ -127,3 +128,11 @@ def test_a_device_has_more_sampled_steps_at_the_end_if_the_host_waits_in_only_so
 def test_a_device_has_more_steps_of_both_kinds_if_their_inputs_differ():
     usual, more = (Counter(passes(None, Needs(takes_turns=False, inputs_differ=each))) for each in (False, True))
     assert more - usual == {Pass.LATENCY: 9, Pass.LAYERS: 20}
+
+
+@pytest.mark.parametrize(
+    ("faults", "is_said"), [([5000] * 9, True), ([5000, 5000, *[0] * 7], True), ([5000, *[10] * 8], False)]
+)
+def test_page_faults_that_last_or_that_stop_under_recording_are_said(faults, is_said):
+    turns = [Turn(number, duration_ns=10**7, page_faults=count) for number, count in enumerate(faults)]
+    assert bool(list(page_faults.notes(turns))) == is_said

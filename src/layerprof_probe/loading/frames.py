@@ -83,7 +83,7 @@ def location(code: CodeType, line: int) -> str:
 
 def function_name(code: CodeType) -> str:
     # Python 3.11 added the qualified name.
-    return getattr(code, "co_qualname", code.co_name).replace("<locals>.", "")
+    return re.sub(r"<(locals|\w+comp|genexpr)>\.", "", getattr(code, "co_qualname", code.co_name))
 
 
 def callers(frame: FrameType | None) -> list[FrameType]:

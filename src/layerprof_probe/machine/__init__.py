@@ -124,6 +124,15 @@ def core_wait_ns() -> int | None:
         os.close(file)
 
 
+def page_faults() -> int:
+    """The process's so far, on Linux."""
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
 def thread_time_ns(native_id: int) -> int | None:
     """How long one of this process's threads has run. Only Linux tells, safely, of a thread that may have ended."""
     if sys.platform != "linux" or not native_id:

@@ -389,6 +389,7 @@ class Turn:
     traced_ns: int = 0
     #: Whether a profiler was on in another activity, and so perhaps in the code that followed its last call.
     has_profiled_activity: bool = False
+    page_faults: int = 0
 
 
 @dataclass(frozen=True)

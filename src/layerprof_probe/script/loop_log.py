@@ -95,7 +95,7 @@ class LoopLog:
         self._sampled: list[tuple[Turn, list[Glimpse], int]] = []
         self._recent: deque[int] = deque(maxlen=RECENT_TURNS)
         self._recent_code_ns: deque[int] = deque(maxlen=RECENT_TURNS)
-        self._code_began_ns = self._long_holds = 0
+        self._code_began_ns = self._long_holds = self._page_faults = 0
         self._traced_from_ns: int | None = None
         self._slow_turns = 0
         self._latest_slow: deque[int] = deque(maxlen=SLOW_TURNS)
@@ -129,6 +129,7 @@ class LoopLog:
         self._turn, self._activity, self._glimpses = Turn(number), None, []
         self._core_wait_ns, self._seen_until_ns = machine.core_wait_ns(), self._timer.script_ns()
         self._code_began_ns, self._traced_from_ns, self._position = self._timer.code_ns(), None, 0
+        self._page_faults = machine.page_faults()
         self._note_tracing()
         self.overdue_ns = self._timer.clock() + _overdue_after_ns(self._recent) if self._recent else None
         if len(self._latest_slow) > 1:
@@ -223,7 +224,7 @@ class LoopLog:
         if turn is None:
             return
         self._give(turn)
-        turn.input_size = input_size
+        turn.input_size, turn.page_faults = input_size, machine.page_faults() - self._page_faults
         turn.was_held, self._long_holds = self._timer.long_holds > self._long_holds, self._timer.long_holds
         if self._traced_from_ns is not None and not turn.shares:
             turn.traced_ns = sum(self._timer.own_ns().values()) - self._traced_from_ns

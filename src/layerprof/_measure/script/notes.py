@@ -11,3 +11,12 @@ def other_runtimes_ran(titles: list[str]) -> str:
 @warning
 def some_models_ran_on_cpu() -> str:
     return "Some models ran on the CPU. Their layers have their time in host_us, and no duration_us."
+
+
+@warning
+def steps_fault_pages(first: int, later: int) -> str:
+    return (
+        f"A step had {first:,} page faults at first, and {later:,} later. Memory that malloc gives back is slow to "
+        "get again. How much it gives back in a step varies between runs, and recording can lessen it, so the step's "
+        "time may be off. To keep it, set MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=4000000000."
+    )

@@ -31,6 +31,7 @@ from ..ran_out import without_steps
 from ..results import manifest_of, read_answer
 from ..scratch import check_not_full, room_checked
 from ..source_lines import with_source_lines
+from . import page_faults
 from .notes import other_runtimes_ran, some_models_ran_on_cpu
 
 
@@ -76,6 +77,9 @@ def _of_script(
     if watched := result.memory:
         held = [*(recording.manifest.memory or Memory()).held, *watched.held] if recording.manifest.memory else []
         recording.manifest.memory = replace(watched, held=held)
+    # New pages are no sign of this where memory leaks, and a fork's copies are none either.
+    if not _is_on_device(main) and not main.workers and not (watched and watched.growth):
+        recording.manifest.notes += page_faults.notes(result.turns)
     if ran_out:
         recording.manifest.memory = replace(watched or Memory(), held=ran_out.held, ran_out=ran_out.ran_out)
     recording = with_source_lines(recording.replace(loop=whole.table.with_columns(rank=rank or 0)), script_folder)

@@ -7,8 +7,8 @@ _SPLIT_STATE = "With NNX, give jax.jit the state from nnx.split, since nnx.jit w
 REMEDIES = {
     FindingKind.TOO_MANY_THREADS: "Set PJRT_NPROC={cores} before Python starts.",
     FindingKind.CONVERSIONS: "Keep one type through the function. On a CPU, XLA widens 16-bit floats, so try float32.",
-    FindingKind.SLOW_CODE: "If it calls JAX, as an Optax update does, move it into the jax.jit of the step. If it "
-    "prepares inputs, do that once, for a whole batch, or in another process.",
+    FindingKind.SLOW_CODE: "Do it less often, for a whole batch, or in another process. Any calls of JAX in it, such "
+    "as an Optax update, belong in the jax.jit of the step.",
     FindingKind.TINY_OPERATORS: "Use a larger batch. If a loop with independent turns makes them, use jax.vmap.",
     FindingKind.FRAMEWORK_OVERHEAD: f"Use a larger batch, and put the whole step in one jax.jit. {_SPLIT_STATE}",
     FindingKind.HOST_BOUND: "Use a larger batch, put the whole step in one jax.jit, and read no result "

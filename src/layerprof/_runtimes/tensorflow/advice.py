@@ -10,8 +10,8 @@ _AUTOTUNER = (
     "can lengthen. To avoid that, give the dataset Options with autotune.enabled = False."
 )
 REMEDIES = {
-    FindingKind.SLOW_CODE: "If it calls TensorFlow, as apply_gradients does, move it into the tf.function of the step. "
-    "If it prepares inputs, do that once, for a whole batch, or in the tf.data pipeline.",
+    FindingKind.SLOW_CODE: "Do it less often, for a whole batch, or in the tf.data pipeline. Any calls of TensorFlow "
+    "in it, such as apply_gradients, belong in the tf.function of the step.",
     FindingKind.TOO_MANY_THREADS: "Call tf.config.threading.set_intra_op_parallelism_threads({cores}).",
     FindingKind.WAITING_FOR_DATA: "End a tf.data dataset with .prefetch(tf.data.AUTOTUNE), and give .map() "
     "num_parallel_calls. Give a Keras PyDataset more workers. A generator runs in one thread, so make it cheaper.",
