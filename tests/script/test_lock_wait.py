@@ -61,3 +61,12 @@ def test_the_lock_is_asked_for_promptly_unless_the_scripts_threads_compete(monke
     stop.set()
     hold.release()
     assert [each < sys.getswitchinterval() for each in intervals] == [not is_at_work, False]
+
+
+@pytest.mark.parametrize(("cores", "is_patient"), [(1, True), (2, False)])
+def test_short_native_calls_make_it_patient_only_on_one_core(monkeypatch, cores, is_patient):
+    intervals = []
+    monkeypatch.setattr(sys, "setswitchinterval", intervals.append)
+    monkeypatch.setattr(lock_wait.machine, "cores", lambda: cores)
+    lock_wait.LockWait().add(10**7, 3 * 10**6)
+    assert (intervals[-1] == lock_wait.PATIENT_SECONDS) == is_patient

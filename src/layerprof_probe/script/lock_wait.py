@@ -14,6 +14,8 @@ from ..loading.frames import running_frames
 PATIENT_SECONDS, SHARED_CORE_SECONDS, PROMPT_SECONDS = 0.00025, 0.00008, 0.00002
 #: A sample that takes this long to come was held up by such a call. The sampler is patient if they have this share.
 HELD_NS, HELD_SHARE = 2_500_000, 0.1
+#: With another core to wake on, only longer calls are worth a patience that misses calls of under a millisecond.
+HELD_WITH_CORES_NS = 6_000_000
 #: It is also patient until it has seen this much of the script's own code.
 FIRST_NS = 5_000_000
 _PR_SET_TIMERSLACK = 29
@@ -58,6 +60,7 @@ class PromptLock:
 class LockWait:
     def __init__(self) -> None:
         self._sampled_ns = self._held_ns = 0
+        self._held_from_ns = HELD_NS if machine.cores() == 1 else HELD_WITH_CORES_NS
         self._short_seconds = _short_seconds()
 
     def begin(self) -> None:
@@ -67,6 +70,6 @@ class LockWait:
 
     def add(self, sampled_ns: int, waited_ns: int) -> None:
         self._sampled_ns += sampled_ns
-        self._held_ns += sampled_ns if waited_ns > HELD_NS else 0
+        self._held_ns += sampled_ns if waited_ns > self._held_from_ns else 0
         is_prompt = self._sampled_ns > FIRST_NS and self._held_ns < HELD_SHARE * self._sampled_ns
         sys.setswitchinterval(self._short_seconds if is_prompt else PATIENT_SECONDS)
