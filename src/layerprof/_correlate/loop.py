@@ -125,8 +125,7 @@ def divide(
 def _give_to_steps(divided: Sequence[Divided], names: Collection[str]) -> None:
     for each in divided:
         for row in [row for row in each.times_ns if row.name in names]:
-            each.step_ns += each.times_ns.pop(row)
-            del each.calls[row]
+            each.give_to_step(row)
 
 
 def _plain_steps_ns(divided: Sequence[Divided], workers: int) -> dict[int, float]:
@@ -329,8 +328,7 @@ def _keep_only_rare(divided: Sequence[Divided]) -> None:
         is_frequent &= row.name != Cause.COMPILING
         if is_frequent or total_ns < LEAST_LOOP_SHARE * whole_ns or (count < 3 and total_ns < count * ONCE_NS):
             for each in turns[row]:
-                each.step_ns += each.times_ns.pop(row)
-                del each.calls[row]
+                each.give_to_step(row)
 
 
 def _whole_cycles(divided: Sequence[Divided]) -> Sequence[Divided]:

@@ -42,6 +42,10 @@ class Divided:
         self.times_ns[row] += time_ns
         self.calls[row] = self.calls[row] or 1
 
+    def give_to_step(self, row: Row) -> None:
+        self.step_ns += self.times_ns.pop(row)
+        del self.calls[row]
+
 
 class Usual:
     def __init__(self, turns: Sequence[Turn], has_workers: bool, on_device: bool) -> None:

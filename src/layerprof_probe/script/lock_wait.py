@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
+from collections.abc import Sequence
+from types import FrameType
 
 from .. import machine
 from ..loading.frames import running_frames
@@ -20,11 +22,16 @@ HELD_WITH_CORES_NS = 6_000_000
 FIRST_NS = 5_000_000
 _PR_SET_TIMERSLACK = 29
 #: A thread whose innermost frame is in one of these files is waiting for work.
-IDLE_IN = ("threading.py", "thread.py", "selectors.py")
+_IDLE_IN = ("threading.py", "thread.py", "selectors.py")
 
 
 def scripts_threads(besides: int) -> list[threading.Thread]:
     return [each for each in threading.enumerate() if each.name != "layerprof" and each.ident != besides]
+
+
+def is_idle(frames: Sequence[FrameType]) -> bool:
+    """Of a thread's, innermost first. One that has ended has none."""
+    return not frames or frames[0].f_code.co_filename.endswith(_IDLE_IN)
 
 
 def wake_on_time() -> None:
@@ -48,8 +55,7 @@ class PromptLock:
         """In the script's thread. If others of its threads are at work, their waits for each other are left alone."""
         self._usual_seconds = self._usual_seconds or sys.getswitchinterval()
         others = scripts_threads(besides=threading.get_ident())
-        innermost = [frame for each in others for frame in running_frames(each.ident or 0)[:1]]
-        is_alone = all(frame.f_code.co_filename.endswith(IDLE_IN) for frame in innermost)
+        is_alone = all(is_idle(running_frames(each.ident or 0)) for each in others)
         sys.setswitchinterval(self._short_seconds if is_alone else self._usual_seconds)
 
     def close(self) -> None:

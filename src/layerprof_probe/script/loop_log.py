@@ -25,6 +25,7 @@ OVERDUE_RATIO, OVERDUE_NS = 1.5, 5_000_000
 #: The usual turn is the median of the last so many.
 RECENT_TURNS = 15
 #: Rare work is foreseen from the last so many slow turns, and so long ahead, for the lookout to wake.
+#: The first is at least OCCURRENCES, which they are also counted against.
 SLOW_TURNS, NOTICE_NS = 4, 20_000_000
 #: What has come this often has shown two whole cycles.
 OCCURRENCES = 3
@@ -97,7 +98,6 @@ class LoopLog:
         self._recent_code_ns: deque[int] = deque(maxlen=RECENT_TURNS)
         self._code_began_ns = self._long_holds = self._page_faults = 0
         self._traced_from_ns: int | None = None
-        self._slow_turns = 0
         self._latest_slow: deque[int] = deque(maxlen=SLOW_TURNS)
         #: Whether rare work is due in this turn or very soon, by its period so far.
         self.expects_rare_work = False
@@ -111,7 +111,7 @@ class LoopLog:
     @property
     def awaits_more_turns(self) -> bool:
         inputs_vary = sizes_vary(self._input_sizes)
-        return 0 < self._slow_turns < OCCURRENCES or (inputs_vary and len(self.turns) < VARIED_TURNS)
+        return 0 < len(self._latest_slow) < OCCURRENCES or (inputs_vary and len(self.turns) < VARIED_TURNS)
 
     @property
     def unseen_wait_ns(self) -> float:
@@ -234,7 +234,6 @@ class LoopLog:
         if self._core_wait_ns is not None and not turn.shares:
             turn.causes[Cause.NO_CORE] = (machine.core_wait_ns() or 0) - self._core_wait_ns
         if self._recent and not turn.is_profiled and turn.duration_ns > _overdue_after_ns(self._recent):
-            self._slow_turns += 1
             self._latest_slow.append(turn.number)
         if self._glimpses and self._recent:
             self._keep_glimpses(turn)

@@ -11,11 +11,11 @@ from types import FrameType
 from .. import machine
 from ..loading.frames import function_name, is_library, is_ours, location, running_frames, running_threads
 from ..protocol.messages import Threads, ThreadWork
-from .lock_wait import IDLE_IN, scripts_threads
+from .lock_wait import is_idle, scripts_threads
 from .step_timer import StepTimer
 
 #: A function, with its `def`. A look mostly comes when a thread lets go of the lock, so its line would mislead.
-Spot = tuple[str, str]
+Definition = tuple[str, str]
 FEWEST_LOOKS = 4
 
 
@@ -25,10 +25,10 @@ class OtherThreads:
         self._began_ns: int | None = None
         #: By each thread's id in the system: its time on a core, as far as that has been given to a function.
         self._given_ns: dict[int, int] = {}
-        self._busy_ns: Counter[Spot] = Counter()
+        self._busy_ns: Counter[Definition] = Counter()
         #: The looks that came in a wait for data, and where they found a loader's threads.
         self._waits = 0
-        self._loading: Counter[Spot] = Counter()
+        self._loading: Counter[Definition] = Counter()
         #: The time of unprofiled calls of models, and the part in which the loop's thread did not run.
         self._in_calls_ns = self._stopped_ns = 0
         self._call_began: tuple[int, int] | None = None
@@ -45,13 +45,17 @@ class OtherThreads:
 
     def _add_busy_time(self, thread: threading.Thread, is_first: bool) -> None:
         own_id = thread.native_id or 0
-        used_ns, frames = machine.thread_time_ns(own_id), running_frames(thread.ident or 0)
-        spot = _users_spot(frames)
-        if used_ns is None or (not is_first and (not spot or frames[0].f_code.co_filename.endswith(IDLE_IN))):
+        used_ns = machine.thread_time_ns(own_id)
+        if used_ns is None:
             return
-        if spot and not is_first:
-            self._busy_ns[spot] += max(0, used_ns - self._given_ns.get(own_id, 0))
-        self._given_ns[own_id] = used_ns
+        if is_first:
+            self._given_ns[own_id] = used_ns
+            return
+        frames = running_frames(thread.ident or 0)
+        # An idle thread's time is kept for the function that it is next seen in.
+        if not is_idle(frames) and (function := _users_function(frames)):
+            self._busy_ns[function] += max(0, used_ns - self._given_ns.get(own_id, 0))
+            self._given_ns[own_id] = used_ns
 
     def _add_loading(self, loop_thread: int, scripts_own: set[int | None]) -> None:
         """A runtime's own threads run the user's code only for its loaders."""
@@ -59,8 +63,8 @@ class OtherThreads:
         for thread in running_threads() - {loop_thread}:
             frames = running_frames(thread)
             is_loader = thread not in scripts_own or any(each.f_code.co_name == "__getitem__" for each in frames)
-            if is_loader and (spot := _users_spot(frames)):
-                self._loading[spot] += 1
+            if is_loader and (function := _users_function(frames)):
+                self._loading[function] += 1
 
     def begin_call(self) -> None:
         """Of a model that works in the thread that calls it."""
@@ -80,7 +84,7 @@ class OtherThreads:
         return Threads(_most(self._busy_ns.copy(), script_ns), stopped_share, loading)
 
 
-def _users_spot(frames: Iterable[FrameType]) -> Spot | None:
+def _users_function(frames: Iterable[FrameType]) -> Definition | None:
     for frame in frames:
         code = frame.f_code
         if not is_ours(code) and not is_library(code) and not code.co_name.endswith(("comp>", "<genexpr>")):
@@ -88,7 +92,7 @@ def _users_spot(frames: Iterable[FrameType]) -> Spot | None:
     return None
 
 
-def _most(amounts: Counter[Spot], whole: int) -> ThreadWork | None:
+def _most(amounts: Counter[Definition], whole: int) -> ThreadWork | None:
     """The largest, with the share of them all."""
     if not +amounts or whole <= 0:
         return None
