@@ -46,7 +46,7 @@ def test_a_librarys_own_cost_for_each_call_gets_that_librarys_remedy():
     assert "nnx.split" in advice_for("jax", FindingKind.SLOW_CODE, slow_location="flax/nnx/graph.py:9")
 
 
-@pytest.mark.parametrize(("flops", "is_advised"), [(2e7, False), (5e8, True)])
+@pytest.mark.parametrize(("flops", "is_advised"), [(2e7, False), (5e8, True), (None, True)])
 def test_autocast_on_a_cpu_is_only_for_large_layers(flops, is_advised):
     facts = {"is_training": True, "precision": "float32", "faster_types": ["bfloat16"], "category": "matmul"}
     assert ("autocast" in advice_for("pytorch", FindingKind.DOMINANT_LAYER, call_flops=flops, **facts)) == is_advised

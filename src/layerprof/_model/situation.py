@@ -65,7 +65,8 @@ class Situation:
 
     @property
     def is_too_small_to_mix(self) -> bool:
-        return self.device in (None, "cpu") and (self.call_flops or 0) < MIXED_PRECISION_FLOPS
+        is_small = self.call_flops is not None and self.call_flops < MIXED_PRECISION_FLOPS
+        return is_small and self.device in (None, "cpu")
 
     @property
     def fast_half(self) -> str | None:
