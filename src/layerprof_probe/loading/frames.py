@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -84,6 +84,13 @@ def location(code: CodeType, line: int) -> str:
 def function_name(code: CodeType) -> str:
     # Python 3.11 added the qualified name.
     return re.sub(r"<(locals|\w+comp|genexpr)>\.", "", getattr(code, "co_qualname", code.co_name))
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """Outward."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def callers(frame: FrameType | None) -> list[FrameType]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
-from ..loading.frames import is_in_library, is_library, is_our_file, is_ours, variables
+from ..loading.frames import frames_from, is_in_library, is_library, is_our_file, is_ours, variables
 from ..protocol.memory import OPEN_FIGURES
 from ..runtimes import specs
 from ..runtimes.base import Inspector
@@ -19,12 +19,7 @@ def inspectors() -> list[Inspector]:
 
 def stack(frame: FrameType | None) -> list[FrameType]:
     """Outermost first. One of ours that held the list would be a cycle, and keep the script's variables alive."""
-    frames = []
-    while frame is not None:
-        if not is_ours(frame.f_code):
-            frames.append(frame)
-        frame = frame.f_back
-    return frames[::-1]
+    return [each for each in frames_from(frame) if not is_ours(each.f_code)][::-1]
 
 
 def users_modules() -> list[tuple[str, str]]:

@@ -158,6 +158,10 @@ class Recorder(ABC):
     def has(self, pass_: Pass) -> bool:
         return pass_ is Pass.LAYERS or pass_ in self.single or (pass_ is Pass.OPERATORS and self.times_operators)
 
+    def must_wait(self, pass_: Pass) -> bool:
+        """Whether the pass cannot be switched on at this place in a script, so that it is left to a later step."""
+        return False
+
     def watching(self) -> AbstractContextManager[object]:
         """Around a step of warm-up, from which it may learn how the model runs."""
         return ExitStack()

@@ -318,6 +318,9 @@ class LoopRecording:
             self._stepping.append(models)
         elif pass_ and pass_ not in PLAIN_PASSES and session.recorder.has(pass_):
             is_first = models not in self._recording
+            if is_first and session.recorder.must_wait(pass_):
+                self.interrupt()
+                return
             if is_first:
                 self.move_to_device_clock()
                 self._pass_contexts.enter_context(session.recording(pass_))

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ...loading.frames import is_library, is_ours, location
+from ...loading.frames import frames_from, is_library, is_ours, location
 from . import LINE
 from .private_api import compiler_callback, never_compile, span
 
@@ -46,7 +46,7 @@ class Lines:
             yield
             return
         self._marks_left, self._events_left, self._latest = MOST_MARKS, math.inf, None
-        self._outer = set() if self.has_outer_frames else set(map(id, _frames(sys._getframe())))
+        self._outer = set() if self.has_outer_frames else set(map(id, frames_from(sys._getframe())))
         self._start()
         try:
             yield
@@ -65,14 +65,14 @@ class Lines:
 
     def _start(self) -> None:
         self._paused_thread = None
-        for frame in filter(self._wants, _frames(sys._getframe())):
+        for frame in filter(self._wants, frames_from(sys._getframe())):
             frame.f_trace = self._within
         sys.settrace(self._at_call)
 
     def _switch_off(self) -> None:
         if sys.gettrace() == self._at_call:
             sys.settrace(None)
-            for frame in _frames(sys._getframe()):
+            for frame in frames_from(sys._getframe()):
                 frame.f_trace = None
 
     def _stop(self) -> None:
@@ -96,7 +96,7 @@ class Lines:
         return self._is_wanted[code] and id(frame) not in self._outer
 
     def _innermost(self, frame: FrameType | None) -> FrameType | None:
-        return next(filter(self._wants, _frames(frame)), None)
+        return next(filter(self._wants, frames_from(frame)), None)
 
     def _at_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         # The compiler would compile whatever this went on to call.
@@ -121,12 +121,6 @@ class Lines:
             self._stop()
         with span(f"{LINE}{self.numbers.setdefault(where, len(self.numbers))}"):
             pass
-
-
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 never_compile(Lines._at_call)

@@ -33,6 +33,8 @@ _compile = torch.compile
 SAVED_AS_IT_IS = "_raw_saved_"
 #: The functions that are on the stack in a module's call, and in a backward pass.
 MODULE_CALL, BACKWARD_CALL = "_call_impl", "_engine_run_backward"
+#: Native code keeps a range open for the length of each, and may call the user's code meanwhile.
+CALL_OPERATORS = (torch.autograd.Function.apply, torch._ops.OpOverload.__call__, torch._ops.OpOverloadPacket.__call__)
 #: Within it, a subclass of tensors or a mode sees none of our questions.
 unseen_by_subclasses = torch._C.DisableTorchFunction
 Loss = torch.nn.modules.loss._Loss
@@ -48,6 +50,12 @@ def never_compile(function: Callable[..., Any]) -> None:
     else:
         strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
         _frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def end_range(range_: Any) -> None:
+    """Of a `record_function`. To end it again does nothing."""
+    with torch._C.DisableTorchFunctionSubclass():
+        torch.ops.profiler._record_function_exit._RecordFunction(range_.record)
 
 
 def reset_compiler() -> None:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ..shared.native_output import STDERR, redirected
-from . import accelerator, private_api
+from . import accelerator, open_ranges, private_api
 
 #: A larger file is compressed, to about a twentieth.
 PLAIN_FILE_BYTES = 6 * 2**20
@@ -97,6 +97,7 @@ class Profiler:
                 observer.register_callback(str(wanted.outputs))
                 self._stack.callback(observer.unregister_callback)
                 observer.start()
+            self._stack.enter_context(open_ranges.ended_with_run())
 
     def stop(self) -> None:
         # PyTorch waits for the current device only, and would lose the others' last kernels.

@@ -29,6 +29,7 @@ from . import (
     Instrument,
     Recorded,
     libraries,
+    open_ranges,
     patches,
     private_api,
     survey,
@@ -164,7 +165,8 @@ class TorchRecorder(Recorder):
     def mark_phase(self, phase: str) -> None:
         is_full = len(self.calls.marked) - self._calls_before_piece > CALLS_IN_A_PIECE
         # Only between tokens is no module's call open. On a device, each new start would lose kernels.
-        if phase == "decode" and self._profiler and is_full and not self._wanted.kernels_of:
+        is_due = phase == "decode" and self._profiler and is_full and not self._wanted.kernels_of
+        if is_due and not open_ranges.would_outlast_run():
             self._next_piece()
         if self._phases:
             self._phases[phase]()

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from threading import get_ident
 from typing import Any
 
-from . import MARK, CallShapes, patches, tensors
+from . import MARK, CallShapes, open_ranges, patches, tensors
 from .patches import Function
 from .private_api import span
 
@@ -57,6 +57,7 @@ class Calls:
             with span(label):
                 return call(*args, **kwargs)
 
+        open_ranges.holds_range(marked)
         return marked
 
     def shaping(self, call: Function, index: int) -> Function:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ....protocol.messages import PHASES, Pass
 from ...base import Context
-from .. import Instrument, Recorded, private_api
+from .. import Instrument, Recorded, open_ranges, private_api
 from ..compiled import Compiler
 from ..memory.inspector import INSPECTOR
 from ..notes import cupti_stays_attached, script_has_own_profiler
@@ -66,6 +66,10 @@ class ScriptRecorder(TorchRecorder):
 
     def has(self, pass_: Pass) -> bool:
         return super().has(pass_) and not (self.devices and self._roots.has_own_profiler)
+
+    def must_wait(self, pass_: Pass) -> bool:
+        needs_profiler = pass_ is not Pass.LAYERS or bool(self.devices)
+        return needs_profiler and open_ranges.is_left_from_earlier_run()
 
     def watching(self) -> AbstractContextManager[None]:  # type: ignore[override]
         self._catch_up()

@@ -27,7 +27,7 @@ from ....script.schedule import Loader
 from ....script.step_timer import WORKERS_START, Range
 from ....script.worker_sampling import WorkersSamples
 from ...base import Context, Recorder
-from .. import DATA_LOADER, OWN_RANGES, accelerator, patches, private_api, tensors
+from .. import DATA_LOADER, OWN_RANGES, accelerator, open_ranges, patches, private_api, tensors
 from ..notes import anomaly_detection_is_on
 from ..profiler import OwnProfile
 from ..waiting import AfterEachOperator
@@ -81,6 +81,7 @@ class Watcher:
         observer.cleanup.enter_context(patches.outermost_calls_given_to(self._outermost))
         for name in ("backward", "grad"):
             self._patch(torch.autograd, name, self._backward, self._compiled_backward)
+        observer.cleanup.enter_context(open_ranges.ranges_noted())
         self._patch(profiler.record_function, "__enter__", self._range_entry)
         self._patch(profiler.record_function, "__exit__", self._range_exit)
         self._patch(profiler.profile, "_prepare_trace", self._profiler_start)
