@@ -34,6 +34,11 @@ def is_idle(frames: Sequence[FrameType]) -> bool:
     return not frames or frames[0].f_code.co_filename.endswith(_IDLE_IN)
 
 
+def is_alone() -> bool:
+    """Whether the script's other threads are all waiting for work."""
+    return all(is_idle(running_frames(each.ident or 0)) for each in scripts_threads(besides=threading.get_ident()))
+
+
 def wake_on_time() -> None:
     """Linux would otherwise add 50 µs to each wait of the thread that calls this."""
     if sys.platform == "linux":
@@ -54,9 +59,7 @@ class PromptLock:
     def ask(self) -> None:
         """In the script's thread. If others of its threads are at work, their waits for each other are left alone."""
         self._usual_seconds = self._usual_seconds or sys.getswitchinterval()
-        others = scripts_threads(besides=threading.get_ident())
-        is_alone = all(is_idle(running_frames(each.ident or 0)) for each in others)
-        sys.setswitchinterval(self._short_seconds if is_alone else self._usual_seconds)
+        sys.setswitchinterval(self._short_seconds if is_alone() else self._usual_seconds)
 
     def close(self) -> None:
         if self._usual_seconds:

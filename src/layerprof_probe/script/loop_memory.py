@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..memory.piles import Pile
+from ..memory.trainers import Trainers
 from ..memory.watch import Watch
 from ..protocol.memory import Memory
 from .activities import Activity
@@ -18,8 +20,10 @@ NOTED_BYTES = (512, 4096)
 
 
 class LoopMemory:
-    def __init__(self, loops: Loops, timer: StepTimer) -> None:
-        self._loops, self._timer = loops, timer
+    def __init__(self, loops: Loops, timer: StepTimer, trainers: Trainers) -> None:
+        self._loops, self._timer, self._trainers = loops, timer, trainers
+        #: Whether another thread's training has kept it from looking at the main loop.
+        self.was_hindered = False
         self._watch: Watch | None = None
         self._watched: LoopRecording | None = None
         self._piles: dict[Activity, Pile] = {}
@@ -43,12 +47,25 @@ class LoopMemory:
         loops.end_step(signal)
         if loops.main is not self._watched and not loops.only_times:
             self.close()
-            self._watched, self._watch = loops.main, Watch()
-        elif is_watched and main and self._watch and self._watch.begin_step(main.is_plain, main.may_be_held):
-            main.has_held_host()
-        elif self._watch and self._has_built_graph:
-            self._end_activitys_step()
+            self._watched, self._watch, self.was_hindered = loops.main, Watch(), False
+        else:
+            self._look(lambda watch: self._begin_step(watch, main if is_watched else None))
         self._has_built_graph = False
+
+    def _look(self, look: Callable[[Watch], None]) -> None:
+        """Once hindered it gives up, since a verdict from the earlier looks would seem to be about the whole loop."""
+        with self._trainers.looking() as may_look:
+            if self._watch and may_look:
+                look(self._watch)
+            elif self._watch:
+                self.close()
+                self._watch, self.was_hindered = None, True
+
+    def _begin_step(self, watch: Watch, main: LoopRecording | None) -> None:
+        if main and watch.begin_step(main.is_plain, main.may_be_held):
+            main.has_held_host()
+        elif self._has_built_graph:
+            self._end_activitys_step()
 
     def _end_activitys_step(self) -> None:
         activity, recording = self._loops.activity_aside, self._loops.current
@@ -56,12 +73,10 @@ class LoopMemory:
             recording.has_held_host()
 
     def last_look(self) -> None:
-        if self._watch:
-            self._watch.last_look()
+        self._look(Watch.last_look)
 
     def look_after_script(self) -> None:
-        if self._watch:
-            self._watch.look_after_script()
+        self._look(Watch.look_after_script)
 
     def close(self) -> None:
         if self._watch:

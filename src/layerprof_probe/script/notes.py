@@ -30,6 +30,14 @@ def loader_shares_the_core() -> str:
     )
 
 
+@warning
+def another_thread_trains() -> str:
+    return (
+        "Leaks and what holds memory were not looked for, since another thread of the script runs backward passes "
+        "too. Only one thread's steps are recorded."
+    )
+
+
 @note
 def step_is_a_turn(boundary: str, calls: list[str], steps: int, skipped: int) -> str:
     contents = ", ".join(calls) or "with no model"

@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 from ..loading.imports import when_imported
 from ..memory.rises import Rises
+from ..memory.trainers import Trainers
 from ..protocol.collector import postpone_full_collection
 from ..protocol.messages import OUTSIDE, Cause, RangeKind, ScriptRequest
 from ..protocol.notes import Note
@@ -28,6 +29,7 @@ from .lookout import Lookout
 from .loop_memory import LoopMemory
 from .loop_recording import LoopRecording
 from .loops import REQUEST, Loops
+from .notes import another_thread_trains
 from .other_threads import OtherThreads
 from .schedule import SKIP
 from .status import Reporter
@@ -107,7 +109,8 @@ class Observer:
         self.when_step_ends: Callable[[], None] = lambda: None
         #: Set by a trial's runtime: is given each outermost call's model, and the function that makes that call.
         self.around_model: Callable[[Any, Callable[[], Any]], Any] | None = None
-        self._memory = LoopMemory(self.loops, self.timer)
+        self.trainers = Trainers()
+        self._memory = LoopMemory(self.loops, self.timer, self.trainers)
         self._other_threads = OtherThreads(self.timer)
         self._has_met_capture = self._has_seen_model = False
         self._open: list[Call] = []
@@ -313,7 +316,8 @@ class Observer:
             results.save_failure(self.folder, self._failure)
         elif not self._failure and not self.loops.only_times:
             memory, threads = self._memory.result(), self._other_threads.result()
-            results.save(self.folder, self.loops, self.notes, self.script_folder, memory, threads, is_final)
+            notes = [*self.notes, *([another_thread_trains()] if self._memory.was_hindered else [])]
+            results.save(self.folder, self.loops, notes, self.script_folder, memory, threads, is_final)
 
     def _look_at_other_threads(self) -> None:
         if self.loops.log and self.loops.log.turns:

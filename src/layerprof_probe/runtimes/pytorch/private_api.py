@@ -18,6 +18,8 @@ import torch
 from torch.utils import _python_dispatch
 from torch.utils.data import _utils as _loader
 
+from ...loading.frames import frames_from
+
 _frames = torch._C._dynamo.eval_frame
 #: Gives something other than None while compiled code runs, between its graphs too.
 compiler_callback = getattr(_frames, "get_eval_frame_callback", lambda: None)
@@ -50,6 +52,13 @@ def never_compile(function: Callable[..., Any]) -> None:
     else:
         strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
         _frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def is_autograd_thread() -> bool:
+    """Whether this is one of PyTorch's own, in which it runs a device's part of another thread's backward pass."""
+    if torch._C._current_graph_task_id() == -1:
+        return False
+    return all(frame.f_code.co_name != BACKWARD_CALL for frame in frames_from(sys._getframe(1)))
 
 
 def end_range(range_: Any) -> None:

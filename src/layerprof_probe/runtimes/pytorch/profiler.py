@@ -6,6 +6,7 @@ import gzip
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 
+from ...script.lock_wait import is_alone
 from ..shared.native_output import STDERR, redirected
 from . import accelerator, open_ranges, private_api
 
@@ -21,6 +23,8 @@ from . import accelerator, open_ranges, private_api
 PLAIN_FILE_BYTES = 6 * 2**20
 #: A tracer may lose its first kernels, so it is tried on several.
 TRIAL_KERNELS = 50
+#: Enough for a thread to finish a call of some microseconds, even if it has to wait for a core.
+LEAVING_SECONDS = 0.1
 _LOG_LEVEL, _ERRORS_ONLY = "KINETO_LOG_LEVEL", 2
 
 
@@ -95,7 +99,7 @@ class Profiler:
             if wanted.outputs:
                 observer = torch.profiler.ExecutionTraceObserver()
                 observer.register_callback(str(wanted.outputs))
-                self._stack.callback(observer.unregister_callback)
+                self._stack.callback(_remove, observer)
                 observer.start()
             self._stack.enter_context(open_ranges.ended_with_run())
 
@@ -111,6 +115,14 @@ class Profiler:
 
     def _quiet(self) -> AbstractContextManager[object]:
         return redirected(STDERR, self._log) if self._log else _least_logging()
+
+
+def _remove(execution_trace: Any) -> None:
+    """It is called in every thread's operators, and is freed without a wait for those that are still in it."""
+    execution_trace.stop()
+    if not is_alone():
+        time.sleep(LEAVING_SECONDS)
+    execution_trace.unregister_callback()
 
 
 @contextmanager

@@ -132,7 +132,7 @@ class TorchRecorder(Recorder):
     @contextmanager
     def watching(self) -> Iterator[None]:
         watch = survey.Watch()
-        with watch.on(self._reachable):
+        with watch.on(self._reachable, self._in_step):
             yield
         self._direct |= watch.direct
         self._has_nested_tensors = bool(self._has_nested_tensors) or watch.has_nested_tensors
@@ -202,12 +202,16 @@ class TorchRecorder(Recorder):
         with ExitStack() as stack:
             if routes or not left_out:
                 stack.enter_context(patches.calls_routed(routes))
-            stack.enter_context(patches.forwards_wrapped(direct, wrap))
+            stack.enter_context(patches.forwards_wrapped(direct, self._in_step(wrap)))
             self._phases = {name: wrap(lambda: None, index) for index, name in enumerate(PHASES)}
             stack.callback(self._phases.clear)
             if self.compiler:
-                stack.enter_context(self.compiler.wrapped(wrap, self._site_indexes(self.compiler)))
+                stack.enter_context(self.compiler.wrapped(self._in_step(wrap), self._site_indexes(self.compiler)))
             yield
+
+    def _in_step(self, wrap: Wrap) -> Wrap:
+        """For calls that `Module.__call__` does not see, and so cannot sort. Here every thread works for the step."""
+        return wrap
 
     def _sites(self) -> Sequence[Instrument]:
         """Those that are not among the instruments already."""
@@ -260,7 +264,7 @@ class TorchRecorder(Recorder):
     @contextmanager
     def _profiled(self, pass_: Pass) -> Iterator[None]:
         has_shapes, has_memory = pass_ is self.single[0], pass_ in (Pass.MEMORY, Pass.KERNELS)
-        has_outputs = has_shapes and not self._may_nest_tensors()
+        has_outputs = has_shapes and self._can_trace_outputs()
         if has_outputs:
             self.outputs.append(f"outputs-{next(self._file_numbers)}.json")
         self._wanted = Wanted(
@@ -289,11 +293,11 @@ class TorchRecorder(Recorder):
         pieces, parts = self.work, frozenset(self.calls.marked)
         self.work = [Work(hash(tuple(each.fingerprint for each in pieces)), parts, sum(each.size for each in pieces))]
 
-    def _may_nest_tensors(self) -> bool:
-        """PyTorch's execution trace can crash the process on one, as a TransformerEncoder makes from a padded batch."""
+    def _can_trace_outputs(self) -> bool:
+        """The execution trace can crash on a nested tensor, as a TransformerEncoder makes from a padded batch."""
         if self._has_nested_tensors is None:
-            return any(getattr(module, "use_nested_tensor", False) for module in self._reachable.values())
-        return self._has_nested_tensors
+            return not any(getattr(module, "use_nested_tensor", False) for module in self._reachable.values())
+        return not self._has_nested_tensors
 
     def _start_profiler(self) -> None:
         self._profiler = Profiler(self._wanted, self._log)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from ..base import Work
 from . import patches, tensors
-from .patches import Function
+from .patches import Function, Wrap
 
 # Far quicker than asking the profiler for its events one by one.
 _OPERATOR = re.compile(rb'"cpu_op",\s*"name":\s*"([^"]*)')
@@ -35,9 +35,9 @@ class Watch:
         self._open: Counter[int] = Counter()
 
     @contextmanager
-    def on(self, modules: Mapping[int, Any]) -> Iterator[None]:
+    def on(self, modules: Mapping[int, Any], in_step: Callable[[Wrap], Wrap]) -> Iterator[None]:
         routes = {id(module): self._call(patches.plain_call(), index) for index, module in modules.items()}
-        with patches.calls_routed(routes), patches.forwards_wrapped(modules, self._forward):
+        with patches.calls_routed(routes), patches.forwards_wrapped(modules, in_step(self._forward)):
             yield
 
     def work(self) -> Work:

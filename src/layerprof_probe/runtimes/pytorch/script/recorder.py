@@ -14,6 +14,7 @@ from .. import Instrument, Recorded, open_ranges, private_api
 from ..compiled import Compiler
 from ..memory.inspector import INSPECTOR
 from ..notes import cupti_stays_attached, script_has_own_profiler
+from ..patches import Function, Wrap
 from ..profiler import Profiler
 from ..recorder import TorchRecorder
 from .roots import Roots
@@ -120,6 +121,29 @@ class ScriptRecorder(TorchRecorder):
         instruments = [*recorded.instruments[: len(PHASES)], *self._roots.named_instruments(called)]
         traces = {name: files for name, files in recorded.traces.items() if files}
         return replace(recorded, instruments=instruments, traces=traces)
+
+    @property
+    def _follows_threads(self) -> bool:
+        """A profiler of all threads crashes if it stops while one of them is in an operator."""
+        return False
+
+    def _can_trace_outputs(self) -> bool:
+        """The execution trace is of all threads, and the others' tensors have not been seen."""
+        return super()._can_trace_outputs() and not self._roots.has_concurrent_calls
+
+    def _in_step(self, wrap: Wrap) -> Wrap:
+        """A script's other threads have work of their own, often with the same modules."""
+
+        def wrap_own(call: Function, index: int) -> Function:
+            recorded = wrap(call, index)
+
+            def choose(*args: Any, **kwargs: Any) -> Any:
+                is_own = get_ident() == self.calls.thread or private_api.is_autograd_thread()
+                return (recorded if is_own else call)(*args, **kwargs)
+
+            return choose
+
+        return wrap_own
 
     def _sites(self) -> Sequence[Instrument]:
         return ()

@@ -16,6 +16,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from ....inputs import described
 from ....loading.frames import name_of, variables
 from ....memory import roots as names
+from ....memory.trainers import Trainers
 from ....protocol.memory import Held, Memory
 from ....protocol.messages import Facts, Usage
 from ....script.calls import ModelGroup
@@ -48,8 +49,10 @@ _COMPILED = Root(lambda: None, "", has_weights=False, is_described=True)
 class Roots(ModelGroup, Device):
     runtime = "pytorch"
 
-    def __init__(self, recorder: Callable[[Context, Roots], Recorder]) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Callable[[Context, Roots], Recorder], trainers: Trainers) -> None:
+        self._recorder, self._trainers = recorder, trainers
+        #: Whether a thread has called a model while another's step was being taken.
+        self.has_concurrent_calls = False
         #: None until the script compiles something.
         self.compiler: Compiler | None = None
         #: Is called when a device is met.
@@ -196,9 +199,12 @@ class Roots(ModelGroup, Device):
     def count_lasting(self, phase: str) -> None:
         models = [(root.name, root.model()) for root in self._latest.values() if root.model() is not None]
         counted: set[int] = set()
-        held = INSPECTOR.of_models(models, self.usage_log.optimizers(), counted, bool(self.devices))
-        # A model that is never called, such as an average of the weights, takes memory too.
-        held += INSPECTOR.lasting(names.roots(names.stack(sys._getframe())), counted, bool(self.devices))
+        with self._trainers.looking() as may_look:
+            if not may_look:
+                return
+            held = INSPECTOR.of_models(models, self.usage_log.optimizers(), counted, bool(self.devices))
+            # A model that is never called, such as an average of the weights, takes memory too.
+            held += INSPECTOR.lasting(names.roots(names.stack(sys._getframe())), counted, bool(self.devices))
         kept = [each for each in self._held if each.phase != phase]
         self._held = [*kept, *(replace(each, phase=phase) for each in held)]
 

@@ -46,7 +46,7 @@ class Watcher:
     """TorchScript compiles `record_function` from its source but with this module's names, so `Optional` is here."""
 
     def __init__(self, observer: Observer, recorder: Callable[[Context, Roots], Recorder]) -> None:
-        self._observer, self._roots = observer, Roots(recorder)
+        self._observer, self._roots = observer, Roots(recorder, observer.trainers)
         self._compiled, self._optimizers = CompiledFunctions(observer, self._roots), Optimizers()
         self._usage = self._roots.usage_log
         self._entries: set[tuple[type, str]] = set()
@@ -214,6 +214,8 @@ class Watcher:
                 return recorded(module, args, kwargs)
             if self._observer.is_followed and not _is_being_traced():
                 return plain(module, *args, **kwargs)
+            if not self._observer.is_followed and not private_api.is_autograd_thread():
+                self._roots.has_concurrent_calls = True
             return patches.inside(False, plain, module, *args, **kwargs)
 
         return self._observer.around(lambda: self._describe(module, args, kwargs), work)
@@ -291,6 +293,8 @@ class Watcher:
         return self._roots.find(module) or (root, "")
 
     def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if not private_api.is_autograd_thread():
+            self._observer.trainers.add_this_thread()
         if get_ident() in patches.threads_inside or _is_being_traced():
             return original(*args, **kwargs)
         self._usage.meet_backward()
