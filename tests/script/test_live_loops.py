@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import layerprof
 from layerprof_probe.script.functions import Functions
@@ -202,3 +203,41 @@ def test_a_call_that_later_comes_in_every_step_has_no_row_for_its_first_time(cli
     (cli.folder / "s.py").write_text(JOINS_THE_STEPS)
     cli("record", "--no-report", "s.py")
     assert "calls" not in layerprof.load(cli.folder / "s.lprof").table("loop")["kind"]
+
+
+def trained(model, between=lambda step: None):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    with layerprof.record() as recording:
+        for step in range(25):
+            model(X).sum().backward()
+            optimizer.step()
+            between(step)
+    return recording.profile
+
+
+def test_a_module_that_a_rarely_called_model_shares_is_named_by_the_one_in_the_step():
+    model = nn.Sequential(mlp(), nn.Linear(8, 8))
+    other = nn.Sequential(nn.ReLU(), model[0])
+    profile = trained(model, torch.no_grad()(lambda step: step == 12 and other(X)))
+    assert {"0.0", "0.1", "0.2", "1"} <= names(profile, "forward")
+
+
+def test_a_parametrized_weight_is_part_of_its_layer_though_it_is_read_outside_the_model():
+    with layerprof.record() as recording:
+        model = nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)), nn.ReLU())
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for _ in range(25):
+            (model(X).sum() + model[0].weight.sum()).backward()
+            optimizer.step()
+    assert {each for each in names(recording.profile, "forward") if not each.startswith("aten::")} == {"0", "1"}
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpointed_layer_has_the_line_of_its_forward_call(reentrant):
+    class Net(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[1], self[0](x), use_reentrant=reentrant)
+
+    layers = trained(Net(nn.Linear(8, 8), mlp())).table("layers").filter(name="1.0")
+    assert layers.height == 3
+    assert {each.rpartition(":")[2] for each in layers["location"]} == {str(Net.forward.__code__.co_firstlineno + 1)}

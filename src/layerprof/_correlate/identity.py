@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from .._model.schema import LAYER_KEY, SCHEMAS, LayerKind, numbered
+from .._model.schema import LAYER_KEY, SCHEMAS, LayerKind, is_recomputed, numbered
 
 
 def with_occurrence(runs: pl.DataFrame, *within: str) -> pl.DataFrame:
@@ -38,8 +38,13 @@ def identify(runs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
 
 
 def _with_gradients_lines(layers: pl.DataFrame) -> pl.DataFrame:
-    """Of the lines that call a layer, one that trains it has more of its time than one that only evaluates it."""
+    """Of the lines that call a layer, one that trains it has more of its time than one that only evaluates it.
+
+    But the gradient of a layer that is computed again comes from that second call, whose line is `backward()`.
+    """
     if "location" not in layers or not layers["location"].count():
         return layers
-    trained = pl.col("location").filter(kind=LayerKind.GRADIENT).first().over("name", "type", "occurrence")
-    return layers.with_columns(location=pl.coalesce(trained, "location"))
+    line = pl.col("location")
+    trained, forward = line.filter(kind=LayerKind.GRADIENT).first(), line.filter(phase="forward").first()
+    chosen = pl.when(is_recomputed().any()).then(forward).otherwise(trained).over("name", "type", "occurrence")
+    return layers.with_columns(location=pl.coalesce(chosen, line))

@@ -213,3 +213,11 @@ def conform(frame: pl.DataFrame, schema: dict[str, Any]) -> pl.DataFrame:
 def numbered(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """The frame with its row numbers as a column."""
     return frame.with_columns(pl.int_range(pl.len(), dtype=pl.Int32).alias(name))
+
+
+def is_recomputed() -> pl.Expr:
+    """Of layers: whether a forward one ran again in the backward pass."""
+    # A whole phase that could not be divided is named in brackets.
+    is_module = (pl.col("kind") == LayerKind.MODULE) & ~pl.col("name").str.starts_with("(")
+    is_modules_operator = (pl.col("kind") == LayerKind.OPERATOR) & (pl.col("parent") != "")
+    return (pl.col("phase") == "backward") & (is_module | is_modules_operator)

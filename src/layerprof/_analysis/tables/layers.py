@@ -11,7 +11,7 @@ from ..._model.categories import PRODUCTS, QUANTISED, category
 from ..._model.columns import COLUMNS, known_sum
 from ..._model.errors import MissingData
 from ..._model.recording import Recording, derived
-from ..._model.schema import SCHEMAS, LayerKind, SpanKind, conform, numbered
+from ..._model.schema import SCHEMAS, LayerKind, SpanKind, conform, is_recomputed, numbered
 from ..._model.table import Table
 from ..._runtimes import runtime
 from ..measures.exported import with_modules
@@ -130,14 +130,7 @@ def all_layers(recording: Recording) -> pl.DataFrame:
         index=pl.coalesce("number", "index"),
         inferred=(pl.col("kind") == LayerKind.UNATTRIBUTED) & pl.col("parent").is_not_null(),
         share_pct=pl.lit(None, pl.Float64) if clock_is_too_coarse(recording) else share("duration_us"),
-        recomputed=pl.when((pl.col("phase") == "backward").any()).then(
-            (pl.col("phase") == "backward")
-            & (
-                # A whole phase that could not be divided is named in brackets.
-                ((pl.col("kind") == LayerKind.MODULE) & ~pl.col("name").str.starts_with("("))
-                | ((pl.col("kind") == LayerKind.OPERATOR) & (pl.col("parent") != ""))
-            )
-        ),
+        recomputed=pl.when((pl.col("phase") == "backward").any()).then(is_recomputed()),
     )
     may_vary = layers.filter((pl.col("runs") > 1) | recording.manifest.steps_differ)["layer"]
     ranges = input_ranges(recording, may_vary)

@@ -250,6 +250,9 @@ def _recomputation(situation: Situation) -> Advice:
     text = without_checkpointing(situation.usage)
     if situation.usage.free_bytes is None:
         text = "If that much memory is free, switch checkpointing off."
+    elif Role.CHECKPOINTING not in situation.usage.lines:
+        text = "Have the forward pass keep these layers' results, so that its backward need not call them again."
+        return Advice(text, has_known_gain=True)
     return Advice(text, role=Role.CHECKPOINTING, is_for_script_tune=True, has_known_gain=True)
 
 

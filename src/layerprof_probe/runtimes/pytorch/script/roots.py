@@ -74,6 +74,8 @@ class Roots(ModelGroup, Device):
         self._numbers: dict[int, int] = {}
         self._entries: list[tuple[Root, str, Instrument]] = []
         self._latest: dict[str, Root] = {}
+        #: By a module's number, the roots that had it before another that shares it was met, with its paths there.
+        self._earlier: dict[int, list[tuple[Root, str]]] = {}
 
     def find(self, module: Any) -> tuple[Root, str] | None:
         """Its root, and its path there."""
@@ -94,7 +96,9 @@ class Roots(ModelGroup, Device):
             return self._succeed(before, listed)
         self._latest[root.name] = root
         for path, each in listed:
-            if self.find(each) is None:
+            if found := self.find(each):
+                self._earlier.setdefault(self._numbers[id(each)], []).append(found)
+            else:
                 self._numbers[id(each)], self.modules[len(self._entries)] = len(self._entries), each
                 self._entries.append((root, path, Instrument()))
             number = self._numbers[id(each)]
@@ -177,7 +181,8 @@ class Roots(ModelGroup, Device):
 
     def named_instruments(self, called: Collection[int]) -> Iterator[Instrument]:
         """Where several models ran, each one's paths begin with its name. One that did not run has no weights."""
-        roots = list(dict.fromkeys(self._entries[number][0] for number in sorted(called)))
+        entries = self._as_called(called)
+        roots = list(dict.fromkeys(entries[number][0] for number in sorted(called)))
         if self.compiler:
             roots += [root for root in self._latest.values() if root.has_weights and root not in roots]
         roots = [root for root in roots if root is not _COMPILED]
@@ -188,13 +193,23 @@ class Roots(ModelGroup, Device):
             for place, root in enumerate(roots)
             if main != [root]
         }
-        for root, path, instrument in self._entries:
+        for root, path, instrument in entries:
             if root is _COMPILED:
                 yield instrument
             elif root in roots:
                 yield replace(instrument, path=".".join(filter(None, [prefixes.get(root), path])))
             else:
                 yield Instrument(f"({root.name}).{path}", instrument.type, instrument.leaf)
+
+    def _as_called(self, called: Collection[int]) -> list[tuple[Root, str, Instrument]]:
+        """A module that several models share belongs to the latest of them that ran."""
+        entries = list(self._entries)
+        ran = {root for root, path, _ in map(entries.__getitem__, called) if not path}
+        for number, earlier in self._earlier.items():
+            root, path, instrument = entries[number]
+            place = next((each for each in [(root, path), *reversed(earlier)] if each[0] in ran), (root, path))
+            entries[number] = (*place, instrument)
+        return entries
 
     def count_lasting(self, phase: str) -> None:
         models = [(root.name, root.model()) for root in self._latest.values() if root.model() is not None]

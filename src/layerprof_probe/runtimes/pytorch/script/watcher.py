@@ -17,6 +17,7 @@ import torch
 import torch.fx.traceback
 from torch.autograd import profiler
 from torch.compiler import is_dynamo_compiling
+from torch.nn.utils.parametrize import ParametrizationList
 
 from ....loading.frames import callers, is_ours, owner_of
 from ....protocol.messages import RangeKind
@@ -254,7 +255,8 @@ class Watcher:
             return None
         if self._observer.is_loading_data and self._observer.is_followed:
             return None
-        if isinstance(module, private_api.Loss):
+        # Reading a parametrized weight, as by spectral_norm, calls a module too.
+        if isinstance(module, (private_api.Loss, ParametrizationList)):
             return Call(self._roots)
         found = self._roots.find(module)
         if found is None and not module._modules and not module._parameters:
