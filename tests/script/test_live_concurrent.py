@@ -70,13 +70,25 @@ def train(model, steps=30):
     return recording.profile
 
 
-@pytest.mark.parametrize("is_direct", [False, True])
-def test_another_threads_calls_of_the_same_modules_are_in_no_layer(runs, is_direct):
-    shared = mlp()
-    with beside(lambda: (shared.forward if is_direct else shared)(torch.ones(64, 4))) as middle:
-        layers = train(torch.nn.Sequential(shared, middle)).table("layers").filter(phase="forward", type="Linear")
+def test_another_threads_calls_of_the_same_model_are_in_no_layer(runs):
+    with beside(lambda: model(torch.ones(64, 4))) as middle:
+        model = torch.nn.Sequential(mlp(), middle)
+        profile = train(model)
+    layers = profile.table("layers").filter(phase="forward", type="Linear")
+    assert "ran in another thread" not in str(profile._recording.manifest.notes)
     assert layers.select("name", "product_flops").rows() == [("0.0", 128), ("0.2", 128)]
     # Either would run in the other thread's operators, and can crash there.
+    assert runs and not any(each.all_threads or each.outputs for each in runs)
+
+
+def test_parts_that_the_model_hands_to_another_thread_are_timed_and_said_to_lack_flops(runs):
+    part = mlp()
+    with beside(lambda: part(X)) as middle:
+        middle.part = part
+        profile = train(torch.nn.Sequential(torch.nn.Linear(4, 4), middle))
+    layers = profile.table("layers").filter(phase="forward", type="Linear")
+    assert layers.select("name", "product_flops").rows() == [("0", 64), ("1.part.0", None), ("1.part.2", None)]
+    assert layers["duration_us"].min() > 0 and "no memory, shapes or FLOPs" in str(profile._recording.manifest.notes)
     assert runs and not any(each.all_threads or each.outputs for each in runs)
 
 

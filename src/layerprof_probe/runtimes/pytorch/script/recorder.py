@@ -14,7 +14,7 @@ from .. import Instrument, Recorded, open_ranges, private_api
 from ..compiled import Compiler
 from ..memory.inspector import INSPECTOR
 from ..notes import cupti_stays_attached, script_has_own_profiler
-from ..patches import Function, Wrap
+from ..patches import Function, Wrap, threads_inside
 from ..profiler import Profiler
 from ..recorder import TorchRecorder
 from .roots import Roots
@@ -138,7 +138,8 @@ class ScriptRecorder(TorchRecorder):
             recorded = wrap(call, index)
 
             def choose(*args: Any, **kwargs: Any) -> Any:
-                is_own = get_ident() == self.calls.thread or private_api.is_autograd_thread()
+                thread = get_ident()
+                is_own = thread == self.calls.thread or threads_inside.get(thread) or private_api.is_autograd_thread()
                 return (recorded if is_own else call)(*args, **kwargs)
 
             return choose

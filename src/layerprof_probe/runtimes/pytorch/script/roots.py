@@ -82,6 +82,12 @@ class Roots(ModelGroup, Device):
         number = self._numbers.get(id(module), -1)
         return self._entries[number][:2] if self.modules.get(number) is module else None
 
+    def is_part(self, module: Any, of: Any) -> bool:
+        inner, outer = self.find(module), None if of is None else self.find(of)
+        if inner is None or outer is None or inner[0] is not outer[0]:
+            return False
+        return inner[1].startswith(f"{outer[1]}.") if outer[1] else bool(inner[1])
+
     def add(self, module: Any, frames: list[FrameType]) -> Root:
         """The root is the largest module that a caller holds and that has this one in it."""
         held = (each for frame in frames for each in variables(frame).values() if is_module(each))

@@ -52,6 +52,8 @@ class Watcher:
         self._usage = self._roots.usage_log
         self._entries: set[tuple[type, str]] = set()
         self._generating_code: set[CodeType] = set()
+        #: The model whose call is being followed. It may hand its parts to other threads.
+        self._running: Any = None
         #: The ids of the models that have generated before.
         self._generators: set[int] = set()
         #: By thread, the modules that the generation under way has called.
@@ -212,11 +214,17 @@ class Watcher:
 
         def work(is_followed: bool) -> Any:
             if is_followed:
-                return recorded(module, args, kwargs)
+                self._running = module
+                try:
+                    return recorded(module, args, kwargs)
+                finally:
+                    self._running = None
             if self._observer.is_followed and not _is_being_traced():
                 return plain(module, *args, **kwargs)
             if not self._observer.is_followed and not private_api.is_autograd_thread():
                 self._roots.has_concurrent_calls = True
+                if self._roots.is_part(module, of=self._running):
+                    return recorded(module, args, kwargs)
             return patches.inside(False, plain, module, *args, **kwargs)
 
         return self._observer.around(lambda: self._describe(module, args, kwargs), work)
