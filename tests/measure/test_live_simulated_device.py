@@ -414,3 +414,25 @@ def test_our_notes_on_many_calls_are_no_leak_and_a_short_script_is_told_why_it_h
     profile = layerprof.load(cli.folder / "p.lprof")
     assert not profile._recording.manifest.memory.growth
     assert any("before any timed its layers" in each for each in profile.warnings) == (steps == 7)
+
+
+THREAD_FOR_EACH_REQUEST = """
+import threading, torch
+from device_loop import Net
+
+model, x = Net().to("sim").eval(), torch.ones(2, 16, device="sim")
+for _ in range(30):
+    thread = threading.Thread(target=torch.no_grad()(lambda: model(x).cpu()))
+    thread.start()
+    thread.join()
+"""
+
+
+def test_a_profiler_ends_with_the_request_in_whose_thread_it_began(cli):
+    (cli.folder / "s.py").write_text(THREAD_FOR_EACH_REQUEST)
+    environment = on_device()
+    environment["PYTHONPATH"] += f"{os.pathsep}{LOOP.parent}"
+    cli("record", "--no-report", "s.py", environment=environment)
+    profile = layerprof.load(cli.folder / "s.lprof")
+    assert linear_us(profile, "forward") == pytest.approx([FORWARD_US] * 4, rel=0.01)
+    assert summary(profile)["layer_sum_us"] == pytest.approx(4 * FORWARD_US, rel=0.01)

@@ -130,3 +130,26 @@ def test_the_execution_trace_is_freed_only_after_busy_threads_have_had_time_to_l
         profiler.Profiler(profiler.Wanted(outputs=tmp_path / "outputs.json"), None).stop()
     thread.join()
     assert events[:3] == ["stop", "wait", "free"]
+
+
+ENDS_IN_A_STEP = """
+import threading, torch
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters())
+def train():
+    for _ in range(20):
+        loss = model(torch.ones(4)).sum()
+        if torch.autograd._profiler_enabled():
+            return print("left on")
+        loss.backward()
+        optimizer.step()
+thread = threading.Thread(target=train)
+thread.start()
+thread.join()
+"""
+
+
+def test_a_thread_may_end_while_the_profiler_is_on_in_it(cli):
+    (cli.folder / "s.py").write_text(ENDS_IN_A_STEP)
+    assert cli("record", "--no-report", "s.py").stdout.startswith("left on")
+    assert layerprof.load(cli.folder / "s.lprof").table("layers").height

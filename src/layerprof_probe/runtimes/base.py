@@ -150,6 +150,8 @@ class Recorder(ABC):
     untimed_share = 0.0
     #: Whether the framework's own profiler is on now, which a fork or a second profiler must not meet.
     uses_profiler = False
+    #: Whether only the thread that switched a pass on is seen by it, and can switch it off.
+    is_bound_to_thread = False
 
     @abstractmethod
     def recording(self, pass_: Pass) -> AbstractContextManager[object]:
@@ -157,6 +159,9 @@ class Recorder(ABC):
 
     def has(self, pass_: Pass) -> bool:
         return pass_ is Pass.LAYERS or pass_ in self.single or (pass_ is Pass.OPERATORS and self.times_operators)
+
+    def warm_tracer(self) -> None:  # noqa: B027
+        """Gives a tracer that has just started some kernels to lose, where no step of warm-up can."""
 
     def must_wait(self, pass_: Pass) -> bool:
         """Whether the pass cannot be switched on at this place in a script, so that it is left to a later step."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Hashable
@@ -104,6 +105,8 @@ class LoopRecording:
         self._stepping: list[ModelGroup] = []
         self._recording: list[ModelGroup] = []
         self._last_pass: Pass | None = None
+        #: Whether the pass that is on must end with its step, since its thread may never come back to end it.
+        self._is_for_one_step = False
 
     @property
     def is_instrumented(self) -> bool:
@@ -171,7 +174,7 @@ class LoopRecording:
         iteration.pass_ = self._timer.stretches = None
         self._switch_off_step()
         for session in stepping:
-            if session.recorder.takes_turns:
+            if session.recorder.takes_turns or (self._is_for_one_step and session.recorder.is_bound_to_thread):
                 session.recorder.forget()
                 session.steps.pop()
             else:
@@ -191,7 +194,7 @@ class LoopRecording:
         if iteration.pass_ is Pass.FUNCTIONS and self.loader.workers_samples:
             self.loader.workers_samples.ask()
         self._switch_off_step()
-        if self._needs.takes_turns and iteration.pass_ is not Pass.FUNCTIONS:
+        if self._is_for_one_step or (self._needs.takes_turns and iteration.pass_ is not Pass.FUNCTIONS):
             self._switch_off_pass()
         if iteration.pass_ and not iteration.is_warm_up:
             self.iterations.append(iteration)
@@ -327,6 +330,10 @@ class LoopRecording:
                 self._recording.append(models)
             # A profiler loses the first kernels after it starts.
             loses_kernels = is_first and pass_ is Pass.LAYERS and not session.recorder.takes_turns
+            if session.recorder.is_bound_to_thread and threading.get_ident() != threading.main_thread().ident:
+                if loses_kernels:
+                    session.recorder.warm_tracer()
+                self._is_for_one_step, loses_kernels = True, False
             self._iteration.is_warm_up |= loses_kernels
             self._step_contexts.enter_context(session.step(warmup=loses_kernels))
             self._stepping.append(models)
@@ -336,7 +343,7 @@ class LoopRecording:
         self._step_contexts.close()
 
     def _switch_off_pass(self) -> None:
-        self._recording, self._last_pass = [], None
+        self._recording, self._last_pass, self._is_for_one_step = [], None, False
         self._pass_contexts.close()
 
     def _now(self) -> int:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -57,16 +58,22 @@ def has_tracer(device: Any, folder: Path, log: Path | None) -> bool:
     is_plug_in = device.type == private_api.plug_in_device()
     if device.type not in listed and not (is_plug_in and "privateuse1" in listed):
         return False
-    file, numbers = folder / "trial.json", torch.zeros(8, device=device)
+    file = folder / "trial.json"
     try:
         profiler = Profiler(Wanted(kernels_of=[device]), log)
     except RuntimeError:
         return False
-    for _ in range(TRIAL_KERNELS):
-        torch.add(numbers, 1)
+    launch_trial_kernels(device)
     profiler.stop()
     profiler.save(file)
     return re.search(rb'"cat":\s*"kernel"', file.read_bytes()) is not None
+
+
+def launch_trial_kernels(device: Any) -> None:
+    numbers = torch.zeros(8, device=device)
+    for _ in range(TRIAL_KERNELS):
+        torch.add(numbers, 1)
+    accelerator.wait([device])
 
 
 class OwnProfile(torch.autograd.profiler.profile):
@@ -81,6 +88,7 @@ class Profiler:
 
     def __init__(self, wanted: Wanted, log: Path | None) -> None:
         self._log, self._stack, self._devices = log, ExitStack(), wanted.kernels_of
+        self.thread = get_ident()
         device_type = wanted.kernels_of[0].type if wanted.kernels_of else None
         if device_type == "cuda" and torch.version.cuda and os.environ.get("TEARDOWN_CUPTI") != "1":
             Profiler.has_attached_cupti = True
@@ -95,7 +103,8 @@ class Profiler:
         with self._quiet():
             if log is None and (wanted.memory or wanted.outputs):
                 self._stack.enter_context(_without_native_warnings())
-            self._stack.enter_context(self._profile)
+            self._profile.__enter__()
+            self._stack.callback(self._disable)
             if wanted.outputs:
                 observer = torch.profiler.ExecutionTraceObserver()
                 observer.register_callback(str(wanted.outputs))
@@ -108,6 +117,11 @@ class Profiler:
         accelerator.wait(self._devices)
         with self._quiet():
             self._stack.close()
+
+    def _disable(self) -> None:
+        """In another thread this would crash the process, so there it is left on, and cannot be saved."""
+        if get_ident() == self.thread:
+            self._profile.__exit__(None, None, None)
 
     def save(self, file: Path) -> None:
         with self._quiet():

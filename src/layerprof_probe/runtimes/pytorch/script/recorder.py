@@ -15,7 +15,7 @@ from ..compiled import Compiler
 from ..memory.inspector import INSPECTOR
 from ..notes import cupti_stays_attached, script_has_own_profiler
 from ..patches import Function, Wrap, threads_inside
-from ..profiler import Profiler
+from ..profiler import Profiler, launch_trial_kernels
 from ..recorder import TorchRecorder
 from .roots import Roots
 
@@ -23,6 +23,7 @@ from .roots import Roots
 class ScriptRecorder(TorchRecorder):
     # A script's steps are told apart by their calls, which the observer has.
     surveys = False
+    is_bound_to_thread = True
 
     def __init__(self, context: Context, roots: Roots) -> None:
         super().__init__(context, [], roots.devices, None)
@@ -67,6 +68,18 @@ class ScriptRecorder(TorchRecorder):
 
     def has(self, pass_: Pass) -> bool:
         return super().has(pass_) and not (self.devices and self._roots.has_own_profiler)
+
+    def warm_tracer(self) -> None:
+        if self._profiler:
+            launch_trial_kernels(self.devices[0])
+
+    def _save_piece(self) -> None:
+        if self._profiler and self._profiler.thread != get_ident():
+            # The step was cut short, so nothing is lost.
+            self._profiler.stop()
+            self._profiler = None
+        else:
+            super()._save_piece()
 
     def must_wait(self, pass_: Pass) -> bool:
         needs_profiler = pass_ is not Pass.LAYERS or bool(self.devices)
