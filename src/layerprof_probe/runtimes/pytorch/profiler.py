@@ -119,9 +119,12 @@ class Profiler:
             self._stack.close()
 
     def _disable(self) -> None:
-        """In another thread this would crash the process, so there it is left on, and cannot be saved."""
+        """Only its own thread can end a run, and Kineto crashes at exit if one is on. But a new run cancels it."""
         if get_ident() == self.thread:
             self._profile.__exit__(None, None, None)
+        else:
+            with OwnProfile(use_kineto=True):
+                pass
 
     def save(self, file: Path) -> None:
         with self._quiet():
