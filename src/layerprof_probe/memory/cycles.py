@@ -31,7 +31,8 @@ class Cycles:
         if self._is_open:
             gc.collect(0)
 
-    def end(self, inspectors: Sequence[Inspector], reachable: set[int]) -> Growth | None:
+    def end(self, inspectors: Sequence[Inspector], reachable: set[int], turns: int) -> Growth | None:
+        """`turns` of the loop have passed since it began."""
         if not self._is_open:
             return None
         gc.set_debug(gc.DEBUG_SAVEALL)
@@ -42,13 +43,13 @@ class Cycles:
         self.close()
         census.counted |= reachable
         census.add_within(holder, garbage)
-        if holder.bytes < STEPS * LEAST_BYTES:
+        if holder.bytes < turns * LEAST_BYTES:
             return None
         kinds = Counter(type(each).__name__ for each in garbage if is_users_class(type(each)))
         name, count = kinds.most_common(1)[0] if kinds else (None, len(garbage))
         subject = f"{name} objects that wait for the collector" if name else "objects that wait for the collector"
         is_on_device = holder.device_bytes > holder.host_bytes
-        return Growth(subject, Keeper.CYCLES, holder.bytes / STEPS, count / STEPS, is_on_device=is_on_device)
+        return Growth(subject, Keeper.CYCLES, holder.bytes / turns, count / turns, is_on_device=is_on_device)
 
     def close(self) -> None:
         if self._is_open and self._was_enabled:

@@ -33,7 +33,7 @@ class Watch:
         self._cycles = cycles.Cycles()
         self._waiting: Growth | None = None
         self._next = FIRST_LOOKS[0]
-        self._step = self._input_size = self._counting_ns = 0
+        self._ended = self._step = self._cycles_from = self._input_size = self._counting_ns = 0
         self._may_count = False
         self._noted_bytes: list[int] = []
         self._input_sizes: set[int] = set()
@@ -48,12 +48,23 @@ class Watch:
     def close(self) -> None:
         self._cycles.close()
 
-    def end_step(self, step: int, input_size: int, was_plain: bool, script_ns: int, noted_bytes: int = 0) -> None:
+    def end_step(
+        self,
+        ended: int,
+        input_size: int,
+        was_plain: bool,
+        script_ns: int,
+        noted_bytes: int = 0,
+        turns: int | None = None,
+    ) -> None:
         """It comes first at a step's end, and `begin_step` last, so that our work between steps is in no change.
 
-        `noted_bytes` is the most that our notes on the step's calls take, which is in the host's change.
+        `noted_bytes` is the most that our notes on the step's calls take, which is in the host's change. Rates are
+        for each of the `turns`, of which a server with several threads has more than the steps that have `ended` here.
         """
-        self._step, self._input_size = step, input_size
+        step = ended if turns is None else max(turns, self._step + 1)
+        turns_since = max(1, step - self._step)
+        self._ended, self._step, self._input_size = ended, step, input_size
         if input_size not in self._input_sizes:
             self._input_sizes.add(input_size)
             self._latest_new_size = step
@@ -63,23 +74,26 @@ class Watch:
                 self._changes, self._levels, self._counters, self._read_counters()
             ):
                 if before is not None and after is not None:
-                    changes.append(after - before)
+                    changes.append((after - before) // turns_since)
                     levels.append((step, after))
         self._counters = None
         self._may_count = self._counting_ns <= COUNTING_SHARE * script_ns
 
     def begin_step(self, is_plain: bool, may_look: bool = True) -> bool:
         """Whether it has taken a look, which holds the script up."""
-        step, looks = self._step, len(self._looks)
+        step, looks = self._ended, len(self._looks)
         if step == CYCLES_UNTIL - cycles.STEPS - 1:
             self._cycles.prepare()
         elif step == CYCLES_UNTIL - cycles.STEPS:
             self._cycles.begin()
+            self._cycles_from = self._step
         if step >= self._next and may_look:
             self._next = next((each for each in FIRST_LOOKS if each > step), 2 * step)
             self._look()
         if step == CYCLES_UNTIL and self._looks:
-            self._waiting = self._cycles.end(roots.inspectors(), self._looks[-1].counted)
+            self._waiting = self._cycles.end(
+                roots.inspectors(), self._looks[-1].counted, self._step - self._cycles_from
+            )
         if is_plain and self._may_count and not CYCLES_UNTIL - cycles.STEPS - 1 <= step <= CYCLES_UNTIL:
             self._counters = self._read_counters()
         return len(self._looks) > looks

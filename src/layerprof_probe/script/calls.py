@@ -46,6 +46,12 @@ class Signal:
     priority: Priority
     #: As in "from one ... to the next".
     title: str
+    #: Whether it ends a call in a server's worker thread, which is a step by itself.
+    is_request: bool = False
+
+    def as_request(self) -> Signal:
+        """Each model has its own steps, since nothing tells which calls belong to one request."""
+        return Signal(("request", self.title), Priority.MODEL, self.title, is_request=True)
 
 
 class ModelGroup(ABC):
@@ -62,6 +68,9 @@ class ModelGroup(ABC):
 
     @abstractmethod
     def facts(self) -> Facts: ...
+
+    def finish_queued_work(self) -> None:  # noqa: B027
+        """Waits for all that any thread has launched."""
 
     def usage(self, loader_key: Hashable) -> Usage | None:
         """As one loop sees it, whose longest waits were for that loader."""

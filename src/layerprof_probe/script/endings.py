@@ -11,7 +11,6 @@ import time
 from typing import Any
 
 from ..protocol.messages import TERMINATED
-from .loops import REQUEST
 from .observer import Observer
 
 #: Python runs a handler only between its own instructions. After this long, the script is in a native call.
@@ -79,7 +78,7 @@ class Endings:
             self._stop_main_thread()
             main = self._observer.loops.main
             # A pool would hand the exception to the main thread a second time.
-            if main and main.signal is REQUEST:
+            if main and main.signal.is_request:
                 return
         raise SystemExit(0)
 

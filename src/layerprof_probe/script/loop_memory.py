@@ -40,12 +40,15 @@ class LoopMemory:
         """It ends the loops' step too, so that their work is in no step's change of memory."""
         loops = self._loops
         main, input_size = loops.main, loops.input_size
-        is_watched = main is not None and main is loops.current and main.signal.key == signal.key
+        is_watched = main is not None and main is loops.current is self._watched and main.signal.key == signal.key
         noted_bytes, self._noted = self._noted * NOTED_BYTES[loops.has_device], 0
         if is_watched and main and self._watch:
-            self._watch.end_step(main.ended + 1, input_size, main.is_plain, self._timer.total_ns, noted_bytes)
+            turns = main.requests if signal.is_request else None
+            self._watch.end_step(main.ended + 1, input_size, main.is_plain, self._timer.total_ns, noted_bytes, turns)
         loops.end_step(signal)
-        if loops.main is not self._watched and not loops.only_times:
+        # A server's models take turns, and the first one's calls stand for its requests.
+        is_still_serving = signal.is_request and self._watched and self._watched.signal.is_request
+        if loops.main is not self._watched and not loops.only_times and not is_still_serving:
             self.close()
             self._watched, self._watch, self.was_hindered = loops.main, Watch(), False
         else:

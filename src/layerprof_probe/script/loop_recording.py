@@ -76,6 +76,8 @@ class LoopRecording:
         self.iterations: list[Iteration] = []
         #: How many iterations have ended, and when the last counted one did.
         self.ended = self.ended_ns = 0
+        #: Of a server's model: its calls in all threads, of which only some are followed.
+        self.requests = 0
         #: Steps whose recording was stopped part of the way through.
         self.interrupted: list[ScriptStep] = []
         #: When its first recorded step began, on the timer's clock.
@@ -93,6 +95,8 @@ class LoopRecording:
         self.is_complete = self.is_training = self.has_model = self.was_hurried = False
         #: Whether a step ends with a model's call, so that what the script makes of its outputs is in the next.
         self.begins_with_outputs = False
+        #: Whether other threads' calls of models are in its layers.
+        self.shares_its_trace = False
         #: What the recorders had, once they have finished.
         self.parts: list[Part] | None = None
         self._folder, self._timer, self._sampler = folder, timer, Sampler(timer)
@@ -126,6 +130,16 @@ class LoopRecording:
     @property
     def is_profiling(self) -> bool:
         return any(self.sessions[each].recorder.uses_profiler for each in self._recording)
+
+    @property
+    def will_trace(self) -> bool:
+        """Whether the step under way has its layers timed by a tracer, which sees the work of all threads."""
+        return self._iteration.pass_ is Pass.LAYERS and not self._needs.takes_turns
+
+    def meet_other_call(self) -> None:
+        """In any thread."""
+        recorders = [self.sessions[each].recorder for each in self._stepping]
+        self.shares_its_trace |= self.will_trace and any(not each.is_bound_to_thread for each in recorders)
 
     @property
     def line_of_model(self) -> str | None:
@@ -227,6 +241,9 @@ class LoopRecording:
 
     def restart_step(self) -> None:
         """The time since the last iteration was spent waiting, and is no part of this one."""
+        if self._iteration.pass_ is None:
+            # Another model's request may have come between, and interrupted it.
+            self._begin_step()
         self._timer.end_step()
         self._iteration.start_ns = self._now()
         self._iteration.stretches.clear()
@@ -276,6 +293,7 @@ class LoopRecording:
             if self.began_ns is None:
                 self.began_ns = self._timer.clock()
         recorded = self._recording if self._device and pass_ not in (None, *PLAIN_PASSES) else []
+        recorded = [] if self.signal.is_request else recorded
         if pass_ is Pass.MEMORY and self.begins_with_outputs and not self._device:
             recorded = list(self.sessions)
         was_recorded = bool(self._recording)

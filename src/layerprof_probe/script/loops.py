@@ -19,7 +19,6 @@ from .schedule import FEW_STEPS, SKIP, Loader, Schedule
 from .step_detector import StepDetector
 from .step_timer import StepTimer
 
-REQUEST = Signal("request", Priority.MODEL, "request")
 #: The default limit on a recording's time.
 SECONDS = 120
 MOST_LOOPS = 100
@@ -27,6 +26,8 @@ MOST_LOOPS = 100
 MOST_ACTIVITIES, ACTIVITY_STEPS = 4, 30
 #: A script that is to be stopped is watched for at most this many turns more, for what has come only once or twice.
 PATIENCE_TURNS = 500
+#: A tracer that is on for one model's requests waits for the next while so many of other models go by.
+PATIENCE_REQUESTS = 50
 
 
 class Loops:
@@ -57,7 +58,7 @@ class Loops:
         self._detector = StepDetector()
         #: The activity that the latest call was in, if it was apart from the step, with the signal that ends its steps.
         self._aside: tuple[Activity, Signal] | None = None
-        self.input_size = 0
+        self.input_size = self._passed_requests = 0
         self.is_training = False
 
     @property
@@ -138,8 +139,16 @@ class Loops:
         self.waits_ns.clear()
         recording.end_step(self.loader)
 
-    def begin_request(self) -> None:
-        self._make_main(REQUEST).restart_step()
+    def begin_request(self, signal: Signal) -> bool:
+        """Whether it is taken as a step."""
+        main = self.main
+        awaits_another = main and main.signal.is_request and main.signal != signal and main.is_profiling
+        if awaits_another and self._passed_requests < PATIENCE_REQUESTS:
+            self._passed_requests += 1
+            return False
+        self._passed_requests = 0
+        self._make_main(signal).restart_step()
+        return True
 
     @property
     def has_seen_enough(self) -> bool:
@@ -168,7 +177,7 @@ class Loops:
     def _route(self, call: Call) -> None:
         self.is_training |= call.is_training
         activity = self.activities.of(call)
-        if self.main is None or not self.is_training or self.main.signal is REQUEST:
+        if self.main is None or not self.is_training or self.main.signal.is_request:
             activity = None
         is_apart = activity is not None and self.activities.is_apart
         if self.log:
@@ -216,11 +225,11 @@ class Loops:
             if self.log:
                 self.log.drop_turn()
             skip = SKIP if self._request.skip is None else self._request.skip
-            steps, samples = self._request.steps, signal is not REQUEST
+            steps, samples = self._request.steps, not signal.is_request
             schedule = Schedule(steps, self._runs, samples, may_sample_more=samples and not (steps or self._runs))
             self.main = self.current = self._recording(signal, schedule, skip)
-            self.main.begins_with_outputs = signal.priority is Priority.MODEL and signal is not REQUEST
-            if signal is not REQUEST and signal.key not in self.logs:
+            self.main.begins_with_outputs = signal.priority is Priority.MODEL and not signal.is_request
+            if not signal.is_request and signal.key not in self.logs:
                 self.logs[signal.key] = LoopLog(self._timer, self._device)
             self.log = self.logs.get(signal.key)
         return self.main

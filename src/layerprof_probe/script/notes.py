@@ -38,6 +38,23 @@ def another_thread_trains() -> str:
     )
 
 
+@warning
+def other_requests(usual_ns: dict[str, int]) -> str:
+    listed = " and ".join(f"{title} ({duration(each / 1000)})" if each else title for title, each in usual_ns.items())
+    return (
+        f"The worker threads' {listed} is in none of these figures. To see a whole request as one step, record a "
+        "loop that handles requests in the main thread."
+    )
+
+
+@warning
+def other_threads_are_in_layers() -> str:
+    return (
+        "Other threads called models while the layers were timed, and the framework's profiler cannot tell their work "
+        "from the step's. The layers' times, calls and FLOPs include it. Record with those threads switched off."
+    )
+
+
 @note
 def step_is_a_turn(boundary: str, calls: list[str], steps: int, skipped: int) -> str:
     contents = ", ".join(calls) or "with no model"

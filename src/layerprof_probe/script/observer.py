@@ -22,14 +22,15 @@ from ..protocol.messages import OUTSIDE, Cause, RangeKind, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
 from . import results
-from .calls import Call, ModelGroup, Priority, Signal
+from .calls import Call, ModelGroup, Priority, Signal, Site
 from .device_time import Device
 from .hidden_waits import HiddenWaits
 from .lookout import Lookout
 from .loop_memory import LoopMemory
 from .loop_recording import LoopRecording
-from .loops import REQUEST, Loops
+from .loops import Loops
 from .notes import another_thread_trains
+from .other_calls import OtherCalls
 from .other_threads import OtherThreads
 from .schedule import SKIP
 from .status import Reporter
@@ -110,6 +111,7 @@ class Observer:
         #: Set by a trial's runtime: is given each outermost call's model, and the function that makes that call.
         self.around_model: Callable[[Any, Callable[[], Any]], Any] | None = None
         self.trainers = Trainers()
+        self._other_calls = OtherCalls()
         self._memory = LoopMemory(self.loops, self.timer, self.trainers)
         self._other_threads = OtherThreads(self.timer)
         self._has_met_capture = self._has_seen_model = False
@@ -166,7 +168,12 @@ class Observer:
 
     @property
     def is_in_model(self) -> bool:
-        return bool(self._open)
+        """In this thread."""
+        return bool(self._open) and threading.get_ident() == self._thread
+
+    @property
+    def is_in_request(self) -> bool:
+        return self.is_in_model and self._thread != self._home
 
     @property
     def is_starting_up(self) -> bool:
@@ -181,13 +188,14 @@ class Observer:
     def begin(self, describe: Callable[[], Call | None]) -> bool:
         """Whether the call is followed, so that `end` must be called. `describe` gives None for the user's own code."""
         main = self.loops.main
-        is_settled = main and main.signal is not REQUEST and main.ended >= SETTLED_STEPS
+        is_settled = main and not main.signal.is_request and main.ended >= SETTLED_STEPS
         is_busy = self.recording and self.recording.is_instrumented
+        site = self._other_calls.count() if self.is_on and not (is_settled or self.is_followed) else ()
         if not self.is_on or (not self.is_followed and (is_settled or is_busy)):
             return False
         if not self._following.acquire(blocking=False):
             return False
-        is_followed = self._begin(describe)
+        is_followed = self._begin(describe, site)
         if not is_followed:
             self._following.release()
         return bool(is_followed)
@@ -195,7 +203,7 @@ class Observer:
     def around(self, describe: Callable[[], Call | None], work: Callable[[bool], Any]) -> Any:
         """Runs `work` between `begin` and `end`. Its argument says whether the call is followed."""
         if not self.begin(describe):
-            return work(False)
+            return self._beside(work) if self.is_on and not self.is_followed else work(False)
         has_returned = False
         try:
             result = work(True)
@@ -203,6 +211,12 @@ class Observer:
             return result
         finally:
             self.end(has_returned)
+
+    def _beside(self, work: Callable[[bool], Any]) -> Any:
+        with self._other_calls.running():
+            if recording := self.recording:
+                recording.meet_other_call()
+            return work(False)
 
     def amend(self, change: Callable[[Call], Call]) -> None:
         """The outermost call under way has turned out to be another kind, as when it is first traced."""
@@ -217,6 +231,8 @@ class Observer:
         try:
             self._end(has_returned)
         finally:
+            if not (self._open and self.is_on):
+                self._other_calls.release()
             self._following.release()
         self._tell_if_complete()
 
@@ -324,11 +340,11 @@ class Observer:
             self._other_threads.look(self._thread)
 
     @_outside_step_time
-    def _begin(self, describe: Callable[[], Call | None]) -> bool:
+    def _begin(self, describe: Callable[[], Call | None], site: Site) -> bool:
         call = None if self._is_held() else describe()
         if call is None:
             return False
-        if not self.is_followed and not self._follow(call):
+        if not self.is_followed and not self._follow(call, site):
             return False
         if self.obstacle:
             self.interrupt_step(self.obstacle)
@@ -340,6 +356,8 @@ class Observer:
         self._open.append(call)
         self.timer.models.append(call.phase)
         self.loops.begin_call(call, is_outermost=len(self._open) == 1)
+        if self.recording and self._other_calls.are_running:
+            self.recording.meet_other_call()
         main = self.loops.main
         if len(self._open) == 1 and call.models.works_in_caller and main and main is self.recording and main.is_plain:
             self._other_threads.begin_call()
@@ -378,16 +396,22 @@ class Observer:
             self.interrupt_step(CAPTURE)
         return False
 
-    def _follow(self, call: Call) -> bool:
+    def _follow(self, call: Call, site: Site) -> bool:
         """A training loop is followed in whichever thread it runs. Other calls there are a server's requests."""
         if call.signal is None or call.signal.priority is Priority.WEAK:
             return False
+        if call.is_evaluation:
+            self._other_calls.name(site, call.signal.title)
+            if not self.loops.begin_request(call.signal.as_request()):
+                return False
+            assert self.recording
+            self.recording.requests = self._other_calls.made(call.signal.title)
+            if self.recording.will_trace:
+                self._other_calls.hold()
+                call.models.finish_queued_work()
         self._thread = threading.get_ident()
+        self._home = self._home if call.is_evaluation else self._thread
         self.timer.ranges.clear()
-        if not call.is_evaluation:
-            self._home = self._thread
-        else:
-            self.loops.begin_request()
         return True
 
     @_outside_step_time
@@ -406,8 +430,8 @@ class Observer:
         self.loops.end_call(call)
         if not has_returned:
             self.interrupt_step("a model raised an exception")
-        if self._thread != self._home:
-            self._end_step(REQUEST)
+        if self._thread != self._home and call.signal:
+            self._end_step(call.signal.as_request())
             self._thread = self._home
         elif call.signal and has_returned:
             self._signal(call.signal)
@@ -469,6 +493,7 @@ class Observer:
 
     def _switch_off(self) -> None:
         self.is_on = False
+        self._other_calls.release()
         with self.cleanup:
             self._memory.close()
             self.loops.interrupt()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import platform
+import statistics
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -36,10 +37,12 @@ from . import activities
 from .calls import Priority
 from .functions import Functions
 from .loop_recording import Iteration, LoopRecording
-from .loops import REQUEST, Loops
+from .loops import Loops
 from .notes import (
     ended_before_layers,
     loader_shares_the_core,
+    other_requests,
+    other_threads_are_in_layers,
     recording_was_cut,
     runtimes_not_recorded,
     short_wait_is_unseen,
@@ -82,6 +85,11 @@ def save(
         main.notes.append(model_not_seen())
     if not recording.is_complete and not recording.schedule.has_had(Pass.LAYERS):
         main.notes.append(ended_before_layers(len(recording.iterations)))
+    if recording.shares_its_trace:
+        main.notes.append(other_threads_are_in_layers())
+    others = [each for each in candidates if each.signal.is_request and each is not recording]
+    if others and recording.signal.is_request:
+        main.notes.append(other_requests({each.signal.title: _usual_ns(each) for each in others[:MOST_LISTED]}))
     if recording.was_hurried:
         main.notes.append(recording_was_cut(len(recording.iterations)))
     log, listed = loops.logs.get(recording.signal.key), loops.activities.listed
@@ -149,11 +157,21 @@ def _as_message(iteration: Iteration, functions: Functions, in_workers: Sequence
     )
 
 
+def _usual_ns(recording: LoopRecording) -> int:
+    """Profiled steps are longer, and only stand in where there is no other."""
+    recording.move_to_device_clock()
+    plain = [each for each in recording.iterations if each.pass_ is Pass.LATENCY] or recording.iterations
+    return round(statistics.median([each.times.duration_ns for each in plain] or [0]))
+
+
 def _importance(recording: LoopRecording) -> tuple[int, ...]:
     """Training or the user's own marks come first, however short. Among equals, the loop that took longest."""
     priority, count = recording.signal.priority, len(recording.iterations)
     is_main_loop = count > 0 and priority > Priority.MODEL
     total_ns = sum(iteration.times.duration_ns for iteration in recording.iterations)
+    if recording.signal.is_request and count:
+        # Short calls are followed more often than long ones.
+        total_ns = _usual_ns(recording) * max(recording.ended, recording.requests)
     return priority if is_main_loop else 0, min(count, FEW_STEPS), priority, total_ns, recording.ended
 
 
@@ -188,7 +206,7 @@ def _unseen() -> Iterator[Note]:
 
 def _notes(recording: LoopRecording) -> Iterator[Note]:
     calls, steps, skipped = list(_contents(recording.iterations)), len(recording.iterations), max(1, recording.skip)
-    if recording.signal is REQUEST:
+    if recording.signal.is_request:
         yield step_is_a_request(calls, steps, skipped)
     else:
         yield step_is_a_turn(recording.signal.title, calls, steps, skipped)

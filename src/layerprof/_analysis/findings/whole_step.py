@@ -118,6 +118,8 @@ def outside_models(diagnosis: Diagnosis) -> None:
 
 def hidden_code(diagnosis: Diagnosis) -> None:
     """The code that queued work hides may queue work of its own and, on a CPU, still takes cores."""
+    if diagnosis.summary.layer_sum_us is None:
+        return
     seen = evidence.time_in_eager_operations(min(100, diagnosis.pct(diagnosis.eager_us)), diagnosis.basis)
     is_named = diagnosis.claim(FindingKind.SLOW_CODE, seen, diagnosis.eager_us, advice=advice.JIT_EAGER_OPERATIONS)
     is_queued = any(note.is_a(calls_return_early) for note in diagnosis.manifest.notes)

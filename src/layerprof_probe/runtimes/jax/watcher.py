@@ -6,7 +6,7 @@ import functools
 import operator
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import MethodType
@@ -76,6 +76,11 @@ class Programs(ModelGroup, WaitedResults):
 
     def recorder(self, context: Context) -> Recorder:
         return _Recorder(context, self)
+
+    def finish_queued_work(self) -> None:
+        # Another thread may give an array away meanwhile.
+        with suppress(RuntimeError):
+            _block_until_ready(jax.live_arrays())
 
     def facts(self) -> Facts:
         device = jax.local_devices()[0]
@@ -167,7 +172,8 @@ class Watcher:
             if self._has_met_gradient and not function.has_gradients:
                 function.has_gradients = True
                 observer.amend(Call.as_training_step)
-            if self._programs.is_tracing:
+            # The next request could otherwise begin before this one has finished, and seem to take no time.
+            if self._programs.is_tracing or observer.is_in_request:
                 jax.block_until_ready(result)
             observer.at_end(lambda: self._follow_result(result, function.may_donate))
             return result
@@ -186,7 +192,7 @@ class Watcher:
             self._observer.use_device(self._programs)
         if self._programs.is_tracing:
             # The script's own operations would otherwise run within the call, and pass for its layers.
-            _block_until_ready(jax.live_arrays())
+            self._programs.finish_queued_work()
         inputs = {
             name if len(listed) == 1 else f"{name}.{place}": leaf
             for name, listed in leaves.items()

@@ -166,6 +166,9 @@ class Roots(ModelGroup, Device):
             else:
                 observer.interrupt_step("a model ran on another device for the first time")
 
+    def finish_queued_work(self) -> None:
+        accelerator.wait(self.devices)
+
     def mark(self) -> object:
         return accelerator.events(self.devices)
 
