@@ -262,6 +262,8 @@ UNNAMED = "(unnamed code)"
 OUTSIDE = "outside"
 #: The range in which a script waits for a loader's processes to start.
 LOADER_START = "start of DataLoader workers"
+#: The range of a wait for a queue that the script fills itself.
+QUEUE_GET = "queue"
 #: What the functions that were sampled in a loader's own processes are within.
 IN_WORKERS = "DataLoader workers"
 PHASES = ("forward", "backward", "optimizer", "prefill", "decode", OUTSIDE)

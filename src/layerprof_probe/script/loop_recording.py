@@ -97,6 +97,8 @@ class LoopRecording:
         self.begins_with_outputs = False
         #: Whether other threads' calls of models are in its layers.
         self.shares_its_trace = False
+        #: Whether other threads' requests were kept waiting while its layers were timed.
+        self.has_held_others = False
         #: What the recorders had, once they have finished.
         self.parts: list[Part] | None = None
         self._folder, self._timer, self._sampler = folder, timer, Sampler(timer)

@@ -56,6 +56,11 @@ def other_threads_are_in_layers() -> str:
 
 
 @note
+def layers_were_timed_alone() -> str:
+    return "Other requests waited while the layers were timed. What it costs to run beside them is in the remainder."
+
+
+@note
 def step_is_a_turn(boundary: str, calls: list[str], steps: int, skipped: int) -> str:
     contents = ", ".join(calls) or "with no model"
     return (

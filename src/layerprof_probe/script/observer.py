@@ -21,7 +21,7 @@ from ..protocol.collector import postpone_full_collection
 from ..protocol.messages import OUTSIDE, Cause, RangeKind, ScriptRequest
 from ..protocol.notes import Note
 from ..runtimes import specs
-from . import results
+from . import queues, results
 from .calls import Call, ModelGroup, Priority, Signal, Site
 from .device_time import Device
 from .hidden_waits import HiddenWaits
@@ -132,6 +132,7 @@ class Observer:
         for spec in specs():
             if spec.watch:
                 self.on_import(spec.packages[0].name, functools.partial(spec.watch, self))
+        queues.watch(self)
         for package, title in results.unwatched_runtimes().items():
             self.on_import(package, functools.partial(self.reporter.cannot_record, title))
         if self.request.command and not self.loops.only_times:
@@ -407,7 +408,7 @@ class Observer:
             assert self.recording
             self.recording.requests = self._other_calls.made(call.signal.title)
             if self.recording.will_trace:
-                self._other_calls.hold()
+                self.recording.has_held_others |= self._other_calls.hold()
                 call.models.finish_queued_work()
         self._thread = threading.get_ident()
         self._home = self._home if call.is_evaluation else self._thread

@@ -56,12 +56,13 @@ class OtherCalls:
                 self._running.remove(thread)
                 self._changed.notify_all()
 
-    def hold(self) -> None:
-        """Waits for those under way to end. New ones wait for `release`."""
+    def hold(self) -> bool:
+        """Waits for those under way to end, and says whether there were any. New ones wait for `release`."""
         with self._changed:
-            self._is_holding = True
+            self._is_holding, were_running = True, bool(self._running)
             if self._may_hold:
                 self._may_hold = self._changed.wait_for(lambda: not self._running, MOST_HELD_SECONDS)
+        return were_running
 
     def release(self) -> None:
         if self._is_holding:

@@ -40,6 +40,7 @@ from .loop_recording import Iteration, LoopRecording
 from .loops import Loops
 from .notes import (
     ended_before_layers,
+    layers_were_timed_alone,
     loader_shares_the_core,
     other_requests,
     other_threads_are_in_layers,
@@ -87,6 +88,8 @@ def save(
         main.notes.append(ended_before_layers(len(recording.iterations)))
     if recording.shares_its_trace:
         main.notes.append(other_threads_are_in_layers())
+    elif recording.has_held_others:
+        main.notes.append(layers_were_timed_alone())
     others = [each for each in candidates if each.signal.is_request and each is not recording]
     if others and recording.signal.is_request:
         main.notes.append(other_requests({each.signal.title: _usual_ns(each) for each in others[:MOST_LISTED]}))

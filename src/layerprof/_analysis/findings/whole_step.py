@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, UNNAMED, RangeKind, Role, Threads
+from layerprof_probe.protocol.messages import IN_WORKERS, LOADER_START, QUEUE_GET, UNNAMED, RangeKind, Role, Threads
 from layerprof_probe.protocol.note_kinds import calls_return_early, model_not_seen
 
 from ..._costs.roof import bandwidth
@@ -88,6 +88,8 @@ def outside_models(diagnosis: Diagnosis) -> None:
     for name, kind, self_us, location in timed.rows():
         pct, inner = diagnosis.pct(self_us), _main_child(ranges, name, self_us)
         if kind == RangeKind.DATA:
+            # What is sampled in the wait for a queue only takes from it.
+            inner = None if name == QUEUE_GET else inner
             in_workers = ranges.filter(within=IN_WORKERS)["duration_us"]
             if len(in_workers) and name != LOADER_START:
                 inner = _main_child(ranges, IN_WORKERS, max(in_workers))
@@ -96,7 +98,7 @@ def outside_models(diagnosis: Diagnosis) -> None:
             if not inner and in_threads and in_threads.share > 0.5:
                 inner, line = in_threads.function, in_threads.location
             seen = evidence.host_waits_for_data(pct, diagnosis.basis, name, inner)
-            costs = loading(diagnosis.recording) if name != LOADER_START else None
+            costs = loading(diagnosis.recording) if name not in (LOADER_START, QUEUE_GET) else None
             situation = replace(diagnosis.situation, types=[name], loading=costs, slow_function=inner)
             remedy = advice.for_finding(diagnosis.recording, FindingKind.WAITING_FOR_DATA, situation)
             gain_us = costs.gain_us if costs else KEPT_WORKERS_SHARE * self_us

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from layerprof_probe.protocol.messages import Role
+from layerprof_probe.protocol.messages import QUEUE_GET, RangeKind, Role
 
 from ..._model.categories import PRODUCTS
 from ..._model.kernel_names import API_CALL
@@ -21,6 +21,7 @@ RUNTIME_HOLDS_WORK = Advice(
     "The runtime has the work, and has not launched it. It may be loading code or moving inputs, so record later steps."
 )
 CODE_IN_LAYER = Advice("Look for hooks on the module, its weights or its outputs, and for slow Python in its forward.")
+FASTER_PRODUCER = Advice("Speed up the code that fills the queue, or run more copies of it, best in other processes.")
 BUSY_THREAD = Advice("Make it cheaper, with calls on whole arrays, or move it to another process.")
 SLOW_STEPS = Advice(
     "If those steps do more, do that less often. If not, look at what runs just before them: a library's threads, such "
@@ -75,11 +76,17 @@ _FIXED = {
 
 
 def for_finding(recording: Recording, kind: FindingKind, situation: Situation) -> Advice:
+    if kind is FindingKind.WAITING_FOR_DATA and set(situation.types or _data_ranges(recording)) == {QUEUE_GET}:
+        return FASTER_PRODUCER
     own = runtime(recording.manifest.runtime)
     if fitting := own.advise(kind, situation):
         return fitting
     text = own.remedies.get(kind) or general(kind, situation)
     return Advice(text) if text else LESS_WORK
+
+
+def _data_ranges(recording: Recording) -> list[str]:
+    return recording["ranges"].filter(kind=RangeKind.DATA)["name"].unique().to_list()
 
 
 def general(kind: FindingKind, situation: Situation) -> str | None:
