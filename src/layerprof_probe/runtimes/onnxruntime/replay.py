@@ -16,6 +16,7 @@ import onnxruntime as ort
 from ...protocol.amounts import size
 from ...protocol.errors import first_line
 from ...protocol.messages import Pass
+from ...script.lock_wait import is_alone
 from ..base import Context, Recorder
 from ..shared.onnx_files import size_bytes
 from . import CALIBRATION_GRAPH, CPU_PROVIDER, OPTIMISED_GRAPH, TRACE, Recorded, private_api
@@ -33,8 +34,13 @@ IDLE_SECONDS, IDLE_TRIES = 0.005, 40
 
 
 def _wait_until_idle() -> None:
-    """A session's threads spin for a while after each run, and would take the cores from the twin's."""
+    """A session's threads spin for a while after each run, and would take the cores from the twin's.
+
+    A process whose other threads are serving requests never goes idle, and this one's request would only be held up.
+    """
     for _ in range(IDLE_TRIES):
+        if not is_alone():
+            return
         used = time.process_time()
         time.sleep(IDLE_SECONDS)
         if time.process_time() - used < IDLE_SECONDS / 4:
