@@ -136,3 +136,12 @@ def test_a_device_has_more_steps_of_both_kinds_if_their_inputs_differ():
 def test_page_faults_that_last_or_that_stop_under_recording_are_said(faults, is_said):
     turns = [Turn(number, duration_ns=10**7, page_faults=count) for number, count in enumerate(faults)]
     assert bool(list(page_faults.notes(turns))) == is_said
+
+
+@pytest.mark.parametrize(("mebibytes", "is_kept", "said"), [(8, False, "about 20%"), (2, False, ""), (8, True, "")])
+def test_page_faults_that_recording_may_have_prevented_are_said(monkeypatch, mebibytes, is_kept, said):
+    monkeypatch.setattr(page_faults.platform, "libc_ver", lambda: ("glibc", "2"))
+    monkeypatch.setattr(page_faults.os, "environ", {"MALLOC_TRIM_THRESHOLD_": "9"} if is_kept else {})
+    turns = [Turn(number, duration_ns=10**7) for number in range(9)]
+    found = [each.text for each in page_faults.notes(turns, mebibytes * 2**20)]
+    assert [said in each for each in found] == [True] * bool(said)

@@ -14,6 +14,7 @@ from layerprof_probe.protocol.memory import Memory
 from layerprof_probe.protocol.messages import FAILURE, SCRIPT_RESULT, LoopResult, Part, ScriptResult, Step, Variation
 from layerprof_probe.protocol.notes import Note
 
+from ..._analysis.tables.summary import figures
 from ..._correlate import first_steps, loop, step_choice
 from ..._correlate.overlay import overlay
 from ..._correlate.steps import plain_steps
@@ -79,7 +80,7 @@ def _of_script(
         recording.manifest.memory = replace(watched, held=held)
     # New pages are no sign of this where memory leaks, and a fork's copies are none either.
     if not _is_on_device(main) and not main.workers and not (watched and watched.growth):
-        recording.manifest.notes += page_faults.notes(result.turns)
+        recording.manifest.notes += page_faults.notes(result.turns, figures(recording).peak_memory_bytes or 0)
     if ran_out:
         recording.manifest.memory = replace(watched or Memory(), held=ran_out.held, ran_out=ran_out.ran_out)
     recording = with_source_lines(recording.replace(loop=whole.table.with_columns(rank=rank or 0)), script_folder)
