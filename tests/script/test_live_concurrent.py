@@ -11,6 +11,7 @@ import torch
 
 import layerprof
 from layerprof_probe.memory.trainers import Trainers
+from layerprof_probe.runtimes.onnxruntime import replay
 from layerprof_probe.runtimes.pytorch import profiler
 
 X = torch.ones(2, 4)
@@ -258,3 +259,12 @@ def test_a_wait_for_the_scripts_own_queue_is_data():
             optimizer.step()
     assert recording.profile.table("ranges").filter(kind="data")["name"].to_list() == ["queue"]
     assert "fills the queue" in recording.profile.table("findings").filter(finding="waiting for data")["advice"].item()
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_a_request_is_not_held_for_a_busy_onnx_runtime_server_to_go_idle(monkeypatch, is_alone):
+    waits = []
+    monkeypatch.setattr(replay, "is_alone", lambda: is_alone)
+    monkeypatch.setattr(replay.time, "sleep", waits.append)
+    replay._wait_until_idle()
+    assert bool(waits) == is_alone

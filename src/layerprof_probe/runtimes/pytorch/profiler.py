@@ -123,7 +123,8 @@ class Profiler:
         if get_ident() == self.thread:
             self._profile.__exit__(None, None, None)
         else:
-            with OwnProfile(use_kineto=True):
+            # PyTorch 2.6 raises here, and exits cleanly all the same.
+            with suppress(RuntimeError), OwnProfile(use_kineto=True):
                 pass
 
     def save(self, file: Path) -> None:
