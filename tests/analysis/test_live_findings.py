@@ -7,6 +7,7 @@ import slow_models as models
 import torch
 
 import layerprof
+from layerprof._analysis.text import evidence
 
 
 def run(model, inputs, **options):
@@ -68,3 +69,10 @@ class Products(torch.nn.Module):
 def test_only_a_softmax_of_one_product_for_another_is_attention(kind):
     findings = run(Products(kind), torch.ones(8, 512, 64), mode="train").table("findings")
     assert ("unfused attention" in findings["finding"]) == (kind == "attention")
+
+
+def test_matmuls_are_said_to_leave_out_those_of_attention():
+    def said(has_attention):
+        return evidence.time_in_category(50, evidence.Basis.STEP, "matmul", None, [], None, None, None, has_attention)
+
+    assert "matmuls outside attention" in said(True).text and "attention" not in said(False).text

@@ -156,7 +156,8 @@ thread.join()
 
 def test_a_thread_may_end_while_the_profiler_is_on_in_it(cli):
     (cli.folder / "s.py").write_text(ENDS_IN_A_STEP)
-    assert cli("record", "--no-report", "s.py").stdout.startswith("left on")
+    done = cli("record", "--no-report", "s.py")
+    assert done.stdout.startswith("left on") and "ERROR" not in done.stderr
     assert layerprof.load(cli.folder / "s.lprof").table("layers").height
 
 

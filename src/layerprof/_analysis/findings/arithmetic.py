@@ -199,8 +199,9 @@ def where_the_time_is(diagnosis: Diagnosis) -> None:
     types = by_time(layers.filter(is_large, ~pl.col("inferred")), "type")[:2]
     bound, roof_pct = _on_roofline(layers)
     unknown = _what_is_unknown(diagnosis, layers, roof_pct)
+    has_attention = "attention" in parts["category"]
     seen = evidence.time_in_category(
-        pct, diagnosis.basis, largest or "other", precision, types, bound, roof_pct, unknown
+        pct, diagnosis.basis, largest or "other", precision, types, bound, roof_pct, unknown, has_attention
     )
     remedy, cost_us = diagnosis.advice(FindingKind.WHERE_THE_TIME_IS, layers), None
     if precision == "float32" and remedy is not LESS_WORK and pct >= MOST_PCT:

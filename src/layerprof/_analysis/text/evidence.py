@@ -403,8 +403,11 @@ def time_in_category(
     bound: str | None,
     roof_pct: float | None,
     unknown: Unknown | None,
+    has_attention: bool,
 ) -> str:
     what = _CATEGORY_WORDS.get(category, category)
+    if category == "matmul" and has_attention:
+        what += " outside attention"
     if precision:
         what = f"{precision} {what}"
     if listed := ", ".join(types):

@@ -8,16 +8,16 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from threading import get_ident
+from threading import get_ident, main_thread
 from typing import Any
 
 import torch
 
 from ...script.lock_wait import is_alone
-from ..shared.native_output import STDERR, redirected
+from ..shared.native_output import STDERR, redirected, without_line
 from . import accelerator, open_ranges, private_api
 
 #: A larger file is compressed, to about a twentieth.
@@ -26,6 +26,8 @@ PLAIN_FILE_BYTES = 6 * 2**20
 TRIAL_KERNELS = 50
 #: Enough for a thread to finish a call of some microseconds, even if it has to wait for a core.
 LEAVING_SECONDS = 0.1
+#: Kineto prints this if it first starts in a worker thread. It is about traces that a daemon asks for.
+_FALSE_ALARM = b"ERROR: External init callback must run in same thread"
 _LOG_LEVEL, _ERRORS_ONLY = "KINETO_LOG_LEVEL", 2
 
 
@@ -85,6 +87,7 @@ class Profiler:
 
     #: Whether one has traced CUDA in this process. CUPTI then stays attached (PyTorch issue 146604).
     has_attached_cupti = False
+    _has_started = False
 
     def __init__(self, wanted: Wanted, log: Path | None) -> None:
         self._log, self._stack, self._devices = log, ExitStack(), wanted.kernels_of
@@ -103,7 +106,10 @@ class Profiler:
         with self._quiet():
             if log is None and (wanted.memory or wanted.outputs):
                 self._stack.enter_context(_without_native_warnings())
-            self._profile.__enter__()
+            may_complain = log is None and not Profiler._has_started and self.thread != main_thread().ident
+            Profiler._has_started = True
+            with without_line(STDERR, _FALSE_ALARM) if may_complain else nullcontext():
+                self._profile.__enter__()
             self._stack.callback(self._disable)
             if wanted.outputs:
                 observer = torch.profiler.ExecutionTraceObserver()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,3 +28,16 @@ def redirected_to(descriptor: int, target: int) -> Iterator[None]:
     finally:
         os.dup2(saved, descriptor)
         os.close(saved)
+
+
+@contextmanager
+def without_line(descriptor: int, start: bytes) -> Iterator[None]:
+    """All else that is printed meanwhile comes out afterwards."""
+    with tempfile.TemporaryFile() as held:
+        try:
+            with redirected_to(descriptor, held.fileno()):
+                yield
+        finally:
+            held.seek(0)
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.writelines(line for line in held if not line.startswith(start))
