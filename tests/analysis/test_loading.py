@@ -56,3 +56,8 @@ def test_autocast_on_a_cpu_is_only_for_large_layers(flops, is_advised):
 def test_a_larger_batch_is_only_for_short_calls(call_us, is_advised):
     advice = advice_for("pytorch", FindingKind.FAR_BELOW_ROOF, category="matmul", call_us=call_us)
     assert ("larger batch" in advice) == is_advised
+
+
+@pytest.mark.parametrize("function", ["TFEpochIterator.__next__", "_OptionalImpl.get_value"])
+def test_kerass_fetch_of_a_batch_is_named_as_that(function):
+    assert "fetch each batch" in advice_for("tensorflow", FindingKind.SLOW_CODE, slow_function=function)

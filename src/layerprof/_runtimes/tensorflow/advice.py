@@ -31,10 +31,10 @@ REMEDIES = {
 
 def advise(finding: FindingKind, situation: Situation) -> Advice | None:
     function, code = situation.rare_work
-    if finding is FindingKind.SLOW_CODE and "EpochIterator" in (situation.slow_function or ""):
+    if finding is FindingKind.SLOW_CODE and re.search("EpochIterator|_OptionalImpl", situation.slow_function or ""):
         return Advice(
-            "Each call of predict, evaluate or fit builds an iterator. For one batch, call predict_on_batch, "
-            "test_on_batch or train_on_batch."
+            "This is Keras's own work to fetch each batch, so larger batches need less of it. If you call predict, "
+            "evaluate or fit for a single batch, call predict_on_batch, test_on_batch or train_on_batch instead."
         )
     if finding is FindingKind.RARE_WORK and re.search(r"\.(predict|evaluate)\(", code):
         return Advice(
